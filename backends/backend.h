@@ -1,0 +1,161 @@
+// What a backend implements. Ids, validation, zeroing, pooling, staging and dependencies are done
+// above this interface, so a backend may assume that ranges, sizes and arguments are valid.
+//
+// Ownership: an object outlives those that it creates, and nothing is destroyed while work that
+// uses it is unfinished. Threads: one thread makes all calls, except where a comment says
+// otherwise. Errors: an ERROR_REASON_DEVICE_LOST ends the device; after any other, it is as it was
+// before.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "base/extent.h"
+
+namespace acceld::backend {
+
+// A base for objects that own driver handles and are held by pointer.
+class Object {
+ public:
+  Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+  virtual ~Object() = default;
+};
+
+// Memory that suits every usage.
+class Buffer : public Object {
+ public:
+  struct Properties {
+    // What it really occupies.
+    uint64_t size = 0;
+    // Coherent with the device. Null for device-local memory that the host cannot reach.
+    char* host = nullptr;
+    // 0 where the device has no addresses.
+    uint64_t address = 0;
+    // Whether it was all zeros when allocated.
+    bool zeroed = false;
+  };
+
+  const Properties& properties() const { return properties_; }
+
+ protected:
+  explicit Buffer(const Properties& properties) : properties_(properties) {}
+
+ private:
+  Properties properties_;
+};
+
+class Program : public Object {
+ public:
+  // Its kernels and constants. A Dispatch indexes the kernels.
+  const v1::Program& description() const { return description_; }
+
+ protected:
+  v1::Program& mutable_description() { return description_; }
+
+ private:
+  v1::Program description_;
+};
+
+struct Range {
+  const Buffer* buffer = nullptr;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+
+  bool operator==(const Range&) const = default;
+};
+
+// Never empty or overlapping.
+struct Copy {
+  Range source;
+  const Buffer* target = nullptr;
+  uint64_t target_offset = 0;
+};
+
+// Never empty. Offset and size are multiples of 4.
+struct Fill {
+  Range range;
+  uint32_t pattern = 0;
+};
+
+// The views last only for the call.
+struct Dispatch {
+  const Program* program = nullptr;
+  uint32_t kernel = 0;
+  Extent grid{};
+  Extent block{};
+  uint32_t shared_bytes = 0;
+  // The kernel's parameter block, with addresses in place.
+  std::string_view parameters;
+  // One for each of the kernel's bindings. A range may be empty.
+  std::span<const Range> bindings;
+};
+
+using Command = std::variant<Copy, Fill, Dispatch>;
+
+// Runs commands in order; each sees the writes of those before it.
+class Queue : public Object {
+ public:
+  // The command may not start before the next Signal.
+  virtual absl::Status Enqueue(const Command& command) = 0;
+  // Holds later commands until `other`, on this device, reaches `value`. That value or a greater
+  // one has been passed to its Signal. `other` may be destroyed as soon as it is idle.
+  virtual absl::Status EnqueueWait(const Queue& other, uint64_t value) = 0;
+  // Starts everything enqueued. The timeline reaches `value`, which exceeds the last one, when that
+  // has finished and the host can see its writes.
+  virtual absl::Status Signal(uint64_t value) = 0;
+
+  // The value that the timeline has reached. Any thread.
+  virtual absl::StatusOr<uint64_t> Completed() = 0;
+  // Completed(), once it is `value` or more or `timeout` has passed. Any thread.
+  virtual absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) = 0;
+};
+
+// What a compiler made. It can be stored, and loaded by another process.
+struct Binary {
+  std::string code;
+  std::string log;
+  // The symbol of each of the source's instantiations.
+  std::vector<std::string> symbols;
+};
+
+class Device : public Object {
+ public:
+  // `size` is a positive multiple of 4, and `type` is one that the device lists.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) = 0;
+  // Lets the device copy to and from the caller's pages. Null declines.
+  virtual std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) = 0;
+  // Bytes taken from the driver that no Buffer occupies.
+  virtual uint64_t UnusedBytes() = 0;
+
+  // These three may be called from a second thread, so that compiling holds up no work.
+  // Everything besides the source that decides what Compile makes of `format`. Empty for a format
+  // that is not compiled: Load then gets the source's own code.
+  virtual absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) = 0;
+  virtual absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) = 0;
+  // `binary` may be any bytes at all.
+  virtual absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                        const Binary& binary) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() = 0;
+};
+
+class Driver : public Object {
+ public:
+  // In an order that is the same in every process. `name` and `backend` are left to the caller.
+  // The error says why the backend cannot be used on this host.
+  virtual absl::StatusOr<std::vector<v1::Device>> Enumerate() = 0;
+  virtual absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) = 0;
+};
+
+}  // namespace acceld::backend

@@ -1,0 +1,87 @@
+#include "backends/cpu/compiler.h"
+
+#include <fstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "backends/cpu/abi_text.h"
+#include "backends/cpu/entry_points.h"
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/process.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cpu {
+namespace {
+
+constexpr absl::Duration kTimeout = absl::Minutes(2);
+
+// Writes `text` to a file, runs the compiler on it, and returns its output file and its messages.
+absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSource& source,
+                                   std::string_view text, const std::vector<std::string>& flags) {
+  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
+  const std::string input = folder.path() / "kernel.c";
+  const std::string output = folder.path() / "kernel.out";
+  RETURN_IF_ERROR(WriteFile(input, text));
+
+  // The caller's options come after ours, so that they win.
+  std::vector<std::string> argv = {cc, "-std=gnu17", "-O3", "-march=native", "-fPIC", "-pipe"};
+  argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fvisibility=hidden",
+                           "-Werror=implicit-function-declaration"});
+  for (const auto& [name, value] : source.defines()) {
+    argv.push_back(absl::StrCat("-D", name, "=", value));
+  }
+  argv.insert(argv.end(), source.options().begin(), source.options().end());
+  argv.insert(argv.end(), {input, "-o", output});
+  argv.insert(argv.end(), flags.begin(), flags.end());
+
+  const auto result = RunProcess(argv, kTimeout);
+  if (!result.ok()) return CompileFailed(source.name(), result.status().message());
+  auto code = ReadFile(output);
+  if (result->wait_status == 0 && code.ok()) {
+    return Binary{.code = *std::move(code), .log = result->text};
+  }
+  return CompileFailed(source.name(), result->text.empty()
+                                          ? "the compiler " + DescribeExit(result->wait_status)
+                                          : result->text);
+}
+
+}  // namespace
+
+std::string CpuInfo(std::string_view key) {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with(key)) {
+      return std::string(absl::StripAsciiWhitespace(line.substr(line.find(':') + 1)));
+    }
+  }
+  return "";
+}
+
+absl::StatusOr<std::string> IdentifyCompiler(const std::string& cc) {
+  ASSIGN_OR_RETURN(const ProcessOutput version, RunProcess({cc, "--version"}, kTimeout));
+  if (version.wait_status != 0) {
+    return absl::UnavailableError(absl::StrCat(cc, " ", DescribeExit(version.wait_status)));
+  }
+  return absl::StrCat(version.text, CpuInfo("model name"), CpuInfo("flags"), kAbiText);
+}
+
+absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& source) {
+  std::string_view code = source.code();
+  // A compiler skips a byte order mark only at the very start of its input.
+  if (code.starts_with("\xEF\xBB\xBF")) code.remove_prefix(3);
+  const std::string text =
+      absl::StrCat(kAbiText, "#line 1 \"", absl::CEscape(source.name()), "\"\n", code, "\n");
+  ASSIGN_OR_RETURN(const Binary preprocessed, RunCompiler(cc, source, text, {"-E", "-P"}));
+  const auto entry_points = GenerateEntryPoints(preprocessed.code);
+  if (!entry_points.ok()) {
+    // A syntax error is the likelier cause, and the compiler explains it better.
+    RETURN_IF_ERROR(RunCompiler(cc, source, text, {"-DACCELD_KERNEL=", "-S"}).status());
+    return CompileFailed(source.name(), entry_points.status().message());
+  }
+  return RunCompiler(
+      cc, source, text + *entry_points,
+      {"-DACCELD_KERNEL=static", "-shared", "-nostartfiles", "-Wl,--no-undefined", "-lm"});
+}
+
+}  // namespace acceld::backend::cpu

@@ -1,0 +1,97 @@
+#include "backends/cpu/driver.h"
+
+#include <sys/utsname.h>
+
+#include <cstdlib>
+
+#include "backends/cpu/compiler.h"
+#include "backends/cpu/program.h"
+#include "backends/describe.h"
+#include "backends/host/device.h"
+#include "base/crypto.h"
+#include "base/errors.h"
+#include "base/host.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cpu {
+namespace {
+
+struct Settings {
+  std::string cc = "cc";
+  uint32_t threads = UsableCores();
+};
+
+class CpuDevice final : public host::HostDevice {
+ public:
+  explicit CpuDevice(const Settings& settings) : cc_(settings.cc), pool_(settings.threads) {}
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override {
+    if (identity_.empty()) {
+      ASSIGN_OR_RETURN(identity_, IdentifyCompiler(cc_));
+    }
+    return identity_;
+  }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    return CompileC(cc_, source);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    return LoadLibrary(source.name(), binary.code, pool_);
+  }
+
+ private:
+  const std::string cc_;
+  std::string identity_;
+  ThreadPool pool_;
+};
+
+class CpuDriver final : public Driver {
+ public:
+  explicit CpuDriver(Settings settings) : settings_(std::move(settings)) {}
+
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    const auto compiler = IdentifyCompiler(settings_.cc);
+    if (!compiler.ok()) {
+      return Unavailable(compiler.status().message(),
+                         "; install a C compiler, or name one with --backend_option=cpu.cc=PATH");
+    }
+    utsname system{};
+    uname(&system);
+    v1::Device device = host::DescribeHostDevice();
+    device.set_type(v1::DEVICE_TYPE_CPU);
+    device.set_model(CpuInfo("model name"));
+    device.set_vendor(CpuInfo("vendor_id"));
+    device.set_uuid(FormatUuid(Sha256(absl::StrCat("cpu of ", system.nodename)).data()));
+    device.set_driver_version(compiler->substr(0, compiler->find('\n')));
+    device.set_architecture(system.machine);
+    device.set_compute_units(std::max(settings_.threads, 1U));
+    device.add_kernel_formats(v1::KERNEL_FORMAT_C);
+    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
+                         v1::MEMORY_TYPE_HOST_CACHED, v1::MEMORY_TYPE_UNIFIED});
+    device.mutable_limits()->set_max_buffer_bytes(device.heaps(0).size_bytes());
+    return std::vector{device};
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
+    return std::make_unique<CpuDevice>(settings_);
+  }
+
+ private:
+  const Settings settings_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  Settings settings;
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing here sets the environment.
+  if (const char* cc = std::getenv("ACCELD_CC")) settings.cc = cc;
+  options.Read("cc", settings.cc);
+  options.Read("threads", settings.threads);
+  return std::make_unique<CpuDriver>(std::move(settings));
+}
+
+}  // namespace acceld::backend::cpu

@@ -1,0 +1,16 @@
+// Finds the kernels in C source, and writes the C that calls them and describes their parameters.
+// The C compiler works out sizes and offsets, so any type can be a parameter. Thread-safe.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace acceld::backend::cpu {
+
+// `preprocessed` has had its comments and macros expanded, all but ACCELD_KERNEL. The result,
+// appended to the source, defines `acceld_kernels`. An error reads like a compiler's.
+absl::StatusOr<std::string> GenerateEntryPoints(std::string_view preprocessed);
+
+}  // namespace acceld::backend::cpu

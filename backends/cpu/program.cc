@@ -1,0 +1,109 @@
+#include "backends/cpu/program.h"
+
+#include <dlfcn.h>
+
+#include <array>
+
+#include "backends/cpu/abi.h"
+#include "backends/host/device.h"
+#include "base/errors.h"
+#include "base/shared_memory.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cpu {
+namespace {
+
+struct alignas(64) CacheLine {
+  std::array<char, 64> bytes;
+};
+
+void RunGroups(const acceld_kernel& kernel, acceld_group group, const std::string& parameters,
+               uint64_t begin, uint64_t end) {
+  thread_local std::vector<CacheLine> scratch;
+  scratch.resize(std::max(scratch.size(), group.shared_bytes / sizeof(CacheLine) + 1));
+  group.shared = scratch.data();
+  group.id[0] = begin % group.count[0];
+  group.id[1] = begin / group.count[0] % group.count[1];
+  group.id[2] = begin / group.count[0] / group.count[1];
+  for (uint64_t i = begin; i < end; ++i) {
+    kernel.run(&group, parameters.data());
+    for (int axis = 0; axis < 3 && ++group.id[axis] == group.count[axis]; ++axis) {
+      group.id[axis] = 0;
+    }
+  }
+}
+
+v1::Kernel Describe(const acceld_kernel& kernel, const v1::DeviceLimits& limits) {
+  v1::Kernel layout;
+  layout.set_name(kernel.name);
+  layout.set_parameter_bytes(kernel.parameter_bytes);
+  layout.set_max_block_threads(limits.max_block_threads());
+  layout.set_max_dynamic_shared_bytes(limits.max_shared_bytes());
+  for (const acceld_parameter* source = kernel.parameters; source->name != nullptr; ++source) {
+    v1::Parameter& parameter = *layout.add_parameters();
+    parameter.set_name(source->name);
+    parameter.set_type(source->is_pointer != 0 ? v1::Parameter::TYPE_POINTER
+                                               : v1::Parameter::TYPE_VALUE);
+    parameter.set_offset(source->offset);
+    parameter.set_size(source->size);
+    parameter.set_number_format(static_cast<v1::NumberFormat>(source->number_format));
+  }
+  return layout;
+}
+
+class CpuProgram final : public host::HostProgram {
+ public:
+  CpuProgram(Fd file, ThreadPool& pool) : file_(std::move(file)), pool_(pool) {}
+
+  ~CpuProgram() override {
+    if (library_ != nullptr) dlclose(library_);
+  }
+
+  absl::Status Load(std::string_view name) {
+    library_ = dlopen(absl::StrCat("/proc/self/fd/", file_.get()).c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (library_ != nullptr) {
+      kernels_ = static_cast<const acceld_kernel*>(dlsym(library_, "acceld_kernels"));
+    }
+    if (kernels_ == nullptr) {
+      return CompileFailed(name, dlerror());  // NOLINT(concurrency-mt-unsafe): glibc's is.
+    }
+    const v1::DeviceLimits limits = host::DescribeHostDevice().limits();
+    for (const acceld_kernel* kernel = kernels_; kernel->name != nullptr; ++kernel) {
+      *mutable_description().add_kernels() = Describe(*kernel, limits);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<host::Task> Prepare(const Dispatch& dispatch) const override {
+    acceld_group group{.shared_bytes = dispatch.shared_bytes};
+    std::ranges::copy(dispatch.grid, group.count);
+    std::ranges::copy(dispatch.block, group.size);
+    return [this, &kernel = kernels_[dispatch.kernel], group, groups = Volume(dispatch.grid),
+            parameters = std::string(dispatch.parameters)] {
+      pool_.ParallelFor(groups, [&](uint64_t begin, uint64_t end) {
+        RunGroups(kernel, group, parameters, begin, end);
+      });
+      return absl::OkStatus();
+    };
+  }
+
+ private:
+  // Stays open: dlopen knows a library by its path, and would hand this one to the next program
+  // that got the same descriptor number.
+  const Fd file_;
+  ThreadPool& pool_;
+  void* library_ = nullptr;
+  const acceld_kernel* kernels_ = nullptr;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Program>> LoadLibrary(std::string_view name,
+                                                     std::string_view library, ThreadPool& pool) {
+  ASSIGN_OR_RETURN(Fd file, SealedFile("acceld-kernel", library));
+  auto program = std::make_unique<CpuProgram>(std::move(file), pool);
+  RETURN_IF_ERROR(program->Load(name));
+  return program;
+}
+
+}  // namespace acceld::backend::cpu

@@ -1,0 +1,97 @@
+// The CUDA driver API, loaded at run time. Thread-safe.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace acceld::backend::cuda {
+
+// cuda.h maps these names to versioned symbols. All are in drivers from CUDA 12.4 on.
+#define ACCELD_CUDA_FUNCTIONS(X) \
+  X(cuCtxSetCurrent)             \
+  X(cuCtxSynchronize)            \
+  X(cuDeviceGet)                 \
+  X(cuDeviceGetAttribute)        \
+  X(cuDeviceGetCount)            \
+  X(cuDeviceGetName)             \
+  X(cuDeviceGetUuid)             \
+  X(cuDevicePrimaryCtxRelease)   \
+  X(cuDevicePrimaryCtxRetain)    \
+  X(cuDeviceTotalMem)            \
+  X(cuDriverGetVersion)          \
+  X(cuEventCreate)               \
+  X(cuEventDestroy)              \
+  X(cuEventQuery)                \
+  X(cuEventRecord)               \
+  X(cuFuncGetAttribute)          \
+  X(cuFuncGetName)               \
+  X(cuFuncGetParamInfo)          \
+  X(cuFuncLoad)                  \
+  X(cuFuncSetAttribute)          \
+  X(cuGetErrorName)              \
+  X(cuGetErrorString)            \
+  X(cuInit)                      \
+  X(cuLaunchKernel)              \
+  X(cuMemAllocFromPoolAsync)     \
+  X(cuMemAllocManaged)           \
+  X(cuMemFree)                   \
+  X(cuMemFreeAsync)              \
+  X(cuMemFreeHost)               \
+  X(cuMemGetInfo)                \
+  X(cuMemHostAlloc)              \
+  X(cuMemHostGetDevicePointer)   \
+  X(cuMemHostRegister)           \
+  X(cuMemHostUnregister)         \
+  X(cuMemPoolCreate)             \
+  X(cuMemPoolDestroy)            \
+  X(cuMemPoolGetAttribute)       \
+  X(cuMemcpyAsync)               \
+  X(cuMemsetD32Async)            \
+  X(cuModuleEnumerateFunctions)  \
+  X(cuModuleGetFunctionCount)    \
+  X(cuModuleLoadDataEx)          \
+  X(cuModuleUnload)              \
+  X(cuStreamCreate)              \
+  X(cuStreamDestroy)             \
+  X(cuStreamSynchronize)         \
+  X(cuStreamWaitEvent)
+
+struct Api {
+  // Loads and initialises the driver on first use. The error says what is missing.
+  static absl::StatusOr<const Api*> Get();
+
+  absl::Status Check(CUresult result, std::string_view call) const {
+    return result == CUDA_SUCCESS ? absl::OkStatus() : Failure(result, call);
+  }
+  absl::Status Failure(CUresult result, std::string_view call) const;
+  // "an illegal memory access was encountered (CUDA_ERROR_ILLEGAL_ADDRESS)".
+  std::string Explain(CUresult result) const;
+  // 0 for an attribute that the driver does not know.
+  int Attribute(CUdevice device, CUdevice_attribute attribute) const;
+
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  ACCELD_CUDA_FUNCTIONS(ACCELD_DECLARE)
+#undef ACCELD_DECLARE
+
+  // 13000 for CUDA 13.0.
+  int version = 0;
+};
+
+// One device's primary context.
+struct Context {
+  // Makes it the calling thread's context.
+  const Api& Enter() const {
+    api->cuCtxSetCurrent(handle);
+    return *api;
+  }
+
+  const Api* api = nullptr;
+  CUdevice device = 0;
+  CUcontext handle = nullptr;
+};
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,48 @@
+// The part of the CUDA backend that needs no GPU.
+#include "backends/cuda/image.h"
+#include "backends/cuda/nvrtc.h"
+#include "base/bytes.h"
+#include "tests/support/matchers.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+using test::IsInvalid;
+using test::Must;
+
+Binary Compile() {
+  v1::ProgramSource source;
+  source.set_name("k.cu");
+  source.set_code(R"(
+    namespace ns { template <typename T> __global__ void scale(T* x, void (*)(int)) { *x *= FACTOR; } })");
+  (*source.mutable_defines())["FACTOR"] = "2";
+  source.add_instantiations("ns::scale<float>");
+  return Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90"));
+}
+
+TEST(CudaCompiler, TemplatesKeepTheirSourceNames) {
+  const Binary binary = Compile();
+  ASSERT_EQ(binary.symbols.size(), 1U);
+  EXPECT_EQ(SourceName(binary.symbols[0]), "ns::scale<float>");
+  EXPECT_EQ(SourceName("plain"), "plain");
+}
+
+TEST(CudaCompiler, EveryTruncationOfACubinOrFatbinIsRefused) {
+  const std::string cubin = Compile().code;
+  const std::string entry =
+      absl::StrCat(BytesOf(std::array<uint32_t, 2>{2, 16}), BytesOf(cubin.size()), cubin);
+  const std::string fatbin = absl::StrCat(BytesOf(std::array<uint32_t, 2>{0xBA55ED50, 0x100001}),
+                                          BytesOf(entry.size()), entry);
+  for (const auto& [format, image] :
+       {std::pair(v1::KERNEL_FORMAT_CUBIN, cubin), {v1::KERNEL_FORMAT_FATBIN, fatbin}}) {
+    EXPECT_OK(CheckImage(format, image));
+    for (size_t size = 0; size < image.size(); ++size) {
+      ASSERT_TRUE(IsInvalid(CheckImage(format, image.substr(0, size)))) << size;
+    }
+    EXPECT_TRUE(IsInvalid(CheckImage(format, image.substr(0, 100)), "truncated", "100 in all"));
+    EXPECT_TRUE(IsInvalid(CheckImage(v1::KERNEL_FORMAT_PTX, image), "not PTX"));
+  }
+}
+
+}  // namespace
+}  // namespace acceld::backend::cuda

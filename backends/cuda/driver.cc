@@ -1,0 +1,194 @@
+#include "backends/cuda/driver.h"
+
+#include <array>
+
+#include "absl/strings/str_format.h"
+#include "backends/cuda/api.h"
+#include "backends/cuda/memory.h"
+#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/program.h"
+#include "backends/cuda/queue.h"
+#include "backends/describe.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+std::string Architecture(const Api& api, CUdevice device) {
+  return absl::StrCat("sm_", api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                      api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+}
+
+// A context reserves 1 KiB of stack for every thread that can be resident, on top of a fixed part.
+// The fixed part is fitted to an H100, where a context takes 526 MiB.
+uint64_t EstimateContextBytes(const Api& api, CUdevice device) {
+  const uint64_t threads =
+      static_cast<uint64_t>(api.Attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) *
+      api.Attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  return 262 * kMiB + threads * kKiB;
+}
+
+void DescribeLimits(const Api& api, CUdevice handle, v1::DeviceLimits& limits) {
+  const auto get = [&](CUdevice_attribute attribute) -> uint32_t {
+    return api.Attribute(handle, attribute);
+  };
+  limits.set_max_allocations(1 << 20);
+  limits.set_allocation_granularity(kAllocationGranularity);
+  *limits.mutable_max_grid() =
+      ToDim3({get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
+              get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)});
+  *limits.mutable_max_block() =
+      ToDim3({get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
+              get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)});
+  limits.set_max_block_threads(get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+  limits.set_max_shared_bytes(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
+  limits.set_subgroup_size(get(CU_DEVICE_ATTRIBUTE_WARP_SIZE));
+}
+
+absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
+  CUdevice handle = 0;
+  RETURN_IF_ERROR(api.Check(api.cuDeviceGet(&handle, index), "cuDeviceGet"));
+  const auto get = [&](CUdevice_attribute attribute) { return api.Attribute(handle, attribute); };
+  std::array<char, 256> model{};
+  CUuuid uuid{};
+  size_t memory = 0;
+  RETURN_IF_ERROR(
+      api.Check(api.cuDeviceGetName(model.data(), model.size() - 1, handle), "cuDeviceGetName"));
+  RETURN_IF_ERROR(api.Check(api.cuDeviceGetUuid(&uuid, handle), "cuDeviceGetUuid"));
+  RETURN_IF_ERROR(api.Check(api.cuDeviceTotalMem(&memory, handle), "cuDeviceTotalMem"));
+
+  const bool integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
+  v1::Device device;
+  device.set_type(integrated ? v1::DEVICE_TYPE_INTEGRATED_GPU : v1::DEVICE_TYPE_DISCRETE_GPU);
+  device.set_model(model.data());
+  device.set_vendor("NVIDIA");
+  device.set_uuid(FormatUuid(uuid.bytes));
+  device.set_pci_address(absl::StrFormat("%04x:%02x:%02x.0", get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                                         get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                                         get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)));
+  device.set_driver_version(
+      absl::StrCat("CUDA ", api.version / 1000, ".", api.version % 1000 / 10));
+  device.set_architecture(Architecture(api, handle));
+  device.set_compute_units(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
+  device.set_unified_memory(integrated);
+  device.set_coherent_memory(true);
+  device.set_device_addresses(true);
+  device.set_worker_overhead_bytes(EstimateContextBytes(api, handle));
+  if (integrated) {
+    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL});
+  } else {
+    AddHeap(device, device.uuid(), memory, {v1::MEMORY_TYPE_DEVICE_LOCAL});
+  }
+  if (get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0) {
+    device.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_UNIFIED);
+  }
+  AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
+  DescribeLimits(api, handle, *device.mutable_limits());
+  device.mutable_limits()->set_max_buffer_bytes(memory);
+
+  AddCommonNumberFormats(device);
+  device.add_number_formats(v1::NUMBER_FORMAT_F16);
+  if (get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 8) {
+    device.add_number_formats(v1::NUMBER_FORMAT_BF16);
+  }
+  if (has_nvrtc) device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
+  for (const auto format :
+       {v1::KERNEL_FORMAT_PTX, v1::KERNEL_FORMAT_CUBIN, v1::KERNEL_FORMAT_FATBIN}) {
+    device.add_kernel_formats(format);
+  }
+  return device;
+}
+
+class CudaDevice final : public Device {
+ public:
+  // Takes over a retained primary context.
+  explicit CudaDevice(const Context& context) : context_(context) {}
+
+  ~CudaDevice() override {
+    allocator_.reset();
+    context_.api->cuDevicePrimaryCtxRelease(context_.device);
+  }
+
+  absl::Status Start() {
+    context_.Enter();
+    ASSIGN_OR_RETURN(allocator_, Allocator::Create(context_));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
+    return allocator_->Allocate(size, type);
+  }
+
+  std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
+    return allocator_->Import(memory);
+  }
+
+  uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
+    if (format != v1::KERNEL_FORMAT_CUDA) return "";
+    ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
+    return absl::StrCat(nvrtc.Identity(), " ", Architecture(*context_.api, context_.device));
+  }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
+    return nvrtc.Compile(source, Architecture(*context_.api, context_.device));
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    return CudaProgram::Load(context_, source, binary);
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
+    const Api& api = *context_.api;
+    CUstream stream = nullptr;
+    RETURN_IF_ERROR(
+        api.Check(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate"));
+    return std::make_unique<CudaQueue>(context_, stream);
+  }
+
+ private:
+  absl::StatusOr<Nvrtc> LoadNvrtc() const { return Nvrtc::Load(context_.api->version / 1000); }
+
+  const Context context_;
+  std::unique_ptr<Allocator> allocator_;
+};
+
+class CudaDriver final : public Driver {
+ public:
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    ASSIGN_OR_RETURN(const Api* api, Api::Get());
+    int count = 0;
+    RETURN_IF_ERROR(api->Check(api->cuDeviceGetCount(&count), "cuDeviceGetCount"));
+    const bool has_nvrtc = Nvrtc::Load(api->version / 1000).ok();
+    std::vector<v1::Device> devices;
+    for (int i = 0; i < count; ++i) {
+      ASSIGN_OR_RETURN(devices.emplace_back(), Describe(*api, i, has_nvrtc));
+    }
+    return devices;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
+    Context context;
+    ASSIGN_OR_RETURN(context.api, Api::Get());
+    const Api& api = *context.api;
+    RETURN_IF_ERROR(
+        api.Check(api.cuDeviceGet(&context.device, static_cast<int>(index)), "cuDeviceGet"));
+    RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&context.handle, context.device),
+                              "cuDevicePrimaryCtxRetain"));
+    auto device = std::make_unique<CudaDevice>(context);
+    RETURN_IF_ERROR(device->Start());
+    return device;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options&) { return std::make_unique<CudaDriver>(); }
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,121 @@
+#include "backends/cuda/image.h"
+
+#include <cxxabi.h>
+#include <elf.h>
+
+#include <cstdlib>
+#include <memory>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+constexpr uint32_t kFatbinMagic = 0xBA55ED50;
+
+struct FatbinHeader {
+  uint32_t magic;
+  uint16_t version;
+  uint16_t header_size;
+  uint64_t body_size;
+};
+
+struct FatbinEntry {
+  uint16_t kind;
+  uint16_t version;
+  uint32_t header_size;
+  uint64_t body_size;
+};
+
+absl::Status CheckPart(std::string_view part, uint64_t offset, uint64_t size,
+                       std::string_view image) {
+  if (RangeFits(offset, size, image.size())) return absl::OkStatus();
+  return InvalidArgument("the binary is truncated: ", part, " needs ", size, " bytes at offset ",
+                         offset, ", but there are ", image.size(), " in all");
+}
+
+template <typename T>
+absl::StatusOr<T> ReadPart(std::string_view part, uint64_t offset, std::string_view image) {
+  if (const auto value = ReadAt<T>(image, offset)) return *value;
+  return CheckPart(part, offset, sizeof(T), image);
+}
+
+absl::Status CheckCubin(std::string_view image) {
+  if (!image.starts_with(ELFMAG)) return InvalidArgument("not a cubin: it has no ELF signature");
+  ASSIGN_OR_RETURN(const auto header, ReadPart<Elf64_Ehdr>("the ELF header", 0, image));
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA ||
+      header.e_shentsize != sizeof(Elf64_Shdr) || header.e_shstrndx >= header.e_shnum) {
+    return InvalidArgument("not a cubin: it is not a 64-bit ELF file for NVIDIA GPUs");
+  }
+  RETURN_IF_ERROR(
+      CheckPart("the section table", header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), image));
+  RETURN_IF_ERROR(CheckPart("the segment table", header.e_phoff,
+                            uint64_t{header.e_phnum} * header.e_phentsize, image));
+  for (uint64_t i = 0; i < header.e_shnum; ++i) {
+    ASSIGN_OR_RETURN(
+        const auto section,
+        ReadPart<Elf64_Shdr>("a section", header.e_shoff + i * sizeof(Elf64_Shdr), image));
+    // Some of NVIDIA's own section types describe device memory, and have no bytes in the file.
+    if (section.sh_type == SHT_NOBITS || section.sh_type >= SHT_LOPROC) continue;
+    RETURN_IF_ERROR(
+        CheckPart(absl::StrCat("section ", i), section.sh_offset, section.sh_size, image));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFatbin(std::string_view image) {
+  if (ReadAt<uint32_t>(image, 0) != kFatbinMagic) {
+    return InvalidArgument("not a fatbin: it has the wrong signature");
+  }
+  ASSIGN_OR_RETURN(const auto header, ReadPart<FatbinHeader>("the fatbin header", 0, image));
+  RETURN_IF_ERROR(CheckPart("the fatbin", header.header_size, header.body_size, image));
+  for (uint64_t offset = header.header_size; offset < header.header_size + header.body_size;) {
+    ASSIGN_OR_RETURN(const auto entry, ReadPart<FatbinEntry>("an entry", offset, image));
+    if (entry.header_size < sizeof(FatbinEntry)) {
+      return InvalidArgument("not a fatbin: the entry at offset ", offset, " has no header");
+    }
+    RETURN_IF_ERROR(CheckPart("an entry", offset + entry.header_size, entry.body_size, image));
+    offset += entry.header_size + entry.body_size;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPtx(std::string_view image) {
+  // The driver tells formats apart by their first bytes, whatever the caller claims.
+  const bool binary =
+      image.empty() || (static_cast<unsigned char>(image[0]) >= 0x7F) ||
+      ReadAt<uint32_t>(image, 0) == kFatbinMagic ||
+      image.substr(0, image.find_last_not_of('\0') + 1).find('\0') != std::string_view::npos;
+  if (binary || !absl::StrContains(image, ".version")) {
+    return InvalidArgument("not PTX: it is not text with a .version directive");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckImage(v1::KernelFormat format, std::string_view image) {
+  if (format == v1::KERNEL_FORMAT_PTX) return CheckPtx(image);
+  return format == v1::KERNEL_FORMAT_FATBIN ? CheckFatbin(image) : CheckCubin(image);
+}
+
+std::string SourceName(const std::string& symbol) {
+  if (!symbol.starts_with("_Z")) return symbol;
+  const std::unique_ptr<char, decltype(&std::free)> demangled(
+      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free);
+  if (demangled == nullptr) return symbol;
+  std::string_view name = absl::StripPrefix(demangled.get(), "void ");
+  // Drop the parameter list, which may itself hold parentheses.
+  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty());) {
+    depth += static_cast<int>(name.back() == ')') - static_cast<int>(name.back() == '(');
+    name.remove_suffix(1);
+    if (depth == 0) break;
+  }
+  return std::string(name);
+}
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,19 @@
+// Checks on CUDA binaries, and their kernels' names. Needs no driver. Thread-safe.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+
+namespace acceld::backend::cuda {
+
+// The driver takes an image without its length, and would read past the end of a truncated one.
+// This makes sure that everything the image's headers point to lies within it.
+absl::Status CheckImage(v1::KernelFormat format, std::string_view image);
+
+// "reduce<float>" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
+std::string SourceName(const std::string& symbol);
+
+}  // namespace acceld::backend::cuda

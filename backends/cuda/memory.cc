@@ -1,0 +1,134 @@
+#include "backends/cuda/memory.h"
+
+#include "absl/functional/any_invocable.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+constexpr uint64_t kPageSize = 4096;
+
+class CudaBuffer final : public Buffer {
+ public:
+  CudaBuffer(const Properties& properties, absl::AnyInvocable<void()> release)
+      : Buffer(properties), release_(std::move(release)) {}
+  ~CudaBuffer() override { release_(); }
+
+ private:
+  absl::AnyInvocable<void()> release_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& context) {
+  const Api& api = *context.api;
+  auto allocator = std::make_unique<Allocator>(context);
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties.location.id = context.device;
+  RETURN_IF_ERROR(
+      api.Check(api.cuMemPoolCreate(&allocator->pool_, &properties), "cuMemPoolCreate"));
+  RETURN_IF_ERROR(
+      api.Check(api.cuStreamCreate(&allocator->stream_, CU_STREAM_NON_BLOCKING), "cuStreamCreate"));
+  return allocator;
+}
+
+Allocator::~Allocator() {
+  if (stream_ != nullptr) context_.api->cuStreamDestroy(stream_);
+  if (pool_ != nullptr) context_.api->cuMemPoolDestroy(pool_);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
+  if (type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
+    return AllocateLocal(RoundUp(size, kAllocationGranularity));
+  }
+  size = RoundUp(size, kPageSize);
+  if (type == v1::MEMORY_TYPE_UNIFIED) return AllocateManaged(size);
+  return AllocatePinned(size, type == v1::MEMORY_TYPE_HOST_CACHED);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateLocal(uint64_t size) {
+  const Api& api = *context_.api;
+  CUdeviceptr address = 0;
+  RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocFromPoolAsync(&address, size, pool_, stream_),
+                                  "cuMemAllocFromPoolAsync", size));
+  auto buffer = std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
+                                             [&api, address, stream = stream_] {
+                                               api.cuMemFreeAsync(address, stream);
+                                               // With the pool's release threshold at 0, this
+                                               // returns emptied blocks to the device.
+                                               api.cuStreamSynchronize(stream);
+                                             });
+  // Other streams may use the memory only once this one has passed the allocation.
+  RETURN_IF_ERROR(api.Check(api.cuStreamSynchronize(stream_), "cuStreamSynchronize"));
+  return buffer;
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateManaged(uint64_t size) {
+  const Api& api = *context_.api;
+  // The driver would oversubscribe the device, and paging can stall it for every session.
+  if (const uint64_t free = FreeBytes(); size > free) return DriverOutOfMemory(size, free);
+  CUdeviceptr address = 0;
+  RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL),
+                                  "cuMemAllocManaged", size));
+  char* host = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
+  return std::make_unique<CudaBuffer>(
+      Buffer::Properties{.size = size, .host = host, .address = address},
+      [&api, address] { api.cuMemFree(address); });
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocatePinned(uint64_t size, bool cached) {
+  const Api& api = *context_.api;
+  void* host = nullptr;
+  const unsigned int flags =
+      CU_MEMHOSTALLOC_DEVICEMAP | (cached ? 0 : CU_MEMHOSTALLOC_WRITECOMBINED);
+  RETURN_IF_ERROR(CheckAllocation(api.cuMemHostAlloc(&host, size, flags), "cuMemHostAlloc", size));
+  CUdeviceptr address = 0;
+  const CUresult mapped = api.cuMemHostGetDevicePointer(&address, host, 0);
+  auto buffer = std::make_unique<CudaBuffer>(
+      Buffer::Properties{.size = size, .host = static_cast<char*>(host), .address = address},
+      [&api, host] { api.cuMemFreeHost(host); });
+  RETURN_IF_ERROR(api.Check(mapped, "cuMemHostGetDevicePointer"));
+  return buffer;
+}
+
+std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
+  const Api& api = *context_.api;
+  if (api.cuMemHostRegister(memory.data(), memory.size(), CU_MEMHOSTREGISTER_DEVICEMAP) !=
+      CUDA_SUCCESS) {
+    return nullptr;
+  }
+  CUdeviceptr address = 0;
+  const CUresult mapped = api.cuMemHostGetDevicePointer(&address, memory.data(), 0);
+  auto buffer = std::make_unique<CudaBuffer>(
+      Buffer::Properties{.size = memory.size(), .host = memory.data(), .address = address},
+      [&api, host = memory.data()] { api.cuMemHostUnregister(host); });
+  if (mapped != CUDA_SUCCESS) return nullptr;
+  return buffer;
+}
+
+uint64_t Allocator::UnusedBytes() const {
+  cuuint64_t reserved = 0;
+  cuuint64_t used = 0;
+  context_.api->cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+  context_.api->cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+  return reserved - std::min(used, reserved);
+}
+
+absl::Status Allocator::CheckAllocation(CUresult result, std::string_view call,
+                                        uint64_t size) const {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) return DriverOutOfMemory(size, FreeBytes());
+  return context_.api->Check(result, call);
+}
+
+uint64_t Allocator::FreeBytes() const {
+  size_t free = 0;
+  size_t total = 0;
+  context_.api->cuMemGetInfo(&free, &total);
+  return free;
+}
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,36 @@
+// CUDA memory of every type. Device-local buffers are carved from a driver memory pool, because
+// cuMemFree waits for the whole device and cuMemFreeAsync does not.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/cuda/api.h"
+
+namespace acceld::backend::cuda {
+
+// What the pool rounds a buffer to.
+inline constexpr uint64_t kAllocationGranularity = 512;
+
+class Allocator : public Object {
+ public:
+  static absl::StatusOr<std::unique_ptr<Allocator>> Create(const Context& context);
+  explicit Allocator(const Context& context) : context_(context) {}
+  ~Allocator() override;
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
+  std::unique_ptr<Buffer> Import(std::span<char> memory);
+  uint64_t UnusedBytes() const;
+
+ private:
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateLocal(uint64_t size);
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateManaged(uint64_t size);
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocatePinned(uint64_t size, bool cached);
+  absl::Status CheckAllocation(CUresult result, std::string_view call, uint64_t size) const;
+  uint64_t FreeBytes() const;
+
+  const Context& context_;
+  CUmemoryPool pool_ = nullptr;
+  // Runs nothing but the pool's allocations and frees, so waiting for it is quick.
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace acceld::backend::cuda

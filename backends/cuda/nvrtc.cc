@@ -1,0 +1,135 @@
+#include "backends/cuda/nvrtc.h"
+
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "base/dynamic_library.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+#define ACCELD_NVRTC_FUNCTIONS(X) \
+  X(nvrtcAddNameExpression)       \
+  X(nvrtcCompileProgram)          \
+  X(nvrtcCreateProgram)           \
+  X(nvrtcDestroyProgram)          \
+  X(nvrtcGetCUBIN)                \
+  X(nvrtcGetCUBINSize)            \
+  X(nvrtcGetErrorString)          \
+  X(nvrtcGetLoweredName)          \
+  X(nvrtcGetProgramLog)           \
+  X(nvrtcGetProgramLogSize)       \
+  X(nvrtcVersion)
+
+constexpr int kOldestMajor = 12;
+
+// The toolkit's headers, which lie beside the folder that holds its NVRTC.
+std::vector<std::string> IncludeOptions(const void* symbol_in_nvrtc) {
+  Dl_info info{};
+  std::error_code error;
+  if (dladdr(symbol_in_nvrtc, &info) == 0) return {};
+  const auto folder =
+      std::filesystem::canonical(info.dli_fname, error).parent_path().parent_path() / "include";
+  if (!std::filesystem::exists(folder / "cuda_fp16.h", error)) return {};
+  return {"-I" + folder.string(), "-I" + (folder / "cccl").string()};
+}
+
+bool NamesArchitecture(std::string_view option) {
+  return option.starts_with("-arch") || option.starts_with("--gpu-architecture");
+}
+
+}  // namespace
+
+struct Nvrtc::Library {
+  std::string Log(nvrtcProgram program) const {
+    size_t size = 0;
+    if (nvrtcGetProgramLogSize(program, &size) != NVRTC_SUCCESS || size == 0) return "";
+    std::string log(size, '\0');
+    nvrtcGetProgramLog(program, log.data());
+    log.pop_back();
+    return log;
+  }
+
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  ACCELD_NVRTC_FUNCTIONS(ACCELD_DECLARE)
+#undef ACCELD_DECLARE
+  std::vector<std::string> include_options;
+};
+
+absl::StatusOr<Nvrtc> Nvrtc::Load(int driver_major) {
+  std::vector<std::string> candidates;
+  for (int major = driver_major; major >= kOldestMajor; --major) {
+    candidates.push_back(absl::StrCat("libnvrtc.so.", major));
+    candidates.push_back(absl::StrCat("/usr/local/cuda/lib64/libnvrtc.so.", major));
+  }
+  ASSIGN_OR_RETURN(const DynamicLibrary file, DynamicLibrary::Open(candidates));
+  auto library = std::make_shared<Library>();
+  absl::Status bound;
+#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), library->name));
+  ACCELD_NVRTC_FUNCTIONS(ACCELD_BIND)
+#undef ACCELD_BIND
+  RETURN_IF_ERROR(bound);
+  library->include_options = IncludeOptions(reinterpret_cast<const void*>(library->nvrtcVersion));
+  return Nvrtc(std::move(library));
+}
+
+std::string Nvrtc::Identity() const {
+  int major = 0;
+  int minor = 0;
+  library_->nvrtcVersion(&major, &minor);
+  return absl::StrCat("nvrtc ", major, ".", minor, absl::StrJoin(library_->include_options, ""));
+}
+
+absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
+                                      std::string_view architecture) const {
+  const Library& nvrtc = *library_;
+  nvrtcProgram program = nullptr;
+  nvrtcResult result = nvrtc.nvrtcCreateProgram(&program, source.code().c_str(),
+                                                source.name().c_str(), 0, nullptr, nullptr);
+  if (result != NVRTC_SUCCESS) return Internal("NVRTC: ", nvrtc.nvrtcGetErrorString(result));
+  const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
+  for (const std::string& name : source.instantiations()) {
+    nvrtc.nvrtcAddNameExpression(program, name.c_str());
+  }
+
+  std::vector<std::string> options(source.options().begin(), source.options().end());
+  if (std::ranges::none_of(options, NamesArchitecture)) {
+    options.push_back(absl::StrCat("--gpu-architecture=", architecture));
+  }
+  for (const auto& [name, value] : source.defines()) {
+    options.push_back(absl::StrCat("-D", name, "=", value));
+  }
+  options.insert(options.end(), nvrtc.include_options.begin(), nvrtc.include_options.end());
+  std::vector<const char*> pointers(options.size());
+  std::ranges::transform(options, pointers.begin(), &std::string::c_str);
+
+  result = nvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
+  Binary binary{.log = nvrtc.Log(program)};
+  if (result != NVRTC_SUCCESS) {
+    return CompileFailed(source.name(),
+                         binary.log.empty() ? nvrtc.nvrtcGetErrorString(result) : binary.log);
+  }
+  size_t size = 0;
+  if (nvrtc.nvrtcGetCUBINSize(program, &size) != NVRTC_SUCCESS || size == 0) {
+    return InvalidArgument("the options for ", source.name(),
+                           " produce no machine code; name a real architecture, such as ",
+                           architecture);
+  }
+  binary.code.resize(size);
+  nvrtc.nvrtcGetCUBIN(program, binary.code.data());
+  for (const std::string& name : source.instantiations()) {
+    const char* symbol = "";
+    nvrtc.nvrtcGetLoweredName(program, name.c_str(), &symbol);
+    binary.symbols.emplace_back(symbol);
+  }
+  return binary;
+}
+
+}  // namespace acceld::backend::cuda

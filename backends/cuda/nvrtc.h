@@ -1,0 +1,30 @@
+// Compiles CUDA C++ with NVRTC, which is loaded at run time and needs no GPU. Thread-safe.
+#pragma once
+
+#include <memory>
+
+#include "backends/backend.h"
+
+namespace acceld::backend::cuda {
+
+class Nvrtc {
+ public:
+  // Takes the newest NVRTC whose binaries a driver of CUDA `driver_major` can load.
+  static absl::StatusOr<Nvrtc> Load(int driver_major);
+
+  std::string Identity() const;
+
+  // Makes a cubin for `architecture` ("sm_90"), unless the source's options name another. PTX
+  // would not do: a driver refuses PTX from an NVRTC that is newer than itself.
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 std::string_view architecture) const;
+
+ private:
+  struct Library;
+
+  explicit Nvrtc(std::shared_ptr<const Library> library) : library_(std::move(library)) {}
+
+  std::shared_ptr<const Library> library_;
+};
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,113 @@
+#include "backends/cuda/queue.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/time/clock.h"
+#include "backends/cuda/program.h"
+#include "base/clock.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+CUdeviceptr AddressOf(const Buffer* buffer, uint64_t offset) {
+  return buffer->properties().address + offset;
+}
+
+}  // namespace
+
+CudaQueue::~CudaQueue() {
+  const Api& api = context_.Enter();
+  for (const Marker& marker : pending_) api.cuEventDestroy(marker.event);
+  for (CUevent event : spare_events_) api.cuEventDestroy(event);
+  api.cuStreamDestroy(stream_);
+}
+
+absl::Status CudaQueue::Enqueue(const Command& command) {
+  return std::visit([this](const auto& kind) { return Run(kind); }, command);
+}
+
+absl::Status CudaQueue::Run(const Copy& copy) {
+  const Api& api = *context_.api;
+  return api.Check(api.cuMemcpyAsync(AddressOf(copy.target, copy.target_offset),
+                                     AddressOf(copy.source.buffer, copy.source.offset),
+                                     copy.source.size, stream_),
+                   "cuMemcpyAsync");
+}
+
+absl::Status CudaQueue::Run(const Fill& fill) {
+  const Api& api = *context_.api;
+  return api.Check(api.cuMemsetD32Async(AddressOf(fill.range.buffer, fill.range.offset),
+                                        fill.pattern, fill.range.size / 4, stream_),
+                   "cuMemsetD32Async");
+}
+
+absl::Status CudaQueue::Run(const Dispatch& dispatch) {
+  const Api& api = *context_.api;
+  size_t size = dispatch.parameters.size();
+  std::array<void*, 5> extra = {CU_LAUNCH_PARAM_BUFFER_POINTER,
+                                const_cast<char*>(dispatch.parameters.data()),
+                                CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+  const auto& [grid_x, grid_y, grid_z] = dispatch.grid;
+  const auto& [block_x, block_y, block_z] = dispatch.block;
+  return api.Check(api.cuLaunchKernel(
+                       static_cast<const CudaProgram*>(dispatch.program)->function(dispatch.kernel),
+                       grid_x, grid_y, grid_z, block_x, block_y, block_z, dispatch.shared_bytes,
+                       stream_, nullptr, size == 0 ? nullptr : extra.data()),
+                   "cuLaunchKernel");
+}
+
+absl::Status CudaQueue::EnqueueWait(const Queue& other, uint64_t value) {
+  const auto& source = static_cast<const CudaQueue&>(other);
+  const absl::MutexLock lock(source.mutex_);
+  if (source.completed_ >= value) return absl::OkStatus();
+  // The wait captures the event as it is now, so the event can be reused afterwards.
+  const auto marker = std::ranges::lower_bound(source.pending_, value, {}, &Marker::value);
+  const Api& api = *context_.api;
+  return api.Check(api.cuStreamWaitEvent(stream_, marker->event, 0), "cuStreamWaitEvent");
+}
+
+absl::Status CudaQueue::Signal(uint64_t value) {
+  const Api& api = *context_.api;
+  const absl::MutexLock lock(mutex_);
+  if (spare_events_.empty()) {
+    CUevent event = nullptr;
+    RETURN_IF_ERROR(api.Check(api.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "cuEventCreate"));
+    spare_events_.push_back(event);
+  }
+  RETURN_IF_ERROR(api.Check(api.cuEventRecord(spare_events_.back(), stream_), "cuEventRecord"));
+  pending_.push_back({value, spare_events_.back()});
+  spare_events_.pop_back();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> CudaQueue::Completed() {
+  const Api& api = *context_.api;
+  const absl::MutexLock lock(mutex_);
+  while (!pending_.empty()) {
+    const CUresult result = api.cuEventQuery(pending_.front().event);
+    if (result == CUDA_ERROR_NOT_READY) break;
+    if (result != CUDA_SUCCESS) return DeviceLost(api.Failure(result, "cuEventQuery").message());
+    completed_ = pending_.front().value;
+    spare_events_.push_back(pending_.front().event);
+    pending_.pop_front();
+  }
+  return completed_;
+}
+
+absl::StatusOr<uint64_t> CudaQueue::Wait(uint64_t value, absl::Duration timeout) {
+  // cuEventSynchronize has no timeout, and either burns a core or needs slower events. Pauses
+  // that grow with the wait add about 3% to it, and cost next to no CPU under a long kernel.
+  context_.Enter();
+  const absl::Time start = MonotonicNow();
+  while (true) {
+    ASSIGN_OR_RETURN(const uint64_t completed, Completed());
+    const absl::Duration waited = MonotonicNow() - start;
+    if (completed >= value || waited >= timeout) return completed;
+    absl::SleepFor(std::clamp(waited / 16, absl::Microseconds(10), absl::Milliseconds(1)));
+  }
+}
+
+}  // namespace acceld::backend::cuda

@@ -1,0 +1,44 @@
+// A CUDA stream, with a timeline made of events.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "backends/backend.h"
+#include "backends/cuda/api.h"
+
+namespace acceld::backend::cuda {
+
+class CudaQueue final : public Queue {
+ public:
+  // Takes over `stream`.
+  CudaQueue(const Context& context, CUstream stream) : context_(context), stream_(stream) {}
+  ~CudaQueue() override;
+
+  absl::Status Enqueue(const Command& command) override;
+  absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
+  absl::Status Signal(uint64_t value) override;
+  absl::StatusOr<uint64_t> Completed() override;
+  absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
+
+ private:
+  struct Marker {
+    uint64_t value;
+    CUevent event;
+  };
+
+  absl::Status Run(const Copy& copy);
+  absl::Status Run(const Fill& fill);
+  absl::Status Run(const Dispatch& dispatch);
+
+  const Context& context_;
+  CUstream stream_;
+
+  mutable absl::Mutex mutex_;
+  std::deque<Marker> pending_ ABSL_GUARDED_BY(mutex_);
+  std::vector<CUevent> spare_events_ ABSL_GUARDED_BY(mutex_);
+  uint64_t completed_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace acceld::backend::cuda

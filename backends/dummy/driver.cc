@@ -1,0 +1,173 @@
+#include "backends/dummy/driver.h"
+
+#include <cstdlib>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "backends/describe.h"
+#include "backends/dummy/script.h"
+#include "backends/host/device.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::backend::dummy {
+namespace {
+
+struct Settings {
+  uint32_t devices = 1;
+  uint64_t capacity = 64 * kGiB;
+  uint64_t max_buffer = 1024 * kGiB;
+  uint32_t max_allocations = 1 << 20;
+  uint32_t max_block_threads = 1024;
+  uint64_t granularity = 4;
+  uint64_t overhead = 0;
+  absl::Duration latency;
+  bool import_host_memory = true;
+  bool fail_open = false;
+  uint64_t fail_allocations_over = UINT64_MAX;
+  uint32_t fail_launch = 0;
+};
+
+absl::Status RunBehaviour(const ScriptKernel& kernel, uint64_t first_address) {
+  switch (kernel.behaviour) {
+    case Behaviour::kIncrement:
+      ++*reinterpret_cast<uint32_t*>(first_address);  // NOLINT(performance-no-int-to-ptr)
+      break;
+    case Behaviour::kSleep:
+      absl::SleepFor(kernel.sleep);
+      break;
+    case Behaviour::kHang:
+      absl::SleepFor(absl::InfiniteDuration());
+      break;
+    case Behaviour::kLose:
+      return DeviceLost("kernel ", kernel.layout.name(), " injected a device fault");
+    case Behaviour::kCrash:
+      std::abort();
+    case Behaviour::kNothing:
+    case Behaviour::kFail:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+class DummyProgram final : public host::HostProgram {
+ public:
+  DummyProgram(std::vector<ScriptKernel> kernels, const Settings& settings, uint64_t& launches)
+      : kernels_(std::move(kernels)), settings_(settings), launches_(launches) {
+    for (const ScriptKernel& kernel : kernels_) {
+      v1::Kernel& layout = *mutable_description().add_kernels() = kernel.layout;
+      layout.set_max_block_threads(settings.max_block_threads);
+      layout.set_max_dynamic_shared_bytes(kMiB);
+    }
+  }
+
+  absl::StatusOr<host::Task> Prepare(const Dispatch& dispatch) const override {
+    const ScriptKernel& kernel = kernels_[dispatch.kernel];
+    if (++launches_ == settings_.fail_launch || kernel.behaviour == Behaviour::kFail) {
+      return Internal("injected failure in kernel ", kernel.layout.name());
+    }
+    const uint64_t first_address = ReadAt<uint64_t>(dispatch.parameters, 0).value_or(0);
+    return [&kernel, first_address] { return RunBehaviour(kernel, first_address); };
+  }
+
+ private:
+  const std::vector<ScriptKernel> kernels_;
+  const Settings& settings_;
+  uint64_t& launches_;
+};
+
+class DummyDevice final : public host::HostDevice {
+ public:
+  explicit DummyDevice(const Settings& settings)
+      : HostDevice(settings.latency), settings_(settings) {}
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
+    if (size > settings_.fail_allocations_over) {
+      return DriverOutOfMemory(size, settings_.fail_allocations_over);
+    }
+    return HostDevice::Allocate(size, type);
+  }
+
+  std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
+    return settings_.import_host_memory ? HostDevice::ImportHostMemory(memory) : nullptr;
+  }
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    return Binary{.code = source.code()};
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    ASSIGN_OR_RETURN(auto kernels, ParseScript(source.name(), binary.code));
+    return std::make_unique<DummyProgram>(std::move(kernels), settings_, launches_);
+  }
+
+ private:
+  const Settings settings_;
+  uint64_t launches_ = 0;
+};
+
+class DummyDriver final : public Driver {
+ public:
+  explicit DummyDriver(const Settings& settings) : settings_(settings) {}
+
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    constexpr uint32_t kMaxDevices = 256;
+    if (settings_.devices > kMaxDevices || settings_.granularity == 0) {
+      return InvalidArgument("devices must be at most ", kMaxDevices, ", and granularity positive");
+    }
+    std::vector<v1::Device> devices(settings_.devices, host::DescribeHostDevice());
+    for (size_t i = 0; i < devices.size(); ++i) {
+      v1::Device& device = devices[i];
+      device.set_type(v1::DEVICE_TYPE_SIMULATED);
+      device.set_model("Dummy device");
+      device.set_vendor("acceld");
+      device.set_uuid(absl::StrFormat("d0000000-0000-0000-0000-%012x", i));
+      device.set_compute_units(1);
+      device.add_kernel_formats(v1::KERNEL_FORMAT_DUMMY);
+      device.set_worker_overhead_bytes(settings_.overhead);
+      AddHeap(device, device.uuid(), settings_.capacity,
+              {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
+               v1::MEMORY_TYPE_HOST_CACHED, v1::MEMORY_TYPE_UNIFIED});
+      v1::DeviceLimits& limits = *device.mutable_limits();
+      limits.set_max_buffer_bytes(std::min(settings_.max_buffer, settings_.capacity));
+      limits.set_max_allocations(settings_.max_allocations);
+      limits.set_max_block_threads(settings_.max_block_threads);
+      limits.set_allocation_granularity(settings_.granularity);
+    }
+    return devices;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
+    if (settings_.fail_open) return Internal("injected failure to open the device");
+    return std::make_unique<DummyDevice>(settings_);
+  }
+
+ private:
+  const Settings settings_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  Settings settings;
+  options.Read("devices", settings.devices);
+  options.ReadSize("capacity", settings.capacity);
+  options.ReadSize("max_buffer", settings.max_buffer);
+  options.Read("max_allocations", settings.max_allocations);
+  options.Read("max_block_threads", settings.max_block_threads);
+  options.ReadSize("granularity", settings.granularity);
+  options.ReadSize("overhead", settings.overhead);
+  options.Read("latency", settings.latency);
+  options.Read("import_host_memory", settings.import_host_memory);
+  options.Read("fail_open", settings.fail_open);
+  options.ReadSize("fail_allocations_over", settings.fail_allocations_over);
+  options.Read("fail_launch", settings.fail_launch);
+  return std::make_unique<DummyDriver>(settings);
+}
+
+}  // namespace acceld::backend::dummy

@@ -1,0 +1,80 @@
+#include "backends/host/device.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "backends/describe.h"
+#include "backends/host/queue.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace acceld::backend::host {
+namespace {
+
+constexpr uint64_t kAlignment = 64;
+// From here on, fresh pages are cheaper than zeroing, and cost nothing until they are touched.
+constexpr uint64_t kMinMappedSize = 128 * kKiB;
+
+class HostBuffer final : public Buffer {
+ public:
+  enum class Origin : uint8_t { kHeap, kMapping, kBorrowed };
+
+  HostBuffer(void* memory, uint64_t size, Origin origin)
+      : Buffer({.size = size,
+                .host = static_cast<char*>(memory),
+                .address = reinterpret_cast<uintptr_t>(memory),
+                .zeroed = origin == Origin::kMapping}),
+        origin_(origin) {}
+
+  ~HostBuffer() override {
+    if (origin_ == Origin::kHeap) std::free(properties().host);
+    if (origin_ == Origin::kMapping) munmap(properties().host, properties().size);
+  }
+
+ private:
+  const Origin origin_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Buffer>> HostDevice::Allocate(uint64_t size, v1::MemoryType) {
+  if (size < kMinMappedSize) {
+    void* memory = std::aligned_alloc(kAlignment, RoundUp(size, kAlignment));
+    if (memory == nullptr) return DriverOutOfMemory(size, 0);
+    return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kHeap);
+  }
+  void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) return DriverOutOfMemory(size, 0);
+  return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kMapping);
+}
+
+std::unique_ptr<Buffer> HostDevice::ImportHostMemory(std::span<char> memory) {
+  return std::make_unique<HostBuffer>(memory.data(), memory.size(), HostBuffer::Origin::kBorrowed);
+}
+
+absl::StatusOr<std::unique_ptr<Queue>> HostDevice::CreateQueue() {
+  return std::make_unique<HostQueue>(latency_);
+}
+
+v1::Device DescribeHostDevice() {
+  v1::Device device;
+  device.set_unified_memory(true);
+  device.set_coherent_memory(true);
+  device.set_device_addresses(true);
+  AddCommonNumberFormats(device);
+  v1::DeviceLimits& limits = *device.mutable_limits();
+  limits.set_max_allocations(1 << 20);
+  limits.set_allocation_granularity(kAlignment);
+  // These are CUDA's, so that a launch which works here also works on a GPU.
+  *limits.mutable_max_grid() = ToDim3({INT32_MAX, 65535, 65535});
+  *limits.mutable_max_block() = ToDim3({1024, 1024, 64});
+  limits.set_max_block_threads(1024);
+  limits.set_max_shared_bytes(kMiB);
+  limits.set_subgroup_size(1);
+  return device;
+}
+
+}  // namespace acceld::backend::host

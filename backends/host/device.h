@@ -1,0 +1,36 @@
+// The part of a device that is just host memory and threads, for the CPU and dummy backends.
+#pragma once
+
+#include "absl/functional/any_invocable.h"
+#include "backends/backend.h"
+
+namespace acceld::backend::host {
+
+// Work for a queue's thread. An error loses the device.
+using Task = absl::AnyInvocable<absl::Status()>;
+
+// Every program of a HostDevice is one of these.
+class HostProgram : public Program {
+ public:
+  // The task keeps its own copy of what `dispatch` only views.
+  virtual absl::StatusOr<Task> Prepare(const Dispatch& dispatch) const = 0;
+};
+
+class HostDevice : public Device {
+ public:
+  // Every command takes `latency` longer.
+  explicit HostDevice(absl::Duration latency = absl::ZeroDuration()) : latency_(latency) {}
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override;
+  std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override;
+  uint64_t UnusedBytes() override { return 0; }
+  absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override;
+
+ private:
+  const absl::Duration latency_;
+};
+
+// What all such devices have in common: memory properties, number formats and launch limits.
+v1::Device DescribeHostDevice();
+
+}  // namespace acceld::backend::host

@@ -1,0 +1,26 @@
+// The backends that this build implements. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+#include "backends/options.h"
+
+namespace acceld::backend {
+
+struct Registration {
+  v1::BackendKind kind;
+  // Whether it is on when the daemon is given no list of backends.
+  bool on_by_default;
+  // Only reads `options`; the driver is loaded on first use.
+  std::unique_ptr<Driver> (*create)(Options& options);
+};
+
+std::span<const Registration> Registrations();
+
+// Unimplemented for a kind that has no registration, InvalidArgument for bad options.
+absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Options options);
+
+}  // namespace acceld::backend

@@ -1,0 +1,235 @@
+#include "backends/vulkan/adapter.h"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "absl/strings/str_format.h"
+#include "backends/describe.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+constexpr std::array kWantedExtensions = {
+    VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
+    VK_EXT_PCI_BUS_INFO_EXTENSION_NAME, VK_EXT_ROBUSTNESS_2_EXTENSION_NAME,
+    VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME};
+
+// Vulkan cannot report what a logical device costs, so this is an allowance.
+constexpr uint64_t kGpuWorkerOverhead = 64 * kMiB;
+
+template <typename Head, typename Link>
+void Chain(Head& head, Link& link, bool wanted = true) {
+  if (wanted) link.pNext = std::exchange(head.pNext, &link);
+}
+
+void FindExtensions(const Instance& instance, Adapter& adapter) {
+  uint32_t count = 0;
+  instance.vkEnumerateDeviceExtensionProperties(adapter.handle, nullptr, &count, nullptr);
+  std::vector<VkExtensionProperties> present(count);
+  instance.vkEnumerateDeviceExtensionProperties(adapter.handle, nullptr, &count, present.data());
+  for (const char* name : kWantedExtensions) {
+    const auto matches = [&](const auto& entry) {
+      return std::string_view(entry.extensionName) == name;
+    };
+    if (std::ranges::any_of(present, matches)) adapter.extensions.push_back(name);
+  }
+}
+
+void FindQueueFamily(const Instance& instance, Adapter& adapter) {
+  uint32_t count = 0;
+  instance.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, &count, nullptr);
+  std::vector<VkQueueFamilyProperties> families(count);
+  instance.vkGetPhysicalDeviceQueueFamilyProperties(adapter.handle, &count, families.data());
+  for (uint32_t i = 0; i < count; ++i) {
+    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0 &&
+        families[i].queueCount > adapter.queue_count) {
+      adapter.queue_family = i;
+      adapter.queue_count = families[i].queueCount;
+    }
+  }
+}
+
+// Null for a device that is of no use.
+std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice handle) {
+  auto result = std::make_unique<Adapter>();
+  Adapter& a = *result;
+  a.handle = handle;
+  instance.vkGetPhysicalDeviceProperties2(handle, &a.properties);
+  if (a.properties.properties.apiVersion < VK_API_VERSION_1_2) return nullptr;
+  FindExtensions(instance, a);
+  FindQueueFamily(instance, a);
+  instance.vkGetPhysicalDeviceMemoryProperties(handle, &a.memory);
+
+  Chain(a.properties, a.properties11);
+  Chain(a.properties, a.properties12);
+  Chain(a.properties, a.properties13, a.IsVulkan13());
+  Chain(a.properties, a.pci, a.HasExtension(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME));
+  Chain(a.properties, a.host_import, a.HasExtension(VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME));
+  instance.vkGetPhysicalDeviceProperties2(handle, &a.properties);
+
+  Chain(a.features, a.features11);
+  Chain(a.features, a.features12);
+  Chain(a.features, a.features13, a.IsVulkan13());
+  Chain(a.features, a.robustness, a.HasExtension(VK_EXT_ROBUSTNESS_2_EXTENSION_NAME));
+  Chain(a.features, a.float_atomics, a.HasExtension(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME));
+  instance.vkGetPhysicalDeviceFeatures2(handle, &a.features);
+  // All that the device has stays on, but for these, which cost time or bypass bounds checks.
+  a.features11.protectedMemory = VK_FALSE;
+  a.features12.bufferDeviceAddress = VK_FALSE;
+  a.features12.bufferDeviceAddressCaptureReplay = VK_FALSE;
+  a.features12.bufferDeviceAddressMultiDevice = VK_FALSE;
+
+  const bool usable = a.queue_count > 0 && a.features12.timelineSemaphore == VK_TRUE &&
+                      a.features.features.robustBufferAccess == VK_TRUE;
+  return usable ? std::move(result) : nullptr;
+}
+
+v1::DeviceType TypeOf(const Adapter& adapter) {
+  switch (adapter.properties.properties.deviceType) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU:
+    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU:
+      return v1::DEVICE_TYPE_DISCRETE_GPU;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU:
+      return v1::DEVICE_TYPE_INTEGRATED_GPU;
+    default:
+      return v1::DEVICE_TYPE_SOFTWARE;
+  }
+}
+
+std::string VendorName(uint32_t id) {
+  switch (id) {
+    case 0x10DE:
+      return "NVIDIA";
+    case 0x1002:
+      return "AMD";
+    case 0x8086:
+      return "Intel";
+    case VK_VENDOR_ID_MESA:
+      return "Mesa";
+    default:
+      return absl::StrFormat("0x%04x", id);
+  }
+}
+
+void DescribeHeaps(const VkPhysicalDeviceMemoryProperties& memory, v1::Device& device) {
+  constexpr VkMemoryPropertyFlags kUnified = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
+                                             VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
+                                             VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  uint64_t local_bytes = 0;
+  uint64_t unified_bytes = 0;
+  for (const VkMemoryType& type : std::span(memory.memoryTypes, memory.memoryTypeCount)) {
+    const uint64_t size = memory.memoryHeaps[type.heapIndex].size;
+    if ((type.propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT) != 0) {
+      local_bytes = std::max(local_bytes, size);
+    }
+    if ((type.propertyFlags & kUnified) == kUnified) unified_bytes = std::max(unified_bytes, size);
+  }
+  if (device.unified_memory()) {
+    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
+                         v1::MEMORY_TYPE_HOST_CACHED});
+  } else {
+    AddHeap(device, device.uuid(), local_bytes, {v1::MEMORY_TYPE_DEVICE_LOCAL});
+    AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
+  }
+  // A small window into the device's memory does not count.
+  if (unified_bytes == local_bytes) {
+    device.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_UNIFIED);
+  }
+}
+
+void DescribeLimits(const Adapter& adapter, v1::DeviceLimits& out) {
+  const VkPhysicalDeviceLimits& limits = adapter.limits();
+  uint64_t max_buffer = adapter.properties11.maxMemoryAllocationSize;
+  if (adapter.IsVulkan13()) max_buffer = std::min(max_buffer, adapter.properties13.maxBufferSize);
+  out.set_max_buffer_bytes(max_buffer / kAllocationGranularity * kAllocationGranularity);
+  // Buffers are suballocated, so maxMemoryAllocationCount does not bind.
+  out.set_max_allocations(1 << 20);
+  out.set_allocation_granularity(kAllocationGranularity);
+  *out.mutable_max_grid() = ToDim3(std::to_array(limits.maxComputeWorkGroupCount));
+  *out.mutable_max_block() = ToDim3(std::to_array(limits.maxComputeWorkGroupSize));
+  out.set_max_block_threads(limits.maxComputeWorkGroupInvocations);
+  out.set_max_shared_bytes(limits.maxComputeSharedMemorySize);
+  out.set_subgroup_size(adapter.properties11.subgroupSize);
+  out.set_max_storage_binding_bytes(limits.maxStorageBufferRange);
+  out.set_max_uniform_binding_bytes(limits.maxUniformBufferRange);
+  out.set_storage_offset_alignment(limits.minStorageBufferOffsetAlignment);
+  out.set_uniform_offset_alignment(limits.minUniformBufferOffsetAlignment);
+}
+
+void DescribeNumberFormats(const Adapter& adapter, v1::Device& device) {
+  const auto add = [&](VkBool32 supported, std::initializer_list<v1::NumberFormat> formats) {
+    if (supported == VK_TRUE) device.mutable_number_formats()->Add(formats.begin(), formats.end());
+  };
+  const VkPhysicalDeviceFeatures& core = adapter.features.features;
+  add(adapter.features12.shaderInt8, {v1::NUMBER_FORMAT_I8, v1::NUMBER_FORMAT_U8});
+  add(core.shaderInt16, {v1::NUMBER_FORMAT_I16, v1::NUMBER_FORMAT_U16});
+  add(VK_TRUE, {v1::NUMBER_FORMAT_I32, v1::NUMBER_FORMAT_U32, v1::NUMBER_FORMAT_F32});
+  add(core.shaderInt64, {v1::NUMBER_FORMAT_I64, v1::NUMBER_FORMAT_U64});
+  add(adapter.features12.shaderFloat16, {v1::NUMBER_FORMAT_F16});
+  add(core.shaderFloat64, {v1::NUMBER_FORMAT_F64});
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::unique_ptr<Adapter>>> Adapter::List(const Instance& instance) {
+  uint32_t count = 0;
+  RETURN_IF_ERROR(Check(instance.vkEnumeratePhysicalDevices(instance.handle, &count, nullptr),
+                        "vkEnumeratePhysicalDevices"));
+  std::vector<VkPhysicalDevice> handles(count);
+  RETURN_IF_ERROR(
+      Check(instance.vkEnumeratePhysicalDevices(instance.handle, &count, handles.data()),
+            "vkEnumeratePhysicalDevices"));
+  std::vector<std::unique_ptr<Adapter>> adapters;
+  for (VkPhysicalDevice handle : handles) {
+    auto adapter = Inspect(instance, handle);
+    if (adapter == nullptr) continue;
+    // A driver that is named twice, by the system and by the environment, lists its devices twice.
+    const bool listed = std::ranges::any_of(adapters, [&](const auto& other) {
+      return std::ranges::equal(other->properties11.deviceUUID, adapter->properties11.deviceUUID) &&
+             std::ranges::equal(other->properties11.driverUUID, adapter->properties11.driverUUID);
+    });
+    if (!listed) adapters.push_back(std::move(adapter));
+  }
+  if (adapters.empty()) return Unavailable("none of ", count, " devices offers Vulkan 1.2 compute");
+  std::ranges::stable_sort(adapters, {}, [](const auto& adapter) { return TypeOf(*adapter); });
+  return adapters;
+}
+
+bool Adapter::HasExtension(std::string_view name) const {
+  return std::ranges::find(extensions, name) != extensions.end();
+}
+
+v1::Device Adapter::Describe() const {
+  const VkPhysicalDeviceProperties& core = properties.properties;
+  v1::Device device;
+  device.set_type(TypeOf(*this));
+  device.set_model(core.deviceName);
+  device.set_vendor(VendorName(core.vendorID));
+  device.set_uuid(FormatUuid(properties11.deviceUUID));
+  if (HasExtension(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) {
+    device.set_pci_address(absl::StrFormat("%04x:%02x:%02x.%x", pci.pciDomain, pci.pciBus,
+                                           pci.pciDevice, pci.pciFunction));
+  }
+  device.set_driver_version(absl::StrCat(properties12.driverName, " ", properties12.driverInfo));
+  device.set_architecture(absl::StrCat("vulkan", VK_API_VERSION_MAJOR(core.apiVersion), ".",
+                                       VK_API_VERSION_MINOR(core.apiVersion)));
+  device.set_unified_memory(device.type() != v1::DEVICE_TYPE_DISCRETE_GPU);
+  device.set_coherent_memory(true);
+  if (device.type() != v1::DEVICE_TYPE_SOFTWARE)
+    device.set_worker_overhead_bytes(kGpuWorkerOverhead);
+  device.add_kernel_formats(v1::KERNEL_FORMAT_GLSL);
+  device.add_kernel_formats(v1::KERNEL_FORMAT_SPIRV);
+  DescribeHeaps(memory, device);
+  v1::DeviceLimits& limits = *device.mutable_limits();
+  DescribeLimits(*this, limits);
+  limits.set_max_buffer_bytes(std::min(limits.max_buffer_bytes(), device.heaps(0).size_bytes()));
+  DescribeNumberFormats(*this, device);
+  return device;
+}
+
+}  // namespace acceld::backend::vulkan

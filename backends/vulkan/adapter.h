@@ -1,0 +1,57 @@
+// What one physical device can do. Immutable, so thread-safe.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/vulkan/api.h"
+
+namespace acceld::backend::vulkan {
+
+// Buffers are charged in multiples of this: the largest offset alignment that Vulkan allows.
+inline constexpr uint64_t kAllocationGranularity = 256;
+
+// Its structures point to each other, so it stays where it was made.
+struct Adapter : Object {
+  // Those with Vulkan 1.2, a compute queue and robust buffer access; real GPUs first.
+  static absl::StatusOr<std::vector<std::unique_ptr<Adapter>>> List(const Instance& instance);
+
+  bool HasExtension(std::string_view name) const;
+  bool IsVulkan13() const { return properties.properties.apiVersion >= VK_API_VERSION_1_3; }
+  const VkPhysicalDeviceLimits& limits() const { return properties.properties.limits; }
+  v1::Device Describe() const;
+
+  VkPhysicalDevice handle = VK_NULL_HANDLE;
+  uint32_t queue_family = 0;
+  uint32_t queue_count = 0;
+  // The extensions that the backend uses and the device has.
+  std::vector<const char*> extensions;
+  VkPhysicalDeviceMemoryProperties memory{};
+
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  VkPhysicalDeviceVulkan11Properties properties11{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties properties12{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceVulkan13Properties properties13{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
+  VkPhysicalDevicePCIBusInfoPropertiesEXT pci{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT};
+  VkPhysicalDeviceExternalMemoryHostPropertiesEXT host_import{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_MEMORY_HOST_PROPERTIES_EXT};
+
+  // The chain of features to enable.
+  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDeviceVulkan11Features features11{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features features12{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan13Features features13{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES};
+  VkPhysicalDeviceRobustness2FeaturesEXT robustness{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_EXT};
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
+};
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,98 @@
+#include "backends/vulkan/driver.h"
+
+#include "backends/vulkan/glsl.h"
+#include "backends/vulkan/memory.h"
+#include "backends/vulkan/program.h"
+#include "backends/vulkan/queue.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+class VulkanDevice final : public Device {
+ public:
+  absl::Status Start(const Instance& instance, const Adapter& adapter) {
+    ASSIGN_OR_RETURN(context_, Context::Create(instance, adapter));
+    ASSIGN_OR_RETURN(allocator_, Allocator::Create(*context_));
+    ASSIGN_OR_RETURN(placeholder_, Allocate(kAllocationGranularity, v1::MEMORY_TYPE_HOST_VISIBLE));
+    std::fill_n(placeholder_->properties().host, kAllocationGranularity, 0);
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
+    return allocator_->Allocate(size, type);
+  }
+
+  std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
+    return allocator_->Import(memory);
+  }
+
+  uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
+    return format == v1::KERNEL_FORMAT_GLSL ? GlslCompilerIdentity() : "";
+  }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    return CompileGlsl(source);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    return VulkanProgram::Load(*context_, source, binary.code);
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
+    VkQueue queue = context_->queues[queues_created_++ % context_->queues.size()];
+    return VulkanQueue::Create(*context_, queue, *placeholder_);
+  }
+
+ private:
+  std::unique_ptr<Context> context_;
+  std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Buffer> placeholder_;
+  size_t queues_created_ = 0;
+};
+
+class VulkanDriver final : public Driver {
+ public:
+  explicit VulkanDriver(bool validate) : validate_(validate) {}
+
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    RETURN_IF_ERROR(Start());
+    std::vector<v1::Device> devices(adapters_.size());
+    std::ranges::transform(adapters_, devices.begin(), &Adapter::Describe);
+    return devices;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
+    RETURN_IF_ERROR(Start());
+    if (index >= adapters_.size()) return Unavailable("the device has disappeared");
+    auto device = std::make_unique<VulkanDevice>();
+    RETURN_IF_ERROR(device->Start(*instance_, *adapters_[index]));
+    return device;
+  }
+
+ private:
+  absl::Status Start() {
+    if (!adapters_.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(instance_, Instance::Create(validate_));
+    ASSIGN_OR_RETURN(adapters_, Adapter::List(*instance_));
+    return absl::OkStatus();
+  }
+
+  const bool validate_;
+  std::unique_ptr<Instance> instance_;
+  std::vector<std::unique_ptr<Adapter>> adapters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  bool validate = false;
+  options.Read("validate", validate);
+  return std::make_unique<VulkanDriver>(validate);
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,62 @@
+#include "backends/vulkan/glsl.h"
+
+#include <glslang/build_info.h>
+
+#include <shaderc/shaderc.hpp>
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+absl::Status ApplyOption(std::string_view option, shaderc::CompileOptions& options) {
+  if (absl::ConsumePrefix(&option, "-D")) {
+    const std::pair<std::string, std::string> macro =
+        absl::StrSplit(option, absl::MaxSplits('=', 1));
+    options.AddMacroDefinition(macro.first, macro.second);
+  } else if (option == "-O" || option == "-Os") {
+    options.SetOptimizationLevel(option == "-O" ? shaderc_optimization_level_performance
+                                                : shaderc_optimization_level_size);
+    // The kernel's arguments and their names must not depend on what the optimiser drops.
+    options.SetPreserveBindings(true);
+    options.SetGenerateDebugInfo();
+  } else if (option == "-O0") {
+    options.SetOptimizationLevel(shaderc_optimization_level_zero);
+  } else if (option == "-w") {
+    options.SetSuppressWarnings();
+  } else if (option == "-Werror") {
+    options.SetWarningsAsErrors();
+  } else {
+    return InvalidArgument("unknown GLSL option \"", option,
+                           "\"; the options are -DNAME=VALUE, -O, -Os, -O0, -w and -Werror");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string GlslCompilerIdentity() {
+  return absl::StrCat("glslang ", GLSLANG_VERSION_MAJOR, ".", GLSLANG_VERSION_MINOR, ".",
+                      GLSLANG_VERSION_PATCH, " vulkan1.2");
+}
+
+absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
+  shaderc::CompileOptions options;
+  options.SetTargetEnvironment(shaderc_target_env_vulkan, shaderc_env_version_vulkan_1_2);
+  for (const auto& [name, value] : source.defines()) options.AddMacroDefinition(name, value);
+  for (const std::string& option : source.options()) RETURN_IF_ERROR(ApplyOption(option, options));
+  const std::string_view code = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");
+  const shaderc::SpvCompilationResult result = shaderc::Compiler().CompileGlslToSpv(
+      code.data(), code.size(), shaderc_compute_shader, source.name().c_str(), options);
+  if (result.GetCompilationStatus() != shaderc_compilation_status_success) {
+    return CompileFailed(source.name(), result.GetErrorMessage());
+  }
+  return Binary{.code = std::string(reinterpret_cast<const char*>(result.cbegin()),
+                                    reinterpret_cast<const char*>(result.cend())),
+                .log = result.GetErrorMessage()};
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,167 @@
+#include "backends/vulkan/memory.h"
+
+#include <vma/vk_mem_alloc.h>
+
+#include <array>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+constexpr VkBufferUsageFlags kTransferUsage =
+    VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+constexpr VkBufferUsageFlags kEveryUsage =
+    kTransferUsage | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+    VK_BUFFER_USAGE_VERTEX_BUFFER_BIT | VK_BUFFER_USAGE_INDEX_BUFFER_BIT |
+    VK_BUFFER_USAGE_INDIRECT_BUFFER_BIT;
+constexpr VkMemoryPropertyFlags kMappable =
+    VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+constexpr auto kHostPointer = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT;
+
+class AllocatedBuffer final : public VulkanBuffer {
+ public:
+  AllocatedBuffer(const Properties& properties, VkBuffer handle, VmaAllocator vma,
+                  VmaAllocation allocation)
+      : VulkanBuffer(properties, handle), vma_(vma), allocation_(allocation) {}
+  ~AllocatedBuffer() override { vmaDestroyBuffer(vma_, HandleOf(this), allocation_); }
+
+ private:
+  VmaAllocator vma_;
+  VmaAllocation allocation_;
+};
+
+class ImportedBuffer final : public VulkanBuffer {
+ public:
+  ImportedBuffer(std::span<char> host, Owned<VkDeviceMemory> memory, Owned<VkBuffer> buffer)
+      : VulkanBuffer({.size = host.size(), .host = host.data()}, buffer.get()),
+        memory_(std::move(memory)),
+        buffer_(std::move(buffer)) {}
+
+ private:
+  Owned<VkDeviceMemory> memory_;
+  Owned<VkBuffer> buffer_;
+};
+
+VmaAllocationCreateInfo PlacementOf(v1::MemoryType type) {
+  if (type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
+    return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE,
+            .requiredFlags = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT};
+  }
+  VmaAllocationCreateInfo info{.flags = VMA_ALLOCATION_CREATE_MAPPED_BIT,
+                               .usage = VMA_MEMORY_USAGE_AUTO_PREFER_HOST,
+                               .requiredFlags = kMappable};
+  info.flags |= type == v1::MEMORY_TYPE_HOST_CACHED
+                    ? VMA_ALLOCATION_CREATE_HOST_ACCESS_RANDOM_BIT
+                    : VMA_ALLOCATION_CREATE_HOST_ACCESS_SEQUENTIAL_WRITE_BIT;
+  if (type == v1::MEMORY_TYPE_UNIFIED) {
+    info.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE;
+    info.requiredFlags |= VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  }
+  return info;
+}
+
+std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> HeapBudgets(VmaAllocator vma) {
+  std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> budgets{};
+  vmaGetHeapBudgets(vma, budgets.data());
+  return budgets;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& context) {
+  const VmaVulkanFunctions functions{
+      .vkGetInstanceProcAddr = context.instance.vkGetInstanceProcAddr,
+      .vkGetDeviceProcAddr = context.instance.vkGetDeviceProcAddr};
+  VmaAllocatorCreateInfo info{.physicalDevice = context.adapter.handle,
+                              .device = context.device,
+                              // Every session has its own blocks, so keep them modest.
+                              .preferredLargeHeapBlockSize = 64 * kMiB,
+                              .pVulkanFunctions = &functions,
+                              .instance = context.instance.handle,
+                              .vulkanApiVersion = VK_API_VERSION_1_2};
+  if (context.adapter.HasExtension(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+    info.flags |= VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT;
+  }
+  auto allocator = std::make_unique<Allocator>(context);
+  RETURN_IF_ERROR(Check(vmaCreateAllocator(&info, &allocator->vma_), "vmaCreateAllocator"));
+  return allocator;
+}
+
+Allocator::~Allocator() { vmaDestroyAllocator(vma_); }
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
+  const VkBufferCreateInfo info{
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size, .usage = kEveryUsage};
+  const VmaAllocationCreateInfo placement = PlacementOf(type);
+  VkBuffer handle = VK_NULL_HANDLE;
+  VmaAllocation allocation = nullptr;
+  VmaAllocationInfo placed{};
+  const VkResult result = vmaCreateBuffer(vma_, &info, &placement, &handle, &allocation, &placed);
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY) {
+    uint32_t memory_type = 0;
+    vmaFindMemoryTypeIndexForBufferInfo(vma_, &info, &placement, &memory_type);
+    const VmaBudget heap =
+        HeapBudgets(vma_)[context_.adapter.memory.memoryTypes[memory_type].heapIndex];
+    return DriverOutOfMemory(size, heap.budget - std::min(heap.usage, heap.budget));
+  }
+  RETURN_IF_ERROR(Check(result, "vmaCreateBuffer"));
+  return std::make_unique<AllocatedBuffer>(
+      Buffer::Properties{.size = placed.size, .host = static_cast<char*>(placed.pMappedData)},
+      handle, vma_, allocation);
+}
+
+std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
+  const uint64_t alignment = context_.adapter.host_import.minImportedHostPointerAlignment;
+  if (alignment == 0 ||
+      (reinterpret_cast<uintptr_t>(memory.data()) | memory.size()) % alignment != 0) {
+    return nullptr;
+  }
+  VkMemoryHostPointerPropertiesEXT pointer{VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
+  if (context_.vkGetMemoryHostPointerPropertiesEXT(context_.device, kHostPointer, memory.data(),
+                                                   &pointer) != VK_SUCCESS) {
+    return nullptr;
+  }
+  const VkExternalMemoryBufferCreateInfo external{
+      .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO, .handleTypes = kHostPointer};
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .pNext = &external,
+                                .size = memory.size(),
+                                .usage = kEveryUsage};
+  auto buffer = ACCELD_VULKAN_MAKE(context_, Buffer, info);
+  if (!buffer.ok()) return nullptr;
+  VkMemoryRequirements needs{};
+  context_.vkGetBufferMemoryRequirements(context_.device, buffer->get(), &needs);
+  const uint32_t types = needs.memoryTypeBits & pointer.memoryTypeBits;
+  const VmaAllocationCreateInfo coherent{.requiredFlags = kMappable};
+  const VkImportMemoryHostPointerInfoEXT import{
+      .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
+      .handleType = kHostPointer,
+      .pHostPointer = memory.data()};
+  VkMemoryAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
+                                  .pNext = &import,
+                                  .allocationSize = memory.size()};
+  if (needs.size > memory.size() ||
+      vmaFindMemoryTypeIndex(vma_, types, &coherent, &allocation.memoryTypeIndex) != VK_SUCCESS) {
+    return nullptr;
+  }
+  auto imported = Make(context_, allocation, context_.vkAllocateMemory, context_.vkFreeMemory,
+                       "vkAllocateMemory");
+  if (!imported.ok() || context_.vkBindBufferMemory(context_.device, buffer->get(), imported->get(),
+                                                    0) != VK_SUCCESS) {
+    return nullptr;
+  }
+  return std::make_unique<ImportedBuffer>(memory, *std::move(imported), *std::move(buffer));
+}
+
+uint64_t Allocator::UnusedBytes() const {
+  uint64_t unused = 0;
+  for (const VmaBudget& heap : HeapBudgets(vma_)) {
+    unused += heap.statistics.blockBytes - heap.statistics.allocationBytes;
+  }
+  return unused;
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,41 @@
+// Vulkan buffers, suballocated by VMA. Host-visible memory is always coherent and stays mapped.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/vulkan/context.h"
+
+struct VmaAllocator_T;
+
+namespace acceld::backend::vulkan {
+
+// Every Buffer of this backend is one of these.
+class VulkanBuffer : public Buffer {
+ public:
+  static VkBuffer HandleOf(const Buffer* buffer) {
+    return static_cast<const VulkanBuffer*>(buffer)->handle_;
+  }
+
+ protected:
+  VulkanBuffer(const Properties& properties, VkBuffer handle)
+      : Buffer(properties), handle_(handle) {}
+
+ private:
+  VkBuffer handle_;
+};
+
+class Allocator : public Object {
+ public:
+  static absl::StatusOr<std::unique_ptr<Allocator>> Create(const Context& context);
+  explicit Allocator(const Context& context) : context_(context) {}
+  ~Allocator() override;
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
+  std::unique_ptr<Buffer> Import(std::span<char> memory);
+  uint64_t UnusedBytes() const;
+
+ private:
+  const Context& context_;
+  VmaAllocator_T* vma_ = nullptr;
+};
+
+}  // namespace acceld::backend::vulkan

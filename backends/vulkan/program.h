@@ -1,0 +1,34 @@
+// A shader module's compute pipelines.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/vulkan/context.h"
+
+namespace acceld::backend::vulkan {
+
+struct Pipeline {
+  // One for each set up to the highest; those between may be empty.
+  std::vector<Owned<VkDescriptorSetLayout>> owned_set_layouts;
+  std::vector<VkDescriptorSetLayout> set_layouts;
+  Owned<VkPipelineLayout> layout;
+  Owned<VkPipeline> pipeline;
+};
+
+class VulkanProgram final : public Program {
+ public:
+  static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
+                                                       const v1::ProgramSource& source,
+                                                       std::string_view spirv);
+
+  const Pipeline& pipeline(uint32_t kernel) const { return pipelines_[kernel]; }
+
+ private:
+  std::vector<Pipeline> pipelines_;
+};
+
+inline VkDescriptorType DescriptorType(const v1::Binding& binding) {
+  return binding.type() == v1::Binding::TYPE_UNIFORM ? VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
+                                                     : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,192 @@
+#include "backends/vulkan/queue.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/memory.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+constexpr VkPipelineStageFlags kWorkStages =
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+constexpr VkAccessFlags kReads =
+    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+
+// Bounds the driver memory that one queue's command buffers take.
+constexpr size_t kMaxInFlight = 1024;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Queue>> VulkanQueue::Create(const Context& context, VkQueue queue,
+                                                           const Buffer& placeholder) {
+  auto result = std::make_unique<VulkanQueue>(context, queue, placeholder);
+  const VkSemaphoreTypeCreateInfo type{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
+                                       .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+  const VkSemaphoreCreateInfo semaphore{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
+                                        .pNext = &type};
+  ASSIGN_OR_RETURN(auto timeline, ACCELD_VULKAN_MAKE(context, Semaphore, semaphore));
+  result->timeline_ = std::make_shared<Owned<VkSemaphore>>(std::move(timeline));
+  const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                     .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                     .queueFamilyIndex = context.adapter.queue_family};
+  ASSIGN_OR_RETURN(result->pool_, ACCELD_VULKAN_MAKE(context, CommandPool, pool));
+  return result;
+}
+
+absl::Status VulkanQueue::BeginRecording() {
+  const bool crowded = in_flight_.size() >= kMaxInFlight && in_flight_.front().value <= signalled_;
+  ASSIGN_OR_RETURN(
+      const uint64_t completed,
+      crowded ? Wait(in_flight_.front().value, absl::InfiniteDuration()) : Completed());
+  for (; !in_flight_.empty() && in_flight_.front().value <= completed; in_flight_.pop_front()) {
+    spare_.push_back(in_flight_.front().commands);
+  }
+  descriptors_.Retire(completed);
+  if (spare_.empty()) {
+    const VkCommandBufferAllocateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                           .commandPool = pool_.get(),
+                                           .commandBufferCount = 1};
+    VkCommandBuffer commands = VK_NULL_HANDLE;
+    RETURN_IF_ERROR(Check(context_.vkAllocateCommandBuffers(context_.device, &info, &commands),
+                          "vkAllocateCommandBuffers"));
+    spare_.push_back(commands);
+  }
+  const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                       .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+  RETURN_IF_ERROR(
+      Check(context_.vkBeginCommandBuffer(spare_.back(), &begin), "vkBeginCommandBuffer"));
+  open_.commands = spare_.back();
+  spare_.pop_back();
+  bound_pipeline_ = nullptr;
+  return absl::OkStatus();
+}
+
+void VulkanQueue::Barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
+  const VkMemoryBarrier barrier{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = kWrites, .dstAccessMask = access};
+  context_.vkCmdPipelineBarrier(open_.commands, kWorkStages, stages, 0, 1, &barrier, 0, nullptr, 0,
+                                nullptr);
+}
+
+absl::Status VulkanQueue::Enqueue(const Command& command) {
+  if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
+  // Without this, commands on one Vulkan queue overlap, even across submissions.
+  Barrier(kWorkStages, kReads | kWrites);
+  return std::visit([this](const auto& kind) { return Record(kind); }, command);
+}
+
+absl::Status VulkanQueue::Record(const Copy& copy) {
+  const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
+  context_.vkCmdCopyBuffer(open_.commands, VulkanBuffer::HandleOf(copy.source.buffer),
+                           VulkanBuffer::HandleOf(copy.target), 1, &region);
+  return absl::OkStatus();
+}
+
+absl::Status VulkanQueue::Record(const Fill& fill) {
+  context_.vkCmdFillBuffer(open_.commands, VulkanBuffer::HandleOf(fill.range.buffer),
+                           fill.range.offset, fill.range.size, fill.pattern);
+  return absl::OkStatus();
+}
+
+absl::Status VulkanQueue::Record(const Dispatch& dispatch) {
+  const auto& program = *static_cast<const VulkanProgram*>(dispatch.program);
+  const Pipeline& pipeline = program.pipeline(dispatch.kernel);
+  const bool same_pipeline = &pipeline == bound_pipeline_;
+  if (!dispatch.bindings.empty() &&
+      !(same_pipeline && std::ranges::equal(dispatch.bindings, bound_ranges_))) {
+    const v1::Kernel& kernel = program.description().kernels(static_cast<int>(dispatch.kernel));
+    ASSIGN_OR_RETURN(const auto sets, descriptors_.Write(kernel, pipeline, dispatch.bindings));
+    context_.vkCmdBindDescriptorSets(open_.commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                     pipeline.layout.get(), 0, sets.size(), sets.data(), 0,
+                                     nullptr);
+    bound_ranges_.assign(dispatch.bindings.begin(), dispatch.bindings.end());
+  }
+  if (!same_pipeline) {
+    context_.vkCmdBindPipeline(open_.commands, VK_PIPELINE_BIND_POINT_COMPUTE,
+                               pipeline.pipeline.get());
+    bound_pipeline_ = &pipeline;
+  }
+  if (!dispatch.parameters.empty()) {
+    context_.vkCmdPushConstants(open_.commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT,
+                                0, dispatch.parameters.size(), dispatch.parameters.data());
+  }
+  context_.vkCmdDispatch(open_.commands, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+  return absl::OkStatus();
+}
+
+absl::Status VulkanQueue::EnqueueWait(const Queue& other, uint64_t value) {
+  // A wait holds a whole submission, so what is recorded already goes ahead in its own.
+  if (open_.commands != VK_NULL_HANDLE) RETURN_IF_ERROR(Submit(signalled_ + 1, /*signal=*/false));
+  open_.waits.emplace_back(static_cast<const VulkanQueue&>(other).timeline_, value);
+  return absl::OkStatus();
+}
+
+absl::Status VulkanQueue::Signal(uint64_t value) {
+  // Recording is also what retires old submissions, so even a bare signal records.
+  if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
+  signalled_ = value;
+  return Submit(value, /*signal=*/true);
+}
+
+absl::Status VulkanQueue::Submit(uint64_t value, bool signal) {
+  Barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
+  VkResult result = context_.vkEndCommandBuffer(open_.commands);
+
+  std::vector<VkSemaphore> semaphores;
+  std::vector<uint64_t> values;
+  for (const auto& [semaphore, wait_value] : open_.waits) {
+    semaphores.push_back(semaphore->get());
+    values.push_back(wait_value);
+  }
+  const std::vector<VkPipelineStageFlags> stages(values.size(), VK_PIPELINE_STAGE_ALL_COMMANDS_BIT);
+  VkSemaphore timeline = timeline_->get();
+  const VkTimelineSemaphoreSubmitInfo timeline_values{
+      .sType = VK_STRUCTURE_TYPE_TIMELINE_SEMAPHORE_SUBMIT_INFO,
+      .waitSemaphoreValueCount = static_cast<uint32_t>(values.size()),
+      .pWaitSemaphoreValues = values.data(),
+      .signalSemaphoreValueCount = signal ? 1U : 0U,
+      .pSignalSemaphoreValues = &value};
+  const VkSubmitInfo info{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .pNext = &timeline_values,
+                          .waitSemaphoreCount = timeline_values.waitSemaphoreValueCount,
+                          .pWaitSemaphores = semaphores.data(),
+                          .pWaitDstStageMask = stages.data(),
+                          .commandBufferCount = 1,
+                          .pCommandBuffers = &open_.commands,
+                          .signalSemaphoreCount = timeline_values.signalSemaphoreValueCount,
+                          .pSignalSemaphores = &timeline};
+  if (result == VK_SUCCESS) result = context_.vkQueueSubmit(queue_, 1, &info, VK_NULL_HANDLE);
+  // Commands that were accepted cannot be run now, and nothing may follow without them.
+  if (result != VK_SUCCESS) return DeviceLost(Failure(result, "vkQueueSubmit").message());
+  open_.value = value;
+  in_flight_.push_back(std::exchange(open_, {}));
+  descriptors_.Submitted(value);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> VulkanQueue::Completed() {
+  uint64_t value = 0;
+  RETURN_IF_ERROR(
+      Check(context_.vkGetSemaphoreCounterValue(context_.device, timeline_->get(), &value),
+            "vkGetSemaphoreCounterValue"));
+  // A driver may release the waiters of a lost device by setting the counter to its maximum.
+  if (value > signalled_) return DeviceLost("the driver abandoned the queue's work");
+  return value;
+}
+
+absl::StatusOr<uint64_t> VulkanQueue::Wait(uint64_t value, absl::Duration timeout) {
+  VkSemaphore timeline = timeline_->get();
+  const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
+                                 .semaphoreCount = 1,
+                                 .pSemaphores = &timeline,
+                                 .pValues = &value};
+  const VkResult result =
+      context_.vkWaitSemaphores(context_.device, &info, absl::ToInt64Nanoseconds(timeout));
+  if (result != VK_TIMEOUT) RETURN_IF_ERROR(Check(result, "vkWaitSemaphores"));
+  return Completed();
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,63 @@
+// Records commands into command buffers, and submits them against a timeline semaphore.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/vulkan/context.h"
+#include "backends/vulkan/descriptors.h"
+
+namespace acceld::backend::vulkan {
+
+class VulkanQueue final : public Queue {
+ public:
+  // Several of these may share one `queue`.
+  static absl::StatusOr<std::unique_ptr<Queue>> Create(const Context& context, VkQueue queue,
+                                                       const Buffer& placeholder);
+  VulkanQueue(const Context& context, VkQueue queue, const Buffer& placeholder)
+      : context_(context), queue_(queue), descriptors_(context, placeholder) {}
+
+  absl::Status Enqueue(const Command& command) override;
+  absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
+  absl::Status Signal(uint64_t value) override;
+  absl::StatusOr<uint64_t> Completed() override;
+  absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
+
+ private:
+  // Shared, because a submission that waits for a semaphore must keep it alive.
+  using Semaphore = std::shared_ptr<const Owned<VkSemaphore>>;
+
+  struct Submission {
+    VkCommandBuffer commands = VK_NULL_HANDLE;
+    std::vector<std::pair<Semaphore, uint64_t>> waits;
+    // The value at which it is known to have finished.
+    uint64_t value = 0;
+  };
+
+  absl::Status BeginRecording();
+  absl::Status Record(const Copy& copy);
+  absl::Status Record(const Fill& fill);
+  absl::Status Record(const Dispatch& dispatch);
+  void Barrier(VkPipelineStageFlags stages, VkAccessFlags access);
+  // Submits the open recording. It has finished once the timeline is at `value` or beyond.
+  absl::Status Submit(uint64_t value, bool signal);
+
+  const Context& context_;
+  VkQueue queue_;
+  Semaphore timeline_;
+  Owned<VkCommandPool> pool_;
+  DescriptorArena descriptors_;
+
+  Submission open_;
+  std::deque<Submission> in_flight_;
+  std::vector<VkCommandBuffer> spare_;
+  std::atomic<uint64_t> signalled_ = 0;
+
+  // What the open recording has bound, to skip binding it again.
+  const Pipeline* bound_pipeline_ = nullptr;
+  std::vector<Range> bound_ranges_;
+};
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,344 @@
+#include "backends/vulkan/reflection.h"
+
+#include <spirv-tools/libspirv.h>
+
+#include <algorithm>
+#include <glslang/SPIRV/spirv.hpp11>
+#include <map>
+#include <optional>
+#include <set>
+
+#include "base/errors.h"
+#include "base/extent.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+using Id = uint32_t;
+using Words = std::span<const uint32_t>;
+
+// Sizes stop here, far beyond any limit, so that no product of two can overflow.
+uint64_t Clamp(uint64_t size) { return std::min<uint64_t>(size, UINT32_MAX); }
+
+std::string LiteralString(Words words) { return reinterpret_cast<const char*>(words.data()); }
+
+v1::NumberFormat FormatOf(spv::Op op, Words operands) {
+  const char* kind = "f";
+  if (op == spv::Op::OpTypeInt) kind = operands[2] != 0 ? "i" : "u";
+  return ParseName<v1::NumberFormat>(absl::StrCat(kind, operands[1]))
+      .value_or(v1::NUMBER_FORMAT_UNSPECIFIED);
+}
+
+// An id, or a member of a struct.
+struct Annotated {
+  std::optional<uint32_t> Find(spv::Decoration decoration) const {
+    const auto entry = decorations.find(decoration);
+    return entry == decorations.end() ? std::nullopt : std::optional(entry->second);
+  }
+  void Decorate(Words operands) {
+    decorations[spv::Decoration{operands[0]}] = operands.size() > 1 ? operands[1] : 0;
+  }
+
+  std::string name;
+  std::map<spv::Decoration, uint32_t> decorations;
+};
+
+struct Member : Annotated {
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+};
+
+// What is known about an id. Each kind of id uses the fields that apply to it.
+struct Node : Annotated {
+  spv::Op op = spv::Op::OpNop;
+  // A variable's or constant's type; what a pointer points to; an array's or matrix's element.
+  Id type = 0;
+  uint64_t size = 0;
+  // A constant's low word; the length of a vector or matrix.
+  uint32_t value = 0;
+  // Of a number, or of a vector or array that has no gaps.
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+  spv::StorageClass storage{};
+  std::map<uint32_t, Member> members;
+  // A composite constant's parts; the variables and functions that a function mentions.
+  std::vector<Id> references;
+  // A function's workgroup size, as numbers or as constants.
+  Extent local_size{};
+  Extent local_size_ids{};
+};
+
+class Reflector {
+ public:
+  void Add(const spv_parsed_instruction_t& instruction) {
+    const auto op = spv::Op{instruction.opcode};
+    const Words operands(instruction.words + 1, instruction.num_words - 1);
+    if (op == spv::Op::OpFunction) function_ = instruction.result_id;
+    if (function_ != 0) {
+      AddToFunction(instruction);
+    } else if (instruction.result_id == 0) {
+      Annotate(op, operands);
+    } else if (instruction.type_id == 0) {
+      DefineType(op, operands);
+    } else {
+      DefineValue(op, operands);
+    }
+  }
+
+  absl::StatusOr<Reflection> Finish() {
+    for (const auto& [name, function] : entry_points_) {
+      v1::Kernel& kernel = *result_.program.add_kernels();
+      kernel.set_name(name);
+      *kernel.mutable_block() = ToDim3(BlockOf(nodes_[function]));
+      kernel.set_max_block_threads(Clamp(Volume(ToExtent(kernel.block()))));
+      for (const Id variable : VariablesOf(function)) {
+        RETURN_IF_ERROR(AddVariable(nodes_[variable], kernel));
+      }
+      std::ranges::sort(*kernel.mutable_bindings(), {}, [](const v1::Binding& binding) {
+        return std::pair(binding.set(), binding.binding());
+      });
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void AddToFunction(const spv_parsed_instruction_t& instruction) {
+    for (const auto& operand : std::span(instruction.operands, instruction.num_operands)) {
+      const Id id = instruction.words[operand.offset];
+      if (operand.type == SPV_OPERAND_TYPE_ID &&
+          (variables_.contains(id) || spv::Op{instruction.opcode} == spv::Op::OpFunctionCall)) {
+        nodes_[function_].references.push_back(id);
+      }
+    }
+  }
+
+  void Annotate(spv::Op op, Words operands) {
+    switch (op) {
+      case spv::Op::OpCapability:
+        result_.capabilities.push_back(operands[0]);
+        break;
+      case spv::Op::OpExtension:
+        result_.extensions.push_back(LiteralString(operands));
+        break;
+      case spv::Op::OpEntryPoint:
+        if (spv::ExecutionModel{operands[0]} == spv::ExecutionModel::GLCompute) {
+          entry_points_.emplace_back(LiteralString(operands.subspan(2)), operands[1]);
+        }
+        break;
+      case spv::Op::OpExecutionMode:
+      case spv::Op::OpExecutionModeId:
+        if (spv::ExecutionMode{operands[1]} == spv::ExecutionMode::LocalSize) {
+          nodes_[operands[0]].local_size = {operands[2], operands[3], operands[4]};
+        } else if (spv::ExecutionMode{operands[1]} == spv::ExecutionMode::LocalSizeId) {
+          nodes_[operands[0]].local_size_ids = {operands[2], operands[3], operands[4]};
+        }
+        break;
+      case spv::Op::OpName:
+        nodes_[operands[0]].name = LiteralString(operands.subspan(1));
+        break;
+      case spv::Op::OpMemberName:
+        nodes_[operands[0]].members[operands[1]].name = LiteralString(operands.subspan(2));
+        break;
+      case spv::Op::OpDecorate:
+        nodes_[operands[0]].Decorate(operands.subspan(1));
+        break;
+      case spv::Op::OpMemberDecorate:
+        nodes_[operands[0]].members[operands[1]].Decorate(operands.subspan(2));
+        break;
+      default:
+        break;
+    }
+  }
+
+  // A module defines every type after its parts and its decorations.
+  void DefineType(spv::Op op, Words operands) {
+    Node& type = nodes_[operands[0]];
+    type.op = op;
+    switch (op) {
+      case spv::Op::OpTypeBool:
+        type.size = sizeof(uint32_t);
+        break;
+      case spv::Op::OpTypeInt:
+      case spv::Op::OpTypeFloat:
+        type.size = operands[1] / 8;
+        type.format = FormatOf(op, operands);
+        break;
+      case spv::Op::OpTypeVector:
+      case spv::Op::OpTypeMatrix:
+        DefineSequence(type, operands[1], operands[2]);
+        break;
+      case spv::Op::OpTypeArray:
+        DefineSequence(type, operands[1], nodes_[operands[2]].value);
+        break;
+      case spv::Op::OpTypeStruct:
+        DefineStruct(type, operands.subspan(1));
+        break;
+      case spv::Op::OpTypePointer:
+        type.type = operands[2];
+        type.size = sizeof(uint64_t);
+        break;
+      default:
+        break;
+    }
+  }
+
+  void DefineSequence(Node& type, Id element_id, uint32_t length) {
+    const Node& element = nodes_[element_id];
+    const uint64_t stride = type.Find(spv::Decoration::ArrayStride).value_or(element.size);
+    type.type = element_id;
+    type.value = length;
+    type.size = Clamp(stride * length);
+    if (stride == element.size) type.format = element.format;
+  }
+
+  void DefineStruct(Node& type, Words member_types) {
+    for (uint32_t i = 0; i < member_types.size(); ++i) {
+      const Node& part = nodes_[member_types[i]];
+      Member& member = type.members[i];
+      member.offset = member.Find(spv::Decoration::Offset).value_or(type.size);
+      member.size = part.size;
+      const auto stride = member.Find(spv::Decoration::MatrixStride);
+      if (stride && part.op == spv::Op::OpTypeMatrix) {
+        const bool by_rows = member.Find(spv::Decoration::RowMajor).has_value();
+        member.size = Clamp(uint64_t{*stride} * (by_rows ? nodes_[part.type].value : part.value));
+      }
+      if (member.size == part.size) member.format = part.format;
+      type.size = Clamp(std::max(type.size, member.offset + member.size));
+    }
+  }
+
+  void DefineValue(spv::Op op, Words operands) {
+    Node& node = nodes_[operands[1]];
+    node.type = operands[0];
+    if (op == spv::Op::OpVariable) {
+      node.storage = spv::StorageClass{operands[2]};
+      variables_.insert(operands[1]);
+    } else if (op == spv::Op::OpConstant || op == spv::Op::OpSpecConstant) {
+      node.value = operands[2];
+    } else if (op == spv::Op::OpConstantComposite || op == spv::Op::OpSpecConstantComposite) {
+      const auto builtin = node.Find(spv::Decoration::BuiltIn);
+      if (builtin && spv::BuiltIn{*builtin} == spv::BuiltIn::WorkgroupSize &&
+          operands.size() == 5) {
+        workgroup_size_ids_ = {operands[2], operands[3], operands[4]};
+      }
+    }
+    if (const auto id = node.Find(spv::Decoration::SpecId)) {
+      v1::SpecializationConstant& constant = *result_.program.add_constants();
+      constant.set_id(*id);
+      constant.set_name(node.name);
+      constant.set_number_format(nodes_[node.type].format);
+    }
+  }
+
+  Extent BlockOf(const Node& function) {
+    // The built-in overrides the execution mode.
+    const Extent ids = workgroup_size_ids_[0] != 0 ? workgroup_size_ids_ : function.local_size_ids;
+    if (ids[0] == 0) return function.local_size;
+    return {nodes_[ids[0]].value, nodes_[ids[1]].value, nodes_[ids[2]].value};
+  }
+
+  // A lone kernel takes all that the module declares, so that its arguments follow from its source.
+  // Each of several takes what it mentions.
+  std::set<Id> VariablesOf(Id entry_point) {
+    if (entry_points_.size() == 1) return variables_;
+    std::set<Id> seen;
+    std::vector<Id> unvisited = {entry_point};
+    while (!unvisited.empty()) {
+      const Node& node = nodes_[unvisited.back()];
+      unvisited.pop_back();
+      for (const Id id : node.references) {
+        if (seen.insert(id).second) unvisited.push_back(id);
+      }
+    }
+    std::erase_if(seen, [&](Id id) { return !variables_.contains(id); });
+    return seen;
+  }
+
+  absl::Status AddVariable(const Node& variable, v1::Kernel& kernel) {
+    const Node& type = nodes_[nodes_[variable.type].type];
+    switch (variable.storage) {
+      case spv::StorageClass::Workgroup:
+        kernel.set_static_shared_bytes(Clamp(kernel.static_shared_bytes() + type.size));
+        return absl::OkStatus();
+      case spv::StorageClass::PushConstant:
+        AddPushConstants(type, kernel);
+        return absl::OkStatus();
+      case spv::StorageClass::Uniform:
+      case spv::StorageClass::UniformConstant:
+      case spv::StorageClass::StorageBuffer:
+        return AddBinding(variable, type, kernel);
+      default:
+        return absl::OkStatus();
+    }
+  }
+
+  static void AddPushConstants(const Node& block, v1::Kernel& kernel) {
+    for (const auto& [index, member] : block.members) {
+      v1::Parameter& parameter = *kernel.add_parameters();
+      parameter.set_name(member.name);
+      parameter.set_type(v1::Parameter::TYPE_VALUE);
+      parameter.set_offset(member.offset);
+      parameter.set_size(member.size);
+      parameter.set_number_format(member.format);
+    }
+    // Push constants are set in whole words.
+    kernel.set_parameter_bytes(
+        Clamp(std::max<uint64_t>(kernel.parameter_bytes(), (block.size + 3) / 4 * 4)));
+  }
+
+  static absl::Status AddBinding(const Node& variable, const Node& type, v1::Kernel& kernel) {
+    v1::Binding binding;
+    binding.set_name(variable.name.empty() ? type.name : variable.name);
+    binding.set_set(variable.Find(spv::Decoration::DescriptorSet).value_or(0));
+    binding.set_binding(variable.Find(spv::Decoration::Binding).value_or(0));
+    binding.set_min_bytes(type.size);
+    const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
+                         type.Find(spv::Decoration::BufferBlock);
+    binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);
+    const std::string place = absl::StrCat("set ", binding.set(), ", binding ", binding.binding());
+    if (type.op != spv::Op::OpTypeStruct) {
+      return Unsupported(
+          "\"", binding.name(), "\" (", place,
+          ") is an image, a sampler or an array of blocks; only buffers can be bound");
+    }
+    // Several blocks may view one buffer.
+    for (v1::Binding& other : *kernel.mutable_bindings()) {
+      if (other.set() != binding.set() || other.binding() != binding.binding()) continue;
+      if (other.type() != binding.type()) {
+        return InvalidArgument(place, " is both a uniform and a storage buffer");
+      }
+      other.set_min_bytes(std::max(other.min_bytes(), binding.min_bytes()));
+      return absl::OkStatus();
+    }
+    *kernel.add_bindings() = std::move(binding);
+    return absl::OkStatus();
+  }
+
+  std::map<Id, Node> nodes_;
+  std::set<Id> variables_;
+  std::vector<std::pair<std::string, Id>> entry_points_;
+  Extent workgroup_size_ids_{};
+  Id function_ = 0;
+  Reflection result_;
+};
+
+}  // namespace
+
+absl::StatusOr<Reflection> Reflect(std::span<const uint32_t> words) {
+  Reflector reflector;
+  const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
+      spvContextCreate(SPV_ENV_UNIVERSAL_1_6), &spvContextDestroy);
+  const auto add = [](void* self, const spv_parsed_instruction_t* instruction) {
+    static_cast<Reflector*>(self)->Add(*instruction);
+    return SPV_SUCCESS;
+  };
+  if (spvBinaryParse(context.get(), &reflector, words.data(), words.size(), nullptr, add,
+                     nullptr) != SPV_SUCCESS) {
+    return InvalidArgument("the SPIR-V cannot be parsed");
+  }
+  return reflector.Finish();
+}
+
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,162 @@
+#include "backends/vulkan/requirements.h"
+
+#include <algorithm>
+#include <array>
+
+#define SPV_ENABLE_UTILITY_CODE
+#include <glslang/SPIRV/spirv.hpp11>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+// Extensions that are part of Vulkan 1.2, or whose use the capabilities below decide.
+constexpr auto kSpirvExtensions = std::to_array<std::string_view>({
+    "SPV_EXT_descriptor_indexing",
+    "SPV_EXT_shader_atomic_float_add",
+    "SPV_KHR_16bit_storage",
+    "SPV_KHR_8bit_storage",
+    "SPV_KHR_float_controls",
+    "SPV_KHR_integer_dot_product",
+    "SPV_KHR_physical_storage_buffer",
+    "SPV_KHR_storage_buffer_storage_class",
+    "SPV_KHR_variable_pointers",
+    "SPV_KHR_vulkan_memory_model",
+});
+
+// Non-zero if the device has it.
+uint32_t HasCapability(const Adapter& a, spv::Capability capability) {
+  using enum spv::Capability;
+  const uint32_t subgroup = a.properties11.subgroupSupportedOperations;
+  switch (capability) {
+    case Matrix:
+    case Shader:
+      return 1;
+    case Float16:
+      return a.features12.shaderFloat16;
+    case Float64:
+      return a.features.features.shaderFloat64;
+    case Int8:
+      return a.features12.shaderInt8;
+    case Int16:
+      return a.features.features.shaderInt16;
+    case Int64:
+      return a.features.features.shaderInt64;
+    case Int64Atomics:
+      return a.features12.shaderBufferInt64Atomics;
+    case AtomicFloat32AddEXT:
+      return a.float_atomics.shaderBufferFloat32AtomicAdd;
+    case AtomicFloat64AddEXT:
+      return a.float_atomics.shaderBufferFloat64AtomicAdd;
+    case StorageBuffer8BitAccess:
+      return a.features12.storageBuffer8BitAccess;
+    case UniformAndStorageBuffer8BitAccess:
+      return a.features12.uniformAndStorageBuffer8BitAccess;
+    case StoragePushConstant8:
+      return a.features12.storagePushConstant8;
+    case StorageBuffer16BitAccess:
+      return a.features11.storageBuffer16BitAccess;
+    case UniformAndStorageBuffer16BitAccess:
+      return a.features11.uniformAndStorageBuffer16BitAccess;
+    case StoragePushConstant16:
+      return a.features11.storagePushConstant16;
+    case VariablePointers:
+      return a.features11.variablePointers;
+    case VariablePointersStorageBuffer:
+      return a.features11.variablePointersStorageBuffer;
+    case VulkanMemoryModel:
+      return a.features12.vulkanMemoryModel;
+    case VulkanMemoryModelDeviceScope:
+      return a.features12.vulkanMemoryModelDeviceScope;
+    case DotProduct:
+    case DotProductInputAll:
+    case DotProductInput4x8Bit:
+    case DotProductInput4x8BitPacked:
+      return a.features13.shaderIntegerDotProduct;
+    case DenormPreserve:
+      return a.properties12.shaderDenormPreserveFloat16 |
+             a.properties12.shaderDenormPreserveFloat32;
+    case RoundingModeRTE:
+      return a.properties12.shaderRoundingModeRTEFloat32;
+    case SignedZeroInfNanPreserve:
+      return a.properties12.shaderSignedZeroInfNanPreserveFloat32;
+    case GroupNonUniform:
+      return subgroup & VK_SUBGROUP_FEATURE_BASIC_BIT;
+    case GroupNonUniformVote:
+      return subgroup & VK_SUBGROUP_FEATURE_VOTE_BIT;
+    case GroupNonUniformArithmetic:
+      return subgroup & VK_SUBGROUP_FEATURE_ARITHMETIC_BIT;
+    case GroupNonUniformBallot:
+      return subgroup & VK_SUBGROUP_FEATURE_BALLOT_BIT;
+    case GroupNonUniformShuffle:
+      return subgroup & VK_SUBGROUP_FEATURE_SHUFFLE_BIT;
+    case GroupNonUniformShuffleRelative:
+      return subgroup & VK_SUBGROUP_FEATURE_SHUFFLE_RELATIVE_BIT;
+    case GroupNonUniformClustered:
+      return subgroup & VK_SUBGROUP_FEATURE_CLUSTERED_BIT;
+    case GroupNonUniformQuad:
+      return subgroup & VK_SUBGROUP_FEATURE_QUAD_BIT;
+    default:
+      return 0;
+  }
+}
+
+absl::Status CheckKernel(const v1::Kernel& kernel, const VkPhysicalDeviceLimits& limits) {
+  const auto check = [&](std::string_view what, uint64_t value, uint64_t limit) {
+    if (value <= limit) return absl::OkStatus();
+    return InvalidArgument("kernel ", kernel.name(), " has ", value, " ", what, "; the limit is ",
+                           limit);
+  };
+  const Extent block = ToExtent(kernel.block());
+  if (Volume(block) == 0)
+    return InvalidArgument("kernel ", kernel.name(), " has an empty workgroup");
+  RETURN_IF_ERROR(
+      check("threads in a workgroup", Volume(block), limits.maxComputeWorkGroupInvocations));
+  for (size_t axis = 0; axis < block.size(); ++axis) {
+    RETURN_IF_ERROR(
+        check("threads along one axis", block[axis], limits.maxComputeWorkGroupSize[axis]));
+  }
+  RETURN_IF_ERROR(check("bytes of workgroup memory", kernel.static_shared_bytes(),
+                        limits.maxComputeSharedMemorySize));
+  RETURN_IF_ERROR(
+      check("bytes of push constants", kernel.parameter_bytes(), limits.maxPushConstantsSize));
+  RETURN_IF_ERROR(check("buffers", kernel.bindings_size(), kMaxBindings));
+  const auto uniforms =
+      std::ranges::count(kernel.bindings(), v1::Binding::TYPE_UNIFORM, &v1::Binding::type);
+  RETURN_IF_ERROR(check("uniform buffers", uniforms, limits.maxPerStageDescriptorUniformBuffers));
+  RETURN_IF_ERROR(check("storage buffers", kernel.bindings_size() - uniforms,
+                        limits.maxPerStageDescriptorStorageBuffers));
+  for (const v1::Binding& binding : kernel.bindings()) {
+    RETURN_IF_ERROR(
+        check("descriptor sets", uint64_t{binding.set()} + 1, limits.maxBoundDescriptorSets));
+    // Drivers keep a table as long as the highest number.
+    RETURN_IF_ERROR(check("as a binding number", binding.binding(), 65535));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckRequirements(const Reflection& shader, const Adapter& adapter) {
+  for (const uint32_t number : shader.capabilities) {
+    const auto capability = spv::Capability{number};
+    if (HasCapability(adapter, capability) == 0) {
+      return Unsupported("the SPIR-V capability ", spv::CapabilityToString(capability),
+                         " is not available");
+    }
+  }
+  for (const std::string& extension : shader.extensions) {
+    const bool debug_info = extension == "SPV_KHR_non_semantic_info" && adapter.IsVulkan13();
+    if (!debug_info && std::ranges::find(kSpirvExtensions, extension) == kSpirvExtensions.end()) {
+      return Unsupported("the SPIR-V extension ", extension, " is not available");
+    }
+  }
+  for (const v1::Kernel& kernel : shader.program.kernels()) {
+    RETURN_IF_ERROR(CheckKernel(kernel, adapter.limits()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::backend::vulkan

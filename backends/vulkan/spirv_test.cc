@@ -1,0 +1,92 @@
+// The part of the Vulkan backend that needs no device.
+#include "backends/vulkan/spirv.h"
+
+#include <random>
+
+#include "backends/vulkan/glsl.h"
+#include "tests/support/matchers.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+using test::IsInvalid;
+using test::Must;
+
+constexpr std::string_view kShader = R"(#version 450
+  layout(local_size_x = 8, local_size_y_id = 3) in;
+  layout(constant_id = 0) const int depth = 2;
+  layout(set = 1, binding = 0) buffer Late { uint count; float values[]; };
+  layout(set = 0, binding = 7) uniform Early { vec4 tint; float weights[2]; };
+  layout(push_constant) uniform Push { float gain; vec3 origin; mat3 turn; };
+  shared vec2 tile[depth * 4];
+  void main() { tile[count] = tint.xy; values[0] = gain * tile[0].x + weights[1] + (turn * origin).x; })";
+
+class Spirv : public ::testing::Test {
+ protected:
+  Spirv() {
+    source_.set_name("shader");
+    source_.set_code(kShader);
+    code_ = Must(CompileGlsl(source_)).code;
+  }
+
+  absl::StatusOr<Shader> Prepare(std::string_view code) const {
+    return PrepareShader(source_, code, {});
+  }
+
+  v1::ProgramSource source_;
+  std::string code_;
+};
+
+TEST_F(Spirv, ReflectionGivesTheSpecializedLayout) {
+  (*source_.mutable_constants())["depth"] = "5";
+  (*source_.mutable_constants())["3"] = "4";
+  const v1::Kernel kernel = Must(Prepare(code_)).reflection.program.kernels(0);
+  EXPECT_EQ(ToExtent(kernel.block()), (Extent{8, 4, 1}));
+  EXPECT_EQ(kernel.static_shared_bytes(), 5U * 4 * 8);
+  std::vector<std::string> layout;
+  for (const auto& b : kernel.bindings())
+    layout.push_back(absl::StrCat(b.name(), " ", b.type(), " ", b.min_bytes()));
+  for (const auto& p : kernel.parameters())
+    layout.push_back(absl::StrCat(p.name(), " ", p.offset(), " ", p.size()));
+  EXPECT_THAT(layout, ::testing::ElementsAre("Early 2 48", "Late 1 4", "gain 0 4", "origin 16 12",
+                                             "turn 32 48"));
+}
+
+TEST_F(Spirv, BadConstantsAreNamed) {
+  (*source_.mutable_constants())["depth"] = "3000000000";
+  EXPECT_TRUE(IsInvalid(Prepare(code_), "depth", "i32"));
+  (*source_.mutable_constants())["depth"] = "-1";
+  EXPECT_TRUE(absl::IsInvalidArgument(Prepare(code_).status()));
+  source_.clear_constants();
+  (*source_.mutable_constants())["width"] = "1";
+  EXPECT_TRUE(IsInvalid(Prepare(code_), "width", "0 depth"));
+}
+
+TEST_F(Spirv, ImagesAreUnsupported) {
+  source_.set_code(
+      "#version 450\nlayout(binding = 0, r32f) uniform image2D picture; void main() {}");
+  EXPECT_TRUE(test::Fails(Prepare(Must(CompileGlsl(source_)).code), v1::ERROR_REASON_UNSUPPORTED,
+                          "picture"));
+}
+
+TEST_F(Spirv, EveryTruncationIsRefused) {
+  for (size_t size = 0; size < code_.size(); size += size < 40 ? 1 : 4) {
+    ASSERT_TRUE(absl::IsInvalidArgument(Prepare(code_.substr(0, size)).status())) << size;
+  }
+}
+
+TEST_F(Spirv, DamagedModulesAreRefusedOrReflected) {
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int i = 0; i < 1000; ++i) {
+    std::string damaged = code_;
+    damaged[random() % damaged.size()] = static_cast<char>(random() % 64);
+    const absl::Status status = Prepare(damaged).status();
+    EXPECT_NE(ReasonOf(status), v1::ERROR_REASON_INTERNAL) << status;
+    refused += status.ok() ? 0 : 1;
+  }
+  EXPECT_GT(refused, 500);
+}
+
+}  // namespace
+}  // namespace acceld::backend::vulkan

@@ -1,0 +1,46 @@
+#include "base/grpc_support.h"
+
+#include <malloc.h>
+
+#include <cstdlib>
+
+#include "base/errors.h"
+
+namespace acceld {
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  if (status.ok()) return grpc::Status::OK;
+  const v1::Error error = ToProto(status);
+  v1::RpcStatus details;
+  details.set_code(error.code());
+  details.set_message(error.message());
+  details.add_details()->PackFrom(error.detail());
+  return {static_cast<grpc::StatusCode>(error.code()), error.message(),
+          details.SerializeAsString()};
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  if (status.ok()) return absl::OkStatus();
+  v1::RpcStatus details;
+  v1::Error error;
+  if (details.ParseFromString(status.error_details()) && !details.details().empty() &&
+      details.details(0).UnpackTo(error.mutable_detail())) {
+    error.set_code(status.error_code());
+    error.set_message(status.error_message());
+    return FromProto(error);
+  }
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+// NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
+void TuneProcessForGrpc() {
+  // The default engine hands every read to a thread pool, which more than doubles a round trip.
+  // Only speed depends on this switch, which a later gRPC may drop.
+  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+  // Otherwise each received chunk is fresh pages, and faulting them in costs more than the copy.
+  mallopt(M_MMAP_THRESHOLD, 16 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+// NOLINTEND(concurrency-mt-unsafe)
+
+}  // namespace acceld

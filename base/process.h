@@ -1,0 +1,58 @@
+// Child processes. A Process belongs to one thread.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/file.h"
+
+namespace acceld {
+
+// A child in a process group of its own. Destruction kills the group and reaps the child.
+class Process {
+ public:
+  // The child's descriptor i + 1 is `descriptors[i]`, and its standard input is empty. `argv[0]`
+  // is looked up on PATH unless it has a slash.
+  static absl::StatusOr<Process> Spawn(const std::vector<std::string>& argv,
+                                       const std::vector<int>& descriptors);
+
+  Process(Process&& other) noexcept;
+  Process& operator=(Process&&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  // Readable once the child has ended. -1 on kernels before 5.3, which poll() skips.
+  int exit_fd() const { return exit_fd_.get(); }
+
+  // Gives the child `grace` to end by itself, kills its group, and returns its wait status.
+  int Reap(absl::Duration grace = absl::ZeroDuration());
+
+ private:
+  explicit Process(pid_t pid);
+
+  pid_t pid_;
+  Fd exit_fd_;
+};
+
+// "exited with status 3", "was killed by SIGSEGV".
+std::string DescribeExit(int wait_status);
+
+struct ProcessOutput {
+  int wait_status = 0;
+  // Standard output and error together, up to 1 MiB.
+  std::string text;
+};
+
+// Runs a command to its end. `extra_descriptors` become 3, 4, ... in the child.
+absl::StatusOr<ProcessOutput> RunProcess(const std::vector<std::string>& argv,
+                                         absl::Duration timeout,
+                                         const std::vector<int>& extra_descriptors = {});
+
+// Whether `fd` has data, or has ended, by `deadline` on the monotonic clock.
+bool WaitReadable(int fd, absl::Time deadline);
+
+}  // namespace acceld

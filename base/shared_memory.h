@@ -1,0 +1,41 @@
+// Memory that two processes share, and that neither can resize under the other.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "base/file.h"
+
+namespace acceld {
+
+// Owns a sealed memfd and its mapping. Pages are committed when touched.
+class SharedMemory {
+ public:
+  static absl::StatusOr<SharedMemory> Create(const char* name, size_t size);
+  // Refuses a descriptor that is not sealed against shrinking, or not `size` bytes long.
+  static absl::StatusOr<SharedMemory> Attach(Fd fd, size_t size);
+
+  SharedMemory(SharedMemory&& other) noexcept;
+  SharedMemory& operator=(SharedMemory&&) = delete;
+  ~SharedMemory();
+
+  char* data() const { return data_; }
+  size_t size() const { return size_; }
+  int fd() const { return fd_.get(); }
+
+ private:
+  SharedMemory(Fd fd, char* data, size_t size) : fd_(std::move(fd)), data_(data), size_(size) {}
+
+  Fd fd_;
+  char* data_;
+  size_t size_;
+};
+
+// An unchangeable file in memory that holds `contents`.
+absl::StatusOr<Fd> SealedFile(const char* name, std::string_view contents);
+// Refuses any other kind of descriptor, since reading one could block for ever.
+absl::StatusOr<std::string> ReadSealedFile(int fd, size_t max_size);
+
+}  // namespace acceld

@@ -1,0 +1,68 @@
+load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+
+package(default_visibility = ["//visibility:public"])
+
+ENV = "%{env}"
+CUDA = ENV + "/targets/x86_64-linux"
+TOOL = ENV + "/bin/x86_64-conda-linux-gnu-"
+
+exports_files(glob(["bin/*"]))
+
+filegroup(name = "none")
+filegroup(name = "compiler_files", srcs = ["sanitizer_abi.h"])
+
+cc_toolchain_config(
+    name = "config",
+    abi_libc_version = "2.28",
+    abi_version = "gcc",
+    compile_flags = ["-isystem", ENV + "/include", "-isystem", CUDA + "/include",
+                     "-DCONDA_ENV_HASH=%{hash}", "-DNDEBUG", "-fstack-protector-strong", "-Wall", "-Wextra",
+                     "-Wno-missing-field-initializers", "-Wno-free-nonheap-object"],
+    compiler = "gcc",
+    cpu = "k8",
+    cxx_builtin_include_directories = [ENV],
+    cxx_flags = ["-std=c++20"],
+    dbg_compile_flags = ["-g"],
+    host_system_name = "local",
+    link_flags = ["-L" + ENV + "/lib", "-L" + CUDA + "/lib", "-Wl,-rpath," + ENV + "/lib",
+                  "-Wl,--as-needed", "-Wl,-z,relro,-z,now", "-pthread"],
+    link_libs = ["-lstdc++", "-lm", "-ldl"],
+    opt_compile_flags = ["-O2", "-ffunction-sections", "-fdata-sections"],
+    opt_link_flags = ["-Wl,--gc-sections"],
+    target_libc = "glibc",
+    target_system_name = "local",
+    tool_paths = {t: TOOL + t for t in ["ar", "cpp", "gcc", "gcov", "ld", "nm", "objcopy", "objdump", "strip"]} | {t: "/bin/false" for t in ["dwp", "llvm-cov", "llvm-profdata"]},
+    toolchain_identifier = "conda-gcc",
+)
+
+cc_toolchain(
+    name = "cc",
+    all_files = ":compiler_files",
+    compiler_files = ":compiler_files",
+    dwp_files = ":none",
+    linker_files = ":none",
+    objcopy_files = ":none",
+    strip_files = ":none",
+    toolchain_config = ":config",
+)
+
+toolchain(name = "toolchain", toolchain = ":cc", toolchain_type = "@bazel_tools//tools/cpp:toolchain_type")
+
+cc_library(name = "absl", linkopts = %{absl})
+cc_library(name = "crypto", linkopts = ["-lcrypto"])
+cc_library(name = "grpc++", linkopts = ["-lgrpc++", "-lgrpc", "-lgpr"], deps = [":protobuf"])
+cc_library(name = "grpc++_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc++"])
+cc_library(name = "gtest", linkopts = ["-lgmock", "-lgtest"])
+cc_library(name = "gtest_main", linkopts = ["-lgmock_main"], deps = [":gtest"])
+cc_library(name = "png", linkopts = ["-lpng"])
+cc_library(name = "prometheus", linkopts = ["-lprometheus-cpp-core"])
+cc_library(name = "protobuf", linkopts = ["-lprotobuf"], deps = [":absl"])
+cc_library(name = "shaderc", linkopts = ["-lshaderc"])
+cc_library(name = "spirv_tools", linkopts = ["-lSPIRV-Tools-opt", "-lSPIRV-Tools"])
+cc_library(name = "utf8", linkopts = ["-lutf8_validity"])
+
+# Header-only, or loaded at run time.
+cc_library(name = "cli11")
+cc_library(name = "cuda_headers")
+cc_library(name = "httplib")
+cc_library(name = "vulkan_headers")

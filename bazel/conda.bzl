@@ -1,0 +1,26 @@
+"""Exposes one conda-forge environment as a C++ toolchain plus prebuilt libraries."""
+
+def _conda_env_impl(ctx):
+    env = ctx.getenv("ACCELD_ENV")
+    if not env or not ctx.path(env + "/conda-meta").exists:
+        fail("ACCELD_ENV must name the build environment: run Bazel as `./dev bazel ...`")
+    env = str(ctx.path(env).realpath)
+
+    # Headers and libraries are outside Bazel's view, so put the package list in
+    # every compile command: changing the environment then rebuilds everything.
+    packages = sorted([p.basename for p in ctx.path(env + "/conda-meta").readdir(watch = "yes")])
+    absl = sorted([
+        "-l" + p.basename[3:-3]
+        for p in ctx.path(env + "/lib").readdir()
+        if p.basename.startswith("libabsl_") and p.basename.endswith(".so")
+    ])
+    for tool in ["protoc", "grpc_cpp_plugin"]:
+        ctx.symlink(env + "/bin/" + tool, "bin/" + tool)
+    ctx.symlink(Label("//bazel:sanitizer_abi.h"), "sanitizer_abi.h")
+    ctx.template("BUILD.bazel", Label("//bazel:conda.BUILD.tpl"), {
+        "%{absl}": repr(absl),
+        "%{env}": env,
+        "%{hash}": str(hash(" ".join(packages))),
+    }, executable = False)
+
+conda_env = repository_rule(implementation = _conda_env_impl, local = True)

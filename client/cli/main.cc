@@ -1,0 +1,83 @@
+// accelctl: looks at a daemon, and runs kernels on it.
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "absl/log/initialize.h"
+#include "base/status_macros.h"
+#include "base/version.h"
+#include "client/cli/listings.h"
+#include "client/cli/run.h"
+#include "client/cli/run_arguments.h"
+
+namespace acceld::cli {
+namespace {
+
+using Action = std::function<absl::Status(const Client&)>;
+
+void DefineRun(CLI::App& app, RunOptions& options, Action& action) {
+  CLI::App& run = *app.add_subcommand("run", "Run one kernel, from files to files");
+  run.footer(std::string(kArgumentHelp));
+  run.add_option("file", options.file, "Source or binary")->required();
+  run.add_option("arguments", options.arguments, "See below");
+  run.add_option("--device", options.device, "cuda:0, a kind, a UUID, or auto");
+  run.add_option("--format", options.format, "By default, from the file's ending");
+  run.add_option("--entry", options.entry, "The kernel, if there are several");
+  run.add_option("--grid", options.grid, "Workgroups: 4, or 4x4");
+  run.add_option("--block", options.block, "Threads in a workgroup; a shader has its own");
+  run.add_option("--shared", options.shared, "Dynamic workgroup memory");
+  run.add_option("--timeout", options.timeout, "How long the kernel may take");
+  run.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
+  run.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")
+      ->allow_extra_args(false);
+  run.add_option("--constant", options.constants,
+                 "A specialization constant: ID=VALUE or NAME=VALUE")
+      ->allow_extra_args(false);
+  run.callback([&] { action = [&](const Client& client) { return Run(client, options); }; });
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Looks at an acceld daemon, and runs kernels on it.", "accelctl");
+  std::string address;
+  bool json = false;
+  RunOptions run_options;
+  Action action;
+  app.require_subcommand(1)->fallthrough();
+  app.get_formatter()->enable_footer_formatting(false);
+  app.set_version_flag("--version", absl::StrCat("accelctl ", kVersion));
+  app.add_option("--address", address,
+                 "HOST:PORT or unix:PATH; by default $ACCELD_ADDRESS, or 127.0.0.1:7420");
+  app.add_flag("--json", json, "Print a listing as JSON");
+  const auto listing = [&](const char* name, const char* help, auto list) {
+    app.add_subcommand(name, help)->callback([&, list] {
+      action = [&, list](const Client& client) -> absl::Status {
+        ASSIGN_OR_RETURN(const std::string text, list(client, json));
+        std::cout << text;
+        return absl::OkStatus();
+      };
+    });
+  };
+  listing("devices", "List the devices", ListDevices);
+  listing("backends", "List the backends, and why any is unavailable", ListBackends);
+  listing("budgets", "List the memory budgets", ListBudgets);
+  listing("sessions", "List the open sessions", ListSessions);
+  DefineRun(app, run_options, action);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  const absl::Status status = action(Client(address));
+  if (status.ok()) return 0;
+  std::cerr << DetailOf(status).log() << "accelctl: " << status.message() << '\n';
+  return 1;
+}
+
+}  // namespace
+}  // namespace acceld::cli
+
+int main(int argc, char** argv) {
+  acceld::TuneProcessForSpeed();
+  absl::InitializeLog();
+  return acceld::cli::Main(argc, argv);
+}

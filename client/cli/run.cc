@@ -1,0 +1,134 @@
+#include "client/cli/run.h"
+
+#include <array>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "base/file.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "client/cli/run_arguments.h"
+
+namespace acceld::cli {
+namespace {
+
+struct Job {
+  v1::ProgramSource source;
+  LaunchShape shape;
+  absl::Duration timeout;
+  std::vector<RunArgument> arguments;
+};
+
+absl::StatusOr<v1::KernelFormat> FormatOf(const RunOptions& options) {
+  // Other endings are the format's own name.
+  static constexpr auto kEndings = std::to_array<std::pair<std::string_view, v1::KernelFormat>>({
+      {"cu", v1::KERNEL_FORMAT_CUDA},
+      {"comp", v1::KERNEL_FORMAT_GLSL},
+      {"spv", v1::KERNEL_FORMAT_SPIRV},
+      {"cl", v1::KERNEL_FORMAT_OPENCL},
+      {"mlir", v1::KERNEL_FORMAT_STABLEHLO},
+  });
+  if (!options.format.empty()) {
+    if (const auto format = ParseName<v1::KernelFormat>(options.format)) return *format;
+    return InvalidArgument("there is no format \"", options.format,
+                           "\"; `accelctl devices` lists those in use");
+  }
+  const std::string ending = absl::AsciiStrToLower(
+      absl::StripPrefix(std::filesystem::path(options.file).extension().native(), "."));
+  for (const auto& [known, format] : kEndings) {
+    if (ending == known) return format;
+  }
+  if (const auto format = ParseName<v1::KernelFormat>(ending)) return *format;
+  return InvalidArgument("cannot tell the format of ", options.file,
+                         " from its ending; give --format");
+}
+
+void AddPairs(const std::vector<std::string>& pairs,
+              google::protobuf::Map<std::string, std::string>& map) {
+  for (const std::string& pair : pairs) {
+    const size_t equals = pair.find('=');
+    map[pair.substr(0, equals)] = equals == std::string::npos ? "1" : pair.substr(equals + 1);
+  }
+}
+
+absl::Status CheckWritable(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  if (access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write " + path);
+}
+
+// Everything that can fail without the daemon.
+absl::StatusOr<Job> Prepare(const RunOptions& options) {
+  Job job;
+  ASSIGN_OR_RETURN(const v1::KernelFormat format, FormatOf(options));
+  job.source.set_format(format);
+  ASSIGN_OR_RETURN(*job.source.mutable_code(), ReadFile(options.file));
+  job.source.set_name(PrintableLine(std::filesystem::path(options.file).filename().native(), 200));
+  job.source.mutable_options()->Assign(options.options.begin(), options.options.end());
+  AddPairs(options.defines, *job.source.mutable_defines());
+  AddPairs(options.constants, *job.source.mutable_constants());
+  if (format == v1::KERNEL_FORMAT_CUDA && options.entry.ends_with('>')) {
+    job.source.add_instantiations(options.entry);
+  }
+  ASSIGN_OR_RETURN(job.shape.grid, ParseDim(options.grid));
+  if (!options.block.empty()) {
+    ASSIGN_OR_RETURN(job.shape.block, ParseDim(options.block));
+  }
+  ASSIGN_OR_RETURN(const uint64_t shared, ParseSize(options.shared));
+  job.shape.shared_bytes = std::min<uint64_t>(shared, UINT32_MAX);
+  if (!absl::ParseDuration(options.timeout, &job.timeout) &&
+      !absl::ParseDuration(options.timeout + "s", &job.timeout)) {
+    return InvalidArgument("\"", options.timeout, "\" is not a duration such as 30s");
+  }
+  for (const std::string& text : options.arguments) {
+    ASSIGN_OR_RETURN(RunArgument argument, ParseRunArgument(text));
+    job.arguments.push_back(std::move(argument));
+    const auto* buffer = std::get_if<BufferArgument>(&job.arguments.back());
+    if (buffer != nullptr && !buffer->output_path.empty())
+      RETURN_IF_ERROR(CheckWritable(buffer->output_path));
+  }
+  return job;
+}
+
+absl::Status Save(const BufferArgument& argument, const Buffer& buffer) {
+  if (argument.output_path.empty()) return absl::OkStatus();
+  std::string contents = argument.output_header;
+  contents.resize(contents.size() + buffer.size());
+  RETURN_IF_ERROR(buffer.Read(&contents[argument.output_header.size()], buffer.size()));
+  return WriteFile(argument.output_path, contents);
+}
+
+}  // namespace
+
+absl::Status Run(const Client& client, const RunOptions& options) {
+  ASSIGN_OR_RETURN(const Job job, Prepare(options));
+  ASSIGN_OR_RETURN(const Session session,
+                   client.OpenSession({.name = "accelctl run " + job.source.name()}));
+  v1::DeviceRequirements requirements;
+  requirements.add_kernel_formats(job.source.format());
+  ASSIGN_OR_RETURN(const Device device, session.OpenDevice(options.device, requirements));
+  ASSIGN_OR_RETURN(const Program program, device.Load(job.source));
+  std::cerr << program.description().log();
+  ASSIGN_OR_RETURN(const Kernel kernel, program.GetKernel(options.entry));
+
+  std::vector<Argument> arguments;
+  std::vector<std::pair<const BufferArgument*, Buffer>> buffers;
+  for (const RunArgument& argument : job.arguments) {
+    const auto* wanted = std::get_if<BufferArgument>(&argument);
+    if (wanted == nullptr) {
+      arguments.push_back(std::get<Argument>(argument));
+      continue;
+    }
+    ASSIGN_OR_RETURN(const Buffer buffer, device.Allocate(wanted->size));
+    if (!wanted->input.data().empty()) RETURN_IF_ERROR(buffer.Write(wanted->input.data()));
+    arguments.emplace_back(buffer);
+    buffers.emplace_back(wanted, buffer);
+  }
+  RETURN_IF_ERROR(device.queue().Launch(kernel, job.shape, arguments).Wait(job.timeout));
+  for (const auto& [wanted, buffer] : buffers) RETURN_IF_ERROR(Save(*wanted, buffer));
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::cli

@@ -1,0 +1,30 @@
+// `accelctl run`: one kernel, from files to files.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "acceld/client.h"
+
+namespace acceld::cli {
+
+// The flags, as they were typed.
+struct RunOptions {
+  std::string file;
+  std::string format;
+  std::string device = "auto";
+  std::string entry;
+  std::string grid = "1";
+  std::string block;
+  std::string shared = "0";
+  std::string timeout = "60s";
+  std::vector<std::string> defines;
+  std::vector<std::string> options;
+  std::vector<std::string> constants;
+  std::vector<std::string> arguments;
+};
+
+// Writes its outputs only if the kernel succeeded.
+absl::Status Run(const Client& client, const RunOptions& options);
+
+}  // namespace acceld::cli

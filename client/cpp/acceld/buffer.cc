@@ -1,0 +1,110 @@
+#include "acceld/buffer.h"
+
+#include "acceld/internal/state.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
+
+namespace acceld {
+namespace {
+
+using internal::Access;
+
+// `Byte` is const for a write.
+template <typename Byte>
+absl::Status Transfer(internal::SessionState& session, internal::BulkTarget target,
+                      std::span<Byte> data, const TransferOptions& options) {
+  target.offset = options.offset;
+  for (const SyncPoint& point : options.after) {
+    if (auto wait = Access::Encode(session, point)) target.waits.push_back(*std::move(wait));
+  }
+  ASSIGN_OR_RETURN(const internal::CallOptions call, session.Ordered(options.timeout));
+  if constexpr (std::is_const_v<Byte>) {
+    return session.stream.Seen(session.connection->Write(target, data, call));
+  } else {
+    return session.stream.Seen(session.connection->Read(target, data, call));
+  }
+}
+
+template <typename Byte>
+absl::Status Synchronize(internal::MappingState& mapping, uint64_t offset,
+                         std::optional<uint64_t> wanted) {
+  const uint64_t total = mapping.copy.size();
+  const uint64_t size = wanted.value_or(total - std::min(total, offset));
+  if (!RangeFits(offset, size, total)) {
+    return InvalidArgument("range [", offset, ", ", absl::uint128(offset) + size,
+                           ") is outside mapping ", mapping.id, " (", total, " bytes)");
+  }
+  return Transfer(*mapping.device->session, {.is_mapping = true, .id = mapping.id, .size = total},
+                  std::span(reinterpret_cast<Byte*>(mapping.copy.data()) + offset, size),
+                  {.offset = offset});
+}
+
+absl::StatusOr<v1::BufferInfo> Query(const internal::BufferState& buffer, bool with_address) {
+  v1::GetBufferRequest request;
+  request.set_buffer(buffer.id);
+  request.set_with_address(with_address);
+  return buffer.device->session->Call<v1::BufferInfo>("GetBuffer", request);
+}
+
+}  // namespace
+
+BufferRange::BufferRange(const Buffer& whole)
+    : session_(Access::StateOf(whole)->device->session.get()),
+      buffer_(whole.id()),
+      size_(whole.size()) {}
+
+std::span<std::byte> Mapping::bytes() const { return state_->copy; }
+
+absl::Status Mapping::Flush(uint64_t offset, std::optional<uint64_t> size) const {
+  return Synchronize<const char>(*state_, offset, size);
+}
+
+absl::Status Mapping::Invalidate(uint64_t offset, std::optional<uint64_t> size) const {
+  return Synchronize<char>(*state_, offset, size);
+}
+
+void Mapping::Unmap() const { state_->Release(); }
+
+uint64_t Buffer::id() const { return state_->id; }
+
+uint64_t Buffer::size() const { return state_->size; }
+
+BufferRange Buffer::Slice(uint64_t offset, std::optional<uint64_t> size) const {
+  BufferRange range(*this);
+  range.offset_ = offset;
+  range.size_ = size.value_or(range.size_ - std::min(range.size_, offset));
+  range.sized_ = size.has_value();
+  return range;
+}
+
+absl::Status Buffer::Write(const void* data, uint64_t size, const TransferOptions& options) const {
+  return Transfer(*state_->device->session, {.id = id(), .size = state_->size},
+                  std::span(static_cast<const char*>(data), size), options);
+}
+
+absl::Status Buffer::Read(void* data, uint64_t size, const TransferOptions& options) const {
+  return Transfer(*state_->device->session, {.id = id(), .size = state_->size},
+                  std::span(static_cast<char*>(data), size), options);
+}
+
+absl::StatusOr<Mapping> Buffer::Map(uint64_t offset, std::optional<uint64_t> size) const {
+  internal::SessionState& session = *state_->device->session;
+  v1::MapBufferRequest request;
+  Access::Encode(session, Slice(offset, size), *request.mutable_range());
+  ASSIGN_OR_RETURN(const v1::Created created, session.Call<v1::Created>("MapBuffer", request));
+  auto mapping = Access::Make<Mapping>(std::make_shared<internal::MappingState>(
+      state_->device, created.id(), size.value_or(state_->size - offset)));
+  RETURN_IF_ERROR(mapping.Invalidate());
+  return mapping;
+}
+
+absl::StatusOr<v1::BufferInfo> Buffer::Describe() const { return Query(*state_, false); }
+
+absl::StatusOr<uint64_t> Buffer::Address() const {
+  ASSIGN_OR_RETURN(const v1::BufferInfo info, Query(*state_, true));
+  return info.address();
+}
+
+void Buffer::Free() const { state_->Release(); }
+
+}  // namespace acceld

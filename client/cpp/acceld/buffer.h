@@ -1,0 +1,130 @@
+// Device memory. Handles are cheap to copy and thread-safe; the last copy releases.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/session.pb.h"
+
+namespace acceld {
+namespace internal {
+struct BufferState;
+struct MappingState;
+}  // namespace internal
+
+struct BufferOptions {
+  v1::MemoryType memory_type = v1::MEMORY_TYPE_DEVICE_LOCAL;
+  // Empty allows every usage.
+  std::vector<v1::BufferUsage> usage;
+  // Skips zeroing; the buffer may then hold this session's old bytes.
+  bool uninitialized = false;
+};
+
+// A transfer always begins after the submitted work that uses its buffer.
+struct TransferOptions {
+  uint64_t offset = 0;
+  // Further points to wait for.
+  std::vector<SyncPoint> after;
+  absl::Duration timeout = absl::InfiniteDuration();
+};
+
+// Any array of plain values: a vector, a span, a string.
+template <typename T>
+concept PlainArray = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
+                     std::is_trivially_copyable_v<std::ranges::range_value_t<T>>;
+
+class Buffer;
+
+// Part of a buffer, named in an operation. It does not keep the buffer.
+class BufferRange {
+ public:
+  BufferRange(const Buffer& whole);  // NOLINT(google-explicit-constructor)
+
+  uint64_t size() const { return size_; }
+
+ private:
+  friend class Buffer;
+  friend struct internal::Access;
+
+  const void* session_ = nullptr;
+  uint64_t buffer_ = 0;
+  uint64_t offset_ = 0;
+  uint64_t size_ = 0;
+  // Whether the size was given, rather than "to the end".
+  bool sized_ = false;
+};
+
+// A window on a host-visible buffer, which it keeps even after Buffer::Free. Flush publishes the
+// host's writes, and Invalidate fetches the device's; without them neither side can rely on the
+// other's. Unmapping does not flush.
+class Mapping {
+ public:
+  std::span<std::byte> bytes() const;
+  template <typename T>
+  std::span<T> As() const {
+    return {reinterpret_cast<T*>(bytes().data()), bytes().size() / sizeof(T)};
+  }
+
+  // Offsets count from the start of the mapping. Without a size, they reach to its end.
+  absl::Status Flush(uint64_t offset = 0, std::optional<uint64_t> size = {}) const;
+  absl::Status Invalidate(uint64_t offset = 0, std::optional<uint64_t> size = {}) const;
+  // Releases it now, for every copy of the handle.
+  void Unmap() const;
+
+ private:
+  friend struct internal::Access;
+  explicit Mapping(std::shared_ptr<internal::MappingState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::MappingState> state_;
+};
+
+class Buffer {
+ public:
+  uint64_t id() const;
+  uint64_t size() const;
+  // Without a size, it reaches to the end.
+  BufferRange Slice(uint64_t offset, std::optional<uint64_t> size = {}) const;
+
+  // These return when the bytes have arrived. A read fails if the work before it did.
+  absl::Status Write(const void* data, uint64_t size, const TransferOptions& options = {}) const;
+  absl::Status Read(void* data, uint64_t size, const TransferOptions& options = {}) const;
+  template <PlainArray Array>
+  absl::Status Write(const Array& values, const TransferOptions& options = {}) const {
+    const auto bytes = std::as_bytes(std::span(values));
+    return Write(bytes.data(), bytes.size(), options);
+  }
+  // All from `options.offset` on.
+  template <typename T>
+  absl::StatusOr<std::vector<T>> Read(const TransferOptions& options = {}) const {
+    std::vector<T> values((size() - std::min(size(), options.offset)) / sizeof(T));
+    if (absl::Status status = Read(values.data(), values.size() * sizeof(T), options);
+        !status.ok()) {
+      return status;
+    }
+    return values;
+  }
+
+  // The mapping starts with the buffer's present contents.
+  absl::StatusOr<Mapping> Map(uint64_t offset = 0, std::optional<uint64_t> size = {}) const;
+  // Waits until the allocation has succeeded or failed.
+  absl::StatusOr<v1::BufferInfo> Describe() const;
+  // For pointers that are stored in device memory.
+  absl::StatusOr<uint64_t> Address() const;
+  // Frees it now, for every copy of the handle. Work already submitted is safe.
+  void Free() const;
+
+ private:
+  friend struct internal::Access;
+  explicit Buffer(std::shared_ptr<internal::BufferState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::BufferState> state_;
+};
+
+}  // namespace acceld

@@ -1,0 +1,96 @@
+// The C++ client of acceld; this header brings in all of it. Handles are cheap to copy and
+// thread-safe. docs/cpp.md has an example.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "acceld/device.h"
+#include "acceld/v1/session.pb.h"
+#include "base/errors.h"
+
+namespace acceld {
+namespace internal {
+class Connection;
+struct SessionState;
+}  // namespace internal
+
+struct SessionOptions {
+  // A label for listings.
+  std::string name;
+  // The library renews it in the background. Unset for the daemon's default.
+  std::optional<absl::Duration> lease;
+  // Caps on the session's own memory.
+  std::optional<uint64_t> soft_limit_bytes;
+  std::optional<uint64_t> hard_limit_bytes;
+  // The most commands in a batch. 1 sends each at once.
+  uint32_t max_batch_commands = 256;
+};
+
+// It stays open while any handle to it, or to anything in it, exists.
+class Session {
+ public:
+  uint64_t id() const;
+
+  // "cuda:0", "vulkan", a UUID or "auto". After a device is lost, this opens it afresh.
+  absl::StatusOr<Device> OpenDevice(std::string_view name = "auto",
+                                    const v1::DeviceRequirements& requirements = {}) const;
+  absl::StatusOr<Gate> CreateGate(absl::Duration timeout = absl::Seconds(60)) const;
+  // Its live buffers and bytes, devices and budget.
+  absl::StatusOr<v1::SessionInfo> Describe() const;
+
+  // Sends the commands batched so far.
+  absl::Status Flush() const;
+  // Waits for all work, and returns the first error that has not been returned yet.
+  absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;
+  // Abandons unfinished work and frees everything, for every copy of the handle.
+  absl::Status Close() const;
+
+ private:
+  friend struct internal::Access;
+  explicit Session(std::shared_ptr<internal::SessionState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::SessionState> state_;
+};
+
+// Events come until the last copy is destroyed, which must not happen inside the callback.
+using PressureWatch = std::shared_ptr<void>;
+
+// A daemon, and the calls that need no session.
+class Client {
+ public:
+  // "host:port" or "unix:path". Empty means $ACCELD_ADDRESS, or else 127.0.0.1:7420. It connects
+  // on first use.
+  explicit Client(std::string_view address = {});
+
+  absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
+  absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices() const;
+  // Only the matches, best first.
+  absl::StatusOr<v1::ListDevicesResponse> ListDevices(const v1::DeviceSelector& selector) const;
+  absl::StatusOr<v1::ListBudgetsResponse> ListBudgets() const;
+  absl::StatusOr<v1::ListSessionsResponse> ListSessions() const;
+  // Returns once subscribed. `on_event` runs on a thread of the watch.
+  absl::StatusOr<PressureWatch> WatchPressure(
+      std::function<void(const v1::PressureEvent&)> on_event) const;
+
+  absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<internal::Connection> connection_;
+};
+
+inline absl::StatusOr<Session> Connect(std::string_view address = {},
+                                       const SessionOptions& options = {}) {
+  return Client(address).OpenSession(options);
+}
+
+// Halves round trips and doubles transfer rates, by changing gRPC's and malloc's settings for the
+// whole process. So it is the program's choice: call it first in main, before any thread starts.
+void TuneProcessForSpeed();
+
+}  // namespace acceld

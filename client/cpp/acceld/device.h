@@ -1,0 +1,115 @@
+// Devices and their queues. Handles are cheap to copy and thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "absl/types/span.h"
+#include "acceld/buffer.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+
+namespace acceld {
+namespace internal {
+struct DeviceState;
+struct TrackState;
+}  // namespace internal
+
+struct Dim {
+  // NOLINTNEXTLINE(google-explicit-constructor): so that a grid reads 4, or {4, 4}.
+  constexpr Dim(uint32_t along_x = 1, uint32_t along_y = 1, uint32_t along_z = 1)
+      : x(along_x), y(along_y), z(along_z) {}
+
+  uint32_t x;
+  uint32_t y;
+  uint32_t z;
+};
+
+struct LaunchShape {
+  // Counts workgroups.
+  Dim grid;
+  // Not needed where the kernel fixes it, as shaders do.
+  std::optional<Dim> block;
+  uint32_t shared_bytes = 0;
+};
+
+// Operations run in the order given, after their `waits`. None makes a round trip: they are
+// batched, and sent when the batch is full, on any wait, or within about a millisecond. So even an
+// invalid one returns a sync point, which fails. After a failure the queue skips its later work
+// until the failure has been returned by a wait or a read.
+class Queue {
+ public:
+  using Waits = absl::Span<const SyncPoint>;
+
+  SyncPoint Launch(const Kernel& kernel, const LaunchShape& shape,
+                   absl::Span<const Argument> arguments, Waits waits = {}) const;
+  // To the start of `target`. One of the two may be on another device.
+  SyncPoint Copy(const BufferRange& source, const BufferRange& target, Waits waits = {}) const;
+  // With a value of 1, 2, 4 or 8 bytes.
+  template <typename T>
+    requires std::is_arithmetic_v<T>
+  SyncPoint Fill(const BufferRange& target, T value, Waits waits = {}) const {
+    return FillBytes(target, {reinterpret_cast<const char*>(&value), sizeof(T)}, waits);
+  }
+  SyncPoint FillBytes(const BufferRange& target, std::string_view pattern, Waits waits = {}) const;
+  // Writes up to 64 KiB at the start of `target`. The values are copied before it returns.
+  template <PlainArray Array>
+  SyncPoint Update(const BufferRange& target, const Array& values, Waits waits = {}) const {
+    const auto bytes = std::as_bytes(std::span(values));
+    return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, waits);
+  }
+  SyncPoint UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits = {}) const;
+  // Ends when `waits` and all earlier operations have.
+  SyncPoint Barrier(Waits waits = {}) const;
+
+  // Waits for all its work, and returns the first error that has not been returned yet.
+  absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;
+
+ private:
+  friend struct internal::Access;
+  explicit Queue(std::shared_ptr<internal::TrackState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::TrackState> state_;
+};
+
+// It stays open while any handle to it, or to anything on it, exists.
+class Device {
+ public:
+  const v1::Device& info() const;
+  // The queue that it came with.
+  Queue queue() const;
+  absl::StatusOr<Queue> CreateQueue() const;
+
+  // Returns once the memory exists, so that a shortage is reported here.
+  absl::StatusOr<Buffer> Allocate(uint64_t size, const BufferOptions& options = {}) const;
+  // Makes no round trip. If it fails, so does whatever uses the buffer.
+  Buffer AllocateAsync(uint64_t size, const BufferOptions& options = {}) const;
+  // A new buffer that holds `values`.
+  template <PlainArray Array>
+  absl::StatusOr<Buffer> Upload(const Array& values, BufferOptions options = {}) const {
+    options.uninitialized = true;
+    Buffer buffer = AllocateAsync(std::span(values).size_bytes(), options);
+    if (absl::Status status = buffer.Write(values); !status.ok()) return status;
+    return buffer;
+  }
+
+  // Compiles source, or checks a binary.
+  absl::StatusOr<Program> Load(const v1::ProgramSource& source,
+                               absl::Duration timeout = absl::InfiniteDuration()) const;
+  absl::StatusOr<Program> Load(v1::KernelFormat format, std::string_view code) const;
+
+  // Waits for all its queues, and returns the first error that has not been returned yet.
+  absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;
+  // Ends its worker now, even inside a kernel, and frees everything on it.
+  absl::Status Close() const;
+
+ private:
+  friend struct internal::Access;
+  explicit Device(std::shared_ptr<internal::DeviceState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::DeviceState> state_;
+};
+
+}  // namespace acceld

@@ -1,0 +1,368 @@
+#include "acceld/internal/command_stream.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/errors.h"
+#include "base/spin.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::internal {
+namespace {
+
+constexpr size_t kMaxBatchBytes = kMiB;
+constexpr size_t kMaxRejections = 1024;
+// How long a batch that nobody waits for may stay unsent.
+constexpr absl::Duration kLinger = absl::Milliseconds(1);
+// The sender ticks this often without work before it sleeps. Waking it would cost a launch's time.
+constexpr int kIdleTicks = 100;
+
+}  // namespace
+
+std::optional<absl::Status> CommandStream::Timeline::Outcome(uint64_t value) const {
+  if (value > ended) return abandoned.ok() ? std::nullopt : std::optional(abandoned);
+  const auto failure = std::ranges::lower_bound(failures, value, {}, &Failure::last);
+  if (failure == failures.end() || value < failure->first) return absl::OkStatus();
+  return value == failure->first ? failure->error : Inherit(failure->error);
+}
+
+const CommandStream::Failure* CommandStream::Timeline::UnseenFailure() const {
+  const auto failure = std::ranges::upper_bound(failures, forgiven, {}, &Failure::last);
+  return failure == failures.end() ? nullptr : &*failure;
+}
+
+CommandStream::CommandStream(std::unique_ptr<BatchTransport> transport, uint32_t max_batch_commands)
+    : transport_(std::move(transport)),
+      max_batch_commands_(static_cast<int>(max_batch_commands)),
+      arena_block_(256 * kKiB),
+      arena_(arena_block_.data(), arena_block_.size()),
+      sender_([this] { SendLeftovers(); }) {}
+
+CommandStream::~CommandStream() {
+  Close(absl::CancelledError());
+  sender_.join();
+}
+
+absl::Status CommandStream::Start(absl::Duration timeout) {
+  const absl::MutexLock lock(mutex_);
+  if (Drive([this] { return accepted_.has_value(); }, timeout)) return absl::OkStatus();
+  return closed_.ok() ? Unavailable("the daemon did not answer on the command stream") : closed_;
+}
+
+void CommandStream::Close(const absl::Status& reason) {
+  const absl::MutexLock lock(mutex_);
+  closed_.Update(reason);
+  transport_->Cancel();
+  batch_begun_.Signal();
+  stepped_.SignalAll();
+}
+
+void CommandStream::Register(uint64_t queue, uint64_t device) {
+  const absl::MutexLock lock(mutex_);
+  timelines_[queue].device = device;
+}
+
+void CommandStream::Unregister(uint64_t timeline) {
+  const absl::MutexLock lock(mutex_);
+  timelines_.erase(timeline);
+}
+
+void CommandStream::Retire(uint64_t queue) {
+  const absl::MutexLock lock(mutex_);
+  MakeRoom();
+  timelines_.at(queue).retiring = true;
+  DestroyIfRetired(queue);
+}
+
+void CommandStream::DestroyIfRetired(uint64_t queue) {
+  const Timeline& timeline = timelines_.at(queue);
+  if (!timeline.retiring || !timeline.Outcome(timeline.submitted)) return;
+  if (timeline.abandoned.ok()) {
+    if (const Failure* failure = timeline.UnseenFailure())
+      rejections_.emplace_back(queue, failure->error);
+    NewCommand().mutable_destroy_queue()->set_queue(queue);
+  }
+  timelines_.erase(queue);
+}
+
+void CommandStream::Abandon(uint64_t device, const absl::Status& reason) {
+  const absl::MutexLock lock(mutex_);
+  lost_devices_.erase(device);
+  for (auto& [id, timeline] : timelines_) {
+    if (timeline.device == device) timeline.abandoned = reason;
+  }
+  absl::erase_if(timelines_, [](const auto& entry) {
+    return entry.second.retiring && !entry.second.abandoned.ok();
+  });
+  // The answer to an empty batch wakes a thread that is waiting inside the transport.
+  if (batch_ == nullptr && stepping_) batch_ = google::protobuf::Arena::Create<v1::Batch>(&arena_);
+  Send();
+  stepped_.SignalAll();
+}
+
+bool CommandStream::IsFull() const {
+  return batch_ != nullptr &&
+         (batch_->commands_size() >= max_batch_commands_ || batch_bytes_ >= kMaxBatchBytes);
+}
+
+void CommandStream::MakeRoom() {
+  if (IsFull()) Drive([this] { return !IsFull(); }, absl::InfiniteDuration());
+}
+
+v1::Command& CommandStream::NewCommand() {
+  if (batch_ == nullptr) {
+    batch_ = google::protobuf::Arena::Create<v1::Batch>(&arena_);
+    if (sender_sleeps_) batch_begun_.Signal();
+  }
+  return *batch_->add_commands();
+}
+
+uint64_t CommandStream::Add(absl::FunctionRef<void(v1::Command&, uint64_t)> fill) {
+  const absl::MutexLock lock(mutex_);
+  MakeRoom();
+  const uint64_t id = ++last_id_;
+  if (closed_.ok()) fill(NewCommand(), id);
+  if (IsFull()) Send();
+  return id;
+}
+
+uint64_t CommandStream::AddGate(absl::FunctionRef<void(v1::CreateGateRequest&)> fill) {
+  return Add([&](v1::Command& command, uint64_t id) {
+    mutex_.AssertHeld();
+    timelines_[id].submitted = 1;
+    command.mutable_create_gate()->set_id(id);
+    fill(*command.mutable_create_gate());
+  });
+}
+
+uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const void> interest,
+                               absl::FunctionRef<void(v1::SubmitRequest&)> fill) {
+  const absl::MutexLock lock(mutex_);
+  MakeRoom();
+  Timeline& timeline = timelines_.at(queue);
+  const uint64_t value = ++timeline.submitted;
+  if (!closed_.ok() || !timeline.abandoned.ok()) return value;
+  v1::SubmitRequest& request = *NewCommand().mutable_submit();
+  request.set_queue(queue);
+  fill(request);
+  batch_bytes_ += bytes;
+  interests_.emplace_back(&request, std::move(interest));
+  if (IsFull()) Send();
+  return value;
+}
+
+void CommandStream::Send() {
+  if (batch_ == nullptr || writing_ || !closed_.ok()) return;
+  for (const auto& [request, interest] : interests_) request->set_coalesce(interest.expired());
+  batch_->set_sequence(++sent_);
+  writing_ = true;
+  transport_->Write(*batch_);
+  interests_.clear();
+  batch_ = nullptr;
+  batch_bytes_ = 0;
+  arena_.Reset();
+}
+
+bool CommandStream::Drive(absl::FunctionRef<bool()> done, absl::Duration timeout) {
+  const absl::Time deadline = MonotonicNow() + timeout;
+  SpinWindow spin;
+  if (timeout > absl::ZeroDuration()) spin.Renew();
+  while (true) {
+    Send();
+    if (done()) return true;
+    if (!closed_.ok()) return false;
+    const absl::Duration left = deadline - MonotonicNow();
+    if (stepping_) {
+      if (left <= absl::ZeroDuration()) return false;
+      stepped_.WaitWithTimeout(&mutex_, left);
+    } else if (!Step(spin.Continue() ? absl::ZeroDuration() : left) &&
+               left <= absl::ZeroDuration()) {
+      return done();
+    }
+  }
+}
+
+bool CommandStream::Step(absl::Duration timeout) {
+  stepping_ = true;
+  mutex_.unlock();
+  const BatchTransport::Event event = transport_->Next(timeout, incoming_);
+  mutex_.lock();
+  stepping_ = false;
+  if (event == BatchTransport::Event::kWritten) writing_ = false;
+  if (event == BatchTransport::Event::kReceived) Apply(incoming_);
+  if (event == BatchTransport::Event::kClosed) closed_.Update(transport_->status());
+  stepped_.SignalAll();
+  return event != BatchTransport::Event::kNone;
+}
+
+void CommandStream::Apply(const v1::Events& events) {
+  if (!accepted_) writing_ = false;
+  accepted_ = events.accepted();
+  for (const v1::Events::Failure& failure : events.failures()) {
+    if (Timeline* timeline = Find(failure.timeline())) {
+      timeline->failures.push_back({failure.first(), failure.last(), FromProto(failure.error())});
+    }
+  }
+  for (const v1::SyncPoint& point : events.ended()) {
+    if (Timeline* timeline = Find(point.timeline())) {
+      timeline->ended = point.value();
+      DestroyIfRetired(point.timeline());
+    }
+  }
+  for (const v1::Events::Rejection& rejection : events.rejections()) {
+    // One that names a queue is work that raced with the closing of its device.
+    if (rejections_.size() < kMaxRejections && !timelines_.contains(rejection.object())) {
+      rejections_.emplace_back(rejection.object(), FromProto(rejection.error()));
+    }
+  }
+  for (const v1::Events::Rejection& device : events.lost_devices()) {
+    lost_devices_[device.object()] = FromProto(device.error());
+  }
+}
+
+void CommandStream::SendLeftovers() {
+  const absl::MutexLock lock(mutex_);
+  uint64_t sent_before = 0;
+  bool was_batching = false;
+  for (int idle = 0; closed_.ok();) {
+    sender_sleeps_ = idle >= kIdleTicks;
+    batch_begun_.WaitWithTimeout(&mutex_, sender_sleeps_ ? absl::InfiniteDuration() : kLinger);
+    sender_sleeps_ = false;
+    const bool quiet = sent_ == sent_before;
+    // A write moves only while someone drives the transport.
+    if (quiet && (was_batching || writing_)) {
+      Drive([this] { return batch_ == nullptr && !writing_; }, absl::ZeroDuration());
+    }
+    was_batching = batch_ != nullptr;
+    idle = quiet && !was_batching && !writing_ ? idle + 1 : 0;
+    sent_before = sent_;
+  }
+}
+
+absl::StatusOr<uint64_t> CommandStream::Flush(absl::Duration timeout) {
+  const absl::MutexLock lock(mutex_);
+  const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
+  if (Drive([&] { return sent_ > sequence || (sent_ == sequence && !writing_); }, timeout) &&
+      closed_.ok()) {
+    return sequence;
+  }
+  RETURN_IF_ERROR(closed_);
+  return MakeError(v1::ERROR_REASON_TIMEOUT,
+                   "the daemon has not taken the session's earlier commands");
+}
+
+std::optional<absl::Status> CommandStream::Outcome(Point point) const {
+  // A queue that a Synchronize waits for may retire meanwhile.
+  const auto timeline = timelines_.find(point.timeline);
+  return timeline == timelines_.end() ? absl::OkStatus() : timeline->second.Outcome(point.value);
+}
+
+absl::Status CommandStream::Report(Point point, absl::Status error) {
+  if (error.ok()) return error;
+  const uint64_t object = DetailOf(error).object();
+  std::erase_if(rejections_,
+                [&](const auto& rejection) { return object != 0 && rejection.first == object; });
+  Timeline* timeline = Find(point.timeline);
+  if (timeline == nullptr || point.value <= timeline->forgiven) return error;
+  timeline->forgiven = timeline->submitted;
+  if (timeline->device != 0 && timeline->abandoned.ok() && closed_.ok()) {
+    v1::SyncPoint& seen = *NewCommand().mutable_resume_queue()->mutable_seen();
+    seen.set_timeline(point.timeline);
+    seen.set_value(point.value);
+  }
+  return error;
+}
+
+absl::Status CommandStream::Seen(absl::Status error) {
+  if (error.ok()) return error;
+  const v1::SyncPoint reported = DetailOf(error).reported();
+  const absl::MutexLock lock(mutex_);
+  return Report({reported.timeline(), reported.value()}, std::move(error));
+}
+
+absl::Status CommandStream::Unfinished(std::span<const Point> points,
+                                       absl::Duration timeout) const {
+  RETURN_IF_ERROR(closed_);
+  const auto pending =
+      std::ranges::find_if(points, [this](Point point) { return !Outcome(point); });
+  const std::string what = pending == points.end() ? "the session's work"
+                                                   : absl::StrCat("sync point (", pending->timeline,
+                                                                  ", ", pending->value, ")");
+  return MakeError(v1::ERROR_REASON_TIMEOUT,
+                   absl::StrCat(what, " has not ended after ", absl::FormatDuration(timeout)));
+}
+
+std::optional<absl::Status> CommandStream::Poll(Point point) {
+  const absl::MutexLock lock(mutex_);
+  Drive([&] { return Outcome(point).has_value(); }, absl::ZeroDuration());
+  if (auto outcome = Outcome(point)) return Report(point, *std::move(outcome));
+  return closed_.ok() ? std::nullopt : std::optional(closed_);
+}
+
+absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool any,
+                                           absl::Duration timeout) {
+  const absl::MutexLock lock(mutex_);
+  size_t decider = 0;
+  absl::Status result;
+  const auto decided = [&] {
+    bool all_ended = true;
+    for (size_t i = 0; i < points.size(); ++i) {
+      auto outcome = Outcome(points[i]);
+      all_ended &= outcome.has_value();
+      if (!outcome || (outcome->ok() && !any)) continue;
+      decider = i;
+      result = *std::move(outcome);
+      return true;
+    }
+    return all_ended;
+  };
+  if (!Drive(decided, timeout)) return Unfinished(points, timeout);
+  if (!result.ok()) return Report(points[decider], std::move(result));
+  return decider;
+}
+
+absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {
+  const absl::Time deadline = MonotonicNow() + timeout;
+  const absl::MutexLock lock(mutex_);
+  std::vector<Point> latest;
+  for (const auto& [id, timeline] : timelines_) {
+    const bool covered =
+        scope.queue != 0 ? id == scope.queue : scope.device == 0 || scope.device == timeline.device;
+    if (covered && timeline.device != 0) latest.push_back({id, timeline.submitted});
+  }
+  std::ranges::sort(latest, {}, &Point::timeline);
+  const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
+  const auto ended = [&] {
+    return sent_ >= sequence &&
+           std::ranges::all_of(latest, [this](Point point) { return Outcome(point).has_value(); });
+  };
+  if (!Drive(ended, timeout)) return Unfinished(latest, timeout);
+  // Rejections come with the acknowledgement, which an empty batch brings at once.
+  const auto acknowledged = [&] { return accepted_ >= sequence; };
+  if (!acknowledged() && batch_ == nullptr)
+    batch_ = google::protobuf::Arena::Create<v1::Batch>(&arena_);
+  if (!Drive(acknowledged, deadline - MonotonicNow())) return Unfinished(latest, timeout);
+  RETURN_IF_ERROR(closed_);
+  return FirstUnseenError(scope, latest);
+}
+
+absl::Status CommandStream::FirstUnseenError(Scope scope, std::span<const Point> latest) {
+  for (const Point point : latest) {
+    const Timeline* timeline = Find(point.timeline);
+    if (timeline == nullptr) continue;
+    const Failure* failure = timeline->UnseenFailure();
+    if (failure != nullptr && failure->first <= point.value) {
+      return Report({point.timeline, failure->last}, failure->error);
+    }
+    if (scope.device == 0) continue;
+    RETURN_IF_ERROR(timeline->abandoned);
+    if (lost_devices_.contains(scope.device)) return lost_devices_[scope.device];
+  }
+  if (rejections_.empty()) return absl::OkStatus();
+  absl::Status error = std::move(rejections_.front().second);
+  rejections_.pop_front();
+  return error;
+}
+
+}  // namespace acceld::internal

@@ -1,0 +1,88 @@
+// Everything that the client library does with gRPC, behind a header without it. Thread-safe.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "acceld/v1/session.pb.h"
+
+namespace grpc {
+class Channel;
+class ClientContext;
+class Status;
+}  // namespace grpc
+
+namespace acceld::internal {
+
+struct CallOptions {
+  std::string_view token;
+  uint64_t after_batch = 0;
+  absl::Duration timeout = absl::InfiniteDuration();
+};
+
+// The Execute stream. One thread at a time may Write, and one call Next.
+class BatchTransport {
+ public:
+  enum class Event : uint8_t { kNone, kWritten, kReceived, kClosed };
+
+  virtual ~BatchTransport() = default;
+  // Copies `batch`. No other may be written until kWritten.
+  virtual void Write(const v1::Batch& batch) = 0;
+  // kReceived fills `events`. After kClosed, `status` says why.
+  virtual Event Next(absl::Duration timeout, v1::Events& events) = 0;
+  virtual absl::Status status() const = 0;
+  // Makes kClosed come soon. Any thread.
+  virtual void Cancel() = 0;
+};
+
+// Where bulk bytes go to or come from.
+struct BulkTarget {
+  bool is_mapping = false;
+  uint64_t id = 0;
+  // Of the buffer or mapping.
+  uint64_t size = 0;
+  uint64_t offset = 0;
+  std::vector<v1::SyncPoint> waits;
+};
+
+class Connection {
+ public:
+  explicit Connection(std::string address);
+
+  template <typename Response>
+  absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
+                                const CallOptions& options) {
+    Response response;
+    if (absl::Status status = Invoke(method, request, response, options); !status.ok())
+      return status;
+    return response;
+  }
+  std::unique_ptr<BatchTransport> Attach(std::string_view token);
+  // Large ones are striped over several connections.
+  absl::Status Write(const BulkTarget& target, std::span<const char> data,
+                     const CallOptions& options);
+  absl::Status Read(const BulkTarget& target, std::span<char> data, const CallOptions& options);
+  absl::StatusOr<std::shared_ptr<void>> WatchPressure(
+      std::function<void(const v1::PressureEvent&)> on_event);
+
+  // Channel 0 carries commands; each other has a connection of its own, for bulk bytes.
+  std::shared_ptr<grpc::Channel> Channel(size_t index);
+  static void Prepare(grpc::ClientContext& context, const CallOptions& options);
+  absl::Status Translate(const grpc::Status& status) const;
+
+ private:
+  absl::Status Invoke(std::string_view method, const google::protobuf::Message& request,
+                      google::protobuf::Message& response, const CallOptions& options);
+
+  const std::string address_;
+  absl::Mutex mutex_;
+  std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace acceld::internal

@@ -1,0 +1,159 @@
+// What the library's handles point to. Destructors release the daemon's object.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/notification.h"
+#include "acceld/client.h"
+#include "acceld/internal/command_stream.h"
+
+namespace acceld::internal {
+
+// For calls that do no work of their own, so that a dead daemon is an error and not a hang.
+inline constexpr absl::Duration kCallTimeout = absl::Seconds(30);
+
+struct DeviceState;
+
+struct SessionState {
+  SessionState(std::shared_ptr<Connection> daemon, v1::CreateSessionResponse granted,
+               uint32_t max_batch_commands);
+  SessionState(const SessionState&) = delete;
+  SessionState& operator=(const SessionState&) = delete;
+  ~SessionState();
+
+  // For a call that is ordered after the commands batched so far.
+  absl::StatusOr<CallOptions> Ordered(absl::Duration timeout = absl::InfiniteDuration());
+  template <typename Response>
+  absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
+                                absl::Duration timeout = absl::InfiniteDuration()) {
+    const auto options = Ordered(timeout);
+    if (!options.ok()) return options.status();
+    auto response = connection->Call<Response>(method, request, *options);
+    if (!response.ok()) return stream.Seen(response.status());
+    return response;
+  }
+  // For a call that must get through even when the stream is held back.
+  absl::Status CallAtOnce(std::string_view method, const google::protobuf::Message& request) const;
+  absl::Status Close();
+
+  const std::shared_ptr<Connection> connection;
+  const v1::CreateSessionResponse grant;
+  CommandStream stream;
+
+  // The daemon gives a device that is open already the same id.
+  absl::Mutex devices_mutex;
+  absl::flat_hash_map<uint64_t, std::weak_ptr<DeviceState>> devices ABSL_GUARDED_BY(devices_mutex);
+
+  std::atomic<uint64_t> devices_closed = 0;
+
+  std::atomic<bool> closed = false;
+  absl::Notification closing;
+  std::thread lease_keeper;
+};
+
+struct DeviceState {
+  DeviceState(std::shared_ptr<SessionState> owner, v1::OpenDeviceResponse opened);
+  DeviceState(const DeviceState&) = delete;
+  DeviceState& operator=(const DeviceState&) = delete;
+  ~DeviceState();
+
+  absl::Status Close();
+  // Batches a command that releases one of its objects, unless they are gone already.
+  void Release(absl::FunctionRef<void(v1::Command&)> fill);
+
+  const std::shared_ptr<SessionState> session;
+  const v1::OpenDeviceResponse description;
+  std::atomic<bool> closed = false;
+};
+
+// A queue, or with no device, a gate.
+struct TrackState {
+  TrackState(const TrackState&) = delete;
+  TrackState& operator=(const TrackState&) = delete;
+  TrackState(std::shared_ptr<SessionState> owner, std::shared_ptr<DeviceState> on,
+             uint64_t track_id);
+  ~TrackState();
+
+  const std::shared_ptr<SessionState> session;
+  const std::shared_ptr<DeviceState> device;
+  const uint64_t id;
+};
+
+struct PointState {
+  std::shared_ptr<TrackState> track;
+  uint64_t value = 0;
+};
+
+// An object on a device that can be released early.
+class Releasable {
+ public:
+  using Releaser = void (*)(v1::Command& command, uint64_t id);
+
+  Releasable(std::shared_ptr<DeviceState> on, uint64_t object_id, Releaser releaser)
+      : device(std::move(on)), id(object_id), releaser_(releaser) {}
+  Releasable(const Releasable&) = delete;
+  Releasable& operator=(const Releasable&) = delete;
+  ~Releasable() { Release(); }
+
+  void Release() {
+    if (!released_.exchange(true))
+      device->Release([this](v1::Command& command) { releaser_(command, id); });
+  }
+
+  const std::shared_ptr<DeviceState> device;
+  const uint64_t id;
+
+ private:
+  const Releaser releaser_;
+  std::atomic<bool> released_ = false;
+};
+
+struct BufferState : Releasable {
+  BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, uint64_t bytes);
+  const uint64_t size;
+};
+
+struct MappingState : Releasable {
+  MappingState(std::shared_ptr<DeviceState> on, uint64_t mapping_id, uint64_t size);
+  std::vector<std::byte> copy;
+};
+
+struct ProgramState : Releasable {
+  ProgramState(std::shared_ptr<DeviceState> on, v1::Program loaded);
+  const v1::Program description;
+};
+
+// The library's way into its handles.
+struct Access {
+  template <typename Handle, typename... Parts>
+  static Handle Make(Parts&&... parts) {
+    return Handle(std::forward<Parts>(parts)...);
+  }
+  template <typename Handle>
+  static const auto& StateOf(const Handle& handle) {
+    return handle.state_;
+  }
+  static SyncPoint MakePoint(std::shared_ptr<const PointState> state) {
+    SyncPoint point;
+    point.state_ = std::move(state);
+    return point;
+  }
+  static int IndexOf(const Kernel& kernel) { return kernel.index_; }
+
+  // A handle of another session becomes id 0, which the daemon refuses. Ids would collide
+  // otherwise.
+  static void Encode(const SessionState& session, const BufferRange& range, v1::BufferRange& out);
+  static void Encode(const SessionState& session, const Argument& argument, v1::Argument& out);
+  // Nothing for a default-constructed point.
+  static std::optional<v1::SyncPoint> Encode(const SessionState& session, const SyncPoint& point);
+  // Roughly what Encode makes of it.
+  static size_t SizeOf(const Argument& argument);
+};
+
+}  // namespace acceld::internal

@@ -1,0 +1,46 @@
+// A daemon of one's own on loopback, for tests, demos and benchmarks. It ends with this object,
+// or with this process. Belongs to one thread.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/file.h"
+#include "base/process.h"
+
+namespace acceld {
+
+class PrivateDaemon {
+ public:
+  // Returns once it is ready. It gets free ports and an empty cache, unless `flags` say otherwise.
+  static absl::StatusOr<std::unique_ptr<PrivateDaemon>> Start(
+      const std::string& program, const std::vector<std::string>& flags);
+  PrivateDaemon(TempDir folder, Fd lifeline, Process process)
+      : folder_(std::move(folder)), lifeline_(std::move(lifeline)), process_(std::move(process)) {}
+  PrivateDaemon(const PrivateDaemon&) = delete;
+  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
+  ~PrivateDaemon() { Stop(); }
+
+  // By default, TCP and then a Unix socket.
+  const std::string& address() const { return addresses_.front(); }
+  const std::string& local_address() const { return addresses_.back(); }
+  const std::string& metrics_address() const { return metrics_address_; }
+  pid_t pid() const { return process_.pid(); }
+
+  // Returns its wait status, which is 0 after a clean stop.
+  int Stop();
+
+ private:
+  absl::Status AwaitReady(int output);
+
+  TempDir folder_;
+  Fd lifeline_;
+  Process process_;
+  int wait_status_ = 0;
+  std::vector<std::string> addresses_;
+  std::string metrics_address_;
+};
+
+}  // namespace acceld

@@ -1,0 +1,90 @@
+// Programs, kernels and their arguments. Handles are cheap to copy and thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "acceld/buffer.h"
+#include "acceld/v1/program.pb.h"
+
+namespace acceld {
+namespace internal {
+struct ProgramState;
+}  // namespace internal
+
+// It keeps its program loaded.
+class Kernel {
+ public:
+  const v1::Kernel& layout() const;
+
+ private:
+  friend struct internal::Access;
+  Kernel(std::shared_ptr<internal::ProgramState> state, int index)
+      : state_(std::move(state)), index_(index) {}
+
+  std::shared_ptr<internal::ProgramState> state_;
+  int index_;
+};
+
+class Program {
+ public:
+  // Its kernels, their layouts and the compiler's warnings.
+  const v1::Program& description() const;
+  // By source name or symbol. With no name, the only one.
+  absl::StatusOr<Kernel> GetKernel(std::string_view name = {}) const;
+  // Unloads it now, for every copy of the handle. Work already submitted is safe.
+  void Unload() const;
+
+ private:
+  friend struct internal::Access;
+  explicit Program(std::shared_ptr<internal::ProgramState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<internal::ProgramState> state_;
+};
+
+// One argument of a launch: a buffer, a range, a number or a plain struct.
+class Argument {
+ public:
+  // Where in a struct the address of a range goes.
+  using Pointers = std::vector<std::pair<uint32_t, BufferRange>>;
+
+  // NOLINTBEGIN(google-explicit-constructor): so that a launch reads {x, y, 256u}.
+  Argument(const Buffer& buffer) : value_(BufferRange(buffer)) {}
+  Argument(const BufferRange& range) : value_(range) {}
+  Argument(int32_t value) : value_(value) {}
+  Argument(uint32_t value) : value_(value) {}
+  Argument(int64_t value) : value_(value) {}
+  Argument(uint64_t value) : value_(value) {}
+  Argument(float value) : value_(value) {}
+  Argument(double value) : value_(value) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  // Any other value, laid out as the kernel expects.
+  static Argument Bytes(std::string_view bytes, Pointers pointers = {}) {
+    return Argument(Raw{std::string(bytes), std::move(pointers)});
+  }
+  template <typename T>
+    requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>)
+  static Argument Value(const T& value, Pointers pointers = {}) {
+    return Bytes({reinterpret_cast<const char*>(&value), sizeof(T)}, std::move(pointers));
+  }
+
+ private:
+  friend struct internal::Access;
+  struct Raw {
+    std::string bytes;
+    Pointers pointers;
+  };
+
+  explicit Argument(Raw raw) : value_(std::move(raw)) {}
+
+  std::variant<BufferRange, int32_t, uint32_t, int64_t, uint64_t, float, double, Raw> value_;
+};
+
+}  // namespace acceld

@@ -1,0 +1,73 @@
+#include "acceld/sync_point.h"
+
+#include "absl/container/inlined_vector.h"
+#include "acceld/internal/state.h"
+#include "base/status_macros.h"
+
+namespace acceld {
+namespace {
+
+using internal::Access;
+
+absl::StatusOr<size_t> WaitFor(std::span<const SyncPoint> points, bool any,
+                               absl::Duration timeout) {
+  internal::SessionState* session = nullptr;
+  // Timeline 0 does not exist, so a default-constructed point has succeeded.
+  absl::InlinedVector<internal::CommandStream::Point, 4> wanted(points.size());
+  for (size_t i = 0; i < points.size(); ++i) {
+    const auto& state = Access::StateOf(points[i]);
+    if (state == nullptr) continue;
+    if (session != nullptr && session != state->track->session.get()) {
+      return InvalidArgument("the sync points of one wait must belong to one session");
+    }
+    session = state->track->session.get();
+    wanted[i] = {state->track->id, state->value};
+  }
+  if (session == nullptr) return 0;
+  return session->stream.Wait(wanted, any, timeout);
+}
+
+v1::SignalGateRequest RequestFor(const internal::TrackState& gate) {
+  v1::SignalGateRequest request;
+  request.set_gate(gate.id);
+  return request;
+}
+
+}  // namespace
+
+absl::Status SyncPoint::Wait(absl::Duration timeout) const { return WaitAll({this, 1}, timeout); }
+
+std::optional<absl::Status> SyncPoint::Poll() const {
+  if (state_ == nullptr) return absl::OkStatus();
+  return state_->track->session->stream.Poll({state_->track->id, state_->value});
+}
+
+absl::Status WaitAll(std::span<const SyncPoint> points, absl::Duration timeout) {
+  return WaitFor(points, /*any=*/false, timeout).status();
+}
+
+absl::StatusOr<size_t> WaitAny(std::span<const SyncPoint> points, absl::Duration timeout) {
+  if (points.empty()) return InvalidArgument("a wait for any sync point needs at least one");
+  return WaitFor(points, /*any=*/true, timeout);
+}
+
+absl::Status Gate::Signal() const {
+  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  return gate.session->CallAtOnce("SignalGate", RequestFor(gate));
+}
+
+absl::Status Gate::Fail(std::string_view reason) const {
+  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  v1::SignalGateRequest request = RequestFor(gate);
+  request.set_failure(reason);
+  return gate.session->CallAtOnce("SignalGate", request);
+}
+
+absl::Status Gate::Bind(const SyncPoint& work) const {
+  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  v1::SignalGateRequest request = RequestFor(gate);
+  if (const auto point = Access::Encode(*gate.session, work)) *request.mutable_bind() = *point;
+  return gate.session->Call<v1::Done>("SignalGate", request).status();
+}
+
+}  // namespace acceld

@@ -1,0 +1,120 @@
+// Starts a private daemon, computes the Mandelbrot set on each device, checks every pixel against
+// the host, and draws the results side by side.
+#include <png.h>
+
+#include <array>
+#include <cmath>
+#include <iostream>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/log/initialize.h"
+#include "acceld/client.h"
+#include "acceld/private_daemon.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "examples/demo_kernels.h"
+
+ABSL_FLAG(std::string, daemon, "acceld", "The daemon program");
+ABSL_FLAG(std::string, output, "acceld-demo.png", "Where the picture goes");
+
+namespace {
+
+constexpr int kSize = 640;
+constexpr int kLimit = 200;
+constexpr uint32_t kTile = 16;
+
+using Counts = std::vector<uint32_t>;
+
+uint32_t Reference(int column, int row) {
+  const int64_t re = column * 21504 / kSize - 16896;
+  const int64_t im = row * 21504 / kSize - 10752;
+  uint32_t n = 0;
+  for (int64_t x = 0, y = 0; n < kLimit && std::max(std::abs(x), std::abs(y)) < 16384; ++n) {
+    std::tie(x, y) = std::pair(((x * x - y * y) >> 13) + re, ((x * y) >> 12) + im);
+  }
+  return n;
+}
+
+absl::StatusOr<acceld::Program> LoadMandelbrot(const acceld::Device& device) {
+  for (const int format : device.info().kernel_formats()) {
+    if (format == acceld::v1::KERNEL_FORMAT_CUDA)
+      return device.Load(acceld::v1::KERNEL_FORMAT_CUDA, kMandelbrotCuda);
+    if (format == acceld::v1::KERNEL_FORMAT_GLSL)
+      return device.Load(acceld::v1::KERNEL_FORMAT_GLSL, kMandelbrotGlsl);
+    if (format == acceld::v1::KERNEL_FORMAT_C)
+      return device.Load(acceld::v1::KERNEL_FORMAT_C, kMandelbrotC);
+  }
+  return acceld::Unsupported("the demo has no kernel for ", device.info().name());
+}
+
+absl::StatusOr<Counts> Compute(const acceld::Session& session, const std::string& name) {
+  ASSIGN_OR_RETURN(const acceld::Device device, session.OpenDevice(name));
+  ASSIGN_OR_RETURN(const acceld::Program program, LoadMandelbrot(device));
+  ASSIGN_OR_RETURN(const acceld::Kernel kernel, program.GetKernel());
+  ASSIGN_OR_RETURN(const acceld::Buffer buffer, device.Allocate(sizeof(uint32_t) * kSize * kSize));
+
+  const absl::Time start = acceld::MonotonicNow();
+  device.queue().Launch(
+      kernel, {.grid = {kSize / kTile, kSize / kTile}, .block = acceld::Dim(kTile, kTile)},
+      {buffer, kSize, kLimit});
+  ASSIGN_OR_RETURN(Counts counts, buffer.Read<uint32_t>());
+  const absl::Duration taken = absl::Trunc(acceld::MonotonicNow() - start, absl::Microseconds(100));
+
+  for (int i = 0; i < kSize * kSize; ++i) {
+    if (counts[i] != Reference(i % kSize, i / kSize))
+      return acceld::Internal("pixel ", i, " is wrong on ", name);
+  }
+  std::cout << name << " (" << device.info().model() << "): all " << counts.size()
+            << " pixels are right; launch and read took " << taken << '\n';
+  return counts;
+}
+
+absl::Status Draw(const std::vector<Counts>& panels, const std::string& path) {
+  const size_t width = panels.size() * kSize;
+  std::vector<std::array<uint8_t, 3>> pixels(width * kSize);
+  for (size_t i = 0; i < pixels.size(); ++i) {
+    const size_t panel = i % width / kSize;
+    const uint32_t count = panels[panel][i / width * kSize + i % kSize];
+    if (count == kLimit) continue;
+    const double glow = std::sqrt(count / double{kLimit});
+    for (size_t channel = 0; channel < 3; ++channel) {
+      const auto exponent = static_cast<double>((channel + panel) % 3 + 1) / 2;
+      pixels[i][channel] = static_cast<uint8_t>(255 * std::pow(glow, exponent));
+    }
+  }
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = static_cast<uint32_t>(width),
+                  .height = kSize,
+                  .format = PNG_FORMAT_RGB};
+  if (png_image_write_to_file(&image, path.c_str(), 0, pixels.data(), 0, nullptr) == 0) {
+    return acceld::Internal("cannot write ", path, ": ", image.message);
+  }
+  std::cout << "wrote " << path << ", a panel for each device\n";
+  return absl::OkStatus();
+}
+
+absl::Status Demo() {
+  ASSIGN_OR_RETURN(const auto daemon,
+                   acceld::PrivateDaemon::Start(absl::GetFlag(FLAGS_daemon), {"--quiet"}));
+  const acceld::Client client(daemon->address());
+  ASSIGN_OR_RETURN(const auto listing, client.ListDevices());
+  if (listing.devices().empty()) return acceld::Unavailable("the daemon found no devices");
+  ASSIGN_OR_RETURN(const acceld::Session session, client.OpenSession({.name = "demo"}));
+  std::vector<Counts> panels;
+  for (const acceld::v1::Device& device : listing.devices()) {
+    ASSIGN_OR_RETURN(panels.emplace_back(), Compute(session, device.name()));
+  }
+  return Draw(panels, absl::GetFlag(FLAGS_output));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  acceld::TuneProcessForSpeed();
+  absl::ParseCommandLine(argc, argv);
+  absl::InitializeLog();
+  const absl::Status status = Demo();
+  if (!status.ok()) std::cerr << "demo: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}

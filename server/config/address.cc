@@ -1,0 +1,71 @@
+#include "server/config/address.h"
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <filesystem>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+
+namespace acceld::config {
+namespace {
+
+bool IsLoopback(const std::string& host) {
+  in_addr v4{};
+  in6_addr v6{};
+  if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (inet_pton(AF_INET6, host.c_str(), &v6) == 1) return IN6_IS_ADDR_LOOPBACK(&v6);
+  return host == "localhost";
+}
+
+// gRPC removes whatever socket is at the path, even a running daemon's.
+absl::Status CheckSocketPath(std::string_view path) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.empty() || path.size() >= sizeof(address.sun_path)) {
+    return absl::InvalidArgumentError(absl::StrCat("the socket path \"", path, "\" must have 1 to ",
+                                                   sizeof(address.sun_path) - 1, " bytes"));
+  }
+  std::error_code ignored;
+  if (std::filesystem::exists(path, ignored) && !std::filesystem::is_socket(path, ignored)) {
+    return absl::InvalidArgumentError(absl::StrCat(path, " exists, and is not a socket"));
+  }
+  path.copy(address.sun_path, path.size());
+  const Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
+    return absl::UnavailableError(absl::StrCat("another program is listening on ", path));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
+  const size_t colon = address.rfind(':');
+  HostPort result;
+  if (colon == 0 || colon == std::string_view::npos ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &result.port) || result.port < 0 ||
+      result.port > UINT16_MAX) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("\"", address, "\" is not an address such as 127.0.0.1:7420"));
+  }
+  result.host = absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]");
+  return result;
+}
+
+absl::Status CheckListenAddress(const std::string& address, bool allow_remote) {
+  if (std::string_view path = address; absl::ConsumePrefix(&path, "unix:")) {
+    return CheckSocketPath(absl::StripPrefix(path, "//"));
+  }
+  ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
+  if (allow_remote || IsLoopback(parsed.host)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "whoever can reach ", address,
+      " could run any code as this user; pass --allow_insecure_remote if you trust that network"));
+}
+
+}  // namespace acceld::config

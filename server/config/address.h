@@ -1,0 +1,23 @@
+// Addresses to listen on. Thread-safe.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace acceld::config {
+
+struct HostPort {
+  // Without the brackets of an IPv6 address.
+  std::string host;
+  int port = 0;
+};
+
+absl::StatusOr<HostPort> ParseHostPort(std::string_view address);
+
+// Refuses a malformed address, a socket file that is in use or is no socket, and, unless
+// `allow_remote`, anything that another host could reach.
+absl::Status CheckListenAddress(const std::string& address, bool allow_remote);
+
+}  // namespace acceld::config

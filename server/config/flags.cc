@@ -1,0 +1,162 @@
+#include "server/config/flags.h"
+
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+#include <numeric>
+
+#include "base/errors.h"
+#include "base/file.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/version.h"
+
+namespace acceld::config {
+namespace {
+
+// The flags that need more than CLI11's conversions.
+struct Text {
+  std::string metrics_listen = "127.0.0.1:9420";
+  std::vector<std::string> backends;
+  std::vector<std::string> backend_options;
+  std::string cache_size = "1GiB";
+  std::string default_lease = "30s";
+  std::string max_lease = "1h";
+  std::string max_queued_bytes = "64MiB";
+  bool allow_remote = false;
+};
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no thread exists yet.
+  return value != nullptr ? value : "";
+}
+
+std::string DefaultSocket() {
+  const std::string folder = Environment("XDG_RUNTIME_DIR");
+  std::error_code ignored;
+  return std::filesystem::is_directory(folder, ignored)
+             ? absl::StrCat("unix:", folder, "/acceld.sock")
+             : absl::StrCat("unix:/tmp/acceld-", getuid(), ".sock");
+}
+
+std::string DefaultCacheDir() {
+  if (const std::string cache = Environment("XDG_CACHE_HOME"); !cache.empty())
+    return cache + "/acceld";
+  const std::string home = Environment("HOME");
+  return home.empty() ? "" : home + "/.cache/acceld";
+}
+
+void Define(CLI::App& app, Config& config, Text& text) {
+  const auto list = [&](const char* name, std::vector<std::string>& values, const char* help) {
+    app.add_option(name, values, help)->delimiter(',')->allow_extra_args(false);
+  };
+  const auto count = [&](const char* name, uint32_t& value, const char* help) {
+    app.add_option(name, value, help)->check(CLI::Range(1U, UINT32_MAX));
+  };
+  core::Settings& settings = config.settings;
+  app.option_defaults()->always_capture_default();
+  app.set_version_flag("--version", absl::StrCat("acceld ", kVersion));
+  list("--listen", config.listen, "Addresses for clients: HOST:PORT or unix:PATH");
+  app.add_flag("--allow_insecure_remote", text.allow_remote,
+               "Listen beyond loopback, although clients are not authenticated");
+  app.add_option("--metrics_listen", text.metrics_listen,
+                 "Address of /metrics, /healthz and /readyz, or none");
+  list("--backends", text.backends, "Backends to use; by default all but dummy");
+  list("--backend_option", text.backend_options, "BACKEND.KEY=VALUE, such as dummy.capacity=1GiB");
+  list("--budget", config.budgets.hard,
+       "Hard limits: cuda=50%, cuda:0=8GiB, heap:host=16GB, session=1GiB");
+  list("--soft_budget", config.budgets.soft,
+       "Soft limits, likewise; by default 80% of each hard limit");
+  app.add_option("--cache_dir", settings.cache_dir, "Where compiled programs are kept");
+  app.add_option("--cache_size", text.cache_size, "The most that they may take; 0 keeps none");
+  app.add_option("--default_lease", text.default_lease, "How long a silent session lasts");
+  app.add_option("--max_lease", text.max_lease, "The longest lease that a client may ask for");
+  count("--max_sessions", settings.max_sessions, "Open sessions at once");
+  count("--max_queued_commands", settings.max_queued_commands, "Unfinished commands in a session");
+  app.add_option("--max_queued_bytes", text.max_queued_bytes, "Their size");
+  app.add_option("--worker", settings.worker_program, "The acceld-worker program");
+  app.add_option("--lifeline_fd", config.lifeline_fd, "Stop when this descriptor reaches its end");
+  app.add_flag("--quiet", config.quiet, "Log only warnings and errors");
+  app.add_flag("--verbose", config.verbose, "Also log what workers print");
+}
+
+absl::StatusOr<v1::BackendKind> ParseBackend(std::string_view name) {
+  if (const auto kind = ParseName<v1::BackendKind>(name)) return *kind;
+  std::vector<int> kinds(v1::BackendKind_MAX);
+  std::iota(kinds.begin(), kinds.end(), 1);
+  return InvalidArgument("there is no backend \"", name, "\"; the kinds are ",
+                         JoinNames<v1::BackendKind>(kinds));
+}
+
+absl::Status ReadBackends(const Text& text, worker::ProbeOptions& probe) {
+  std::vector<v1::BackendKind> named;
+  for (const std::string& name : text.backends) {
+    ASSIGN_OR_RETURN(named.emplace_back(), ParseBackend(name));
+  }
+  if (!named.empty()) probe.backends = std::move(named);
+  for (const std::string& option : text.backend_options) {
+    const size_t dot = option.find('.');
+    const size_t equals = option.find('=');
+    if (equals == std::string::npos || dot > equals) {
+      return InvalidArgument("--backend_option \"", option, "\" is not BACKEND.KEY=VALUE");
+    }
+    ASSIGN_OR_RETURN(const v1::BackendKind kind, ParseBackend(option.substr(0, dot)));
+    probe.backend_options[kind][option.substr(dot + 1, equals - dot - 1)] =
+        option.substr(equals + 1);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadSize(std::string_view flag, const std::string& text, uint64_t& value) {
+  const auto size = ParseSize(text);
+  value = size.value_or(0);
+  return WithContext(size.status(), flag);
+}
+
+absl::Status ReadLease(std::string_view flag, const std::string& text, absl::Duration& value) {
+  if (absl::ParseDuration(text, &value) && value > absl::ZeroDuration() &&
+      value <= absl::Hours(24 * 365)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument(flag, ": \"", text, "\" is not a duration such as 30s, of at most a year");
+}
+
+absl::Status ReadText(const Text& text, Config& config) {
+  core::Settings& settings = config.settings;
+  RETURN_IF_ERROR(ReadBackends(text, config.probe));
+  RETURN_IF_ERROR(ReadSize("--cache_size", text.cache_size, settings.cache_bytes));
+  RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, settings.max_queued_bytes));
+  if (settings.max_queued_bytes == 0) return InvalidArgument("--max_queued_bytes must be positive");
+  RETURN_IF_ERROR(ReadLease("--default_lease", text.default_lease, settings.default_lease));
+  RETURN_IF_ERROR(ReadLease("--max_lease", text.max_lease, settings.max_lease));
+  if (settings.cache_bytes == 0) settings.cache_dir.clear();
+  config.probe.program = settings.worker_program;
+  if (text.metrics_listen != "none") {
+    ASSIGN_OR_RETURN(config.metrics_listen, ParseHostPort(text.metrics_listen));
+  }
+  if (config.listen.empty()) return InvalidArgument("--listen needs an address");
+  for (const std::string& address : config.listen) {
+    RETURN_IF_ERROR(CheckListenAddress(address, text.allow_remote));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
+  Config config{.listen = {std::string(kDefaultAddress), DefaultSocket()}};
+  config.settings.worker_program = NeighbourProgram("acceld-worker");
+  config.settings.cache_dir = DefaultCacheDir();
+  Text text;
+  CLI::App app("Lends this machine's accelerators to clients over gRPC.", "acceld");
+  Define(app, config, text);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    std::exit(app.exit(error) == 0 ? 0
+                                   : 2);  // NOLINT(concurrency-mt-unsafe): no thread exists yet.
+  }
+  RETURN_IF_ERROR(ReadText(text, config));
+  return config;
+}
+
+}  // namespace acceld::config

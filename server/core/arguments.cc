@@ -1,0 +1,250 @@
+#include "server/core/arguments.h"
+
+#include <cstring>
+
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr uint32_t kMaxParameterBytes = 64 * kKiB;
+constexpr int kMaxBindings = 1024;
+constexpr uint64_t kAddressBytes = sizeof(uint64_t);
+
+bool IsFloat(v1::NumberFormat format) { return format >= v1::NUMBER_FORMAT_F16; }
+
+absl::Status CheckExtent(std::string_view what, const Extent& extent, const v1::Dim3& limit) {
+  const Extent most = ToExtent(limit);
+  for (size_t axis = 0; axis < extent.size(); ++axis) {
+    if (extent[axis] == 0 || extent[axis] > most[axis]) {
+      return InvalidArgument("the ", what, " is ", FormatExtent(extent),
+                             "; it must be from 1x1x1 to ", FormatExtent(most));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PackShape(const v1::Launch& launch, const v1::Kernel& kernel,
+                       const v1::DeviceLimits& limits, PackedLaunch& packed) {
+  packed.grid = ToExtent(launch.grid());
+  RETURN_IF_ERROR(CheckExtent("grid", packed.grid, limits.max_grid()));
+  if (!launch.has_block() && !kernel.has_block()) {
+    return InvalidArgument("the launch needs a block size, since the kernel does not fix one");
+  }
+  packed.block = ToExtent(launch.has_block() ? launch.block() : kernel.block());
+  RETURN_IF_ERROR(CheckExtent("block", packed.block, limits.max_block()));
+  if (kernel.has_block() && packed.block != ToExtent(kernel.block())) {
+    return InvalidArgument("the block is ", FormatExtent(packed.block),
+                           ", but the kernel fixes it at ", FormatExtent(ToExtent(kernel.block())));
+  }
+  if (Volume(packed.block) > kernel.max_block_threads()) {
+    return InvalidArgument("the block ", FormatExtent(packed.block), " has ", Volume(packed.block),
+                           " threads; the limit is ", kernel.max_block_threads());
+  }
+  if (launch.shared_bytes() > kernel.max_dynamic_shared_bytes()) {
+    return InvalidArgument("the launch asks for ", launch.shared_bytes(),
+                           " bytes of dynamic workgroup memory; the limit is ",
+                           kernel.max_dynamic_shared_bytes());
+  }
+  return absl::OkStatus();
+}
+
+// Places arguments one after another.
+class Packer {
+ public:
+  Packer(const v1::Kernel& kernel, const v1::Device& device, RangeResolver resolve,
+         PackedLaunch& packed)
+      : kernel_(kernel), device_(device), resolve_(resolve), packed_(packed) {
+    packed.bindings.clear();
+    packed.patches.clear();
+    packed.parameters.assign(kernel.parameter_bytes(), '\0');
+  }
+
+  bool HasPlaceFor(const v1::Argument& argument) const {
+    return (argument.has_buffer() && NeedsBinding()) || NeedsParameter();
+  }
+  bool IsComplete() const { return !NeedsBinding() && !NeedsParameter(); }
+
+  absl::Status Add(const v1::Argument& argument) {
+    switch (argument.value_case()) {
+      case v1::Argument::kBuffer:
+        return NeedsBinding() ? AddBinding(argument.buffer()) : AddPointer(argument.buffer());
+      case v1::Argument::kRaw:
+        return AddValue(argument.raw(), v1::NUMBER_FORMAT_UNSPECIFIED);
+      case v1::Argument::kWithPointers:
+        return AddStruct(argument.with_pointers());
+      case v1::Argument::kI32:
+        return AddValue(BytesOf(argument.i32()), v1::NUMBER_FORMAT_I32);
+      case v1::Argument::kU32:
+        return AddValue(BytesOf(argument.u32()), v1::NUMBER_FORMAT_U32);
+      case v1::Argument::kI64:
+        return AddValue(BytesOf(argument.i64()), v1::NUMBER_FORMAT_I64);
+      case v1::Argument::kU64:
+        return AddValue(BytesOf(argument.u64()), v1::NUMBER_FORMAT_U64);
+      case v1::Argument::kF32:
+        return AddValue(BytesOf(argument.f32()), v1::NUMBER_FORMAT_F32);
+      case v1::Argument::kF64:
+        return AddValue(BytesOf(argument.f64()), v1::NUMBER_FORMAT_F64);
+      case v1::Argument::VALUE_NOT_SET:
+        break;
+    }
+    return InvalidArgument("it has no value");
+  }
+
+ private:
+  bool NeedsBinding() const { return std::ssize(packed_.bindings) < kernel_.bindings_size(); }
+  bool NeedsParameter() const { return next_parameter_ < kernel_.parameters_size(); }
+  const v1::Parameter& parameter() const { return kernel_.parameters(next_parameter_); }
+
+  absl::Status Mismatch(std::string_view given) const {
+    const v1::Parameter& wanted = parameter();
+    std::string kind =
+        wanted.type() == v1::Parameter::TYPE_POINTER ? "a buffer" : FormatSize(wanted.size());
+    if (wanted.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
+      absl::StrAppend(&kind, " of ", NameOf(wanted.number_format()));
+    }
+    return InvalidArgument("it is ", given, ", but ",
+                           wanted.name().empty() ? "the parameter" : "\"" + wanted.name() + "\"",
+                           " takes ", kind);
+  }
+
+  absl::Status AddBinding(const v1::BufferRange& wanted) {
+    const v1::Binding& binding = kernel_.bindings(static_cast<int>(packed_.bindings.size()));
+    const v1::DeviceLimits& limits = device_.limits();
+    const bool uniform = binding.type() == v1::Binding::TYPE_UNIFORM;
+    ASSIGN_OR_RETURN(wire::Range range, resolve_(wanted, uniform ? v1::BUFFER_USAGE_UNIFORM
+                                                                 : v1::BUFFER_USAGE_STORAGE));
+    // A uniform block has no open end, so the rest of a large buffer need not be bound.
+    if (uniform)
+      range.size = std::min(range.size, RoundUp(std::max<uint64_t>(binding.min_bytes(), 1), 16));
+    const uint64_t alignment =
+        uniform ? limits.uniform_offset_alignment() : limits.storage_offset_alignment();
+    const uint64_t most =
+        uniform ? limits.max_uniform_binding_bytes() : limits.max_storage_binding_bytes();
+    if (alignment > 1 && range.offset % alignment != 0) {
+      return InvalidArgument("offset ", range.offset, " into buffer ", range.buffer,
+                             " is not a multiple of ", alignment, ", as \"", binding.name(),
+                             "\" needs");
+    }
+    if (range.size < binding.min_bytes() || range.size > most) {
+      return InvalidArgument("the range of buffer ", range.buffer, " has ", range.size,
+                             " bytes, but \"", binding.name(), "\" takes from ",
+                             binding.min_bytes(), " to ", most);
+    }
+    packed_.bindings.push_back(range);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddPatch(const v1::BufferRange& wanted, uint64_t offset) {
+    ASSIGN_OR_RETURN(const wire::Range range, resolve_(wanted, v1::BUFFER_USAGE_STORAGE));
+    packed_.patches.push_back({range.buffer, range.offset, offset});
+    return absl::OkStatus();
+  }
+
+  absl::Status AddPointer(const v1::BufferRange& range) {
+    if (parameter().type() == v1::Parameter::TYPE_VALUE || parameter().size() != kAddressBytes) {
+      return Mismatch("a buffer");
+    }
+    RETURN_IF_ERROR(AddPatch(range, parameter().offset()));
+    ++next_parameter_;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddValue(std::string_view bytes, v1::NumberFormat format) {
+    const v1::Parameter& wanted = parameter();
+    const bool whole = filled_ == 0 && bytes.size() == wanted.size();
+    const bool element = !bytes.empty() && bytes.size() == SizeOf(wanted.number_format()) &&
+                         filled_ + bytes.size() <= wanted.size();
+    const bool typed = format != v1::NUMBER_FORMAT_UNSPECIFIED;
+    bool suits = whole || element;
+    if (typed && wanted.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
+      suits = element && IsFloat(format) == IsFloat(wanted.number_format());
+    } else if (wanted.type() == v1::Parameter::TYPE_POINTER) {
+      suits = whole && !IsFloat(format);
+    }
+    if (!suits) return Mismatch(typed ? "an " + NameOf(format) : FormatSize(bytes.size()));
+    std::memcpy(&packed_.parameters[wanted.offset() + filled_], bytes.data(), bytes.size());
+    filled_ += bytes.size();
+    if (filled_ == wanted.size()) {
+      filled_ = 0;
+      ++next_parameter_;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddStruct(const v1::StructArgument& value) {
+    const uint64_t start = parameter().offset() + filled_;
+    RETURN_IF_ERROR(AddValue(value.data(), v1::NUMBER_FORMAT_UNSPECIFIED));
+    if (!value.pointers().empty() && !device_.device_addresses()) {
+      return Unsupported("buffers have no addresses on this device");
+    }
+    if (value.pointers_size() * kAddressBytes > value.data().size()) {
+      return InvalidArgument(value.pointers_size(), " pointers do not fit in a struct of ",
+                             value.data().size(), " bytes");
+    }
+    for (const v1::StructArgument::Pointer& pointer : value.pointers()) {
+      if (!RangeFits(pointer.offset(), kAddressBytes, value.data().size())) {
+        return InvalidArgument("a pointer at offset ", pointer.offset(),
+                               " does not fit in a struct of ", value.data().size(), " bytes");
+      }
+      RETURN_IF_ERROR(AddPatch(pointer.range(), start + pointer.offset()));
+    }
+    return absl::OkStatus();
+  }
+
+  const v1::Kernel& kernel_;
+  const v1::Device& device_;
+  const RangeResolver resolve_;
+  PackedLaunch& packed_;
+  int next_parameter_ = 0;
+  // Bytes of that parameter, a vector, that its first elements have taken.
+  size_t filled_ = 0;
+};
+
+absl::Status WrongCount(const v1::Launch& launch, const v1::Kernel& kernel) {
+  if (kernel.bindings().empty()) {
+    return InvalidArgument("it takes ", kernel.parameters_size(), " arguments, but got ",
+                           launch.arguments_size());
+  }
+  const auto buffers = std::ranges::count_if(launch.arguments(), &v1::Argument::has_buffer);
+  return InvalidArgument("it takes ", kernel.bindings_size(), " buffers and ",
+                         kernel.parameters_size(), " values, but got ", buffers, " and ",
+                         launch.arguments_size() - buffers);
+}
+
+absl::Status PackArguments(const v1::Launch& launch, const v1::Kernel& kernel, Packer packer) {
+  for (int i = 0; i < launch.arguments_size(); ++i) {
+    if (!packer.HasPlaceFor(launch.arguments(i))) return WrongCount(launch, kernel);
+    if (const absl::Status status = packer.Add(launch.arguments(i)); !status.ok()) {
+      return WithContext(status, absl::StrCat("argument ", i));
+    }
+  }
+  return packer.IsComplete() ? absl::OkStatus() : WrongCount(launch, kernel);
+}
+
+}  // namespace
+
+absl::Status CheckLayout(const v1::Kernel& kernel) {
+  const auto fits = [&](const v1::Parameter& parameter) {
+    return RangeFits(parameter.offset(), parameter.size(), kernel.parameter_bytes());
+  };
+  if (kernel.parameter_bytes() <= kMaxParameterBytes && kernel.bindings_size() <= kMaxBindings &&
+      std::ranges::all_of(kernel.parameters(), fits)) {
+    return absl::OkStatus();
+  }
+  return InvalidArgument("the parameters of kernel ", kernel.name(), " do not fit in ",
+                         FormatSize(kMaxParameterBytes), " and ", kMaxBindings, " bindings");
+}
+
+absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
+                        const v1::Device& device, RangeResolver resolve, PackedLaunch& packed) {
+  absl::Status status = PackShape(launch, kernel, device.limits(), packed);
+  if (status.ok()) status = PackArguments(launch, kernel, Packer(kernel, device, resolve, packed));
+  return status.ok() ? status : WithContext(status, "kernel " + kernel.name());
+}
+
+}  // namespace acceld::core

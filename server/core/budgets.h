@@ -1,0 +1,43 @@
+// The ledger's accounts for this host's heaps, backends and devices. Immutable once made.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/core/catalog.h"
+#include "server/core/ledger.h"
+
+namespace acceld::core {
+
+// Rules such as "cuda=50%", "cuda:0=8GiB", "heap:host=16GB" and "session=1GiB".
+struct BudgetRules {
+  std::vector<std::string> soft;
+  std::vector<std::string> hard;
+};
+
+class Budgets {
+ public:
+  // A rule for a backend or device that this host lacks is logged and ignored.
+  static absl::StatusOr<Budgets> Create(const Catalog& catalog, const BudgetRules& rules);
+
+  // Heaps, then backends, then devices.
+  const std::vector<std::shared_ptr<Account>>& accounts() const { return accounts_; }
+  const std::shared_ptr<Account>& Heap(std::string_view id) const;
+  // What memory on `device`'s heap number `heap` is charged to, besides its session.
+  std::vector<std::shared_ptr<Account>> AccountsOf(const v1::Device& device, int heap) const;
+  // The least hard limit on the device's own memory.
+  uint64_t LimitOf(const v1::Device& device) const;
+  // The daemon's limits, lowered to those `wanted`.
+  std::shared_ptr<Account> NewSessionAccount(uint64_t id, const Limits& wanted) const;
+
+ private:
+  const std::shared_ptr<Account>& Named(std::string_view name) const;
+
+  std::vector<std::shared_ptr<Account>> accounts_;
+  Limits session_limits_;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,198 @@
+#include "server/core/core.h"
+
+#include <array>
+#include <climits>
+
+#include "absl/log/log.h"
+#include "base/crypto.h"
+#include "base/status_macros.h"
+#include "base/version.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/core/session.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr absl::Duration kMinLease = absl::Milliseconds(100);
+constexpr size_t kMaxNameBytes = 128;
+
+google::protobuf::Duration ToDurationProto(absl::Duration duration) {
+  return google::protobuf::util::TimeUtil::MillisecondsToDuration(
+      absl::ToInt64Milliseconds(duration));
+}
+
+absl::Status SessionEnded(std::string_view why) {
+  return MakeError(v1::ERROR_REASON_SESSION_ENDED, why);
+}
+
+}  // namespace
+
+Core::Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observer,
+           Timers::Clock clock)
+    : settings_(std::move(settings)),
+      catalog_(std::move(catalog)),
+      budgets_(std::move(budgets)),
+      boot_id_(RandomHex(8)),
+      ledger_([this](const v1::PressureEvent& event) { OnPressure(event); }),
+      timers_(clock),
+      started_(timers_.Now()),
+      environment_{settings_, catalog_, budgets_, ledger_,
+                   timers_,   threads_, observer, [this] { TrimPoolsSoon(); }} {}
+
+Core::~Core() {
+  Stop();
+  timers_.Stop();
+  threads_.Join();
+}
+
+v1::ServerInfo Core::Describe() const {
+  std::array<char, HOST_NAME_MAX + 1> hostname{};
+  gethostname(hostname.data(), HOST_NAME_MAX);
+  v1::ServerInfo info;
+  info.set_version(kVersion);
+  info.set_boot_id(boot_id_);
+  info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
+  *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
+  return info;
+}
+
+std::vector<std::shared_ptr<Session>> Core::Sessions() const {
+  std::vector<std::shared_ptr<Session>> sessions;
+  const absl::MutexLock lock(mutex_);
+  sessions.reserve(sessions_.size());
+  for (const auto& [token, entry] : sessions_) sessions.push_back(entry.session);
+  std::ranges::sort(sessions, {}, &Session::id);
+  return sessions;
+}
+
+v1::ListBudgetsResponse Core::ListBudgets() const {
+  v1::ListBudgetsResponse response;
+  for (const auto& account : budgets_.accounts())
+    *response.add_budgets() = ledger_.Describe(*account);
+  for (const auto& session : Sessions())
+    *response.add_budgets() = ledger_.Describe(*session->account());
+  return response;
+}
+
+v1::ListSessionsResponse Core::ListSessions() const {
+  v1::ListSessionsResponse response;
+  for (const auto& session : Sessions()) *response.add_sessions() = session->Describe();
+  return response;
+}
+
+absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
+    const v1::CreateSessionRequest& request) {
+  ASSIGN_OR_RETURN(absl::Duration lease, ReadDuration("lease", request.has_lease(), request.lease(),
+                                                      settings_.default_lease));
+  lease = std::max(kMinLease, std::min(lease, settings_.max_lease));
+  Limits limits;
+  if (request.has_soft_limit_bytes()) limits.soft = request.soft_limit_bytes();
+  if (request.has_hard_limit_bytes()) limits.hard = request.hard_limit_bytes();
+
+  v1::CreateSessionResponse response;
+  response.set_token(absl::StrCat(boot_id_, "-", RandomHex(24)));
+  response.set_boot_id(boot_id_);
+  *response.mutable_lease() = ToDurationProto(lease);
+  response.mutable_limits()->set_max_queued_commands(settings_.max_queued_commands);
+  response.mutable_limits()->set_max_queued_bytes(settings_.max_queued_bytes);
+  response.mutable_limits()->set_max_batch_commands(settings_.max_batch_commands);
+
+  const absl::MutexLock lock(mutex_);
+  if (stopping()) return Unavailable("the daemon is stopping");
+  if (sessions_.size() >= settings_.max_sessions) {
+    return LimitExceeded("the daemon has ", sessions_.size(), " sessions, which is its limit");
+  }
+  const uint64_t id = ++sessions_created_;
+  response.set_id(id);
+  sessions_[response.token()] = {
+      std::make_shared<Session>(environment_, id, PrintableLine(request.name(), kMaxNameBytes),
+                                lease, budgets_.NewSessionAccount(id, limits)),
+      WatchLease(response.token(), lease)};
+  return response;
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Core::FindSession(std::string_view token) const {
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const auto entry = sessions_.find(token); entry != sessions_.end())
+      return entry->second.session;
+  }
+  if (token.empty()) {
+    return InvalidArgument(
+        "this call needs the token from CreateSession as its acceld-session metadata");
+  }
+  return SessionEnded(token.starts_with(boot_id_)
+                          ? "the session has been closed, or its lease has run out"
+                          : "the session is not this daemon's; it may have restarted");
+}
+
+Timers::Handle Core::WatchLease(const std::string& token, absl::Duration left) {
+  return timers_.After(left, [this, token] { CheckLease(token); });
+}
+
+void Core::CheckLease(const std::string& token) {
+  {
+    const absl::MutexLock lock(mutex_);
+    const auto entry = sessions_.find(token);
+    if (entry == sessions_.end()) return;
+    const absl::Duration left = entry->second.session->LeaseLeft();
+    if (left > absl::ZeroDuration()) {
+      entry->second.expiry = WatchLease(token, left);
+      return;
+    }
+    LOG(INFO) << "session " << entry->second.session->id() << ": its lease has run out";
+  }
+  EndSession(token, SessionEnded("the session's lease has run out"));
+}
+
+std::shared_ptr<Session> Core::EndSession(std::string_view token, const absl::Status& reason) {
+  std::shared_ptr<Session> session;
+  {
+    const absl::MutexLock lock(mutex_);
+    const auto entry = sessions_.extract(token);
+    if (entry.empty()) return nullptr;
+    session = entry.mapped().session;
+    timers_.Cancel(entry.mapped().expiry);
+  }
+  session->End(reason);
+  return session;
+}
+
+absl::Status Core::CloseSession(std::string_view token, const Call& call) {
+  const auto session = EndSession(token, SessionEnded("the session has been closed"));
+  if (session == nullptr) return FindSession(token).status();
+  Session::Lock state(*session);
+  return state.AwaitEvenIfEnded(call, [&] { return state->running.empty(); });
+}
+
+void Core::Stop() {
+  absl::flat_hash_map<std::string, Entry> sessions;
+  {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    sessions.swap(sessions_);
+  }
+  for (const auto& [token, entry] : sessions)
+    entry.session->End(Unavailable("the daemon is stopping"));
+}
+
+void Core::OnPressure(const v1::PressureEvent& event) {
+  environment_.observer.Pressure(event);
+  pressure_.Publish(event);
+  // One session at its own cap is no reason to slow the others down.
+  if (event.level() != v1::PressureEvent::LEVEL_NORMAL &&
+      event.budget().scope() != v1::Budget::SCOPE_SESSION) {
+    TrimPoolsSoon();
+  }
+}
+
+void Core::TrimPoolsSoon() {
+  // From the timer thread, because the caller holds one session's lock.
+  if (trim_scheduled_.exchange(true)) return;
+  timers_.After(absl::ZeroDuration(), [this] {
+    trim_scheduled_ = false;
+    for (const auto& session : Sessions()) session->TrimPools();
+  });
+}
+
+}  // namespace acceld::core

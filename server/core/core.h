@@ -1,0 +1,79 @@
+// The daemon without its network: the device catalog, the budgets and the sessions. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/core/environment.h"
+#include "server/core/pressure.h"
+#include "server/core/retry_cache.h"
+
+namespace acceld::core {
+
+class Session;
+
+class Core {
+ public:
+  // `observer` outlives the core. `catalog` and `budgets` belong together.
+  Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observer,
+       Timers::Clock clock = Timers::Clock::kReal);
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  // Waits until every worker has been reaped. No caller may still hold a session.
+  ~Core();
+
+  const Catalog& catalog() const { return catalog_; }
+  const Budgets& budgets() const { return budgets_; }
+  PressureFeed& pressure() { return pressure_; }
+  Timers& timers() { return timers_; }
+  // For CreateSession. A session has its own for the other calls.
+  RetryCache& retries() { return retries_; }
+
+  v1::ServerInfo Describe() const;
+  v1::ListBudgetsResponse ListBudgets() const;
+  v1::ListSessionsResponse ListSessions() const;
+
+  absl::StatusOr<v1::CreateSessionResponse> CreateSession(const v1::CreateSessionRequest& request);
+  absl::StatusOr<std::shared_ptr<Session>> FindSession(std::string_view token) const;
+  // Returns once the session's workers have been reaped, or the caller gives up.
+  absl::Status CloseSession(std::string_view token, const Call& call);
+
+  // Refuses new sessions, and ends the open ones.
+  void Stop();
+  bool stopping() const { return stopping_.load(); }
+
+ private:
+  struct Entry {
+    std::shared_ptr<Session> session;
+    Timers::Handle expiry;
+  };
+
+  std::vector<std::shared_ptr<Session>> Sessions() const;
+  Timers::Handle WatchLease(const std::string& token, absl::Duration left);
+  void CheckLease(const std::string& token);
+  std::shared_ptr<Session> EndSession(std::string_view token, const absl::Status& reason);
+  void OnPressure(const v1::PressureEvent& event);
+  void TrimPoolsSoon();
+
+  const Settings settings_;
+  const Catalog catalog_;
+  const Budgets budgets_;
+  const std::string boot_id_;
+  PressureFeed pressure_;
+  Ledger ledger_;
+  Timers timers_;
+  const absl::Time started_;
+  ThreadGroup threads_;
+  const Environment environment_;
+  RetryCache retries_;
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> trim_scheduled_ = false;
+
+  mutable absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Entry> sessions_ ABSL_GUARDED_BY(mutex_);
+  uint64_t sessions_created_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,217 @@
+#include "server/core/devices.h"
+
+#include "absl/functional/overload.h"
+#include "absl/log/log.h"
+#include "base/host.h"
+#include "base/status_macros.h"
+
+namespace acceld::core {
+namespace {
+
+// Applies what a worker says, after checking it against what the worker was asked.
+class WorkerListener final : public worker::Listener {
+ public:
+  WorkerListener(std::shared_ptr<Session> session, std::shared_ptr<Device> device)
+      : session_(std::move(session)), device_(std::move(device)) {}
+
+  absl::Status OnReplies(std::span<const worker::Reply> replies) override {
+    const Session::Lock state(*session_);
+    Device& device = *device_;
+    if (!device.lost.ok()) return absl::OkStatus();
+    for (const worker::Reply& reply : replies) {
+      RETURN_IF_ERROR(std::visit(
+          absl::Overload(
+              [&](const wire::Progress& report) {
+                return OnEnded(*state, report.point, reply.error);
+              },
+              [&](const wire::Failed& report) {
+                return OnEnded(*state, report.point, reply.error);
+              },
+              [&](const wire::Allocated& report) {
+                return state->memory.OnAllocated(device, report);
+              },
+              [&](const wire::AllocationFailed& report) {
+                return state->memory.OnAllocationFailed(device, report.buffer, reply.error);
+              },
+              [&](const wire::Memory& report) { return state->memory.OnReport(device, report); }),
+          reply.message));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status OnControl(const worker::ControlReply& reply) override {
+    const Session::Lock state(*session_);
+    Device& device = *device_;
+    if (!std::exchange(device.started, true)) {
+      if (reply.has_error()) {
+        AbandonDevice(*state, device,
+                      WithContext(FromProto(reply.error()), "cannot open " + device.info().name()));
+      }
+      return absl::OkStatus();
+    }
+    const ProgramId program{reply.program().id()};
+    if (const auto load = device.loads.find(program); load != device.loads.end()) {
+      load->second = reply;
+    } else if (device.abandoned_loads.erase(program) > 0) {
+      device.Send(wire::Unload{program});
+    } else {
+      return Internal("it answers for program ", program, ", which it was not given");
+    }
+    return absl::OkStatus();
+  }
+
+  void OnExit(const absl::Status& cause) override {
+    const Session::Lock state(*session_);
+    Device& device = *device_;
+    if (device.lost.ok()) {
+      const absl::Status lost = WithContext(cause, "device " + device.info().name() + " is lost");
+      LOG(WARNING) << "session " << session_->id() << ": " << PrintableLine(lost.message(), kKiB);
+      session_->environment().observer.WorkerLost(device.info());
+      AbandonDevice(*state, device, lost);
+      if (device.started) state->events.DeviceLost(device);
+    }
+    for (Reservation& charge : device.charges) charge.Resize(0);
+    device.pooled.Resize(0);
+    device.channel_memory.Resize(0);
+    device.link = nullptr;
+    device.staging = nullptr;
+    std::erase(state->running, device_);
+  }
+
+ private:
+  absl::Status OnEnded(SessionState& state, const wire::Point& point, const absl::Status& error) {
+    const auto entry = device_->queues.find(point.queue);
+    if (entry == device_->queues.end() || point.value > entry->second->forwarded ||
+        point.value <= entry->second->timeline.ended()) {
+      return Internal("it ends operation ", point.value, " of queue ", point.queue,
+                      ", which it was not running");
+    }
+    Queue& queue = *entry->second;
+    if (!error.ok()) state.scheduler.Fail(queue, point.value, device_->Locate(error));
+    state.scheduler.Advance(queue, error.ok() ? point.value : point.value - 1);
+    return absl::OkStatus();
+  }
+
+  const std::shared_ptr<Session> session_;
+  const std::shared_ptr<Device> device_;
+};
+
+absl::Status Charge(const Environment& environment, Reservation& reservation, uint64_t bytes,
+                    const v1::Device& device) {
+  const auto shortage = reservation.TryGrow(bytes);
+  if (!shortage) return absl::OkStatus();
+  environment.ledger.Announce(*shortage);
+  return shortage->ToError(
+      absl::StrCat("open ", device.name(), ", whose worker takes ", FormatSize(bytes)));
+}
+
+absl::StatusOr<std::shared_ptr<Device>> ReserveDevice(SessionState& state,
+                                                      const CatalogDevice& choice) {
+  const Environment& environment = state.session.environment();
+  const Budgets& budgets = environment.budgets;
+  const v1::Device& info = choice.info;
+  ASSIGN_OR_RETURN(const uint64_t id, state.objects.ClaimId(0));
+  auto device =
+      std::make_shared<Device>(DeviceId{id}, choice,
+                               Reservation(environment.ledger, {budgets.Heap(info.heaps(0).id())},
+                                           Reservation::Kind::kPooled),
+                               Reservation(environment.ledger, {budgets.Heap(kHostHeapId)}));
+  for (int heap = 0; heap < info.heaps_size(); ++heap) {
+    auto accounts = budgets.AccountsOf(info, heap);
+    accounts.push_back(state.session.account());
+    device->charges.emplace_back(environment.ledger, std::move(accounts));
+  }
+  RETURN_IF_ERROR(Charge(environment, device->charges[0], info.worker_overhead_bytes(), info));
+  RETURN_IF_ERROR(Charge(environment, device->channel_memory,
+                         wire::kStagingBytes + RingChannel::kMemorySize, info));
+  return device;
+}
+
+absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
+                                                    const CatalogDevice& choice) {
+  const Environment& environment = state.session.environment();
+  ASSIGN_OR_RETURN(auto device, ReserveDevice(state, choice));
+  ASSIGN_OR_RETURN(const uint64_t queue_id, state.objects.ClaimId(0));
+  worker::ControlRequest::Open open;
+  *open.mutable_driver() = choice.driver;
+  open.set_index(choice.index);
+  open.set_cache_dir(environment.settings.cache_dir);
+  open.set_cache_bytes(environment.settings.cache_bytes);
+  ASSIGN_OR_RETURN(device->link, worker::Link::Start(environment.settings.worker_program, open,
+                                                     std::make_unique<WorkerListener>(
+                                                         state.session.shared_from_this(), device),
+                                                     environment.threads));
+  environment.observer.WorkerStarted(choice.info);
+  device->staging = std::make_shared<Staging>(device->link->staging());
+  AddQueue(device, wire::kTransferQueue);
+  device->first_queue = TimelineId{queue_id};
+  state.objects.Add<Queue>(queue_id, AddQueue(device, device->first_queue));
+  state.objects.Add<Device>(static_cast<uint64_t>(device->id), device);
+  state.running.push_back(device);
+  return device;
+}
+
+}  // namespace
+
+std::shared_ptr<Queue> AddQueue(const std::shared_ptr<Device>& device, TimelineId id) {
+  device->Send(wire::CreateQueue{id});
+  return device->queues[id] = std::make_shared<Queue>(id, device);
+}
+
+absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
+                                                  const v1::OpenDeviceRequest& request,
+                                                  const Call& call) {
+  ASSIGN_OR_RETURN(const auto matches, session.environment().catalog.Select(request.selector()));
+  const CatalogDevice& choice = *matches.front();
+  const auto is_choice = [&](const auto& device) { return &device->catalog == &choice; };
+
+  Session::Lock state(session);
+  // A worker on its way out still holds memory that the new one may need.
+  RETURN_IF_ERROR(state.Await(call, [&] {
+    return std::ranges::none_of(state->running, [&](const auto& device) {
+      return is_choice(device) && !device->lost.ok();
+    });
+  }));
+  const auto open = std::ranges::find_if(state->running, is_choice);
+  const auto started = open != state->running.end() ? *open : StartDevice(*state, choice);
+  if (!started.ok()) return OnDevice(started.status(), choice.info.backend(), choice.info.name());
+  const Device& device = **started;
+  RETURN_IF_ERROR(state.Await(call, [&] { return device.started || !device.lost.ok(); }));
+  if (!device.lost.ok()) {
+    CloseDevice(*state, static_cast<uint64_t>(device.id)).IgnoreError();
+    return device.lost;
+  }
+  v1::OpenDeviceResponse response;
+  response.set_id(static_cast<uint64_t>(device.id));
+  response.set_queue(static_cast<uint64_t>(device.first_queue));
+  *response.mutable_device() = choice.info;
+  return response;
+}
+
+void AbandonDevice(SessionState& state, Device& device, const absl::Status& cause) {
+  if (!device.lost.ok()) return;
+  device.lost = device.Locate(cause);
+  device.outbox.clear();
+  device.link->Kill(device.lost);
+  for (const auto& [id, queue] : std::exchange(device.queues, {})) {
+    state.scheduler.Lose(*queue, device.lost);
+  }
+  state.memory.OnDeviceLost(device);
+}
+
+absl::StatusOr<std::shared_ptr<Device>> CloseDevice(SessionState& state, uint64_t id) {
+  ASSIGN_OR_RETURN(auto device, state.objects.Remove<Device>(id));
+  AbandonDevice(state, *device, DeviceLost("device ", device->info().name(), " was closed"));
+  const auto is_on_it = [&](const auto& object) { return object.device == device; };
+  state.objects.RemoveIf<Queue>([&](const Queue& queue) {
+    if (is_on_it(queue)) state.events.Forget(queue);
+    return is_on_it(queue);
+  });
+  state.objects.RemoveIf<Mapping>(
+      [&](const Mapping& mapping) { return is_on_it(*mapping.buffer); });
+  state.objects.RemoveIf<Buffer>(is_on_it);
+  state.objects.RemoveIf<Program>(is_on_it);
+  return device;
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,65 @@
+// What all sessions share. It outlives them, and everything in it is thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "base/text.h"
+#include "base/thread_group.h"
+#include "server/core/budgets.h"
+#include "server/core/catalog.h"
+#include "server/core/ledger.h"
+#include "server/core/timers.h"
+
+namespace acceld::core {
+
+struct Settings {
+  std::string worker_program;
+  // Empty for no compile cache.
+  std::string cache_dir;
+  uint64_t cache_bytes = kGiB;
+
+  absl::Duration default_lease = absl::Seconds(30);
+  absl::Duration max_lease = absl::Hours(1);
+  uint32_t max_sessions = 1024;
+
+  // Each of these is for one session.
+  uint32_t max_queued_commands = 65536;
+  uint64_t max_queued_bytes = 64 * kMiB;
+  uint32_t max_batch_commands = 4096;
+  uint32_t max_calls = 64;
+  uint32_t max_objects = 1 << 21;
+  uint32_t max_queues_per_device = 64;
+};
+
+// Told what happens, for metrics. Called from any thread, with locks held.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+  virtual void CommandsReceived(std::string_view /*command*/, uint64_t /*count*/) {}
+  // Not for work that only inherits a failure, nor for a unary call that is refused.
+  virtual void CommandFailed(const absl::Status& /*error*/) {}
+  // From acceptance to end, for a sample of the operations: one at a time on each queue.
+  virtual void OperationEnded(const v1::Device& /*device*/, absl::Duration /*latency*/) {}
+  virtual void BytesMoved(const v1::Device& /*device*/, bool /*upload*/, uint64_t /*bytes*/) {}
+  virtual void WorkerStarted(const v1::Device& /*device*/) {}
+  // Not for one that its session closed.
+  virtual void WorkerLost(const v1::Device& /*device*/) {}
+  virtual void Pressure(const v1::PressureEvent& /*event*/) {}
+};
+
+struct Environment {
+  const Settings& settings;
+  const Catalog& catalog;
+  const Budgets& budgets;
+  Ledger& ledger;
+  Timers& timers;
+  ThreadGroup& threads;
+  Observer& observer;
+  // Asks every worker to give back its pooled memory. Returns at once.
+  std::function<void()> trim_pools;
+};
+
+}  // namespace acceld::core

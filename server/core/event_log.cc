@@ -1,0 +1,88 @@
+#include "server/core/event_log.h"
+
+#include "base/text.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr int kMaxRejections = 256;
+constexpr uint64_t kMaxUntoldBatches = 64;
+
+void AddNotice(google::protobuf::RepeatedPtrField<v1::Events::Rejection>& list, uint64_t object,
+               const absl::Status& error) {
+  v1::Events::Rejection& notice = *list.Add();
+  notice.set_object(object);
+  *notice.mutable_error() = ToProto(error);
+}
+
+}  // namespace
+
+void EventLog::Restate() {
+  const auto restate = [this](const std::shared_ptr<Track>& track) {
+    track->reported = 0;
+    changed_.insert(track->id);
+  };
+  objects_.ForEach<Queue>(restate);
+  objects_.ForEach<Gate>(restate);
+  pending_.clear_lost_devices();
+  objects_.ForEach<Device>([this](const std::shared_ptr<Device>& device) {
+    if (!device->lost.ok()) DeviceLost(*device);
+  });
+  urgent_ = true;
+}
+
+void EventLog::TrackChanged(const Track& track) {
+  const auto id = static_cast<uint64_t>(track.id);
+  if (track.timeline.ended() > track.reported &&
+      (objects_.Peek<Queue>(id) != nullptr || objects_.Peek<Gate>(id) != nullptr)) {
+    changed_.insert(track.id);
+  }
+}
+
+void EventLog::Rejected(uint64_t object, const absl::Status& error) {
+  if (pending_.rejections_size() < kMaxRejections) {
+    AddNotice(*pending_.mutable_rejections(), object, error);
+  } else {
+    pending_.set_dropped_rejections(pending_.dropped_rejections() + 1);
+  }
+  urgent_ = true;
+}
+
+void EventLog::DeviceLost(const Device& device) {
+  auto& notices = *pending_.mutable_lost_devices();
+  // Without a stream nobody collects these. The device's own calls still tell.
+  if (notices.size() == kMaxRejections) notices.erase(notices.begin());
+  AddNotice(notices, static_cast<uint64_t>(device.id), device.lost);
+  urgent_ = true;
+}
+
+void EventLog::BatchAccepted(uint64_t sequence, bool urgent) {
+  accepted_ = sequence;
+  urgent_ |= urgent || accepted_ - accepted_told_ >= kMaxUntoldBatches;
+}
+
+void EventLog::Collect(v1::Events& events) {
+  if (std::exchange(urgent_, false)) events = std::exchange(pending_, {});
+  events.set_accepted(accepted_told_ = accepted_);
+  for (size_t bytes = 0; !changed_.empty() && bytes < kMiB;) {
+    const auto id = static_cast<uint64_t>(changed_.extract(changed_.begin()).value());
+    const auto track = objects_.FindTrack(id);
+    if (!track.ok()) continue;
+    const Timeline& timeline = (*track)->timeline;
+    const uint64_t told = std::exchange((*track)->reported, timeline.ended());
+    timeline.ForEachFailure(told, [&](uint64_t first, uint64_t last, const absl::Status& error) {
+      v1::Events::Failure& failure = *events.add_failures();
+      failure.set_timeline(id);
+      failure.set_first(first);
+      failure.set_last(last);
+      *failure.mutable_error() = ToProto(error);
+      bytes += failure.ByteSizeLong();
+    });
+    v1::SyncPoint& ended = *events.add_ended();
+    ended.set_timeline(id);
+    ended.set_value(timeline.ended());
+    bytes += sizeof(wire::Point) * 2;
+  }
+}
+
+}  // namespace acceld::core

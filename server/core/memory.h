@@ -1,0 +1,84 @@
+// The life of a session's buffers: admission, waiting for room, release after their last use, and
+// the refund when the worker confirms. The session's lock guards it.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "absl/container/btree_map.h"
+#include "server/core/environment.h"
+#include "server/core/event_log.h"
+#include "server/core/scheduler.h"
+
+namespace acceld::core {
+
+class Memory {
+ public:
+  // `poll_soon` has RetryDeferred called again shortly, for what no event announces.
+  Memory(const Environment& environment, Scheduler& scheduler, EventLog& events,
+         std::function<void()> poll_soon)
+      : environment_(environment),
+        scheduler_(scheduler),
+        events_(events),
+        poll_soon_(std::move(poll_soon)) {}
+
+  // Allocations and frees that are not done yet.
+  uint64_t queued_commands() const { return deferred_count_ + pending_frees_.size(); }
+
+  // The buffer may be deferred, and may yet fail.
+  absl::StatusOr<std::shared_ptr<Buffer>> Allocate(BufferId id,
+                                                   const std::shared_ptr<Device>& device,
+                                                   const v1::AllocateBufferRequest& request);
+  // Its id has been removed.
+  void Free(const std::shared_ptr<Buffer>& buffer);
+  static void Map(Buffer& buffer);
+  void Unmap(const std::shared_ptr<Buffer>& buffer);
+  // Ends one of the buffer's holds.
+  void Release(const std::shared_ptr<Buffer>& buffer);
+  void Release(const std::shared_ptr<Program>& program);
+
+  // Admits or fails the deferred allocations whose time has come.
+  void RetryDeferred();
+
+  // From the device's worker. An error means that the worker is lying.
+  absl::Status OnAllocated(Device& device, const wire::Allocated& report);
+  absl::Status OnAllocationFailed(Device& device, BufferId id, const absl::Status& error);
+  absl::Status OnReport(Device& device, const wire::Memory& report);
+  // Its buffers cease to count at once, but stay charged until the worker has been reaped.
+  void OnDeviceLost(Device& device);
+
+ private:
+  struct Deferred {
+    std::shared_ptr<Buffer> buffer;
+    // Only frees up to this one may be waited for. Later ones may depend on this very buffer.
+    uint64_t last_free_ticket = 0;
+    absl::Time trim_deadline = absl::InfiniteFuture();
+    bool announced = false;
+  };
+
+  // Returns whether it must wait longer. An error is the allocation's.
+  absl::StatusOr<bool> TryAdmit(Deferred& allocation);
+  // What earlier frees will give back to `account`, counted until it reaches `enough`.
+  uint64_t ComingRefunds(const Account* account, uint64_t last_ticket, uint64_t enough) const;
+  void FailAllocation(Buffer& buffer, const absl::Status& error);
+  void BeginFree(const std::shared_ptr<Buffer>& buffer);
+  void FinishFree(Buffer& buffer);
+  // Returns whether that was the last hold and no work uses it; if work does, tries again later.
+  template <typename T>
+  bool DropHold(const std::shared_ptr<T>& resource);
+
+  const Environment& environment_;
+  Scheduler& scheduler_;
+  EventLog& events_;
+  const std::function<void()> poll_soon_;
+  // In order of arrival on each device, so that a later allocation cannot take an earlier one's
+  // room.
+  std::map<DeviceId, std::deque<Deferred>> deferred_;
+  uint64_t deferred_count_ = 0;
+  absl::btree_map<uint64_t, std::shared_ptr<Buffer>> pending_frees_;
+  uint64_t last_free_ticket_ = 0;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,229 @@
+// The things that a session owns, as plain data. The session's lock guards all of it.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/any_invocable.h"
+#include "server/core/catalog.h"
+#include "server/core/ledger.h"
+#include "server/core/staging.h"
+#include "server/core/timeline.h"
+#include "server/core/timers.h"
+#include "server/worker/link.h"
+
+namespace acceld::core {
+
+struct Buffer;
+struct Device;
+struct Queue;
+
+// Whatever has sync points: a queue or a gate.
+struct Track : std::enable_shared_from_this<Track> {
+  explicit Track(TimelineId track_id) : id(track_id) {}
+  virtual ~Track() = default;
+  virtual Queue* AsQueue() { return nullptr; }
+
+  const TimelineId id;
+  Timeline timeline;
+  // To run once the value has ended.
+  std::multimap<uint64_t, absl::AnyInvocable<void()>> watchers;
+  // How far the attached stream has been told.
+  uint64_t reported = 0;
+};
+
+struct Point {
+  bool ended() const { return value <= track->timeline.ended(); }
+  std::optional<absl::Status> outcome() const { return track->timeline.Outcome(value); }
+
+  std::shared_ptr<Track> track;
+  uint64_t value = 0;
+};
+
+struct Gate final : Track {
+  static constexpr std::string_view kKind = "gate";
+  using Track::Track;
+
+  Timers::Handle deadline;
+  bool decided = false;
+  // What it was bound to, until it ends.
+  std::optional<Point> bound;
+};
+
+// Something on a device that work uses, and that is released only after that work.
+struct Resource {
+  // Notes that `queue`'s latest operation uses it.
+  void NoteUse(Queue& queue);
+
+  std::shared_ptr<Device> device;
+  // The latest use on each queue.
+  absl::InlinedVector<Point, 1> uses;
+  // Its id counts as one, and so does each mapping and transfer.
+  uint32_t holds = 1;
+};
+
+struct Buffer final : Resource {
+  static constexpr std::string_view kKind = "buffer";
+  enum class State : uint8_t {
+    kDeferred,  // Waiting for room in a budget; the worker does not know of it.
+    kSent,
+    kConfirmed,
+    kFailed,
+  };
+
+  bool HasUsage(v1::BufferUsage wanted) const { return (usage >> wanted & 1) != 0; }
+
+  BufferId id{};
+  uint64_t size = 0;
+  // What the ledger holds for it.
+  uint64_t charged = 0;
+  uint64_t address = 0;
+  // Its place among the session's frees; 0 until it is freed and unmapped.
+  uint64_t free_ticket = 0;
+  absl::Status error;
+  v1::MemoryType memory_type{};
+  uint32_t mappings = 0;
+  uint8_t usage = 0;
+  uint8_t heap = 0;
+  State state = State::kDeferred;
+  bool zero = true;
+  bool known_to_worker = false;
+  // Whether its failure must be told on the stream.
+  bool from_batch = false;
+  bool address_taken = false;
+  bool freed = false;
+};
+
+struct Mapping {
+  static constexpr std::string_view kKind = "mapping";
+
+  std::shared_ptr<Buffer> buffer;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+struct Program final : Resource {
+  static constexpr std::string_view kKind = "program";
+
+  ProgramId id{};
+  v1::Program description;
+};
+
+// A copy between devices, which the daemon carries out itself.
+struct CrossCopy {
+  std::shared_ptr<Buffer> source;
+  std::shared_ptr<Buffer> target;
+  wire::Copy ranges;
+};
+
+// A validated operation, until its worker has it.
+struct Operation {
+  uint64_t value = 0;
+  wire::OperationKind kind{};
+  bool coalesce = false;
+  std::vector<Point> waits;
+  // Those of its buffers that are still State::kDeferred.
+  std::vector<std::shared_ptr<Buffer>> unallocated;
+  std::string body;
+  std::optional<CrossCopy> cross_copy;
+};
+
+struct Queue final : Track {
+  static constexpr std::string_view kKind = "queue";
+
+  Queue(TimelineId queue_id, std::shared_ptr<Device> owner)
+      : Track(queue_id), device(std::move(owner)) {}
+  Queue* AsQueue() override { return this; }
+
+  const std::shared_ptr<Device> device;
+  // Accepted, but waiting for something that the worker cannot wait for.
+  std::deque<Operation> held;
+  // The latest value that the worker has.
+  uint64_t forwarded = 0;
+  // Whether the first held operation is a CrossCopy in progress.
+  bool copying = false;
+  // The size of each operation that has not ended, oldest first.
+  std::deque<uint32_t> queued_sizes;
+  // The operation whose latency is being measured, and its start.
+  std::optional<std::pair<uint64_t, absl::Time>> timed;
+};
+
+// One worker, from its start until the client closes the device.
+struct Device {
+  static constexpr std::string_view kKind = "device";
+
+  Device(DeviceId device_id, const CatalogDevice& source, Reservation pooled_memory,
+         Reservation shared_memory)
+      : id(device_id),
+        catalog(source),
+        pooled(std::move(pooled_memory)),
+        channel_memory(std::move(shared_memory)) {}
+
+  const v1::Device& info() const { return catalog.info; }
+  // Adds this device's name to an error.
+  absl::Status Locate(const absl::Status& error) const;
+  template <typename Message, typename... Tails>
+  void Send(const Message& message, const Tails&... tails) {
+    if (lost.ok()) wire::Append(outbox, message, tails...);
+  }
+
+  const DeviceId id;
+  const CatalogDevice& catalog;
+  // Null once the worker has been reaped.
+  std::shared_ptr<worker::Link> link;
+  std::shared_ptr<Staging> staging;
+  // Sent when the session's lock is released.
+  std::string outbox;
+  bool started = false;
+  absl::Status lost;
+
+  // Those that the worker has, the transfer queue included. Empty once the device is lost.
+  absl::flat_hash_map<TimelineId, std::shared_ptr<Queue>> queues;
+  TimelineId first_queue{};
+
+  // One for each of info().heaps(), for buffers. The first also holds the worker's overhead.
+  std::vector<Reservation> charges;
+  Reservation pooled;
+  Reservation channel_memory;
+  // Those that the worker may still speak of.
+  absl::flat_hash_map<BufferId, std::shared_ptr<Buffer>> buffers;
+  // Frees that the worker has not confirmed, oldest first.
+  std::deque<std::shared_ptr<Buffer>> freeing;
+  uint64_t buffer_ids = 0;
+  uint64_t buffer_count = 0;
+  uint64_t buffer_bytes = 0;
+
+  // The answers to programs being loaded; unset until they come.
+  absl::flat_hash_map<ProgramId, std::optional<worker::ControlReply>> loads;
+  // Those whose callers have given up.
+  absl::flat_hash_set<ProgramId> abandoned_loads;
+};
+
+inline void Resource::NoteUse(Queue& queue) {
+  const uint64_t value = queue.timeline.submitted();
+  for (Point& use : uses) {
+    if (use.track.get() == &queue) {
+      use.value = value;
+      return;
+    }
+  }
+  // An unseen failure is kept, for a read to report.
+  const auto stale = [](const Point& use) {
+    return use.ended() && !use.track->timeline.UnseenFailure();
+  };
+  uses.erase(std::remove_if(uses.begin(), uses.end(), stale), uses.end());
+  uses.push_back({queue.shared_from_this(), value});
+}
+
+inline absl::Status Device::Locate(const absl::Status& error) const {
+  return OnDevice(error, info().backend(), info().name());
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,13 @@
+// Loading programs. Thread-safe.
+#pragma once
+
+#include "server/core/session.h"
+
+namespace acceld::core {
+
+absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramRequest& request,
+                                        const Call& call);
+absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,
+                                       const Call& call);
+
+}  // namespace acceld::core

@@ -1,0 +1,184 @@
+#include "server/core/scheduler.h"
+
+#include <algorithm>
+
+#include "base/clock.h"
+#include "base/status_macros.h"
+
+namespace acceld::core {
+
+uint64_t Scheduler::Accept(Queue& queue, size_t bytes) {
+  queue.queued_sizes.push_back(bytes);
+  ++queued_commands_;
+  queued_bytes_ += bytes;
+  const uint64_t value = queue.timeline.Submit();
+  if (queue.timeline.halted()) {
+    Changed(queue);
+  } else if (!queue.timed && queue.id != wire::kTransferQueue) {
+    queue.timed.emplace(value, MonotonicNow());
+  }
+  return value;
+}
+
+uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
+  const uint64_t value =
+      Accept(queue, operation.body.size() + operation.waits.size() * sizeof(Point));
+  if (queue.timeline.halted()) return value;
+  operation.value = value;
+  if (queue.held.empty() && !operation.cross_copy) {
+    const auto start = TryStart(queue, operation);
+    if (!start.ok())
+      FailOperation(queue, value, wire::OperationName(operation.kind), start.status());
+    if (!start.ok() || *start == Start::kDone) return value;
+  }
+  if (std::ranges::none_of(blocked_, [&](const auto& known) { return known.get() == &queue; })) {
+    blocked_.push_back(std::static_pointer_cast<Queue>(queue.shared_from_this()));
+  }
+  queue.held.push_back(std::exchange(operation, {}));
+  return value;
+}
+
+uint64_t Scheduler::SubmitInvalid(Queue& queue, std::string_view command,
+                                  const absl::Status& error) {
+  const uint64_t value = Accept(queue, 0);
+  if (!error.ok()) FailOperation(queue, value, command, error);
+  return value;
+}
+
+absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& operation) {
+  bool blocked = false;
+  waits_.clear();
+  for (const Point& wait : operation.waits) {
+    if (const auto outcome = wait.outcome()) {
+      if (!outcome->ok()) return Inherit(*outcome);
+      continue;
+    }
+    const Queue* other = wait.track->AsQueue();
+    blocked |= other == nullptr || other->device != queue.device || wait.value > other->forwarded;
+    waits_ += BytesOf(wire::Point{wait.track->id, wait.value});
+  }
+  for (const auto& buffer : operation.unallocated) {
+    RETURN_IF_ERROR(buffer->device->lost);
+    if (!buffer->error.ok()) return Inherit(buffer->error);
+    blocked |= buffer->state == Buffer::State::kDeferred;
+  }
+  if (blocked) return Start::kBlocked;
+
+  if (operation.cross_copy) {
+    if (waits_.empty() && queue.timeline.ended() + 1 == operation.value) {
+      RETURN_IF_ERROR(copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy));
+      queue.copying = true;
+    }
+    return Start::kBlocked;
+  }
+  const auto wait_count = static_cast<uint32_t>(waits_.size() / sizeof(wire::Point));
+  queue.device->Send(
+      wire::Operation{{queue.id, operation.value}, operation.kind, operation.coalesce, wait_count},
+      waits_, operation.body);
+  queue.forwarded = operation.value;
+  return Start::kDone;
+}
+
+bool Scheduler::StartHeld(Queue& queue) {
+  bool moved = false;
+  while (!queue.held.empty() && !queue.copying) {
+    Operation& operation = queue.held.front();
+    const auto start = TryStart(queue, operation);
+    if (start.ok() && *start == Start::kBlocked) break;
+    if (start.ok()) {
+      queue.held.pop_front();
+    } else {
+      FailOperation(queue, operation.value, wire::OperationName(operation.kind), start.status());
+    }
+    moved = true;
+  }
+  return moved;
+}
+
+void Scheduler::FinishCrossCopy(const Point& point, const absl::Status& outcome) {
+  if (point.ended()) return;  // Its device was lost meanwhile.
+  Queue& queue = *point.track->AsQueue();
+  queue.copying = false;
+  queue.held.pop_front();
+  if (outcome.ok()) {
+    Advance(queue, point.value);
+  } else {
+    FailOperation(queue, point.value, wire::OperationName(wire::OperationKind::kCopy), outcome);
+  }
+}
+
+void Scheduler::FailOperation(Queue& queue, uint64_t value, std::string_view command,
+                              const absl::Status& error) {
+  Fail(
+      queue, value,
+      queue.device->Locate(BlameOperation(error, command, static_cast<uint64_t>(queue.id), value)));
+}
+
+void Scheduler::Advance(Track& track, uint64_t value) {
+  track.timeline.Advance(value);
+  Changed(track);
+}
+
+void Scheduler::Fail(Track& track, uint64_t value, const absl::Status& error) {
+  if (!DetailOf(error).inherited()) observer_.CommandFailed(error);
+  track.timeline.Fail(value, error);
+  if (Queue* queue = track.AsQueue()) {
+    while (!queue->held.empty() && queue->held.back().value >= value) queue->held.pop_back();
+  }
+  Changed(track);
+}
+
+void Scheduler::Lose(Track& track, const absl::Status& error) {
+  track.timeline.Lose(error);
+  if (Queue* queue = track.AsQueue()) queue->held.clear();
+  Changed(track);
+}
+
+void Scheduler::Resume(const Point& seen) {
+  Queue* queue = seen.track->AsQueue();
+  // A queue that has been destroyed is no longer the worker's.
+  if (queue != nullptr && queue->timeline.Resume(seen.value) &&
+      queue->device->queues.contains(queue->id)) {
+    queue->device->Send(wire::ResumeQueue{queue->id});
+  }
+}
+
+void Scheduler::Changed(Track& track) {
+  const uint64_t ended = track.timeline.ended();
+  if (Queue* queue = track.AsQueue()) {
+    for (auto& sizes = queue->queued_sizes; sizes.size() > track.timeline.submitted() - ended;
+         sizes.pop_front()) {
+      --queued_commands_;
+      queued_bytes_ -= sizes.front();
+    }
+    if (queue->timed && queue->timed->first <= ended) {
+      observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->timed->second);
+      queue->timed.reset();
+    }
+  }
+  events_.TrackChanged(track);
+  if (!track.watchers.empty()) changed_.push_back(track.shared_from_this());
+}
+
+void Scheduler::WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher) {
+  point.track->watchers.emplace(point.value, std::move(watcher));
+  if (point.ended()) changed_.push_back(point.track);
+}
+
+void Scheduler::Settle() {
+  for (bool moved = true; moved;) {
+    while (!changed_.empty()) {
+      const std::shared_ptr<Track> track = std::move(changed_.back());
+      changed_.pop_back();
+      auto& watchers = track->watchers;
+      while (!watchers.empty() && watchers.begin()->first <= track->timeline.ended()) {
+        watchers.extract(watchers.begin()).mapped()();
+      }
+    }
+    moved = false;
+    for (const auto& queue : blocked_) moved |= StartHeld(*queue);
+    std::erase_if(blocked_, [](const auto& queue) { return queue->held.empty(); });
+  }
+}
+
+}  // namespace acceld::core

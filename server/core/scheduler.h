@@ -1,0 +1,69 @@
+// Moves a session's operations from acceptance to their end: holds those that wait for another
+// worker or a gate, forwards the rest, and spreads failures. The session's lock guards it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/core/environment.h"
+#include "server/core/event_log.h"
+#include "server/core/objects.h"
+
+namespace acceld::core {
+
+class Scheduler {
+ public:
+  // Begins a copy between devices. Whoever finishes it calls FinishCrossCopy.
+  using CrossCopier = std::function<absl::Status(const Point& point, const CrossCopy& copy)>;
+
+  Scheduler(Observer& observer, EventLog& events, CrossCopier copier)
+      : observer_(observer), events_(events), copier_(std::move(copier)) {}
+
+  uint64_t queued_commands() const { return queued_commands_; }
+  uint64_t queued_bytes() const { return queued_bytes_; }
+
+  // Each gives the operation the queue's next value. Submit may take `operation`'s contents.
+  uint64_t Submit(Queue& queue, Operation& operation);
+  // On a halted queue, `error` may be OK: the operation inherits the halt.
+  uint64_t SubmitInvalid(Queue& queue, std::string_view command, const absl::Status& error);
+
+  // Everything up to `value` has run.
+  void Advance(Track& track, uint64_t value);
+  void Fail(Track& track, uint64_t value, const absl::Status& error);
+  // Fails all that is pending on `track`, and all that ever comes.
+  void Lose(Track& track, const absl::Status& error);
+  void FinishCrossCopy(const Point& point, const absl::Status& outcome);
+  // Lifts the halt that `seen` belongs to.
+  static void Resume(const Point& seen);
+
+  // `watcher` runs inside a later Settle, once `point` has ended.
+  void WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher);
+  // Runs watchers and forwards held operations, until nothing more can move.
+  void Settle();
+
+ private:
+  enum class Start : uint8_t { kDone, kBlocked };
+
+  uint64_t Accept(Queue& queue, size_t bytes);
+  // An error is the operation's.
+  absl::StatusOr<Start> TryStart(Queue& queue, Operation& operation);
+  void FailOperation(Queue& queue, uint64_t value, std::string_view command,
+                     const absl::Status& error);
+  // Returns whether anything moved.
+  bool StartHeld(Queue& queue);
+  void Changed(Track& track);
+
+  Observer& observer_;
+  EventLog& events_;
+  const CrossCopier copier_;
+  // Queues with held operations.
+  std::vector<std::shared_ptr<Queue>> blocked_;
+  // Tracks whose watchers may be due.
+  std::vector<std::shared_ptr<Track>> changed_;
+  uint64_t queued_commands_ = 0;
+  uint64_t queued_bytes_ = 0;
+  std::string waits_;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,182 @@
+#include "server/core/session.h"
+
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "google/protobuf/util/time_util.h"
+#include "server/core/devices.h"
+#include "server/core/transfers.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr absl::Duration kTrimPollInterval = absl::Milliseconds(2);
+
+}  // namespace
+
+SessionState::SessionState(Session& owner)
+    : session(owner),
+      objects(owner.environment().settings.max_objects),
+      events(objects),
+      scheduler(owner.environment().observer, events,
+                [this](const Point& point, const CrossCopy& copy) {
+                  return StartCrossCopy(*this, point, copy);
+                }),
+      memory(owner.environment(), scheduler, events,
+             [this] {
+               if (std::exchange(poll_scheduled, true)) return;
+               session.After(kTrimPollInterval,
+                             [](SessionState& state) { state.poll_scheduled = false; });
+             }),
+      validator(objects) {}
+
+bool SessionState::HasRoom() const {
+  const Settings& settings = session.environment().settings;
+  uint64_t backlog = 0;
+  for (const auto& device : running) backlog += device->link->backlog();
+  return QueuedCommands() < settings.max_queued_commands &&
+         std::max(scheduler.queued_bytes(), backlog) < settings.max_queued_bytes;
+}
+
+void Session::Lock::Release() {
+  SessionState& state = session_.state_;
+  state.scheduler.Settle();
+  state.memory.RetryDeferred();
+  state.scheduler.Settle();
+  for (const auto& device : state.running) {
+    if (device->outbox.empty()) continue;
+    device->link->Send(device->outbox);
+    device->outbox.clear();
+  }
+  const bool stream_has_work =
+      state.events.HasNews() || !state.ended.ok() || (state.stream_wants_room && state.HasRoom());
+  const auto wake_stream = stream_has_work ? state.wake_stream : nullptr;
+  session_.changed_.SignalAll();
+  session_.mutex_.unlock();
+  if (wake_stream != nullptr) (*wake_stream)();
+}
+
+absl::Status Session::Lock::AwaitEvenIfEnded(const Call& call, absl::FunctionRef<bool()> done,
+                                             absl::Duration timeout) {
+  if (done()) return absl::OkStatus();
+  // What the caller has changed may be just what it waits for.
+  Release();
+  absl::Mutex& mutex = session_.mutex_;
+  mutex.lock();
+  const absl::Time deadline = MonotonicNow() + timeout;
+  absl::Time next_check = MonotonicNow() + Call::kCheckInterval;
+  while (!done()) {
+    const absl::Time now = MonotonicNow();
+    if (now >= deadline) return MakeError(v1::ERROR_REASON_TIMEOUT, "timed out");
+    if (now < next_check) {
+      session_.changed_.WaitWithTimeout(&mutex, std::min(deadline, next_check) - now);
+      continue;
+    }
+    next_check = now + Call::kCheckInterval;
+    mutex.unlock();
+    const absl::Status wanted = call.Check();
+    mutex.lock();
+    RETURN_IF_ERROR(wanted);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Session::Lock::Await(const Call& call, absl::FunctionRef<bool()> done,
+                                  absl::Duration timeout) {
+  const absl::Status& ended = session_.state_.ended;
+  RETURN_IF_ERROR(AwaitEvenIfEnded(call, [&] { return !ended.ok() || done(); }, timeout));
+  return ended;
+}
+
+Session::Session(const Environment& environment, uint64_t id, std::string name,
+                 absl::Duration lease, std::shared_ptr<Account> account)
+    : environment_(environment),
+      id_(id),
+      name_(std::move(name)),
+      lease_(lease),
+      created_(environment.timers.Now()),
+      account_(std::move(account)),
+      state_(*this) {
+  RenewLease();
+}
+
+Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task) {
+  return environment_.timers.After(delay,
+                                   [weak = weak_from_this(), task = std::move(task)]() mutable {
+                                     if (const auto session = weak.lock()) task(*Lock(*session));
+                                   });
+}
+
+void Session::RenewLease() {
+  renewed_at_nanos_.store(absl::ToUnixNanos(environment_.timers.Now()), std::memory_order_relaxed);
+}
+
+absl::Status Session::BeginCall() {
+  RenewLease();
+  const uint32_t limit = environment_.settings.max_calls;
+  if (calls_.fetch_add(1) < limit) return absl::OkStatus();
+  calls_.fetch_sub(1);
+  v1::ErrorDetail detail;
+  detail.set_reason(v1::ERROR_REASON_LIMIT_EXCEEDED);
+  detail.set_retryable(true);
+  return MakeError(
+      detail, absl::StrCat("the session has ", limit, " calls in progress, which is its limit"));
+}
+
+void Session::EndCall() {
+  RenewLease();
+  calls_.fetch_sub(1);
+}
+
+absl::Duration Session::LeaseLeft() const {
+  if (calls_.load() > 0) return lease_;
+  return absl::FromUnixNanos(renewed_at_nanos_.load()) + lease_ - environment_.timers.Now();
+}
+
+v1::SessionInfo Session::Describe() {
+  v1::SessionInfo info;
+  info.set_id(id_);
+  info.set_name(name_);
+  *info.mutable_age() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
+      absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
+  const absl::MutexLock lock(mutex_);
+  *info.mutable_budget() = environment_.ledger.Describe(*account_);
+  info.set_queued_commands(state_.QueuedCommands());
+  state_.objects.ForEach<Device>([&](const std::shared_ptr<Device>& device) {
+    v1::SessionInfo::OpenDevice& entry = *info.add_devices();
+    entry.set_id(static_cast<uint64_t>(device->id));
+    entry.set_name(device->info().name());
+    entry.set_buffer_count(device->buffer_count);
+    entry.set_buffer_bytes(device->buffer_bytes);
+    if (device->lost.ok()) {
+      entry.set_worker_pid(device->link->pid());
+    } else {
+      *entry.mutable_lost() = ToProto(device->lost);
+    }
+    info.set_buffer_count(info.buffer_count() + device->buffer_count);
+    info.set_buffer_bytes(info.buffer_bytes() + device->buffer_bytes);
+  });
+  std::ranges::sort(*info.mutable_devices(), {}, &v1::SessionInfo::OpenDevice::id);
+  return info;
+}
+
+void Session::TrimPools() {
+  const Lock state(*this);
+  for (const auto& device : state->running) {
+    if (device->pooled.bytes() > 0 && device->link->backlog() == 0) device->Send(wire::Trim{});
+  }
+}
+
+void Session::End(const absl::Status& reason) {
+  const Lock state(*this);
+  if (!state->ended.ok()) return;
+  state->ended = reason;
+  for (const auto& device : state->running) AbandonDevice(*state, *device, reason);
+  state->objects.ForEach<Gate>([&](const std::shared_ptr<Gate>& gate) {
+    state->scheduler.Lose(*gate, reason);
+    environment_.timers.Cancel(gate->deadline);
+  });
+  state->objects.Clear();
+  state->operation = {};
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,127 @@
+// One client's session: its state, and the lock around it. The calls that clients make on it are
+// in commands.h, devices.h, programs.h, transfers.h, waits.h and stream.h. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+#include "server/core/call.h"
+#include "server/core/environment.h"
+#include "server/core/memory.h"
+#include "server/core/retry_cache.h"
+#include "server/core/validation.h"
+
+namespace acceld::core {
+
+class Session;
+
+// Reached only through Session::Lock.
+struct SessionState {
+  explicit SessionState(Session& owner);
+
+  uint64_t QueuedCommands() const {
+    return scheduler.queued_commands() + memory.queued_commands() + bound_gates;
+  }
+  // Whether more work may be accepted.
+  bool HasRoom() const;
+
+  Session& session;
+  ObjectTable objects;
+  EventLog events;
+  Scheduler scheduler;
+  Memory memory;
+  Validator validator;
+  // Kept for its memory.
+  Operation operation;
+  // Every device whose worker has not been reaped, closed or not.
+  std::vector<std::shared_ptr<Device>> running;
+  // Why the session ended.
+  absl::Status ended;
+  // Bindings whose targets have not ended. They outlive their gates, so they count as queued.
+  uint64_t bound_gates = 0;
+  bool poll_scheduled = false;
+
+  // Counts attachments; only the latest stream is served.
+  uint64_t stream = 0;
+  // Called, without the lock, when that stream may have something to do.
+  std::shared_ptr<const std::function<void()>> wake_stream;
+  bool stream_wants_room = false;
+};
+
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  // Holds the session. On release it lets everything move that the changes allow, sends to the
+  // workers, and wakes whoever waits.
+  class Lock {
+   public:
+    explicit Lock(Session& session) : session_(session) { session.mutex_.lock(); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock() { Release(); }
+
+    SessionState* operator->() const { return &session_.state_; }
+    SessionState& operator*() const { return session_.state_; }
+
+    // Releases the session until `done` holds, which must only look. Fails if the call is
+    // cancelled or the session ends first, or with a bare ERROR_REASON_TIMEOUT.
+    absl::Status Await(const Call& call, absl::FunctionRef<bool()> done,
+                       absl::Duration timeout = absl::InfiniteDuration());
+    // The same, but it goes on after the session has ended.
+    absl::Status AwaitEvenIfEnded(const Call& call, absl::FunctionRef<bool()> done,
+                                  absl::Duration timeout = absl::InfiniteDuration());
+
+   private:
+    void Release();
+
+    Session& session_;
+  };
+
+  Session(const Environment& environment, uint64_t id, std::string name, absl::Duration lease,
+          std::shared_ptr<Account> account);
+
+  const Environment& environment() const { return environment_; }
+  uint64_t id() const { return id_; }
+  const std::shared_ptr<Account>& account() const { return account_; }
+  RetryCache& retries() { return retries_; }
+
+  // Runs `read` under the lock, and wakes nobody: it may change nothing that others wait for.
+  template <typename Reader>
+  auto Inspect(Reader read) {
+    const absl::MutexLock lock(mutex_);
+    return read(state_);
+  }
+  // Runs `task` under the lock after `delay`, if the session still exists.
+  Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task);
+
+  void RenewLease();
+  // A call in progress keeps the lease. BeginCall fails if there are too many.
+  absl::Status BeginCall();
+  void EndCall();
+  absl::Duration LeaseLeft() const;
+
+  v1::SessionInfo Describe();
+  void TrimPools();
+  // Fails all pending work with `reason`, and kills the workers. Returns at once.
+  void End(const absl::Status& reason);
+
+ private:
+  const Environment& environment_;
+  const uint64_t id_;
+  const std::string name_;
+  const absl::Duration lease_;
+  const absl::Time created_;
+  const std::shared_ptr<Account> account_;
+  RetryCache retries_;
+  std::atomic<int64_t> renewed_at_nanos_ = 0;
+  std::atomic<uint32_t> calls_ = 0;
+
+  absl::Mutex mutex_;
+  absl::CondVar changed_;
+  SessionState state_;
+};
+
+}  // namespace acceld::core

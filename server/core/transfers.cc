@@ -1,0 +1,218 @@
+#include "server/core/transfers.h"
+
+#include <cstring>
+
+#include "base/status_macros.h"
+#include "server/core/commands.h"
+
+namespace acceld::core {
+namespace {
+
+// Chunks in flight for one transfer: enough to keep the device busy, and leave slots for others.
+constexpr size_t kPipelineDepth = 3;
+
+struct Target {
+  std::shared_ptr<Buffer> buffer;
+  wire::Range range;
+};
+
+absl::StatusOr<Target> FindTarget(const ObjectTable& objects, Through through,
+                                  const v1::BufferRange& wanted, v1::BufferUsage usage) {
+  if (through == Through::kMapping) {
+    ASSIGN_OR_RETURN(const auto* found, objects.Find<Mapping>(wanted.buffer()));
+    const Mapping& mapping = **found;
+    const auto range = CheckRange(Mapping::kKind, wanted, mapping.size);
+    if (!range.ok()) return mapping.buffer->device->Locate(range.status());
+    return Target{mapping.buffer,
+                  {mapping.buffer->id, mapping.offset + range->offset, range->size}};
+  }
+  ASSIGN_OR_RETURN(const auto* found, objects.Find<Buffer>(wanted.buffer()));
+  const Buffer& buffer = **found;
+  RETURN_IF_ERROR(buffer.device->Locate(CheckUsage(buffer, usage)));
+  const auto range = CheckRange(Buffer::kKind, wanted, buffer.size);
+  if (!range.ok()) return buffer.device->Locate(range.status());
+  return Target{*found, *range};
+}
+
+// The accepted work that may touch `buffer`.
+std::vector<Point> UsesOf(const Buffer& buffer) {
+  std::vector<Point> uses(buffer.uses.begin(), buffer.uses.end());
+  if (buffer.address_taken) {
+    for (const auto& [id, queue] : buffer.device->queues) {
+      uses.push_back({queue, queue->timeline.submitted()});
+    }
+  }
+  // Other transfers are not ordered with this one.
+  std::erase_if(uses, [](const Point& use) { return use.track->id == wire::kTransferQueue; });
+  return uses;
+}
+
+absl::Status CopyAcross(Session& session, const CrossCopy& copy) {
+  const Call call;
+  Download download(session, call);
+  Upload upload(session, call);
+  const auto& [source, target, target_offset] = copy.ranges;
+  RETURN_IF_ERROR(download.Open(copy.source, source));
+  RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}));
+  while (upload.remaining() > 0) {
+    ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
+    RETURN_IF_ERROR(upload.Write(chunk));
+  }
+  return upload.Finish().status();
+}
+
+}  // namespace
+
+Transfer::~Transfer() {
+  if (buffer_ == nullptr) return;
+  const Session::Lock state(session_);
+  in_flight_.clear();
+  state->memory.Release(std::exchange(buffer_, nullptr));
+}
+
+absl::Status Transfer::Hold(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                            const wire::Range& range) {
+  RETURN_IF_ERROR(CheckAlive(*buffer));
+  ++buffer->holds;
+  buffer_ = buffer;
+  staging_ = buffer->device->staging;
+  range_ = range;
+  // Otherwise a failed allocation would halt the queue that all transfers share.
+  return ConfirmAllocation(state, buffer, call_);
+}
+
+absl::Status Transfer::Open(Through through, const v1::BufferRange& range,
+                            const SyncPoints& waits) {
+  const bool upload = direction_ == Staging::Direction::kUpload;
+  const std::string_view command =
+      wire::OperationName(upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload);
+  session_.environment().observer.CommandsReceived(command, 1);
+  Session::Lock state(session_);
+  ASSIGN_OR_RETURN(const auto points, FindPoints(*state, waits));
+  const auto target =
+      FindTarget(state->objects, through, range,
+                 upload ? v1::BUFFER_USAGE_TRANSFER_DESTINATION : v1::BUFFER_USAGE_TRANSFER_SOURCE);
+  if (!target.ok()) return BlameCommand(WithContext(target.status(), command), command);
+  const std::vector<Point> uses = UsesOf(*target->buffer);
+  RETURN_IF_ERROR(Hold(state, target->buffer, target->range));
+  return AwaitEarlierWork(state, points, uses);
+}
+
+absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range) {
+  Session::Lock state(session_);
+  return Hold(state, buffer, range);
+}
+
+absl::Status Transfer::AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
+                                        const std::vector<Point>& uses) {
+  const Device& device = *buffer_->device;
+  RETURN_IF_ERROR(state.Await(call_, [&] {
+    return !device.lost.ok() ||
+           (std::ranges::all_of(waits, &Point::ended) && std::ranges::all_of(uses, &Point::ended));
+  }));
+  RETURN_IF_ERROR(device.lost);
+  for (const Point& wait : waits) RETURN_IF_ERROR(Report(wait));
+  if (direction_ == Staging::Direction::kUpload) return absl::OkStatus();
+  // Stale bytes must not pass for the result of work that failed.
+  for (const Point& use : uses) {
+    const auto failure = use.track->timeline.UnseenFailure();
+    if (failure && *failure <= use.value) RETURN_IF_ERROR(Report({use.track, *failure}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
+  const bool upload = direction_ == Staging::Direction::kUpload;
+  const Session::Lock state(session_);
+  Device& device = *buffer_->device;
+  RETURN_IF_ERROR(device.lost);
+  const std::shared_ptr<Queue>& queue = device.queues.at(wire::kTransferQueue);
+  // Every transfer checks its own chunks, so a failure need not hold up later ones.
+  Scheduler::Resume({queue, queue->timeline.ended()});
+  Operation operation{
+      .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
+      .body =
+          std::string(BytesOf(wire::Transfer{{range_.buffer, range_.offset, size}, slot->offset}))};
+  const Point point{queue, state->scheduler.Submit(*queue, operation)};
+  buffer_->NoteUse(*queue);
+  range_.offset += size;
+  range_.size -= size;
+  in_flight_.push_back({point, size, upload ? nullptr : slot});
+  // The slot is the device's until then, even if the client goes away.
+  state->scheduler.WhenEnded(point, [slot = std::move(slot)] {});
+  session_.environment().observer.BytesMoved(device.info(), upload, size);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Transfer::Chunk> Transfer::Retire() {
+  Session::Lock state(session_);
+  const Point& point = in_flight_.front().point;
+  RETURN_IF_ERROR(state.Await(call_, [&] { return point.ended(); }));
+  RETURN_IF_ERROR(point.outcome().value_or(absl::OkStatus()));
+  Chunk chunk = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  return chunk;
+}
+
+absl::Status Upload::Write(const absl::Cord& data) {
+  if (data.size() > remaining()) {
+    return buffer_->device->Locate(
+        InvalidArgument("write: range [", range_.offset, ", ", range_.offset + data.size(),
+                        ") passes the end of what may be written in buffer ", range_.buffer,
+                        ", at ", range_.offset + remaining()));
+  }
+  auto position = data.char_begin();
+  for (size_t left = data.size(); left > 0;) {
+    if (in_flight_.size() > kPipelineDepth) RETURN_IF_ERROR(Retire().status());
+    ASSIGN_OR_RETURN(auto slot, staging_->Take(direction_, call_));
+    const size_t size = std::min(left, Staging::kSlotBytes);
+    for (size_t copied = 0; copied < size;) {
+      const std::string_view piece = absl::Cord::ChunkRemaining(position).substr(0, size - copied);
+      std::memcpy(slot->data + copied, piece.data(), piece.size());
+      absl::Cord::Advance(&position, piece.size());
+      copied += piece.size();
+    }
+    RETURN_IF_ERROR(Submit(std::move(slot), size));
+    left -= size;
+    written_ += size;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<uint64_t> Upload::Finish() {
+  while (!in_flight_.empty()) RETURN_IF_ERROR(Retire().status());
+  return written_;
+}
+
+absl::StatusOr<absl::Cord> Download::Read() {
+  while (remaining() > 0 && in_flight_.size() < kPipelineDepth) {
+    // Only a download that holds nothing may wait for a slot, or two could wait for each other.
+    auto slot = staging_->TryTake(direction_, absl::ZeroDuration());
+    if (slot == nullptr && !in_flight_.empty()) break;
+    if (slot == nullptr) {
+      ASSIGN_OR_RETURN(slot, staging_->Take(direction_, call_));
+    }
+    RETURN_IF_ERROR(Submit(std::move(slot), std::min(remaining(), Staging::kSlotBytes)));
+  }
+  if (in_flight_.empty()) return absl::Cord();
+  ASSIGN_OR_RETURN(Chunk chunk, Retire());
+  const std::string_view bytes(chunk.slot->data, chunk.size);
+  return absl::MakeCordFromExternal(bytes, [slot = std::move(chunk.slot)] {});
+}
+
+absl::Status StartCrossCopy(SessionState& state, const Point& point, const CrossCopy& copy) {
+  RETURN_IF_ERROR(state.session.environment().threads.Start(
+      [session = state.session.shared_from_this(), point, copy] {
+        const absl::Status outcome = CopyAcross(*session, copy);
+        const Session::Lock finished(*session);
+        finished->scheduler.FinishCrossCopy(point, outcome);
+        finished->memory.Release(copy.source);
+        finished->memory.Release(copy.target);
+      }));
+  // If the queue's device is lost, the point ends while the copy still uses the other buffer.
+  ++copy.source->holds;
+  ++copy.target->holds;
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::core

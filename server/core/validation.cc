@@ -1,0 +1,230 @@
+#include "server/core/validation.h"
+
+#include <bit>
+
+#include "base/bytes.h"
+#include "base/kernel_names.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr int kMaxWaits = 256;
+constexpr uint64_t kMaxUpdateBytes = 64 * kKiB;
+
+template <typename T>
+std::string_view ArrayBytes(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size) {
+  v1::BufferRange range;
+  range.set_buffer(buffer);
+  range.set_offset(offset);
+  range.set_size(size);
+  return range;
+}
+
+absl::StatusOr<int> KernelOf(const Program& program, const v1::Launch& launch) {
+  if (!launch.has_kernel_index()) return FindKernel(program.description, launch.kernel_name());
+  const int count = program.description.kernels_size();
+  if (launch.kernel_index() < static_cast<uint32_t>(count)) return launch.kernel_index();
+  return UnknownObject("program ", program.id, " has no kernel number ", launch.kernel_index(),
+                       "; it has ", count);
+}
+
+absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
+                             const Queue& queue) {
+  if (resource.device == queue.device) return absl::OkStatus();
+  return InvalidArgument(kind, " ", id, " is on ", resource.device->info().name(), ", not on ",
+                         queue.device->info().name());
+}
+
+}  // namespace
+
+absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRange& range,
+                                       uint64_t total) {
+  const uint64_t size = range.has_size() ? range.size() : total - std::min(total, range.offset());
+  if (RangeFits(range.offset(), size, total)) {
+    return wire::Range{BufferId{range.buffer()}, range.offset(), size};
+  }
+  return InvalidArgument("range [", range.offset(), ", ", absl::uint128(range.offset()) + size,
+                         ") is outside ", kind, " ", range.buffer(), " (", total, " bytes)");
+}
+
+absl::Status CheckAlive(const Buffer& buffer) {
+  RETURN_IF_ERROR(buffer.device->lost);
+  return buffer.error.ok() ? absl::OkStatus() : Inherit(buffer.error);
+}
+
+absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage) {
+  if (buffer.HasUsage(usage)) return absl::OkStatus();
+  return InvalidArgument("buffer ", buffer.id, " was not allocated with the usage ", NameOf(usage));
+}
+
+std::string_view OperationName(const v1::SubmitRequest& request) {
+  switch (request.operation_case()) {
+    case v1::SubmitRequest::kLaunch:
+      return wire::OperationName(wire::OperationKind::kLaunch);
+    case v1::SubmitRequest::kCopy:
+      return wire::OperationName(wire::OperationKind::kCopy);
+    case v1::SubmitRequest::kFill:
+      return wire::OperationName(wire::OperationKind::kFill);
+    case v1::SubmitRequest::kUpdate:
+      return wire::OperationName(wire::OperationKind::kUpdate);
+    case v1::SubmitRequest::kBarrier:
+      return wire::OperationName(wire::OperationKind::kBarrier);
+    case v1::SubmitRequest::kInvalid:
+    case v1::SubmitRequest::OPERATION_NOT_SET:
+      break;
+  }
+  return "operation";
+}
+
+absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
+                                 Operation& operation) {
+  queue_ = &queue;
+  operation_ = &operation;
+  resources_.clear();
+  operation.coalesce = request.coalesce();
+  operation.waits.clear();
+  operation.unallocated.clear();
+  operation.body.clear();
+  operation.cross_copy.reset();
+
+  if (request.waits_size() > kMaxWaits) {
+    return InvalidArgument("it has ", request.waits_size(), " waits; the limit is ", kMaxWaits);
+  }
+  for (const v1::SyncPoint& wait : request.waits()) {
+    ASSIGN_OR_RETURN(Point point, objects_.FindPoint(wait));
+    operation.waits.push_back(std::move(point));
+  }
+  switch (request.operation_case()) {
+    case v1::SubmitRequest::kLaunch:
+      return ValidateLaunch(request.launch());
+    case v1::SubmitRequest::kCopy:
+      return ValidateCopy(request.copy());
+    case v1::SubmitRequest::kFill:
+      return ValidateFill(request.fill());
+    case v1::SubmitRequest::kUpdate:
+      return ValidateUpdate(request.update());
+    case v1::SubmitRequest::kBarrier:
+      operation.kind = wire::OperationKind::kBarrier;
+      return absl::OkStatus();
+    case v1::SubmitRequest::kInvalid:
+      return InvalidArgument(request.invalid());
+    case v1::SubmitRequest::OPERATION_NOT_SET:
+      break;
+  }
+  return InvalidArgument("it is empty, or of a kind that this daemon does not know");
+}
+
+absl::StatusOr<wire::Range> Validator::Use(const v1::BufferRange& range, v1::BufferUsage usage,
+                                           bool any_device) {
+  ASSIGN_OR_RETURN(const auto* found, objects_.Find<Buffer>(range.buffer()));
+  Buffer& buffer = **found;
+  RETURN_IF_ERROR(CheckAlive(buffer));
+  if (!any_device) RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, range.buffer(), buffer, *queue_));
+  RETURN_IF_ERROR(CheckUsage(buffer, usage));
+  resources_.push_back(&buffer);
+  if (buffer.state == Buffer::State::kDeferred) operation_->unallocated.push_back(*found);
+  return CheckRange(Buffer::kKind, range, buffer.size);
+}
+
+absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
+  ASSIGN_OR_RETURN(const auto* found, objects_.Find<Program>(launch.program()));
+  Program& program = **found;
+  RETURN_IF_ERROR(program.device->lost);
+  RETURN_IF_ERROR(CheckSameDevice(Program::kKind, launch.program(), program, *queue_));
+  ASSIGN_OR_RETURN(const int kernel, KernelOf(program, launch));
+  const auto resolve = [this](const v1::BufferRange& range, v1::BufferUsage usage) {
+    return Use(range, usage);
+  };
+  RETURN_IF_ERROR(PackLaunch(launch, program.description.kernels(kernel), queue_->device->info(),
+                             resolve, packed_));
+  resources_.push_back(&program);
+  const wire::Launch header{program.id,
+                            static_cast<uint32_t>(kernel),
+                            packed_.grid,
+                            packed_.block,
+                            launch.shared_bytes(),
+                            static_cast<uint32_t>(packed_.bindings.size()),
+                            static_cast<uint32_t>(packed_.patches.size())};
+  operation_->kind = wire::OperationKind::kLaunch;
+  absl::StrAppend(&operation_->body, BytesOf(header), ArrayBytes(packed_.bindings),
+                  ArrayBytes(packed_.patches), packed_.parameters);
+  return absl::OkStatus();
+}
+
+absl::Status Validator::ValidateCopy(const v1::Copy& copy) {
+  ASSIGN_OR_RETURN(const wire::Range source,
+                   Use(copy.source(), v1::BUFFER_USAGE_TRANSFER_SOURCE, /*any_device=*/true));
+  ASSIGN_OR_RETURN(const wire::Range target,
+                   Use(MakeRange(copy.target(), copy.target_offset(), source.size),
+                       v1::BUFFER_USAGE_TRANSFER_DESTINATION, /*any_device=*/true));
+  if (source.buffer == target.buffer && source.offset < target.offset + target.size &&
+      target.offset < source.offset + source.size) {
+    return InvalidArgument("ranges [", source.offset, ", ", source.offset + source.size, ") and [",
+                           target.offset, ", ", target.offset + target.size, ") of buffer ",
+                           source.buffer, " overlap");
+  }
+  const wire::Copy ranges{source, target.buffer, target.offset};
+  operation_->kind = wire::OperationKind::kCopy;
+  operation_->body = BytesOf(ranges);
+  const auto& from = **objects_.Find<Buffer>(copy.source().buffer());
+  const auto& to = **objects_.Find<Buffer>(copy.target());
+  if (from->device != queue_->device) {
+    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, copy.target(), *to, *queue_));
+  }
+  if (from->device != to->device) operation_->cross_copy = CrossCopy{from, to, ranges};
+  return absl::OkStatus();
+}
+
+absl::Status Validator::ValidateFill(const v1::Fill& fill) {
+  ASSIGN_OR_RETURN(const wire::Range range,
+                   Use(fill.range(), v1::BUFFER_USAGE_TRANSFER_DESTINATION));
+  const std::string_view pattern =
+      fill.pattern().empty() ? std::string_view("\0", 1) : fill.pattern();
+  if (!std::has_single_bit(pattern.size()) || pattern.size() > sizeof(uint64_t)) {
+    return InvalidArgument("the pattern has ", pattern.size(), " bytes; it must have 1, 2, 4 or 8");
+  }
+  if (range.size % pattern.size() != 0) {
+    return InvalidArgument("the range of buffer ", range.buffer, " has ", range.size,
+                           " bytes, which is not a multiple of the pattern's ", pattern.size());
+  }
+  operation_->kind = wire::OperationKind::kFill;
+  absl::StrAppend(&operation_->body, BytesOf(range), pattern);
+  return absl::OkStatus();
+}
+
+absl::Status Validator::ValidateUpdate(const v1::Update& update) {
+  if (update.data().size() > kMaxUpdateBytes) {
+    return InvalidArgument("it has ", update.data().size(), " bytes; the limit is ",
+                           kMaxUpdateBytes, ", so use WriteBuffer");
+  }
+  ASSIGN_OR_RETURN(const wire::Range range,
+                   Use(MakeRange(update.buffer(), update.offset(), update.data().size()),
+                       v1::BUFFER_USAGE_TRANSFER_DESTINATION));
+  operation_->kind = wire::OperationKind::kUpdate;
+  absl::StrAppend(&operation_->body, BytesOf(range), update.data());
+  return absl::OkStatus();
+}
+
+std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& request) const {
+  std::vector<Resource*> buffers;
+  const auto add = [&](uint64_t id) {
+    if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
+  };
+  add(request.copy().target());
+  add(request.fill().range().buffer());
+  add(request.update().buffer());
+  for (const v1::Argument& argument : request.launch().arguments()) {
+    add(argument.buffer().buffer());
+    for (const auto& pointer : argument.with_pointers().pointers()) add(pointer.range().buffer());
+  }
+  return buffers;
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,50 @@
+// Turns a client's operation into one that a worker can trust. The session's lock guards it.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/core/arguments.h"
+#include "server/core/object_table.h"
+
+namespace acceld::core {
+
+// Checks that `range` lies within `total` bytes of the object that `kind` and `range.buffer()`
+// name.
+absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRange& range,
+                                       uint64_t total);
+// That the buffer's device is there and its allocation has not failed.
+absl::Status CheckAlive(const Buffer& buffer);
+absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage);
+
+// The kind of `request`, as errors and metrics name it.
+std::string_view OperationName(const v1::SubmitRequest& request);
+
+class Validator {
+ public:
+  explicit Validator(const ObjectTable& objects) : objects_(objects) {}
+
+  // Overwrites `operation`, all but its value.
+  absl::Status Validate(const v1::SubmitRequest& request, const Queue& queue, Operation& operation);
+  // What the last valid operation uses. The pointers last until the table next changes.
+  const std::vector<Resource*>& resources() const { return resources_; }
+  // The buffers that an operation which will not run might have written.
+  std::vector<Resource*> BuffersNamedBy(const v1::SubmitRequest& request) const;
+
+ private:
+  absl::Status ValidateLaunch(const v1::Launch& launch);
+  absl::Status ValidateCopy(const v1::Copy& copy);
+  absl::Status ValidateFill(const v1::Fill& fill);
+  absl::Status ValidateUpdate(const v1::Update& update);
+  absl::StatusOr<wire::Range> Use(const v1::BufferRange& range, v1::BufferUsage usage,
+                                  bool any_device = false);
+
+  const ObjectTable& objects_;
+  // These last for one call, and are kept for their memory.
+  const Queue* queue_ = nullptr;
+  Operation* operation_ = nullptr;
+  std::vector<Resource*> resources_;
+  PackedLaunch packed_;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,23 @@
+// Serves /metrics, /healthz and /readyz.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace acceld::metrics {
+
+class HttpServer {
+ public:
+  // The functions are called from the server's threads until it is destroyed.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
+                                                           std::function<std::string()> render,
+                                                           std::function<bool()> ready);
+  virtual ~HttpServer() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace acceld::metrics

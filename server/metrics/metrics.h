@@ -1,0 +1,21 @@
+// The daemon's Prometheus metrics. Every label comes from a fixed set. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/core/core.h"
+
+namespace acceld::metrics {
+
+class Metrics : public core::Observer {
+ public:
+  static std::unique_ptr<Metrics> Create();
+
+  virtual void CallEnded(std::string_view method, const absl::Status& status,
+                         absl::Duration latency) = 0;
+  // The text format, with gauges read from `core` now.
+  virtual std::string Render(const core::Core& core) const = 0;
+};
+
+}  // namespace acceld::metrics

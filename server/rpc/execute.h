@@ -1,0 +1,13 @@
+// The Execute streams, served from a completion queue. One thread reads and applies batches, and
+// polls briefly after activity. Whichever thread has news writes it, so nothing on the way from a
+// batch to its completion waits for another thread to wake.
+#pragma once
+
+#include "server/rpc/service.h"
+
+namespace acceld::rpc {
+
+// Returns once the server has shut down and every stream has ended. It shuts `queue` down.
+void ServeStreams(core::Core& core, Service& service, grpc::ServerCompletionQueue& queue);
+
+}  // namespace acceld::rpc

@@ -1,0 +1,33 @@
+// The gRPC server: the Acceld service, health and reflection. This header hides gRPC.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "server/core/core.h"
+
+namespace acceld::rpc {
+
+// Told of every call that ends, from its thread.
+using CallObserver = std::function<void(std::string_view method, const absl::Status& status,
+                                        absl::Duration latency)>;
+
+class Server {
+ public:
+  // Each address is "host:port" or "unix:path". `core` outlives the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Core& core,
+                                                       const std::vector<std::string>& addresses,
+                                                       CallObserver observer);
+  // Stop the core first, so that calls end with a reason instead of being cut off.
+  virtual ~Server() = default;
+
+  // As given, but with the real port in place of 0.
+  virtual const std::vector<std::string>& addresses() const = 0;
+};
+
+// See TuneProcessForGrpc.
+void TuneProcess();
+
+}  // namespace acceld::rpc

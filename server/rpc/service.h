@@ -1,0 +1,15 @@
+// Every method of the Acceld service but Execute. Each call has a thread, and may block it.
+#pragma once
+
+#include <memory>
+
+#include "acceld/v1/service.grpc.pb.h"
+#include "server/rpc/server.h"
+
+namespace acceld::rpc {
+
+using Service = v1::Acceld::WithRawMethod_Execute<v1::Acceld::Service>;
+
+std::unique_ptr<Service> CreateService(core::Core& core, CallObserver observer);
+
+}  // namespace acceld::rpc

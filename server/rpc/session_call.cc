@@ -1,0 +1,40 @@
+#include "server/rpc/session_call.h"
+
+#include "absl/strings/numbers.h"
+#include "base/grpc_support.h"
+#include "base/status_macros.h"
+#include "server/core/waits.h"
+
+namespace acceld::rpc {
+
+std::string_view Metadata(const grpc::ServerContext& context, const char* key) {
+  const auto entry = context.client_metadata().find(key);
+  if (entry == context.client_metadata().end()) return {};
+  return {entry->second.data(), entry->second.size()};
+}
+
+core::Call CallOf(const grpc::ServerContext& context) {
+  return {.cancelled = [&context] { return context.IsCancelled(); }};
+}
+
+SessionCall::SessionCall(core::Core& core, const grpc::ServerContext& context)
+    : call_(CallOf(context)), status_(Begin(core, context)) {}
+
+SessionCall::~SessionCall() {
+  if (session_ != nullptr) session_->EndCall();
+}
+
+absl::Status SessionCall::Begin(core::Core& core, const grpc::ServerContext& context) {
+  ASSIGN_OR_RETURN(auto session, core.FindSession(Metadata(context, kSessionKey)));
+  RETURN_IF_ERROR(session->BeginCall());
+  session_ = std::move(session);
+  const std::string_view after = Metadata(context, kAfterBatchKey);
+  if (after.empty()) return absl::OkStatus();
+  uint64_t sequence = 0;
+  if (!absl::SimpleAtoi(after, &sequence)) {
+    return InvalidArgument(kAfterBatchKey, " is \"", after, "\", which is not a sequence number");
+  }
+  return core::AwaitBatch(*session_, sequence, call_);
+}
+
+}  // namespace acceld::rpc

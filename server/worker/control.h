@@ -1,0 +1,22 @@
+// Sends control.proto messages over a packet socket. Each travels as a sealed file in memory, so
+// one of any size is a single packet and the sender never blocks. Thread-safe.
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "server/worker/control.pb.h"
+
+namespace acceld::worker {
+
+// The descriptors that a worker starts with, after standard output and error. One that only lists
+// or probes has just the first.
+inline constexpr int kControlFd = 3;
+inline constexpr int kRingsFd = 4;
+inline constexpr int kDoorbellFd = 5;
+inline constexpr int kStagingFd = 6;
+
+absl::Status SendControl(int socket, const google::protobuf::MessageLite& message);
+
+// Blocks until one comes. OutOfRange once the peer has gone.
+absl::Status ReceiveControl(int socket, google::protobuf::MessageLite& message, size_t max_size);
+
+}  // namespace acceld::worker

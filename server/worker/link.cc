@@ -1,0 +1,226 @@
+#include "server/worker/link.h"
+
+#include <fcntl.h>
+
+#include <array>
+#include <cerrno>
+
+#include "absl/log/log.h"
+#include "absl/strings/ascii.h"
+#include "base/clock.h"
+#include "base/errors.h"
+#include "base/spin.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "server/worker/control.h"
+
+namespace acceld::worker {
+namespace {
+
+// A program's description must also fit a client's 4 MiB limit.
+constexpr size_t kMaxControlReplyBytes = 4 * kMiB - kKiB;
+// Enough for a failed assert, and short enough for an error message.
+constexpr size_t kKeptOutputBytes = 700;
+// How long a busy ring may keep the thread from its descriptors.
+constexpr absl::Duration kPollInterval = absl::Microseconds(500);
+// A worker that has closed its sockets is about to exit, and its own status says more than ours.
+constexpr absl::Duration kExitGrace = absl::Milliseconds(200);
+
+absl::Status ParseError(std::string_view bytes) {
+  v1::Error error;
+  return error.ParseFromString(bytes) ? FromProto(error) : Internal("an unreadable error");
+}
+
+template <typename Message>
+absl::Status DecodeAs(std::string_view body, bool with_error, std::vector<Reply>& replies) {
+  const auto message = ReadAt<Message>(body, 0);
+  if (!message) return absl::DataLossError("a reply is too short");
+  replies.push_back(
+      {*message, with_error ? ParseError(body.substr(sizeof(Message))) : absl::OkStatus()});
+  return absl::OkStatus();
+}
+
+absl::Status Misbehaved(const absl::Status& fault) {
+  return DeviceLost("the worker broke its protocol: ", fault.message());
+}
+
+}  // namespace
+
+struct Link::Endpoints {
+  SharedMemory rings;
+  SharedMemory staging;
+  Fd control;
+  Fd doorbell;
+  Fd output;
+  Waker killed;
+};
+
+Link::Link(Endpoints endpoints)
+    : channel_(std::move(endpoints.rings), std::move(endpoints.doorbell),
+               RingChannel::Side::kCreator, wire::kMaxReplyBytes),
+      staging_(std::make_shared<SharedMemory>(std::move(endpoints.staging))),
+      control_(std::move(endpoints.control)),
+      output_(std::move(endpoints.output)),
+      killed_(std::move(endpoints.killed)) {}
+
+absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
+                                                  const ControlRequest::Open& open,
+                                                  std::unique_ptr<Listener> listener,
+                                                  ThreadGroup& threads) {
+  ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-rings", RingChannel::kMemorySize));
+  ASSIGN_OR_RETURN(auto staging, SharedMemory::Create("acceld-staging", wire::kStagingBytes));
+  ASSIGN_OR_RETURN(auto control, PacketSocketPair());
+  ASSIGN_OR_RETURN(auto doorbell, PacketSocketPair());
+  ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
+  ASSIGN_OR_RETURN(Waker killed, Waker::Create());
+  fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
+  fcntl(control.first.get(), F_SETFL, O_NONBLOCK);
+
+  // In the order of control.h, after the one for both standard output and error.
+  std::vector<Fd> child;
+  child.push_back(std::move(output.write));
+  child.push_back(std::move(control.second));
+  child.emplace_back(fcntl(rings.fd(), F_DUPFD_CLOEXEC, 0));
+  child.push_back(std::move(doorbell.second));
+  child.emplace_back(fcntl(staging.fd(), F_DUPFD_CLOEXEC, 0));
+
+  const std::shared_ptr<Link> link(
+      new Link({std::move(rings), std::move(staging), std::move(control.first),
+                std::move(doorbell.first), std::move(output.read), std::move(killed)}));
+  ControlRequest request;
+  *request.mutable_open() = open;
+  RETURN_IF_ERROR(link->SendControl(request));
+  // The worker dies with the thread that spawned it, so that must be the one that reaps it.
+  RETURN_IF_ERROR(threads.Start(
+      [link, program, child = std::move(child), listener = std::move(listener)]() mutable {
+        link->Run(program, std::move(child), *listener);
+      }));
+  return link;
+}
+
+void Link::Send(std::string_view messages) {
+  const absl::MutexLock lock(mutex_);
+  channel_.Send(messages);
+  backlog_.store(channel_.backlog(), std::memory_order_relaxed);
+}
+
+absl::Status Link::SendControl(const ControlRequest& request) {
+  return worker::SendControl(control_.get(), request);
+}
+
+void Link::Kill(absl::Status cause) {
+  const absl::MutexLock lock(mutex_);
+  kill_cause_.Update(std::move(cause));
+  killed_.Wake();
+}
+
+void Link::Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener) {
+  std::vector<int> numbers = {child_descriptors[0].get()};
+  for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
+  auto process = Process::Spawn({program}, numbers);
+  child_descriptors.clear();
+  if (!process.ok()) {
+    listener.OnExit(DeviceLost(process.status().message()));
+    return;
+  }
+  pid_ = process->pid();
+  const absl::Status verdict = Serve(*process, listener);
+  const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
+  if (!verdict.ok()) {
+    listener.OnExit(verdict);
+    return;
+  }
+  // Results that it reported before it died are still good. The bound is a ring's worth.
+  for (int i = 0; i < 64 && Exchange(listener).value_or(false); ++i) {
+  }
+  for (int i = 0; i < 64 && WaitReadable(output_.get(), absl::InfinitePast()) && ReadOutput();
+       ++i) {
+  }
+  const std::string_view said = absl::StripAsciiWhitespace(last_output_);
+  listener.OnExit(
+      DeviceLost(lost_.ok() ? "the worker " + DescribeExit(wait_status) : lost_.message(),
+                 said.empty() ? "" : "; its last output: ", said));
+}
+
+absl::Status Link::Serve(const Process& process, Listener& listener) {
+  std::array<pollfd, 4> watched = {{{killed_.fd(), POLLIN},
+                                    {control_.get(), POLLIN},
+                                    {output_.get(), POLLIN},
+                                    {process.exit_fd(), POLLIN}}};
+  auto& [killed, control, output, exited] = watched;
+  SpinWindow spin;
+  absl::Time next_poll = absl::InfinitePast();
+  while (lost_.ok()) {
+    const auto active = Exchange(listener);
+    if (!active.ok()) return Misbehaved(active.status());
+    if (*active) spin.Renew();
+    const bool busy = *active || spin.Continue();
+    if (busy && MonotonicNow() < next_poll) continue;
+
+    const bool open = channel_.Sleep(watched, /*wait=*/!busy);
+    next_poll = MonotonicNow() + kPollInterval;
+    if (killed.revents != 0) {
+      const absl::MutexLock lock(mutex_);
+      return kill_cause_;
+    }
+    if (output.revents != 0 && !ReadOutput()) output.fd = -1;
+    if (control.revents != 0) {
+      ControlReply reply;
+      absl::Status status = ReceiveControl(control_.get(), reply, kMaxControlReplyBytes);
+      if (absl::IsOutOfRange(status)) break;
+      if (status.ok()) status = listener.OnControl(reply);
+      if (!status.ok()) return Misbehaved(status);
+    }
+    if (!open || exited.revents != 0) break;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Link::Exchange(Listener& listener) {
+  bool flushed = false;
+  if (backlog() > 0) {
+    const absl::MutexLock lock(mutex_);
+    flushed = channel_.Flush();
+    backlog_.store(channel_.backlog(), std::memory_order_relaxed);
+  }
+  replies_.clear();
+  ASSIGN_OR_RETURN(const bool received,
+                   channel_.Receive([this](uint32_t type, std::string_view body) {
+                     return Decode(type, body);
+                   }));
+  if (flushed || !replies_.empty()) RETURN_IF_ERROR(listener.OnReplies(replies_));
+  return flushed || received;
+}
+
+absl::Status Link::Decode(uint32_t type, std::string_view body) {
+  switch (static_cast<wire::Type>(std::min<uint32_t>(type, UINT8_MAX))) {
+    case wire::Type::kProgress:
+      return DecodeAs<wire::Progress>(body, false, replies_);
+    case wire::Type::kFailed:
+      return DecodeAs<wire::Failed>(body, true, replies_);
+    case wire::Type::kAllocated:
+      return DecodeAs<wire::Allocated>(body, false, replies_);
+    case wire::Type::kAllocationFailed:
+      return DecodeAs<wire::AllocationFailed>(body, true, replies_);
+    case wire::Type::kMemory:
+      return DecodeAs<wire::Memory>(body, false, replies_);
+    case wire::Type::kLost:
+      lost_.Update(ParseError(body.substr(std::min(body.size(), sizeof(wire::Lost)))));
+      return absl::OkStatus();
+    default:
+      return absl::DataLossError(absl::StrCat("a reply has the unknown type ", type));
+  }
+}
+
+bool Link::ReadOutput() {
+  std::array<char, 16384> chunk;
+  const ssize_t size = read(output_.get(), chunk.data(), chunk.size());
+  if (size <= 0) return size < 0 && (errno == EAGAIN || errno == EINTR);
+  const std::string_view text(chunk.data(), size);
+  VLOG(1) << "worker " << pid() << ": " << PrintableLine(text, chunk.size());
+  last_output_ += text;
+  last_output_.erase(0, last_output_.size() - std::min(last_output_.size(), kKeptOutputBytes));
+  return true;
+}
+
+}  // namespace acceld::worker

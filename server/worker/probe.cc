@@ -1,0 +1,84 @@
+#include "server/worker/probe.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/clock.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/process.h"
+#include "base/socket.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "server/worker/control.h"
+
+namespace acceld::worker {
+namespace {
+
+absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
+  ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
+  RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
+  ASSIGN_OR_RETURN(const ProcessOutput output,
+                   RunProcess({options.program}, options.timeout, {sockets.second.get()}));
+  if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
+    return Internal("the probe ", DescribeExit(output.wait_status), " ",
+                    PrintableLine(output.text, 300));
+  }
+  ControlReply reply;
+  RETURN_IF_ERROR(ReceiveControl(sockets.first.get(), reply, kMiB));
+  if (reply.has_error()) return FromProto(reply.error());
+  return reply;
+}
+
+absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
+  ControlRequest request;
+  *request.mutable_probe() = result.driver;
+  const auto reply = Ask(options, request);
+  if (absl::IsInvalidArgument(reply.status())) {
+    return WithContext(reply.status(), "backend " + NameOf(result.driver.backend()));
+  }
+  if (reply.ok()) result.devices.assign(reply->devices().begin(), reply->devices().end());
+  if (result.devices.empty()) result.reason = reply.ok() ? "no devices" : reply.status().message();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options) {
+  ControlRequest list;
+  list.mutable_list();
+  ASSIGN_OR_RETURN(const ControlReply implemented, Ask(options, list));
+
+  std::vector<ProbeResult> results;
+  for (const ControlReply::Implemented& entry : implemented.backends()) {
+    ProbeResult& result = results.emplace_back();
+    result.driver.set_backend(entry.backend());
+    if (const auto set = options.backend_options.find(entry.backend());
+        set != options.backend_options.end()) {
+      result.driver.mutable_options()->insert(set->second.begin(), set->second.end());
+    }
+    if (options.backends ? std::ranges::count(*options.backends, entry.backend()) == 0
+                         : !entry.on_by_default()) {
+      result.reason = "not enabled; name it in --backends";
+    }
+  }
+
+  std::vector<std::future<absl::Status>> probes;
+  for (ProbeResult& result : results) {
+    if (!result.reason.empty()) continue;
+    probes.push_back(std::async(std::launch::async, [&] { return Probe(options, result); }));
+  }
+  absl::Status status;
+  for (auto& probe : probes) status.Update(probe.get());
+  RETURN_IF_ERROR(status);
+
+  for (int kind = 1; kind <= v1::BackendKind_MAX; ++kind) {
+    const auto is_kind = [&](const ProbeResult& result) { return result.driver.backend() == kind; };
+    if (std::ranges::any_of(results, is_kind)) continue;
+    results.push_back({.reason = "not implemented"});
+    results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
+  }
+  return results;
+}
+
+}  // namespace acceld::worker

@@ -1,0 +1,35 @@
+// Finds the host's devices through short-lived workers, so that the daemon loads no driver and a
+// driver that crashes or hangs hides only its own backend.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/worker/control.pb.h"
+
+namespace acceld::worker {
+
+struct ProbeOptions {
+  std::string program;
+  // Unset for those that are on by default.
+  std::optional<std::vector<v1::BackendKind>> backends;
+  std::map<v1::BackendKind, std::map<std::string, std::string>> backend_options;
+  absl::Duration timeout = absl::Seconds(30);
+};
+
+struct ProbeResult {
+  DriverConfig driver;
+  // Why there are no devices.
+  std::string reason;
+  std::vector<v1::Device> devices;
+};
+
+// One result for every kind: first the implemented ones, in order of preference. Fails if the
+// worker program cannot be run, or a backend refuses its options.
+absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options);
+
+}  // namespace acceld::worker

@@ -1,0 +1,72 @@
+// One queue inside a worker: when it signals, what it reports, and how it halts after a failure.
+// Belongs to the worker's main thread.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "backends/backend.h"
+#include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/queue_watcher.h"
+#include "server/worker/runtime/upload_arena.h"
+#include "server/worker/wire.h"
+
+namespace acceld::worker {
+
+// "Lost on error" marks the methods whose failure ends the device.
+class Lane {
+ public:
+  // If `queue` is an error, every operation fails with it.
+  Lane(TimelineId id, backend::Device& device,
+       absl::StatusOr<std::unique_ptr<backend::Queue>> queue)
+      : id_(id), uploads_(device), queue_(std::move(queue)) {}
+
+  bool halted() const { return failed_at_ != 0; }
+  void Resume() { failed_at_ = 0; }
+
+  // An operation is Begin, any of the calls below, and End. Their errors fail only the operation.
+  absl::Status Begin(uint64_t value, BufferPool& pool);
+  absl::Status WaitFor(Lane& other, uint64_t value);
+  absl::Status Enqueue(const backend::Command& command) { return (*queue_)->Enqueue(command); }
+  absl::Status Write(const backend::Range& target, std::string_view bytes);
+  absl::Status Fill(const backend::Range& target, std::string_view pattern);
+  // Copies on the host once the operation has finished, and before that is reported.
+  void CopyAfterwards(std::span<char> target, const char* source);
+  // Lost on error.
+  absl::Status End(absl::Status outcome, bool coalesce);
+
+  // Starts what has been enqueued. Lost on error.
+  absl::Status Flush();
+  // Appends news to `replies`. Lost on error.
+  absl::Status Report(std::string& replies);
+  // Has `waker` woken when there is news.
+  void Watch(const Waker& waker);
+
+ private:
+  struct HostCopy {
+    uint64_t value;
+    std::span<char> target;
+    const char* source;
+  };
+
+  absl::Status FillWords(const backend::Range& target, uint32_t pattern);
+
+  const TimelineId id_;
+  UploadArena uploads_;
+  const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
+  std::optional<QueueWatcher> watcher_;
+  std::deque<HostCopy> host_copies_;
+
+  uint64_t current_ = 0;
+  uint64_t ended_ = 0;
+  uint64_t signalled_ = 0;
+  uint64_t reported_ = 0;
+  uint64_t zeroing_seen_ = 0;
+  uint64_t failed_at_ = 0;
+  absl::Status failure_;
+};
+
+}  // namespace acceld::worker

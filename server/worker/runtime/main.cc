@@ -1,0 +1,149 @@
+// acceld-worker: holds one device for one session, or answers one question about the drivers.
+// The daemon starts it, with the descriptors that server/worker/control.h lists.
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <thread>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "backends/registry.h"
+#include "base/errors.h"
+#include "base/spin.h"
+#include "base/status_macros.h"
+#include "server/worker/control.h"
+#include "server/worker/runtime/executor.h"
+
+namespace acceld::worker {
+namespace {
+
+// Without destructors: they would wait for kernels that may never end.
+[[noreturn]] void Exit(int status) {
+  (void)std::fflush(nullptr);
+  _exit(status);
+}
+
+void Answer(ControlReply reply, const absl::Status& status) {
+  if (!status.ok()) *reply.mutable_error() = ToProto(status);
+  if (!SendControl(kControlFd, reply).ok()) Exit(1);
+}
+
+absl::StatusOr<std::unique_ptr<backend::Driver>> CreateDriver(const DriverConfig& config) {
+  return backend::CreateDriver(
+      config.backend(), backend::Options({config.options().begin(), config.options().end()}));
+}
+
+ControlReply ListBackends() {
+  ControlReply reply;
+  for (const backend::Registration& registration : backend::Registrations()) {
+    ControlReply::Implemented& entry = *reply.add_backends();
+    entry.set_backend(registration.kind);
+    entry.set_on_by_default(registration.on_by_default);
+  }
+  return reply;
+}
+
+absl::Status Probe(const DriverConfig& config) {
+  ASSIGN_OR_RETURN(const auto driver, CreateDriver(config));
+  ASSIGN_OR_RETURN(const auto devices, driver->Enumerate());
+  ControlReply reply;
+  reply.mutable_devices()->Assign(devices.begin(), devices.end());
+  Answer(reply, absl::OkStatus());
+  Exit(0);
+}
+
+[[noreturn]] void LoadPrograms(Programs& programs) {
+  while (true) {
+    ControlRequest request;
+    if (!ReceiveControl(kControlFd, request, SIZE_MAX).ok()) Exit(0);
+    const auto program =
+        programs.Load(ProgramId{request.load().program()}, request.load().source());
+    ControlReply reply;
+    if (program.ok()) *reply.mutable_program() = *program;
+    reply.mutable_program()->set_id(request.load().program());
+    Answer(reply, program.status());
+  }
+}
+
+// Returns why the device is lost.
+absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& waker) {
+  SpinWindow spin;
+  std::array<pollfd, 1> woken = {{{waker.fd(), POLLIN}}};
+  while (true) {
+    ASSIGN_OR_RETURN(bool active, channel.Receive([&](uint32_t type, std::string_view body) {
+      return executor.Handle(static_cast<wire::Type>(type), body);
+    }));
+    RETURN_IF_ERROR(executor.Poll());
+    if (!executor.replies().empty()) {
+      channel.Send(executor.replies());
+      executor.replies().clear();
+      active = true;
+    }
+    if (channel.Flush() || active) {
+      spin.Renew();
+    } else if (!spin.Continue()) {
+      executor.Watch(waker);
+      if (!channel.Sleep(woken)) Exit(0);
+      if (woken[0].revents != 0) waker.Clear();
+    }
+  }
+}
+
+// Returns only if the device cannot be opened.
+absl::Status Serve(const ControlRequest::Open& open) {
+  ASSIGN_OR_RETURN(auto rings, SharedMemory::Attach(Fd(kRingsFd), RingChannel::kMemorySize));
+  ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
+  ASSIGN_OR_RETURN(const Waker waker, Waker::Create());
+  ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
+  ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
+  Programs programs(*device, CompileCache(open.cache_dir(), open.cache_bytes()));
+  ASSIGN_OR_RETURN(const auto executor,
+                   Executor::Create(*device, programs, {staging.data(), staging.size()}));
+  RingChannel channel(std::move(rings), Fd(kDoorbellFd), RingChannel::Side::kPeer,
+                      wire::kMaxRequestBytes);
+  Answer({}, absl::OkStatus());
+
+  std::thread([&programs] { LoadPrograms(programs); }).detach();
+  const absl::Status cause = Execute(*executor, channel, waker);
+  wire::Append(executor->replies(), wire::Lost{}, ToProto(cause).SerializeAsString());
+  (void)std::fflush(nullptr);
+  channel.Send(executor->replies());
+  Exit(1);
+}
+
+void PrepareProcess() {
+  // If the daemon died before this, the control socket is closed, and that ends the worker too.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // Kernels are expected to crash. A core file would delay the news, and hold a client's data.
+  const rlimit no_core{};
+  setrlimit(RLIMIT_CORE, &no_core);
+  for (int fd = kControlFd; fd <= kStagingFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  (void)setvbuf(stdout, nullptr, _IOLBF, 0);
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);
+  absl::EnableLogPrefix(false);
+}
+
+}  // namespace
+}  // namespace acceld::worker
+
+int main() {
+  namespace worker = acceld::worker;
+  worker::PrepareProcess();
+  worker::ControlRequest request;
+  if (!worker::ReceiveControl(worker::kControlFd, request, SIZE_MAX).ok()) {
+    (void)std::fputs("acceld-worker is started by acceld, not by hand\n", stderr);
+    return 2;
+  }
+  if (request.has_list()) {
+    worker::Answer(worker::ListBackends(), absl::OkStatus());
+  } else {
+    worker::Answer(
+        {}, request.has_probe() ? worker::Probe(request.probe()) : worker::Serve(request.open()));
+  }
+  worker::Exit(0);
+}

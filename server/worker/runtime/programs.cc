@@ -1,0 +1,76 @@
+#include "server/worker/runtime/programs.h"
+
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::worker {
+namespace {
+
+constexpr size_t kMaxLogBytes = 64 * kKiB;
+
+// Names come from the client's bytes, and a proto string must be UTF-8.
+void CleanNames(v1::Program& program) {
+  const auto clean = [](auto& named) { named.set_name(Printable(named.name(), 4 * kKiB)); };
+  for (v1::Kernel& kernel : *program.mutable_kernels()) {
+    clean(kernel);
+    kernel.set_symbol(Printable(kernel.symbol(), 4 * kKiB));
+    std::ranges::for_each(*kernel.mutable_bindings(), clean);
+    std::ranges::for_each(*kernel.mutable_parameters(), clean);
+  }
+  std::ranges::for_each(*program.mutable_constants(), clean);
+}
+
+}  // namespace
+
+absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& source) {
+  ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
+  if (compiler.empty()) {
+    if (source.options_size() + source.defines().size() + source.instantiations_size() > 0) {
+      return InvalidArgument(NameOf(source.format()),
+                             " is not compiled, so it takes no options, defines or instantiations");
+    }
+    return backend::Binary{.code = source.code()};
+  }
+  const std::string key = CompileCache::Key(compiler, source);
+  if (auto cached = cache_.Find(key)) return *std::move(cached);
+  ASSIGN_OR_RETURN(backend::Binary binary, device_.Compile(source));
+  cache_.Store(key, binary);
+  return binary;
+}
+
+absl::StatusOr<v1::Program> Programs::Load(ProgramId id, const v1::ProgramSource& source) {
+  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source));
+  ASSIGN_OR_RETURN(auto program, device_.Load(source, binary));
+  v1::Program description = program->description();
+  if (description.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");
+  if (!source.constants().empty() && description.constants().empty()) {
+    return InvalidArgument(source.name(), " has no specialization constants");
+  }
+  if (std::ssize(binary.symbols) != source.instantiations_size()) {
+    return InvalidArgument(NameOf(source.format()), " has no templates to instantiate");
+  }
+  CleanNames(description);
+  description.set_log(Printable(binary.log, kMaxLogBytes));
+  if (description.ByteSizeLong() > 3 * kMiB) {
+    return LimitExceeded(source.name(), " has ", description.kernels_size(),
+                         " kernels, whose layouts take more than 3 MiB");
+  }
+  const absl::MutexLock lock(mutex_);
+  loaded_[id] = std::move(program);
+  return description;
+}
+
+const backend::Program& Programs::Get(ProgramId id) {
+  const absl::MutexLock lock(mutex_);
+  return *loaded_.at(id);
+}
+
+void Programs::Unload(ProgramId id) {
+  std::unique_ptr<backend::Program> program;
+  const absl::MutexLock lock(mutex_);
+  if (auto entry = loaded_.extract(id)) program = std::move(entry.mapped());
+}
+
+}  // namespace acceld::worker

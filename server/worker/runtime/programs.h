@@ -1,0 +1,32 @@
+// A worker's loaded programs. One thread loads while the main thread finds and unloads.
+#pragma once
+
+#include <memory>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "backends/backend.h"
+#include "server/worker/runtime/compile_cache.h"
+#include "server/worker/wire.h"
+
+namespace acceld::worker {
+
+class Programs {
+ public:
+  Programs(backend::Device& device, CompileCache cache)
+      : device_(device), cache_(std::move(cache)) {}
+
+  absl::StatusOr<v1::Program> Load(ProgramId id, const v1::ProgramSource& source);
+  const backend::Program& Get(ProgramId id);
+  void Unload(ProgramId id);
+
+ private:
+  absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source);
+
+  backend::Device& device_;
+  const CompileCache cache_;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<ProgramId, std::unique_ptr<backend::Program>> loaded_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace acceld::worker

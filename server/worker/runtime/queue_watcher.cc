@@ -1,0 +1,39 @@
+#include "server/worker/runtime/queue_watcher.h"
+
+namespace acceld::worker {
+
+QueueWatcher::QueueWatcher(backend::Queue& queue, const Waker& waker)
+    : queue_(queue), waker_(waker), thread_([this] { Run(); }) {}
+
+QueueWatcher::~QueueWatcher() {
+  {
+    const absl::MutexLock lock(mutex_);
+    stopping_ = true;
+    changed_.Signal();
+  }
+  thread_.join();
+}
+
+void QueueWatcher::Watch(uint64_t value) {
+  const absl::MutexLock lock(mutex_);
+  if (value == wanted_) return;
+  wanted_ = value;
+  changed_.Signal();
+}
+
+void QueueWatcher::Run() {
+  for (uint64_t value = 0;;) {
+    {
+      const absl::MutexLock lock(mutex_);
+      while (wanted_ == value && !stopping_) changed_.Wait(&mutex_);
+      if (stopping_) return;
+      value = wanted_;
+    }
+    // Some drivers notice a lost device only when they are called again.
+    while (queue_.Wait(value, absl::Milliseconds(250)).value_or(value) < value) {
+    }
+    waker_.Wake();
+  }
+}
+
+}  // namespace acceld::worker

@@ -1,0 +1,44 @@
+#include "server/worker/runtime/upload_arena.h"
+
+#include <cstring>
+
+#include "base/bytes.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::worker {
+namespace {
+
+constexpr uint64_t kChunkBytes = 128 * kKiB;
+constexpr uint64_t kAlignment = 16;
+constexpr size_t kIdleChunks = 4;
+
+}  // namespace
+
+absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint64_t value) {
+  if (chunks_.empty() || chunks_.back().used + bytes.size() > kChunkBytes) {
+    Chunk next;
+    if (!chunks_.empty() && chunks_.front().last_use <= completed_) {
+      next.buffer = std::move(chunks_.front().buffer);
+      chunks_.pop_front();
+    } else {
+      ASSIGN_OR_RETURN(next.buffer, device_.Allocate(kChunkBytes, v1::MEMORY_TYPE_HOST_VISIBLE));
+    }
+    chunks_.push_back(std::move(next));
+  }
+  Chunk& chunk = chunks_.back();
+  const backend::Range range{chunk.buffer.get(), chunk.used, bytes.size()};
+  std::memcpy(chunk.buffer->properties().host + chunk.used, bytes.data(), bytes.size());
+  chunk.used += RoundUp(bytes.size(), kAlignment);
+  chunk.last_use = value;
+  return range;
+}
+
+void UploadArena::Retire(uint64_t completed) {
+  completed_ = completed;
+  // Releasing pinned memory can wait for the device, so do it only when the queue is idle.
+  if (chunks_.size() > kIdleChunks && chunks_.back().last_use <= completed)
+    chunks_.resize(kIdleChunks);
+}
+
+}  // namespace acceld::worker

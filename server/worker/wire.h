@@ -1,0 +1,214 @@
+// The fast messages between the daemon and a worker: plain structs on a RingChannel. Both ends come
+// from one build, so this may change freely. The daemon has validated every request.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/extent.h"
+#include "base/ring_channel.h"
+
+namespace acceld {
+
+enum class DeviceId : uint64_t {};
+enum class BufferId : uint64_t {};
+enum class MappingId : uint64_t {};
+enum class ProgramId : uint64_t {};
+// Of a queue or a gate.
+enum class TimelineId : uint64_t {};
+
+}  // namespace acceld
+
+namespace acceld::wire {
+
+// The daemon's own queue on every worker, for uploads and downloads. No client can name it.
+inline constexpr TimelineId kTransferQueue{0};
+
+// Shared memory that bulk bytes pass through, pinned where the backend can.
+inline constexpr size_t kStagingBytes = size_t{32} << 20;
+
+inline constexpr size_t kMaxRequestBytes = size_t{8} << 20;
+inline constexpr size_t kMaxReplyBytes = size_t{16} << 10;
+
+enum class Type : uint8_t {
+  // Requests.
+  kCreateQueue = 1,
+  kDestroyQueue,
+  kResumeQueue,
+  kAllocate,
+  kDescribe,
+  kFree,
+  kUnload,
+  kTrim,
+  kOperation,
+  // Replies.
+  kProgress,
+  kFailed,
+  kAllocated,
+  kAllocationFailed,
+  kMemory,
+  kLost,
+};
+
+// Appends `message`, followed by `tails`, to a run of messages.
+template <typename Message, typename... Tails>
+void Append(std::string& out, const Message& message, const Tails&... tails) {
+  AppendMessage(out, static_cast<uint32_t>(Message::kType), BytesOf(message), tails...);
+}
+
+struct CreateQueue {
+  static constexpr Type kType = Type::kCreateQueue;
+  TimelineId queue;
+};
+
+// Sent once the queue's work has ended.
+struct DestroyQueue {
+  static constexpr Type kType = Type::kDestroyQueue;
+  TimelineId queue;
+};
+
+// After an operation fails, the worker skips that queue's operations until this.
+struct ResumeQueue {
+  static constexpr Type kType = Type::kResumeQueue;
+  TimelineId queue;
+};
+
+// Answered only if it fails, or takes more than `size`.
+struct Allocate {
+  static constexpr Type kType = Type::kAllocate;
+  BufferId buffer;
+  uint64_t size;
+  uint32_t memory_type;
+  uint32_t zero;
+};
+
+// Answered with Allocated, unless the allocation failed.
+struct Describe {
+  static constexpr Type kType = Type::kDescribe;
+  BufferId buffer;
+};
+
+// Sent once the work that uses the buffer has ended. Counted in Memory::frees.
+struct Free {
+  static constexpr Type kType = Type::kFree;
+  BufferId buffer;
+};
+
+// Sent once the program's launches have ended.
+struct Unload {
+  static constexpr Type kType = Type::kUnload;
+  ProgramId program;
+};
+
+struct Trim {
+  static constexpr Type kType = Type::kTrim;
+};
+
+enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves no padding.
+  kLaunch,
+  kCopy,
+  kFill,
+  kUpdate,
+  kBarrier,
+  kUpload,
+  kDownload,
+};
+
+constexpr std::string_view OperationName(OperationKind kind) {
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"launch", "copy", "fill", "update", "barrier", "write", "read"});
+  return kNames[static_cast<size_t>(kind)];
+}
+
+struct Point {
+  TimelineId queue;
+  uint64_t value;
+};
+
+// Followed by `wait_count` Points of operations sent earlier, then by the body for `kind`.
+struct Operation {
+  static constexpr Type kType = Type::kOperation;
+  Point point;
+  OperationKind kind;
+  uint16_t coalesce;
+  uint32_t wait_count;
+};
+
+struct Range {
+  BufferId buffer;
+  uint64_t offset;
+  uint64_t size;
+};
+
+// Puts the address of a buffer's byte into the parameter block.
+struct Patch {
+  BufferId buffer;
+  uint64_t buffer_offset;
+  uint64_t parameter_offset;
+};
+
+// Followed by its Ranges, its Patches and the parameter block.
+struct Launch {
+  ProgramId program;
+  uint32_t kernel;
+  Extent grid;
+  Extent block;
+  uint32_t shared_bytes;
+  uint32_t binding_count;
+  uint32_t patch_count;
+};
+
+struct Copy {
+  Range source;
+  BufferId target;
+  uint64_t target_offset;
+};
+
+// The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes.
+
+// The body of kUpload and kDownload.
+struct Transfer {
+  Range range;
+  uint64_t staging_offset;
+};
+
+// Everything up to `point` has finished.
+struct Progress {
+  static constexpr Type kType = Type::kProgress;
+  Point point;
+};
+
+// Everything before `point` has finished, and `point` failed. Followed by a v1::Error.
+struct Failed {
+  static constexpr Type kType = Type::kFailed;
+  Point point;
+};
+
+struct Allocated {
+  static constexpr Type kType = Type::kAllocated;
+  BufferId buffer;
+  uint64_t size;
+  uint64_t address;
+};
+
+// Followed by a v1::Error.
+struct AllocationFailed {
+  static constexpr Type kType = Type::kAllocationFailed;
+  BufferId buffer;
+};
+
+struct Memory {
+  static constexpr Type kType = Type::kMemory;
+  // Free requests carried out since the last report.
+  uint64_t frees;
+  // What the worker holds beyond live buffers.
+  uint64_t pooled_bytes;
+};
+
+// The worker's last message. Followed by a v1::Error.
+struct Lost {
+  static constexpr Type kType = Type::kLost;
+};
+
+}  // namespace acceld::wire

@@ -1,0 +1,123 @@
+#include "absl/functional/overload.h"
+#include "acceld/client.h"
+#include "acceld/private_daemon.h"
+#include "base/names.h"
+#include "tests/conformance/target.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
+
+namespace acceld::conformance {
+namespace {
+
+using test::Must;
+
+// One daemon serves every test, each in a session of its own.
+class SharedDaemon final : public ::testing::Environment {
+ public:
+  const std::string& address() {
+    if (daemon_ == nullptr) {
+      daemon_ = Must(PrivateDaemon::Start(
+          test::kDaemonProgram,
+          {"--backends=cuda,vulkan,cpu,dummy", absl::StrCat("--backend_option=vulkan.validate=",
+                                                            ValidateVulkan() ? "true" : "false")}));
+    }
+    return daemon_->address();
+  }
+
+  void TearDown() override {
+    if (daemon_ != nullptr) {
+      EXPECT_EQ(daemon_->Stop(), 0);
+    }
+  }
+
+ private:
+  std::unique_ptr<PrivateDaemon> daemon_;
+};
+
+// NOLINTNEXTLINE(cert-err58-cpp,bugprone-throwing-static-initialization): GoogleTest's way.
+auto* const shared_daemon =
+    static_cast<SharedDaemon*>(::testing::AddGlobalTestEnvironment(new SharedDaemon));
+
+class DaemonTarget final : public Target {
+ public:
+  explicit DaemonTarget(Device device) : device_(std::move(device)), queues_{device_.queue()} {}
+
+  const v1::Device& info() const override { return device_.info(); }
+
+  int CreateQueue() override {
+    queues_.push_back(Must(device_.CreateQueue()));
+    return static_cast<int>(queues_.size()) - 1;
+  }
+
+  Span Allocate(uint64_t size, v1::MemoryType type) override {
+    buffers_.push_back(device_.AllocateAsync(size, {.memory_type = type}));
+    return {static_cast<int>(buffers_.size()) - 1, 0, size};
+  }
+
+  void Write(const Span& span, std::string_view bytes) override {
+    Must(buffers_[span.buffer].Write(bytes, {.offset = span.offset}));
+  }
+
+  std::string Read(const Span& span) override {
+    std::string bytes(span.size, '?');
+    Must(buffers_[span.buffer].Read(bytes.data(), bytes.size(), {.offset = span.offset}));
+    return bytes;
+  }
+
+  absl::StatusOr<int> Load(const v1::ProgramSource& source) override {
+    ASSIGN_OR_RETURN(const Program program, device_.Load(source));
+    kernels_.push_back(Must(program.GetKernel()));
+    return static_cast<int>(kernels_.size()) - 1;
+  }
+
+  const v1::Kernel& Layout(int program) const override { return kernels_[program].layout(); }
+
+  void Fill(int queue, const Span& span, uint32_t pattern) override {
+    queues_[queue].Fill(RangeOf(span), pattern);
+  }
+
+  void Copy(int queue, const Span& source, const Span& target) override {
+    queues_[queue].Copy(RangeOf(source), RangeOf(target));
+  }
+
+  void Launch(int queue, int program, const Extent& grid, const Extent& block,
+              const std::vector<Value>& values) override {
+    std::vector<Argument> arguments;
+    arguments.reserve(values.size());
+    for (const Value& value : values) {
+      arguments.push_back(
+          std::visit(absl::Overload([&](const Span& span) { return Argument(RangeOf(span)); },
+                                    [](auto number) { return Argument(number); }),
+                     value));
+    }
+    queues_[queue].Launch(
+        kernels_[program],
+        {.grid = {grid[0], grid[1], grid[2]}, .block = Dim(block[0], block[1], block[2])},
+        arguments);
+  }
+
+  void Follow(int queue, int other) override { queues_[queue].Barrier({queues_[other].Barrier()}); }
+
+  void Finish(int queue) override { Must(queues_[queue].Synchronize(test::kPatience)); }
+
+ private:
+  BufferRange RangeOf(const Span& span) const {
+    return buffers_[span.buffer].Slice(span.offset, span.size);
+  }
+
+  const Device device_;
+  std::vector<Queue> queues_;
+  std::vector<Buffer> buffers_;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Target>> OpenThroughDaemon(v1::BackendKind backend) {
+  auto device = Must(Connect(shared_daemon->address())).OpenDevice(NameOf(backend));
+  if (ReasonOf(device.status()) == v1::ERROR_REASON_NO_DEVICE)
+    return Unavailable(device.status().message());
+  return std::make_unique<DaemonTarget>(Must(std::move(device)));
+}
+
+}  // namespace acceld::conformance

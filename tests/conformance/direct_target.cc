@@ -1,0 +1,181 @@
+#include <cstdlib>
+#include <cstring>
+
+#include "absl/functional/overload.h"
+#include "backends/registry.h"
+#include "server/core/arguments.h"
+#include "tests/conformance/target.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
+
+namespace acceld::conformance {
+namespace {
+
+using test::Must;
+
+class DirectTarget final : public Target {
+ public:
+  DirectTarget(std::unique_ptr<backend::Driver> driver, v1::Device info)
+      : driver_(std::move(driver)), info_(std::move(info)), device_(Must(driver_->Open(0))) {
+    CreateQueue();
+  }
+
+  ~DirectTarget() override {
+    for (Lane& lane : lanes_) {
+      lane.queue->Signal(++lane.value).IgnoreError();
+      lane.queue->Wait(lane.value, test::kPatience).IgnoreError();
+    }
+  }
+
+  const v1::Device& info() const override { return info_; }
+
+  int CreateQueue() override {
+    lanes_.push_back({Must(device_->CreateQueue())});
+    return static_cast<int>(lanes_.size()) - 1;
+  }
+
+  Span Allocate(uint64_t size, v1::MemoryType type) override {
+    const uint64_t padded = RoundUp(size, 4);
+    const auto& properties =
+        buffers_.emplace_back(Must(device_->Allocate(padded, type)))->properties();
+    EXPECT_GE(properties.size, padded);
+    EXPECT_TRUE(type == v1::MEMORY_TYPE_DEVICE_LOCAL || properties.host != nullptr);
+    const int buffer = static_cast<int>(buffers_.size()) - 1;
+    if (!properties.zeroed) Fill(0, {buffer, 0, padded}, 0);
+    Finish(0);
+    return {buffer, 0, size};
+  }
+
+  void Write(const Span& span, std::string_view bytes) override {
+    const Span staging = Allocate(bytes.size(), v1::MEMORY_TYPE_HOST_VISIBLE);
+    bytes.copy(buffers_[staging.buffer]->properties().host, bytes.size());
+    CopyNow(staging, span);
+  }
+
+  std::string Read(const Span& span) override {
+    const Span staging = Allocate(span.size, v1::MEMORY_TYPE_HOST_CACHED);
+    CopyNow(span, staging);
+    return {buffers_[staging.buffer]->properties().host, span.size};
+  }
+
+  absl::StatusOr<int> Load(const v1::ProgramSource& source) override {
+    backend::Binary binary{.code = source.code()};
+    if (!Must(device_->CompilerIdentity(source.format())).empty()) {
+      ASSIGN_OR_RETURN(binary, device_->Compile(source));
+    }
+    ASSIGN_OR_RETURN(auto program, device_->Load(source, binary));
+    programs_.push_back(std::move(program));
+    return static_cast<int>(programs_.size()) - 1;
+  }
+
+  const v1::Kernel& Layout(int program) const override {
+    return programs_[program]->description().kernels(0);
+  }
+
+  void Fill(int queue, const Span& span, uint32_t pattern) override {
+    Must(lanes_[queue].queue->Enqueue(backend::Fill{RangeOf(span), pattern}));
+  }
+
+  void Copy(int queue, const Span& source, const Span& target) override {
+    Must(lanes_[queue].queue->Enqueue(
+        backend::Copy{RangeOf(source), RangeOf(target).buffer, target.offset}));
+  }
+
+  void Launch(int queue, int program, const Extent& grid, const Extent& block,
+              const std::vector<Value>& arguments) override {
+    core::PackedLaunch packed = Pack(program, grid, block, arguments);
+    std::vector<backend::Range> bindings;
+    bindings.reserve(packed.bindings.size());
+    for (const wire::Range& range : packed.bindings) {
+      bindings.push_back(RangeOf({static_cast<int>(range.buffer), range.offset, range.size}));
+    }
+    for (const wire::Patch& patch : packed.patches) {
+      const uint64_t address =
+          buffers_[static_cast<int>(patch.buffer)]->properties().address + patch.buffer_offset;
+      std::memcpy(&packed.parameters[patch.parameter_offset], &address, sizeof(address));
+    }
+    Must(lanes_[queue].queue->Enqueue(backend::Dispatch{programs_[program].get(), 0, grid, block, 0,
+                                                        packed.parameters, bindings}));
+  }
+
+  void Follow(int queue, int other) override {
+    Lane& leader = lanes_[other];
+    Must(leader.queue->Signal(++leader.value));
+    Must(lanes_[queue].queue->EnqueueWait(*leader.queue, leader.value));
+  }
+
+  void Finish(int queue) override {
+    Lane& lane = lanes_[queue];
+    // Values may skip.
+    lane.value += 3;
+    Must(lane.queue->Signal(lane.value));
+    EXPECT_EQ(Must(lane.queue->Wait(lane.value, test::kPatience)), lane.value);
+    EXPECT_EQ(Must(lane.queue->Completed()), lane.value);
+  }
+
+ private:
+  struct Lane {
+    std::unique_ptr<backend::Queue> queue;
+    uint64_t value = 0;
+  };
+
+  backend::Range RangeOf(const Span& span) const {
+    return {buffers_[span.buffer].get(), span.offset, span.size};
+  }
+
+  void CopyNow(const Span& source, const Span& target) {
+    for (int other = 1; other < std::ssize(lanes_); ++other) Follow(0, other);
+    Copy(0, source, target);
+    Finish(0);
+  }
+
+  core::PackedLaunch Pack(int program, const Extent& grid, const Extent& block,
+                          const std::vector<Value>& arguments) const {
+    v1::Launch launch;
+    *launch.mutable_grid() = ToDim3(grid);
+    *launch.mutable_block() = ToDim3(block);
+    for (const Value& value : arguments) {
+      v1::Argument& argument = *launch.add_arguments();
+      std::visit(absl::Overload([&](uint32_t number) { argument.set_u32(number); },
+                                [&](float number) { argument.set_f32(number); },
+                                [&](const Span& span) {
+                                  argument.mutable_buffer()->set_buffer(span.buffer);
+                                  argument.mutable_buffer()->set_offset(span.offset);
+                                  argument.mutable_buffer()->set_size(span.size);
+                                }),
+                 value);
+    }
+    const auto resolve = [](const v1::BufferRange& range,
+                            v1::BufferUsage) -> absl::StatusOr<wire::Range> {
+      return wire::Range{BufferId{range.buffer()}, range.offset(), range.size()};
+    };
+    core::PackedLaunch packed;
+    Must(core::PackLaunch(launch, Layout(program), info_, resolve, packed));
+    return packed;
+  }
+
+  const std::unique_ptr<backend::Driver> driver_;
+  const v1::Device info_;
+  const std::unique_ptr<backend::Device> device_;
+  std::vector<std::unique_ptr<backend::Buffer>> buffers_;
+  std::vector<std::unique_ptr<backend::Program>> programs_;
+  std::vector<Lane> lanes_;
+};
+
+}  // namespace
+
+bool ValidateVulkan() {
+  return std::getenv("VK_ADD_LAYER_PATH") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+}
+
+absl::StatusOr<std::unique_ptr<Target>> OpenDirectly(v1::BackendKind backend) {
+  std::map<std::string, std::string> options;
+  if (backend == v1::BACKEND_KIND_VULKAN && ValidateVulkan()) options["validate"] = "true";
+  auto driver = Must(backend::CreateDriver(backend, backend::Options(options)));
+  const auto devices = driver->Enumerate();
+  if (!devices.ok() || devices->empty())
+    return Unavailable("no device: ", devices.status().message());
+  return std::make_unique<DirectTarget>(std::move(driver), devices->front());
+}
+
+}  // namespace acceld::conformance

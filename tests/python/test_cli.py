@@ -1,0 +1,122 @@
+"""accelctl, the daemon's flags and the benchmark, as a person runs them."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+
+SCALE = ["--grid", 4, "--block", 64, "in:x.npy", "out:y.npy:f32:16x16", "u32:256"]
+
+
+@pytest.mark.parametrize(("backend", "ending"), [("cpu", "c"), ("vulkan", "comp"), ("cuda", "cu")])
+def test_run_matches_numpy(start, kernels, tmp_path, backend, ending):
+    daemon = start(f"--backends={backend}")
+    if not json.loads(daemon.ctl("devices", "--json"))["devices"]:
+        pytest.skip(f"no {backend} device")
+    x = np.random.default_rng(1).random((16, 16), np.float32)
+    np.save(tmp_path / "x.npy", x)
+    for _ in ("compiled", "cached"):
+        daemon.ctl("run", kernels / f"scale.{ending}", *SCALE)
+        np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * x, strict=True)
+        assert len(list((tmp_path / "cache").iterdir())) == 1
+
+
+def test_run_takes_raw_files_defines_and_small_numbers(start, tmp_path):
+    daemon = start("--backends=cpu")
+    (tmp_path / "k.txt").write_bytes(
+        b"\xef\xbb\xbfACCELD_KERNEL void k(const acceld_group* g, int16_t* x, int8_t n, _Float16 h) {\r\n"
+        b"  x[1] = x[0] * n + h + BIAS;\r\n}\r\n"
+    )
+    np.array([5, 0], np.int16).tofile(tmp_path / "x.bin")
+    daemon.ctl(
+        "run", "k.txt", "--format=c", "-DBIAS=100", "--block=1", "inout:x.bin", "i8:-3", "f16:8"
+    )
+    assert np.fromfile(tmp_path / "x.bin", np.int16).tolist() == [5, 93]
+
+
+@pytest.mark.parametrize(
+    ("array", "complaint"),
+    [
+        (np.asfortranarray(np.ones((16, 16), np.float32)), "Fortran"),
+        (np.ones(256, ">f4"), "big-endian"),
+        (np.array([None]), "Python objects"),
+    ],
+)
+def test_run_refuses_arrays_that_a_kernel_would_misread(start, kernels, tmp_path, array, complaint):
+    np.save(tmp_path / "x.npy", array)
+    assert complaint in start("--backends=cpu").ctl("run", kernels / "scale.c", *SCALE, check=False)
+
+
+def test_a_failed_run_says_why_and_keeps_the_old_output(start, kernels, tmp_path):
+    daemon = start("--backends=cpu,vulkan")
+    np.save(tmp_path / "x.npy", np.ones(256, np.float32))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-4])
+    (tmp_path / "y.npy").write_text("precious")
+    (tmp_path / "bad.comp").write_text("#version 450\nvoid main() { oops; }")
+    scale = kernels / "scale.c"
+    for arguments, complaint in [
+        ([scale, *SCALE[:-1]], "takes 3 arguments, but got 2"),
+        ([scale, *SCALE[:-1], "f32:256"], "u32"),
+        ([scale, *SCALE[:-1], "u32:-1"], '"-1" is not a value of type u32'),
+        ([scale, *SCALE, "--entry=other"], "it has scale"),
+        ([scale, *SCALE, "--device=vulkan"], "does not take c"),
+        ([scale, "in:cut.npy"], "promises 1024 bytes, but it has 1020"),
+        ([scale, "in:absent.npy"], "absent.npy"),
+        (["bad.comp", "out:y.npy:f32:1"], "bad.comp:2: error: 'oops'"),
+    ]:
+        assert complaint in daemon.ctl("run", *arguments, check=False)
+    assert (tmp_path / "y.npy").read_text() == "precious"
+
+
+def test_listings(start):
+    daemon = start(
+        "--backends=dummy", "--budget=dummy=10000MB,vulkan=50%", "--listen=unix:acceld.sock"
+    )
+    assert "dummy:0" in daemon.ctl("--address=unix:acceld.sock", "devices")
+    backends = {
+        entry["kind"]: entry for entry in json.loads(daemon.ctl("backends", "--json"))["backends"]
+    }
+    assert len(backends) == 17
+    assert backends["BACKEND_KIND_DUMMY"]["available"]
+    assert backends["BACKEND_KIND_METAL"]["reason"] == "not implemented"
+    budgets = {
+        entry["name"]: entry for entry in json.loads(daemon.ctl("--json", "budgets"))["budgets"]
+    }
+    assert budgets["dummy"]["hard_limit_bytes"] == 10**10
+    assert json.loads(daemon.ctl("sessions", "--json")) == {"sessions": []}
+    assert "cannot reach acceld at unix:absent" in daemon.ctl(
+        "--address=unix:absent", "devices", check=False
+    )
+
+
+def test_bad_flags_stop_the_daemon_with_the_cause(start, tmp_path):
+    running = start("--backends=dummy", "--listen=unix:taken.sock")
+    (tmp_path / "file").write_text("precious")
+    free = "--listen=127.0.0.1:0"
+    for flags, complaint in [
+        ([free, "--backends=cdua"], 'no backend "cdua"'),
+        ([free, "--budget=dummy=10G"], '"10G" is not a size'),
+        ([free, "--backend_option=dummy.capcity=1"], "no option capcity"),
+        (["--listen=7420"], "not an address"),
+        (["--listen=0.0.0.0:0"], "--allow_insecure_remote"),
+        (["--listen=unix:file"], "not a socket"),
+        (["--listen=unix:taken.sock"], "another program is listening"),
+        ([f"--listen={running.address}"], f"cannot listen on {running.address}"),
+    ]:
+        command = ["acceld", "--backends=dummy", "--metrics_listen=none", *flags]
+        result = subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, timeout=60, check=False
+        )
+        assert result.returncode in {1, 2}
+        assert complaint in result.stderr
+    assert (tmp_path / "file").read_text() == "precious"
+
+
+def test_the_benchmark_reports_both_sides_of_every_case():
+    command = ["accelbench", "--device", "cpu", "--json", "--time=10ms", "--transfer_size=1MiB"]
+    cases = json.loads(
+        subprocess.run(command, capture_output=True, timeout=300, check=True).stdout
+    )["cases"]
+    assert {"round_trip_tcp", "pipelined_launch", "upload_tcp"} <= {case["name"] for case in cases}
+    assert all(case["acceld"] > 0 and case["native"] > 0 and case["peer"] is None for case in cases)

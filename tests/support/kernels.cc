@@ -1,0 +1,32 @@
+#include "tests/support/kernels.h"
+
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "tests/support/kernel_text.h"
+
+namespace acceld::test {
+
+std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::string_view name) {
+  const std::map<int, std::string_view> texts = {{v1::KERNEL_FORMAT_CUDA, kCudaKernels},
+                                                 {v1::KERNEL_FORMAT_GLSL, kGlslKernels},
+                                                 {v1::KERNEL_FORMAT_C, kCKernels}};
+  for (const int format : device.kernel_formats()) {
+    if (!texts.contains(format)) continue;
+    v1::ProgramSource source;
+    source.set_format(static_cast<v1::KernelFormat>(format));
+    source.set_name(name);
+    source.set_code(texts.at(format));
+    (*source.mutable_defines())[absl::AsciiStrToUpper(name)] = "1";
+    return source;
+  }
+  return std::nullopt;
+}
+
+uint32_t Churned(uint32_t value, uint32_t rounds) {
+  for (uint32_t i = 0; i < rounds; ++i) value = (value ^ value >> 7) * 1664525U + 1013904223U;
+  return value;
+}
+
+}  // namespace acceld::test

@@ -1,0 +1,71 @@
+# shellcheck shell=bash
+# Sourced by ./dev. Creates the conda environments in tools/env/ on demand and runs Bazel in them.
+
+state_dir=${ACCELD_DEV_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/acceld-dev}
+
+die() {
+  echo "dev: $*" >&2
+  exit 1
+}
+
+# Prints the folder of environment $1, creating it first if need be. The name carries a hash of
+# the package list, so an edited list gets a fresh environment.
+environment() {
+  local spec=$root/tools/env/$1.yml prefix
+  prefix=$state_dir/$1-$(sha256sum <"$spec" | cut -c1-10)
+  [[ -e $prefix/.complete ]] || create_environment "$spec" "$prefix" >&2 || exit 1
+  echo "$prefix"
+}
+
+create_environment() (
+  local spec=$1 prefix=$2 installer packages
+  installer=$(type -P micromamba mamba conda | head -n 1 || true)
+  [[ -n $installer ]] ||
+    die "need micromamba, mamba or conda on PATH; get one (no root) from https://conda-forge.org/download/"
+  mkdir -p "$state_dir" || exit 1
+  exec 9>"$prefix.lock"
+  flock 9
+  [[ -e $prefix/.complete ]] && exit 0
+  echo "dev: installing $(basename "$spec" .yml) tools into $prefix"
+  rm -rf "$prefix"
+  # Packages as arguments: the one form that all three installers read alike.
+  mapfile -t packages < <(sed -n 's/^  - \([^ ]*\).*/\1/p' "$spec")
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    "${packages[@]}" || die "could not install the packages in $spec"
+  if [[ -d $prefix/share/bazel/install ]]; then
+    # Bazel calls its install base corrupt unless every mtime is over 9 years ahead.
+    find "$prefix/share/bazel/install" -type f -exec touch -d '+20 years' {} + || exit 1
+  fi
+  touch "$prefix/.complete"
+)
+
+use_build_tools() {
+  ACCELD_ENV=$(environment build)
+  export ACCELD_ENV
+  # The CPU backend's compiler, and lavapipe beside (not instead of) the host's Vulkan drivers.
+  export ACCELD_CC=${ACCELD_CC:-$ACCELD_ENV/bin/x86_64-conda-linux-gnu-gcc}
+  local lavapipe=$ACCELD_ENV/share/vulkan/icd.d/lvp_icd.x86_64.json
+  [[ ${VK_ADD_DRIVER_FILES:-} == *"$lavapipe"* ]] ||
+    export VK_ADD_DRIVER_FILES=${VK_ADD_DRIVER_FILES:+$VK_ADD_DRIVER_FILES:}$lavapipe
+}
+
+use_test_tools() {
+  use_build_tools
+  test_env=$(environment test)
+  export PATH=$test_env/bin:$PATH
+  # The packaged manifest names its library without a folder, which the loader cannot find here.
+  local layers=$test_env/layers manifest=VkLayer_khronos_validation.json
+  if [[ ! -e $layers/$manifest ]]; then
+    mkdir -p "$layers"
+    sed "s|\"libVkLayer|\"$test_env/lib/libVkLayer|" \
+      "$test_env/share/vulkan/explicit_layer.d/$manifest" >"$layers/$manifest"
+  fi
+  export VK_ADD_LAYER_PATH=$layers
+}
+
+# conda's bin/bazel splits arguments at spaces, so call bazel-real. The install base must stay
+# under share/bazel: process-wrapper finds libprotobuf through a relative rpath.
+bazel() {
+  (cd "$root" && "$ACCELD_ENV/bin/bazel-real" --server_javabase="$ACCELD_ENV/lib/jvm" \
+    --output_user_root="$ACCELD_ENV/share/bazel" "$@")
+}
