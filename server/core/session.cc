@@ -47,8 +47,9 @@ void Session::Lock::Release() {
     device->link->Send(device->outbox);
     device->outbox.clear();
   }
-  const bool stream_has_work =
-      state.events.HasNews() || !state.ended.ok() || (state.stream_wants_room && state.HasRoom());
+  const bool stream_has_work = state.events.HasNews() || !state.ended.ok() ||
+                               (state.stream_wants_room && state.HasRoom()) ||
+                               (state.stream_wants_idle && state.scheduler.queued_commands() == 0);
   const auto wake_stream = stream_has_work ? state.wake_stream : nullptr;
   session_.changed_.SignalAll();
   session_.mutex_.unlock();

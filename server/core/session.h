@@ -50,6 +50,7 @@ struct SessionState {
   // Called, without the lock, when that stream may have something to do.
   std::shared_ptr<const std::function<void()>> wake_stream;
   bool stream_wants_room = false;
+  bool stream_wants_idle = false;
 };
 
 class Session : public std::enable_shared_from_this<Session> {

@@ -53,7 +53,7 @@ absl::Status Stream::Accept(const v1::Batch& batch) {
   return absl::OkStatus();
 }
 
-Stream::Status Stream::Check(v1::Events* events) {
+Stream::Status Stream::Check(v1::Events* events, bool draining) {
   return session_->Inspect([&](SessionState& state) {
     Status status{.ended = Validity(state)};
     if (!status.ended.ok()) return status;
@@ -61,6 +61,7 @@ Stream::Status Stream::Check(v1::Events* events) {
     if (status.has_events) state.events.Collect(*events);
     status.has_room = state.HasRoom();
     state.stream_wants_room = !status.has_room;
+    state.stream_wants_idle = draining;
     status.idle = state.scheduler.queued_commands() == 0 && !state.events.HasNews();
     return status;
   });

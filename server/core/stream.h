@@ -29,8 +29,9 @@ class Stream {
 
   // Never blocks. May call `wake`. An error ends the stream, but not the session.
   absl::Status Accept(const v1::Batch& batch);
-  // Moves the news into `events`, unless that is null. Does not call `wake`.
-  Status Check(v1::Events* events);
+  // Moves the news into `events`, unless that is null. Does not call `wake`. With
+  // `draining`, `wake` is also called once no work is left.
+  Status Check(v1::Events* events, bool draining = false);
 
  private:
   absl::Status Validity(const SessionState& state) const;

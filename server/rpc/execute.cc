@@ -119,7 +119,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
 
   void Exchange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     events_.Clear();
-    const core::Stream::Status status = attachment_->Check(writing_ ? nullptr : &events_);
+    const core::Stream::Status status =
+        attachment_->Check(writing_ ? nullptr : &events_, client_finished_);
     if (status.has_events) {
       grpc::ByteBuffer bytes;
       bool owned = false;

@@ -226,6 +226,8 @@ TEST_F(Budgets, AFailedAllocationPassesItsErrorToItsUsers) {
     EXPECT_TRUE(Fails(failed.Write(Words{1}), v1::ERROR_REASON_OUT_OF_MEMORY));
     EXPECT_TRUE(Fails(device.Allocate(size), v1::ERROR_REASON_OUT_OF_MEMORY));
   }
+  EXPECT_TRUE(
+      Fails(device.AllocateAsync(200 * kMB).Write(Words{1}), v1::ERROR_REASON_OUT_OF_MEMORY));
   EXPECT_OK(device.Synchronize());
   EXPECT_EQ(BudgetNamed("dummy").used_bytes(), 0U);
   device.AllocateAsync(200 * kMB);

@@ -212,7 +212,8 @@ void CommandStream::Apply(const v1::Events& events) {
   }
   for (const v1::Events::Rejection& rejection : events.rejections()) {
     // One that names a queue is work that raced with the closing of its device.
-    if (rejections_.size() < kMaxRejections && !timelines_.contains(rejection.object())) {
+    if (rejections_.size() < kMaxRejections && !timelines_.contains(rejection.object()) &&
+        std::ranges::count(seen_objects_, rejection.object()) == 0) {
       rejections_.emplace_back(rejection.object(), FromProto(rejection.error()));
     }
   }
@@ -260,9 +261,11 @@ std::optional<absl::Status> CommandStream::Outcome(Point point) const {
 
 absl::Status CommandStream::Report(Point point, absl::Status error) {
   if (error.ok()) return error;
-  const uint64_t object = DetailOf(error).object();
-  std::erase_if(rejections_,
-                [&](const auto& rejection) { return object != 0 && rejection.first == object; });
+  if (const uint64_t object = DetailOf(error).object(); object != 0) {
+    std::erase_if(rejections_, [&](const auto& rejection) { return rejection.first == object; });
+    if (seen_objects_.size() == kMaxRejections) seen_objects_.pop_front();
+    seen_objects_.push_back(object);
+  }
   Timeline* timeline = Find(point.timeline);
   if (timeline == nullptr || point.value <= timeline->forgiven) return error;
   timeline->forgiven = timeline->submitted;

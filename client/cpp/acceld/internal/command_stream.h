@@ -140,6 +140,8 @@ class CommandStream {
   absl::flat_hash_map<uint64_t, absl::Status> lost_devices_ ABSL_GUARDED_BY(mutex_);
   // Failed commands without a sync point that the user has not been told of, by object.
   std::deque<std::pair<uint64_t, absl::Status>> rejections_ ABSL_GUARDED_BY(mutex_);
+  // Objects whose failure a call returned lately, perhaps before their rejection has been read.
+  std::deque<uint64_t> seen_objects_ ABSL_GUARDED_BY(mutex_);
   std::thread sender_;
 };
 
