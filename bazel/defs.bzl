@@ -32,7 +32,15 @@ def cc_protos(name, srcs, imports = [], deps = [], **kwargs):
     _generated_library(name, outs, deps + ["@conda//:protobuf"], **kwargs)
 
 def cc_grpc_service(name, src, imports = [], deps = [], **kwargs):
-    """Compiles the gRPC stubs of `src`. The arguments are those of cc_protos."""
+    """Compiles the gRPC stubs of `src`.
+
+    Args:
+      name: the cc_library to make.
+      src: the .proto file.
+      imports: the .proto files that it imports.
+      deps: the library of its messages.
+      **kwargs: passed to cc_library.
+    """
     plugin = "@conda//:bin/grpc_cpp_plugin"
     flags = "--grpc_out={} --plugin=protoc-gen-grpc=$(execpath {})".format(_out_dir(), plugin)
     outs = _protoc(name + "_gen", [src], imports, [".grpc.pb.h", ".grpc.pb.cc"], flags, [plugin])
@@ -60,7 +68,13 @@ def acceld_test(name, srcs = None, deps = [], size = "small", **kwargs):
     )
 
 def cc_embed(name, files, **kwargs):
-    """Makes `name`.h, with each text file of `files` as the string constant that it maps to."""
+    """Embeds text files in a header.
+
+    Args:
+      name: the cc_library to make, whose header is `name`.h.
+      files: maps each file to the name of its string constant.
+      **kwargs: passed to cc_library.
+    """
     steps = ["echo '#pragma once'"]
     for file, constant in files.items():
         steps += [

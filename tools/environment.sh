@@ -11,7 +11,7 @@ die() {
 # Prints the folder of environment $1, creating it first if need be. The name carries a hash of
 # the package list, so an edited list gets a fresh environment.
 environment() {
-  local spec=$root/tools/env/$1.yml prefix
+  local spec=${root:?}/tools/env/$1.yml prefix
   prefix=$state_dir/$1-$(sha256sum <"$spec" | cut -c1-10)
   [[ -e $prefix/.complete ]] || create_environment "$spec" "$prefix" >&2 || exit 1
   echo "$prefix"

@@ -8,7 +8,7 @@ sources() {
 }
 
 # usage: lint LINT_ENV [--fix]. With --fix it only reformats.
-lint() (
+lint() {
   local lint_env=$1 status=0 cpp bzl scripts
   cd "${root:?}" || exit 1
   export PATH=$lint_env/bin:$PATH
@@ -17,11 +17,12 @@ lint() (
   mapfile -t scripts < <(sources '*.sh' dev .ci/run)
   if [[ ${2:-} == --fix ]]; then
     clang-format -i "${cpp[@]}" && buildifier "${bzl[@]}" && ruff check -q --fix-only && ruff format -q
-    exit
+    return
   fi
   clang-format --dry-run --Werror "${cpp[@]}" || status=1
   # Native rules need no load(), and their modules cannot be fetched offline.
-  buildifier -mode=check -lint=warn -warnings=-native-cc-library,-native-cc-binary,-native-cc-test \
+  buildifier -mode=check -lint=warn \
+    -warnings=-native-cc-library,-native-cc-binary,-native-cc-test,-native-cc-info,-native-cc-common \
     "${bzl[@]}" || status=1
   shellcheck --external-sources "${scripts[@]}" || status=1
   ruff check -q || status=1
@@ -30,5 +31,5 @@ lint() (
   # As Bazel actions, so that only what a change touches is checked again.
   bazel build --keep_going --show_result=0 --aspects=//bazel:tidy.bzl%clang_tidy \
     --aspects_parameters="lint_env=$lint_env" --output_groups=clang_tidy //... || status=1
-  exit "$status"
-)
+  return "$status"
+}

@@ -76,7 +76,7 @@ TEST_F(Spirv, EveryTruncationIsRefused) {
 }
 
 TEST_F(Spirv, DamagedModulesAreRefusedOrReflected) {
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): so that it repeats.
   int refused = 0;
   for (int i = 0; i < 1000; ++i) {
     std::string damaged = code_;

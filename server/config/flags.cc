@@ -152,8 +152,8 @@ absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    std::exit(app.exit(error) == 0 ? 0
-                                   : 2);  // NOLINT(concurrency-mt-unsafe): no thread exists yet.
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread exists yet.
+    std::exit(app.exit(error) == 0 ? 0 : 2);
   }
   RETURN_IF_ERROR(ReadText(text, config));
   return config;

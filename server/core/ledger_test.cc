@@ -17,55 +17,58 @@ std::shared_ptr<Account> NewAccount(int number, uint64_t hard) {
                                    Limits{hard / 2, hard});
 }
 
-TEST(Ledger, AgreesWithItsModel) {
+void CheckAgainstModel(uint32_t seed) {
   constexpr int kAccounts = 4;
+  std::mt19937 random(seed);
+  std::map<std::string, bool> announced_over;
+  Ledger ledger([&](const v1::PressureEvent& event) {
+    const bool over = event.level() == v1::PressureEvent::LEVEL_SOFT;
+    EXPECT_NE(std::exchange(announced_over[event.budget().name()], over), over);
+  });
+  std::array<std::shared_ptr<Account>, kAccounts> accounts;
+  std::array<uint64_t, kAccounts> limits{};
+  for (int i = 0; i < kAccounts; ++i) accounts[i] = NewAccount(i, limits[i] = 200 + random() % 800);
+
+  // Reservation m is charged to the accounts whose bits are set in m.
+  std::array<std::unique_ptr<Reservation>, 1 << kAccounts> reservations;
+  std::array<uint64_t, 1 << kAccounts> held{};
+  const auto used = [&](int account) {
+    uint64_t sum = 0;
+    for (size_t m = 0; m < held.size(); ++m) sum += (m >> account & 1) * held[m];
+    return sum;
+  };
+  for (int step = 0; step < 500; ++step) {
+    const size_t m = 1 + random() % (held.size() - 1);
+    const uint64_t bytes = random() % 20 == 0 ? UINT64_MAX - random() % 3 : random() % 150;
+    std::vector<std::shared_ptr<Account>> path;
+    uint64_t room = UINT64_MAX;
+    for (int i = 0; i < kAccounts; ++i) {
+      if ((m >> i & 1) == 0) continue;
+      path.push_back(accounts[i]);
+      room = std::min(room, limits[i] - std::min(limits[i], used(i)));
+    }
+    if (reservations[m] == nullptr || random() % 5 == 0) {
+      reservations[m] = std::make_unique<Reservation>(ledger, path);
+      held[m] = 0;
+    } else if (random() % 4 == 0) {
+      reservations[m]->Resize(held[m] = bytes % 300);
+    } else {
+      const auto shortage = reservations[m]->TryGrow(bytes);
+      ASSERT_EQ(shortage.has_value(), bytes > room);
+      ASSERT_EQ(shortage.value_or(Shortage{.available = room}).available, room);
+      if (!shortage) held[m] += bytes;
+    }
+    for (int i = 0; i < kAccounts; ++i) {
+      ASSERT_EQ(ledger.Describe(*accounts[i]).used_bytes(), used(i));
+      ASSERT_EQ(announced_over[accounts[i]->name()], used(i) > limits[i] / 2);
+    }
+  }
+}
+
+TEST(Ledger, AgreesWithItsModel) {
   for (uint32_t seed = 0; seed < 50; ++seed) {
     SCOPED_TRACE(seed);
-    std::mt19937 random(seed);
-    std::map<std::string, bool> announced_over;
-    Ledger ledger([&](const v1::PressureEvent& event) {
-      const bool over = event.level() == v1::PressureEvent::LEVEL_SOFT;
-      EXPECT_NE(std::exchange(announced_over[event.budget().name()], over), over);
-    });
-    std::array<std::shared_ptr<Account>, kAccounts> accounts;
-    std::array<uint64_t, kAccounts> limits{};
-    for (int i = 0; i < kAccounts; ++i)
-      accounts[i] = NewAccount(i, limits[i] = 200 + random() % 800);
-
-    // Reservation m is charged to the accounts whose bits are set in m.
-    std::array<std::unique_ptr<Reservation>, 1 << kAccounts> reservations;
-    std::array<uint64_t, 1 << kAccounts> held{};
-    const auto used = [&](int account) {
-      uint64_t sum = 0;
-      for (size_t m = 0; m < held.size(); ++m) sum += (m >> account & 1) * held[m];
-      return sum;
-    };
-    for (int step = 0; step < 500; ++step) {
-      const size_t m = 1 + random() % (held.size() - 1);
-      const uint64_t bytes = random() % 20 == 0 ? UINT64_MAX - random() % 3 : random() % 150;
-      std::vector<std::shared_ptr<Account>> path;
-      uint64_t room = UINT64_MAX;
-      for (int i = 0; i < kAccounts; ++i) {
-        if ((m >> i & 1) == 0) continue;
-        path.push_back(accounts[i]);
-        room = std::min(room, limits[i] - std::min(limits[i], used(i)));
-      }
-      if (reservations[m] == nullptr || random() % 5 == 0) {
-        reservations[m] = std::make_unique<Reservation>(ledger, path);
-        held[m] = 0;
-      } else if (random() % 4 == 0) {
-        reservations[m]->Resize(held[m] = bytes % 300);
-      } else {
-        const auto shortage = reservations[m]->TryGrow(bytes);
-        ASSERT_EQ(shortage.has_value(), bytes > room);
-        ASSERT_EQ(shortage.value_or(Shortage{.available = room}).available, room);
-        if (!shortage) held[m] += bytes;
-      }
-      for (int i = 0; i < kAccounts; ++i) {
-        ASSERT_EQ(ledger.Describe(*accounts[i]).used_bytes(), used(i));
-        ASSERT_EQ(announced_over[accounts[i]->name()], used(i) > limits[i] / 2);
-      }
-    }
+    ASSERT_NO_FATAL_FAILURE(CheckAgainstModel(seed));
   }
 }
 

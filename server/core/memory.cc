@@ -120,8 +120,7 @@ absl::StatusOr<bool> Memory::TryAdmit(Deferred& allocation) {
     const absl::Time now = environment_.timers.Now();
     allocation.trim_deadline = std::min(allocation.trim_deadline, now + kTrimPatience);
     if (now < allocation.trim_deadline) {
-      environment_.trim_pools();
-      poll_soon_();
+      trim_and_retry_();
       return true;
     }
   }

@@ -16,13 +16,14 @@ namespace acceld::core {
 
 class Memory {
  public:
-  // `poll_soon` has RetryDeferred called again shortly, for what no event announces.
+  // `trim_and_retry` has all pools trimmed, and RetryDeferred called again shortly: no event
+  // tells this session of another's pool.
   Memory(const Environment& environment, Scheduler& scheduler, EventLog& events,
-         std::function<void()> poll_soon)
+         std::function<void()> trim_and_retry)
       : environment_(environment),
         scheduler_(scheduler),
         events_(events),
-        poll_soon_(std::move(poll_soon)) {}
+        trim_and_retry_(std::move(trim_and_retry)) {}
 
   // Allocations and frees that are not done yet.
   uint64_t queued_commands() const { return deferred_count_ + pending_frees_.size(); }
@@ -72,7 +73,7 @@ class Memory {
   const Environment& environment_;
   Scheduler& scheduler_;
   EventLog& events_;
-  const std::function<void()> poll_soon_;
+  const std::function<void()> trim_and_retry_;
   // In order of arrival on each device, so that a later allocation cannot take an earlier one's
   // room.
   std::map<DeviceId, std::deque<Deferred>> deferred_;

@@ -23,7 +23,7 @@ class ObjectTable {
 
   // An id whose creation failed is kept with the error, until it is removed like any other.
   template <typename T>
-  void Add(uint64_t id, absl::StatusOr<std::shared_ptr<T>> object) {
+  void Add(uint64_t id, absl::StatusOr<std::shared_ptr<T>>&& object) {
     Of<T>().emplace(id, std::move(object));
     ++size_;
   }

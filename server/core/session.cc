@@ -24,6 +24,7 @@ SessionState::SessionState(Session& owner)
       memory(owner.environment(), scheduler, events,
              [this] {
                if (std::exchange(poll_scheduled, true)) return;
+               session.environment().trim_pools();
                session.After(kTrimPollInterval,
                              [](SessionState& state) { state.poll_scheduled = false; });
              }),

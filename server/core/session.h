@@ -73,10 +73,12 @@ class Session : public std::enable_shared_from_this<Session> {
                        absl::Duration timeout = absl::InfiniteDuration());
     // The same, but it goes on after the session has ended.
     absl::Status AwaitEvenIfEnded(const Call& call, absl::FunctionRef<bool()> done,
-                                  absl::Duration timeout = absl::InfiniteDuration());
+                                  absl::Duration timeout = absl::InfiniteDuration())
+        ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
    private:
-    void Release();
+    // The analysis cannot follow a lock that an object holds from one method to the next.
+    void Release() ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
     Session& session_;
   };

@@ -60,10 +60,10 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
       return;
     }
     Listen(loop_);
-    auto session = loop_.core.FindSession(Metadata(context_, kSessionKey));
+    const auto session = loop_.core.FindSession(Metadata(context_, kSessionKey));
     std::unique_ptr<core::Stream> attachment;
     if (session.ok()) {
-      attachment = std::make_unique<core::Stream>(*std::move(session), [weak = weak_from_this()] {
+      attachment = std::make_unique<core::Stream>(*session, [weak = weak_from_this()] {
         if (const auto call = weak.lock()) call->Pump();
       });
     }

@@ -140,7 +140,7 @@ TEST_P(Conformance, RandomCommandsOnOneQueueRunInOrder) {
   std::string model = RandomBytes(2 * kHalf, 2);
   const Span span = target_->Allocate(model.size(), kLocal);
   target_->Write(span, model);
-  std::mt19937 random(3);
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): so that it repeats.
   for (int i = 0; i < 600; ++i) {
     const uint64_t size = 4 + random() % 200 * 4;
     const uint64_t from = random() % 800 * 4 + i % 2 * kHalf;

@@ -1,6 +1,7 @@
 #include "absl/functional/overload.h"
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
+#include "backends/registry.h"
 #include "base/names.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
@@ -16,10 +17,13 @@ class SharedDaemon final : public ::testing::Environment {
  public:
   const std::string& address() {
     if (daemon_ == nullptr) {
+      const auto name = [](std::string* out, const backend::Registration& entry) {
+        *out += NameOf(entry.kind);
+      };
       daemon_ = Must(PrivateDaemon::Start(
-          test::kDaemonProgram,
-          {"--backends=cuda,vulkan,cpu,dummy", absl::StrCat("--backend_option=vulkan.validate=",
-                                                            ValidateVulkan() ? "true" : "false")}));
+          test::kDaemonProgram, {"--backends=" + absl::StrJoin(backend::Registrations(), ",", name),
+                                 absl::StrCat("--backend_option=vulkan.validate=",
+                                              ValidateVulkan() ? "true" : "false")}));
     }
     return daemon_->address();
   }

@@ -35,7 +35,7 @@ TEST_P(Memory, FillsAndUpdatesAtAnyAlignment) {
   const Device device = Open(GetParam());
   std::string model(30'000, '\0');
   const Buffer buffer = Must(device.Allocate(model.size()));
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): so that it repeats.
   for (int i = 0; i < 200; ++i) {
     const std::string pattern = RandomBytes(size_t{1} << i % 4, i);
     const size_t offset = random() % 9000;

@@ -22,10 +22,22 @@ def test_run_matches_numpy(start, kernels, tmp_path, backend, ending):
         assert len(list((tmp_path / "cache").iterdir())) == 1
 
 
+def test_run_takes_spirv_from_another_compiler(start, kernels, tmp_path):
+    daemon = start("--backends=vulkan")
+    subprocess.run(["glslc", "-O", kernels / "scale.comp", "-o", tmp_path / "k.spv"], check=True)
+    x = np.arange(256, dtype=np.float32).reshape(16, 16)
+    np.save(tmp_path / "x.npy", x)
+    daemon.ctl("run", "k.spv", *SCALE)
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * x)
+    (tmp_path / "k.spv").write_bytes((tmp_path / "k.spv").read_bytes()[:-2])
+    assert "k.spv is truncated" in daemon.ctl("run", "k.spv", *SCALE, check=False)
+
+
 def test_run_takes_raw_files_defines_and_small_numbers(start, tmp_path):
     daemon = start("--backends=cpu")
     (tmp_path / "k.txt").write_bytes(
-        b"\xef\xbb\xbfACCELD_KERNEL void k(const acceld_group* g, int16_t* x, int8_t n, _Float16 h) {\r\n"
+        b"\xef\xbb\xbfACCELD_KERNEL\r\n"
+        b"void k(const acceld_group* g, int16_t* x, int8_t n, _Float16 h) {\r\n"
         b"  x[1] = x[0] * n + h + BIAS;\r\n}\r\n"
     )
     np.array([5, 0], np.int16).tofile(tmp_path / "x.bin")

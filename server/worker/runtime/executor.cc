@@ -14,7 +14,7 @@ template <typename T>
 T Take(std::string_view& bytes) {
   CHECK_GE(bytes.size(), sizeof(T));
   T value;
-  std::memcpy(&value, bytes.data(), sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
   bytes.remove_prefix(sizeof(T));
   return value;
 }

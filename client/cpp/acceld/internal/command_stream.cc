@@ -46,7 +46,9 @@ CommandStream::~CommandStream() {
 
 absl::Status CommandStream::Start(absl::Duration timeout) {
   const absl::MutexLock lock(mutex_);
-  if (Drive([this] { return accepted_.has_value(); }, timeout)) return absl::OkStatus();
+  if (Drive([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return accepted_.has_value(); },
+            timeout))
+    return absl::OkStatus();
   return closed_.ok() ? Unavailable("the daemon did not answer on the command stream") : closed_;
 }
 
@@ -107,7 +109,9 @@ bool CommandStream::IsFull() const {
 }
 
 void CommandStream::MakeRoom() {
-  if (IsFull()) Drive([this] { return !IsFull(); }, absl::InfiniteDuration());
+  if (IsFull())
+    Drive([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !IsFull(); },
+          absl::InfiniteDuration());
 }
 
 v1::Command& CommandStream::NewCommand() {
@@ -233,7 +237,9 @@ void CommandStream::SendLeftovers() {
     const bool quiet = sent_ == sent_before;
     // A write moves only while someone drives the transport.
     if (quiet && (was_batching || writing_)) {
-      Drive([this] { return batch_ == nullptr && !writing_; }, absl::ZeroDuration());
+      Drive([this]()
+                ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batch_ == nullptr && !writing_; },
+            absl::ZeroDuration());
     }
     was_batching = batch_ != nullptr;
     idle = quiet && !was_batching && !writing_ ? idle + 1 : 0;
@@ -244,7 +250,9 @@ void CommandStream::SendLeftovers() {
 absl::StatusOr<uint64_t> CommandStream::Flush(absl::Duration timeout) {
   const absl::MutexLock lock(mutex_);
   const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
-  if (Drive([&] { return sent_ > sequence || (sent_ == sequence && !writing_); }, timeout) &&
+  if (Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(
+                mutex_) { return sent_ > sequence || (sent_ == sequence && !writing_); },
+            timeout) &&
       closed_.ok()) {
     return sequence;
   }
@@ -287,8 +295,9 @@ absl::Status CommandStream::Seen(absl::Status error) {
 absl::Status CommandStream::Unfinished(std::span<const Point> points,
                                        absl::Duration timeout) const {
   RETURN_IF_ERROR(closed_);
-  const auto pending =
-      std::ranges::find_if(points, [this](Point point) { return !Outcome(point); });
+  const auto pending = std::ranges::find_if(
+      points,
+      [this](Point point) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !Outcome(point); });
   const std::string what = pending == points.end() ? "the session's work"
                                                    : absl::StrCat("sync point (", pending->timeline,
                                                                   ", ", pending->value, ")");
@@ -298,7 +307,8 @@ absl::Status CommandStream::Unfinished(std::span<const Point> points,
 
 std::optional<absl::Status> CommandStream::Poll(Point point) {
   const absl::MutexLock lock(mutex_);
-  Drive([&] { return Outcome(point).has_value(); }, absl::ZeroDuration());
+  Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Outcome(point).has_value(); },
+        absl::ZeroDuration());
   if (auto outcome = Outcome(point)) return Report(point, *std::move(outcome));
   return closed_.ok() ? std::nullopt : std::optional(closed_);
 }
@@ -308,7 +318,7 @@ absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool a
   const absl::MutexLock lock(mutex_);
   size_t decider = 0;
   absl::Status result;
-  const auto decided = [&] {
+  const auto decided = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     bool all_ended = true;
     for (size_t i = 0; i < points.size(); ++i) {
       auto outcome = Outcome(points[i]);
@@ -336,13 +346,17 @@ absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {
   }
   std::ranges::sort(latest, {}, &Point::timeline);
   const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
-  const auto ended = [&] {
+  const auto ended = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return sent_ >= sequence &&
-           std::ranges::all_of(latest, [this](Point point) { return Outcome(point).has_value(); });
+           std::ranges::all_of(latest, [this](Point point) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+             return Outcome(point).has_value();
+           });
   };
   if (!Drive(ended, timeout)) return Unfinished(latest, timeout);
   // Rejections come with the acknowledgement, which an empty batch brings at once.
-  const auto acknowledged = [&] { return accepted_ >= sequence; };
+  const auto acknowledged = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return accepted_ >= sequence;
+  };
   if (!acknowledged() && batch_ == nullptr)
     batch_ = google::protobuf::Arena::Create<v1::Batch>(&arena_);
   if (!Drive(acknowledged, deadline - MonotonicNow())) return Unfinished(latest, timeout);
