@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <fstream>
 #include <thread>
 
 #include "absl/log/globals.h"
@@ -121,6 +122,8 @@ void PrepareProcess() {
   // Kernels are expected to crash. A core file would delay the news, and hold a client's data.
   const rlimit no_core{};
   setrlimit(RLIMIT_CORE, &no_core);
+  // If the host runs out of memory, the kernel should end a worker and not the daemon.
+  std::ofstream("/proc/self/oom_score_adj") << 1000;
   for (int fd = kControlFd; fd <= kStagingFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
   (void)setvbuf(stdout, nullptr, _IOLBF, 0);
   absl::InitializeLog();
