@@ -20,7 +20,8 @@ cc_toolchain_config(
                      "-Wno-missing-field-initializers", "-Wno-free-nonheap-object"],
     compiler = "gcc",
     cpu = "k8",
-    cxx_builtin_include_directories = [ENV],
+    # Not ENV itself: Bazel's execution root is in there, and it does not watch built-in headers.
+    cxx_builtin_include_directories = [ENV + "/include", ENV + "/lib/gcc", ENV + "/x86_64-conda-linux-gnu", CUDA],
     cxx_flags = ["-std=c++20"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
