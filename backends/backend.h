@@ -121,6 +121,15 @@ class Queue : public Object {
   virtual absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) = 0;
 };
 
+// Commands that the driver has prepared as one, so that running them again costs the host little.
+class Graph : public Object {
+ public:
+  // As if each of its commands were enqueued. `queue` is on its device.
+  virtual absl::Status EnqueueOn(Queue& queue) = 0;
+  // Changes a command for later runs only. False declines, and changes nothing.
+  virtual bool Replace(size_t index, const Command& command) = 0;
+};
+
 // What a compiler made. It can be stored, and loaded by another process.
 struct Binary {
   std::string code;
@@ -148,6 +157,13 @@ class Device : public Object {
                                                         const Binary& binary) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() = 0;
+
+  // Optional. Null declines, and the caller enqueues the commands itself. There is at least one.
+  // A buffer in a graph may be destroyed before it, if the graph does not run with that buffer
+  // again.
+  virtual std::unique_ptr<Graph> CreateGraph(std::span<const Command> /*commands*/) {
+    return nullptr;
+  }
 };
 
 class Driver : public Object {

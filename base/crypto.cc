@@ -1,7 +1,7 @@
 #include "base/crypto.h"
 
+#include <openssl/evp.h>
 #include <openssl/rand.h>
-#include <openssl/sha.h>
 
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
@@ -9,9 +9,24 @@
 namespace acceld {
 
 std::string Sha256(std::string_view data) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(data.data()), data.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
+  Sha256Stream hash;
+  hash.Add(data);
+  return hash.Finish();
+}
+
+Sha256Stream::Sha256Stream() : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  CHECK_EQ(EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr), 1);
+}
+
+void Sha256Stream::Add(std::string_view data) {
+  CHECK_EQ(EVP_DigestUpdate(context_.get(), data.data(), data.size()), 1);
+}
+
+std::string Sha256Stream::Finish() {
+  std::string digest(kSha256Bytes, '\0');
+  CHECK_EQ(
+      EVP_DigestFinal_ex(context_.get(), reinterpret_cast<unsigned char*>(digest.data()), nullptr),
+      1);
   return digest;
 }
 

@@ -45,8 +45,11 @@ void RingChannel::RingDoorbell() const {
 
 size_t RingChannel::Write(std::string_view bytes) {
   // A peer that lies about its cursor only starves or garbles its own input.
-  const auto room = [this] { return kCapacity - std::min(written_ - out_.read.load(), kCapacity); };
-  if (room() < bytes.size()) out_.writer_wants_room.store(1);
+  const auto room = [this] { return kCapacity - std::min(written_ - known_read_, kCapacity); };
+  if (room() < bytes.size()) {
+    out_.writer_wants_room.store(1);
+    known_read_ = out_.read.load();
+  }
   const size_t size = std::min(room(), bytes.size());
   if (size == 0) return 0;
   const size_t start = written_ % kCapacity;
@@ -75,15 +78,18 @@ bool RingChannel::Flush() {
 }
 
 absl::StatusOr<bool> RingChannel::Receive(Handler handler) {
-  const uint64_t waiting = in_.written.load(std::memory_order_acquire) - read_;
+  const uint64_t read = read_.load(std::memory_order_relaxed);
+  // The first bytes then travel between the cores together with the cursor, not after it.
+  __builtin_prefetch(&in_.bytes[read % kCapacity]);
+  const uint64_t waiting = in_.written.load(std::memory_order_acquire) - read;
   if (waiting == 0) return false;
   if (waiting > kCapacity) return absl::DataLossError("the ring's cursor is out of range");
   const size_t size = std::min(waiting, kMaxReceiveBytes);
-  const size_t start = read_ % kCapacity;
+  const size_t start = read % kCapacity;
   const size_t first = std::min(size, kCapacity - start);
   received_.append(&in_.bytes[start], first).append(in_.bytes.data(), size - first);
-  read_ += size;
-  in_.read.store(read_);
+  read_.store(read + size, std::memory_order_relaxed);
+  in_.read.store(read + size);
   if (in_.writer_wants_room.load() != 0 && in_.writer_wants_room.exchange(0) != 0) RingDoorbell();
 
   std::string_view rest = received_;
@@ -99,13 +105,17 @@ absl::StatusOr<bool> RingChannel::Receive(Handler handler) {
   return true;
 }
 
-bool RingChannel::Sleep(std::span<pollfd> others, bool wait) {
+void RingChannel::Close() const { shutdown(doorbell_.get(), SHUT_RDWR); }
+
+bool RingChannel::Sleep(std::span<pollfd> others, Until until, int timeout_millis) {
   absl::InlinedVector<pollfd, 8> all(others.begin(), others.end());
   all.push_back({.fd = doorbell_.get(), .events = POLLIN});
   for (pollfd& entry : all) entry.revents = 0;
-  if (wait) in_.reader_sleeps.store(1);
-  poll(all.data(), all.size(), wait && in_.written.load() == read_ ? -1 : 0);
-  if (wait) in_.reader_sleeps.store(0);
+  const bool for_input = until == Until::kInput;
+  if (for_input) in_.reader_sleeps.store(1);
+  const bool due = until == Until::kNow || (for_input && in_.written.load() != read_.load());
+  poll(all.data(), all.size(), due ? 0 : timeout_millis);
+  if (for_input) in_.reader_sleeps.store(0);
   std::copy_n(all.begin(), others.size(), others.begin());
   char ring = 0;
   return all.back().revents == 0 || recv(doorbell_.get(), &ring, 1, MSG_DONTWAIT) > 0;

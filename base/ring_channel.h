@@ -7,6 +7,7 @@
 
 #include <poll.h>
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -50,9 +51,13 @@ class RingChannel {
   // Handles some of the messages that have arrived, and returns whether any bytes had. After an
   // error, the handler's or the peer's, the channel is of no further use.
   absl::StatusOr<bool> Receive(Handler handler);
-  // Returns once there may be bytes to receive or room for the backlog, or one of `others` is
-  // ready; with `wait` false, at once. Returns false if the peer has closed its end.
-  bool Sleep(std::span<pollfd> others, bool wait = true);
+  // What Sleep waits for, besides its descriptors and room for the backlog.
+  enum class Until : uint8_t { kNow, kInput, kOthers };
+  // Returns false if the peer has closed its end. It may run while another thread receives.
+  bool Sleep(std::span<pollfd> others, Until until = Until::kInput, int timeout_millis = -1);
+
+  // Ends both sides' Sleep, now and from now on. Any thread.
+  void Close() const;
 
  private:
   struct Ring;
@@ -67,10 +72,12 @@ class RingChannel {
   Ring& in_;
 
   alignas(64) uint64_t written_ = 0;
+  // The peer's cursor as last seen. Looking costs a cache miss, so it waits until room is short.
+  uint64_t known_read_ = 0;
   std::string backlog_;
   size_t backlog_start_ = 0;
 
-  alignas(64) uint64_t read_ = 0;
+  alignas(64) std::atomic<uint64_t> read_ = 0;
   std::string received_;
 };
 

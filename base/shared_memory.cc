@@ -2,10 +2,14 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
+#include "base/bytes.h"
+#include "base/huge_pages.h"
 #include "base/status_macros.h"
 
 namespace acceld {
@@ -20,14 +24,19 @@ absl::StatusOr<size_t> SealedSize(int fd) {
   return info.st_size;
 }
 
-}  // namespace
-
-absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
+absl::StatusOr<Fd> FixedSizeFile(const char* name, size_t size) {
   Fd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd.valid() || ftruncate(fd.get(), static_cast<off_t>(size)) != 0 ||
       fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return absl::ErrnoToStatus(errno, "cannot create shared memory");
   }
+  return fd;
+}
+
+}  // namespace
+
+absl::StatusOr<SharedMemory> SharedMemory::Create(const char* name, size_t size) {
+  ASSIGN_OR_RETURN(Fd fd, FixedSizeFile(name, size));
   return Attach(std::move(fd), size);
 }
 
@@ -45,6 +54,36 @@ SharedMemory::SharedMemory(SharedMemory&& other) noexcept
 SharedMemory::~SharedMemory() {
   if (data_ != nullptr) munmap(data_, size_);
 }
+
+absl::StatusOr<Fd> SparseMemory(const char* name) {
+  // Passing the limit on a file's size would raise SIGXFSZ.
+  rlimit limit{};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  return FixedSizeFile(name, std::min<uint64_t>(uint64_t{1} << 56, limit.rlim_cur));
+}
+
+absl::StatusOr<MemoryWindow> MemoryWindow::Map(int fd, uint64_t offset, uint64_t size) {
+  ASSIGN_OR_RETURN(const size_t total, SealedSize(fd));
+  if (size == 0 || !RangeFits(offset, size, total)) {
+    return absl::InvalidArgumentError("the range is outside the shared memory");
+  }
+  const uint64_t lead = offset % PageSize();
+  // Within this much address space there is a place that lines up with the file for huge pages.
+  const uint64_t length = lead + size + kHugePageBytes;
+  void* space =
+      mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (space == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
+  MemoryWindow window;
+  window.mapping_ = {space, [length](void* mapped) { munmap(mapped, length); }};
+  const uint64_t shift = (offset - lead - reinterpret_cast<uintptr_t>(space)) % kHugePageBytes;
+  void* start = mmap(static_cast<char*>(space) + shift, lead + size, PROT_READ | PROT_WRITE,
+                     MAP_SHARED | MAP_FIXED, fd, static_cast<off_t>(offset - lead));
+  if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
+  window.bytes_ = {static_cast<char*>(start) + lead, size};
+  return window;
+}
+
+uint64_t PageSize() { return sysconf(_SC_PAGESIZE); }
 
 absl::StatusOr<Fd> SealedFile(const char* name, std::string_view contents) {
   Fd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));

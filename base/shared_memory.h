@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,6 +35,24 @@ class SharedMemory {
   char* data_;
   size_t size_;
 };
+
+// A sealed memfd so large that no offset need be used twice. Only touched pages take memory.
+absl::StatusOr<Fd> SparseMemory(const char* name);
+
+// A mapping of part of a sealed memfd, at any alignment.
+class MemoryWindow {
+ public:
+  // Refuses a range that is empty, or that the descriptor does not hold for good.
+  static absl::StatusOr<MemoryWindow> Map(int fd, uint64_t offset, uint64_t size);
+
+  std::span<char> bytes() const { return bytes_; }
+
+ private:
+  std::shared_ptr<void> mapping_;
+  std::span<char> bytes_;
+};
+
+uint64_t PageSize();
 
 // An unchangeable file in memory that holds `contents`.
 absl::StatusOr<Fd> SealedFile(const char* name, std::string_view contents);

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <array>
 #include <cerrno>
@@ -19,7 +20,32 @@ struct alignas(cmsghdr) ControlSpace {
   std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes;
 };
 
+// `attach` is bind or connect.
+absl::StatusOr<Fd> PacketSocketAt(const std::string& path,
+                                  int (*attach)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (path.size() >= sizeof(address.sun_path)) return absl::ErrnoToStatus(ENAMETOOLONG, path);
+  path.copy(address.sun_path, path.size());
+  Fd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (!fd.valid() ||
+      attach(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
+    return absl::ErrnoToStatus(errno, path);
+  }
+  return fd;
+}
+
 }  // namespace
+
+absl::StatusOr<Fd> ListenForPackets(const std::string& path) {
+  if (std::error_code ignored; std::filesystem::is_socket(path, ignored)) unlink(path.c_str());
+  auto fd = PacketSocketAt(path, bind);
+  if (fd.ok() && listen(fd->get(), SOMAXCONN) != 0) return absl::ErrnoToStatus(errno, path);
+  return fd;
+}
+
+absl::StatusOr<Fd> ConnectForPackets(const std::string& path) {
+  return PacketSocketAt(path, connect);
+}
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() {
   std::array<int, 2> ends{};

@@ -14,6 +14,11 @@ namespace acceld {
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair();
 
+// A listener that does not block. It takes the place of any socket file at `path`.
+absl::StatusOr<Fd> ListenForPackets(const std::string& path);
+// Fails, instead of waiting, if the listener has too many callers.
+absl::StatusOr<Fd> ConnectForPackets(const std::string& path);
+
 struct Packet {
   std::string bytes;
   std::vector<Fd> descriptors;

@@ -8,24 +8,26 @@ namespace acceld {
 
 // One thread's polling. Only a share of the cores may poll at once in a process, and none on a
 // host with few, where polling would take the core from the thread being waited for.
+// $ACCELD_POLLING, "on" or "off", overrides the host's size.
 class SpinWindow {
  public:
-  explicit SpinWindow(std::chrono::microseconds length = std::chrono::microseconds(300))
-      : length_(length) {}
+  SpinWindow() = default;
   SpinWindow(const SpinWindow&) = delete;
   SpinWindow& operator=(const SpinWindow&) = delete;
   ~SpinWindow() { Close(); }
 
   // Call after activity.
   void Renew();
-  // Whether to poll once more. After false the caller sleeps.
-  bool Continue();
+  // Whether to poll once more. After false the caller sleeps. The window is longer while
+  // `awaiting` the end of a device's work.
+  bool Continue(bool awaiting = false);
+  // Ends the window early.
+  void Close();
+  bool open() const { return open_; }
 
  private:
-  void Close();
-
-  const std::chrono::microseconds length_;
-  std::chrono::steady_clock::time_point end_;
+  std::chrono::steady_clock::time_point renewed_;
+  std::chrono::steady_clock::time_point yielded_;
   bool open_ = false;
 };
 

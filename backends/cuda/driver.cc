@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/graph.h"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/program.h"
@@ -150,6 +151,10 @@ class CudaDevice final : public Device {
     RETURN_IF_ERROR(
         api.Check(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate"));
     return std::make_unique<CudaQueue>(context_, stream);
+  }
+
+  std::unique_ptr<Graph> CreateGraph(std::span<const Command> commands) override {
+    return BuildGraph(context_, commands);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include "absl/functional/any_invocable.h"
 #include "base/bytes.h"
 #include "base/errors.h"
+#include "base/huge_pages.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {
@@ -97,6 +98,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocatePinned(uint64_t size,
 
 std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   const Api& api = *context_.api;
+  CommitHugePages(memory);
   if (api.cuMemHostRegister(memory.data(), memory.size(), CU_MEMHOSTREGISTER_DEVICEMAP) !=
       CUDA_SUCCESS) {
     return nullptr;

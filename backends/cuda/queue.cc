@@ -4,19 +4,13 @@
 #include <array>
 
 #include "absl/time/clock.h"
+#include "backends/cuda/arguments.h"
 #include "backends/cuda/program.h"
 #include "base/clock.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {
-namespace {
-
-CUdeviceptr AddressOf(const Buffer* buffer, uint64_t offset) {
-  return buffer->properties().address + offset;
-}
-
-}  // namespace
 
 CudaQueue::~CudaQueue() {
   const Api& api = context_.Enter();
@@ -46,16 +40,13 @@ absl::Status CudaQueue::Run(const Fill& fill) {
 
 absl::Status CudaQueue::Run(const Dispatch& dispatch) {
   const Api& api = *context_.api;
-  size_t size = dispatch.parameters.size();
-  std::array<void*, 5> extra = {CU_LAUNCH_PARAM_BUFFER_POINTER,
-                                const_cast<char*>(dispatch.parameters.data()),
-                                CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+  ParameterBlock parameters(dispatch.parameters);
   const auto& [grid_x, grid_y, grid_z] = dispatch.grid;
   const auto& [block_x, block_y, block_z] = dispatch.block;
   return api.Check(api.cuLaunchKernel(
                        static_cast<const CudaProgram*>(dispatch.program)->function(dispatch.kernel),
                        grid_x, grid_y, grid_z, block_x, block_y, block_z, dispatch.shared_bytes,
-                       stream_, nullptr, size == 0 ? nullptr : extra.data()),
+                       stream_, nullptr, parameters.extra()),
                    "cuLaunchKernel");
 }
 
@@ -99,14 +90,14 @@ absl::StatusOr<uint64_t> CudaQueue::Completed() {
 
 absl::StatusOr<uint64_t> CudaQueue::Wait(uint64_t value, absl::Duration timeout) {
   // cuEventSynchronize has no timeout, and either burns a core or needs slower events. Pauses
-  // that grow with the wait add about 3% to it, and cost next to no CPU under a long kernel.
+  // that grow with the wait add about 1% to it, and cost next to no CPU under a long kernel.
   context_.Enter();
   const absl::Time start = MonotonicNow();
   while (true) {
     ASSIGN_OR_RETURN(const uint64_t completed, Completed());
     const absl::Duration waited = MonotonicNow() - start;
     if (completed >= value || waited >= timeout) return completed;
-    absl::SleepFor(std::clamp(waited / 16, absl::Microseconds(10), absl::Milliseconds(1)));
+    absl::SleepFor(std::clamp(waited / 64, absl::Microseconds(10), absl::Milliseconds(1)));
   }
 }
 

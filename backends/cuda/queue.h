@@ -22,6 +22,8 @@ class CudaQueue final : public Queue {
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
+  CUstream stream() const { return stream_; }
+
  private:
   struct Marker {
     uint64_t value;

@@ -32,6 +32,7 @@ namespace acceld::backend::vulkan {
   X(vkCmdBindPipeline)                    \
   X(vkCmdCopyBuffer)                      \
   X(vkCmdDispatch)                        \
+  X(vkCmdExecuteCommands)                 \
   X(vkCmdFillBuffer)                      \
   X(vkCmdPipelineBarrier)                 \
   X(vkCmdPushConstants)                   \

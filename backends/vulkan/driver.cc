@@ -1,6 +1,7 @@
 #include "backends/vulkan/driver.h"
 
 #include "backends/vulkan/glsl.h"
+#include "backends/vulkan/graph.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/program.h"
 #include "backends/vulkan/queue.h"
@@ -46,6 +47,10 @@ class VulkanDevice final : public Device {
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
     VkQueue queue = context_->queues[queues_created_++ % context_->queues.size()];
     return VulkanQueue::Create(*context_, queue, *placeholder_);
+  }
+
+  std::unique_ptr<Graph> CreateGraph(std::span<const Command> commands) override {
+    return RecordGraph(*context_, *placeholder_, commands);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/errors.h"
+#include "base/huge_pages.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -119,6 +120,7 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
       (reinterpret_cast<uintptr_t>(memory.data()) | memory.size()) % alignment != 0) {
     return nullptr;
   }
+  CommitHugePages(memory);
   VkMemoryHostPointerPropertiesEXT pointer{VK_STRUCTURE_TYPE_MEMORY_HOST_POINTER_PROPERTIES_EXT};
   if (context_.vkGetMemoryHostPointerPropertiesEXT(context_.device, kHostPointer, memory.data(),
                                                    &pointer) != VK_SUCCESS) {

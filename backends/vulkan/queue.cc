@@ -9,12 +9,6 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-constexpr VkPipelineStageFlags kWorkStages =
-    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
-constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
-constexpr VkAccessFlags kReads =
-    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
-
 // Bounds the driver memory that one queue's command buffers take.
 constexpr size_t kMaxInFlight = 1024;
 
@@ -44,7 +38,7 @@ absl::Status VulkanQueue::BeginRecording() {
   for (; !in_flight_.empty() && in_flight_.front().value <= completed; in_flight_.pop_front()) {
     spare_.push_back(in_flight_.front().commands);
   }
-  descriptors_.Retire(completed);
+  recorder_.descriptors().Retire(completed);
   if (spare_.empty()) {
     const VkCommandBufferAllocateInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                            .commandPool = pool_.get(),
@@ -60,60 +54,19 @@ absl::Status VulkanQueue::BeginRecording() {
       Check(context_.vkBeginCommandBuffer(spare_.back(), &begin), "vkBeginCommandBuffer"));
   open_.commands = spare_.back();
   spare_.pop_back();
-  bound_pipeline_ = nullptr;
+  recorder_.Begin(open_.commands);
   return absl::OkStatus();
-}
-
-void VulkanQueue::Barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
-  const VkMemoryBarrier barrier{
-      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = kWrites, .dstAccessMask = access};
-  context_.vkCmdPipelineBarrier(open_.commands, kWorkStages, stages, 0, 1, &barrier, 0, nullptr, 0,
-                                nullptr);
 }
 
 absl::Status VulkanQueue::Enqueue(const Command& command) {
   if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
-  // Without this, commands on one Vulkan queue overlap, even across submissions.
-  Barrier(kWorkStages, kReads | kWrites);
-  return std::visit([this](const auto& kind) { return Record(kind); }, command);
+  return recorder_.Record(command);
 }
 
-absl::Status VulkanQueue::Record(const Copy& copy) {
-  const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
-  context_.vkCmdCopyBuffer(open_.commands, VulkanBuffer::HandleOf(copy.source.buffer),
-                           VulkanBuffer::HandleOf(copy.target), 1, &region);
-  return absl::OkStatus();
-}
-
-absl::Status VulkanQueue::Record(const Fill& fill) {
-  context_.vkCmdFillBuffer(open_.commands, VulkanBuffer::HandleOf(fill.range.buffer),
-                           fill.range.offset, fill.range.size, fill.pattern);
-  return absl::OkStatus();
-}
-
-absl::Status VulkanQueue::Record(const Dispatch& dispatch) {
-  const auto& program = *static_cast<const VulkanProgram*>(dispatch.program);
-  const Pipeline& pipeline = program.pipeline(dispatch.kernel);
-  const bool same_pipeline = &pipeline == bound_pipeline_;
-  if (!dispatch.bindings.empty() &&
-      !(same_pipeline && std::ranges::equal(dispatch.bindings, bound_ranges_))) {
-    const v1::Kernel& kernel = program.description().kernels(static_cast<int>(dispatch.kernel));
-    ASSIGN_OR_RETURN(const auto sets, descriptors_.Write(kernel, pipeline, dispatch.bindings));
-    context_.vkCmdBindDescriptorSets(open_.commands, VK_PIPELINE_BIND_POINT_COMPUTE,
-                                     pipeline.layout.get(), 0, sets.size(), sets.data(), 0,
-                                     nullptr);
-    bound_ranges_.assign(dispatch.bindings.begin(), dispatch.bindings.end());
-  }
-  if (!same_pipeline) {
-    context_.vkCmdBindPipeline(open_.commands, VK_PIPELINE_BIND_POINT_COMPUTE,
-                               pipeline.pipeline.get());
-    bound_pipeline_ = &pipeline;
-  }
-  if (!dispatch.parameters.empty()) {
-    context_.vkCmdPushConstants(open_.commands, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT,
-                                0, dispatch.parameters.size(), dispatch.parameters.data());
-  }
-  context_.vkCmdDispatch(open_.commands, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+absl::Status VulkanQueue::EnqueueRecorded(VkCommandBuffer secondary) {
+  if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
+  context_.vkCmdExecuteCommands(open_.commands, 1, &secondary);
+  recorder_.Begin(open_.commands);  // Whatever was bound is undefined now.
   return absl::OkStatus();
 }
 
@@ -132,7 +85,7 @@ absl::Status VulkanQueue::Signal(uint64_t value) {
 }
 
 absl::Status VulkanQueue::Submit(uint64_t value, bool signal) {
-  Barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
+  recorder_.Barrier(VK_PIPELINE_STAGE_HOST_BIT, VK_ACCESS_HOST_READ_BIT | VK_ACCESS_HOST_WRITE_BIT);
   VkResult result = context_.vkEndCommandBuffer(open_.commands);
 
   std::vector<VkSemaphore> semaphores;
@@ -163,7 +116,7 @@ absl::Status VulkanQueue::Submit(uint64_t value, bool signal) {
   if (result != VK_SUCCESS) return DeviceLost(Failure(result, "vkQueueSubmit").message());
   open_.value = value;
   in_flight_.push_back(std::exchange(open_, {}));
-  descriptors_.Submitted(value);
+  recorder_.descriptors().Submitted(value);
   return absl::OkStatus();
 }
 

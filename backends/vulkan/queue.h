@@ -7,7 +7,7 @@
 
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
-#include "backends/vulkan/descriptors.h"
+#include "backends/vulkan/recorder.h"
 
 namespace acceld::backend::vulkan {
 
@@ -17,13 +17,16 @@ class VulkanQueue final : public Queue {
   static absl::StatusOr<std::unique_ptr<Queue>> Create(const Context& context, VkQueue queue,
                                                        const Buffer& placeholder);
   VulkanQueue(const Context& context, VkQueue queue, const Buffer& placeholder)
-      : context_(context), queue_(queue), descriptors_(context, placeholder) {}
+      : context_(context), queue_(queue), recorder_(context, placeholder) {}
 
   absl::Status Enqueue(const Command& command) override;
   absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
   absl::Status Signal(uint64_t value) override;
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
+
+  // Enqueues a secondary command buffer that a Recorder has filled.
+  absl::Status EnqueueRecorded(VkCommandBuffer secondary);
 
  private:
   // Shared, because a submission that waits for a semaphore must keep it alive.
@@ -37,10 +40,6 @@ class VulkanQueue final : public Queue {
   };
 
   absl::Status BeginRecording();
-  absl::Status Record(const Copy& copy);
-  absl::Status Record(const Fill& fill);
-  absl::Status Record(const Dispatch& dispatch);
-  void Barrier(VkPipelineStageFlags stages, VkAccessFlags access);
   // Submits the open recording. It has finished once the timeline is at `value` or beyond.
   absl::Status Submit(uint64_t value, bool signal);
 
@@ -48,16 +47,12 @@ class VulkanQueue final : public Queue {
   VkQueue queue_;
   Semaphore timeline_;
   Owned<VkCommandPool> pool_;
-  DescriptorArena descriptors_;
+  Recorder recorder_;
 
   Submission open_;
   std::deque<Submission> in_flight_;
   std::vector<VkCommandBuffer> spare_;
   std::atomic<uint64_t> signalled_ = 0;
-
-  // What the open recording has bound, to skip binding it again.
-  const Pipeline* bound_pipeline_ = nullptr;
-  std::vector<Range> bound_ranges_;
 };
 
 }  // namespace acceld::backend::vulkan

@@ -54,7 +54,7 @@ absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {
   Table table = {{"BUDGET", "SCOPE", "USED", "POOLED", "SOFT", "HARD", "AVAILABLE"}};
   for (const v1::Budget& budget : listing.budgets()) {
     table.push_back({budget.name(), NameOf(budget.scope()), FormatSize(budget.used_bytes()),
-                     SizeOrDash(budget.scope() == v1::Budget::SCOPE_HEAP, budget.pooled_bytes()),
+                     SizeOrDash(budget.scope() != v1::Budget::SCOPE_SESSION, budget.pooled_bytes()),
                      SizeOrDash(budget.has_soft_limit_bytes(), budget.soft_limit_bytes()),
                      SizeOrDash(budget.has_hard_limit_bytes(), budget.hard_limit_bytes()),
                      SizeOrDash(budget.has_available_bytes(), budget.available_bytes())});

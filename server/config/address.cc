@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "base/file.h"
+#include "base/local_lane.h"
 #include "base/status_macros.h"
 
 namespace acceld::config {
@@ -58,9 +59,7 @@ absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
 }
 
 absl::Status CheckListenAddress(const std::string& address, bool allow_remote) {
-  if (std::string_view path = address; absl::ConsumePrefix(&path, "unix:")) {
-    return CheckSocketPath(absl::StripPrefix(path, "//"));
-  }
+  if (address.starts_with("unix:")) return CheckSocketPath(lane::SocketPath(address));
   ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   if (allow_remote || IsLoopback(parsed.host)) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(

@@ -19,6 +19,7 @@ struct Text {
   std::vector<std::string> backends;
   std::vector<std::string> backend_options;
   std::string cache_size = "1GiB";
+  std::string upload_cache_size = "8GiB";
   std::string default_lease = "30s";
   std::string max_lease = "1h";
   std::string max_queued_bytes = "64MiB";
@@ -66,8 +67,15 @@ void Define(CLI::App& app, Config& config, Text& text) {
        "Hard limits: cuda=50%, cuda:0=8GiB, heap:host=16GB, session=1GiB");
   list("--soft_budget", config.budgets.soft,
        "Soft limits, likewise; by default 80% of each hard limit");
-  app.add_option("--cache_dir", settings.cache_dir, "Where compiled programs are kept");
-  app.add_option("--cache_size", text.cache_size, "The most that they may take; 0 keeps none");
+  app.add_option("--cache_dir", settings.cache_dir, "Where compiled programs and uploads are kept");
+  app.add_option("--cache_size", text.cache_size, "The most that programs may take; 0 keeps none");
+  app.add_option("--upload_cache_size", text.upload_cache_size,
+                 "The same for uploads that clients ask to have kept");
+  app.add_option("--spare_workers", settings.spare_workers,
+                 "Workers kept ready for each device in demand")
+      ->check(CLI::Range(0U, 64U));
+  app.add_option("--native_graphs", settings.native_graphs,
+                 "Whether graphs run as the driver's own; if false, node by node");
   app.add_option("--default_lease", text.default_lease, "How long a silent session lasts");
   app.add_option("--max_lease", text.max_lease, "The longest lease that a client may ask for");
   count("--max_sessions", settings.max_sessions, "Open sessions at once");
@@ -124,11 +132,13 @@ absl::Status ReadText(const Text& text, Config& config) {
   core::Settings& settings = config.settings;
   RETURN_IF_ERROR(ReadBackends(text, config.probe));
   RETURN_IF_ERROR(ReadSize("--cache_size", text.cache_size, settings.cache_bytes));
+  RETURN_IF_ERROR(
+      ReadSize("--upload_cache_size", text.upload_cache_size, settings.upload_cache_bytes));
   RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, settings.max_queued_bytes));
   if (settings.max_queued_bytes == 0) return InvalidArgument("--max_queued_bytes must be positive");
   RETURN_IF_ERROR(ReadLease("--default_lease", text.default_lease, settings.default_lease));
   RETURN_IF_ERROR(ReadLease("--max_lease", text.max_lease, settings.max_lease));
-  if (settings.cache_bytes == 0) settings.cache_dir.clear();
+
   config.probe.program = settings.worker_program;
   if (text.metrics_listen != "none") {
     ASSIGN_OR_RETURN(config.metrics_listen, ParseHostPort(text.metrics_listen));

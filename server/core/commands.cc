@@ -3,8 +3,10 @@
 #include "absl/container/inlined_vector.h"
 #include "base/names.h"
 #include "base/status_macros.h"
+#include "server/core/buffer_queries.h"
 #include "server/core/devices.h"
 #include "server/core/gates.h"
+#include "server/core/graphs.h"
 
 namespace acceld::core {
 namespace {
@@ -43,6 +45,10 @@ Subject SubjectOf(const v1::Command& command) {
       return {"signal_gate", command.signal_gate().gate()};
     case v1::Command::kDestroyGate:
       return {"destroy_gate", command.destroy_gate().gate()};
+    case v1::Command::kCreateGraph:
+      return {"create_graph", command.create_graph().id()};
+    case v1::Command::kDestroyGraph:
+      return {"destroy_graph", command.destroy_graph().graph()};
     case v1::Command::COMMAND_NOT_SET:
       break;
   }
@@ -52,7 +58,9 @@ Subject SubjectOf(const v1::Command& command) {
 // Applies commands that came through one door.
 class Interpreter {
  public:
-  Interpreter(SessionState& state, bool in_batch) : state_(state), in_batch_(in_batch) {}
+  Interpreter(SessionState& state, bool in_batch) : state_(state), in_batch_(in_batch) {
+    state.validator.BeginBatch();
+  }
 
   absl::StatusOr<uint64_t> Apply(const v1::Command& command) {
     switch (command.command_case()) {
@@ -71,6 +79,10 @@ class Interpreter {
         return Create<Gate>(command, [&](uint64_t id) {
           return MakeGate(state_, TimelineId{id}, command.create_gate());
         });
+      case v1::Command::kCreateGraph:
+        return Create<Graph>(command, [&](uint64_t id) {
+          return MakeGraph(state_, GraphId{id}, command.create_graph());
+        });
       default:
         RETURN_IF_ERROR(Change(command));
         return 0;
@@ -85,9 +97,11 @@ class Interpreter {
         return Remove<Buffer>(id, [&](const auto& buffer) { state_.memory.Free(buffer); });
       case v1::Command::kUnmapBuffer:
         return Remove<Mapping>(id,
-                               [&](const auto& mapping) { state_.memory.Unmap(mapping->buffer); });
+                               [&](const auto& mapping) { state_.memory.Unpin(mapping->buffer); });
       case v1::Command::kUnloadProgram:
         return Remove<Program>(id, [&](const auto& program) { state_.memory.Release(program); });
+      case v1::Command::kDestroyGraph:
+        return Remove<Graph>(id, [&](const auto& graph) { DestroyGraph(state_, graph); });
       case v1::Command::kDestroyQueue:
         return DestroyQueue(id);
       case v1::Command::kResumeQueue: {
@@ -153,7 +167,7 @@ class Interpreter {
   absl::StatusOr<std::shared_ptr<Buffer>> MakeBuffer(uint64_t id,
                                                      const v1::AllocateBufferRequest& request) {
     ASSIGN_OR_RETURN(const auto* device, state_.objects.Find<Device>(request.device()));
-    auto buffer = state_.memory.Allocate(BufferId{id}, *device, request);
+    auto buffer = state_.memory.Allocate(BufferId{id}, *device, request, state_.stream_is_local);
     if (!buffer.ok()) return (*device)->Locate(buffer.status());
     (*buffer)->from_batch = in_batch_;
     return buffer;
@@ -170,7 +184,7 @@ class Interpreter {
     }
     const auto range = CheckRange(Buffer::kKind, request.range(), buffer.size);
     if (!range.ok()) return buffer.device->Locate(range.status());
-    Memory::Map(buffer);
+    Memory::Pin(buffer);
     return std::make_shared<Mapping>(*found, range->offset, range->size);
   }
 
@@ -207,7 +221,7 @@ class Interpreter {
 
 bool AddsWork(const v1::Command& command) {
   return command.has_submit() || command.has_allocate_buffer() || command.has_create_queue() ||
-         command.signal_gate().has_bind();
+         command.has_create_graph() || command.signal_gate().has_bind();
 }
 
 }  // namespace
@@ -256,53 +270,6 @@ absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, c
         .IgnoreError();
   }
   return result;
-}
-
-absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                               const Call& call) {
-  Device& device = *buffer->device;
-  const auto await_change = [&](Buffer::State from) {
-    return state.Await(call, [&] { return buffer->state != from || !device.lost.ok(); });
-  };
-  ++buffer->holds;
-  absl::Status status = await_change(Buffer::State::kDeferred);
-  if (status.ok() && buffer->state == Buffer::State::kSent) {
-    device.Send(wire::Describe{buffer->id});
-    status = await_change(Buffer::State::kSent);
-  }
-  state->memory.Release(buffer);
-  RETURN_IF_ERROR(status);
-  RETURN_IF_ERROR(device.lost);
-  return buffer->error;
-}
-
-absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
-                                         const Call& call) {
-  Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
-  ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Buffer>(request.buffer()));
-  const std::shared_ptr<Buffer> buffer = *found;
-  const Device& device = *buffer->device;
-  if (request.with_address() && !device.info().device_addresses()) {
-    return device.Locate(Unsupported("buffers have no addresses"));
-  }
-  RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
-  v1::BufferInfo info;
-  info.set_id(request.buffer());
-  info.set_device(static_cast<uint64_t>(device.id));
-  info.set_size(buffer->size);
-  info.set_charged_bytes(buffer->charged);
-  info.set_memory_type(buffer->memory_type);
-  for (int usage = 1; usage <= v1::BufferUsage_MAX; ++usage) {
-    if (buffer->HasUsage(static_cast<v1::BufferUsage>(usage))) {
-      info.add_usage(static_cast<v1::BufferUsage>(usage));
-    }
-  }
-  if (request.with_address()) {
-    buffer->address_taken = true;
-    info.set_address(buffer->address);
-  }
-  return info;
 }
 
 }  // namespace acceld::core

@@ -12,12 +12,4 @@ void ApplyBatch(SessionState& state, const v1::Batch& batch);
 // that fails here has changed nothing. Thread-safe.
 absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call);
 
-// Thread-safe.
-absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
-                                         const Call& call);
-
-// Waits until the worker has allocated `buffer`, or that has failed.
-absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                               const Call& call);
-
 }  // namespace acceld::core

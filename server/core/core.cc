@@ -36,8 +36,12 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observ
       ledger_([this](const v1::PressureEvent& event) { OnPressure(event); }),
       timers_(clock),
       started_(timers_.Now()),
-      environment_{settings_, catalog_, budgets_, ledger_,
-                   timers_,   threads_, observer, [this] { TrimPoolsSoon(); }} {}
+      environment_{settings_, catalog_, budgets_,
+                   ledger_,   timers_,  threads_,
+                   spares_,   observer, [this] { TrimPoolsSoon(); }},
+      spares_(environment_) {
+  if (const auto best = catalog_.Select({}); best.ok()) spares_.Provide(*best->front());
+}
 
 Core::~Core() {
   Stop();
@@ -53,6 +57,8 @@ v1::ServerInfo Core::Describe() const {
   info.set_boot_id(boot_id_);
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
+  for (const auto& [device, count] : spares_.Count())
+    (*info.mutable_spare_workers())[device] = count;
   return info;
 }
 
@@ -172,6 +178,7 @@ void Core::Stop() {
     stopping_ = true;
     sessions.swap(sessions_);
   }
+  spares_.Stop();
   for (const auto& [token, entry] : sessions)
     entry.session->End(Unavailable("the daemon is stopping"));
 }
@@ -180,10 +187,13 @@ void Core::OnPressure(const v1::PressureEvent& event) {
   environment_.observer.Pressure(event);
   pressure_.Publish(event);
   // One session at its own cap is no reason to slow the others down.
-  if (event.level() != v1::PressureEvent::LEVEL_NORMAL &&
-      event.budget().scope() != v1::Budget::SCOPE_SESSION) {
-    TrimPoolsSoon();
+  if (event.budget().scope() == v1::Budget::SCOPE_SESSION) return;
+  if (event.level() == v1::PressureEvent::LEVEL_NORMAL) {
+    spares_.ReplenishSoon();
+    return;
   }
+  TrimPoolsSoon();
+  spares_.RelieveSoon(event.budget().name());
 }
 
 void Core::TrimPoolsSoon() {

@@ -9,6 +9,7 @@
 #include "server/core/environment.h"
 #include "server/core/pressure.h"
 #include "server/core/retry_cache.h"
+#include "server/core/spares.h"
 
 namespace acceld::core {
 
@@ -67,6 +68,7 @@ class Core {
   const absl::Time started_;
   ThreadGroup threads_;
   const Environment environment_;
+  Spares spares_;
   RetryCache retries_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> trim_scheduled_ = false;

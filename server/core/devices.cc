@@ -4,6 +4,7 @@
 #include "absl/log/log.h"
 #include "base/host.h"
 #include "base/status_macros.h"
+#include "server/core/spares.h"
 
 namespace acceld::core {
 namespace {
@@ -70,12 +71,15 @@ class WorkerListener final : public worker::Listener {
       AbandonDevice(*state, device, lost);
       if (device.started) state->events.DeviceLost(device);
     }
-    for (Reservation& charge : device.charges) charge.Resize(0);
-    device.pooled.Resize(0);
+    for (HeapCharges& charges : device.charges) {
+      for (Reservation* charge : {&charges.used, &charges.padding, &charges.idle})
+        charge->Resize(0);
+    }
     device.channel_memory.Resize(0);
     device.link = nullptr;
     device.staging = nullptr;
     std::erase(state->running, device_);
+    session_->environment().spares.ReplenishSoon();
   }
 
  private:
@@ -105,43 +109,42 @@ absl::Status Charge(const Environment& environment, Reservation& reservation, ui
       absl::StrCat("open ", device.name(), ", whose worker takes ", FormatSize(bytes)));
 }
 
-absl::StatusOr<std::shared_ptr<Device>> ReserveDevice(SessionState& state,
-                                                      const CatalogDevice& choice) {
-  const Environment& environment = state.session.environment();
-  const Budgets& budgets = environment.budgets;
-  const v1::Device& info = choice.info;
-  ASSIGN_OR_RETURN(const uint64_t id, state.objects.ClaimId(0));
+// With nothing charged yet.
+std::shared_ptr<Device> MakeDevice(const Session& session, DeviceId id,
+                                   const CatalogDevice& choice) {
+  Ledger& ledger = session.environment().ledger;
+  const Budgets& budgets = session.environment().budgets;
   auto device =
-      std::make_shared<Device>(DeviceId{id}, choice,
-                               Reservation(environment.ledger, {budgets.Heap(info.heaps(0).id())},
-                                           Reservation::Kind::kPooled),
-                               Reservation(environment.ledger, {budgets.Heap(kHostHeapId)}));
-  for (int heap = 0; heap < info.heaps_size(); ++heap) {
-    auto accounts = budgets.AccountsOf(info, heap);
-    accounts.push_back(state.session.account());
-    device->charges.emplace_back(environment.ledger, std::move(accounts));
+      std::make_shared<Device>(id, choice, Reservation(ledger, {budgets.Heap(kHostHeapId)}));
+  for (int index = 0; index < choice.info.heaps_size(); ++index) {
+    auto accounts = budgets.AccountsOf(choice.info, index);
+    accounts.push_back(session.account());
+    const auto& heap = budgets.Heap(choice.info.heaps(index).id());
+    device->charges.emplace_back(Reservation(ledger, std::move(accounts)),
+                                 Reservation(ledger, {heap}),
+                                 Reservation(ledger, {heap}, Reservation::Kind::kPooled));
   }
-  RETURN_IF_ERROR(Charge(environment, device->charges[0], info.worker_overhead_bytes(), info));
-  RETURN_IF_ERROR(Charge(environment, device->channel_memory,
-                         wire::kStagingBytes + RingChannel::kMemorySize, info));
   return device;
 }
 
 absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
                                                     const CatalogDevice& choice) {
   const Environment& environment = state.session.environment();
-  ASSIGN_OR_RETURN(auto device, ReserveDevice(state, choice));
+  const v1::Device& info = choice.info;
+  ASSIGN_OR_RETURN(const uint64_t id, state.objects.ClaimId(0));
   ASSIGN_OR_RETURN(const uint64_t queue_id, state.objects.ClaimId(0));
-  worker::ControlRequest::Open open;
-  *open.mutable_driver() = choice.driver;
-  open.set_index(choice.index);
-  open.set_cache_dir(environment.settings.cache_dir);
-  open.set_cache_bytes(environment.settings.cache_bytes);
-  ASSIGN_OR_RETURN(device->link, worker::Link::Start(environment.settings.worker_program, open,
-                                                     std::make_unique<WorkerListener>(
-                                                         state.session.shared_from_this(), device),
-                                                     environment.threads));
-  environment.observer.WorkerStarted(choice.info);
+  auto device = MakeDevice(state.session, DeviceId{id}, choice);
+  const auto charge = [&]() -> absl::Status {
+    RETURN_IF_ERROR(
+        Charge(environment, device->charges[0].used, info.worker_overhead_bytes(), info));
+    return Charge(environment, device->channel_memory, ChannelBytes(), info);
+  };
+  ASSIGN_OR_RETURN(Spares::Worker worker,
+                   environment.spares.Take(
+                       choice, charge,
+                       std::make_unique<WorkerListener>(state.session.shared_from_this(), device)));
+  device->link = std::move(worker.link);
+  device->started = worker.started;
   device->staging = std::make_shared<Staging>(device->link->staging());
   AddQueue(device, wire::kTransferQueue);
   device->first_queue = TimelineId{queue_id};
@@ -149,6 +152,34 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
   state.objects.Add<Device>(static_cast<uint64_t>(device->id), device);
   state.running.push_back(device);
   return device;
+}
+
+// The session's worker for `choice`. Starts one if need be, and waits for pools and spares to make
+// room for it.
+absl::StatusOr<std::shared_ptr<Device>> FindOrStartDevice(Session::Lock& state,
+                                                          const CatalogDevice& choice,
+                                                          const Call& call) {
+  constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
+  const auto is_choice = [&](const auto& device) { return &device->catalog == &choice; };
+  for (absl::Duration waited;; waited += kRetryInterval) {
+    // A worker on its way out still holds memory that the new one may need.
+    RETURN_IF_ERROR(state.Await(call, [&] {
+      return std::ranges::none_of(state->running, [&](const auto& device) {
+        return is_choice(device) && !device->lost.ok();
+      });
+    }));
+    const auto open = std::ranges::find_if(state->running, is_choice);
+    if (open != state->running.end()) return *open;
+    auto started = StartDevice(*state, choice);
+    if (started.ok()) return started;
+    const v1::ErrorDetail detail = DetailOf(started.status());
+    if (!detail.has_memory() || waited >= kTrimPatience ||
+        detail.memory().available_bytes() < detail.memory().required_bytes()) {
+      return OnDevice(started.status(), choice.info.backend(), choice.info.name());
+    }
+    const absl::Status paused = state.Await(call, [] { return false; }, kRetryInterval);
+    if (ReasonOf(paused) != v1::ERROR_REASON_TIMEOUT) return paused;
+  }
 }
 
 }  // namespace
@@ -163,19 +194,9 @@ absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const Call& call) {
   ASSIGN_OR_RETURN(const auto matches, session.environment().catalog.Select(request.selector()));
   const CatalogDevice& choice = *matches.front();
-  const auto is_choice = [&](const auto& device) { return &device->catalog == &choice; };
-
   Session::Lock state(session);
-  // A worker on its way out still holds memory that the new one may need.
-  RETURN_IF_ERROR(state.Await(call, [&] {
-    return std::ranges::none_of(state->running, [&](const auto& device) {
-      return is_choice(device) && !device->lost.ok();
-    });
-  }));
-  const auto open = std::ranges::find_if(state->running, is_choice);
-  const auto started = open != state->running.end() ? *open : StartDevice(*state, choice);
-  if (!started.ok()) return OnDevice(started.status(), choice.info.backend(), choice.info.name());
-  const Device& device = **started;
+  ASSIGN_OR_RETURN(const auto started, FindOrStartDevice(state, choice, call));
+  const Device& device = *started;
   RETURN_IF_ERROR(state.Await(call, [&] { return device.started || !device.lost.ok(); }));
   if (!device.lost.ok()) {
     CloseDevice(*state, static_cast<uint64_t>(device.id)).IgnoreError();
@@ -211,6 +232,7 @@ absl::StatusOr<std::shared_ptr<Device>> CloseDevice(SessionState& state, uint64_
       [&](const Mapping& mapping) { return is_on_it(*mapping.buffer); });
   state.objects.RemoveIf<Buffer>(is_on_it);
   state.objects.RemoveIf<Program>(is_on_it);
+  state.objects.RemoveIf<Graph>(is_on_it);
   return device;
 }
 

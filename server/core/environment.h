@@ -17,9 +17,13 @@ namespace acceld::core {
 
 struct Settings {
   std::string worker_program;
-  // Empty for no compile cache.
+  // Empty for no caches. The sizes are for each tenant.
   std::string cache_dir;
   uint64_t cache_bytes = kGiB;
+  uint64_t upload_cache_bytes = 8 * kGiB;
+  // For each device that is in demand.
+  uint32_t spare_workers = 1;
+  bool native_graphs = true;
 
   absl::Duration default_lease = absl::Seconds(30);
   absl::Duration max_lease = absl::Hours(1);
@@ -44,11 +48,14 @@ class Observer {
   // From acceptance to end, for a sample of the operations: one at a time on each queue.
   virtual void OperationEnded(const v1::Device& /*device*/, absl::Duration /*latency*/) {}
   virtual void BytesMoved(const v1::Device& /*device*/, bool /*upload*/, uint64_t /*bytes*/) {}
+  virtual void UploadCacheUsed(bool /*hit*/) {}
   virtual void WorkerStarted(const v1::Device& /*device*/) {}
   // Not for one that its session closed.
   virtual void WorkerLost(const v1::Device& /*device*/) {}
   virtual void Pressure(const v1::PressureEvent& /*event*/) {}
 };
+
+class Spares;
 
 struct Environment {
   const Settings& settings;
@@ -57,6 +64,7 @@ struct Environment {
   Ledger& ledger;
   Timers& timers;
   ThreadGroup& threads;
+  Spares& spares;
   Observer& observer;
   // Asks every worker to give back its pooled memory. Returns at once.
   std::function<void()> trim_pools;

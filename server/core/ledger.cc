@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/text.h"
 
@@ -89,6 +90,18 @@ std::optional<Shortage> Ledger::TryCharge(const Accounts& accounts, uint64_t byt
   return std::nullopt;
 }
 
+bool Ledger::TryPool(const Accounts& accounts, uint64_t bytes) {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& account : accounts) {
+    if (!RangeFits(account->used_ + account->pooled_, bytes,
+                   account->limits_.soft.value_or(UINT64_MAX))) {
+      return false;
+    }
+  }
+  for (const auto& account : accounts) Add(*account, bytes, /*pooled=*/true);
+  return true;
+}
+
 void Ledger::Adjust(const Accounts& accounts, uint64_t change, bool pooled) {
   const absl::MutexLock lock(mutex_);
   for (const auto& account : accounts) Add(*account, change, pooled);
@@ -108,14 +121,20 @@ Reservation::Reservation(Reservation&& other) noexcept
       kind_(other.kind_),
       bytes_(std::exchange(other.bytes_, 0)) {}
 
-bool Reservation::ChargesTo(const Account* account) const {
-  return std::ranges::any_of(accounts_, [&](const auto& own) { return own.get() == account; });
+bool Reservation::ChargesTo(std::string_view account) const {
+  return std::ranges::any_of(accounts_, [&](const auto& own) { return own->name() == account; });
 }
 
 std::optional<Shortage> Reservation::TryGrow(uint64_t bytes) {
   auto shortage = ledger_.TryCharge(accounts_, bytes);
   if (!shortage) bytes_ += bytes;
   return shortage;
+}
+
+bool Reservation::TryGrowIfAmple(uint64_t bytes) {
+  if (!ledger_.TryPool(accounts_, bytes)) return false;
+  bytes_ += bytes;
+  return true;
 }
 
 void Reservation::Resize(uint64_t bytes) {

@@ -69,6 +69,7 @@ class Ledger {
   using Accounts = std::vector<std::shared_ptr<Account>>;
 
   std::optional<Shortage> TryCharge(const Accounts& accounts, uint64_t bytes);
+  bool TryPool(const Accounts& accounts, uint64_t bytes);
   // Adds `change`, modulo 2^64, whatever the limits.
   void Adjust(const Accounts& accounts, uint64_t change, bool pooled);
   void Add(Account& account, uint64_t change, bool pooled) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -94,10 +95,12 @@ class Reservation {
   ~Reservation() { Resize(0); }
 
   uint64_t bytes() const { return bytes_; }
-  bool ChargesTo(const Account* account) const;
+  bool ChargesTo(std::string_view account) const;
 
   // Charges every account, or none if one would pass its hard limit.
   std::optional<Shortage> TryGrow(uint64_t bytes);
+  // For Kind::kPooled, which nothing needs yet: refuses where that would pass a soft limit.
+  bool TryGrowIfAmple(uint64_t bytes);
   // Never refuses: it records what has already happened.
   void Resize(uint64_t bytes);
 

@@ -18,7 +18,8 @@ std::string Lie(uint64_t number) {
       wire::Append(messages, wire::Failed{{TimelineId{5}, 1}});
       break;
     case 3:
-      wire::Append(messages, wire::Memory{.frees = 3, .pooled_bytes = UINT64_MAX});
+      wire::Append(messages,
+                   wire::Memory{.frees = 3, .surpluses = {{{}, {UINT64_MAX, UINT64_MAX}}}});
       break;
     case 4:
       wire::Append(messages, wire::Allocated{BufferId{7}, UINT64_MAX, 0});

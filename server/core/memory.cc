@@ -7,11 +7,7 @@
 namespace acceld::core {
 namespace {
 
-// Other sessions' workers may be stuck, so an allocation waits only this long for their pools.
-constexpr absl::Duration kTrimPatience = absl::Seconds(1);
-// The most that a worker may claim to hold beyond what was admitted: for one buffer's padding,
-// and in pools.
-constexpr uint64_t kMaxPaddingBytes = 32 * kMiB;
+// How much padding or idle memory a worker may claim on a heap, beyond as much as it was granted.
 constexpr uint64_t kPoolAllowanceBytes = kGiB;
 // Beyond any budget, and far from overflow.
 constexpr uint64_t kAbsurdSize = uint64_t{1} << 62;
@@ -33,10 +29,24 @@ uint64_t CostOf(const Buffer& buffer) {
                  buffer.device->info().limits().allocation_granularity());
 }
 
-void Recharge(Buffer& buffer, uint64_t bytes) {
-  Reservation& charge = buffer.device->charges[buffer.heap];
-  charge.Resize(charge.bytes() - buffer.charged + bytes);
-  buffer.charged = bytes;
+void Refund(Buffer& buffer) {
+  Reservation& charge = buffer.device->charges[buffer.heap].used;
+  charge.Resize(charge.bytes() - std::exchange(buffer.charged, 0));
+}
+
+void NoteSurpluses(Device& device, const wire::Surpluses& surpluses) {
+  for (int heap = 0; heap < device.info().heaps_size(); ++heap) {
+    HeapCharges& charges = device.charges[heap];
+    const uint64_t most = charges.used.bytes() + kPoolAllowanceBytes;
+    wire::Surplus sum{};
+    for (const int type : device.info().heaps(heap).memory_types()) {
+      if (static_cast<size_t>(type) >= surpluses.size()) continue;
+      sum.padding_bytes += std::min(surpluses[type].padding_bytes, most);
+      sum.idle_bytes += std::min(surpluses[type].idle_bytes, most);
+    }
+    charges.padding.Resize(std::min(sum.padding_bytes, most));
+    charges.idle.Resize(std::min(sum.idle_bytes, most));
+  }
 }
 
 absl::Status CheckDeviceLimits(const Buffer& buffer) {
@@ -63,9 +73,25 @@ absl::Status CheckDeviceLimits(const Buffer& buffer) {
 
 }  // namespace
 
+v1::PoolUsage PoolUsageOf(const Device& device) {
+  uint64_t occupied = 0;
+  uint64_t idle = 0;
+  for (const HeapCharges& charges : device.charges) {
+    occupied += charges.used.bytes() + charges.padding.bytes();
+    idle += charges.idle.bytes();
+  }
+  occupied -= device.info().worker_overhead_bytes();
+  v1::PoolUsage usage;
+  usage.set_used_bytes(device.buffer_bytes);
+  usage.set_padding_bytes(occupied - device.buffer_bytes);
+  usage.set_reserved_bytes(occupied + idle);
+  return usage;
+}
+
 absl::StatusOr<std::shared_ptr<Buffer>> Memory::Allocate(BufferId id,
                                                          const std::shared_ptr<Device>& device,
-                                                         const v1::AllocateBufferRequest& request) {
+                                                         const v1::AllocateBufferRequest& request,
+                                                         bool for_local_client) {
   RETURN_IF_ERROR(device->lost);
   auto buffer = std::make_shared<Buffer>();
   buffer->device = device;
@@ -79,6 +105,10 @@ absl::StatusOr<std::shared_ptr<Buffer>> Memory::Allocate(BufferId id,
   const int heap = device->catalog.HeapOf(buffer->memory_type);
   if (heap < 0) return Unsupported("there is no ", NameOf(buffer->memory_type), " memory");
   buffer->heap = heap;
+  // Mappable memory is the host's, which a discrete device's unified memory is not.
+  buffer->share =
+      for_local_client && buffer->memory_type != v1::MEMORY_TYPE_DEVICE_LOCAL &&
+      (buffer->memory_type != v1::MEMORY_TYPE_UNIFIED || device->info().unified_memory());
   RETURN_IF_ERROR(CheckDeviceLimits(*buffer));
 
   Deferred allocation{buffer, last_free_ticket_};
@@ -99,7 +129,7 @@ absl::StatusOr<bool> Memory::TryAdmit(Deferred& allocation) {
   Buffer& buffer = *allocation.buffer;
   Device& device = *buffer.device;
   const uint64_t cost = CostOf(buffer);
-  const auto shortage = device.charges[buffer.heap].TryGrow(cost);
+  const auto shortage = device.charges[buffer.heap].used.TryGrow(cost);
   if (!shortage) {
     buffer.charged = cost;
     buffer.state = Buffer::State::kSent;
@@ -107,8 +137,8 @@ absl::StatusOr<bool> Memory::TryAdmit(Deferred& allocation) {
     device.buffers.emplace(buffer.id, allocation.buffer);
     ++device.buffer_count;
     device.buffer_bytes += buffer.size;
-    device.Send(
-        wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type), buffer.zero});
+    device.Send(wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type),
+                               buffer.zero, buffer.share});
     return false;
   }
   if (!std::exchange(allocation.announced, true)) environment_.ledger.Announce(*shortage);
@@ -135,7 +165,8 @@ uint64_t Memory::ComingRefunds(const Account* account, uint64_t last_ticket,
   uint64_t bytes = 0;
   for (const auto& [ticket, buffer] : pending_frees_) {
     if (ticket > last_ticket || bytes >= enough) break;
-    if (buffer->device->charges[buffer->heap].ChargesTo(account)) bytes += buffer->charged;
+    if (buffer->device->charges[buffer->heap].used.ChargesTo(account->name()))
+      bytes += buffer->charged;
   }
   return bytes;
 }
@@ -174,20 +205,20 @@ void Memory::Free(const std::shared_ptr<Buffer>& buffer) {
   Release(buffer);
 }
 
-void Memory::Map(Buffer& buffer) {
-  ++buffer.mappings;
+void Memory::Pin(Buffer& buffer) {
+  ++buffer.pins;
   ++buffer.holds;
 }
 
-void Memory::Unmap(const std::shared_ptr<Buffer>& buffer) {
-  --buffer->mappings;
+void Memory::Unpin(const std::shared_ptr<Buffer>& buffer) {
+  --buffer->pins;
   BeginFree(buffer);
   Release(buffer);
 }
 
 void Memory::BeginFree(const std::shared_ptr<Buffer>& buffer) {
-  // A mapping can keep a buffer for ever, so nothing may count on that refund.
-  if (!buffer->freed || buffer->mappings > 0 || !buffer->device->lost.ok()) return;
+  // A pin can keep a buffer for ever, so nothing may count on that refund.
+  if (!buffer->freed || buffer->pins > 0 || !buffer->device->lost.ok()) return;
   buffer->free_ticket = ++last_free_ticket_;
   pending_frees_.emplace_hint(pending_frees_.end(), buffer->free_ticket, buffer);
 }
@@ -217,13 +248,20 @@ void Memory::Release(const std::shared_ptr<Program>& program) {
   if (DropHold(program)) program->device->Send(wire::Unload{program->id});
 }
 
+void Memory::Release(const std::shared_ptr<Graph>& graph) {
+  if (!DropHold(graph)) return;
+  graph->device->Send(wire::DestroyGraph{graph->id});
+  graph->device->graph_bytes -= graph->held_bytes;
+  for (const auto& [id, program] : graph->programs) Release(program);
+}
+
 void Memory::FinishFree(Buffer& buffer) {
   Device& device = *buffer.device;
   if (buffer.state != Buffer::State::kFailed) {
     --device.buffer_count;
     device.buffer_bytes -= buffer.size;
   }
-  Recharge(buffer, 0);
+  Refund(buffer);
   device.buffers.erase(buffer.id);
   pending_frees_.erase(buffer.free_ticket);
 }
@@ -236,10 +274,7 @@ absl::Status Memory::OnAllocated(Device& device, const wire::Allocated& report) 
   Buffer& buffer = *entry->second;
   buffer.state = Buffer::State::kConfirmed;
   buffer.address = report.address;
-  // Backends pad small sizes to whole words, which is below anything worth charging.
-  if (report.size >= buffer.charged + sizeof(uint32_t)) {
-    Recharge(buffer, std::min(report.size, CostOf(buffer) + kMaxPaddingBytes));
-  }
+  buffer.shared_offset = report.shared_offset;
   return absl::OkStatus();
 }
 
@@ -249,7 +284,7 @@ absl::Status Memory::OnAllocationFailed(Device& device, BufferId id, const absl:
     return Internal("it fails buffer ", id, ", which it was not allocating");
   }
   Buffer& buffer = *entry->second;
-  Recharge(buffer, 0);
+  Refund(buffer);
   --device.buffer_count;
   device.buffer_bytes -= buffer.size;
   FailAllocation(buffer, error);
@@ -261,8 +296,7 @@ absl::Status Memory::OnReport(Device& device, const wire::Memory& report) {
     return Internal("it confirms ", report.frees, " frees of ", device.freeing.size());
   }
   // First, so that the heap never looks emptier than it is.
-  device.pooled.Resize(
-      std::min(report.pooled_bytes, device.charges[0].bytes() + kPoolAllowanceBytes));
+  NoteSurpluses(device, report.surpluses);
   for (uint64_t i = 0; i < report.frees; ++i, device.freeing.pop_front()) {
     FinishFree(*device.freeing.front());
   }

@@ -14,6 +14,12 @@
 
 namespace acceld::core {
 
+// Other sessions' workers may be stuck, so nothing waits longer than this for their pools.
+inline constexpr absl::Duration kTrimPatience = absl::Seconds(1);
+
+// What the device's worker holds for buffers.
+v1::PoolUsage PoolUsageOf(const Device& device);
+
 class Memory {
  public:
   // `trim_and_retry` has all pools trimmed, and RetryDeferred called again shortly: no event
@@ -31,14 +37,17 @@ class Memory {
   // The buffer may be deferred, and may yet fail.
   absl::StatusOr<std::shared_ptr<Buffer>> Allocate(BufferId id,
                                                    const std::shared_ptr<Device>& device,
-                                                   const v1::AllocateBufferRequest& request);
+                                                   const v1::AllocateBufferRequest& request,
+                                                   bool for_local_client);
   // Its id has been removed.
   void Free(const std::shared_ptr<Buffer>& buffer);
-  static void Map(Buffer& buffer);
-  void Unmap(const std::shared_ptr<Buffer>& buffer);
+  // A pin is a hold that only the client can end: a mapping or a graph.
+  static void Pin(Buffer& buffer);
+  void Unpin(const std::shared_ptr<Buffer>& buffer);
   // Ends one of the buffer's holds.
   void Release(const std::shared_ptr<Buffer>& buffer);
   void Release(const std::shared_ptr<Program>& program);
+  void Release(const std::shared_ptr<Graph>& graph);
 
   // Admits or fails the deferred allocations whose time has come.
   void RetryDeferred();

@@ -89,7 +89,9 @@ class ObjectTable {
   absl::Status Unknown(std::string_view kind, uint64_t id) const;
 
   const size_t max_objects_;
-  std::tuple<Map<Device>, Map<Queue>, Map<Gate>, Map<Buffer>, Map<Mapping>, Map<Program>> maps_;
+  std::tuple<Map<Device>, Map<Queue>, Map<Gate>, Map<Buffer>, Map<Mapping>, Map<Program>,
+             Map<Graph>>
+      maps_;
   size_t size_ = 0;
   uint64_t last_client_id_ = 0;
   uint64_t next_daemon_id_ = kFirstDaemonId;

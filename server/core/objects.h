@@ -65,7 +65,7 @@ struct Resource {
   std::shared_ptr<Device> device;
   // The latest use on each queue.
   absl::InlinedVector<Point, 1> uses;
-  // Its id counts as one, and so does each mapping and transfer.
+  // Its id counts as one, and so does each mapping, graph and transfer.
   uint32_t holds = 1;
 };
 
@@ -85,15 +85,19 @@ struct Buffer final : Resource {
   // What the ledger holds for it.
   uint64_t charged = 0;
   uint64_t address = 0;
-  // Its place among the session's frees; 0 until it is freed and unmapped.
+  uint64_t shared_offset = wire::kNotShared;
+  // Its place among the session's frees; 0 until it is freed and unpinned.
   uint64_t free_ticket = 0;
   absl::Status error;
   v1::MemoryType memory_type{};
-  uint32_t mappings = 0;
+  // Its mappings and graphs.
+  uint32_t pins = 0;
   uint8_t usage = 0;
   uint8_t heap = 0;
   State state = State::kDeferred;
   bool zero = true;
+  // Whether a client on this host may want to map it.
+  bool share = false;
   bool known_to_worker = false;
   // Whether its failure must be told on the stream.
   bool from_batch = false;
@@ -116,6 +120,25 @@ struct Program final : Resource {
   v1::Program description;
 };
 
+struct Graph final : Resource {
+  static constexpr std::string_view kKind = "graph";
+  struct Member {
+    std::shared_ptr<Buffer> buffer;
+    // Those that name it.
+    std::vector<uint16_t> nodes;
+  };
+
+  GraphId id{};
+  // Each is a v1::GraphNode, parsed again only to be patched.
+  std::vector<std::string> nodes;
+  // By the ids that the nodes use, which may since have been freed.
+  absl::flat_hash_map<uint64_t, Member> buffers;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<Program>> programs;
+  // The size of its operations in the worker, and roughly its own.
+  uint64_t packed_bytes = 0;
+  uint64_t held_bytes = 0;
+};
+
 // A copy between devices, which the daemon carries out itself.
 struct CrossCopy {
   std::shared_ptr<Buffer> source;
@@ -132,6 +155,8 @@ struct Operation {
   // Those of its buffers that are still State::kDeferred.
   std::vector<std::shared_ptr<Buffer>> unallocated;
   std::string body;
+  // What it stands for beyond its body, towards the session's limit on queued bytes.
+  uint64_t implied_bytes = 0;
   std::optional<CrossCopy> cross_copy;
 };
 
@@ -155,15 +180,23 @@ struct Queue final : Track {
   std::optional<std::pair<uint64_t, absl::Time>> timed;
 };
 
+// What one worker is charged on one heap.
+struct HeapCharges {
+  // To every budget: buffers and, on the first heap, the worker's overhead.
+  Reservation used;
+  // To the heap alone, so that what fits the other budgets does not depend on the pool's history.
+  Reservation padding;
+  Reservation idle;
+};
+
 // One worker, from its start until the client closes the device.
 struct Device {
   static constexpr std::string_view kKind = "device";
 
-  Device(DeviceId device_id, const CatalogDevice& source, Reservation pooled_memory,
-         Reservation shared_memory)
+  Device(DeviceId device_id, const CatalogDevice& source, Reservation shared_memory)
       : id(device_id),
         catalog(source),
-        pooled(std::move(pooled_memory)),
+
         channel_memory(std::move(shared_memory)) {}
 
   const v1::Device& info() const { return catalog.info; }
@@ -188,9 +221,8 @@ struct Device {
   absl::flat_hash_map<TimelineId, std::shared_ptr<Queue>> queues;
   TimelineId first_queue{};
 
-  // One for each of info().heaps(), for buffers. The first also holds the worker's overhead.
-  std::vector<Reservation> charges;
-  Reservation pooled;
+  // One for each of info().heaps().
+  std::vector<HeapCharges> charges;
   Reservation channel_memory;
   // Those that the worker may still speak of.
   absl::flat_hash_map<BufferId, std::shared_ptr<Buffer>> buffers;
@@ -199,6 +231,7 @@ struct Device {
   uint64_t buffer_ids = 0;
   uint64_t buffer_count = 0;
   uint64_t buffer_bytes = 0;
+  uint64_t graph_bytes = 0;
 
   // The answers to programs being loaded; unset until they come.
   absl::flat_hash_map<ProgramId, std::optional<worker::ControlReply>> loads;

@@ -38,6 +38,9 @@ absl::StatusOr<v1::Program> AskWorker(Session& session, const std::shared_ptr<De
                                       const v1::ProgramSource& source, const Call& call) {
   worker::ControlRequest request;
   request.mutable_load()->set_program(static_cast<uint64_t>(id));
+  const uint64_t cache_bytes = session.environment().settings.cache_bytes;
+  request.mutable_load()->set_cache_dir(session.CacheFolder("programs", cache_bytes));
+  request.mutable_load()->set_cache_bytes(cache_bytes);
   v1::ProgramSource& sent = *request.mutable_load()->mutable_source() = source;
   sent.set_name(source.name().empty() ? "program" : PrintableLine(source.name(), kMaxNameBytes));
   // Copying a large source takes a while, so it is done without the session's lock.

@@ -21,8 +21,8 @@ uint64_t Scheduler::Accept(Queue& queue, size_t bytes) {
 }
 
 uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
-  const uint64_t value =
-      Accept(queue, operation.body.size() + operation.waits.size() * sizeof(Point));
+  const uint64_t value = Accept(queue, operation.body.size() + operation.implied_bytes +
+                                           operation.waits.size() * sizeof(Point));
   if (queue.timeline.halted()) return value;
   operation.value = value;
   if (queue.held.empty() && !operation.cross_copy) {

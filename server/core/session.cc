@@ -10,6 +10,8 @@ namespace acceld::core {
 namespace {
 
 constexpr absl::Duration kTrimPollInterval = absl::Milliseconds(2);
+// Clients are not told apart, so they are all one tenant.
+constexpr std::string_view kTenant = "default";
 
 }  // namespace
 
@@ -101,6 +103,11 @@ Session::Session(const Environment& environment, uint64_t id, std::string name,
   RenewLease();
 }
 
+std::string Session::CacheFolder(std::string_view kind, uint64_t max_bytes) const {
+  const std::string& root = environment_.settings.cache_dir;
+  return root.empty() || max_bytes == 0 ? "" : absl::StrCat(root, "/", kTenant, "/", kind);
+}
+
 Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task) {
   return environment_.timers.After(delay,
                                    [weak = weak_from_this(), task = std::move(task)]() mutable {
@@ -142,6 +149,7 @@ v1::SessionInfo Session::Describe() {
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
+  info.set_local_lane(state_.stream_is_local);
   info.set_queued_commands(state_.QueuedCommands());
   state_.objects.ForEach<Device>([&](const std::shared_ptr<Device>& device) {
     v1::SessionInfo::OpenDevice& entry = *info.add_devices();
@@ -151,6 +159,7 @@ v1::SessionInfo Session::Describe() {
     entry.set_buffer_bytes(device->buffer_bytes);
     if (device->lost.ok()) {
       entry.set_worker_pid(device->link->pid());
+      *entry.mutable_pool() = PoolUsageOf(*device);
     } else {
       *entry.mutable_lost() = ToProto(device->lost);
     }
@@ -164,7 +173,9 @@ v1::SessionInfo Session::Describe() {
 void Session::TrimPools() {
   const Lock state(*this);
   for (const auto& device : state->running) {
-    if (device->pooled.bytes() > 0 && device->link->backlog() == 0) device->Send(wire::Trim{});
+    const auto has_idle = [](const HeapCharges& charges) { return charges.idle.bytes() > 0; };
+    if (std::ranges::any_of(device->charges, has_idle) && device->link->backlog() == 0)
+      device->Send(wire::Trim{});
   }
 }
 

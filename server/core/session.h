@@ -49,6 +49,8 @@ struct SessionState {
   uint64_t stream = 0;
   // Called, without the lock, when that stream may have something to do.
   std::shared_ptr<const std::function<void()>> wake_stream;
+  // Whether that stream is the same-host lane.
+  bool stream_is_local = false;
   bool stream_wants_room = false;
   bool stream_wants_idle = false;
 };
@@ -89,6 +91,8 @@ class Session : public std::enable_shared_from_this<Session> {
   const Environment& environment() const { return environment_; }
   uint64_t id() const { return id_; }
   const std::shared_ptr<Account>& account() const { return account_; }
+  // Where its tenant keeps one `kind` of entry, up to `max_bytes`. Empty if nothing is kept.
+  std::string CacheFolder(std::string_view kind, uint64_t max_bytes) const;
   RetryCache& retries() { return retries_; }
 
   // Runs `read` under the lock, and wakes nobody: it may change nothing that others wait for.

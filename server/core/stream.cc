@@ -5,11 +5,12 @@
 
 namespace acceld::core {
 
-Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake)
+Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door)
     : session_(std::move(session)) {
   session_->RenewLease();
   const auto previous = session_->Inspect([&](SessionState& state) {
     number_ = ++state.stream;
+    state.stream_is_local = door == Door::kLocalLane;
     state.events.Restate();
     return std::exchange(state.wake_stream,
                          std::make_shared<std::function<void()>>(std::move(wake)));
@@ -18,8 +19,30 @@ Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake)
 }
 
 Stream::~Stream() {
+  StopPolling();
   const Session::Lock state(*session_);
-  if (state->stream == number_) state->wake_stream = nullptr;
+  if (state->stream != number_) return;
+  state->wake_stream = nullptr;
+  state->stream_is_local = false;
+}
+
+bool Stream::PollWorkers() {
+  // A link keeps its worker's shared memory, which has been refunded by now.
+  if (std::ranges::any_of(polled_, &worker::Link::finished)) StopPolling();
+  if (!std::exchange(polling_, true)) {
+    session_->Inspect([this](const SessionState& state) {
+      for (const auto& device : state.running) polled_.emplace_back(device->link)->BeginPolling();
+    });
+  }
+  bool active = false;
+  for (const auto& link : polled_) active |= link->Poll();
+  return active;
+}
+
+void Stream::StopPolling() {
+  for (const auto& link : polled_) link->EndPolling();
+  polled_.clear();
+  polling_ = false;
 }
 
 absl::Status Stream::Validity(const SessionState& state) const {

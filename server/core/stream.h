@@ -10,6 +10,7 @@ namespace acceld::core {
 
 class Stream {
  public:
+  enum class Door : uint8_t { kGrpc, kLocalLane };
   struct Status {
     bool has_events = false;
     // Whether to read another batch. If not, `wake` is called once there is room.
@@ -22,7 +23,7 @@ class Stream {
 
   // Fences the session's previous stream. `wake` is called from any thread, with no lock held,
   // whenever Check may have something new; it may be called after this object is gone.
-  Stream(std::shared_ptr<Session> session, std::function<void()> wake);
+  Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door = Door::kGrpc);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();
@@ -33,11 +34,19 @@ class Stream {
   // `draining`, `wake` is also called once no work is left.
   Status Check(v1::Events* events, bool draining = false);
 
+  // For the one thread that serves the stream, while it polls anyway: reads what the session's
+  // workers have said, in place of their links' threads, and returns whether there was anything.
+  // May call `wake`. StopPolling must follow before the thread sleeps.
+  bool PollWorkers();
+  void StopPolling();
+
  private:
   absl::Status Validity(const SessionState& state) const;
 
   const std::shared_ptr<Session> session_;
   uint64_t number_ = 0;
+  bool polling_ = false;
+  std::vector<std::shared_ptr<worker::Link>> polled_;
 };
 
 }  // namespace acceld::core

@@ -3,7 +3,8 @@
 #include <cstring>
 
 #include "base/status_macros.h"
-#include "server/core/commands.h"
+#include "base/stream_copy.h"
+#include "server/core/buffer_queries.h"
 
 namespace acceld::core {
 namespace {
@@ -155,26 +156,34 @@ absl::StatusOr<Transfer::Chunk> Transfer::Retire() {
 }
 
 absl::Status Upload::Write(const absl::Cord& data) {
-  if (data.size() > remaining()) {
+  auto position = data.char_begin();
+  return Write(data.size(), [&](std::span<char> room) {
+    while (!room.empty()) {
+      const std::string_view piece = absl::Cord::ChunkRemaining(position).substr(0, room.size());
+      const size_t size = piece.size();
+      StreamCopy(room.data(), piece);
+      absl::Cord::Advance(&position, size);
+      room = room.subspan(size);
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::Status Upload::Write(uint64_t size,
+                           absl::FunctionRef<absl::Status(std::span<char>)> produce) {
+  if (size > remaining()) {
     return buffer_->device->Locate(
-        InvalidArgument("write: range [", range_.offset, ", ", range_.offset + data.size(),
+        InvalidArgument("write: range [", range_.offset, ", ", range_.offset + size,
                         ") passes the end of what may be written in buffer ", range_.buffer,
                         ", at ", range_.offset + remaining()));
   }
-  auto position = data.char_begin();
-  for (size_t left = data.size(); left > 0;) {
+  for (const uint64_t end = written_ + size; written_ < end;) {
     if (in_flight_.size() > kPipelineDepth) RETURN_IF_ERROR(Retire().status());
     ASSIGN_OR_RETURN(auto slot, staging_->Take(direction_, call_));
-    const size_t size = std::min(left, Staging::kSlotBytes);
-    for (size_t copied = 0; copied < size;) {
-      const std::string_view piece = absl::Cord::ChunkRemaining(position).substr(0, size - copied);
-      std::memcpy(slot->data + copied, piece.data(), piece.size());
-      absl::Cord::Advance(&position, piece.size());
-      copied += piece.size();
-    }
-    RETURN_IF_ERROR(Submit(std::move(slot), size));
-    left -= size;
-    written_ += size;
+    const size_t chunk = std::min(end - written_, Staging::kSlotBytes);
+    RETURN_IF_ERROR(produce({slot->data, chunk}));
+    RETURN_IF_ERROR(Submit(std::move(slot), chunk));
+    written_ += chunk;
   }
   return absl::OkStatus();
 }

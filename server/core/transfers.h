@@ -68,6 +68,8 @@ class Upload : public Transfer {
 
   // Continues where the last data ended.
   absl::Status Write(const absl::Cord& data);
+  // The same, with `size` bytes that `produce` puts into one piece of staging after another.
+  absl::Status Write(uint64_t size, absl::FunctionRef<absl::Status(std::span<char>)> produce);
   // Returns how many bytes were written, once they are all on the device.
   absl::StatusOr<uint64_t> Finish();
 

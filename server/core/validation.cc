@@ -36,10 +36,10 @@ absl::StatusOr<int> KernelOf(const Program& program, const v1::Launch& launch) {
 }
 
 absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
-                             const Queue& queue) {
-  if (resource.device == queue.device) return absl::OkStatus();
+                             const Device& device) {
+  if (resource.device.get() == &device) return absl::OkStatus();
   return InvalidArgument(kind, " ", id, " is on ", resource.device->info().name(), ", not on ",
-                         queue.device->info().name());
+                         device.info().name());
 }
 
 }  // namespace
@@ -74,6 +74,8 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
       return wire::OperationName(wire::OperationKind::kFill);
     case v1::SubmitRequest::kUpdate:
       return wire::OperationName(wire::OperationKind::kUpdate);
+    case v1::SubmitRequest::kReplay:
+      return wire::OperationName(wire::OperationKind::kReplay);
     case v1::SubmitRequest::kBarrier:
       return wire::OperationName(wire::OperationKind::kBarrier);
     case v1::SubmitRequest::kInvalid:
@@ -83,16 +85,22 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
   return "operation";
 }
 
-absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
-                                 Operation& operation) {
-  queue_ = &queue;
+void Validator::Begin(const Device& device, Operation& operation) {
+  device_ = &device;
+  graph_ = nullptr;
   operation_ = &operation;
   resources_.clear();
-  operation.coalesce = request.coalesce();
   operation.waits.clear();
   operation.unallocated.clear();
   operation.body.clear();
+  operation.implied_bytes = 0;
   operation.cross_copy.reset();
+}
+
+absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
+                                 Operation& operation) {
+  Begin(*queue.device, operation);
+  operation.coalesce = request.coalesce();
 
   if (request.waits_size() > kMaxWaits) {
     return InvalidArgument("it has ", request.waits_size(), " waits; the limit is ", kMaxWaits);
@@ -110,6 +118,8 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
       return ValidateFill(request.fill());
     case v1::SubmitRequest::kUpdate:
       return ValidateUpdate(request.update());
+    case v1::SubmitRequest::kReplay:
+      return ValidateReplay(request.replay());
     case v1::SubmitRequest::kBarrier:
       operation.kind = wire::OperationKind::kBarrier;
       return absl::OkStatus();
@@ -121,29 +131,44 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
   return InvalidArgument("it is empty, or of a kind that this daemon does not know");
 }
 
+absl::StatusOr<const std::shared_ptr<Buffer>*> Validator::FindBuffer(uint64_t id) const {
+  if (graph_ != nullptr && graph_->buffers.contains(id)) return &graph_->buffers.at(id).buffer;
+  return objects_.Find<Buffer>(id);
+}
+
+absl::StatusOr<const std::shared_ptr<Program>*> Validator::FindProgram(uint64_t id) const {
+  return graph_ != nullptr ? &graph_->programs.at(id) : objects_.Find<Program>(id);
+}
+
+absl::Status Validator::Use(const std::shared_ptr<Buffer>& buffer) {
+  RETURN_IF_ERROR(CheckAlive(*buffer));
+  resources_.push_back(buffer.get());
+  if (buffer->state == Buffer::State::kDeferred) operation_->unallocated.push_back(buffer);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<wire::Range> Validator::Use(const v1::BufferRange& range, v1::BufferUsage usage,
                                            bool any_device) {
-  ASSIGN_OR_RETURN(const auto* found, objects_.Find<Buffer>(range.buffer()));
-  Buffer& buffer = **found;
-  RETURN_IF_ERROR(CheckAlive(buffer));
-  if (!any_device) RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, range.buffer(), buffer, *queue_));
+  ASSIGN_OR_RETURN(const auto* found, FindBuffer(range.buffer()));
+  const Buffer& buffer = **found;
+  RETURN_IF_ERROR(Use(*found));
+  if (!any_device)
+    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, range.buffer(), buffer, *device_));
   RETURN_IF_ERROR(CheckUsage(buffer, usage));
-  resources_.push_back(&buffer);
-  if (buffer.state == Buffer::State::kDeferred) operation_->unallocated.push_back(*found);
   return CheckRange(Buffer::kKind, range, buffer.size);
 }
 
 absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
-  ASSIGN_OR_RETURN(const auto* found, objects_.Find<Program>(launch.program()));
+  ASSIGN_OR_RETURN(const auto* found, FindProgram(launch.program()));
   Program& program = **found;
   RETURN_IF_ERROR(program.device->lost);
-  RETURN_IF_ERROR(CheckSameDevice(Program::kKind, launch.program(), program, *queue_));
+  RETURN_IF_ERROR(CheckSameDevice(Program::kKind, launch.program(), program, *device_));
   ASSIGN_OR_RETURN(const int kernel, KernelOf(program, launch));
   const auto resolve = [this](const v1::BufferRange& range, v1::BufferUsage usage) {
     return Use(range, usage);
   };
-  RETURN_IF_ERROR(PackLaunch(launch, program.description.kernels(kernel), queue_->device->info(),
-                             resolve, packed_));
+  RETURN_IF_ERROR(
+      PackLaunch(launch, program.description.kernels(kernel), device_->info(), resolve, packed_));
   resources_.push_back(&program);
   const wire::Launch header{program.id,
                             static_cast<uint32_t>(kernel),
@@ -172,11 +197,11 @@ absl::Status Validator::ValidateCopy(const v1::Copy& copy) {
   }
   const wire::Copy ranges{source, target.buffer, target.offset};
   operation_->kind = wire::OperationKind::kCopy;
-  operation_->body = BytesOf(ranges);
-  const auto& from = **objects_.Find<Buffer>(copy.source().buffer());
-  const auto& to = **objects_.Find<Buffer>(copy.target());
-  if (from->device != queue_->device) {
-    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, copy.target(), *to, *queue_));
+  operation_->body += BytesOf(ranges);
+  const auto& from = **FindBuffer(copy.source().buffer());
+  const auto& to = **FindBuffer(copy.target());
+  if (from->device.get() != device_) {
+    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, copy.target(), *to, *device_));
   }
   if (from->device != to->device) operation_->cross_copy = CrossCopy{from, to, ranges};
   return absl::OkStatus();
@@ -212,7 +237,7 @@ absl::Status Validator::ValidateUpdate(const v1::Update& update) {
   return absl::OkStatus();
 }
 
-std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& request) const {
+std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& request) {
   std::vector<Resource*> buffers;
   const auto add = [&](uint64_t id) {
     if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
@@ -224,6 +249,7 @@ std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& reques
     add(argument.buffer().buffer());
     for (const auto& pointer : argument.with_pointers().pointers()) add(pointer.range().buffer());
   }
+  if (request.has_replay()) AddBuffersOf(request.replay(), buffers);
   return buffers;
 }
 

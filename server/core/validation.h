@@ -26,22 +26,42 @@ class Validator {
 
   // Overwrites `operation`, all but its value.
   absl::Status Validate(const v1::SubmitRequest& request, const Queue& queue, Operation& operation);
+  // Fills in `graph`, whose device is set. The body of `packed` becomes its wire::Nodes.
+  absl::Status ValidateGraph(const v1::CreateGraphRequest& request, Graph& graph,
+                             Operation& packed);
+  // A few bytes of a batch can stand for a whole graph, so each batch has a limit on that work.
+  void BeginBatch() { graph_work_ = 0; }
+
   // What the last valid operation uses. The pointers last until the table next changes.
   const std::vector<Resource*>& resources() const { return resources_; }
   // The buffers that an operation which will not run might have written.
-  std::vector<Resource*> BuffersNamedBy(const v1::SubmitRequest& request) const;
+  std::vector<Resource*> BuffersNamedBy(const v1::SubmitRequest& request);
 
  private:
+  void Begin(const Device& device, Operation& operation);
+  // These append to the operation's body.
   absl::Status ValidateLaunch(const v1::Launch& launch);
   absl::Status ValidateCopy(const v1::Copy& copy);
   absl::Status ValidateFill(const v1::Fill& fill);
   absl::Status ValidateUpdate(const v1::Update& update);
+  // These four are in graph_validation.cc.
+  absl::Status ValidateReplay(const v1::Replay& replay);
+  absl::Status ValidatePatches(const v1::Replay& replay);
+  absl::Status ValidateNode(uint16_t index, const v1::GraphNode& node);
+  void AddBuffersOf(const v1::Replay& replay, std::vector<Resource*>& buffers);
+
+  absl::StatusOr<const std::shared_ptr<Buffer>*> FindBuffer(uint64_t id) const;
+  absl::StatusOr<const std::shared_ptr<Program>*> FindProgram(uint64_t id) const;
+  absl::Status Use(const std::shared_ptr<Buffer>& buffer);
   absl::StatusOr<wire::Range> Use(const v1::BufferRange& range, v1::BufferUsage usage,
                                   bool any_device = false);
 
   const ObjectTable& objects_;
+  uint64_t graph_work_ = 0;
   // These last for one call, and are kept for their memory.
-  const Queue* queue_ = nullptr;
+  const Device* device_ = nullptr;
+  // The graph being replayed, whose ids count as live.
+  const Graph* graph_ = nullptr;
   Operation* operation_ = nullptr;
   std::vector<Resource*> resources_;
   PackedLaunch packed_;

@@ -6,6 +6,8 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/version.h"
@@ -42,17 +44,28 @@ void ReadDevices(const core::Core& core, Registry& registry) {
       AddGauge(registry, "memory_limit_bytes", "The least hard limit on a device's memory.");
   auto& buffers = AddGauge(registry, "buffers", "Clients' live buffers.");
   auto& workers = AddGauge(registry, "workers", "Running worker processes.");
+  auto& spares =
+      AddGauge(registry, "spare_workers", "Workers that are ready and wait for a session.");
+  auto& padding =
+      AddGauge(registry, "pool_padding_bytes", "What live buffers occupy beyond their sizes.");
+  auto& reserved = AddGauge(registry, "pool_reserved_bytes",
+                            "Bytes taken from the driver for buffers, idle ones included.");
+  v1::ServerInfo server = core.Describe();
   const v1::ListSessionsResponse listing = core.ListSessions();
   for (const core::CatalogDevice& device : core.catalog().devices()) {
     uint64_t bytes = 0;
     uint64_t count = 0;
     uint64_t running = 0;
+    uint64_t padding_bytes = 0;
+    uint64_t reserved_bytes = 0;
     for (const v1::SessionInfo& session : listing.sessions()) {
       for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
         if (open.name() != device.info.name() || open.has_lost()) continue;
         bytes += open.buffer_bytes();
         count += open.buffer_count();
         ++running;
+        padding_bytes += open.pool().padding_bytes();
+        reserved_bytes += open.pool().reserved_bytes();
       }
     }
     const Labels labels = DeviceLabels(device.info);
@@ -60,6 +73,9 @@ void ReadDevices(const core::Core& core, Registry& registry) {
     Set(limit, labels, core.budgets().LimitOf(device.info));
     Set(buffers, labels, count);
     Set(workers, labels, running);
+    Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
+    Set(padding, labels, padding_bytes);
+    Set(reserved, labels, reserved_bytes);
   }
   uint64_t queued = 0;
   for (const v1::SessionInfo& session : listing.sessions()) queued += session.queued_commands();
@@ -71,26 +87,50 @@ void ReadBudgets(const core::Core& core, Registry& registry) {
   auto& used =
       AddGauge(registry, "budget_used_bytes", "Bytes charged to a budget, overhead included.");
   auto& limit = AddGauge(registry, "budget_limit_bytes", "A budget's hard limit.");
+  auto& pooled = AddGauge(registry, "budget_pooled_bytes",
+                          "Bytes that spare workers and idle pools hold of a budget.");
   const v1::ListBudgetsResponse listing = core.ListBudgets();
   for (const v1::Budget& budget : listing.budgets()) {
     if (budget.scope() == v1::Budget::SCOPE_SESSION) continue;
     const Labels labels = {{"scope", NameOf(budget.scope())}, {"budget", budget.name()}};
     Set(used, labels, budget.used_bytes());
+    Set(pooled, labels, budget.pooled_bytes());
     if (budget.has_hard_limit_bytes()) Set(limit, labels, budget.hard_limit_bytes());
   }
 }
 
+// Finds a series by a short key. A family's own search, by labels, takes as long as a launch.
+template <typename Series>
+class SeriesCache {
+ public:
+  template <typename Adder>
+  Series& Find(std::string_view key, Adder add) {
+    const absl::MutexLock lock(mutex_);
+    const auto known = series_.find(key);
+    return *(known != series_.end() ? known->second : series_[key] = &add());
+  }
+
+ private:
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Series*> series_ ABSL_GUARDED_BY(mutex_);
+};
+
 class PrometheusMetrics final : public Metrics {
  public:
   void CommandsReceived(std::string_view command, uint64_t count) override {
-    commands_.Add({{"command", std::string(command)}}).Increment(static_cast<double>(count));
+    const auto add = [&]() -> Counter& {
+      return commands_.Add({{"command", std::string(command)}});
+    };
+    command_series_.Find(command, add).Increment(static_cast<double>(count));
   }
 
   void CommandFailed(const absl::Status& error) override { CountError("command", error); }
 
   void OperationEnded(const v1::Device& device, absl::Duration latency) override {
-    operation_latency_.Add(DeviceLabels(device), LatencyBuckets())
-        .Observe(absl::ToDoubleSeconds(latency));
+    const auto add = [&]() -> Histogram& {
+      return operation_latency_.Add(DeviceLabels(device), LatencyBuckets());
+    };
+    latency_series_.Find(device.name(), add).Observe(absl::ToDoubleSeconds(latency));
   }
 
   void BytesMoved(const v1::Device& device, bool upload, uint64_t bytes) override {
@@ -99,6 +139,9 @@ class PrometheusMetrics final : public Metrics {
     transfers_.Add(labels).Increment(static_cast<double>(bytes));
   }
 
+  void UploadCacheUsed(bool hit) override {
+    upload_cache_.Add({{"result", hit ? "hit" : "miss"}}).Increment();
+  }
   void WorkerStarted(const v1::Device& device) override {
     worker_starts_.Add(DeviceLabels(device)).Increment();
   }
@@ -146,11 +189,15 @@ class PrometheusMetrics final : public Metrics {
   }
 
   Registry registry_;
+  SeriesCache<Counter> command_series_;
+  SeriesCache<Histogram> latency_series_;
   Family<Counter>& commands_ =
       AddCounter("commands_total", "Commands received, through either door.");
   Family<Counter>& errors_ = AddCounter("errors_total", "Failed calls, and failed commands.");
   Family<Counter>& transfers_ =
       AddCounter("transfer_bytes_total", "Bulk bytes to and from devices.");
+  Family<Counter>& upload_cache_ =
+      AddCounter("upload_cache_lookups_total", "Calls of WriteFromCache.");
   Family<Counter>& worker_starts_ = AddCounter("worker_starts_total", "Workers started.");
   Family<Counter>& worker_losses_ =
       AddCounter("worker_losses_total", "Workers that died while in use.");

@@ -1,5 +1,6 @@
 #include "server/rpc/execute.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/grpc_support.h"
@@ -12,6 +13,10 @@ namespace acceld::rpc {
 namespace {
 
 constexpr size_t kMaxBatchBytes = 4 * kMiB;
+// Each lengthens the polling loop. The workers of any others are left to their links' threads.
+constexpr size_t kMaxPolledStreams = 4;
+
+class ExecuteCall;
 
 // What the streams share. Only the queue's thread uses it.
 struct Loop {
@@ -20,6 +25,8 @@ struct Loop {
   grpc::ServerCompletionQueue& queue;
   // Streams, and the request for the next one.
   size_t live = 0;
+  // Streams that have sent a batch since the thread last slept. It polls their workers too.
+  std::vector<ExecuteCall*> polled = {};
   // Where a batch is parsed, so that most need no allocation.
   std::vector<char> arena_block = std::vector<char>(512 * kKiB);
 };
@@ -47,9 +54,14 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     const std::shared_ptr<ExecuteCall> call = tag.call->self_;
     (call.get()->*tag.handler)(ok);
     if (!call->Pump()) return;
+    std::erase(call->loop_.polled, call.get());
     call->self_ = nullptr;
     if (--call->loop_.live == 0) call->loop_.queue.Shutdown();
   }
+
+  // Only of a stream that has sent a batch.
+  core::Stream& attachment() const { return *attachment_; }
+  bool busy() const { return busy_; }
 
  private:
   void OnAttached(bool ok) {
@@ -102,6 +114,9 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     if (!grpc::SerializationTraits<v1::Batch>::Deserialize(&incoming_, batch).ok()) {
       return InvalidArgument("a batch cannot be parsed");
     }
+    if (loop_.polled.size() < kMaxPolledStreams && std::ranges::count(loop_.polled, this) == 0) {
+      loop_.polled.push_back(this);
+    }
     return attachment_->Accept(*batch);
   }
 
@@ -121,6 +136,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     events_.Clear();
     const core::Stream::Status status =
         attachment_->Check(writing_ ? nullptr : &events_, client_finished_);
+    busy_ = !status.idle;
     if (status.has_events) {
       grpc::ByteBuffer bytes;
       bool owned = false;
@@ -146,6 +162,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
   Tag written_{this, &ExecuteCall::OnWritten};
   Tag done_{this, &ExecuteCall::OnDone};
 
+  std::atomic<bool> busy_ = false;
+
   absl::Mutex mutex_;
   // Set once, by the queue's thread, which may then read it without the lock.
   std::unique_ptr<core::Stream> attachment_;
@@ -169,8 +187,17 @@ void ServeStreams(core::Core& core, Service& service, grpc::ServerCompletionQueu
   while (true) {
     void* tag = nullptr;
     bool ok = false;
+    const bool polling = spin.Continue(std::ranges::any_of(loop.polled, &ExecuteCall::busy));
+    for (const ExecuteCall* call : loop.polled) {
+      if (!polling) {
+        call->attachment().StopPolling();
+      } else if (call->attachment().PollWorkers()) {
+        spin.Renew();
+      }
+    }
+    if (!polling) loop.polled.clear();
     const gpr_timespec deadline =
-        spin.Continue() ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
+        polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
     const auto next = queue.AsyncNext(&tag, &ok, deadline);
     if (next == grpc::CompletionQueue::SHUTDOWN) return;
     if (next == grpc::CompletionQueue::TIMEOUT) continue;

@@ -9,8 +9,10 @@
 
 #include "absl/time/clock.h"
 #include "base/grpc_support.h"
+#include "base/status_macros.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/execute.h"
+#include "server/rpc/lane_server.h"
 #include "server/rpc/service.h"
 
 namespace acceld::rpc {
@@ -62,6 +64,8 @@ class Health final : public grpc::health::v1::Health::Service {
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
   // A second daemon on the port must fail, not take half of the connections.
@@ -79,6 +83,7 @@ class GrpcServer final : public Server {
 
   ~GrpcServer() override {
     if (server_ == nullptr) return;
+    lanes_ = nullptr;
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
     stream_thread_.join();
   }
@@ -107,6 +112,7 @@ class GrpcServer final : public Server {
                                : absl::StrCat(address.substr(0, address.rfind(':') + 1), ports[i]));
     }
     stream_thread_ = std::thread([this] { ServeStreams(core_, *service_, *queue_); });
+    ASSIGN_OR_RETURN(lanes_, LaneServer::Start(core_, addresses));
     return absl::OkStatus();
   }
 
@@ -120,6 +126,7 @@ class GrpcServer final : public Server {
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::string> addresses_;
   std::thread stream_thread_;
+  std::unique_ptr<LaneServer> lanes_;
 };
 
 }  // namespace

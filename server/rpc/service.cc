@@ -3,10 +3,12 @@
 #include "base/clock.h"
 #include "base/grpc_support.h"
 #include "base/status_macros.h"
+#include "server/core/buffer_queries.h"
 #include "server/core/commands.h"
 #include "server/core/devices.h"
 #include "server/core/programs.h"
 #include "server/core/transfers.h"
+#include "server/core/upload_cache.h"
 #include "server/core/waits.h"
 #include "server/rpc/session_call.h"
 
@@ -61,12 +63,23 @@ absl::Status Upload(const SessionCall& call, core::Through through, Reader& read
   const bool sized = request.range().has_size();
   core::Upload upload(call.session(), call.call());
   RETURN_IF_ERROR(upload.Open(through, request.range(), request.waits()));
-  RETURN_IF_ERROR(upload.Write(request.data()));
-  while (reader.Read(&request)) {
-    if (request.has_range() || !request.waits().empty()) {
-      return InvalidArgument("only the first message of a write may have a range or waits");
-    }
+  std::optional<core::UploadKeeper> keeper;
+  if (!request.cache_sha256().empty()) {
+    RETURN_IF_ERROR(core::CheckDigest(request.cache_sha256()));
+    if (!sized) return InvalidArgument("a write that is to be cached needs the size of its range");
+    keeper.emplace(call.session(), request.cache_sha256(), upload.remaining());
+  }
+  const auto write = [&]() -> absl::Status {
     RETURN_IF_ERROR(upload.Write(request.data()));
+    if (keeper) keeper->Add(request.data());
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(write());
+  while (reader.Read(&request)) {
+    if (request.has_range() || !request.waits().empty() || !request.cache_sha256().empty()) {
+      return InvalidArgument("only the first message of a write may have a range, waits or a hash");
+    }
+    RETURN_IF_ERROR(write());
   }
   ASSIGN_OR_RETURN(const uint64_t size, upload.Finish());
   if (sized && upload.remaining() > 0) {
@@ -74,7 +87,7 @@ absl::Status Upload(const SessionCall& call, core::Through through, Reader& read
                            " bytes");
   }
   response.set_size(size);
-  return absl::OkStatus();
+  return keeper ? keeper->Finish() : absl::OkStatus();
 }
 
 absl::Status Download(const SessionCall& call, core::Through through,
@@ -213,6 +226,7 @@ class ServiceImpl final : public Service {
 
   ACCELD_SESSION_METHOD(OpenDevice, OpenDeviceResponse)
   ACCELD_SESSION_METHOD(GetBuffer, BufferInfo)
+  ACCELD_SESSION_METHOD(WriteFromCache, WriteFromCacheResponse)
   ACCELD_SESSION_METHOD(LoadProgram, Program)
   ACCELD_SESSION_METHOD(GetProgram, Program)
   ACCELD_SESSION_METHOD(Poll, PollResponse)
@@ -224,6 +238,8 @@ class ServiceImpl final : public Service {
   ACCELD_COMMAND_METHOD(FreeBuffer, free_buffer, Done)
   ACCELD_COMMAND_METHOD(MapBuffer, map_buffer, Created)
   ACCELD_COMMAND_METHOD(UnmapBuffer, unmap_buffer, Done)
+  ACCELD_COMMAND_METHOD(CreateGraph, create_graph, Created)
+  ACCELD_COMMAND_METHOD(DestroyGraph, destroy_graph, Done)
   ACCELD_COMMAND_METHOD(CreateQueue, create_queue, Created)
   ACCELD_COMMAND_METHOD(DestroyQueue, destroy_queue, Done)
   ACCELD_COMMAND_METHOD(ResumeQueue, resume_queue, Done)

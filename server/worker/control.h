@@ -13,6 +13,7 @@ inline constexpr int kControlFd = 3;
 inline constexpr int kRingsFd = 4;
 inline constexpr int kDoorbellFd = 5;
 inline constexpr int kStagingFd = 6;
+inline constexpr int kMappableFd = 7;
 
 absl::Status SendControl(int socket, const google::protobuf::MessageLite& message);
 

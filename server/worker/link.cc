@@ -49,19 +49,21 @@ absl::Status Misbehaved(const absl::Status& fault) {
 struct Link::Endpoints {
   SharedMemory rings;
   SharedMemory staging;
+  Fd mappable;
   Fd control;
   Fd doorbell;
   Fd output;
-  Waker killed;
+  Waker waker;
 };
 
 Link::Link(Endpoints endpoints)
     : channel_(std::move(endpoints.rings), std::move(endpoints.doorbell),
                RingChannel::Side::kCreator, wire::kMaxReplyBytes),
       staging_(std::make_shared<SharedMemory>(std::move(endpoints.staging))),
+      mappable_(std::move(endpoints.mappable)),
       control_(std::move(endpoints.control)),
       output_(std::move(endpoints.output)),
-      killed_(std::move(endpoints.killed)) {}
+      waker_(std::move(endpoints.waker)) {}
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
                                                   const ControlRequest::Open& open,
@@ -69,10 +71,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
                                                   ThreadGroup& threads) {
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-rings", RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(auto staging, SharedMemory::Create("acceld-staging", wire::kStagingBytes));
+  ASSIGN_OR_RETURN(Fd mappable, SparseMemory("acceld-mappable"));
   ASSIGN_OR_RETURN(auto control, PacketSocketPair());
   ASSIGN_OR_RETURN(auto doorbell, PacketSocketPair());
   ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
-  ASSIGN_OR_RETURN(Waker killed, Waker::Create());
+  ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
   fcntl(control.first.get(), F_SETFL, O_NONBLOCK);
 
@@ -83,10 +86,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
   child.emplace_back(fcntl(rings.fd(), F_DUPFD_CLOEXEC, 0));
   child.push_back(std::move(doorbell.second));
   child.emplace_back(fcntl(staging.fd(), F_DUPFD_CLOEXEC, 0));
+  child.emplace_back(fcntl(mappable.get(), F_DUPFD_CLOEXEC, 0));
 
   const std::shared_ptr<Link> link(
-      new Link({std::move(rings), std::move(staging), std::move(control.first),
-                std::move(doorbell.first), std::move(output.read), std::move(killed)}));
+      new Link({std::move(rings), std::move(staging), std::move(mappable), std::move(control.first),
+                std::move(doorbell.first), std::move(output.read), std::move(waker)}));
   ControlRequest request;
   *request.mutable_open() = open;
   RETURN_IF_ERROR(link->SendControl(request));
@@ -100,8 +104,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
 
 void Link::Send(std::string_view messages) {
   const absl::MutexLock lock(mutex_);
+  const bool was_clear = channel_.backlog() == 0;
   channel_.Send(messages);
-  backlog_.store(channel_.backlog(), std::memory_order_relaxed);
+  backlog_.store(channel_.backlog());
+  // The worker's signal that there is room may have come before the backlog could be seen.
+  if (was_clear && channel_.backlog() > 0) waker_.Wake();
 }
 
 absl::Status Link::SendControl(const ControlRequest& request) {
@@ -111,7 +118,22 @@ absl::Status Link::SendControl(const ControlRequest& request) {
 void Link::Kill(absl::Status cause) {
   const absl::MutexLock lock(mutex_);
   kill_cause_.Update(std::move(cause));
-  killed_.Wake();
+  waker_.Wake();
+}
+
+bool Link::Poll() {
+  const absl::MutexLock lock(receive_mutex_);
+  if (listener_ == nullptr) return false;
+  const auto active = Exchange();
+  if (active.ok()) return *active;
+  listener_ = nullptr;
+  Kill(Misbehaved(active.status()));
+  return false;
+}
+
+void Link::EndPolling() {
+  pollers_.fetch_sub(1);
+  waker_.Wake();
 }
 
 void Link::Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener) {
@@ -126,42 +148,58 @@ void Link::Run(const std::string& program, std::vector<Fd> child_descriptors, Li
   pid_ = process->pid();
   const absl::Status verdict = Serve(*process, listener);
   const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
+  const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
   if (!verdict.ok()) {
     listener.OnExit(verdict);
     return;
-  }
-  // Results that it reported before it died are still good. The bound is a ring's worth.
-  for (int i = 0; i < 64 && Exchange(listener).value_or(false); ++i) {
   }
   for (int i = 0; i < 64 && WaitReadable(output_.get(), absl::InfinitePast()) && ReadOutput();
        ++i) {
   }
   const std::string_view said = absl::StripAsciiWhitespace(last_output_);
-  listener.OnExit(
-      DeviceLost(lost_.ok() ? "the worker " + DescribeExit(wait_status) : lost_.message(),
-                 said.empty() ? "" : "; its last output: ", said));
+  listener.OnExit(DeviceLost(lost.ok() ? "the worker " + DescribeExit(wait_status) : lost.message(),
+                             said.empty() ? "" : "; its last output: ", said));
+}
+
+absl::Status Link::StopReceiving(bool drain) {
+  // Results that it reported before it died are still good. The bound is a ring's worth.
+  for (int i = 0; drain && i < 64 && Poll(); ++i) {
+  }
+  const absl::MutexLock lock(receive_mutex_);
+  listener_ = nullptr;
+  finished_ = true;
+  return lost_;
 }
 
 absl::Status Link::Serve(const Process& process, Listener& listener) {
-  std::array<pollfd, 4> watched = {{{killed_.fd(), POLLIN},
+  using Until = RingChannel::Until;
+  {
+    const absl::MutexLock lock(receive_mutex_);
+    listener_ = &listener;
+  }
+  std::array<pollfd, 4> watched = {{{waker_.fd(), POLLIN},
                                     {control_.get(), POLLIN},
                                     {output_.get(), POLLIN},
                                     {process.exit_fd(), POLLIN}}};
-  auto& [killed, control, output, exited] = watched;
+  auto& [woken, control, output, exited] = watched;
   SpinWindow spin;
   absl::Time next_poll = absl::InfinitePast();
-  while (lost_.ok()) {
-    const auto active = Exchange(listener);
-    if (!active.ok()) return Misbehaved(active.status());
-    if (*active) spin.Renew();
-    const bool busy = *active || spin.Continue();
+  while (true) {
+    const bool relieved = pollers_.load() > 0;
+    const bool active = !relieved && Poll();
+    if (active) spin.Renew();
+    if (relieved) spin.Close();
+    const bool busy = active || spin.Continue();
     if (busy && MonotonicNow() < next_poll) continue;
-
-    const bool open = channel_.Sleep(watched, /*wait=*/!busy);
+    const Until idle = relieved ? Until::kOthers : Until::kInput;
+    const bool open = channel_.Sleep(watched, busy ? Until::kNow : idle);
     next_poll = MonotonicNow() + kPollInterval;
-    if (killed.revents != 0) {
+
+    if (woken.revents != 0) {
+      waker_.Clear();
       const absl::MutexLock lock(mutex_);
-      return kill_cause_;
+      RETURN_IF_ERROR(kill_cause_);
+      if (said_lost_) break;
     }
     if (output.revents != 0 && !ReadOutput()) output.fd = -1;
     if (control.revents != 0) {
@@ -176,7 +214,7 @@ absl::Status Link::Serve(const Process& process, Listener& listener) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<bool> Link::Exchange(Listener& listener) {
+absl::StatusOr<bool> Link::Exchange() {
   bool flushed = false;
   if (backlog() > 0) {
     const absl::MutexLock lock(mutex_);
@@ -186,9 +224,10 @@ absl::StatusOr<bool> Link::Exchange(Listener& listener) {
   replies_.clear();
   ASSIGN_OR_RETURN(const bool received,
                    channel_.Receive([this](uint32_t type, std::string_view body) {
+                     receive_mutex_.AssertHeld();
                      return Decode(type, body);
                    }));
-  if (flushed || !replies_.empty()) RETURN_IF_ERROR(listener.OnReplies(replies_));
+  if (flushed || !replies_.empty()) RETURN_IF_ERROR(listener_->OnReplies(replies_));
   return flushed || received;
 }
 
@@ -206,6 +245,8 @@ absl::Status Link::Decode(uint32_t type, std::string_view body) {
       return DecodeAs<wire::Memory>(body, false, replies_);
     case wire::Type::kLost:
       lost_.Update(ParseError(body.substr(std::min(body.size(), sizeof(wire::Lost)))));
+      said_lost_ = true;
+      waker_.Wake();
       return absl::OkStatus();
     default:
       return absl::DataLossError(absl::StrCat("a reply has the unknown type ", type));

@@ -25,7 +25,7 @@ struct Reply {
   absl::Status error;
 };
 
-// Called on the link's thread. Returning an error ends the worker.
+// Called on the link's thread, but OnReplies also from Poll. Returning an error ends the worker.
 class Listener {
  public:
   virtual ~Listener() = default;
@@ -55,6 +55,18 @@ class Link {
 
   // wire::kStagingBytes long. The worker can change it at any time.
   const std::shared_ptr<const SharedMemory>& staging() const { return staging_; }
+  // SparseMemory for the buffers that a client on this host can map.
+  int mappable_fd() const { return mappable_.get(); }
+
+  // A thread that is polling anyway can read the replies itself, which saves handing them from
+  // core to core. Between BeginPolling and EndPolling the link's thread leaves them to Poll, which
+  // returns whether there were any. No lock that the listener takes may be held during Poll.
+  void BeginPolling() { pollers_.fetch_add(1); }
+  bool Poll();
+  void EndPolling();
+  // Whether there will never be anything more to poll.
+  bool finished() const { return finished_.load(std::memory_order_relaxed); }
+
   // 0 until the process has started.
   pid_t pid() const { return pid_.load(); }
 
@@ -66,15 +78,22 @@ class Link {
   void Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener);
   // Returns why the worker must be ended, or OK if it ended by itself.
   absl::Status Serve(const Process& process, Listener& listener);
-  absl::StatusOr<bool> Exchange(Listener& listener);
-  absl::Status Decode(uint32_t type, std::string_view body);
+  // Returns what the worker said was wrong, if anything.
+  absl::Status StopReceiving(bool drain);
+  absl::StatusOr<bool> Exchange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(receive_mutex_);
+  absl::Status Decode(uint32_t type, std::string_view body)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(receive_mutex_);
   bool ReadOutput();
 
   RingChannel channel_;
   const std::shared_ptr<const SharedMemory> staging_;
+  const Fd mappable_;
   const Fd control_;
   const Fd output_;
-  const Waker killed_;
+  const Waker waker_;
+  std::atomic<int> pollers_ = 0;
+  std::atomic<bool> said_lost_ = false;
+  std::atomic<bool> finished_ = false;
   std::atomic<pid_t> pid_ = 0;
   std::atomic<size_t> backlog_ = 0;
 
@@ -82,9 +101,14 @@ class Link {
   absl::Mutex mutex_;
   absl::Status kill_cause_ ABSL_GUARDED_BY(mutex_);
 
-  // Only the link's thread uses these.
-  std::vector<Reply> replies_;
-  absl::Status lost_;
+  // Also guards the receiving half of `channel_`. Taken before the listener's locks.
+  absl::Mutex receive_mutex_;
+  // Null unless the worker is being served.
+  Listener* listener_ ABSL_GUARDED_BY(receive_mutex_) = nullptr;
+  std::vector<Reply> replies_ ABSL_GUARDED_BY(receive_mutex_);
+  absl::Status lost_ ABSL_GUARDED_BY(receive_mutex_);
+
+  // Only the link's thread uses it.
   std::string last_output_;
 };
 

@@ -2,10 +2,12 @@
 // from one build, so this may change freely. The daemon has validated every request.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "absl/log/check.h"
 #include "base/extent.h"
 #include "base/ring_channel.h"
 
@@ -13,6 +15,7 @@ namespace acceld {
 
 enum class DeviceId : uint64_t {};
 enum class BufferId : uint64_t {};
+enum class GraphId : uint64_t {};
 enum class MappingId : uint64_t {};
 enum class ProgramId : uint64_t {};
 // Of a queue or a gate.
@@ -40,6 +43,8 @@ enum class Type : uint8_t {
   kDescribe,
   kFree,
   kUnload,
+  kCreateGraph,
+  kDestroyGraph,
   kTrim,
   kOperation,
   // Replies.
@@ -55,6 +60,16 @@ enum class Type : uint8_t {
 template <typename Message, typename... Tails>
 void Append(std::string& out, const Message& message, const Tails&... tails) {
   AppendMessage(out, static_cast<uint32_t>(Message::kType), BytesOf(message), tails...);
+}
+
+// Removes a T from the front of a request, which the daemon has made long enough.
+template <typename T>
+T Take(std::string_view& bytes) {
+  CHECK_GE(bytes.size(), sizeof(T));
+  T value;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
+  bytes.remove_prefix(sizeof(T));
+  return value;
 }
 
 struct CreateQueue {
@@ -74,13 +89,15 @@ struct ResumeQueue {
   TimelineId queue;
 };
 
-// Answered only if it fails, or takes more than `size`.
+// Answered only if it fails.
 struct Allocate {
   static constexpr Type kType = Type::kAllocate;
   BufferId buffer;
   uint64_t size;
   uint32_t memory_type;
-  uint32_t zero;
+  uint16_t zero;
+  // Whether to put it in the worker's mappable memory, if the backend can use that.
+  uint16_t share;
 };
 
 // Answered with Allocated, unless the allocation failed.
@@ -101,6 +118,18 @@ struct Unload {
   ProgramId program;
 };
 
+// Followed by its Nodes. Their buffers need not exist before the first replay.
+struct CreateGraph {
+  static constexpr Type kType = Type::kCreateGraph;
+  GraphId graph;
+};
+
+// Sent once the graph's replays have ended, and before its programs are unloaded.
+struct DestroyGraph {
+  static constexpr Type kType = Type::kDestroyGraph;
+  GraphId graph;
+};
+
 struct Trim {
   static constexpr Type kType = Type::kTrim;
 };
@@ -113,11 +142,12 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kBarrier,
   kUpload,
   kDownload,
+  kReplay,
 };
 
 constexpr std::string_view OperationName(OperationKind kind) {
   constexpr auto kNames = std::to_array<std::string_view>(
-      {"launch", "copy", "fill", "update", "barrier", "write", "read"});
+      {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -167,6 +197,16 @@ struct Copy {
 
 // The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes.
 
+// The body of kReplay is a GraphId, then the Nodes that differ this time, in order.
+// A Node is followed by the body for `kind`: a launch, copy, fill or update.
+struct Node {
+  uint16_t index;
+  OperationKind kind;
+  uint32_t size;
+};
+
+inline constexpr size_t kMaxGraphNodes = size_t{UINT16_MAX} + 1;
+
 // The body of kUpload and kDownload.
 struct Transfer {
   Range range;
@@ -185,11 +225,14 @@ struct Failed {
   Point point;
 };
 
+inline constexpr uint64_t kNotShared = UINT64_MAX;
+
 struct Allocated {
   static constexpr Type kType = Type::kAllocated;
   BufferId buffer;
-  uint64_t size;
   uint64_t address;
+  // Where it is in the worker's mappable memory, or kNotShared.
+  uint64_t shared_offset;
 };
 
 // Followed by a v1::Error.
@@ -198,12 +241,20 @@ struct AllocationFailed {
   BufferId buffer;
 };
 
+// What a worker holds beyond the sizes that live buffers were allocated with.
+struct Surplus {
+  uint64_t padding_bytes;
+  uint64_t idle_bytes;
+};
+
+// For each v1::MemoryType, by its number.
+using Surpluses = std::array<Surplus, 5>;
+
 struct Memory {
   static constexpr Type kType = Type::kMemory;
   // Free requests carried out since the last report.
   uint64_t frees;
-  // What the worker holds beyond live buffers.
-  uint64_t pooled_bytes;
+  Surpluses surpluses;
 };
 
 // The worker's last message. Followed by a v1::Error.

@@ -1,102 +1,184 @@
 #include "tests/bench/cases.h"
 
 #include <algorithm>
+#include <random>
 
-#include "absl/functional/function_ref.h"
 #include "base/clock.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
+#include "tests/bench/child.h"
+#include "tests/bench/client_subject.h"
+#include "tests/bench/subject.h"
 
 namespace acceld::bench {
 namespace {
 
 constexpr int kPipelineLength = 20'000;
-constexpr size_t kMinRepetitions = 5;
+constexpr int kGraphNodes = 1000;
 
-using Step = absl::FunctionRef<absl::Status()>;
-
-// Seconds for each run of `timed`. `untimed` follows every run, and the first tenth is warm-up.
-absl::StatusOr<Samples> Repeat(const Workload& workload, Step timed, Step untimed) {
-  Samples seconds;
-  const absl::Time warm = MonotonicNow() + workload.time / 10;
-  for (bool first = true; seconds.size() < kMinRepetitions || MonotonicNow() < warm + workload.time;
-       first = false) {
-    const absl::Time start = MonotonicNow();
-    RETURN_IF_ERROR(timed());
-    if (!first && start >= warm) seconds.push_back(absl::ToDoubleSeconds(MonotonicNow() - start));
-    RETURN_IF_ERROR(untimed());
-  }
-  return seconds;
-}
-
-Samples MicrosecondsEach(Samples seconds, int count) {
-  for (double& sample : seconds) sample *= 1e6 / count;
-  return seconds;
-}
-
-Samples GigabytesPerSecond(Samples seconds, size_t bytes) {
-  for (double& sample : seconds) sample = static_cast<double>(bytes) / 1e9 / sample;
-  return seconds;
-}
-
-absl::StatusOr<Samples> Launches(Subject& subject, const Workload& workload, int count) {
-  ASSIGN_OR_RETURN(uint32_t expected, subject.ReadCounter());
+// `timed` adds `count` to the counter.
+absl::StatusOr<Samples> Launches(const Setup& setup, Subject& subject, int count, Step timed) {
+  uint32_t expected = 0;
   const auto tally = [&] {
     expected += count;
     return absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(Samples seconds, Repeat(workload, [&] { return subject.Launch(count); }, tally));
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, timed, tally));
   ASSIGN_OR_RETURN(const uint32_t counter, subject.ReadCounter());
   if (counter != expected) return Internal("the counter is ", counter, ", not ", expected);
-  return MicrosecondsEach(std::move(seconds), count);
+  return Times(std::move(seconds), 1e6 / count);
 }
 
-absl::Status Compare(const std::vector<char>& sent, const std::vector<char>& received) {
-  return sent == received ? absl::OkStatus() : Internal("the bytes that came back differ");
+absl::StatusOr<Samples> Launches(const Setup& setup, bool local, int count) {
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, local));
+  return Launches(setup, *subject, count, [&] { return subject->Launch(count); });
 }
 
-}  // namespace
-
-absl::StatusOr<Samples> RoundTrip(Subject& subject, const Workload& workload) {
-  return Launches(subject, workload, 1);
+absl::StatusOr<Samples> Replays(const Setup& setup, int count) {
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
+  RETURN_IF_ERROR(subject->Record(kGraphNodes));
+  return Launches(setup, *subject, count * kGraphNodes, [&] { return subject->Replay(count); });
 }
 
-absl::StatusOr<Samples> PipelinedLaunch(Subject& subject, const Workload& workload) {
-  return Launches(subject, workload, kPipelineLength);
+std::vector<char> RandomPayload(const Setup& setup) {
+  std::vector<char> bytes(setup.transfer_bytes);
+  std::mt19937_64 random(std::random_device{}());
+  std::generate_n(reinterpret_cast<uint64_t*>(bytes.data()), bytes.size() / sizeof(uint64_t),
+                  random);
+  return bytes;
 }
 
-absl::StatusOr<Samples> AllocateAndFree(Subject& subject, const Workload& workload) {
-  ASSIGN_OR_RETURN(Samples seconds, Repeat(
-                                        workload, [&] { return subject.Churn(kPipelineLength); },
-                                        [] { return absl::OkStatus(); }));
-  return MicrosecondsEach(std::move(seconds), kPipelineLength);
+absl::Status Compare(std::span<const char> sent, std::span<const char> received) {
+  return std::ranges::equal(sent, received) ? absl::OkStatus()
+                                            : Internal("the bytes that came back differ");
 }
 
-absl::StatusOr<Samples> Upload(Subject& subject, const Workload& workload) {
-  std::vector<char> sent = workload.payload;
+absl::StatusOr<Samples> Rate(const Setup& setup, Step timed, Step check) {
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, timed, check));
+  return PerSecond(std::move(seconds), static_cast<double>(setup.transfer_bytes) / 1e9);
+}
+
+absl::StatusOr<Samples> Upload(const Setup& setup, bool mapped) {
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/mapped));
+  RETURN_IF_ERROR(subject->Reserve(setup.transfer_bytes));
+  std::vector<char> pageable = RandomPayload(setup);
+  std::span<char> sent = pageable;
+  if (mapped) {
+    ASSIGN_OR_RETURN(sent, subject->Map());
+    std::ranges::copy(pageable, sent.begin());
+  }
   std::vector<char> received(sent.size());
   // Every repetition sends different bytes, so one that was dropped cannot pass.
   const auto check = [&]() -> absl::Status {
-    RETURN_IF_ERROR(subject.Download(received));
+    RETURN_IF_ERROR(subject->Download(received));
     RETURN_IF_ERROR(Compare(sent, received));
     std::ranges::rotate(sent, sent.begin() + 1);
     return absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(Samples seconds, Repeat(workload, [&] { return subject.Upload(sent); }, check));
-  return GigabytesPerSecond(std::move(seconds), sent.size());
+  return Rate(
+      setup, [&] { return mapped ? subject->CopyMapped(true) : subject->Upload(sent); }, check);
 }
 
-absl::StatusOr<Samples> Download(Subject& subject, const Workload& workload) {
-  RETURN_IF_ERROR(subject.Upload(workload.payload));
-  std::vector<char> received(workload.payload.size());
+absl::StatusOr<Samples> Download(const Setup& setup, bool mapped) {
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/mapped));
+  RETURN_IF_ERROR(subject->Reserve(setup.transfer_bytes));
+  const std::vector<char> sent = RandomPayload(setup);
+  RETURN_IF_ERROR(subject->Upload(sent));
+  std::vector<char> pageable(sent.size());
+  std::span<char> received = pageable;
+  if (mapped) {
+    ASSIGN_OR_RETURN(received, subject->Map());
+  }
   const auto check = [&]() -> absl::Status {
-    RETURN_IF_ERROR(Compare(workload.payload, received));
+    RETURN_IF_ERROR(Compare(sent, received));
     std::ranges::fill(received, 0);
     return absl::OkStatus();
   };
-  ASSIGN_OR_RETURN(Samples seconds,
-                   Repeat(workload, [&] { return subject.Download(received); }, check));
-  return GigabytesPerSecond(std::move(seconds), received.size());
+  return Rate(
+      setup, [&] { return mapped ? subject->CopyMapped(false) : subject->Download(received); },
+      check);
+}
+
+absl::Status CountOnce(Subject& subject) {
+  RETURN_IF_ERROR(subject.Launch(1));
+  ASSIGN_OR_RETURN(const uint32_t counter, subject.ReadCounter());
+  return counter == 1 ? absl::OkStatus() : Internal("the counter is ", counter, ", not 1");
+}
+
+}  // namespace
+
+absl::StatusOr<Samples> RoundTripTcp(const Setup& setup) { return Launches(setup, false, 1); }
+
+absl::StatusOr<Samples> RoundTripLocal(const Setup& setup) { return Launches(setup, true, 1); }
+
+absl::StatusOr<Samples> PipelinedLaunch(const Setup& setup) {
+  return Launches(setup, false, kPipelineLength);
+}
+
+absl::StatusOr<Samples> GraphLaunch(const Setup& setup) {
+  return Replays(setup, kPipelineLength / kGraphNodes);
+}
+
+absl::StatusOr<Samples> GraphRoundTrip(const Setup& setup) { return Replays(setup, 1); }
+
+absl::StatusOr<Samples> AllocateAndFree(const Setup& setup) {
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
+  // A peer may make a round trip of each.
+  const int count = setup.side == Side::kPeer ? kPipelineLength / 10 : kPipelineLength;
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, [&] { return subject->Churn(count); }));
+  return Times(std::move(seconds), 1e6 / count);
+}
+
+absl::StatusOr<Samples> UploadTcp(const Setup& setup) { return Upload(setup, false); }
+
+absl::StatusOr<Samples> DownloadTcp(const Setup& setup) { return Download(setup, false); }
+
+absl::StatusOr<Samples> UploadMapped(const Setup& setup) { return Upload(setup, true); }
+
+absl::StatusOr<Samples> DownloadMapped(const Setup& setup) { return Download(setup, true); }
+
+absl::StatusOr<Samples> UploadCached(const Setup& setup) {
+  ASSIGN_OR_RETURN(const Counting counting, Counting::Open(setup.tcp_address, setup.device));
+  ASSIGN_OR_RETURN(const Buffer buffer, counting.device.Allocate(setup.transfer_bytes));
+  RETURN_IF_ERROR(AwaitSpare(setup));
+  const std::vector<char> sent = RandomPayload(setup);
+  std::vector<char> received(sent.size());
+  const auto check = [&]() -> absl::Status {
+    RETURN_IF_ERROR(buffer.Read(received.data(), received.size()));
+    RETURN_IF_ERROR(Compare(sent, received));
+    return counting.device.queue().Fill(buffer, 0U).Wait(kTimeout);
+  };
+  return Rate(setup, [&] { return buffer.Write(sent, {.cache = true}); }, check);
+}
+
+absl::StatusOr<Samples> FirstResult(const Setup& setup) {
+  if (setup.side != Side::kAcceld) {
+    Samples milliseconds;
+    const auto once = [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const Figures figures, MeasureInChild(setup, kFirstResultOnce));
+      milliseconds.push_back(figures.median);
+      return absl::OkStatus();
+    };
+    ASSIGN_OR_RETURN(const Samples counted, Repeat(setup, once));
+    return Samples(milliseconds.end() - std::ssize(counted), milliseconds.end());
+  }
+  std::unique_ptr<Subject> subject;
+  const auto connect = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(subject, ClientSubject(setup.tcp_address, setup.device));
+    return CountOnce(*subject);
+  };
+  const auto reset = [&] {
+    subject = nullptr;
+    return AwaitSpare(setup);
+  };
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, connect, reset));
+  return Times(std::move(seconds), 1e3);
+}
+
+absl::StatusOr<Samples> FirstResultOnce(const Setup& setup) {
+  const absl::Time start = MonotonicNow();
+  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
+  RETURN_IF_ERROR(CountOnce(*subject));
+  return Samples{absl::ToDoubleMilliseconds(MonotonicNow() - start)};
 }
 
 }  // namespace acceld::bench

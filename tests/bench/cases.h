@@ -1,27 +1,30 @@
-// The benchmark's cases. Each checks its results, and returns one figure for each repetition.
+// The cases that compare sides. Each checks its results.
 #pragma once
 
-#include <vector>
-
-#include "tests/bench/subject.h"
+#include "tests/bench/setup.h"
 
 namespace acceld::bench {
 
-using Samples = std::vector<double>;
-
-struct Workload {
-  // How long a case repeats, after its warm-up.
-  absl::Duration time;
-  // Random bytes, as many as the subjects' transfer buffers hold.
-  std::vector<char> payload;
-};
-
 // Microseconds for each launch, or for each allocation and free.
-absl::StatusOr<Samples> RoundTrip(Subject& subject, const Workload& workload);
-absl::StatusOr<Samples> PipelinedLaunch(Subject& subject, const Workload& workload);
-absl::StatusOr<Samples> AllocateAndFree(Subject& subject, const Workload& workload);
-// GB/s, to and from ordinary pageable memory.
-absl::StatusOr<Samples> Upload(Subject& subject, const Workload& workload);
-absl::StatusOr<Samples> Download(Subject& subject, const Workload& workload);
+absl::StatusOr<Samples> RoundTripTcp(const Setup& setup);
+absl::StatusOr<Samples> RoundTripLocal(const Setup& setup);
+absl::StatusOr<Samples> PipelinedLaunch(const Setup& setup);
+absl::StatusOr<Samples> GraphLaunch(const Setup& setup);
+absl::StatusOr<Samples> GraphRoundTrip(const Setup& setup);
+absl::StatusOr<Samples> AllocateAndFree(const Setup& setup);
+
+// GB/s.
+absl::StatusOr<Samples> UploadTcp(const Setup& setup);
+absl::StatusOr<Samples> DownloadTcp(const Setup& setup);
+absl::StatusOr<Samples> UploadMapped(const Setup& setup);
+absl::StatusOr<Samples> DownloadMapped(const Setup& setup);
+// For the acceld side only.
+absl::StatusOr<Samples> UploadCached(const Setup& setup);
+
+// Milliseconds.
+absl::StatusOr<Samples> FirstResult(const Setup& setup);
+// One repetition of that, for a native side in a process that has not touched the driver.
+absl::StatusOr<Samples> FirstResultOnce(const Setup& setup);
+inline constexpr std::string_view kFirstResultOnce = "first_result_once";
 
 }  // namespace acceld::bench

@@ -1,25 +1,21 @@
-#include "acceld/client.h"
+#include "tests/bench/client_subject.h"
+
 #include "base/status_macros.h"
 #include "tests/bench/subject.h"
 
 namespace acceld::bench {
 namespace {
 
-constexpr absl::Duration kTimeout = absl::Minutes(5);
-
 class ThroughClient final : public Subject {
  public:
-  ThroughClient(Device device, Kernel kernel, Buffer counter, Buffer payload)
-      : device_(std::move(device)),
+  explicit ThroughClient(const Counting& counting)
+      : device_(counting.device),
         queue_(device_.queue()),
-        kernel_(std::move(kernel)),
-        counter_(std::move(counter)),
-        payload_(std::move(payload)) {}
+        kernel_(counting.kernel),
+        counter_(device_.AllocateAsync(sizeof(uint32_t))) {}
 
   absl::Status Launch(int count) override {
-    const auto launch = [this] {
-      return queue_.Launch(kernel_, {.grid = 1, .block = 1}, {counter_});
-    };
+    const auto launch = [this] { return queue_.Launch(kernel_, kOneThread, {counter_}); };
     for (int i = 1; i < count; ++i) launch();
     return launch().Wait(kTimeout);
   }
@@ -36,10 +32,40 @@ class ThroughClient final : public Subject {
     return device_.Synchronize(kTimeout);
   }
 
-  absl::Status Upload(std::span<const char> data) override { return payload_.Write(data); }
+  absl::Status Record(int count) override {
+    GraphRecorder recorder = device_.Record();
+    for (int i = 0; i < count; ++i) recorder.Launch(kernel_, kOneThread, {counter_});
+    graph_ = recorder.Finish();
+    return graph_.status();
+  }
+  absl::Status Replay(int count) override {
+    for (int i = 1; i < count; ++i) queue_.Replay(*graph_);
+    return queue_.Replay(*graph_).Wait(kTimeout);
+  }
 
+  absl::Status Reserve(uint64_t bytes) override {
+    payload_ = device_.Allocate(bytes);
+    return payload_.status();
+  }
+  absl::Status Upload(std::span<const char> data) override { return payload_->Write(data); }
   absl::Status Download(std::span<char> data) override {
-    return payload_.Read(data.data(), data.size());
+    return payload_->Read(data.data(), data.size());
+  }
+
+  absl::StatusOr<std::span<char>> Map() override {
+    mapped_ = device_.AllocateAsync(payload_->size(), {.memory_type = v1::MEMORY_TYPE_HOST_CACHED});
+    mapping_ = mapped_->Map();
+    RETURN_IF_ERROR(mapping_.status());
+    return mapping_->As<char>();
+  }
+
+  absl::Status CopyMapped(bool to_device) override {
+    if (to_device) {
+      RETURN_IF_ERROR(mapping_->Flush());
+      return queue_.Copy(*mapped_, *payload_).Wait(kTimeout);
+    }
+    RETURN_IF_ERROR(queue_.Copy(*payload_, *mapped_).Wait(kTimeout));
+    return mapping_->Invalidate();
   }
 
  private:
@@ -47,22 +73,27 @@ class ThroughClient final : public Subject {
   const Queue queue_;
   const Kernel kernel_;
   const Buffer counter_;
-  const Buffer payload_;
+  absl::StatusOr<Graph> graph_;
+  absl::StatusOr<Buffer> payload_;
+  absl::StatusOr<Buffer> mapped_;
+  absl::StatusOr<Mapping> mapping_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& address,
-                                                       const v1::Device& info,
-                                                       uint64_t transfer_bytes) {
+absl::StatusOr<Counting> Counting::Open(const std::string& address, const v1::Device& info) {
   ASSIGN_OR_RETURN(const Session session, Connect(address, {.name = "accelbench"}));
   ASSIGN_OR_RETURN(const Device device, session.OpenDevice(info.name()));
   ASSIGN_OR_RETURN(const v1::ProgramSource source, CounterSource(info));
   ASSIGN_OR_RETURN(const Program program, device.Load(source));
   ASSIGN_OR_RETURN(const Kernel kernel, program.GetKernel());
-  ASSIGN_OR_RETURN(const Buffer counter, device.Allocate(sizeof(uint32_t)));
-  ASSIGN_OR_RETURN(const Buffer payload, device.Allocate(transfer_bytes));
-  return std::make_unique<ThroughClient>(device, kernel, counter, payload);
+  return Counting{session, device, kernel};
+}
+
+absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& address,
+                                                       const v1::Device& device) {
+  ASSIGN_OR_RETURN(const Counting counting, Counting::Open(address, device));
+  return std::make_unique<ThroughClient>(counting);
 }
 
 }  // namespace acceld::bench

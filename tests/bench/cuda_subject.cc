@@ -1,63 +1,83 @@
 // Plain CUDA driver API code, as a program with a local GPU would have it.
+#include <cuda.h>
+
 #include <array>
 
-#include "backends/cuda/api.h"
-#include "backends/cuda/nvrtc.h"
 #include "base/dynamic_library.h"
+#include "base/errors.h"
 #include "base/status_macros.h"
 #include "tests/bench/subject.h"
 
-#define CALL(function, ...) RETURN_IF_ERROR(api_.Check(api_.function(__VA_ARGS__), #function))
+#define CALL(function, ...) RETURN_IF_ERROR(Check(function##_(__VA_ARGS__), #function))
+
+#define ACCELD_NATIVE_FUNCTIONS(X) \
+  X(cuCtxSetCurrent)               \
+  X(cuCtxSynchronize)              \
+  X(cuDeviceGet)                   \
+  X(cuDevicePrimaryCtxRelease)     \
+  X(cuDevicePrimaryCtxRetain)      \
+  X(cuGraphInstantiateWithFlags)   \
+  X(cuGraphLaunch)                 \
+  X(cuInit)                        \
+  X(cuLaunchKernel)                \
+  X(cuMemAlloc)                    \
+  X(cuMemAllocFromPoolAsync)       \
+  X(cuMemFreeAsync)                \
+  X(cuMemHostAlloc)                \
+  X(cuMemPoolCreate)               \
+  X(cuMemPoolSetAttribute)         \
+  X(cuMemcpyDtoH)                  \
+  X(cuMemcpyDtoHAsync)             \
+  X(cuMemcpyHtoD)                  \
+  X(cuMemcpyHtoDAsync)             \
+  X(cuMemsetD32Async)              \
+  X(cuModuleGetFunction)           \
+  X(cuModuleLoadData)              \
+  X(cuStreamBeginCapture)          \
+  X(cuStreamCreate)                \
+  X(cuStreamEndCapture)            \
+  X(cuStreamSynchronize)
 
 namespace acceld::bench {
 namespace {
 
-// The calls that the backend has no use for.
-#define ACCELD_MORE_CUDA_FUNCTIONS(X) \
-  X(cuMemAlloc) X(cuMemPoolSetAttribute) X(cuMemcpyDtoH) X(cuMemcpyHtoD) X(cuModuleGetFunction)
-
-struct Api : backend::cuda::Api {
-#define ACCELD_DECLARE(name) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  ACCELD_MORE_CUDA_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
-};
+absl::Status Check(CUresult result, std::string_view call) {
+  return result == CUDA_SUCCESS ? absl::OkStatus() : Internal(call, " failed with error ", result);
+}
 
 class NativeCuda final : public Subject {
  public:
-  explicit NativeCuda(const Api& api) : api_(api) {}
+  NativeCuda() = default;
   NativeCuda(const NativeCuda&) = delete;
   NativeCuda& operator=(const NativeCuda&) = delete;
   // Releasing the context frees all else.
   ~NativeCuda() override {
-    if (context_ != nullptr) api_.cuDevicePrimaryCtxRelease(device_);
+    if (context_ != nullptr) cuDevicePrimaryCtxRelease_(device_);
   }
 
-  absl::Status Start(int index, const std::string& cubin, uint64_t transfer_bytes) {
-    CALL(cuDeviceGet, &device_, index);
+  absl::Status Start(const Setup& setup) {
+    ASSIGN_OR_RETURN(const DynamicLibrary library, DynamicLibrary::Open({setup.libcuda}));
+    absl::Status bound;
+#define ACCELD_BIND(name) bound.Update(library.Bind(ACCELD_SYMBOL(name), name##_));
+    ACCELD_NATIVE_FUNCTIONS(ACCELD_BIND)
+#undef ACCELD_BIND
+    RETURN_IF_ERROR(bound);
+    ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
+    CALL(cuInit, 0);
+    CALL(cuDeviceGet, &device_, static_cast<int>(index));
     CALL(cuDevicePrimaryCtxRetain, &context_, device_);
     CALL(cuCtxSetCurrent, context_);
     CUmodule module = nullptr;
-    CALL(cuModuleLoadDataEx, &module, cubin.data(), 0, nullptr, nullptr);
+    CALL(cuModuleLoadData, &module, setup.binary.data());
     CALL(cuModuleGetFunction, &kernel_, module, "count");
     CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
     CALL(cuMemAlloc, &counter_, sizeof(uint32_t));
-    CALL(cuMemAlloc, &payload_, transfer_bytes);
     CALL(cuMemsetD32Async, counter_, 0, 1, stream_);
-    CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
-    properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-    properties.location.id = device_;
-    CALL(cuMemPoolCreate, &pool_, &properties);
-    cuuint64_t keep_all = UINT64_MAX;
-    CALL(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all);
     return Finish();
   }
 
   absl::Status Launch(int count) override {
-    std::array<void*, 1> parameters = {&counter_};
-    for (int i = 0; i < count; ++i) {
-      CALL(cuLaunchKernel, kernel_, 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(), nullptr);
-    }
+    RETURN_IF_ERROR(Enqueue(count));
     return Finish();
   }
 
@@ -68,6 +88,14 @@ class NativeCuda final : public Subject {
   }
 
   absl::Status Churn(int count) override {
+    if (pool_ == nullptr) {
+      CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
+      properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+      properties.location.id = device_;
+      CALL(cuMemPoolCreate, &pool_, &properties);
+      cuuint64_t keep_all = UINT64_MAX;
+      CALL(cuMemPoolSetAttribute, pool_, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &keep_all);
+    }
     for (int i = 0; i < count; ++i) {
       CUdeviceptr address = 0;
       CALL(cuMemAllocFromPoolAsync, &address, kChurnBytes, pool_, stream_);
@@ -76,46 +104,84 @@ class NativeCuda final : public Subject {
     return Finish();
   }
 
+  absl::Status Record(int count) override {
+    CUgraph graph = nullptr;
+    CALL(cuStreamBeginCapture, stream_, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    RETURN_IF_ERROR(Enqueue(count));
+    CALL(cuStreamEndCapture, stream_, &graph);
+    CALL(cuGraphInstantiateWithFlags, &graph_, graph, 0);
+    return absl::OkStatus();
+  }
+
+  absl::Status Replay(int count) override {
+    for (int i = 0; i < count; ++i) CALL(cuGraphLaunch, graph_, stream_);
+    return Finish();
+  }
+
+  absl::Status Reserve(uint64_t bytes) override {
+    bytes_ = bytes;
+    CALL(cuMemAlloc, &payload_, bytes);
+    return absl::OkStatus();
+  }
+
   absl::Status Upload(std::span<const char> data) override {
     CALL(cuMemcpyHtoD, payload_, data.data(), data.size());
     // From pageable memory, that returns before the last bytes have arrived.
-    return api_.Check(api_.cuCtxSynchronize(), "cuCtxSynchronize");
+    return Check(cuCtxSynchronize_(), "cuCtxSynchronize");
   }
 
   absl::Status Download(std::span<char> data) override {
-    return api_.Check(api_.cuMemcpyDtoH(data.data(), payload_, data.size()), "cuMemcpyDtoH");
+    CALL(cuMemcpyDtoH, data.data(), payload_, data.size());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::span<char>> Map() override {
+    CALL(cuMemHostAlloc, &pinned_, bytes_, 0);
+    return std::span(static_cast<char*>(pinned_), bytes_);
+  }
+
+  absl::Status CopyMapped(bool to_device) override {
+    if (to_device) {
+      CALL(cuMemcpyHtoDAsync, payload_, pinned_, bytes_, stream_);
+    } else {
+      CALL(cuMemcpyDtoHAsync, pinned_, payload_, bytes_, stream_);
+    }
+    return Finish();
   }
 
  private:
-  absl::Status Finish() {
-    return api_.Check(api_.cuStreamSynchronize(stream_), "cuStreamSynchronize");
+  absl::Status Enqueue(int count) {
+    std::array<void*, 1> parameters = {&counter_};
+    for (int i = 0; i < count; ++i) {
+      CALL(cuLaunchKernel, kernel_, 1, 1, 1, 1, 1, 1, 0, stream_, parameters.data(), nullptr);
+    }
+    return absl::OkStatus();
   }
 
-  const Api api_;
+  absl::Status Finish() { return Check(cuStreamSynchronize_(stream_), "cuStreamSynchronize"); }
+
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name##_ = nullptr;  // NOLINT(bugprone-macro-parentheses)
+  ACCELD_NATIVE_FUNCTIONS(ACCELD_DECLARE)
+#undef ACCELD_DECLARE
+
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUfunction kernel_ = nullptr;
   CUstream stream_ = nullptr;
   CUmemoryPool pool_ = nullptr;
+  CUgraphExec graph_ = nullptr;
   CUdeviceptr counter_ = 0;
   CUdeviceptr payload_ = 0;
+  void* pinned_ = nullptr;
+  uint64_t bytes_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const v1::Device& device, int index,
-                                                     uint64_t transfer_bytes) {
-  ASSIGN_OR_RETURN(const backend::cuda::Api* common, backend::cuda::Api::Get());
-  ASSIGN_OR_RETURN(const DynamicLibrary library, DynamicLibrary::Open({"libcuda.so.1"}));
-  Api api{*common};
-#define ACCELD_BIND(name) RETURN_IF_ERROR(library.Bind(ACCELD_SYMBOL(name), api.name));
-  ACCELD_MORE_CUDA_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
-  ASSIGN_OR_RETURN(const auto nvrtc, backend::cuda::Nvrtc::Load(api.version / 1000));
-  ASSIGN_OR_RETURN(const v1::ProgramSource source, CounterSource(device));
-  ASSIGN_OR_RETURN(const backend::Binary binary, nvrtc.Compile(source, device.architecture()));
-  auto subject = std::make_unique<NativeCuda>(api);
-  RETURN_IF_ERROR(subject->Start(index, binary.code, transfer_bytes));
+absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const Setup& setup) {
+  auto subject = std::make_unique<NativeCuda>();
+  RETURN_IF_ERROR(subject->Start(setup));
   return subject;
 }
 

@@ -1,78 +1,88 @@
-// accelbench: times the same work through a private daemon and natively, in one run.
-#include <array>
+// accelbench: times the same work through a private daemon, natively and through a peer, in one
+// run.
+#include <algorithm>
 #include <iostream>
-#include <random>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/log/initialize.h"
-#include "absl/strings/str_format.h"
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
 #include "base/status_macros.h"
-#include "base/table.h"
 #include "base/text.h"
-#include "google/protobuf/json/json.h"
-#include "google/protobuf/struct.pb.h"
 #include "tests/bench/cases.h"
+#include "tests/bench/report.h"
+#include "tests/bench/scaling.h"
+#include "tests/bench/subject.h"
 
 ABSL_FLAG(std::string, device, "auto", "cuda:0, a kind, a UUID, or auto");
 ABSL_FLAG(bool, json, false, "Print JSON instead of a table");
 ABSL_FLAG(std::vector<std::string>, cases, {}, "Run only these cases");
-ABSL_FLAG(absl::Duration, time, absl::Seconds(2), "How long each side of a case repeats");
+ABSL_FLAG(std::vector<std::string>, sides, {}, "Run only these of acceld, native, peer and stock");
+ABSL_FLAG(absl::Duration, time, absl::Seconds(1), "How long each side of a case repeats");
 ABSL_FLAG(std::string, transfer_size, "256MiB", "The size of an upload or download");
+ABSL_FLAG(std::string, peer_libcuda, "", "Another libcuda to run the native CUDA code against");
+ABSL_FLAG(int, child_side, -1, "For accelbench's own child processes");
+ABSL_FLAG(std::string, child_folder, "", "For accelbench's own child processes");
 
 namespace acceld::bench {
 namespace {
 
-constexpr std::string_view kRate = "GB/s";
+// Which sides a case has. Each takes in those before it.
+enum class Sides : uint8_t { kAcceld, kNativeAndPeer, kStock };
 
 struct Case {
   std::string_view name;
   std::string_view unit;
-  absl::StatusOr<Samples> (*run)(Subject&, const Workload&);
-  // Over the Unix socket instead of TCP.
-  bool local = false;
+  absl::StatusOr<Samples> (*run)(const Setup&);
+  Sides sides = Sides::kAcceld;
 };
+
+template <auto Run, int Count>
+absl::StatusOr<Samples> With(const Setup& setup) {
+  return Run(setup, Count);
+}
 
 constexpr auto kCases = std::to_array<Case>({
-    {"round_trip_tcp", "us", RoundTrip},
-    {"round_trip_local", "us", RoundTrip, true},
-    {"pipelined_launch", "us", PipelinedLaunch},
-    {"alloc_free", "us", AllocateAndFree},
-    {"upload_tcp", kRate, Upload},
-    {"download_tcp", kRate, Download},
+    {"round_trip_tcp", "us", RoundTripTcp, Sides::kStock},
+    {"round_trip_local", "us", RoundTripLocal, Sides::kNativeAndPeer},
+    {"pipelined_launch", "us", PipelinedLaunch, Sides::kStock},
+    {"graph_launch", "us", GraphLaunch, Sides::kStock},
+    {"graph_round_trip", "us", GraphRoundTrip, Sides::kStock},
+    {"alloc_free", "us", AllocateAndFree, Sides::kStock},
+    {"upload_tcp", "GB/s", UploadTcp, Sides::kStock},
+    {"download_tcp", "GB/s", DownloadTcp, Sides::kStock},
+    {"upload_mapped", "GB/s", UploadMapped, Sides::kNativeAndPeer},
+    {"download_mapped", "GB/s", DownloadMapped, Sides::kNativeAndPeer},
+    {"first_result", "ms", FirstResult, Sides::kNativeAndPeer},
+    {"upload_cached", "GB/s", UploadCached},
+    {"clients_1", "M/s", With<Clients, 1>},
+    {"clients_8", "M/s", With<Clients, 8>},
+    {"clients_1_dummy", "M/s", With<DummyClients, 1>},
+    {"clients_64_dummy", "M/s", With<DummyClients, 64>},
+    {"buffers_10k", "us", With<LiveBuffers, 10'000>},
+    {"buffers_100k", "us", With<LiveBuffers, 100'000>},
+    {"buffer_memory", "B", BufferMemory},
+    {"slow_link_1", "ms", With<OverSlowLink, 1>},
+    {"slow_link_1000", "ms", With<OverSlowLink, 1000>},
+    {"idle_cpu", "%", IdleCpu},
 });
+constexpr Case kColdStart{kFirstResultOnce, "ms", FirstResultOnce};
 
-struct Figures {
-  double median = 0;
-  // Only 1% of the repetitions were worse.
-  double p99 = 0;
-};
-
-struct Result {
-  const Case* of = nullptr;
-  Figures acceld;
-  Figures native;
-};
-
-absl::StatusOr<Figures> Measure(const Case& chosen,
-                                absl::StatusOr<std::unique_ptr<Subject>> subject,
-                                const Workload& workload) {
-  RETURN_IF_ERROR(subject.status());
-  auto samples = chosen.run(**subject, workload);
-  RETURN_IF_ERROR(WithContext(samples.status(), chosen.name));
-  std::ranges::sort(*samples);
-  if (chosen.unit == kRate) std::ranges::reverse(*samples);
-  return Figures{(*samples)[samples->size() / 2], (*samples)[samples->size() * 99 / 100]};
+absl::StatusOr<Figures> Measure(const Case& chosen, const Setup& setup) {
+  ASSIGN_OR_RETURN(Samples samples, chosen.run(setup));
+  std::ranges::sort(samples);
+  if (chosen.unit.ends_with("/s")) std::ranges::reverse(samples);
+  return Figures{samples[samples.size() / 2], samples[samples.size() * 99 / 100]};
 }
 
 absl::StatusOr<std::vector<const Case*>> ChooseCases() {
   std::vector<const Case*> chosen;
   for (const std::string& name : absl::GetFlag(FLAGS_cases)) {
-    chosen.push_back(std::ranges::find(kCases, name, &Case::name));
+    chosen.push_back(name == kColdStart.name ? &kColdStart
+                                             : std::ranges::find(kCases, name, &Case::name));
     if (chosen.back() == kCases.end()) return InvalidArgument("there is no case \"", name, "\"");
   }
   if (chosen.empty()) {
@@ -81,91 +91,122 @@ absl::StatusOr<std::vector<const Case*>> ChooseCases() {
   return chosen;
 }
 
-absl::StatusOr<Workload> MakeWorkload() {
-  ASSIGN_OR_RETURN(const uint64_t size, ParseSize(absl::GetFlag(FLAGS_transfer_size)));
-  if (size == 0 || size % sizeof(uint64_t) != 0 || size > 16 * kGiB) {
+// The part of the setup that flags give, in a parent and in its children.
+absl::StatusOr<Setup> ReadFlags(const std::filesystem::path& folder) {
+  for (const std::string& side : absl::GetFlag(FLAGS_sides)) {
+    if (std::ranges::count(kSideNames, side) == 0)
+      return InvalidArgument("there is no side \"", side, "\"");
+  }
+  Setup setup{.libcuda = "libcuda.so.1", .time = absl::GetFlag(FLAGS_time)};
+  if (setup.time <= absl::ZeroDuration()) return InvalidArgument("--time must be positive");
+  ASSIGN_OR_RETURN(setup.transfer_bytes, ParseSize(absl::GetFlag(FLAGS_transfer_size)));
+  if (setup.transfer_bytes == 0 || setup.transfer_bytes % sizeof(uint64_t) != 0 ||
+      setup.transfer_bytes > 16 * kGiB) {
     return InvalidArgument("--transfer_size must be a positive multiple of 8, up to 16 GiB");
   }
-  Workload workload{absl::GetFlag(FLAGS_time), std::vector<char>(size)};
-  std::mt19937_64 random(std::random_device{}());
-  std::generate_n(reinterpret_cast<uint64_t*>(workload.payload.data()), size / sizeof(uint64_t),
-                  random);
-  return workload;
+  setup.helper = {NeighbourProgram("accelbench"), "--child_folder=" + folder.native(),
+                  "--time=" + absl::FormatDuration(setup.time),
+                  absl::StrCat("--transfer_size=", setup.transfer_bytes),
+                  "--peer_libcuda=" + absl::GetFlag(FLAGS_peer_libcuda)};
+  return setup;
 }
 
-absl::StatusOr<std::string> ToJson(const v1::Device& device, const std::vector<Result>& results) {
-  google::protobuf::Struct report;
-  auto& top = *report.mutable_fields();
-  top["device"].set_string_value(device.name());
-  top["model"].set_string_value(device.model());
-  for (const Result& result : results) {
-    auto& entry =
-        *top["cases"].mutable_list_value()->add_values()->mutable_struct_value()->mutable_fields();
-    entry["name"].set_string_value(result.of->name);
-    entry["unit"].set_string_value(result.of->unit);
-    entry["acceld"].set_number_value(result.acceld.median);
-    entry["acceld_p99"].set_number_value(result.acceld.p99);
-    entry["native"].set_number_value(result.native.median);
-    entry["native_p99"].set_number_value(result.native.p99);
-    entry["peer"].set_null_value(google::protobuf::NULL_VALUE);
-  }
-  std::string text;
-  RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(report, &text));
-  return text + "\n";
+absl::StatusOr<std::string> RunAsChild() {
+  const std::filesystem::path folder = absl::GetFlag(FLAGS_child_folder);
+  ASSIGN_OR_RETURN(const auto cases, ChooseCases());
+  ASSIGN_OR_RETURN(Setup setup, ReadFlags(folder));
+  setup.side = static_cast<Side>(absl::GetFlag(FLAGS_child_side));
+  if (setup.side == Side::kPeer) setup.libcuda = absl::GetFlag(FLAGS_peer_libcuda);
+  ASSIGN_OR_RETURN(setup.binary, ReadFile(folder / "binary"));
+  ASSIGN_OR_RETURN(setup.tcp_address, ReadFile(folder / "address"));
+  ASSIGN_OR_RETURN(const std::string device, ReadFile(folder / "device"));
+  if (!setup.device.ParseFromString(device)) return Internal("the device's file is damaged");
+  ASSIGN_OR_RETURN(const Figures figures, Measure(*cases.front(), setup));
+  return ChildReport(figures);
 }
 
-std::string ToTable(const v1::Device& device, const std::vector<Result>& results) {
-  const auto number = [](double value) { return absl::StrFormat("%.2f", value); };
-  Table table = {{"CASE", "UNIT", "ACCELD", "P99", "NATIVE", "P99", "ACCELD/NATIVE"}};
-  for (const auto& [of, acceld, native] : results) {
-    table.push_back({std::string(of->name), std::string(of->unit), number(acceld.median),
-                     number(acceld.p99), number(native.median), number(native.p99),
-                     number(acceld.median / native.median)});
+bool HasSide(const Case& chosen, Side side) {
+  const auto wanted = absl::GetFlag(FLAGS_sides);
+  if (!wanted.empty() && std::ranges::count(wanted, kSideNames[static_cast<size_t>(side)]) == 0)
+    return false;
+  if (side == Side::kPeer && absl::GetFlag(FLAGS_peer_libcuda).empty()) return false;
+  return side == Side::kAcceld ||
+         chosen.sides >= (side == Side::kStock ? Sides::kStock : Sides::kNativeAndPeer);
+}
+
+// One side at a time: two busy contexts on one GPU would slow each other.
+absl::StatusOr<Result> MeasureSides(const Case& chosen, Setup setup) {
+  Result result{chosen.name, chosen.unit};
+  for (size_t index = 0; index < kSideNames.size(); ++index) {
+    setup.side = static_cast<Side>(index);
+    if (!HasSide(chosen, setup.side)) continue;
+    const bool apart = setup.side == Side::kPeer || setup.side == Side::kStock;
+    const auto figures = apart ? MeasureInChild(setup, chosen.name) : Measure(chosen, setup);
+    const absl::Status status =
+        WithContext(figures.status(), absl::StrCat(chosen.name, ", ", kSideNames[index]));
+    if (status.ok()) {
+      result.sides[index] = *figures;
+    } else if (setup.side == Side::kPeer) {
+      // A peer need not have the whole API.
+      std::cerr << "accelbench: " << status.message() << '\n';
+    } else {
+      return status;
+    }
   }
-  return absl::StrCat(device.name(), ": ", device.model(), ", ", device.driver_version(), "\n",
-                      FormatTable(table));
+  return result;
 }
 
 absl::StatusOr<std::string> Benchmark() {
   ASSIGN_OR_RETURN(const auto cases, ChooseCases());
-  ASSIGN_OR_RETURN(const Workload workload, MakeWorkload());
+  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
+  ASSIGN_OR_RETURN(Setup setup, ReadFlags(folder.path()));
   v1::DeviceSelector selector;
   selector.set_name(absl::GetFlag(FLAGS_device));
   std::vector<std::string> flags = {"--quiet"};
   if (selector.name().starts_with("dummy")) flags.emplace_back("--backends=dummy");
   ASSIGN_OR_RETURN(const auto daemon, PrivateDaemon::Start(NeighbourProgram("acceld"), flags));
   ASSIGN_OR_RETURN(const auto matches, Client(daemon->address()).ListDevices(selector));
-  const v1::Device& device = matches.devices(0);
+  setup.device = matches.devices(0);
+  if (!absl::GetFlag(FLAGS_peer_libcuda).empty() &&
+      setup.device.backend() != v1::BACKEND_KIND_CUDA) {
+    return InvalidArgument("--peer_libcuda needs a CUDA device, not ", setup.device.name());
+  }
+  setup.tcp_address = daemon->address();
+  setup.local_address = daemon->local_address();
+  setup.daemon = daemon->pid();
+  ASSIGN_OR_RETURN(setup.binary, CounterBinary(setup.device));
+  RETURN_IF_ERROR(WriteFile(folder.path() / "binary", setup.binary));
+  RETURN_IF_ERROR(WriteFile(folder.path() / "address", setup.tcp_address));
+  RETURN_IF_ERROR(WriteFile(folder.path() / "device", setup.device.SerializeAsString()));
 
   std::vector<Result> results;
   for (const Case* chosen : cases) {
-    // One side at a time: two contexts on one GPU would slow each other.
-    const std::string& address = chosen->local ? daemon->local_address() : daemon->address();
-    const uint64_t bytes = workload.payload.size();
-    Result& result = results.emplace_back(chosen);
-    ASSIGN_OR_RETURN(result.acceld,
-                     Measure(*chosen, ClientSubject(address, device, bytes), workload));
-    ASSIGN_OR_RETURN(result.native, Measure(*chosen, NativeSubject(device, bytes), workload));
+    ASSIGN_OR_RETURN(results.emplace_back(), MeasureSides(*chosen, setup));
   }
-  return absl::GetFlag(FLAGS_json) ? ToJson(device, results) : ToTable(device, results);
+  return absl::GetFlag(FLAGS_json) ? ToJson(setup.device, results) : ToTable(setup.device, results);
 }
 
 }  // namespace
 }  // namespace acceld::bench
 
 int main(int argc, char** argv) {
-  acceld::TuneProcessForSpeed();
   absl::SetProgramUsageMessage("times the same work through a private daemon and natively");
   absl::FlagsUsageConfig usage;
   usage.contains_help_flags = [](std::string_view file) { return file.ends_with("bench/main.cc"); };
   absl::SetFlagsUsageConfig(usage);
   absl::ParseCommandLine(argc, argv);
   absl::InitializeLog();
-  const auto report = acceld::bench::Benchmark();
+  const bool is_child = absl::GetFlag(FLAGS_child_side) >= 0;
+  if (is_child) {
+    unsetenv("GRPC_EXPERIMENTS");  // NOLINT(concurrency-mt-unsafe): undoes the parent's tuning.
+  } else {
+    acceld::TuneProcessForSpeed();
+  }
+  const auto report = is_child ? acceld::bench::RunAsChild() : acceld::bench::Benchmark();
   if (!report.ok()) {
     std::cerr << "accelbench: " << report.status().message() << '\n';
     return 1;
   }
-  std::cout << *report;
+  std::cout << *report << std::flush;
   return 0;
 }

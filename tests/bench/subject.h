@@ -1,19 +1,19 @@
 // What the benchmark times: the same work, through acceld or natively. Belongs to one thread.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 
-#include "absl/status/statusor.h"
-#include "acceld/v1/program.pb.h"
+#include "tests/bench/setup.h"
 
 namespace acceld::bench {
 
-// It has a kernel that adds 1 to a counter on the device, and one buffer for transfers.
+// It has a kernel that adds 1 to a counter on the device.
 class Subject {
  public:
+  static constexpr uint64_t kChurnBytes = 1 << 20;
+
   virtual ~Subject() = default;
 
   // Launches `count` times without waiting, and then waits.
@@ -21,25 +21,35 @@ class Subject {
   virtual absl::StatusOr<uint32_t> ReadCounter() = 0;
   // Allocates and frees kChurnBytes, uninitialised, `count` times without waiting, and then waits.
   virtual absl::Status Churn(int count) = 0;
+
+  // Makes a graph of `count` launches. Replay runs it `count` times, and then waits.
+  virtual absl::Status Record(int count) = 0;
+  virtual absl::Status Replay(int count) = 0;
+
+  // Allocates the device's buffer for all that follows.
+  virtual absl::Status Reserve(uint64_t bytes) = 0;
   virtual absl::Status Upload(std::span<const char> data) = 0;
   virtual absl::Status Download(std::span<char> data) = 0;
-
-  static constexpr uint64_t kChurnBytes = 1 << 20;
+  // Host memory of that size that the device reaches by itself. CopyMapped copies all of it.
+  virtual absl::StatusOr<std::span<char>> Map() = 0;
+  virtual absl::Status CopyMapped(bool to_device) = 0;
 };
 
-// The counting kernel, in a format that `device` takes.
+// The counting kernel, in a format that `device` takes, and compiled for Setup::binary.
 absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device);
+absl::StatusOr<std::string> CounterBinary(const v1::Device& device);
+absl::StatusOr<uint32_t> IndexOf(const v1::Device& device);
 
-// Through the public C++ client, with its default settings.
+// For the setup's side, over TCP unless `local`.
+absl::StatusOr<std::unique_ptr<Subject>> OpenSubject(const Setup& setup, bool local);
+
+// With its default settings.
 absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& address,
-                                                       const v1::Device& device,
-                                                       uint64_t transfer_bytes);
-
-// In this process. CUDA calls the driver API; other backends call acceld's own backend, which is a
-// thin layer over the vendor's API.
-absl::StatusOr<std::unique_ptr<Subject>> NativeSubject(const v1::Device& device,
-                                                       uint64_t transfer_bytes);
-absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const v1::Device& device, int index,
-                                                     uint64_t transfer_bytes);
+                                                       const v1::Device& device);
+absl::StatusOr<std::unique_ptr<Subject>> StockSubject(const Setup& setup);
+absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const Setup& setup);
+absl::StatusOr<std::unique_ptr<Subject>> VulkanSubject(const Setup& setup);
+// For a device with no vendor's API: acceld's backend, called in this process.
+absl::StatusOr<std::unique_ptr<Subject>> BackendSubject(const Setup& setup);
 
 }  // namespace acceld::bench

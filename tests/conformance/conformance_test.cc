@@ -1,4 +1,5 @@
 // What every backend must do, run on each both directly and through a real daemon.
+#include <bit>
 #include <numeric>
 
 #include "backends/registry.h"
@@ -266,6 +267,25 @@ TEST_P(KernelConformance, ThousandsOfLaunchesEachRunOnce) {
   const Span sum = Put(std::vector<float>{0});
   for (int i = 0; i < 3000; ++i) Run(saxpy, 1, {ones[i % 2], sum, 1.0F, 1U});
   EXPECT_EQ(Get<float>(sum), std::vector<float>{3000});
+}
+
+TEST_P(KernelConformance, AGraphRunsItsCommandsInOrderOnEveryReplay) {
+  const int saxpy = Load("saxpy");
+  const Span one = Put(std::vector<float>{0});
+  const Span sum = Put(std::vector<float>{0});
+  const Span seen = Put(std::vector<float>{0}, v1::MEMORY_TYPE_HOST_CACHED);
+  target_->Record();
+  target_->Fill(0, one, std::bit_cast<uint32_t>(1.0F));
+  Run(saxpy, 1, {one, sum, 2.0F, 1U});
+  target_->Copy(0, sum, seen);
+  target_->Fill(0, one, 0);
+  for (int i = 0; i < 10; ++i) {
+    target_->Replay(0);
+    Run(saxpy, 1, {seen, sum, 1.0F, 1U});
+  }
+  // Each round takes the sum from s to 2 (s + 2).
+  EXPECT_EQ(Get<float>(sum), std::vector<float>{4092});
+  EXPECT_EQ(Get<float>(seen), std::vector<float>{2046});
 }
 
 TEST_P(KernelConformance, AWaitHoldsAQueueBehindASlowKernel) {

@@ -77,11 +77,11 @@ class DaemonTarget final : public Target {
   const v1::Kernel& Layout(int program) const override { return kernels_[program].layout(); }
 
   void Fill(int queue, const Span& span, uint32_t pattern) override {
-    queues_[queue].Fill(RangeOf(span), pattern);
+    Enqueue(queue, [&](auto& to) { to.Fill(RangeOf(span), pattern); });
   }
 
   void Copy(int queue, const Span& source, const Span& target) override {
-    queues_[queue].Copy(RangeOf(source), RangeOf(target));
+    Enqueue(queue, [&](auto& to) { to.Copy(RangeOf(source), RangeOf(target)); });
   }
 
   void Launch(int queue, int program, const Extent& grid, const Extent& block,
@@ -94,10 +94,17 @@ class DaemonTarget final : public Target {
                                     [](auto number) { return Argument(number); }),
                      value));
     }
-    queues_[queue].Launch(
-        kernels_[program],
-        {.grid = {grid[0], grid[1], grid[2]}, .block = Dim(block[0], block[1], block[2])},
-        arguments);
+    const LaunchShape shape{.grid = {grid[0], grid[1], grid[2]},
+                            .block = Dim(block[0], block[1], block[2])};
+    Enqueue(queue, [&](auto& to) { to.Launch(kernels_[program], shape, arguments); });
+  }
+
+  void Record() override { recorder_ = device_.Record(); }
+
+  void Replay(int queue) override {
+    if (recorder_) graph_ = recorder_->Finish();
+    recorder_.reset();
+    queues_[queue].Replay(Must(graph_));
   }
 
   void Follow(int queue, int other) override { queues_[queue].Barrier({queues_[other].Barrier()}); }
@@ -105,6 +112,11 @@ class DaemonTarget final : public Target {
   void Finish(int queue) override { Must(queues_[queue].Synchronize(test::kPatience)); }
 
  private:
+  template <typename Operation>
+  void Enqueue(int queue, Operation operation) {
+    recorder_ ? operation(*recorder_) : operation(queues_[queue]);
+  }
+
   BufferRange RangeOf(const Span& span) const {
     return buffers_[span.buffer].Slice(span.offset, span.size);
   }
@@ -113,6 +125,8 @@ class DaemonTarget final : public Target {
   std::vector<Queue> queues_;
   std::vector<Buffer> buffers_;
   std::vector<Kernel> kernels_;
+  std::optional<GraphRecorder> recorder_;
+  absl::StatusOr<Graph> graph_;
 };
 
 }  // namespace

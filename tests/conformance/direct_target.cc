@@ -1,5 +1,6 @@
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 
 #include "absl/functional/overload.h"
 #include "backends/registry.h"
@@ -15,8 +16,11 @@ using test::Must;
 
 class DirectTarget final : public Target {
  public:
-  DirectTarget(std::unique_ptr<backend::Driver> driver, v1::Device info)
-      : driver_(std::move(driver)), info_(std::move(info)), device_(Must(driver_->Open(0))) {
+  DirectTarget(v1::BackendKind kind, std::unique_ptr<backend::Driver> driver, v1::Device info)
+      : kind_(kind),
+        driver_(std::move(driver)),
+        info_(std::move(info)),
+        device_(Must(driver_->Open(0))) {
     CreateQueue();
   }
 
@@ -73,18 +77,17 @@ class DirectTarget final : public Target {
   }
 
   void Fill(int queue, const Span& span, uint32_t pattern) override {
-    Must(lanes_[queue].queue->Enqueue(backend::Fill{RangeOf(span), pattern}));
+    Enqueue(queue, backend::Fill{RangeOf(span), pattern});
   }
 
   void Copy(int queue, const Span& source, const Span& target) override {
-    Must(lanes_[queue].queue->Enqueue(
-        backend::Copy{RangeOf(source), RangeOf(target).buffer, target.offset}));
+    Enqueue(queue, backend::Copy{RangeOf(source), RangeOf(target).buffer, target.offset});
   }
 
   void Launch(int queue, int program, const Extent& grid, const Extent& block,
               const std::vector<Value>& arguments) override {
-    core::PackedLaunch packed = Pack(program, grid, block, arguments);
-    std::vector<backend::Range> bindings;
+    auto& [packed, bindings] = launches_.emplace_back();
+    packed = Pack(program, grid, block, arguments);
     bindings.reserve(packed.bindings.size());
     for (const wire::Range& range : packed.bindings) {
       bindings.push_back(RangeOf({static_cast<int>(range.buffer), range.offset, range.size}));
@@ -94,8 +97,25 @@ class DirectTarget final : public Target {
           buffers_[static_cast<int>(patch.buffer)]->properties().address + patch.buffer_offset;
       std::memcpy(&packed.parameters[patch.parameter_offset], &address, sizeof(address));
     }
-    Must(lanes_[queue].queue->Enqueue(backend::Dispatch{programs_[program].get(), 0, grid, block, 0,
-                                                        packed.parameters, bindings}));
+    Enqueue(queue, backend::Dispatch{programs_[program].get(), 0, grid, block, 0, packed.parameters,
+                                     bindings});
+  }
+
+  void Record() override { recording_ = true; }
+
+  void Replay(int queue) override {
+    if (std::exchange(recording_, false)) graph_ = device_->CreateGraph(recorded_);
+    // A backend may decline, so only this shows that those which have graphs do use them.
+    EXPECT_EQ(graph_ != nullptr,
+              kind_ == v1::BACKEND_KIND_CUDA || kind_ == v1::BACKEND_KIND_VULKAN);
+    for (size_t i = 0; i < recorded_.size(); ++i) {
+      if (graph_ == nullptr) {
+        Enqueue(queue, recorded_[i]);
+      } else {
+        EXPECT_EQ(graph_->Replace(i, recorded_[i]), kind_ == v1::BACKEND_KIND_CUDA);
+      }
+    }
+    if (graph_ != nullptr) Must(graph_->EnqueueOn(*lanes_[queue].queue));
   }
 
   void Follow(int queue, int other) override {
@@ -118,6 +138,14 @@ class DirectTarget final : public Target {
     std::unique_ptr<backend::Queue> queue;
     uint64_t value = 0;
   };
+
+  void Enqueue(int queue, const backend::Command& command) {
+    if (recording_) {
+      recorded_.push_back(command);
+    } else {
+      Must(lanes_[queue].queue->Enqueue(command));
+    }
+  }
 
   backend::Range RangeOf(const Span& span) const {
     return {buffers_[span.buffer].get(), span.offset, span.size};
@@ -154,11 +182,17 @@ class DirectTarget final : public Target {
     return packed;
   }
 
+  const v1::BackendKind kind_;
   const std::unique_ptr<backend::Driver> driver_;
   const v1::Device info_;
   const std::unique_ptr<backend::Device> device_;
   std::vector<std::unique_ptr<backend::Buffer>> buffers_;
   std::vector<std::unique_ptr<backend::Program>> programs_;
+  // What recorded dispatches view.
+  std::deque<std::pair<core::PackedLaunch, std::vector<backend::Range>>> launches_;
+  std::vector<backend::Command> recorded_;
+  bool recording_ = false;
+  std::unique_ptr<backend::Graph> graph_;
   std::vector<Lane> lanes_;
 };
 
@@ -175,7 +209,7 @@ absl::StatusOr<std::unique_ptr<Target>> OpenDirectly(v1::BackendKind backend) {
   const auto devices = driver->Enumerate();
   if (!devices.ok() || devices->empty())
     return Unavailable("no device: ", devices.status().message());
-  return std::make_unique<DirectTarget>(std::move(driver), devices->front());
+  return std::make_unique<DirectTarget>(backend, std::move(driver), devices->front());
 }
 
 }  // namespace acceld::conformance

@@ -44,6 +44,9 @@ class Target {
   virtual void Copy(int queue, const Span& source, const Span& target) = 0;
   virtual void Launch(int queue, int program, const Extent& grid, const Extent& block,
                       const std::vector<Value>& arguments) = 0;
+  // Those three go into a graph from Record until the first Replay. There is one graph at most.
+  virtual void Record() = 0;
+  virtual void Replay(int queue) = 0;
   // Holds `queue` until all that `other` has now is done.
   virtual void Follow(int queue, int other) = 0;
   virtual void Finish(int queue) = 0;

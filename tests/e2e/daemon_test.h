@@ -38,6 +38,10 @@ class DaemonTest : public ::testing::Test {
   Session NewSession(const SessionOptions& options = {}) const {
     return Must(client().OpenSession(options));
   }
+  // Through the same-host lane.
+  Session LocalSession(const SessionOptions& options = {}) const {
+    return Must(Connect(daemon_->local_address(), options));
+  }
   // In a session of its own.
   Device Open(std::string_view name = "dummy") const { return Must(NewSession().OpenDevice(name)); }
 
@@ -72,8 +76,7 @@ class BackendTest : public DaemonTest, public ::testing::WithParamInterface<std:
  protected:
   void SetUp() override { StartOrSkip(GetParam()); }
 
-  void StartOrSkip(const std::string& backend) {
-    std::vector<std::string> flags;
+  void StartOrSkip(const std::string& backend, std::vector<std::string> flags = {}) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe)
     if (std::getenv("VK_ADD_LAYER_PATH") != nullptr)
       flags.emplace_back("--backend_option=vulkan.validate=true");

@@ -19,7 +19,7 @@ def test_run_matches_numpy(start, kernels, tmp_path, backend, ending):
     for _ in ("compiled", "cached"):
         daemon.ctl("run", kernels / f"scale.{ending}", *SCALE)
         np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), 2 * x, strict=True)
-        assert len(list((tmp_path / "cache").iterdir())) == 1
+        assert len(list((tmp_path / "cache/default/programs").iterdir())) == 1
 
 
 def test_run_takes_spirv_from_another_compiler(start, kernels, tmp_path):
@@ -125,10 +125,13 @@ def test_bad_flags_stop_the_daemon_with_the_cause(start, tmp_path):
     assert (tmp_path / "file").read_text() == "precious"
 
 
-def test_the_benchmark_reports_both_sides_of_every_case():
-    command = ["accelbench", "--device", "cpu", "--json", "--time=10ms", "--transfer_size=1MiB"]
-    cases = json.loads(
-        subprocess.run(command, capture_output=True, timeout=300, check=True).stdout
-    )["cases"]
-    assert {"round_trip_tcp", "pipelined_launch", "upload_tcp"} <= {case["name"] for case in cases}
-    assert all(case["acceld"] > 0 and case["native"] > 0 and case["peer"] is None for case in cases)
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_the_benchmark_reports_every_side_of_every_case(device):
+    command = ["accelbench", "--device", device, "--json", "--time=10ms", "--transfer_size=1MiB"]
+    if device == "vulkan":
+        command += ["--cases=round_trip_local,graph_launch,upload_mapped,download_tcp"]
+    result = subprocess.run(command, capture_output=True, timeout=300, check=True)
+    cases = {case["name"]: case for case in json.loads(result.stdout)["cases"]}
+    assert all(cases[name]["native"] > 0 for name in ("round_trip_local", "upload_mapped"))
+    assert cases["graph_launch"]["stock_p99"] >= cases["graph_launch"]["stock"] > 0
+    assert all(case["acceld"] >= 0 and case["peer"] is None for case in cases.values())

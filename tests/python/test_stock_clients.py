@@ -1,6 +1,7 @@
 """The API from grpcurl, and from Python's gRPC with default settings."""
 
 import base64
+import hashlib
 import json
 import random
 import struct
@@ -200,3 +201,45 @@ def test_metrics_count_commands_errors_and_latency(start):
     assert metrics['acceld_operation_latency_seconds_count{backend="dummy",device="dummy:0"}'] == 1
     assert metrics['acceld_rpc_duration_seconds_count{method="Wait"}'] == 1
     assert daemon.get("/healthz") == daemon.get("/readyz") == "ok\n"
+
+
+def test_the_upload_cache_takes_only_bytes_that_have_their_hash(start):
+    daemon = start("--backends=dummy")
+    stock = Stock(daemon)
+    data = b"weights!" * 100
+    digest = hashlib.sha256(data).digest()
+    whole = {"buffer": stock.allocate(len(data)), "size": len(data)}
+
+    def write(payload, **fields):
+        first = {"range": whole, "data": payload, "cache_sha256": digest}
+        stock.call("WriteBuffer", iter([first | fields]))
+
+    with pytest.raises(grpc.RpcError, match=f"not cached.*not {digest.hex()}"):
+        write(data[::-1])
+    with pytest.raises(grpc.RpcError, match="has 3 bytes"):
+        write(data, cache_sha256=b"../")
+    with pytest.raises(grpc.RpcError, match="needs the size"):
+        write(data, range={"buffer": whole["buffer"]})
+    assert not stock.call("WriteFromCache", {"range": whole, "sha256": digest}).found
+    write(data)
+
+    other = Stock(daemon)
+    target = {"buffer": other.allocate(len(data))}
+    assert other.call("WriteFromCache", {"range": target, "sha256": digest}).found
+    assert b"".join(chunk.data for chunk in other.call("ReadBuffer", {"range": target})) == data
+    with pytest.raises(grpc.RpcError, match="has 800 bytes, but the range has 799"):
+        other.call("WriteFromCache", {"range": target | {"offset": 1}, "sha256": digest})
+    assert daemon.metrics()['acceld_upload_cache_lookups_total{result="hit"}'] == 1
+
+
+def test_a_small_batch_cannot_stand_for_unbounded_graph_work(start):
+    stock = Stock(start("--backends=dummy"))
+    recorded, replacement = stock.allocate(60_000), stock.allocate(60_000)
+    nodes = [{"update": {"buffer": recorded, "data": b"x" * 60_000}}] * 50
+    create = {"create_graph": {"id": 1, "device": stock.device.id, "nodes": nodes}}
+    replay = {"graph": 1, "buffers": [{"recorded": recorded, "replacement": replacement}]}
+    commands = [create] + [{"submit": {"queue": stock.device.queue, "replay": replay}}] * 4000
+    events = stock.call("Execute", iter([{"sequence": 1, "commands": commands}]))
+    failures = [failure for event in events for failure in event.failures]
+    assert failures[0].first == 13
+    assert "several batches" in failures[0].error.message

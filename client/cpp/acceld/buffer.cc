@@ -14,6 +14,7 @@ template <typename Byte>
 absl::Status Transfer(internal::SessionState& session, internal::BulkTarget target,
                       std::span<Byte> data, const TransferOptions& options) {
   target.offset = options.offset;
+  target.cache = options.cache;
   for (const SyncPoint& point : options.after) {
     if (auto wait = Access::Encode(session, point)) target.waits.push_back(*std::move(wait));
   }
@@ -28,15 +29,21 @@ absl::Status Transfer(internal::SessionState& session, internal::BulkTarget targ
 template <typename Byte>
 absl::Status Synchronize(internal::MappingState& mapping, uint64_t offset,
                          std::optional<uint64_t> wanted) {
-  const uint64_t total = mapping.copy.size();
+  const uint64_t total = mapping.bytes.size();
   const uint64_t size = wanted.value_or(total - std::min(total, offset));
   if (!RangeFits(offset, size, total)) {
     return InvalidArgument("range [", offset, ", ", absl::uint128(offset) + size,
                            ") is outside mapping ", mapping.id, " (", total, " bytes)");
   }
-  return Transfer(*mapping.device->session, {.is_mapping = true, .id = mapping.id, .size = total},
-                  std::span(reinterpret_cast<Byte*>(mapping.copy.data()) + offset, size),
-                  {.offset = offset});
+  // Shared bytes need not move. All that is left is to wait for the work that writes them, and to
+  // have the daemon name a mapping that is gone.
+  if (mapping.shared && !mapping.released() &&
+      (std::is_const_v<Byte> || mapping.device->session->stream.IsSettled()))
+    return absl::OkStatus();
+  return Transfer(
+      *mapping.device->session, {.is_mapping = true, .id = mapping.id, .size = total},
+      std::span(reinterpret_cast<Byte*>(mapping.bytes.data()) + offset, mapping.shared ? 0 : size),
+      {.offset = offset});
 }
 
 absl::StatusOr<v1::BufferInfo> Query(const internal::BufferState& buffer, bool with_address) {
@@ -50,10 +57,13 @@ absl::StatusOr<v1::BufferInfo> Query(const internal::BufferState& buffer, bool w
 
 BufferRange::BufferRange(const Buffer& whole)
     : session_(Access::StateOf(whole)->device->session.get()),
+      owner_(Access::StateOf(whole)),
       buffer_(whole.id()),
       size_(whole.size()) {}
 
-std::span<std::byte> Mapping::bytes() const { return state_->copy; }
+std::span<std::byte> Mapping::bytes() const { return state_->bytes; }
+
+bool Mapping::shared() const { return state_->shared.has_value(); }
 
 absl::Status Mapping::Flush(uint64_t offset, std::optional<uint64_t> size) const {
   return Synchronize<const char>(*state_, offset, size);

@@ -33,6 +33,9 @@ struct TransferOptions {
   // Further points to wait for.
   std::vector<SyncPoint> after;
   absl::Duration timeout = absl::InfiniteDuration();
+  // For a write: the daemon keeps the bytes, and sending them again, from any session, costs only
+  // their hash. It pays where the network is slower than hashing.
+  bool cache = false;
 };
 
 // Any array of plain values: a vector, a span, a string.
@@ -54,6 +57,7 @@ class BufferRange {
   friend struct internal::Access;
 
   const void* session_ = nullptr;
+  std::weak_ptr<const void> owner_;
   uint64_t buffer_ = 0;
   uint64_t offset_ = 0;
   uint64_t size_ = 0;
@@ -63,7 +67,7 @@ class BufferRange {
 
 // A window on a host-visible buffer, which it keeps even after Buffer::Free. Flush publishes the
 // host's writes, and Invalidate fetches the device's; without them neither side can rely on the
-// other's. Unmapping does not flush.
+// other's. Unmapping does not flush. The host must leave the bytes alone while work uses them.
 class Mapping {
  public:
   std::span<std::byte> bytes() const;
@@ -71,6 +75,9 @@ class Mapping {
   std::span<T> As() const {
     return {reinterpret_cast<T*>(bytes().data()), bytes().size() / sizeof(T)};
   }
+
+  // Whether these are the very bytes that the device uses, as on the same host, and not a copy.
+  bool shared() const;
 
   // Offsets count from the start of the mapping. Without a size, they reach to its end.
   absl::Status Flush(uint64_t offset = 0, std::optional<uint64_t> size = {}) const;

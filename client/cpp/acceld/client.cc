@@ -75,8 +75,7 @@ absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const
   if (options.hard_limit_bytes) request.set_hard_limit_bytes(*options.hard_limit_bytes);
   ASSIGN_OR_RETURN(auto grant,
                    connection_->Call<v1::CreateSessionResponse>("CreateSession", request, kQuery));
-  auto state = std::make_shared<internal::SessionState>(connection_, std::move(grant),
-                                                        options.max_batch_commands);
+  auto state = std::make_shared<internal::SessionState>(connection_, std::move(grant), options);
   RETURN_IF_ERROR(state->stream.Start(internal::kCallTimeout));
   return Access::Make<Session>(std::move(state));
 }

@@ -29,6 +29,8 @@ struct SessionOptions {
   std::optional<uint64_t> hard_limit_bytes;
   // The most commands in a batch. 1 sends each at once.
   uint32_t max_batch_commands = 256;
+  // Over a Unix socket, commands and mappings go through shared memory where they can.
+  bool shared_memory = true;
 };
 
 // It stays open while any handle to it, or to anything in it, exists.

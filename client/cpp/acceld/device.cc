@@ -1,6 +1,6 @@
 #include "acceld/device.h"
 
-#include "acceld/internal/state.h"
+#include "acceld/internal/encode.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -13,29 +13,26 @@ using internal::Access;
 constexpr size_t kMaxCommandBytes = 2 * kMiB;
 constexpr size_t kWaitBytes = 24;
 
-void Encode(const Dim& dim, v1::Dim3& out) {
-  out.set_x(dim.x);
-  if (dim.y != 1) out.set_y(dim.y);
-  if (dim.z != 1) out.set_z(dim.z);
-}
-
-// `bytes` is roughly what `fill` adds.
+// `bytes` is roughly what `fill` adds. With `implied_bytes`, the batch fills sooner than that.
 SyncPoint Submit(const std::shared_ptr<internal::TrackState>& queue, size_t bytes,
-                 Queue::Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill) {
+                 Queue::Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
+                 size_t implied_bytes = 0) {
   internal::SessionState& session = *queue->session;
   auto point = std::make_shared<internal::PointState>(queue);
   bytes += waits.size() * kWaitBytes;
-  point->value = session.stream.Submit(queue->id, bytes, point, [&](v1::SubmitRequest& request) {
-    if (bytes > kMaxCommandBytes) {
-      request.set_invalid(absl::StrCat("it has about ", FormatSize(bytes),
-                                       ", far beyond the limit; use Buffer::Write for bulk data"));
-      return;
-    }
-    for (const SyncPoint& wait : waits) {
-      if (const auto encoded = Access::Encode(session, wait)) *request.add_waits() = *encoded;
-    }
-    fill(request);
-  });
+  point->value = session.stream.Submit(
+      queue->id, bytes + implied_bytes, point, [&](v1::SubmitRequest& request) {
+        if (bytes > kMaxCommandBytes) {
+          request.set_invalid(
+              absl::StrCat("it has about ", FormatSize(bytes),
+                           ", far beyond the limit; use Buffer::Write for bulk data"));
+          return;
+        }
+        for (const SyncPoint& wait : waits) {
+          if (const auto encoded = Access::Encode(session, wait)) *request.add_waits() = *encoded;
+        }
+        fill(request);
+      });
   return Access::MakePoint(std::move(point));
 }
 
@@ -48,12 +45,9 @@ void Encode(const internal::DeviceState& device, uint64_t size, const BufferOpti
   request.set_uninitialized(options.uninitialized);
 }
 
-// Refuses to put `bytes` at the start of a range that was given a smaller size.
-bool Overflows(const v1::BufferRange& target, uint64_t bytes, v1::SubmitRequest& request) {
-  if (!target.has_size() || bytes <= target.size()) return false;
-  request.set_invalid(absl::StrCat(bytes, " bytes do not fit in a range of ", target.size(),
-                                   " bytes of buffer ", target.buffer()));
-  return true;
+// Makes the operation fail in its turn.
+void FailUnless(const absl::Status& encoded, v1::SubmitRequest& request) {
+  if (!encoded.ok()) request.set_invalid(encoded.message());
 }
 
 }  // namespace
@@ -63,48 +57,38 @@ SyncPoint Queue::Launch(const Kernel& kernel, const LaunchShape& shape,
   size_t bytes = 0;
   for (const Argument& argument : arguments) bytes += Access::SizeOf(argument);
   return Submit(state_, bytes, waits, [&](v1::SubmitRequest& request) {
-    const internal::ProgramState& program = *Access::StateOf(kernel);
-    v1::Launch& launch = *request.mutable_launch();
-    launch.set_program(program.device->session == state_->session ? program.id : 0);
-    launch.set_kernel_index(Access::IndexOf(kernel));
-    Encode(shape.grid, *launch.mutable_grid());
-    if (shape.block) Encode(*shape.block, *launch.mutable_block());
-    launch.set_shared_bytes(shape.shared_bytes);
-    for (const Argument& argument : arguments) {
-      Access::Encode(*state_->session, argument, *launch.add_arguments());
-    }
+    EncodeLaunch(*state_->session, kernel, shape, arguments, *request.mutable_launch());
   });
 }
 
 SyncPoint Queue::Copy(const BufferRange& source, const BufferRange& target, Waits waits) const {
   return Submit(state_, 0, waits, [&](v1::SubmitRequest& request) {
-    v1::BufferRange to;
-    Access::Encode(*state_->session, target, to);
-    if (Overflows(to, source.size(), request)) return;
-    v1::Copy& copy = *request.mutable_copy();
-    Access::Encode(*state_->session, source, *copy.mutable_source());
-    copy.set_target(to.buffer());
-    copy.set_target_offset(to.offset());
+    FailUnless(EncodeCopy(*state_->session, source, target, *request.mutable_copy()), request);
   });
 }
 
 SyncPoint Queue::FillBytes(const BufferRange& target, std::string_view pattern, Waits waits) const {
   return Submit(state_, pattern.size(), waits, [&](v1::SubmitRequest& request) {
-    Access::Encode(*state_->session, target, *request.mutable_fill()->mutable_range());
-    request.mutable_fill()->set_pattern(pattern);
+    EncodeFill(*state_->session, target, pattern, *request.mutable_fill());
   });
 }
 
 SyncPoint Queue::UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits) const {
   return Submit(state_, bytes.size(), waits, [&](v1::SubmitRequest& request) {
-    v1::BufferRange to;
-    Access::Encode(*state_->session, target, to);
-    if (Overflows(to, bytes.size(), request)) return;
-    v1::Update& update = *request.mutable_update();
-    update.set_buffer(to.buffer());
-    update.set_offset(to.offset());
-    update.set_data(bytes);
+    FailUnless(EncodeUpdate(*state_->session, target, bytes, *request.mutable_update()), request);
   });
+}
+
+SyncPoint Queue::Replay(const Graph& graph, const GraphPatches& patches, Waits waits) const {
+  const internal::GraphState& recorded = *Access::StateOf(graph);
+  const size_t bytes = Access::SizeOf(patches);
+  const auto fill = [&](v1::SubmitRequest& request) {
+    request.mutable_replay()->set_graph(recorded.device->session == state_->session ? recorded.id
+                                                                                    : 0);
+    Access::Encode(*state_->session, patches, *request.mutable_replay());
+  };
+  // The daemon limits how much of their graphs one batch's replays touch, which patches multiply.
+  return Submit(state_, bytes, waits, fill, recorded.encoded_bytes / (bytes > 0 ? 1 : 16));
 }
 
 SyncPoint Queue::Barrier(Waits waits) const {
@@ -165,6 +149,8 @@ absl::StatusOr<Program> Device::Load(v1::KernelFormat format, std::string_view c
   source.set_code(code);
   return Load(source);
 }
+
+GraphRecorder Device::Record() const { return Access::Make<GraphRecorder>(state_); }
 
 absl::Status Device::Synchronize(absl::Duration timeout) const {
   return state_->session->stream.Synchronize({.device = state_->description.id()}, timeout);

@@ -8,6 +8,7 @@
 
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
+#include "acceld/graph.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
 
@@ -16,24 +17,6 @@ namespace internal {
 struct DeviceState;
 struct TrackState;
 }  // namespace internal
-
-struct Dim {
-  // NOLINTNEXTLINE(google-explicit-constructor): so that a grid reads 4, or {4, 4}.
-  constexpr Dim(uint32_t along_x = 1, uint32_t along_y = 1, uint32_t along_z = 1)
-      : x(along_x), y(along_y), z(along_z) {}
-
-  uint32_t x;
-  uint32_t y;
-  uint32_t z;
-};
-
-struct LaunchShape {
-  // Counts workgroups.
-  Dim grid;
-  // Not needed where the kernel fixes it, as shaders do.
-  std::optional<Dim> block;
-  uint32_t shared_bytes = 0;
-};
 
 // Operations run in the order given, after their `waits`. None makes a round trip: they are
 // batched, and sent when the batch is full, on any wait, or within about a millisecond. So even an
@@ -61,6 +44,8 @@ class Queue {
     return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, waits);
   }
   SyncPoint UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits = {}) const;
+  // Runs the graph's nodes in order, as one operation.
+  SyncPoint Replay(const Graph& graph, const GraphPatches& patches = {}, Waits waits = {}) const;
   // Ends when `waits` and all earlier operations have.
   SyncPoint Barrier(Waits waits = {}) const;
 
@@ -88,10 +73,12 @@ class Device {
   Buffer AllocateAsync(uint64_t size, const BufferOptions& options = {}) const;
   // A new buffer that holds `values`.
   template <PlainArray Array>
-  absl::StatusOr<Buffer> Upload(const Array& values, BufferOptions options = {}) const {
+  absl::StatusOr<Buffer> Upload(const Array& values, BufferOptions options = {},
+                                const TransferOptions& transfer = {}) const {
+    if (transfer.offset != 0) return absl::InvalidArgumentError("an upload takes no offset");
     options.uninitialized = true;
     Buffer buffer = AllocateAsync(std::span(values).size_bytes(), options);
-    if (absl::Status status = buffer.Write(values); !status.ok()) return status;
+    if (absl::Status status = buffer.Write(values, transfer); !status.ok()) return status;
     return buffer;
   }
 
@@ -99,6 +86,8 @@ class Device {
   absl::StatusOr<Program> Load(const v1::ProgramSource& source,
                                absl::Duration timeout = absl::InfiniteDuration()) const;
   absl::StatusOr<Program> Load(v1::KernelFormat format, std::string_view code) const;
+
+  GraphRecorder Record() const;
 
   // Waits for all its queues, and returns the first error that has not been returned yet.
   absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;

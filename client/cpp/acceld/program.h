@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -46,6 +47,24 @@ class Program {
   explicit Program(std::shared_ptr<internal::ProgramState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<internal::ProgramState> state_;
+};
+
+struct Dim {
+  // NOLINTNEXTLINE(google-explicit-constructor): so that a grid reads 4, or {4, 4}.
+  constexpr Dim(uint32_t along_x = 1, uint32_t along_y = 1, uint32_t along_z = 1)
+      : x(along_x), y(along_y), z(along_z) {}
+
+  uint32_t x;
+  uint32_t y;
+  uint32_t z;
+};
+
+struct LaunchShape {
+  // Counts workgroups.
+  Dim grid;
+  // Not needed where the kernel fixes it, as shaders do.
+  std::optional<Dim> block;
+  uint32_t shared_bytes = 0;
 };
 
 // One argument of a launch: a buffer, a range, a number or a plain struct.

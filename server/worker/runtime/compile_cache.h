@@ -1,5 +1,4 @@
-// Compiled programs on disk, by the hash of all that went into them. Several workers may share the
-// folder. It is only ever a shortcut: an unreadable entry is a miss, and a failed write is ignored.
+// Compiled programs in a FileCache, by the hash of all that went into them. Thread-safe.
 #pragma once
 
 #include <filesystem>
@@ -7,6 +6,7 @@
 #include <string>
 
 #include "backends/backend.h"
+#include "base/file_cache.h"
 
 namespace acceld::worker {
 
@@ -14,19 +14,15 @@ class CompileCache {
  public:
   // With an empty `folder`, nothing is kept.
   CompileCache(std::filesystem::path folder, uint64_t max_bytes)
-      : folder_(std::move(folder)), max_bytes_(max_bytes) {}
+      : files_(std::move(folder), max_bytes) {}
 
   static std::string Key(std::string_view compiler_identity, const v1::ProgramSource& source);
 
   std::optional<backend::Binary> Find(const std::string& key) const;
-  // Evicts the entries that were used longest ago, as far as the limit needs.
   void Store(const std::string& key, const backend::Binary& binary) const;
 
  private:
-  void Evict() const;
-
-  const std::filesystem::path folder_;
-  const uint64_t max_bytes_;
+  const FileCache files_;
 };
 
 }  // namespace acceld::worker

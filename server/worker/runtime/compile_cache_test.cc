@@ -1,5 +1,6 @@
 #include "server/worker/runtime/compile_cache.h"
 
+#include "absl/strings/escaping.h"
 #include "base/file.h"
 #include "tests/support/matchers.h"
 
@@ -29,7 +30,7 @@ TEST(CompileCache, ADamagedEntryOrFolderIsAMiss) {
   const TempDir folder = Must(TempDir::Create());
   const CompileCache cache(folder.path(), 1000);
   cache.Store(KeyOf("a"), {"code"});
-  const auto path = folder.path() / KeyOf("a");
+  const auto path = std::filesystem::directory_iterator(folder.path())->path();
   std::string entry = Must(ReadFile(path));
   entry.back() ^= 1;
   Must(WriteFile(path, entry));
@@ -45,7 +46,7 @@ TEST(CompileCache, EvictsTheOldestEntryAndNoOtherFile) {
   Must(WriteFile(folder.path() / "notes.txt", std::string(5000, 'x')));
   cache.Store(KeyOf("old"), {std::string(600, 'x')});
   std::filesystem::last_write_time(
-      folder.path() / KeyOf("old"),
+      folder.path() / (absl::BytesToHexString(KeyOf("old")) + ".entry"),
       std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
   cache.Store(KeyOf("new"), {std::string(600, 'x')});
   EXPECT_FALSE(cache.Find(KeyOf("old")).has_value());

@@ -1,5 +1,6 @@
 #include "server/worker/runtime/executor.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "absl/log/check.h"
@@ -7,39 +8,44 @@
 #include "base/status_macros.h"
 
 namespace acceld::worker {
-namespace {
 
-// Removes a T from the front of a request.
-template <typename T>
-T Take(std::string_view& bytes) {
-  CHECK_GE(bytes.size(), sizeof(T));
-  T value;
-  bytes.copy(reinterpret_cast<char*>(&value), sizeof(T));
-  bytes.remove_prefix(sizeof(T));
-  return value;
-}
+using wire::Take;
 
-}  // namespace
-
-Executor::Executor(backend::Device& device, Programs& programs, std::span<char> staging,
+Executor::Executor(backend::Device& device, Programs& programs, Setup setup,
                    std::unique_ptr<backend::Queue> zeroing_queue)
     : device_(device),
       programs_(programs),
-      staging_(staging),
-      pool_(device, std::move(zeroing_queue)) {}
+      staging_(setup.staging),
+      native_graphs_(setup.native_graphs),
+      pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
+      translator_(buffers_, programs) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
-                                                           Programs& programs,
-                                                           std::span<char> staging) {
+                                                           Programs& programs, Setup setup) {
   ASSIGN_OR_RETURN(auto zeroing_queue, device.CreateQueue());
+  const std::span<char> staging = setup.staging;
   std::unique_ptr<Executor> executor(
-      new Executor(device, programs, staging, std::move(zeroing_queue)));
+      new Executor(device, programs, std::move(setup), std::move(zeroing_queue)));
   executor->device_staging_ = device.ImportHostMemory(staging);
   if (executor->device_staging_ == nullptr) {
     ASSIGN_OR_RETURN(executor->device_staging_,
                      device.Allocate(staging.size(), v1::MEMORY_TYPE_HOST_CACHED));
   }
+  RETURN_IF_ERROR(executor->WarmUp());
   return executor;
+}
+
+absl::Status Executor::WarmUp() {
+  constexpr uint64_t kBytes = 256;
+  auto buffer = device_.Allocate(kBytes, v1::MEMORY_TYPE_DEVICE_LOCAL);
+  if (!buffer.ok()) return absl::OkStatus();  // A session's own allocation will be told why.
+  primer_ = *std::move(buffer);
+  ASSIGN_OR_RETURN(const auto queue, device_.CreateQueue());
+  const backend::Range range{primer_.get(), 0, kBytes};
+  RETURN_IF_ERROR(queue->Enqueue(backend::Fill{range, 0}));
+  RETURN_IF_ERROR(queue->Enqueue(backend::Copy{range, device_staging_.get(), 0}));
+  RETURN_IF_ERROR(queue->Signal(1));
+  return queue->Wait(1, absl::InfiniteDuration()).status();
 }
 
 absl::Status Executor::Handle(wire::Type type, std::string_view body) {
@@ -58,6 +64,14 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
       break;
     case wire::Type::kUnload:
       programs_.Unload(Take<wire::Unload>(body).program);
+      break;
+    case wire::Type::kCreateGraph: {
+      const GraphId id = Take<wire::CreateGraph>(body).graph;
+      graphs_[id] = std::make_unique<Graph>(device_, translator_, body, native_graphs_);
+      break;
+    }
+    case wire::Type::kDestroyGraph:
+      graphs_.erase(Take<wire::DestroyGraph>(body).graph);
       break;
     case wire::Type::kCreateQueue:
       CreateQueue(Take<wire::CreateQueue>(body).queue);
@@ -78,11 +92,16 @@ absl::Status Executor::Poll() {
   RETURN_IF_ERROR(pool_.Flush());
   for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Flush());
   if (std::exchange(memory_changed_, false)) {
-    wire::Append(replies_, wire::Memory{std::exchange(frees_, 0),
-                                        pool_.kept_bytes() + device_.UnusedBytes()});
+    wire::Memory report{std::exchange(frees_, 0), pool_.surpluses()};
+    report.surpluses[v1::MEMORY_TYPE_DEVICE_LOCAL].idle_bytes += device_.UnusedBytes();
+    wire::Append(replies_, report);
   }
   for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Report(replies_));
   return absl::OkStatus();
+}
+
+bool Executor::IsBusy() const {
+  return std::ranges::any_of(lanes_, [](const auto& entry) { return entry.second->busy(); });
 }
 
 void Executor::Watch(const Waker& waker) {
@@ -95,8 +114,9 @@ void Executor::CreateQueue(TimelineId id) {
 
 absl::Status Executor::Allocate(const wire::Allocate& request) {
   memory_changed_ = true;
-  auto block =
-      pool_.Take(request.size, static_cast<v1::MemoryType>(request.memory_type), request.zero != 0);
+  auto block = pool_.Take(request.size,
+                          {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
+                          request.zero != 0);
   if (!block.ok()) {
     if (ReasonOf(block.status()) == v1::ERROR_REASON_DEVICE_LOST) return block.status();
     block = BlameCommand(
@@ -105,30 +125,23 @@ absl::Status Executor::Allocate(const wire::Allocate& request) {
     wire::Append(replies_, wire::AllocationFailed{request.buffer},
                  ToProto(block.status()).SerializeAsString());
   }
-  const bool larger = block.ok() && block->buffer->properties().size > block->size;
   buffers_.emplace(request.buffer, std::move(block));
-  if (larger) Describe(request.buffer);
   return absl::OkStatus();
 }
 
 void Executor::Describe(BufferId id) {
   const auto& block = buffers_.at(id);
   if (!block.ok()) return;
-  const backend::Buffer::Properties& properties = block->buffer->properties();
-  wire::Append(replies_, wire::Allocated{id, properties.size, properties.address});
+  const uint64_t base = block->range.buffer->properties().address;
+  wire::Append(replies_, wire::Allocated{id, base == 0 ? 0 : base + block->range.offset,
+                                         block->SharedOffset()});
 }
 
 absl::Status Executor::Free(BufferId id) {
-  auto block = std::move(buffers_.extract(id).mapped());
+  const auto block = std::move(buffers_.extract(id).mapped());
   ++frees_;
   memory_changed_ = true;
-  return block.ok() ? pool_.Give(*std::move(block)) : absl::OkStatus();
-}
-
-absl::StatusOr<backend::Range> Executor::Resolve(const wire::Range& range) const {
-  const auto& block = buffers_.at(range.buffer);
-  if (!block.ok()) return Inherit(block.status());
-  return backend::Range{block->buffer.get(), range.offset, range.size};
+  return block.ok() ? pool_.Give(*block) : absl::OkStatus();
 }
 
 absl::Status Executor::Operate(std::string_view message) {
@@ -153,19 +166,13 @@ absl::Status Executor::Operate(std::string_view message) {
 absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body) {
   switch (kind) {
     case wire::OperationKind::kLaunch:
-      return EnqueueLaunch(lane, body);
-    case wire::OperationKind::kCopy: {
-      const auto copy = Take<wire::Copy>(body);
-      ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
-      ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target}));
-      if (source.size == 0) return absl::OkStatus();
-      return lane.Enqueue(backend::Copy{source, target.buffer, copy.target_offset});
-    }
+    case wire::OperationKind::kCopy:
     case wire::OperationKind::kFill:
-    case wire::OperationKind::kUpdate: {
-      ASSIGN_OR_RETURN(const backend::Range target, Resolve(Take<wire::Range>(body)));
-      return kind == wire::OperationKind::kFill ? lane.Fill(target, body)
-                                                : lane.Write(target, body);
+    case wire::OperationKind::kUpdate:
+      return translator_.Translate(kind, body, lane);
+    case wire::OperationKind::kReplay: {
+      Graph& graph = *graphs_.at(Take<GraphId>(body));
+      return graph.Replay(lane, body);
     }
     case wire::OperationKind::kUpload:
     case wire::OperationKind::kDownload:
@@ -177,25 +184,8 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
   return absl::OkStatus();
 }
 
-absl::Status Executor::EnqueueLaunch(Lane& lane, std::string_view body) {
-  const auto launch = Take<wire::Launch>(body);
-  bindings_.resize(launch.binding_count);
-  for (backend::Range& binding : bindings_) {
-    ASSIGN_OR_RETURN(binding, Resolve(Take<wire::Range>(body)));
-  }
-  parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch));
-  for (uint32_t i = 0; i < launch.patch_count; ++i) {
-    const auto patch = Take<wire::Patch>(body);
-    ASSIGN_OR_RETURN(const backend::Range range, Resolve({patch.buffer}));
-    const uint64_t address = range.buffer->properties().address + patch.buffer_offset;
-    std::memcpy(&parameters_[patch.parameter_offset], &address, sizeof(address));
-  }
-  return lane.Enqueue(backend::Dispatch{&programs_.Get(launch.program), launch.kernel, launch.grid,
-                                        launch.block, launch.shared_bytes, parameters_, bindings_});
-}
-
 absl::Status Executor::EnqueueTransfer(Lane& lane, const wire::Transfer& transfer, bool upload) {
-  ASSIGN_OR_RETURN(const backend::Range range, Resolve(transfer.range));
+  ASSIGN_OR_RETURN(const backend::Range range, translator_.Resolve(transfer.range));
   const backend::Range staged{device_staging_.get(), transfer.staging_offset, range.size};
   const std::span<char> shared = staging_.subspan(staged.offset, staged.size);
   char* reachable = device_staging_->properties().host + staged.offset;

@@ -11,28 +11,34 @@
 #include "backends/backend.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/queue_watcher.h"
+#include "server/worker/runtime/translator.h"
 #include "server/worker/runtime/upload_arena.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {
 
 // "Lost on error" marks the methods whose failure ends the device.
-class Lane {
+class Lane final : public CommandSink {
  public:
   // If `queue` is an error, every operation fails with it.
   Lane(TimelineId id, backend::Device& device,
        absl::StatusOr<std::unique_ptr<backend::Queue>> queue)
       : id_(id), uploads_(device), queue_(std::move(queue)) {}
 
+  bool busy() const { return reported_ != signalled_; }
   bool halted() const { return failed_at_ != 0; }
   void Resume() { failed_at_ = 0; }
 
   // An operation is Begin, any of the calls below, and End. Their errors fail only the operation.
   absl::Status Begin(uint64_t value, BufferPool& pool);
   absl::Status WaitFor(Lane& other, uint64_t value);
-  absl::Status Enqueue(const backend::Command& command) { return (*queue_)->Enqueue(command); }
-  absl::Status Write(const backend::Range& target, std::string_view bytes);
-  absl::Status Fill(const backend::Range& target, std::string_view pattern);
+  absl::Status Enqueue(const backend::Command& command) override {
+    return (*queue_)->Enqueue(command);
+  }
+  absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
+  absl::StatusOr<backend::Range> Stage(std::string_view bytes) override {
+    return uploads_.Stage(bytes, current_);
+  }
   // Copies on the host once the operation has finished, and before that is reported.
   void CopyAfterwards(std::span<char> target, const char* source);
   // Lost on error.
@@ -51,8 +57,6 @@ class Lane {
     std::span<char> target;
     const char* source;
   };
-
-  absl::Status FillWords(const backend::Range& target, uint32_t pattern);
 
   const TimelineId id_;
   UploadArena uploads_;

@@ -61,11 +61,12 @@ absl::Status Probe(const DriverConfig& config) {
   while (true) {
     ControlRequest request;
     if (!ReceiveControl(kControlFd, request, SIZE_MAX).ok()) Exit(0);
-    const auto program =
-        programs.Load(ProgramId{request.load().program()}, request.load().source());
+    const ControlRequest::Load& load = request.load();
+    const auto program = programs.Load(ProgramId{load.program()}, load.source(),
+                                       CompileCache(load.cache_dir(), load.cache_bytes()));
     ControlReply reply;
     if (program.ok()) *reply.mutable_program() = *program;
-    reply.mutable_program()->set_id(request.load().program());
+    reply.mutable_program()->set_id(load.program());
     Answer(reply, program.status());
   }
 }
@@ -86,7 +87,7 @@ absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& wake
     }
     if (channel.Flush() || active) {
       spin.Renew();
-    } else if (!spin.Continue()) {
+    } else if (!spin.Continue(executor.IsBusy())) {
       executor.Watch(waker);
       if (!channel.Sleep(woken)) Exit(0);
       if (woken[0].revents != 0) waker.Clear();
@@ -101,9 +102,14 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(const Waker waker, Waker::Create());
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
   ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
-  Programs programs(*device, CompileCache(open.cache_dir(), open.cache_bytes()));
-  ASSIGN_OR_RETURN(const auto executor,
-                   Executor::Create(*device, programs, {staging.data(), staging.size()}));
+  Programs programs(*device);
+  for (const int format : open.formats()) {
+    device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
+  }
+  ASSIGN_OR_RETURN(
+      const auto executor,
+      Executor::Create(*device, programs,
+                       {{staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
   RingChannel channel(std::move(rings), Fd(kDoorbellFd), RingChannel::Side::kPeer,
                       wire::kMaxRequestBytes);
   Answer({}, absl::OkStatus());
@@ -124,7 +130,9 @@ void PrepareProcess() {
   setrlimit(RLIMIT_CORE, &no_core);
   // If the host runs out of memory, the kernel should end a worker and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  for (int fd = kControlFd; fd <= kStagingFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  for (int fd = kControlFd; fd <= kMappableFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  // Backends that poll the device sleep for microseconds, and the default slack is 50.
+  prctl(PR_SET_TIMERSLACK, 1000);
   (void)setvbuf(stdout, nullptr, _IOLBF, 0);
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kWarning);

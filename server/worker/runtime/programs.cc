@@ -24,7 +24,8 @@ void CleanNames(v1::Program& program) {
 
 }  // namespace
 
-absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& source) {
+absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& source,
+                                                   const CompileCache& cache) {
   ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
   if (compiler.empty()) {
     if (source.options_size() + source.defines().size() + source.instantiations_size() > 0) {
@@ -34,14 +35,15 @@ absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& sour
     return backend::Binary{.code = source.code()};
   }
   const std::string key = CompileCache::Key(compiler, source);
-  if (auto cached = cache_.Find(key)) return *std::move(cached);
+  if (auto cached = cache.Find(key)) return *std::move(cached);
   ASSIGN_OR_RETURN(backend::Binary binary, device_.Compile(source));
-  cache_.Store(key, binary);
+  cache.Store(key, binary);
   return binary;
 }
 
-absl::StatusOr<v1::Program> Programs::Load(ProgramId id, const v1::ProgramSource& source) {
-  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source));
+absl::StatusOr<v1::Program> Programs::Load(ProgramId id, const v1::ProgramSource& source,
+                                           const CompileCache& cache) {
+  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source, cache));
   ASSIGN_OR_RETURN(auto program, device_.Load(source, binary));
   v1::Program description = program->description();
   if (description.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");

@@ -13,18 +13,18 @@ namespace acceld::worker {
 
 class Programs {
  public:
-  Programs(backend::Device& device, CompileCache cache)
-      : device_(device), cache_(std::move(cache)) {}
+  explicit Programs(backend::Device& device) : device_(device) {}
 
-  absl::StatusOr<v1::Program> Load(ProgramId id, const v1::ProgramSource& source);
+  absl::StatusOr<v1::Program> Load(ProgramId id, const v1::ProgramSource& source,
+                                   const CompileCache& cache);
   const backend::Program& Get(ProgramId id);
   void Unload(ProgramId id);
 
  private:
-  absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source);
+  absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source,
+                                           const CompileCache& cache);
 
   backend::Device& device_;
-  const CompileCache cache_;
   absl::Mutex mutex_;
   absl::flat_hash_map<ProgramId, std::unique_ptr<backend::Program>> loaded_ ABSL_GUARDED_BY(mutex_);
 };

@@ -7,15 +7,22 @@
 #include "acceld/internal/connection.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/bytes.h"
+#include "base/crypto.h"
 #include "base/errors.h"
+#include "base/stream_copy.h"
 #include "base/text.h"
 
 namespace acceld::internal {
 namespace {
 
 constexpr uint64_t kChunkBytes = kMiB;
-// One connection is bound by one core's copying.
-constexpr uint64_t kMaxStripes = 4;
+// One connection is bound by one core's copying. Beyond six, 16 cores only fight over memory.
+constexpr uint64_t kMaxStripes = 6;
+// For all transfers together, which share the session's limit on calls.
+constexpr int kMaxExtraStripes = 24;
+// The cache keeps an upload in pieces, so that they can be hashed in parallel, and so that one
+// which has changed a little is sent only in part.
+constexpr uint64_t kCachedPieceBytes = 16 * kMiB;
 constexpr uint64_t kMinStripeBytes = 4 * kMiB;
 
 template <typename Request>
@@ -28,28 +35,60 @@ Request FirstRequest(const BulkTarget& target, uint64_t start, uint64_t size) {
   return request;
 }
 
-// Calls `move(channel, start, size)` for each stripe, in parallel.
+// Calls `move(channel, start, size)` for parts of `size` bytes, in parallel. They have `part_size`
+// bytes or, if that is 0, an equal share for each connection.
 template <typename Mover>
-absl::Status Stripe(const BulkTarget& target, uint64_t size, Mover move) {
-  // A range that does not fit goes as one, so that it is refused before any of it is moved.
-  const uint64_t stripes = RangeFits(target.offset, size, target.size)
-                               ? std::clamp<uint64_t>(size / kMinStripeBytes, 1, kMaxStripes)
-                               : 1;
-  const uint64_t each = stripes == 1 ? size : RoundUp(size / stripes + 1, kChunkBytes);
+absl::Status Stripe(std::atomic<int>& extra_stripes, const BulkTarget& target, uint64_t size,
+                    uint64_t part_size, Mover move) {
+  // What fits in one chunk cannot hold commands up, and is not worth another connection. A range
+  // that does not fit goes as one, so that it is refused before any of it is moved.
+  if (size <= kChunkBytes || !RangeFits(target.offset, size, target.size)) return move(0, 0, size);
+  const auto wanted = static_cast<int>(
+      std::clamp<uint64_t>(size / std::max(kMinStripeBytes, part_size), 1, kMaxStripes) - 1);
+  const int extra = std::clamp(kMaxExtraStripes - extra_stripes.fetch_add(wanted), 0, wanted);
+  if (part_size == 0) part_size = RoundUp((size + extra) / (extra + 1), kChunkBytes);
+
+  std::atomic<uint64_t> next = 0;
+  const auto work = [&](size_t channel) {
+    absl::Status status;
+    for (uint64_t start = 0; status.ok() && (start = next.fetch_add(part_size)) < size;) {
+      status = move(channel, start, std::min(part_size, size - start));
+    }
+    return status;
+  };
   std::vector<std::future<absl::Status>> others;
-  for (uint64_t start = each; start < size; start += each) {
-    others.push_back(std::async(std::launch::async, move, others.size() + 2, start,
-                                std::min(each, size - start)));
-  }
-  // What fits in one chunk cannot hold commands up, and is not worth another connection.
-  absl::Status status = move(size <= kChunkBytes ? 0 : 1, 0, each);
+  others.reserve(extra);
+  for (int i = 0; i < extra; ++i) others.push_back(std::async(std::launch::async, work, i + 2));
+  absl::Status status = work(1);
   for (auto& other : others) status.Update(other.get());
+  extra_stripes -= wanted;
+  return status;
+}
+
+// Sets `found` if the daemon had the bytes, and has written them.
+grpc::Status WriteFromCache(v1::Acceld::Stub& stub, v1::WriteFromCacheRequest request,
+                            const std::string& sha256, const CallOptions& options, bool& found) {
+  grpc::ClientContext context;
+  Connection::Prepare(context, options);
+  request.set_sha256(sha256);
+  v1::WriteFromCacheResponse response;
+  grpc::Status status = stub.WriteFromCache(&context, request, &response);
+  found = response.found();
   return status;
 }
 
 grpc::Status WriteStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint64_t start,
                          std::span<const char> data, const CallOptions& options,
                          const std::shared_ptr<void>& borrowed) {
+  std::string sha256;
+  if (target.cache) {
+    sha256 = Sha256({data.data(), data.size()});
+    bool found = false;
+    grpc::Status status =
+        WriteFromCache(stub, FirstRequest<v1::WriteFromCacheRequest>(target, start, data.size()),
+                       sha256, options, found);
+    if (found || !status.ok()) return status;
+  }
   grpc::ClientContext context;
   Connection::Prepare(context, options);
   // The headers then share a packet with the first chunk.
@@ -58,6 +97,7 @@ grpc::Status WriteStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint6
   const auto writer = target.is_mapping ? stub.FlushMapping(&context, &response)
                                         : stub.WriteBuffer(&context, &response);
   auto request = FirstRequest<v1::WriteBufferRequest>(target, start, data.size());
+  request.set_cache_sha256(sha256);
   for (bool last = false; !last; request.Clear()) {
     const std::string_view chunk(data.data(), std::min(data.size(), kChunkBytes));
     data = data.subspan(chunk.size());
@@ -80,7 +120,7 @@ grpc::Status ReadStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint64
   uint64_t received = 0;
   for (v1::ReadBufferResponse response; reader->Read(&response);) {
     for (const std::string_view piece : response.data().Chunks()) {
-      if (RangeFits(received, piece.size(), data.size())) piece.copy(&data[received], piece.size());
+      if (RangeFits(received, piece.size(), data.size())) StreamCopy(&data[received], piece);
       received += piece.size();
     }
   }
@@ -99,10 +139,12 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
   {
     // gRPC sends straight from `data`, and may hold on to it for a moment after a failed call.
     const std::shared_ptr<void> borrowed(nullptr, [&](void*) { returned.Notify(); });
-    status = Stripe(target, data.size(), [&](size_t channel, uint64_t start, uint64_t size) {
-      return Translate(WriteStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
-                                   data.subspan(start, size), options, borrowed));
-    });
+    status =
+        Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
+               [&](size_t channel, uint64_t start, uint64_t size) {
+                 return Translate(WriteStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
+                                              data.subspan(start, size), options, borrowed));
+               });
   }
   returned.WaitForNotification();
   return status;
@@ -110,10 +152,11 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
 
 absl::Status Connection::Read(const BulkTarget& target, std::span<char> data,
                               const CallOptions& options) {
-  return Stripe(target, data.size(), [&](size_t channel, uint64_t start, uint64_t size) {
-    return Translate(ReadStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
-                                data.subspan(start, size), options));
-  });
+  return Stripe(extra_stripes_, target, data.size(), 0,
+                [&](size_t channel, uint64_t start, uint64_t size) {
+                  return Translate(ReadStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
+                                              data.subspan(start, size), options));
+                });
 }
 
 }  // namespace acceld::internal

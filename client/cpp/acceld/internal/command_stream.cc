@@ -160,8 +160,7 @@ void CommandStream::Send() {
   if (batch_ == nullptr || writing_ || !closed_.ok()) return;
   for (const auto& [request, interest] : interests_) request->set_coalesce(interest.expired());
   batch_->set_sequence(++sent_);
-  writing_ = true;
-  transport_->Write(*batch_);
+  writing_ = !transport_->Write(*batch_);
   interests_.clear();
   batch_ = nullptr;
   batch_bytes_ = 0;
@@ -180,7 +179,7 @@ bool CommandStream::Drive(absl::FunctionRef<bool()> done, absl::Duration timeout
     if (stepping_) {
       if (left <= absl::ZeroDuration()) return false;
       stepped_.WaitWithTimeout(&mutex_, left);
-    } else if (!Step(spin.Continue() ? absl::ZeroDuration() : left) &&
+    } else if (!Step(spin.Continue(/*awaiting=*/true) ? absl::ZeroDuration() : left) &&
                left <= absl::ZeroDuration()) {
       return done();
     }
@@ -283,6 +282,17 @@ absl::Status CommandStream::Report(Point point, absl::Status error) {
     seen.set_value(point.value);
   }
   return error;
+}
+
+bool CommandStream::IsSettled() {
+  const absl::MutexLock lock(mutex_);
+  return closed_.ok() && lost_devices_.empty() &&
+         std::ranges::all_of(timelines_, [](const auto& entry) {
+           const Timeline& timeline = entry.second;
+           return timeline.device == 0 ||
+                  (timeline.ended == timeline.submitted && timeline.abandoned.ok() &&
+                   timeline.UnseenFailure() == nullptr);
+         });
 }
 
 absl::Status CommandStream::Seen(absl::Status error) {

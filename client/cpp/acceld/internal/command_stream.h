@@ -64,6 +64,9 @@ class CommandStream {
   // The index of the point that decided it; for "all succeeded", 0.
   absl::StatusOr<size_t> Wait(std::span<const Point> points, bool any, absl::Duration timeout);
   absl::Status Synchronize(Scope scope, absl::Duration timeout);
+  // Whether all work is known to have ended, with no error left that the user has not been told of.
+  bool IsSettled();
+
   // Notes that `error`, from some other call, is being returned to the user.
   absl::Status Seen(absl::Status error);
 

@@ -47,12 +47,17 @@ class GrpcTransport final : public BatchTransport {
     Drain(queue_);
   }
 
-  void Write(const v1::Batch& batch) override { stream_->Write(batch, &written_); }
+  bool Write(const v1::Batch& batch) override {
+    stream_->Write(batch, &written_);
+    return false;
+  }
 
   Event Next(absl::Duration timeout, v1::Events& events) override {
     void* tag = nullptr;
     bool ok = false;
     if (closed_) return Event::kClosed;
+    // Only now, so that it overlaps with the daemon's work on the next batch.
+    if (std::exchange(read_due_, false)) stream_->Read(&incoming_, &incoming_);
     if (queue_.AsyncNext(&tag, &ok, DeadlineAfter(timeout)) != grpc::CompletionQueue::GOT_EVENT) {
       return Event::kNone;
     }
@@ -68,7 +73,7 @@ class GrpcTransport final : public BatchTransport {
     }
     const bool received = tag == &incoming_;
     if (received) events.Swap(&incoming_);
-    stream_->Read(&incoming_, &incoming_);
+    read_due_ = true;
     return received ? Event::kReceived : Event::kNone;
   }
 
@@ -89,6 +94,7 @@ class GrpcTransport final : public BatchTransport {
   char written_ = 0;
   v1::Events incoming_;
   grpc::Status outcome_;
+  bool read_due_ = false;
   bool closed_ = false;
 };
 
@@ -114,6 +120,9 @@ std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
     // Otherwise channels to one address share a connection.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    // Each of gRPC's optional filters is a step for every message.
+    arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
+    arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     channels_.push_back(

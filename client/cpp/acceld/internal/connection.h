@@ -1,6 +1,7 @@
 // Everything that the client library does with gRPC, behind a header without it. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -32,8 +33,8 @@ class BatchTransport {
   enum class Event : uint8_t { kNone, kWritten, kReceived, kClosed };
 
   virtual ~BatchTransport() = default;
-  // Copies `batch`. No other may be written until kWritten.
-  virtual void Write(const v1::Batch& batch) = 0;
+  // Copies `batch`. Unless it returns true, no other may be written until kWritten.
+  virtual bool Write(const v1::Batch& batch) = 0;
   // kReceived fills `events`. After kClosed, `status` says why.
   virtual Event Next(absl::Duration timeout, v1::Events& events) = 0;
   virtual absl::Status status() const = 0;
@@ -49,11 +50,15 @@ struct BulkTarget {
   uint64_t size = 0;
   uint64_t offset = 0;
   std::vector<v1::SyncPoint> waits;
+  // For a write to a buffer: whether it goes through the upload cache.
+  bool cache = false;
 };
 
 class Connection {
  public:
   explicit Connection(std::string address);
+
+  const std::string& address() const { return address_; }
 
   template <typename Response>
   absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
@@ -81,6 +86,8 @@ class Connection {
                       google::protobuf::Message& response, const CallOptions& options);
 
   const std::string address_;
+  // Calls that transfers have in progress, beyond one each.
+  std::atomic<int> extra_stripes_ = 0;
   absl::Mutex mutex_;
   std::vector<std::shared_ptr<grpc::Channel>> channels_ ABSL_GUARDED_BY(mutex_);
 };

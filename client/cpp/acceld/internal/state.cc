@@ -1,17 +1,30 @@
 #include "acceld/internal/state.h"
 
-#include "absl/functional/overload.h"
 #include "base/status_macros.h"
 
 namespace acceld::internal {
 
+namespace {
+
+std::unique_ptr<BatchTransport> Attach(Connection& connection, std::unique_ptr<LocalLane>& lane,
+                                       std::string_view token) {
+  auto transport = lane != nullptr ? lane->Attach().value_or(nullptr) : nullptr;
+  if (transport != nullptr) return transport;
+  lane = nullptr;
+  return connection.Attach(token);
+}
+
+}  // namespace
+
 SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSessionResponse granted,
-                           uint32_t max_batch_commands)
+                           const SessionOptions& options)
     : connection(std::move(daemon)),
       grant(std::move(granted)),
+      lane(options.shared_memory ? LocalLane::Find(connection->address(), grant.token()) : nullptr),
       // Reporting failures adds commands to a batch that is full already, so leave room.
-      stream(connection->Attach(grant.token()),
-             std::max(1U, std::min(max_batch_commands, grant.limits().max_batch_commands() / 2))) {
+      stream(Attach(*connection, lane, grant.token()),
+             std::max(1U, std::min(options.max_batch_commands,
+                                   grant.limits().max_batch_commands() / 2))) {
   const absl::Duration lease =
       absl::Seconds(grant.lease().seconds()) + absl::Nanoseconds(grant.lease().nanos());
   lease_keeper = std::thread([this, lease] {
@@ -104,11 +117,22 @@ BufferState::BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, ui
       size(bytes) {}
 
 MappingState::MappingState(std::shared_ptr<DeviceState> on, uint64_t mapping_id, uint64_t size)
-    : Releasable(std::move(on), mapping_id,
+    : Releasable(std::move(on), mapping_id, [](v1::Command& command, uint64_t id) {
+        command.mutable_unmap_buffer()->set_mapping(id);
+      }) {
+  if (const auto& lane = device->session->lane; lane != nullptr && size > 0) {
+    if (auto window = lane->Map(id, size); window.ok()) shared = *std::move(window);
+  }
+  if (!shared) copy.resize(size);
+  bytes = shared ? std::as_writable_bytes(shared->bytes()) : copy;
+}
+
+GraphState::GraphState(std::shared_ptr<DeviceState> on, uint64_t graph_id, size_t bytes)
+    : Releasable(std::move(on), graph_id,
                  [](v1::Command& command, uint64_t id) {
-                   command.mutable_unmap_buffer()->set_mapping(id);
+                   command.mutable_destroy_graph()->set_graph(id);
                  }),
-      copy(size) {}
+      encoded_bytes(bytes) {}
 
 ProgramState::ProgramState(std::shared_ptr<DeviceState> on, v1::Program loaded)
     : Releasable(std::move(on), loaded.id(),
@@ -116,51 +140,5 @@ ProgramState::ProgramState(std::shared_ptr<DeviceState> on, v1::Program loaded)
                    command.mutable_unload_program()->set_program(id);
                  }),
       description(std::move(loaded)) {}
-
-void Access::Encode(const SessionState& session, const BufferRange& range, v1::BufferRange& out) {
-  out.set_buffer(range.session_ == &session ? range.buffer_ : 0);
-  out.set_offset(range.offset_);
-  if (range.sized_) out.set_size(range.size_);
-}
-
-void Access::Encode(const SessionState& session, const Argument& argument, v1::Argument& out) {
-  const auto encode_raw = [&](const Argument::Raw& raw) {
-    if (raw.pointers.empty()) {
-      out.set_raw(raw.bytes);
-      return;
-    }
-    v1::StructArgument& value = *out.mutable_with_pointers();
-    value.set_data(raw.bytes);
-    for (const auto& [offset, range] : raw.pointers) {
-      v1::StructArgument::Pointer& pointer = *value.add_pointers();
-      pointer.set_offset(offset);
-      Encode(session, range, *pointer.mutable_range());
-    }
-  };
-  std::visit(
-      absl::Overload(
-          [&](const BufferRange& range) { Encode(session, range, *out.mutable_buffer()); },
-          [&](int32_t value) { out.set_i32(value); }, [&](uint32_t value) { out.set_u32(value); },
-          [&](int64_t value) { out.set_i64(value); }, [&](uint64_t value) { out.set_u64(value); },
-          [&](float value) { out.set_f32(value); }, [&](double value) { out.set_f64(value); },
-          encode_raw),
-      argument.value_);
-}
-
-std::optional<v1::SyncPoint> Access::Encode(const SessionState& session, const SyncPoint& point) {
-  if (point.state_ == nullptr) return std::nullopt;
-  const TrackState& track = *point.state_->track;
-  v1::SyncPoint out;
-  out.set_timeline(track.session.get() == &session ? track.id : 0);
-  out.set_value(point.state_->value);
-  return out;
-}
-
-size_t Access::SizeOf(const Argument& argument) {
-  constexpr size_t kRangeBytes = 48;
-  const auto* raw = std::get_if<Argument::Raw>(&argument.value_);
-  return kRangeBytes +
-         (raw == nullptr ? 0 : raw->bytes.size() + raw->pointers.size() * kRangeBytes);
-}
 
 }  // namespace acceld::internal

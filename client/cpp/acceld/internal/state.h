@@ -12,6 +12,7 @@
 #include "absl/synchronization/notification.h"
 #include "acceld/client.h"
 #include "acceld/internal/command_stream.h"
+#include "acceld/internal/local_lane.h"
 
 namespace acceld::internal {
 
@@ -22,7 +23,7 @@ struct DeviceState;
 
 struct SessionState {
   SessionState(std::shared_ptr<Connection> daemon, v1::CreateSessionResponse granted,
-               uint32_t max_batch_commands);
+               const SessionOptions& options);
   SessionState(const SessionState&) = delete;
   SessionState& operator=(const SessionState&) = delete;
   ~SessionState();
@@ -44,6 +45,8 @@ struct SessionState {
 
   const std::shared_ptr<Connection> connection;
   const v1::CreateSessionResponse grant;
+  // Null unless the commands go through the same-host lane.
+  std::unique_ptr<LocalLane> lane;
   CommandStream stream;
 
   // The daemon gives a device that is open already the same id.
@@ -101,6 +104,7 @@ class Releasable {
   Releasable& operator=(const Releasable&) = delete;
   ~Releasable() { Release(); }
 
+  bool released() const { return released_.load(); }
   void Release() {
     if (!released_.exchange(true))
       device->Release([this](v1::Command& command) { releaser_(command, id); });
@@ -121,7 +125,15 @@ struct BufferState : Releasable {
 
 struct MappingState : Releasable {
   MappingState(std::shared_ptr<DeviceState> on, uint64_t mapping_id, uint64_t size);
+  // Its bytes are in one of these two.
+  std::optional<MemoryWindow> shared;
   std::vector<std::byte> copy;
+  std::span<std::byte> bytes;
+};
+
+struct GraphState : Releasable {
+  GraphState(std::shared_ptr<DeviceState> on, uint64_t graph_id, size_t bytes);
+  const size_t encoded_bytes;
 };
 
 struct ProgramState : Releasable {
@@ -150,10 +162,14 @@ struct Access {
   // otherwise.
   static void Encode(const SessionState& session, const BufferRange& range, v1::BufferRange& out);
   static void Encode(const SessionState& session, const Argument& argument, v1::Argument& out);
+  static void Encode(const SessionState& session, const GraphPatches& patches, v1::Replay& out);
   // Nothing for a default-constructed point.
   static std::optional<v1::SyncPoint> Encode(const SessionState& session, const SyncPoint& point);
   // Roughly what Encode makes of it.
   static size_t SizeOf(const Argument& argument);
+  static size_t SizeOf(const GraphPatches& patches);
+  // Adds the buffers that it names.
+  static void Keep(const Argument& argument, std::vector<std::shared_ptr<const void>>& kept);
 };
 
 }  // namespace acceld::internal

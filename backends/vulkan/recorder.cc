@@ -1,0 +1,70 @@
+#include "backends/vulkan/recorder.h"
+
+#include <algorithm>
+
+#include "backends/vulkan/memory.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::vulkan {
+namespace {
+
+constexpr VkPipelineStageFlags kWorkStages =
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+constexpr VkAccessFlags kReads =
+    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+
+}  // namespace
+
+void Recorder::Barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
+  const VkMemoryBarrier barrier{
+      .sType = VK_STRUCTURE_TYPE_MEMORY_BARRIER, .srcAccessMask = kWrites, .dstAccessMask = access};
+  context_.vkCmdPipelineBarrier(commands_, kWorkStages, stages, 0, 1, &barrier, 0, nullptr, 0,
+                                nullptr);
+}
+
+absl::Status Recorder::Record(const Command& command) {
+  // Without this, commands on one Vulkan queue overlap, even across submissions.
+  Barrier(kWorkStages, kReads | kWrites);
+  return std::visit([this](const auto& kind) { return Add(kind); }, command);
+}
+
+absl::Status Recorder::Add(const Copy& copy) {
+  const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
+  context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
+                           VulkanBuffer::HandleOf(copy.target), 1, &region);
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Add(const Fill& fill) {
+  context_.vkCmdFillBuffer(commands_, VulkanBuffer::HandleOf(fill.range.buffer), fill.range.offset,
+                           fill.range.size, fill.pattern);
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Add(const Dispatch& dispatch) {
+  const auto& program = *static_cast<const VulkanProgram*>(dispatch.program);
+  const Pipeline& pipeline = program.pipeline(dispatch.kernel);
+  const bool same_pipeline = &pipeline == bound_pipeline_;
+  if (!dispatch.bindings.empty() &&
+      !(same_pipeline && std::ranges::equal(dispatch.bindings, bound_ranges_))) {
+    const v1::Kernel& kernel = program.description().kernels(static_cast<int>(dispatch.kernel));
+    ASSIGN_OR_RETURN(const auto sets, descriptors_.Write(kernel, pipeline, dispatch.bindings));
+    context_.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE,
+                                     pipeline.layout.get(), 0, sets.size(), sets.data(), 0,
+                                     nullptr);
+    bound_ranges_.assign(dispatch.bindings.begin(), dispatch.bindings.end());
+  }
+  if (!same_pipeline) {
+    context_.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.pipeline.get());
+    bound_pipeline_ = &pipeline;
+  }
+  if (!dispatch.parameters.empty()) {
+    context_.vkCmdPushConstants(commands_, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                                dispatch.parameters.size(), dispatch.parameters.data());
+  }
+  context_.vkCmdDispatch(commands_, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::backend::vulkan

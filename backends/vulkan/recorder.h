@@ -1,0 +1,40 @@
+// Writes commands into a command buffer, with the barriers that keep them in order.
+#pragma once
+
+#include <vector>
+
+#include "backends/vulkan/descriptors.h"
+
+namespace acceld::backend::vulkan {
+
+class Recorder {
+ public:
+  Recorder(const Context& context, const Buffer& placeholder)
+      : context_(context), descriptors_(context, placeholder) {}
+
+  // Turns to `commands`, which is recording and has nothing bound.
+  void Begin(VkCommandBuffer commands) {
+    commands_ = commands;
+    bound_pipeline_ = nullptr;
+  }
+  absl::Status Record(const Command& command);
+  // Makes all earlier writes visible to `access` in `stages`.
+  void Barrier(VkPipelineStageFlags stages, VkAccessFlags access);
+
+  // The sets that the recorded dispatches use.
+  DescriptorArena& descriptors() { return descriptors_; }
+
+ private:
+  absl::Status Add(const Copy& copy);
+  absl::Status Add(const Fill& fill);
+  absl::Status Add(const Dispatch& dispatch);
+
+  const Context& context_;
+  DescriptorArena descriptors_;
+  VkCommandBuffer commands_ = VK_NULL_HANDLE;
+  // What is bound, to skip binding it again.
+  const Pipeline* bound_pipeline_ = nullptr;
+  std::vector<Range> bound_ranges_;
+};
+
+}  // namespace acceld::backend::vulkan

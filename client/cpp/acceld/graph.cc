@@ -1,0 +1,59 @@
+#include "acceld/graph.h"
+
+#include "acceld/internal/encode.h"
+#include "base/status_macros.h"
+
+namespace acceld {
+
+using internal::Access;
+
+void Graph::Destroy() const { state_->Release(); }
+
+GraphRecorder::GraphRecorder(std::shared_ptr<internal::DeviceState> device)
+    : device_(std::move(device)) {
+  request_.set_device(device_->description.id());
+}
+
+GraphNode GraphRecorder::Added(const absl::Status& outcome) {
+  const uint32_t index = request_.nodes_size() - 1;
+  if (!outcome.ok()) error_.Update(WithContext(outcome, absl::StrCat("node ", index)));
+  return GraphNode{index};
+}
+
+GraphNode GraphRecorder::Launch(const Kernel& kernel, const LaunchShape& shape,
+                                absl::Span<const Argument> arguments) {
+  kept_.push_back(Access::StateOf(kernel));
+  for (const Argument& argument : arguments) Access::Keep(argument, kept_);
+  EncodeLaunch(*device_->session, kernel, shape, arguments,
+               *request_.add_nodes()->mutable_launch());
+  return Added();
+}
+
+GraphNode GraphRecorder::Copy(const BufferRange& source, const BufferRange& target) {
+  Access::Keep(source, kept_);
+  Access::Keep(target, kept_);
+  return Added(
+      EncodeCopy(*device_->session, source, target, *request_.add_nodes()->mutable_copy()));
+}
+
+GraphNode GraphRecorder::FillBytes(const BufferRange& target, std::string_view pattern) {
+  Access::Keep(target, kept_);
+  EncodeFill(*device_->session, target, pattern, *request_.add_nodes()->mutable_fill());
+  return Added();
+}
+
+GraphNode GraphRecorder::UpdateBytes(const BufferRange& target, std::string_view bytes) {
+  Access::Keep(target, kept_);
+  return Added(
+      EncodeUpdate(*device_->session, target, bytes, *request_.add_nodes()->mutable_update()));
+}
+
+absl::StatusOr<Graph> GraphRecorder::Finish() const {
+  RETURN_IF_ERROR(error_);
+  ASSIGN_OR_RETURN(const v1::Created created,
+                   device_->session->Call<v1::Created>("CreateGraph", request_));
+  return Access::Make<Graph>(
+      std::make_shared<internal::GraphState>(device_, created.id(), request_.ByteSizeLong()));
+}
+
+}  // namespace acceld

@@ -1,0 +1,141 @@
+#include "acceld/internal/encode.h"
+
+#include "absl/functional/overload.h"
+#include "base/status_macros.h"
+
+namespace acceld::internal {
+namespace {
+
+void Encode(const Dim& dim, v1::Dim3& out) {
+  out.set_x(dim.x);
+  if (dim.y != 1) out.set_y(dim.y);
+  if (dim.z != 1) out.set_z(dim.z);
+}
+
+// The range that `bytes` go to the start of.
+absl::StatusOr<v1::BufferRange> Target(const SessionState& session, const BufferRange& range,
+                                       uint64_t bytes) {
+  v1::BufferRange target;
+  Access::Encode(session, range, target);
+  if (!target.has_size() || bytes <= target.size()) return target;
+  return InvalidArgument(bytes, " bytes do not fit in a range of ", target.size(),
+                         " bytes of buffer ", target.buffer());
+}
+
+}  // namespace
+
+void EncodeLaunch(const SessionState& session, const Kernel& kernel, const LaunchShape& shape,
+                  absl::Span<const Argument> arguments, v1::Launch& out) {
+  const ProgramState& program = *Access::StateOf(kernel);
+  out.set_program(program.device->session.get() == &session ? program.id : 0);
+  out.set_kernel_index(Access::IndexOf(kernel));
+  Encode(shape.grid, *out.mutable_grid());
+  if (shape.block) Encode(*shape.block, *out.mutable_block());
+  out.set_shared_bytes(shape.shared_bytes);
+  for (const Argument& argument : arguments)
+    Access::Encode(session, argument, *out.add_arguments());
+}
+
+void EncodeFill(const SessionState& session, const BufferRange& target, std::string_view pattern,
+                v1::Fill& out) {
+  Access::Encode(session, target, *out.mutable_range());
+  out.set_pattern(pattern);
+}
+
+absl::Status EncodeCopy(const SessionState& session, const BufferRange& source,
+                        const BufferRange& target, v1::Copy& out) {
+  ASSIGN_OR_RETURN(const v1::BufferRange to, Target(session, target, source.size()));
+  Access::Encode(session, source, *out.mutable_source());
+  out.set_target(to.buffer());
+  out.set_target_offset(to.offset());
+  return absl::OkStatus();
+}
+
+absl::Status EncodeUpdate(const SessionState& session, const BufferRange& target,
+                          std::string_view bytes, v1::Update& out) {
+  ASSIGN_OR_RETURN(const v1::BufferRange to, Target(session, target, bytes.size()));
+  out.set_buffer(to.buffer());
+  out.set_offset(to.offset());
+  out.set_data(bytes);
+  return absl::OkStatus();
+}
+
+void Access::Encode(const SessionState& session, const BufferRange& range, v1::BufferRange& out) {
+  out.set_buffer(range.session_ == &session ? range.buffer_ : 0);
+  out.set_offset(range.offset_);
+  if (range.sized_) out.set_size(range.size_);
+}
+
+void Access::Encode(const SessionState& session, const Argument& argument, v1::Argument& out) {
+  const auto encode_raw = [&](const Argument::Raw& raw) {
+    if (raw.pointers.empty()) {
+      out.set_raw(raw.bytes);
+      return;
+    }
+    v1::StructArgument& value = *out.mutable_with_pointers();
+    value.set_data(raw.bytes);
+    for (const auto& [offset, range] : raw.pointers) {
+      v1::StructArgument::Pointer& pointer = *value.add_pointers();
+      pointer.set_offset(offset);
+      Encode(session, range, *pointer.mutable_range());
+    }
+  };
+  std::visit(
+      absl::Overload(
+          [&](const BufferRange& range) { Encode(session, range, *out.mutable_buffer()); },
+          [&](int32_t value) { out.set_i32(value); }, [&](uint32_t value) { out.set_u32(value); },
+          [&](int64_t value) { out.set_i64(value); }, [&](uint64_t value) { out.set_u64(value); },
+          [&](float value) { out.set_f32(value); }, [&](double value) { out.set_f64(value); },
+          encode_raw),
+      argument.value_);
+}
+
+std::optional<v1::SyncPoint> Access::Encode(const SessionState& session, const SyncPoint& point) {
+  if (point.state_ == nullptr) return std::nullopt;
+  const TrackState& track = *point.state_->track;
+  v1::SyncPoint out;
+  out.set_timeline(track.session.get() == &session ? track.id : 0);
+  out.set_value(point.state_->value);
+  return out;
+}
+
+size_t Access::SizeOf(const Argument& argument) {
+  constexpr size_t kRangeBytes = 48;
+  const auto* raw = std::get_if<Argument::Raw>(&argument.value_);
+  return kRangeBytes +
+         (raw == nullptr ? 0 : raw->bytes.size() + raw->pointers.size() * kRangeBytes);
+}
+
+void Access::Encode(const SessionState& session, const GraphPatches& patches, v1::Replay& out) {
+  const auto id_of = [&](const BufferRange& range) {
+    return range.session_ == &session ? range.buffer_ : 0;
+  };
+  for (const auto& [recorded, replacement] : patches.buffers_) {
+    v1::Replay::BufferPatch& patch = *out.add_buffers();
+    patch.set_recorded(id_of(recorded));
+    patch.set_replacement(id_of(replacement));
+  }
+  for (const auto& [node, argument, value] : patches.arguments_) {
+    v1::Replay::ArgumentPatch& patch = *out.add_arguments();
+    patch.set_node(static_cast<uint32_t>(node));
+    patch.set_argument(argument);
+    Encode(session, value, *patch.mutable_value());
+  }
+}
+
+size_t Access::SizeOf(const GraphPatches& patches) {
+  constexpr size_t kPatchBytes = 24;
+  size_t bytes = (patches.buffers_.size() + patches.arguments_.size()) * kPatchBytes;
+  for (const auto& patch : patches.arguments_) bytes += SizeOf(patch.value);
+  return bytes;
+}
+
+void Access::Keep(const Argument& argument, std::vector<std::shared_ptr<const void>>& kept) {
+  if (const auto* range = std::get_if<BufferRange>(&argument.value_))
+    kept.push_back(range->owner_.lock());
+  if (const auto* raw = std::get_if<Argument::Raw>(&argument.value_)) {
+    for (const auto& [offset, range] : raw->pointers) kept.push_back(range.owner_.lock());
+  }
+}
+
+}  // namespace acceld::internal

@@ -1,0 +1,38 @@
+// The client's end of the same-host lane; base/local_lane.h has the protocol. Whatever fails here
+// has a slower way over gRPC. Thread-safe.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "acceld/internal/connection.h"
+#include "base/local_lane.h"
+#include "base/shared_memory.h"
+
+namespace acceld::internal {
+
+class LocalLane {
+ public:
+  // Null unless `address` is a Unix socket with its daemon's lane beside it.
+  static std::unique_ptr<LocalLane> Find(std::string_view address, std::string_view token);
+
+  LocalLane(std::string path, std::string_view token) : path_(std::move(path)), token_(token) {}
+
+  absl::StatusOr<std::unique_ptr<BatchTransport>> Attach() const;
+  // The very memory of a mapping, which has `size` bytes.
+  absl::StatusOr<MemoryWindow> Map(uint64_t mapping, uint64_t size) const;
+
+ private:
+  struct Grant {
+    Fd socket;
+    Fd memory;
+    uint64_t offset = 0;
+  };
+
+  absl::StatusOr<Grant> Ask(const lane::Request& request) const;
+
+  const std::string path_;
+  const std::string token_;
+};
+
+}  // namespace acceld::internal

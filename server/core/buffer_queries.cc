@@ -1,0 +1,70 @@
+#include "server/core/buffer_queries.h"
+
+#include <fcntl.h>
+
+#include "base/status_macros.h"
+
+namespace acceld::core {
+
+absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                               const Call& call) {
+  Device& device = *buffer->device;
+  const auto await_change = [&](Buffer::State from) {
+    return state.Await(call, [&] { return buffer->state != from || !device.lost.ok(); });
+  };
+  ++buffer->holds;
+  absl::Status status = await_change(Buffer::State::kDeferred);
+  if (status.ok() && buffer->state == Buffer::State::kSent) {
+    device.Send(wire::Describe{buffer->id});
+    status = await_change(Buffer::State::kSent);
+  }
+  state->memory.Release(buffer);
+  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(device.lost);
+  return buffer->error;
+}
+
+absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
+                                         const Call& call) {
+  Session::Lock state(session);
+  RETURN_IF_ERROR(state->ended);
+  ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Buffer>(request.buffer()));
+  const std::shared_ptr<Buffer> buffer = *found;
+  const Device& device = *buffer->device;
+  if (request.with_address() && !device.info().device_addresses()) {
+    return device.Locate(Unsupported("buffers have no addresses"));
+  }
+  RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
+  v1::BufferInfo info;
+  info.set_id(request.buffer());
+  info.set_device(static_cast<uint64_t>(device.id));
+  info.set_size(buffer->size);
+  info.set_charged_bytes(buffer->charged);
+  info.set_memory_type(buffer->memory_type);
+  for (int usage = 1; usage <= v1::BufferUsage_MAX; ++usage) {
+    if (buffer->HasUsage(static_cast<v1::BufferUsage>(usage))) {
+      info.add_usage(static_cast<v1::BufferUsage>(usage));
+    }
+  }
+  if (request.with_address()) {
+    buffer->address_taken = true;
+    info.set_address(buffer->address);
+  }
+  return info;
+}
+
+absl::StatusOr<SharedRange> ShareMapping(Session& session, uint64_t id, const Call& call) {
+  Session::Lock state(session);
+  RETURN_IF_ERROR(state->ended);
+  ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Mapping>(id));
+  const Mapping mapping = **found;
+  RETURN_IF_ERROR(ConfirmAllocation(state, mapping.buffer, call));
+  const Buffer& buffer = *mapping.buffer;
+  if (buffer.shared_offset == wire::kNotShared)
+    return Unsupported("the buffer is not in shared memory");
+  Fd memory(fcntl(buffer.device->link->mappable_fd(), F_DUPFD_CLOEXEC, 0));
+  if (!memory.valid()) return SystemError("fcntl");
+  return SharedRange{std::move(memory), buffer.shared_offset + mapping.offset};
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,155 @@
+#include "server/rpc/command_lane.h"
+
+#include <array>
+#include <deque>
+
+#include "base/local_lane.h"
+#include "base/socket.h"
+#include "base/spin.h"
+#include "base/status_macros.h"
+#include "server/core/stream.h"
+
+namespace acceld::rpc {
+namespace {
+
+// One thread runs it. Whichever thread has news writes it.
+class CommandLane : public std::enable_shared_from_this<CommandLane> {
+ public:
+  CommandLane(SharedMemory rings, Fd doorbell, Waker waker)
+      : channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kCreator,
+                 lane::kMaxMessageBytes),
+        waker_(std::move(waker)) {}
+
+  // `answer` tells the client.
+  void Run(const std::shared_ptr<core::Session>& session,
+           absl::FunctionRef<absl::Status()> answer) {
+    core::Stream stream(
+        session,
+        [weak = weak_from_this()] {
+          if (const auto lane = weak.lock()) lane->Pump();
+        },
+        core::Stream::Door::kLocalLane);
+    {
+      const absl::MutexLock lock(mutex_);
+      stream_ = &stream;
+    }
+    Pump();
+    // Only now, or a client that cannot use the answer could have its gRPC stream fenced by this
+    // one.
+    absl::Status fault = answer();
+    if (fault.ok()) fault = Serve(stream);
+    const absl::MutexLock lock(mutex_);
+    stream_ = nullptr;
+    outcome_.Update(fault);
+    if (!outcome_.ok()) Send(lane::kEnd, ToProto(outcome_));
+    channel_.Close();
+  }
+
+ private:
+  absl::Status Serve(core::Stream& stream) {
+    std::array<pollfd, 1> woken = {{{waker_.fd(), POLLIN}}};
+    SpinWindow spin;
+    while (!ended_) {
+      if (backlogged_) Pump();
+      ASSIGN_OR_RETURN(bool active, TakeBatches(stream));
+      if (spin.open()) active |= stream.PollWorkers();
+      if (active) spin.Renew();
+      if (active || spin.Continue(busy_)) continue;
+      stream.StopPolling();
+      if (!channel_.Sleep(woken,
+                          has_room_ ? RingChannel::Until::kInput : RingChannel::Until::kOthers))
+        break;
+      if (woken[0].revents != 0) waker_.Clear();
+    }
+    return absl::OkStatus();
+  }
+
+  // Returns whether anything came.
+  absl::StatusOr<bool> TakeBatches(core::Stream& stream) {
+    if (!has_room_) return false;
+    if (!held_back_.empty()) {
+      RETURN_IF_ERROR(Accept(stream, held_back_.front()));
+      held_back_.pop_front();
+      return true;
+    }
+    auto received = channel_.Receive([&](uint32_t type, std::string_view body) {
+      if (type != lane::kBatch)
+        return absl::DataLossError(absl::StrCat("a message has the type ", type));
+      if (has_room_ && held_back_.empty()) return Accept(stream, body);
+      held_back_.emplace_back(body);
+      return absl::OkStatus();
+    });
+    if (!absl::IsDataLoss(received.status())) return received;
+    return InvalidArgument("the client has corrupted its ring: ", received.status().message());
+  }
+
+  absl::Status Accept(core::Stream& stream, std::string_view bytes) {
+    auto* batch = google::protobuf::Arena::Create<v1::Batch>(&arena_);
+    RETURN_IF_ERROR(batch->ParseFromString(bytes) ? stream.Accept(*batch)
+                                                  : InvalidArgument("a batch cannot be parsed"));
+    arena_.Reset();
+    Pump();
+    return absl::OkStatus();
+  }
+
+  // Writes the news, and notes what the lane's thread should do next. Any thread.
+  void Pump() {
+    const absl::MutexLock lock(mutex_);
+    if (stream_ == nullptr) return;
+    channel_.Flush();
+    core::Stream::Status status;
+    do {
+      events_.Clear();
+      // While the ring is full, news stays in the session's summary.
+      status = stream_->Check(channel_.backlog() == 0 ? &events_ : nullptr);
+      if (status.has_events) Send(lane::kEvents, events_);
+    } while (status.has_events && !status.idle);
+    outcome_.Update(status.ended);
+    const bool was_backlogged = backlogged_.exchange(channel_.backlog() > 0);
+    busy_ = !status.idle;
+    ended_ = !outcome_.ok();
+    const bool had_room = has_room_.exchange(status.has_room);
+    if (ended_ || had_room != status.has_room || (backlogged_ && !was_backlogged)) waker_.Wake();
+  }
+
+  void Send(uint32_t type, const google::protobuf::MessageLite& message)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    lane::Frame(type, message, outgoing_);
+    channel_.Send(outgoing_);
+  }
+
+  RingChannel channel_;
+  const Waker waker_;
+  std::atomic<bool> has_room_ = true;
+  std::atomic<bool> backlogged_ = false;
+  std::atomic<bool> busy_ = false;
+  std::atomic<bool> ended_ = false;
+
+  // Only the lane's thread uses these. Most batches fit the block, and need no allocation.
+  std::vector<char> arena_block_ = std::vector<char>(256 * kKiB);
+  google::protobuf::Arena arena_{arena_block_.data(), arena_block_.size()};
+  // Batches that were read together with the one that filled the session.
+  std::deque<std::string> held_back_;
+
+  // Also guards the sending half of `channel_`.
+  absl::Mutex mutex_;
+  core::Stream* stream_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  absl::Status outcome_ ABSL_GUARDED_BY(mutex_);
+  v1::Events events_ ABSL_GUARDED_BY(mutex_);
+  std::string outgoing_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace
+
+absl::Status ServeCommands(const std::shared_ptr<core::Session>& session, Fd socket) {
+  ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-lane", RingChannel::kMemorySize));
+  ASSIGN_OR_RETURN(Waker waker, Waker::Create());
+  const auto answer = [client = socket.get(), memory = rings.fd()] {
+    return SendPacket(client, BytesOf(lane::Answer{}), std::array{memory});
+  };
+  std::make_shared<CommandLane>(std::move(rings), std::move(socket), std::move(waker))
+      ->Run(session, answer);
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::rpc

@@ -1,0 +1,15 @@
+// An Execute stream through shared memory. The batches are the same messages, and meet the same
+// core::Stream; only their way differs.
+#pragma once
+
+#include <memory>
+
+#include "base/file.h"
+#include "server/core/session.h"
+
+namespace acceld::rpc {
+
+// Answers the client on `socket`, and serves it until it goes or the stream ends.
+absl::Status ServeCommands(const std::shared_ptr<core::Session>& session, Fd socket);
+
+}  // namespace acceld::rpc

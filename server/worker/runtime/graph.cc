@@ -1,0 +1,102 @@
+#include "server/worker/runtime/graph.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace acceld::worker {
+
+absl::Status Graph::Recording::Enqueue(const backend::Command& command) {
+  if (auto* dispatch = std::get_if<backend::Dispatch>(&commands_.emplace_back(command))) {
+    auto& [parameters, bindings] = viewed_.emplace_back();
+    dispatch->parameters = parameters = dispatch->parameters;
+    bindings.assign(dispatch->bindings.begin(), dispatch->bindings.end());
+    dispatch->bindings = bindings;
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<backend::Range> Graph::Recording::Stage(std::string_view bytes) {
+  if (constants_ == nullptr) return Unsupported("the bytes would have to outlive the replay");
+  return constants_->Stage(bytes, UINT64_MAX);
+}
+
+Graph::Graph(backend::Device& device, Translator& translator, std::string_view nodes,
+             bool try_native)
+    : device_(device),
+      translator_(translator),
+      bytes_(nodes),
+      nodes_(Split(bytes_)),
+      try_native_(try_native),
+      constants_(device),
+      recorded_(&constants_) {}
+
+std::vector<Graph::Node> Graph::Split(std::string_view nodes) {
+  std::vector<Node> split;
+  while (!nodes.empty()) {
+    const auto node = wire::Take<wire::Node>(nodes);
+    split.push_back({node.index, node.kind, nodes.substr(0, node.size)});
+    nodes.remove_prefix(node.size);
+  }
+  return split;
+}
+
+absl::Status Graph::Replay(Lane& lane, std::string_view patches) {
+  if (std::exchange(try_native_, false)) BuildNative();
+  const std::vector<Node> changes = Split(patches);
+  if (native_ != nullptr && PatchNative(changes)) return lane.Enqueue(*native_);
+  auto change = changes.begin();
+  for (const Node& recorded : nodes_) {
+    const Node& node =
+        change != changes.end() && change->index == recorded.index ? *change++ : recorded;
+    if (const absl::Status status = translator_.Translate(node.kind, node.body, lane);
+        !status.ok()) {
+      return WithContext(status, absl::StrCat("node ", node.index));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void Graph::BuildNative() {
+  starts_ = {0};
+  for (const Node& node : nodes_) {
+    // Replaying node by node will meet the error again, and report it.
+    if (!translator_.Translate(node.kind, node.body, recorded_).ok()) return;
+    starts_.push_back(recorded_.commands().size());
+  }
+  if (!recorded_.commands().empty()) native_ = device_.CreateGraph(recorded_.commands());
+}
+
+bool Graph::PatchNative(const std::vector<Node>& patches) {
+  for (auto stale = patched_.begin(); stale != patched_.end();) {
+    const uint32_t index = stale->first;
+    if (std::ranges::binary_search(patches, index, {}, &Node::index)) {
+      ++stale;
+      continue;
+    }
+    if (!native_->Replace(starts_[index], recorded_.commands()[starts_[index]])) return false;
+    stale = patched_.erase(stale);
+  }
+  return std::ranges::all_of(patches, [this](const Node& patch) { return PatchNative(patch); });
+}
+
+bool Graph::PatchNative(const Node& patch) {
+  const auto present = patched_.find(patch.index);
+  if (patch.body == (present != patched_.end() ? present->second : nodes_[patch.index].body)) {
+    return true;
+  }
+  const size_t start = starts_[patch.index];
+  Recording wanted(nullptr);
+  // Only one command for one of its kind, so that a refusal leaves nothing half changed.
+  if (starts_[patch.index + 1] != start + 1 ||
+      !translator_.Translate(patch.kind, patch.body, wanted).ok() ||
+      wanted.commands().size() != 1 ||
+      wanted.commands()[0].index() != recorded_.commands()[start].index() ||
+      !native_->Replace(start, wanted.commands()[0])) {
+    return false;
+  }
+  patched_[patch.index] = patch.body;
+  return true;
+}
+
+}  // namespace acceld::worker

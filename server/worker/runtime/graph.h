@@ -1,0 +1,71 @@
+// A graph inside a worker. It runs as the backend's own graph where there is one that takes the
+// replay's patches, and otherwise node by node. Belongs to the worker's main thread.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "server/worker/runtime/lane.h"
+
+namespace acceld::worker {
+
+class Graph {
+ public:
+  // `nodes` is a run of wire::Nodes.
+  Graph(backend::Device& device, Translator& translator, std::string_view nodes, bool try_native);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  // `patches` is a run of wire::Nodes. An error fails the operation.
+  absl::Status Replay(Lane& lane, std::string_view patches);
+
+ private:
+  struct Node {
+    uint32_t index;
+    wire::OperationKind kind;
+    std::string_view body;
+  };
+
+  // Commands, with all that they view.
+  class Recording final : public CommandSink {
+   public:
+    // Without `constants`, Stage fails.
+    explicit Recording(UploadArena* constants) : constants_(constants) {}
+
+    absl::Status Enqueue(const backend::Command& command) override;
+    absl::StatusOr<backend::Range> Stage(std::string_view bytes) override;
+    const std::vector<backend::Command>& commands() const { return commands_; }
+
+   private:
+    UploadArena* const constants_;
+    std::vector<backend::Command> commands_;
+    std::deque<std::pair<std::string, std::vector<backend::Range>>> viewed_;
+  };
+
+  static std::vector<Node> Split(std::string_view nodes);
+  void BuildNative();
+  // Returns whether the native graph now has these patches and no others.
+  bool PatchNative(const std::vector<Node>& patches);
+  bool PatchNative(const Node& patch);
+
+  backend::Device& device_;
+  Translator& translator_;
+  const std::string bytes_;
+  const std::vector<Node> nodes_;
+
+  bool try_native_;
+  UploadArena constants_;
+  Recording recorded_;
+  // Where each node's commands begin in `recorded_`, and where the last one's end.
+  std::vector<size_t> starts_;
+  std::unique_ptr<backend::Graph> native_;
+  // The bodies of the nodes that differ in `native_`. Ids are never reused, and addresses are, so
+  // it is bodies that can be compared.
+  std::map<uint32_t, std::string> patched_;
+};
+
+}  // namespace acceld::worker

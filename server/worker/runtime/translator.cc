@@ -1,0 +1,91 @@
+#include "server/worker/runtime/translator.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::worker {
+namespace {
+
+using wire::Take;
+
+absl::Status Write(CommandSink& sink, const backend::Range& target, std::string_view bytes) {
+  if (bytes.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const backend::Range staged, sink.Stage(bytes));
+  return sink.Enqueue(backend::Copy{staged, target.buffer, target.offset});
+}
+
+absl::Status FillWords(CommandSink& sink, const backend::Range& target, uint32_t pattern) {
+  return target.size == 0 ? absl::OkStatus() : sink.Enqueue(backend::Fill{target, pattern});
+}
+
+absl::Status Fill(CommandSink& sink, const backend::Range& target, std::string_view pattern) {
+  std::array<char, 4096> run;
+  const auto repeat = [&](uint64_t phase, uint64_t size) {
+    for (uint64_t i = 0; i < size; ++i) run[i] = pattern[(phase + i) % pattern.size()];
+    return std::string_view(run.data(), size);
+  };
+  if (pattern.size() > 4 && pattern.substr(0, 4) != pattern.substr(4)) {
+    // Devices fill only with words, so write a run of the pattern and keep doubling it.
+    uint64_t done = std::min<uint64_t>(target.size, run.size());
+    RETURN_IF_ERROR(Write(sink, target, repeat(0, done)));
+    for (; done < target.size; done *= 2) {
+      const backend::Range source{target.buffer, target.offset, std::min(done, target.size - done)};
+      RETURN_IF_ERROR(sink.Enqueue(backend::Copy{source, target.buffer, target.offset + done}));
+    }
+    return absl::OkStatus();
+  }
+  // Whole words in the middle, and up to three bytes at each end.
+  const uint64_t head = std::min(-target.offset % 4, target.size);
+  const uint64_t middle = (target.size - head) / 4 * 4;
+  uint32_t word = 0;
+  std::memcpy(&word, repeat(head, sizeof(word)).data(), sizeof(word));
+  RETURN_IF_ERROR(Write(sink, target, repeat(0, head)));
+  RETURN_IF_ERROR(FillWords(sink, {target.buffer, target.offset + head, middle}, word));
+  return Write(sink, {target.buffer, target.offset + head + middle},
+               repeat(head + middle, target.size - head - middle));
+}
+
+}  // namespace
+
+absl::StatusOr<backend::Range> Translator::Resolve(const wire::Range& range) const {
+  const auto& block = buffers_.at(range.buffer);
+  if (!block.ok()) return Inherit(block.status());
+  return backend::Range{block->range.buffer, block->range.offset + range.offset, range.size};
+}
+
+absl::Status Translator::Translate(wire::OperationKind kind, std::string_view body,
+                                   CommandSink& sink) {
+  if (kind == wire::OperationKind::kLaunch) return Launch(body, sink);
+  if (kind == wire::OperationKind::kCopy) {
+    const auto copy = Take<wire::Copy>(body);
+    ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
+    ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target, copy.target_offset}));
+    if (source.size == 0) return absl::OkStatus();
+    return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
+  }
+  ASSIGN_OR_RETURN(const backend::Range target, Resolve(Take<wire::Range>(body)));
+  return kind == wire::OperationKind::kFill ? Fill(sink, target, body) : Write(sink, target, body);
+}
+
+absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
+  const auto launch = Take<wire::Launch>(body);
+  bindings_.resize(launch.binding_count);
+  for (backend::Range& binding : bindings_) {
+    ASSIGN_OR_RETURN(binding, Resolve(Take<wire::Range>(body)));
+  }
+  parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch));
+  for (uint32_t i = 0; i < launch.patch_count; ++i) {
+    const auto patch = Take<wire::Patch>(body);
+    ASSIGN_OR_RETURN(const backend::Range range, Resolve({patch.buffer, patch.buffer_offset}));
+    const uint64_t address = range.buffer->properties().address + range.offset;
+    std::memcpy(&parameters_[patch.parameter_offset], &address, sizeof(address));
+  }
+  return sink.Enqueue(backend::Dispatch{&programs_.Get(launch.program), launch.kernel, launch.grid,
+                                        launch.block, launch.shared_bytes, parameters_, bindings_});
+}
+
+}  // namespace acceld::worker

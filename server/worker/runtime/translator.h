@@ -1,0 +1,45 @@
+// Turns the daemon's launches, copies, fills and updates into a backend's commands.
+// Belongs to the worker's main thread.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/programs.h"
+
+namespace acceld::worker {
+
+// Where commands go: a queue, or a recording.
+class CommandSink {
+ public:
+  virtual ~CommandSink() = default;
+  virtual absl::Status Enqueue(const backend::Command& command) = 0;
+  // A copy of `bytes` (64 KiB at most) for the next command to read.
+  virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes) = 0;
+};
+
+// A failed allocation keeps its id.
+using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Block>>;
+
+class Translator {
+ public:
+  Translator(const BufferTable& buffers, Programs& programs)
+      : buffers_(buffers), programs_(programs) {}
+
+  absl::Status Translate(wire::OperationKind kind, std::string_view body, CommandSink& sink);
+  absl::StatusOr<backend::Range> Resolve(const wire::Range& range) const;
+
+ private:
+  absl::Status Launch(std::string_view body, CommandSink& sink);
+
+  const BufferTable& buffers_;
+  Programs& programs_;
+  // Scratch for a launch.
+  std::vector<backend::Range> bindings_;
+  std::string parameters_;
+};
+
+}  // namespace acceld::worker

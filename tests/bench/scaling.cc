@@ -1,0 +1,177 @@
+#include "tests/bench/scaling.h"
+
+#include <ctime>
+#include <fstream>
+#include <future>
+#include <random>
+
+#include "absl/time/clock.h"
+#include "acceld/private_daemon.h"
+#include "base/clock.h"
+#include "base/names.h"
+#include "base/shared_memory.h"
+#include "base/status_macros.h"
+#include "tests/bench/client_subject.h"
+#include "tests/bench/slow_link.h"
+#include "tests/bench/subject.h"
+
+namespace acceld::bench {
+namespace {
+
+using Subjects = std::vector<std::unique_ptr<Subject>>;
+
+// With `mixed`, every other one is on the same-host lane.
+absl::StatusOr<Subjects> OpenMany(const Setup& setup, int count, bool mixed = false) {
+  Subjects subjects(count);
+  for (int i = 0; i < count; ++i) {
+    ASSIGN_OR_RETURN(
+        subjects[i],
+        ClientSubject(mixed && i % 2 == 1 ? setup.local_address : setup.tcp_address, setup.device));
+  }
+  RETURN_IF_ERROR(AwaitSpare(setup));
+  return subjects;
+}
+
+// Seconds for all `subjects` to launch `count` times and wait, each on a thread of its own.
+absl::StatusOr<Samples> LaunchTogether(const Setup& setup, const Subjects& subjects, int count) {
+  uint32_t expected = 0;
+  const auto launch = [&] {
+    std::vector<std::future<absl::Status>> others;
+    others.reserve(subjects.size());
+    for (const auto& subject : std::span(subjects).subspan(1)) {
+      others.push_back(std::async(std::launch::async, &Subject::Launch, subject.get(), count));
+    }
+    absl::Status status = subjects[0]->Launch(count);
+    for (auto& other : others) status.Update(other.get());
+    expected += count;
+    return status;
+  };
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, launch));
+  for (const auto& subject : subjects) {
+    ASSIGN_OR_RETURN(const uint32_t counter, subject->ReadCounter());
+    if (counter != expected) return Internal("a counter is ", counter, ", not ", expected);
+  }
+  return seconds;
+}
+
+absl::StatusOr<std::unique_ptr<PrivateDaemon>> StartDaemon(v1::BackendKind backend) {
+  return PrivateDaemon::Start(NeighbourProgram("acceld"),
+                              {"--quiet", "--backends=" + NameOf(backend)});
+}
+
+absl::StatusOr<std::vector<Buffer>> AllocateCounters(const Device& device, int count) {
+  std::vector<Buffer> buffers;
+  buffers.reserve(count);
+  for (int i = 0; i < count; ++i) buffers.push_back(device.AllocateAsync(sizeof(uint32_t)));
+  device.queue().Barrier();
+  RETURN_IF_ERROR(device.Synchronize(kTimeout));
+  return buffers;
+}
+
+// Without what it shares, such as the rings.
+absl::StatusOr<double> ResidentBytes(pid_t process) {
+  double total = 0;
+  double resident = 0;
+  double shared = 0;
+  if (!(std::ifstream(absl::StrCat("/proc/", process, "/statm")) >> total >> resident >> shared)) {
+    return Unavailable("cannot read the memory of process ", process);
+  }
+  return (resident - shared) * static_cast<double>(PageSize());
+}
+
+absl::StatusOr<absl::Duration> CpuTime(const std::vector<pid_t>& processes) {
+  absl::Duration sum;
+  for (const pid_t process : processes) {
+    clockid_t clock{};
+    timespec used{};
+    if (clock_getcpuclockid(process, &clock) != 0 || clock_gettime(clock, &used) != 0) {
+      return Unavailable("cannot read the CPU time of process ", process);
+    }
+    sum += absl::DurationFromTimespec(used);
+  }
+  return sum;
+}
+
+}  // namespace
+
+absl::StatusOr<Samples> Clients(const Setup& setup, int count) {
+  constexpr int kLaunches = 5000;
+  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, count));
+  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, subjects, kLaunches));
+  return PerSecond(std::move(seconds), count * kLaunches / 1e6);
+}
+
+absl::StatusOr<Samples> DummyClients(const Setup& setup, int count) {
+  ASSIGN_OR_RETURN(const auto daemon, StartDaemon(v1::BACKEND_KIND_DUMMY));
+  ASSIGN_OR_RETURN(const auto listing, Client(daemon->address()).ListDevices());
+  return Clients(
+      {.device = listing.devices(0), .tcp_address = daemon->address(), .time = setup.time}, count);
+}
+
+absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count) {
+  constexpr int kRounds = 2000;
+  constexpr int kCallsInRound = 3;
+  ASSIGN_OR_RETURN(const Counting counting, Counting::Open(setup.tcp_address, setup.device));
+  ASSIGN_OR_RETURN(std::vector<Buffer> buffers, AllocateCounters(counting.device, count));
+  RETURN_IF_ERROR(AwaitSpare(setup));
+  const Queue queue = counting.device.queue();
+  std::vector<uint32_t> expected(count);
+  std::minstd_rand random(std::random_device{}());
+  size_t counted = 0;
+  const auto work = [&] {
+    for (int i = 0; i < kRounds; ++i) {
+      const size_t replaced = random() % count;
+      buffers[replaced] = counting.device.AllocateAsync(sizeof(uint32_t));
+      expected[replaced] = 0;
+      counted = random() % count;
+      queue.Launch(counting.kernel, kOneThread, {buffers[counted]});
+      ++expected[counted];
+    }
+    return counting.device.Synchronize(kTimeout);
+  };
+  const auto check = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const auto values, buffers[counted].Read<uint32_t>());
+    return values[0] == expected[counted] ? absl::OkStatus() : Internal("a counter is wrong");
+  };
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, work, check));
+  return Times(std::move(seconds), 1e6 / kRounds / kCallsInRound);
+}
+
+absl::StatusOr<Samples> BufferMemory(const Setup& setup) {
+  constexpr int kCount = 100'000;
+  // A daemon that has served other cases has freed memory to reuse.
+  ASSIGN_OR_RETURN(const auto daemon, StartDaemon(setup.device.backend()));
+  ASSIGN_OR_RETURN(const Counting counting, Counting::Open(daemon->address(), setup.device));
+  ASSIGN_OR_RETURN(const double before, ResidentBytes(daemon->pid()));
+  ASSIGN_OR_RETURN(const std::vector<Buffer> buffers, AllocateCounters(counting.device, kCount));
+  ASSIGN_OR_RETURN(const double after, ResidentBytes(daemon->pid()));
+  ASSIGN_OR_RETURN(const v1::SessionInfo info, counting.session.Describe());
+  if (info.buffer_count() != kCount) return Internal("there are ", info.buffer_count(), " buffers");
+  return Samples{(after - before) / kCount};
+}
+
+absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
+  ASSIGN_OR_RETURN(const auto link, SlowLink::Start(setup.tcp_address, absl::Milliseconds(10)));
+  Setup distant = setup;
+  distant.tcp_address = link->address();
+  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(distant, 1));
+  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, subjects, count));
+  return Times(std::move(seconds), 1e3);
+}
+
+absl::StatusOr<Samples> IdleCpu(const Setup& setup) {
+  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, 8, /*mixed=*/true));
+  for (const auto& subject : subjects) RETURN_IF_ERROR(subject->Launch(1));
+  ASSIGN_OR_RETURN(const auto listing, Client(setup.tcp_address).ListSessions());
+  std::vector<pid_t> processes = {setup.daemon};
+  for (const v1::SessionInfo& session : listing.sessions()) {
+    for (const auto& device : session.devices()) processes.push_back(device.worker_pid());
+  }
+  absl::SleepFor(setup.time / 10);
+  ASSIGN_OR_RETURN(const absl::Duration before, CpuTime(processes));
+  absl::SleepFor(setup.time);
+  ASSIGN_OR_RETURN(const absl::Duration after, CpuTime(processes));
+  return Samples{100 * absl::FDivDuration(after - before, setup.time)};
+}
+
+}  // namespace acceld::bench

@@ -1,0 +1,20 @@
+// The cases that show how acceld holds up under numbers and distance. Each checks its results.
+#pragma once
+
+#include "tests/bench/setup.h"
+
+namespace acceld::bench {
+
+// Millions of launches a second, of all clients together.
+absl::StatusOr<Samples> Clients(const Setup& setup, int count);
+absl::StatusOr<Samples> DummyClients(const Setup& setup, int count);
+// Microseconds for each call, in a session with `count` buffers.
+absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count);
+// Bytes of the daemon's memory for each buffer.
+absl::StatusOr<Samples> BufferMemory(const Setup& setup);
+// Milliseconds for `count` launches and one wait, where a round trip takes 10.
+absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count);
+// Percent of one core, for the daemon and its workers together.
+absl::StatusOr<Samples> IdleCpu(const Setup& setup);
+
+}  // namespace acceld::bench

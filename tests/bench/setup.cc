@@ -1,0 +1,48 @@
+#include "tests/bench/setup.h"
+
+#include "absl/time/clock.h"
+#include "acceld/client.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+
+namespace acceld::bench {
+
+absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed, Step untimed) {
+  constexpr size_t kMinRepetitions = 5;
+  Samples seconds;
+  const absl::Time warm = MonotonicNow() + setup.time / 10;
+  for (bool first = true; seconds.size() < kMinRepetitions || MonotonicNow() < warm + setup.time;
+       first = false) {
+    const absl::Time start = MonotonicNow();
+    RETURN_IF_ERROR(timed());
+    if (!first && start >= warm) seconds.push_back(absl::ToDoubleSeconds(MonotonicNow() - start));
+    RETURN_IF_ERROR(untimed());
+  }
+  return seconds;
+}
+
+absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed) {
+  return Repeat(setup, timed, [] { return absl::OkStatus(); });
+}
+
+Samples Times(Samples samples, double factor) {
+  for (double& sample : samples) sample *= factor;
+  return samples;
+}
+
+Samples PerSecond(Samples seconds, double amount) {
+  for (double& sample : seconds) sample = amount / sample;
+  return seconds;
+}
+
+absl::Status AwaitSpare(const Setup& setup) {
+  const Client client(setup.tcp_address);
+  for (const absl::Time deadline = MonotonicNow() + absl::Minutes(1); MonotonicNow() < deadline;) {
+    ASSIGN_OR_RETURN(const v1::ServerInfo info, client.GetServerInfo());
+    if (info.spare_workers().contains(setup.device.name())) return absl::OkStatus();
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  return Unavailable("the daemon has no spare worker for ", setup.device.name());
+}
+
+}  // namespace acceld::bench

@@ -1,0 +1,65 @@
+#include "tests/bench/subject.h"
+
+#include <map>
+
+#include "absl/strings/numbers.h"
+#include "backends/registry.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::bench {
+
+absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device) {
+  const std::map<int, std::string_view> sources = {
+      {v1::KERNEL_FORMAT_CUDA,
+       R"(extern "C" __global__ void count(unsigned* counter) { ++*counter; })"},
+      {v1::KERNEL_FORMAT_GLSL, R"(#version 450
+         layout(local_size_x = 1) in;
+         layout(binding = 0) buffer Counter { uint counter; };
+         void main() { ++counter; })"},
+      {v1::KERNEL_FORMAT_C,
+       "ACCELD_KERNEL void count(const acceld_group* g, uint32_t* counter) { ++*counter; }"},
+      {v1::KERNEL_FORMAT_DUMMY, "count(buffer) increment"},
+  };
+  for (const int format : device.kernel_formats()) {
+    if (!sources.contains(format)) continue;
+    v1::ProgramSource source;
+    source.set_format(static_cast<v1::KernelFormat>(format));
+    source.set_name("count");
+    source.set_code(sources.at(format));
+    return source;
+  }
+  return Unsupported("the benchmark has no kernel for ", device.name());
+}
+
+absl::StatusOr<std::string> CounterBinary(const v1::Device& device) {
+  ASSIGN_OR_RETURN(const v1::ProgramSource source, CounterSource(device));
+  ASSIGN_OR_RETURN(const uint32_t index, IndexOf(device));
+  ASSIGN_OR_RETURN(const auto driver,
+                   backend::CreateDriver(device.backend(), backend::Options({})));
+  ASSIGN_OR_RETURN(const auto opened, driver->Open(index));
+  ASSIGN_OR_RETURN(const backend::Binary binary, opened->Compile(source));
+  return binary.code;
+}
+
+absl::StatusOr<uint32_t> IndexOf(const v1::Device& device) {
+  uint32_t index = 0;
+  if (absl::SimpleAtoi(device.name().substr(device.name().find(':') + 1), &index)) return index;
+  return InvalidArgument("device ", device.name(), " has no index");
+}
+
+absl::StatusOr<std::unique_ptr<Subject>> OpenSubject(const Setup& setup, bool local) {
+  if (setup.side == Side::kAcceld || setup.side == Side::kStock) {
+    auto subject =
+        setup.side == Side::kStock
+            ? StockSubject(setup)
+            : ClientSubject(local ? setup.local_address : setup.tcp_address, setup.device);
+    if (subject.ok()) RETURN_IF_ERROR(AwaitSpare(setup));
+    return subject;
+  }
+  if (setup.device.backend() == v1::BACKEND_KIND_CUDA) return CudaSubject(setup);
+  if (setup.device.backend() == v1::BACKEND_KIND_VULKAN) return VulkanSubject(setup);
+  return BackendSubject(setup);
+}
+
+}  // namespace acceld::bench
