@@ -1,34 +1,42 @@
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+load("@//bazel:precompiled.bzl", "precompiled_header")
 
 package(default_visibility = ["//visibility:public"])
 
 ENV = "%{env}"
 CUDA = ENV + "/targets/x86_64-linux"
 TOOL = ENV + "/bin/x86_64-conda-linux-gnu-"
+FLAGS = ["-isystem", ENV + "/include", "-isystem", CUDA + "/include",
+         "-DCONDA_ENV_HASH=%{hash}", "-DNDEBUG", "-fstack-protector-strong", "-Wall", "-Wextra",
+         "-Wno-missing-field-initializers", "-Wno-free-nonheap-object"]
+OPT_FLAGS = ["-O2", "-ffunction-sections", "-fdata-sections"]
 
 exports_files(glob(["bin/*"]))
 
 filegroup(name = "none")
-filegroup(name = "compiler_files", srcs = ["sanitizer_abi.h"])
+precompiled_header(
+    name = "precompiled",
+    src = "@//bazel:precompiled.h",
+    compiler = TOOL + "gcc",
+    flags = FLAGS + OPT_FLAGS + ["-std=c++20", "-fPIC", "-U_FORTIFY_SOURCE"],
+)
 
 cc_toolchain_config(
     name = "config",
     abi_libc_version = "2.28",
     abi_version = "gcc",
-    compile_flags = ["-isystem", ENV + "/include", "-isystem", CUDA + "/include",
-                     "-DCONDA_ENV_HASH=%{hash}", "-DNDEBUG", "-fstack-protector-strong", "-Wall", "-Wextra",
-                     "-Wno-missing-field-initializers", "-Wno-free-nonheap-object"],
+    compile_flags = FLAGS,
     compiler = "gcc",
     cpu = "k8",
     # Not ENV itself: Bazel's execution root is in there, and it does not watch built-in headers.
     cxx_builtin_include_directories = [ENV + "/include", ENV + "/lib/gcc", ENV + "/x86_64-conda-linux-gnu", CUDA],
-    cxx_flags = ["-std=c++20"],
+    cxx_flags = ["-std=c++20", "-include", "external/conda/precompiled.h"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",
     link_flags = ["-L" + ENV + "/lib", "-L" + CUDA + "/lib", "-Wl,-rpath," + ENV + "/lib",
                   "-Wl,--as-needed", "-Wl,-z,relro,-z,now", "-pthread"],
     link_libs = ["-lstdc++", "-lm", "-ldl"],
-    opt_compile_flags = ["-O2", "-ffunction-sections", "-fdata-sections"],
+    opt_compile_flags = OPT_FLAGS,
     opt_link_flags = ["-Wl,--gc-sections"],
     target_libc = "glibc",
     target_system_name = "local",
@@ -38,8 +46,8 @@ cc_toolchain_config(
 
 cc_toolchain(
     name = "cc",
-    all_files = ":compiler_files",
-    compiler_files = ":compiler_files",
+    all_files = ":none",
+    compiler_files = ":none",
     dwp_files = ":none",
     linker_files = ":none",
     objcopy_files = ":none",
@@ -49,7 +57,8 @@ cc_toolchain(
 
 toolchain(name = "toolchain", toolchain = ":cc", toolchain_type = "@bazel_tools//tools/cpp:toolchain_type")
 
-cc_library(name = "absl", linkopts = %{absl})
+# Every target depends on this, and gets the header that GCC is told to include.
+cc_library(name = "absl", textual_hdrs = [":precompiled"], linkopts = %{absl})
 cc_library(name = "crypto", linkopts = ["-lcrypto"])
 cc_library(name = "grpc++", linkopts = ["-lgrpc++", "-lgrpc", "-lgpr"], deps = [":protobuf"])
 cc_library(name = "grpc++_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc++"])
@@ -66,4 +75,4 @@ cc_library(name = "utf8", linkopts = ["-lutf8_validity"])
 cc_library(name = "cli11")
 cc_library(name = "cuda_headers")
 cc_library(name = "httplib")
-cc_library(name = "vulkan_headers")
+cc_library(name = "vulkan_headers", deps = [":absl"])

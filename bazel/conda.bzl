@@ -16,7 +16,6 @@ def _conda_env_impl(ctx):
     ])
     for tool in ["protoc", "grpc_cpp_plugin"]:
         ctx.symlink(env + "/bin/" + tool, "bin/" + tool)
-    ctx.symlink(Label("//bazel:sanitizer_abi.h"), "sanitizer_abi.h")
     ctx.template("BUILD.bazel", Label("//bazel:conda.BUILD.tpl"), {
         "%{absl}": repr(absl),
         "%{env}": env,

@@ -11,7 +11,7 @@ def _clang_tidy_impl(target, ctx):
     if CcInfo not in target or "generated" in ctx.rule.attr.tags:
         return []
     context = target[CcInfo].compilation_context
-    env = ctx.attr._toolchain[cc_common.CcToolchainInfo].built_in_include_directories[0]
+    env = ctx.attr._toolchain[cc_common.CcToolchainInfo].built_in_include_directories[0].removesuffix("/include")
     flags = ctx.actions.args()
     flags.add_all(["-std=c++20", "-DNDEBUG", "--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + env])
     flags.add("--sysroot=" + env + "/x86_64-conda-linux-gnu/sysroot")
