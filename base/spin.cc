@@ -19,12 +19,19 @@ constexpr int kMinCoresToSpin = 6;
 // How often polling gives way to any other thread that wants the core. The scheduler can leave it
 // there together with the very thread that it waits for.
 constexpr microseconds kYieldInterval(5);
+constexpr microseconds kEagerWindow(100);
 constexpr microseconds kIdleWindow(300);
 // Waking the chain of threads behind a result takes 150 µs, and in some VMs several times that.
 // Past this length it is a few percent of the wait.
 constexpr microseconds kAwaitingWindow(10'000);
 
 std::atomic<int> spinning_threads = 0;
+
+void Pause() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#endif
+}
 
 int MostSpinningThreads() {
   static const int most = [] {
@@ -56,9 +63,11 @@ bool SpinWindow::Continue(bool awaiting) {
     yielded_ = now;
     sched_yield();
   } else {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
+    // In a long wait, eager polling would only slow the other thread of the same physical core.
+    const bool relaxed = now - renewed_ >= kEagerWindow;
+    do {
+      Pause();
+    } while (relaxed && std::chrono::steady_clock::now() - yielded_ < kYieldInterval);
   }
   return open_;
 }

@@ -167,7 +167,8 @@ class Interpreter {
   absl::StatusOr<std::shared_ptr<Buffer>> MakeBuffer(uint64_t id,
                                                      const v1::AllocateBufferRequest& request) {
     ASSIGN_OR_RETURN(const auto* device, state_.objects.Find<Device>(request.device()));
-    auto buffer = state_.memory.Allocate(BufferId{id}, *device, request, state_.stream_is_local);
+    auto buffer = state_.memory.Allocate(BufferId{id}, *device, request,
+                                         state_.stream_door != Door::kNetwork);
     if (!buffer.ok()) return (*device)->Locate(buffer.status());
     (*buffer)->from_batch = in_batch_;
     return buffer;

@@ -149,7 +149,7 @@ v1::SessionInfo Session::Describe() {
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
-  info.set_local_lane(state_.stream_is_local);
+  info.set_local_lane(state_.stream_door == Door::kLocalLane);
   info.set_queued_commands(state_.QueuedCommands());
   state_.objects.ForEach<Device>([&](const std::shared_ptr<Device>& device) {
     v1::SessionInfo::OpenDevice& entry = *info.add_devices();

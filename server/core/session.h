@@ -19,6 +19,9 @@ namespace acceld::core {
 
 class Session;
 
+// How a stream comes. Through the last two its client is on this host, and can map its buffers.
+enum class Door : uint8_t { kNetwork, kUnixSocket, kLocalLane };
+
 // Reached only through Session::Lock.
 struct SessionState {
   explicit SessionState(Session& owner);
@@ -49,8 +52,7 @@ struct SessionState {
   uint64_t stream = 0;
   // Called, without the lock, when that stream may have something to do.
   std::shared_ptr<const std::function<void()>> wake_stream;
-  // Whether that stream is the same-host lane.
-  bool stream_is_local = false;
+  Door stream_door = Door::kNetwork;
   bool stream_wants_room = false;
   bool stream_wants_idle = false;
 };

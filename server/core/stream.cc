@@ -10,7 +10,7 @@ Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Doo
   session_->RenewLease();
   const auto previous = session_->Inspect([&](SessionState& state) {
     number_ = ++state.stream;
-    state.stream_is_local = door == Door::kLocalLane;
+    state.stream_door = door;
     state.events.Restate();
     return std::exchange(state.wake_stream,
                          std::make_shared<std::function<void()>>(std::move(wake)));
@@ -23,7 +23,7 @@ Stream::~Stream() {
   const Session::Lock state(*session_);
   if (state->stream != number_) return;
   state->wake_stream = nullptr;
-  state->stream_is_local = false;
+  state->stream_door = Door::kNetwork;
 }
 
 bool Stream::PollWorkers() {

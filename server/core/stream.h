@@ -10,7 +10,6 @@ namespace acceld::core {
 
 class Stream {
  public:
-  enum class Door : uint8_t { kGrpc, kLocalLane };
   struct Status {
     bool has_events = false;
     // Whether to read another batch. If not, `wake` is called once there is room.
@@ -23,7 +22,7 @@ class Stream {
 
   // Fences the session's previous stream. `wake` is called from any thread, with no lock held,
   // whenever Check may have something new; it may be called after this object is gone.
-  Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door = Door::kGrpc);
+  Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door = Door::kNetwork);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();

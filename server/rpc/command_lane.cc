@@ -28,7 +28,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
         [weak = weak_from_this()] {
           if (const auto lane = weak.lock()) lane->Pump();
         },
-        core::Stream::Door::kLocalLane);
+        core::Door::kLocalLane);
     {
       const absl::MutexLock lock(mutex_);
       stream_ = &stream;

@@ -75,9 +75,12 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     const auto session = loop_.core.FindSession(Metadata(context_, kSessionKey));
     std::unique_ptr<core::Stream> attachment;
     if (session.ok()) {
-      attachment = std::make_unique<core::Stream>(*session, [weak = weak_from_this()] {
-        if (const auto call = weak.lock()) call->Pump();
-      });
+      attachment = std::make_unique<core::Stream>(
+          *session,
+          [weak = weak_from_this()] {
+            if (const auto call = weak.lock()) call->Pump();
+          },
+          context_.peer().starts_with("unix:") ? core::Door::kUnixSocket : core::Door::kNetwork);
     }
     const absl::MutexLock lock(mutex_);
     if (attachment == nullptr) outcome_ = session.status();

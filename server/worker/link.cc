@@ -184,7 +184,7 @@ absl::Status Link::Serve(const Process& process, Listener& listener) {
   auto& [woken, control, output, exited] = watched;
   SpinWindow spin;
   absl::Time next_poll = absl::InfinitePast();
-  while (true) {
+  while (!said_lost_) {
     const bool relieved = pollers_.load() > 0;
     const bool active = !relieved && Poll();
     if (active) spin.Renew();
@@ -195,23 +195,30 @@ absl::Status Link::Serve(const Process& process, Listener& listener) {
     const bool open = channel_.Sleep(watched, busy ? Until::kNow : idle);
     next_poll = MonotonicNow() + kPollInterval;
 
-    if (woken.revents != 0) {
-      waker_.Clear();
-      const absl::MutexLock lock(mutex_);
-      RETURN_IF_ERROR(kill_cause_);
-      if (said_lost_) break;
-    }
+    if (woken.revents != 0) RETURN_IF_ERROR(TakeWake());
     if (output.revents != 0 && !ReadOutput()) output.fd = -1;
     if (control.revents != 0) {
-      ControlReply reply;
-      absl::Status status = ReceiveControl(control_.get(), reply, kMaxControlReplyBytes);
-      if (absl::IsOutOfRange(status)) break;
-      if (status.ok()) status = listener.OnControl(reply);
-      if (!status.ok()) return Misbehaved(status);
+      const absl::Status heard = HearControl(listener);
+      if (absl::IsOutOfRange(heard)) break;
+      RETURN_IF_ERROR(heard);
     }
     if (!open || exited.revents != 0) break;
   }
   return absl::OkStatus();
+}
+
+absl::Status Link::TakeWake() {
+  waker_.Clear();
+  const absl::MutexLock lock(mutex_);
+  return kill_cause_;
+}
+
+absl::Status Link::HearControl(Listener& listener) {
+  ControlReply reply;
+  absl::Status status = ReceiveControl(control_.get(), reply, kMaxControlReplyBytes);
+  if (absl::IsOutOfRange(status)) return status;
+  if (status.ok()) status = listener.OnControl(reply);
+  return status.ok() ? status : Misbehaved(status);
 }
 
 absl::StatusOr<bool> Link::Exchange() {

@@ -78,6 +78,10 @@ class Link {
   void Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener);
   // Returns why the worker must be ended, or OK if it ended by itself.
   absl::Status Serve(const Process& process, Listener& listener);
+  // Returns the cause that Kill was given, if any.
+  absl::Status TakeWake();
+  // OutOfRange once the worker has closed its socket.
+  absl::Status HearControl(Listener& listener);
   // Returns what the worker said was wrong, if anything.
   absl::Status StopReceiving(bool drain);
   absl::StatusOr<bool> Exchange() ABSL_EXCLUSIVE_LOCKS_REQUIRED(receive_mutex_);

@@ -52,10 +52,19 @@ absl::Status Compare(std::span<const char> sent, std::span<const char> received)
                                             : Internal("the bytes that came back differ");
 }
 
-absl::StatusOr<Samples> Rate(const Setup& setup, Step timed, Step check) {
-  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, timed, check));
+// `check(thoroughly)` follows each transfer. A thorough one takes so long that the daemon falls
+// asleep, so most transfers follow each other closely, as a stream of them does.
+absl::StatusOr<Samples> Rate(const Setup& setup, Step timed,
+                             absl::FunctionRef<absl::Status(bool)> check) {
+  constexpr int kThoroughEvery = 8;
+  int done = 0;
+  const auto after = [&] { return check(done++ % kThoroughEvery == 0); };
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, timed, after, /*at_least=*/2 * kThoroughEvery));
   return PerSecond(std::move(seconds), static_cast<double>(setup.transfer_bytes) / 1e9);
 }
+
+// A quick change or check touches one byte in this many.
+constexpr size_t kStride = 1 << 20;
 
 absl::StatusOr<Samples> Upload(const Setup& setup, bool mapped) {
   ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/mapped));
@@ -67,11 +76,13 @@ absl::StatusOr<Samples> Upload(const Setup& setup, bool mapped) {
     std::ranges::copy(pageable, sent.begin());
   }
   std::vector<char> received(sent.size());
-  // Every repetition sends different bytes, so one that was dropped cannot pass.
-  const auto check = [&]() -> absl::Status {
-    RETURN_IF_ERROR(subject->Download(received));
-    RETURN_IF_ERROR(Compare(sent, received));
-    std::ranges::rotate(sent, sent.begin() + 1);
+  const auto check = [&](bool thoroughly) -> absl::Status {
+    if (thoroughly) {
+      RETURN_IF_ERROR(subject->Download(received));
+      RETURN_IF_ERROR(Compare(sent, received));
+    }
+    // No two repetitions send the same bytes.
+    for (size_t at = 0; at < sent.size(); at += kStride) ++sent[at];
     return absl::OkStatus();
   };
   return Rate(
@@ -88,9 +99,15 @@ absl::StatusOr<Samples> Download(const Setup& setup, bool mapped) {
   if (mapped) {
     ASSIGN_OR_RETURN(received, subject->Map());
   }
-  const auto check = [&]() -> absl::Status {
-    RETURN_IF_ERROR(Compare(sent, received));
-    std::ranges::fill(received, 0);
+  const auto check = [&](bool thoroughly) -> absl::Status {
+    if (thoroughly) {
+      RETURN_IF_ERROR(Compare(sent, received));
+      std::ranges::fill(received, 0);
+      return absl::OkStatus();
+    }
+    for (size_t at = 0; at < sent.size(); at += kStride) {
+      if (received[at]++ != sent[at]) return Internal("byte ", at, " differs");
+    }
     return absl::OkStatus();
   };
   return Rate(
@@ -142,7 +159,8 @@ absl::StatusOr<Samples> UploadCached(const Setup& setup) {
   RETURN_IF_ERROR(AwaitSpare(setup));
   const std::vector<char> sent = RandomPayload(setup);
   std::vector<char> received(sent.size());
-  const auto check = [&]() -> absl::Status {
+  const auto check = [&](bool thoroughly) -> absl::Status {
+    if (!thoroughly) return absl::OkStatus();
     RETURN_IF_ERROR(buffer.Read(received.data(), received.size()));
     RETURN_IF_ERROR(Compare(sent, received));
     return counting.device.queue().Fill(buffer, 0U).Wait(kTimeout);

@@ -40,9 +40,9 @@ struct Case {
   Sides sides = Sides::kAcceld;
 };
 
-template <auto Run, int Count>
+template <auto Run, auto Argument>
 absl::StatusOr<Samples> With(const Setup& setup) {
-  return Run(setup, Count);
+  return Run(setup, Argument);
 }
 
 constexpr auto kCases = std::to_array<Case>({
@@ -67,7 +67,8 @@ constexpr auto kCases = std::to_array<Case>({
     {"buffer_memory", "B", BufferMemory},
     {"slow_link_1", "ms", With<OverSlowLink, 1>},
     {"slow_link_1000", "ms", With<OverSlowLink, 1000>},
-    {"idle_cpu", "%", IdleCpu},
+    {"idle_daemon", "%", With<IdleCpu, false>},
+    {"idle_worker", "%", With<IdleCpu, true>},
 });
 constexpr Case kColdStart{kFirstResultOnce, "ms", FirstResultOnce};
 

@@ -159,19 +159,20 @@ absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
   return Times(std::move(seconds), 1e3);
 }
 
-absl::StatusOr<Samples> IdleCpu(const Setup& setup) {
+absl::StatusOr<Samples> IdleCpu(const Setup& setup, bool of_workers) {
   ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, 8, /*mixed=*/true));
   for (const auto& subject : subjects) RETURN_IF_ERROR(subject->Launch(1));
   ASSIGN_OR_RETURN(const auto listing, Client(setup.tcp_address).ListSessions());
-  std::vector<pid_t> processes = {setup.daemon};
+  std::vector<pid_t> processes;
   for (const v1::SessionInfo& session : listing.sessions()) {
     for (const auto& device : session.devices()) processes.push_back(device.worker_pid());
   }
+  if (!of_workers) processes = {setup.daemon};
   absl::SleepFor(setup.time / 10);
   ASSIGN_OR_RETURN(const absl::Duration before, CpuTime(processes));
   absl::SleepFor(setup.time);
   ASSIGN_OR_RETURN(const absl::Duration after, CpuTime(processes));
-  return Samples{100 * absl::FDivDuration(after - before, setup.time)};
+  return Samples{100 * absl::FDivDuration(after - before, setup.time * processes.size())};
 }
 
 }  // namespace acceld::bench

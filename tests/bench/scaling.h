@@ -14,7 +14,7 @@ absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count);
 absl::StatusOr<Samples> BufferMemory(const Setup& setup);
 // Milliseconds for `count` launches and one wait, where a round trip takes 10.
 absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count);
-// Percent of one core, for the daemon and its workers together.
-absl::StatusOr<Samples> IdleCpu(const Setup& setup);
+// Percent of one core with eight open sessions: for the daemon, or for each of their workers.
+absl::StatusOr<Samples> IdleCpu(const Setup& setup, bool of_workers);
 
 }  // namespace acceld::bench

@@ -7,11 +7,10 @@
 
 namespace acceld::bench {
 
-absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed, Step untimed) {
-  constexpr size_t kMinRepetitions = 5;
+absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed, Step untimed, size_t at_least) {
   Samples seconds;
   const absl::Time warm = MonotonicNow() + setup.time / 10;
-  for (bool first = true; seconds.size() < kMinRepetitions || MonotonicNow() < warm + setup.time;
+  for (bool first = true; seconds.size() < at_least || MonotonicNow() < warm + setup.time;
        first = false) {
     const absl::Time start = MonotonicNow();
     RETURN_IF_ERROR(timed());

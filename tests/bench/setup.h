@@ -47,7 +47,7 @@ using Samples = std::vector<double>;
 using Step = absl::FunctionRef<absl::Status()>;
 
 // Seconds for each run of `timed`. `untimed` follows every run, and the first tenth is warm-up.
-absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed, Step untimed);
+absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed, Step untimed, size_t at_least = 5);
 absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed);
 // Each sample times `factor`; `amount` divided by each sample.
 Samples Times(Samples samples, double factor);

@@ -160,7 +160,9 @@ absl::Status Executor::Operate(std::string_view message) {
     outcome = BlameOperation(outcome, wire::OperationName(operation.kind),
                              static_cast<uint64_t>(queue), value);
   }
-  return lane.End(std::move(outcome), operation.coalesce != 0);
+  // Beside a graph a signal costs nothing, and the news keeps those who wait from falling asleep.
+  const bool coalesce = operation.coalesce != 0 && operation.kind != wire::OperationKind::kReplay;
+  return lane.End(std::move(outcome), coalesce);
 }
 
 absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body) {
