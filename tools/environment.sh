@@ -61,6 +61,17 @@ use_test_tools() {
       "$test_env/share/vulkan/explicit_layer.d/$manifest" >"$layers/$manifest"
   fi
   export VK_ADD_LAYER_PATH=$layers
+  use_python_package
+}
+
+# Makes `import acceld` work from the checkout. A wheel generates its own acceld.v1.
+use_python_package() {
+  local package=$root/client/python stamp=$root/client/python/acceld/v1/service_pb2.py
+  if [[ ! -e $stamp || -n $(find "$root/proto/acceld" -newer "$stamp") ]]; then
+    "$ACCELD_ENV/bin/protoc" -I"$root/proto" --python_out="$package" --pyi_out="$package" \
+      "$root"/proto/acceld/v1/*.proto
+  fi
+  export PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}
 }
 
 # conda's bin/bazel splits arguments at spaces, so call bazel-real. The install base must stay

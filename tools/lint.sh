@@ -27,7 +27,7 @@ lint() {
   shellcheck --external-sources "${scripts[@]}" || status=1
   ruff check -q || status=1
   ruff format -q --diff || status=1
-  mypy --no-error-summary || status=1
+  mypy --no-error-summary --python-executable "${test_env:?}/bin/python" || status=1
   # As Bazel actions, so that only what a change touches is checked again.
   bazel build --keep_going --show_result=0 --aspects=//bazel:tidy.bzl%clang_tidy \
     --aspects_parameters="lint_env=$lint_env" --output_groups=clang_tidy //... || status=1

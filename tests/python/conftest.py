@@ -1,33 +1,21 @@
-"""Fixtures that start the real programs, which must be on PATH, with protoc and grpcurl."""
+"""Fixtures that start the real programs, which must be on PATH, with grpcurl."""
 
 import os
 import subprocess
-import sys
-import tempfile
 import time
 import urllib.request
 from pathlib import Path
 
+import acceld
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def pytest_configure(config):
-    """Makes the proto modules importable, as a user of stock gRPC would."""
-    folder = tempfile.TemporaryDirectory()
-    config.add_cleanup(folder.cleanup)
-    protos = sorted(str(path) for path in (ROOT / "proto/acceld").rglob("*.proto"))
-    subprocess.run(
-        ["protoc", f"-I{ROOT}/proto", f"--python_out={folder.name}", *protos], check=True
-    )
-    sys.path.insert(0, folder.name)
-
-
 class Daemon:
-    def __init__(self, folder, flags):
+    def __init__(self, folder, socket_folder, flags):
         defaults = [
-            "--listen=127.0.0.1:0",
+            f"--listen=127.0.0.1:0,unix:{socket_folder}/s",
             "--metrics_listen=127.0.0.1:0",
             f"--cache_dir={folder}/cache",
         ]
@@ -40,6 +28,7 @@ class Daemon:
         )
         fields = dict(word.split("=") for word in self.process.stdout.readline().split()[2:])
         self.address = fields["listen"].split(",")[0]
+        self.local_address = fields["listen"].split(",")[-1]
         self.metrics_address = fields["metrics"]
         self.folder = folder
 
@@ -75,12 +64,13 @@ class Daemon:
 
 
 @pytest.fixture
-def start(tmp_path):
+def start(tmp_path, tmp_path_factory):
     """Starts a daemon in the test's folder. It must stop cleanly afterwards."""
     daemons = []
 
     def start_daemon(*flags):
-        daemons.append(Daemon(tmp_path, flags))
+        # The path of a socket must be short.
+        daemons.append(Daemon(tmp_path, tmp_path_factory.mktemp("s"), flags))
         return daemons[-1]
 
     yield start_daemon
@@ -93,3 +83,33 @@ def start(tmp_path):
 @pytest.fixture
 def kernels():
     return ROOT / "examples/kernels"
+
+
+@pytest.fixture
+def open_device(start):
+    """Opens a backend's device through the Python package, in a daemon of its own."""
+    sessions = []
+
+    def open_it(backend, *flags, local=False, **options):
+        daemon = start(f"--backends={backend}", "--quiet", *flags)
+        sessions.append(
+            acceld.connect(daemon.local_address if local else daemon.address, **options)
+        )
+        try:
+            return sessions[-1].device(backend)
+        except acceld.NoDevice as error:
+            pytest.skip(str(error))
+
+    yield open_it
+    for session in sessions:
+        session.close()
+
+
+@pytest.fixture
+def dummy(open_device):
+    return open_device("dummy")
+
+
+@pytest.fixture
+def cpu(open_device):
+    return open_device("cpu")

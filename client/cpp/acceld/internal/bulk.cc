@@ -16,8 +16,8 @@ namespace acceld::internal {
 namespace {
 
 constexpr uint64_t kChunkBytes = kMiB;
-// One connection is bound by one core's copying. Beyond six, 16 cores only fight over memory.
-constexpr uint64_t kMaxStripes = 6;
+// One connection is bound by one core's copying. Beyond eight, 16 cores only fight over memory.
+constexpr uint64_t kMaxStripes = 8;
 // For all transfers together, which share the session's limit on calls.
 constexpr int kMaxExtraStripes = 24;
 // The cache keeps an upload in pieces, so that they can be hashed in parallel, and so that one

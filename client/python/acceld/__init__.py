@@ -1,0 +1,70 @@
+"""Runs kernels on the accelerators of an acceld daemon, with no driver on this machine.
+
+    with acceld.connect() as session:
+        device = session.device("cuda")
+        scale = device.compile(source, format="cuda").kernel("scale")
+        x = device.array(np.arange(256, dtype=np.float32))
+        scale(x, np.uint32(256), grid=4, block=64)
+        print(x.numpy())
+
+Every object may be used from any thread. `acceld.v1` has the API's messages.
+"""
+
+from acceld.arguments import Struct
+from acceld.arrays import Array
+from acceld.devices import Device, DeviceInfo
+from acceld.errors import (
+    CompileError,
+    DeviceLost,
+    Error,
+    GateFailed,
+    InvalidArgument,
+    LimitExceeded,
+    NoDevice,
+    OutOfMemory,
+    SessionEnded,
+    Timeout,
+    Unavailable,
+    UnknownObject,
+    Unsupported,
+)
+from acceld.graphs import Graph, Node
+from acceld.mappings import Mapping
+from acceld.programs import Kernel, Program
+from acceld.queues import Queue
+from acceld.sessions import Session, connect
+from acceld.sync import Gate, SyncPoint, wait_all, wait_any
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "Device",
+    "DeviceInfo",
+    "DeviceLost",
+    "Error",
+    "Gate",
+    "GateFailed",
+    "Graph",
+    "InvalidArgument",
+    "Kernel",
+    "LimitExceeded",
+    "Mapping",
+    "NoDevice",
+    "Node",
+    "OutOfMemory",
+    "Program",
+    "Queue",
+    "Session",
+    "SessionEnded",
+    "Struct",
+    "SyncPoint",
+    "Timeout",
+    "Unavailable",
+    "UnknownObject",
+    "Unsupported",
+    "connect",
+    "wait_all",
+    "wait_any",
+]

@@ -1,0 +1,95 @@
+"""The inside of a session: its token, its stream, and the thread that keeps it alive."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import queue
+import threading
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from acceld import errors
+from acceld._connection import Connection, Metadata
+from acceld._stream import Stream
+
+# For calls that do no work of their own, so that a dead daemon is an error and not a hang.
+CALL_TIMEOUT = 30.0
+
+
+class Lease:
+    """Its threads keep it alive, so `Session` is a separate object that can be collected."""
+
+    def __init__(self, address: str, request: dict[str, Any], max_batch_commands: int) -> None:
+        self.connection = Connection(address)
+        try:
+            grant = self.connection.call("CreateSession", request, timeout=CALL_TIMEOUT)
+        except BaseException:
+            self.connection.close()
+            raise
+        self.id: int = grant.id
+        self.token: str = grant.token
+        self.metadata: Metadata = (("acceld-session", grant.token),)
+        self._process = os.getpid()
+        self._closing = threading.Lock()
+        self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()
+        batch_commands = max(1, min(max_batch_commands, grant.limits.max_batch_commands))
+        self.stream = Stream(self.connection, self.metadata, batch_commands)
+        _open_leases.add(self)
+        period = grant.lease.ToTimedelta().total_seconds() / 4
+        threading.Thread(
+            target=self._keep, args=(period,), name="acceld-lease", daemon=True
+        ).start()
+
+    @contextlib.contextmanager
+    def ordered(self) -> Iterator[Metadata]:
+        """Metadata for calls that follow the commands batched so far."""
+        try:
+            yield (*self.metadata, ("acceld-after-batch", str(self.stream.flush())))
+        except errors.Error as error:
+            self.stream.seen(error)
+            raise
+
+    def call(self, name: str, fields: dict[str, Any] | bytes, timeout: float | None = None) -> Any:
+        with self.ordered() as metadata:
+            return self.connection.call(name, fields, metadata, timeout)
+
+    def call_at_once(self, name: str, fields: dict[str, Any]) -> Any:
+        """For a call that must get through even when the stream is held back."""
+        return self.connection.call(name, fields, self.metadata, CALL_TIMEOUT)
+
+    def close_soon(self) -> None:
+        """Safe in a finalizer."""
+        self._stop.put(None)
+
+    def close(self) -> None:
+        # A forked child has a copy of this object, but the session is still its parent's.
+        if os.getpid() != self._process:
+            return
+        self.close_soon()
+        with self._closing:
+            self.stream.close(errors.SessionEnded("the session has been closed"))
+            # If the daemon cannot be told, the lease runs out.
+            with contextlib.suppress(errors.Error):
+                self.call_at_once("CloseSession", {})
+            self.connection.close()
+
+    def _keep(self, period: float) -> None:
+        while True:
+            with contextlib.suppress(queue.Empty):
+                self._stop.get(timeout=period)
+                break
+            with contextlib.suppress(errors.Error):
+                self.connection.call("RenewLease", {}, self.metadata, 2 * period)
+        self.close()
+
+
+_open_leases: weakref.WeakSet[Lease] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_all() -> None:
+    for lease in list(_open_leases):
+        lease.close()

@@ -1,0 +1,190 @@
+"""Arrays in a device's memory."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from acceld import _bulk, _host, _wire, errors
+from acceld._bulk import Progress
+from acceld._handle import Handle
+from acceld.mappings import Mapping
+from acceld.sync import After, SyncPoint, encode_waits, listed
+
+if TYPE_CHECKING:
+    from acceld.devices import Device
+
+
+class Array:
+    """A contiguous array on a device. Its memory is freed once it and its views are collected."""
+
+    __slots__ = ("__weakref__", "_argument", "_buffer", "_offset", "_range", "dtype", "shape")
+
+    def __init__(
+        self, buffer: Handle, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0
+    ) -> None:
+        self.shape = shape
+        self.dtype = dtype
+        self._buffer = buffer
+        self._offset = offset
+        # As a BufferRange, and as an argument of a launch.
+        self._range = (
+            _wire.number(1, buffer.id) + _wire.number(2, offset) + _wire.number(3, self.nbytes)
+        )
+        self._argument = _wire.nested(1, self._range)
+
+    @property
+    def device(self) -> Device:
+        """The device that holds it."""
+        return self._buffer.device
+
+    @property
+    def ndim(self) -> int:
+        """The number of its axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of its elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The number of its bytes."""
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("the array has no axes")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<acceld.Array {self.shape} of {self.dtype} on {self.device.name}>"
+
+    def __getitem__(self, index: int | slice) -> Array:
+        """A view of one row, or of consecutive rows."""
+        if isinstance(index, tuple) or (isinstance(index, slice) and index.step not in (None, 1)):
+            raise errors.InvalidArgument(
+                "a view must be contiguous: index only the first axis, with no step"
+            )
+        rows = range(len(self))[index]
+        start, shape = (rows.start, (len(rows),)) if isinstance(rows, range) else (rows, ())
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        return Array(
+            self._buffer, shape + self.shape[1:], self.dtype, self._offset + start * row_bytes
+        )
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view with another shape, as in NumPy."""
+        try:
+            # This takes no memory, and has NumPy apply its rules.
+            result = np.broadcast_to(np.uint8(0), self.size).reshape(*shape).shape
+        except ValueError as fault:
+            raise errors.InvalidArgument(str(fault)) from None
+        return Array(self._buffer, result, self.dtype, self._offset)
+
+    def view(self, dtype: DTypeLike) -> Array:
+        """A view of the same bytes as another type. That changes the length of the last axis."""
+        wanted = _host.device_dtype(dtype)
+        shape = self.shape
+        if wanted.itemsize != self.dtype.itemsize:
+            last, rest = divmod(math.prod(shape[-1:]) * self.dtype.itemsize, wanted.itemsize)
+            if rest:
+                raise errors.InvalidArgument(f"a row of {self!r} is not a whole number of {wanted}")
+            shape = (*shape[:-1], last)
+        return Array(self._buffer, shape, wanted, self._offset)
+
+    def numpy(
+        self,
+        out: NDArray[Any] | None = None,
+        *,
+        after: After = None,
+        progress: Progress | None = None,
+    ) -> NDArray[Any]:
+        """Its contents, once the work that uses it has ended. Raises that work's error.
+
+        `progress(moved, total)` is called from this thread, about ten times a second.
+        """
+        result = np.empty(self.shape, self.dtype) if out is None else out
+        if (result.shape, result.dtype) != (self.shape, self.dtype) or not result.flags.writeable:
+            raise errors.InvalidArgument(
+                f"`out` must be writable, and {self.shape} of {self.dtype}"
+            )
+        if not result.flags.c_contiguous:
+            result[...] = self.numpy(after=after, progress=progress)
+            return result
+        points = listed(after)
+        _bulk.read(self._target(points), _host.bytes_of(result), progress)
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise errors.InvalidArgument("an array on a device cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def write(
+        self,
+        data: Any,
+        *,
+        after: After = None,
+        progress: Progress | None = None,
+        cache: bool = False,
+    ) -> None:
+        """Replaces its contents, once the work that uses it has ended. `data` has as many elements.
+
+        With `cache`, the daemon keeps the bytes, and sending them again costs only their hash.
+        """
+        points = listed(after)
+        _bulk.write(self._target(points), self._contents(data), progress, cache)
+
+    def fill(self, value: Any, *, after: After = None) -> SyncPoint:
+        """`Queue.fill` on its device's own queue."""
+        return self.device.fill(self, value, after=after)
+
+    def map(self) -> Mapping:
+        """Its contents as a NumPy array that can be written back. It must not be device-local."""
+        return Mapping(self)
+
+    def address(self) -> int:
+        """Its address on the device, for pointers that are stored there."""
+        info = self.device._lease.call(
+            "GetBuffer", {"buffer": self._buffer.id, "with_address": True}
+        )
+        return int(info.address) + self._offset
+
+    def free(self) -> None:
+        """Frees its memory now, for all views of it. Work already submitted is safe."""
+        self._buffer.release()
+
+    def _range_in(self, device: Device) -> bytes:
+        self._buffer.id_in(device)
+        return self._range
+
+    def _target(self, after: After) -> _bulk.Target:
+        lease = self.device._lease
+        return _bulk.Target(lease, self._buffer.id, self._offset, waits=encode_waits(lease, after))
+
+    def _contents(self, data: Any) -> _bulk.Bytes:
+        """The bytes that it would hold for `data`."""
+        if isinstance(data, bytes | bytearray) and len(data) == self.nbytes:
+            return np.frombuffer(data, np.uint8)
+        values = _host.to_numpy(
+            data, self.dtype if isinstance(data, list | tuple | int | float) else None
+        )
+        if values.size != self.size or not np.can_cast(values.dtype, self.dtype, "same_kind"):
+            raise errors.InvalidArgument(
+                f"cannot put {values.shape} of {values.dtype} into {self!r}"
+            )
+        return _host.bytes_of(values.astype(self.dtype, copy=False))
+
+
+def shape_of(shape: Any) -> tuple[int, ...]:
+    """A shape as NumPy takes one."""
+    result = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    if any(length < 0 for length in result):
+        raise errors.InvalidArgument(f"the shape {result} has a negative length")
+    return result

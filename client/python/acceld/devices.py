@@ -1,0 +1,204 @@
+"""Devices."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections import abc
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from acceld import _host, errors, graphs
+from acceld._bulk import Progress
+from acceld._handle import Handle
+from acceld._stream import encode
+from acceld.arrays import Array, shape_of
+from acceld.programs import Program
+from acceld.queues import Queue
+from acceld.v1 import device_pb2, session_pb2
+
+if TYPE_CHECKING:
+    from acceld.sessions import Session
+
+_FORMAT_OF_ENDING = {".cu": "cuda", ".comp": "glsl", ".spv": "spirv", ".cl": "opencl"}
+
+
+class DeviceInfo:
+    """What a device is and can do."""
+
+    def __init__(self, info: device_pb2.Device) -> None:
+        self.info = info
+        """The daemon's whole description, with the heaps and limits."""
+        self.name: str = info.name
+        """Such as "cuda:0"."""
+        self.backend = _host.enum_name(device_pb2.BackendKind, "BACKEND_KIND_", info.backend)
+        """Such as "cuda"."""
+        self.model: str = info.model
+        """Such as "NVIDIA H100 80GB HBM3"."""
+        self.formats = [
+            _host.enum_name(device_pb2.KernelFormat, "KERNEL_FORMAT_", each)
+            for each in info.kernel_formats
+        ]
+        """What `Device.compile` takes."""
+
+    def __repr__(self) -> str:
+        return f"<acceld.{type(self).__name__} {self.name}: {self.model}>"
+
+
+class Device(DeviceInfo, Queue):
+    """A device that a session has open. It is also the queue that operations use by default.
+
+    `synchronize` covers all its queues.
+    """
+
+    def __init__(self, session: Session, opened: session_pb2.OpenDeviceResponse) -> None:
+        DeviceInfo.__init__(self, opened.device)
+        Queue.__init__(
+            self, session._lease, session._lease.stream.register(opened.queue, opened.id), None
+        )
+        self.session = session
+
+    def empty(
+        self,
+        shape: Any,
+        dtype: DTypeLike = np.float32,
+        *,
+        memory: str = "device_local",
+        wait: bool = True,
+    ) -> Array:
+        """An array that may hold this session's old bytes.
+
+        `memory` is "device_local", or one that can be mapped: "host_visible", "host_cached" or
+        "unified". Without `wait` there is no round trip, and a shortage fails the array's users.
+        """
+        return self._allocate(shape, dtype, memory, wait, zero=False)
+
+    def zeros(
+        self,
+        shape: Any,
+        dtype: DTypeLike = np.float32,
+        *,
+        memory: str = "device_local",
+        wait: bool = True,
+    ) -> Array:
+        """Like `empty`, but all zeros."""
+        return self._allocate(shape, dtype, memory, wait, zero=True)
+
+    def array(
+        self,
+        data: Any,
+        dtype: DTypeLike | None = None,
+        *,
+        memory: str = "device_local",
+        progress: Progress | None = None,
+        cache: bool = False,
+    ) -> Array:
+        """A copy of a NumPy array, a buffer, a CPU tensor with DLPack, or a list.
+
+        `progress` and `cache` are as for `Array.numpy` and `Array.write`.
+        """
+        values = _host.to_numpy(data, dtype)
+        array = self.empty(values.shape, values.dtype, memory=memory, wait=False)
+        try:
+            array.write(values, progress=progress, cache=cache)
+        except BaseException:
+            array.free()  # The traceback would keep it.
+            raise
+        return array
+
+    def compile(
+        self,
+        source: str | bytes | os.PathLike[str],
+        format: str | None = None,
+        *,
+        name: str = "",
+        options: abc.Sequence[str] = (),
+        defines: abc.Mapping[str, object] | None = None,
+        constants: abc.Mapping[str | int, object] | None = None,
+        instantiate: abc.Sequence[str] = (),
+        timeout: float | None = None,
+    ) -> Program:
+        """Compiles source text, or loads a binary. A `Path` is read, and its ending is the format.
+
+        `constants` are a shader's specialization constants, and `instantiate` lists C++ templates
+        such as "reduce<float>". `name` is the file name in the compiler's messages.
+        """
+        if isinstance(source, os.PathLike):
+            path = Path(source)
+            format = format or _FORMAT_OF_ENDING.get(path.suffix, path.suffix[1:])
+            source, name = path.read_bytes(), name or path.name
+        if format is None:
+            raise errors.InvalidArgument(
+                f"give a format; {self.name} takes {', '.join(self.formats)}"
+            )
+        fields = {
+            "format": _host.enum_value(device_pb2.KernelFormat, "KERNEL_FORMAT_", format),
+            "code": source.encode() if isinstance(source, str) else bytes(source),
+            "name": name,
+            "options": options.split() if isinstance(options, str) else options,
+            "defines": _as_text(defines),
+            "constants": _as_text(constants),
+            "instantiations": [instantiate] if isinstance(instantiate, str) else instantiate,
+        }
+        loaded = self._lease.call(
+            "LoadProgram", {"device": self._timeline.device, "source": fields}, timeout
+        )
+        return Program(Handle(self, "program", loaded.id), loaded)
+
+    def queue(self) -> Queue:
+        """A new queue, whose work is ordered with other queues' only through `after`."""
+        created = self._lease.call("CreateQueue", {"device": self._timeline.device})
+        return Queue(
+            self._lease, self._lease.stream.register(created.id, self._timeline.device), self
+        )
+
+    def record(self) -> contextlib.AbstractContextManager[graphs.Graph]:
+        """In this context, the thread's operations on the device go into a graph, and do not run.
+
+        Allocations, `write` and `numpy` still happen at once.
+        """
+        return graphs.record(self)
+
+    def close(self) -> None:
+        """Ends its worker now, even inside a kernel, and frees everything on it."""
+        if self._timeline.abandoned is not None:
+            return
+        request = {"device": self._timeline.device}
+        with contextlib.suppress(errors.UnknownObject):
+            # What is batched should arrive first, but an endless kernel may have it held back.
+            try:
+                self._lease.call("CloseDevice", request, timeout=1)
+            except errors.Timeout:
+                self._lease.call_at_once("CloseDevice", request)
+        self._lease.stream.abandon(
+            self._timeline.device, errors.DeviceLost(f"device {self.name} was closed")
+        )
+
+    def _allocate(self, shape: Any, dtype: DTypeLike, memory: str, wait: bool, zero: bool) -> Array:
+        lengths, element = shape_of(shape), _host.device_dtype(dtype)
+        request = {
+            "device": self._timeline.device,
+            "size": min(math.prod(lengths) * element.itemsize, (1 << 64) - 1),
+            "memory_type": _host.enum_value(device_pb2.MemoryType, "MEMORY_TYPE_", memory),
+            "uninitialized": not zero,
+        }
+        if self._timeline.abandoned is not None:
+            raise errors.fresh(self._timeline.abandoned)
+        if wait:
+            buffer = self._lease.call("AllocateBuffer", request).id
+        else:
+            buffer = self._lease.stream.create(
+                lambda new: encode(allocate_buffer={"id": new, **request})
+            )
+        return Array(Handle(self, "buffer", buffer), lengths, element)
+
+
+def _as_text(values: abc.Mapping[Any, object] | None) -> dict[str, str]:
+    return {
+        str(key): str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
+        for key, value in (values or {}).items()
+    }

@@ -1,0 +1,124 @@
+"""The exceptions, and how the daemon's errors become them."""
+
+from __future__ import annotations
+
+import grpc
+
+from acceld.v1 import error_pb2
+
+
+class Error(Exception):
+    """Anything that acceld refuses or fails at. `detail` is the daemon's `ErrorDetail`."""
+
+    def __init__(self, message: str, detail: error_pb2.ErrorDetail | None = None) -> None:
+        super().__init__(message)
+        self.detail = detail if detail is not None else error_pb2.ErrorDetail()
+
+    @property
+    def retryable(self) -> bool:
+        """Whether the same call may succeed later."""
+        return bool(self.detail.retryable)
+
+
+class InvalidArgument(Error, ValueError):
+    """A range, argument, launch size or binary is wrong."""
+
+
+class UnknownObject(InvalidArgument):
+    """The object has been freed, or no kernel has that name."""
+
+
+class OutOfMemory(Error):
+    """A budget or the driver has too little room. `detail.memory` has the figures."""
+
+
+class LimitExceeded(Error):
+    """There are too many sessions, objects or calls."""
+
+
+class CompileError(Error):
+    """The source does not compile."""
+
+    @property
+    def log(self) -> str:
+        """The compiler's output."""
+        return str(self.detail.log)
+
+
+class DeviceLost(Error):
+    """The device's worker has ended, and its objects with it. Open the device again."""
+
+
+class Timeout(Error, TimeoutError):
+    """The time is up. After a wait's timeout, the work goes on."""
+
+
+class Unsupported(Error):
+    """The device cannot do that."""
+
+    category: str | None = None
+    """The kind of operation that belongs on no device, if that is the reason."""
+
+
+class NoDevice(Error):
+    """No device matches."""
+
+
+class GateFailed(Error):
+    """A gate was failed or destroyed, or reached its deadline."""
+
+
+class SessionEnded(Error):
+    """The session was closed, its lease ran out or the daemon restarted."""
+
+
+class Unavailable(Error):
+    """The daemon is stopping, or cannot be reached."""
+
+
+_BY_REASON: dict[int, type[Error]] = {
+    error_pb2.ERROR_REASON_INVALID_ARGUMENT: InvalidArgument,
+    error_pb2.ERROR_REASON_UNKNOWN_OBJECT: UnknownObject,
+    error_pb2.ERROR_REASON_OUT_OF_MEMORY: OutOfMemory,
+    error_pb2.ERROR_REASON_LIMIT_EXCEEDED: LimitExceeded,
+    error_pb2.ERROR_REASON_QUEUE_FULL: LimitExceeded,
+    error_pb2.ERROR_REASON_COMPILE_FAILED: CompileError,
+    error_pb2.ERROR_REASON_DEVICE_LOST: DeviceLost,
+    error_pb2.ERROR_REASON_TIMEOUT: Timeout,
+    error_pb2.ERROR_REASON_UNSUPPORTED: Unsupported,
+    error_pb2.ERROR_REASON_NO_DEVICE: NoDevice,
+    error_pb2.ERROR_REASON_SESSION_ENDED: SessionEnded,
+    error_pb2.ERROR_REASON_GATE_FAILED: GateFailed,
+    error_pb2.ERROR_REASON_GATE_EXPIRED: GateFailed,
+    error_pb2.ERROR_REASON_UNAVAILABLE: Unavailable,
+}
+
+
+def from_message(error: error_pb2.Error) -> Error:
+    """The exception for an error that came inside a message."""
+    return _BY_REASON.get(error.detail.reason, Error)(error.message, error.detail)
+
+
+def from_call(failure: grpc.RpcError, address: str) -> Error:
+    """The exception for a call that failed."""
+    for key, value in failure.trailing_metadata() or ():
+        if key == "grpc-status-details-bin":
+            status = error_pb2.RpcStatus.FromString(value)
+            detail = error_pb2.ErrorDetail()
+            if status.details and status.details[0].Unpack(detail):
+                return from_message(error_pb2.Error(message=status.message, detail=detail))
+    if failure.code() == grpc.StatusCode.UNAVAILABLE:
+        return Unavailable(f"cannot reach acceld at {address}: {failure.details()}")
+    kinds = {
+        grpc.StatusCode.DEADLINE_EXCEEDED: Timeout,
+        grpc.StatusCode.RESOURCE_EXHAUSTED: LimitExceeded,
+    }
+    return kinds.get(failure.code(), Error)(failure.details())
+
+
+def fresh(error: Error, inherited: bool = False) -> Error:
+    """A copy to raise, since an exception that is raised twice collects both tracebacks."""
+    detail = error_pb2.ErrorDetail()
+    detail.CopyFrom(error.detail)
+    detail.inherited |= inherited
+    return type(error)(str(error), detail)

@@ -1,0 +1,136 @@
+"""Operations that are recorded and checked once, and then run with one command."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import abc
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from acceld import _wire, errors
+from acceld._handle import Handle
+from acceld.arrays import Array
+from acceld.queues import COPY, FILL, LAUNCH, REPLAY, UPDATE, Queue, recording
+from acceld.sync import After, SyncPoint, listed
+
+if TYPE_CHECKING:
+    from acceld.devices import Device
+
+# Fields of a GraphNode.
+_NODE_FIELDS = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4}
+
+
+class Node(SyncPoint):
+    """What an operation returns while it is being recorded: its place in the graph."""
+
+    __slots__ = ("_launch", "_recording")
+
+    def __init__(self, device: Device, index: int, token: object, launch: Any) -> None:
+        super().__init__(device, index)
+        self._recording = token
+        # The kernel and its arguments, or None.
+        self._launch = launch
+
+    def _point(self) -> NoReturn:
+        raise errors.InvalidArgument(
+            "a recorded operation does not run: wait for the graph's replay"
+        )
+
+
+class Graph:
+    """From `Device.record`. It never changes, and keeps its arrays and kernels, even if freed."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._is_open = True
+        self._token = object()
+        self._nodes: list[bytes] = []
+        self._operands: list[object] = []
+        self._handle: Handle | None = None
+        self._encoded_bytes = 0
+
+    def replay(
+        self,
+        *,
+        arrays: abc.Iterable[tuple[Array, Array]] = (),
+        arguments: abc.Mapping[tuple[SyncPoint, int], Any] | None = None,
+        queue: Queue | None = None,
+        after: After = None,
+    ) -> SyncPoint:
+        """Runs the nodes in order, as one operation. Patches hold for this replay only.
+
+        `arrays=[(x, x2)]` puts `x2` wherever the graph has `x` or a view of it. Both must begin
+        where their allocations do. `arguments={(node, 2): 0.5}` changes a launch's third argument.
+        """
+        if self._handle is None:
+            raise errors.InvalidArgument("the graph's recording has not been finished")
+        queue = self.device if queue is None else queue
+        pairs = list(arrays)
+        patches = [self._array_patch(recorded, replacement) for recorded, replacement in pairs]
+        patches += [
+            self._argument_patch(*place, value) for place, value in (arguments or {}).items()
+        ]
+        body = _wire.number(1, self._handle.id_in(queue.device)) + b"".join(patches)
+        # The daemon limits how much of their graphs one batch's replays touch.
+        implied_bytes = self._encoded_bytes // (1 if patches else 16)
+        return queue._submit(REPLAY, body, after, (pairs, arguments), implied_bytes)
+
+    def free(self) -> None:
+        """Destroys it now. Replays already submitted are safe."""
+        if self._handle is not None:
+            self._handle.release()
+
+    def _array_patch(self, recorded: Array, replacement: Array) -> bytes:
+        if recorded._offset or replacement._offset or recorded.nbytes != replacement.nbytes:
+            raise errors.InvalidArgument(
+                f"{replacement!r} cannot replace {recorded!r}: "
+                "they must have one size, and begin where their allocations do"
+            )
+        old, new = (array._buffer.id_in(self.device) for array in (recorded, replacement))
+        return _wire.nested(2, _wire.number(1, old) + _wire.number(2, new))
+
+    def _argument_patch(self, node: SyncPoint, position: int, value: Any) -> bytes:
+        if not isinstance(node, Node) or node._recording is not self._token or node._launch is None:
+            raise errors.InvalidArgument(f"{node!r} is not a launch in this graph")
+        kernel, recorded = node._launch
+        if not 0 <= position < len(recorded):
+            raise errors.InvalidArgument(
+                f"the launch has no argument {position}; it has {len(recorded)}"
+            )
+        argument = kernel._encoder.encode([*recorded[:position], value])[-1]
+        place = _wire.number(1, node._value) + _wire.number(2, position)
+        return _wire.nested(3, place + _wire.nested(3, argument))
+
+    def _add(self, kind: int, body: bytes, after: After, operands: object) -> Node:
+        # Nodes run in order anyway, so waiting for an earlier one asks for nothing.
+        foreign = (
+            point
+            for point in listed(after)
+            if getattr(point, "_recording", None) is not self._token
+        )
+        if kind not in _NODE_FIELDS or any(foreign):
+            raise errors.InvalidArgument(
+                "a graph takes only launches, copies, fills and updates; give waits to its replay"
+            )
+        self._nodes.append(_wire.nested(3, _wire.nested(_NODE_FIELDS[kind], body)))
+        self._operands.append(operands)
+        return Node(
+            self.device, len(self._nodes) - 1, self._token, operands if kind == LAUNCH else None
+        )
+
+
+@contextlib.contextmanager
+def record(device: Device) -> abc.Iterator[Graph]:
+    if recording.get() is not None:
+        raise errors.InvalidArgument("another graph is being recorded")
+    graph = Graph(device)
+    previous = recording.set(graph)
+    try:
+        yield graph
+    finally:
+        graph._is_open = False
+        recording.reset(previous)
+    request = _wire.number(2, device._timeline.device) + b"".join(graph._nodes)
+    graph._handle = Handle(device, "graph", device._lease.call("CreateGraph", request).id)
+    graph._encoded_bytes = len(request)
+    graph._nodes.clear()
+    graph._operands.clear()

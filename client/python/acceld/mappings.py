@@ -1,0 +1,109 @@
+"""Host-visible arrays as NumPy arrays."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import socket
+import struct
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from acceld import _bulk, _host, _wire
+from acceld._handle import Handle
+from acceld._lease import CALL_TIMEOUT, Lease
+
+if TYPE_CHECKING:
+    from acceld.arrays import Array
+
+
+class Mapping:
+    """A window on an array, which it keeps even after `free`. Leave it alone while work uses it.
+
+    `with x.map() as values:` gives the NumPy array, and flushes and closes at the end.
+    """
+
+    array: NDArray[Any]
+    """The contents."""
+    shared: bool
+    """Whether `array` is the very memory that the device uses, and not a copy."""
+
+    def __init__(self, source: Array) -> None:
+        lease = source.device._lease
+        created = lease.call("MapBuffer", _wire.nested(2, source._range))
+        self._handle = Handle(source.device, "mapping", created.id)
+        memory = _shared_memory(lease, created.id, source.nbytes)
+        self.shared = memory is not None
+        if memory is None:
+            self.array = np.empty(source.shape, source.dtype)
+        else:
+            # Otherwise `x.map().array` could outlive its buffer, and then show another's bytes.
+            memory.handle = self._handle
+            self.array = np.ndarray(source.shape, source.dtype, memory, len(memory) - source.nbytes)
+        self.invalidate()
+
+    def flush(self) -> None:
+        """Publishes the host's writes."""
+        if not self.shared or self._handle.released:
+            _bulk.write(*self._transfer())
+
+    def invalidate(self) -> None:
+        """Waits for the work that uses the array, and shows its writes."""
+        _bulk.read(*self._transfer())
+
+    def close(self) -> None:
+        """Releases it without flushing. Do not use `array` afterwards."""
+        self._handle.release()
+
+    def __enter__(self) -> NDArray[Any]:
+        return self.array
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        try:
+            if kind is None:
+                self.flush()
+        finally:
+            self.close()
+
+    def _transfer(self) -> tuple[_bulk.Target, _bulk.Bytes]:
+        data = _host.bytes_of(self.array)
+        target = _bulk.Target(self._handle.device._lease, self._handle.id, 0, is_mapping=True)
+        return target, data[:0] if self.shared else data
+
+
+class _Memory(mmap.mmap):
+    """Ends with the mapping's last byte."""
+
+    handle: Handle
+
+
+def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
+    """Asks the same-host lane, whose protocol is in the daemon's base/local_lane.h."""
+    address = lease.connection.address
+    if sys.platform != "linux" or not address.startswith("unix:") or size == 0:
+        return None
+    version, purpose = 1, 1
+    path = os.path.realpath(address.removeprefix("unix:").removeprefix("//"))
+    descriptors: list[int] = []
+    try:
+        # In a folder such as /tmp, another user could have put something there to collect tokens.
+        if os.stat(path).st_uid != os.lstat(path + ".lane").st_uid:
+            return None
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lane:
+            lane.settimeout(CALL_TIMEOUT)
+            lane.connect(path + ".lane")
+            lane.send(struct.pack("=IIQ", version, purpose, mapping) + lease.token.encode())
+            answer, descriptors, _, _ = socket.recv_fds(lane, 8, 1)
+        if not descriptors:
+            return None
+        (offset,) = struct.unpack("=Q", answer)
+        lead = offset % mmap.ALLOCATIONGRANULARITY
+        return _Memory(descriptors[0], lead + size, offset=offset - lead)
+    except (OSError, ValueError):
+        return None
+    finally:
+        for descriptor in descriptors:
+            os.close(descriptor)

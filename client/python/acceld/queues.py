@@ -1,0 +1,111 @@
+"""Queues, and the operations that go on them."""
+
+from __future__ import annotations
+
+import weakref
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from acceld import _host, _wire, errors
+from acceld._lease import Lease
+from acceld._timeline import Timeline
+from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, encode_waits, listed
+
+if TYPE_CHECKING:
+    from acceld.arrays import Array
+    from acceld.devices import Device
+    from acceld.graphs import Graph
+
+# Fields of a SubmitRequest.
+LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY = 3, 4, 5, 6, 7, 10
+
+# A larger command would break the stream's message limit, and with it the session.
+_MAX_COMMAND_BYTES = 2 << 20
+
+recording: ContextVar[Graph | None] = ContextVar("recording", default=None)
+
+
+class Queue:
+    """Runs operations in order. None makes a round trip: each returns its sync point at once.
+
+    They are sent in batches: when one is full, on any wait, or within about a millisecond.
+    """
+
+    def __init__(self, lease: Lease, timeline: Timeline, device: Device | None) -> None:
+        self._lease = lease
+        self._timeline = timeline
+        # None where this is the device itself, which would otherwise be a cycle.
+        self._device = device
+        self._queue_field = _wire.number(1, timeline.id)
+
+    def __del__(self) -> None:
+        if self._device is not None:
+            self._lease.stream.retire(self._timeline)
+
+    @property
+    def device(self) -> Device:
+        """The device that it runs on."""
+        return self._device or self  # type: ignore[return-value]
+
+    def copy(self, source: Array, target: Array, *, after: After = None) -> SyncPoint:
+        """Copies the bytes of `source` to `target`. One of the two may be on another device."""
+        if source.nbytes != target.nbytes:
+            raise errors.InvalidArgument(
+                f"cannot copy {source.nbytes} bytes to an array of {target.nbytes}"
+            )
+        place = _wire.number(2, target._buffer.id_in(self.device)) + _wire.number(3, target._offset)
+        body = _wire.nested(1, source._range_in(self.device)) + place
+        return self._submit(COPY, body, after, (source, target))
+
+    def fill(self, target: Array, value: Any, *, after: After = None) -> SyncPoint:
+        """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
+        pattern = _host.to_numpy(value, target.dtype).reshape(()).tobytes()
+        body = _wire.nested(1, target._range_in(self.device))
+        return self._submit(
+            FILL, body + _wire.nested(2, pattern if any(pattern) else b""), after, target
+        )
+
+    def update(self, target: Array, data: Any, *, after: After = None) -> SyncPoint:
+        """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
+        place = _wire.number(1, target._buffer.id_in(self.device)) + _wire.number(2, target._offset)
+        return self._submit(
+            UPDATE, place + _wire.nested(3, target._contents(data).tobytes()), after, target
+        )
+
+    def barrier(self, *, after: After = None) -> SyncPoint:
+        """A point that ends when `after` and all earlier operations have."""
+        return self._submit(BARRIER, b"", after, None)
+
+    def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Waits for all its work, and raises the first error that has not been raised yet."""
+        own = self._timeline
+        whole_device = self._device is None
+        stream = self._lease.stream
+        if not stream.synchronize(
+            lambda each: each.device == own.device if whole_device else each is own, timeout
+        ):
+            raise errors.Timeout(f"work on {self.device.name} has not ended after {timeout} s")
+        if gone := own.abandoned or stream.lost(own.device):
+            raise errors.fresh(gone)
+
+    def _submit(
+        self, kind: int, body: bytes, after: After, operands: object, implied_bytes: int = 0
+    ) -> SyncPoint:
+        """`operands` are what `body` names, which must not be collected before it is batched."""
+        graph = recording.get()
+        # A task that was started during a recording still has it in its context afterwards.
+        if graph is not None and graph._is_open and graph.device is self.device:
+            return graph._add(kind, body, after, operands)
+        request = self._queue_field + _wire.nested(kind, body)
+        if after is not None:
+            after = listed(after)
+            request += encode_waits(self._lease, after)
+        if len(request) > _MAX_COMMAND_BYTES:
+            raise errors.InvalidArgument(
+                f"the operation has {len(request)} bytes; use Array.write for bulk data"
+            )
+        point = SyncPoint(self)
+        point._value = self._lease.stream.submit(
+            self._timeline, request, weakref.ref(point), implied_bytes
+        )
+        return point

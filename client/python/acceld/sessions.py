@@ -1,0 +1,100 @@
+"""Sessions."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from typing import Any
+
+from acceld import errors
+from acceld._lease import CALL_TIMEOUT, Lease
+from acceld.devices import Device, DeviceInfo
+from acceld.sync import DEFAULT_TIMEOUT, Gate, duration_of
+from acceld.v1 import session_pb2
+
+
+def connect(
+    address: str | None = None,
+    *,
+    name: str = "",
+    lease: float | None = None,
+    soft_limit_bytes: int | None = None,
+    hard_limit_bytes: int | None = None,
+    max_batch_commands: int = 256,
+) -> Session:
+    """Opens a session at "host:port" or "unix:path": by default $ACCELD_ADDRESS, or 127.0.0.1:7420.
+
+    `name` labels it in listings. Its `lease`, in seconds, is renewed in the background, and says
+    how long its memory stays taken if this process dies. The limits cap its own memory.
+    """
+    request = {
+        "name": name,
+        "lease": None if lease is None else duration_of(lease),
+        "soft_limit_bytes": soft_limit_bytes,
+        "hard_limit_bytes": hard_limit_bytes,
+    }
+    address = address or os.environ.get("ACCELD_ADDRESS") or "127.0.0.1:7420"
+    session = Session(Lease(address, request, max_batch_commands))
+    session._lease.stream.await_greeting(CALL_TIMEOUT)
+    return session
+
+
+class Session:
+    """It ends with `close` or a `with` block, or once it and all that is in it are collected."""
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._lock = threading.Lock()
+        self._devices: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
+
+    def __del__(self) -> None:
+        self._lease.close_soon()
+
+    @property
+    def id(self) -> int:
+        """As in listings."""
+        return self._lease.id
+
+    def devices(self) -> list[DeviceInfo]:
+        """All that the daemon has."""
+        return [DeviceInfo(each) for each in self._lease.call_at_once("ListDevices", {}).devices]
+
+    def device(self, name: str | DeviceInfo = "auto", **requirements: Any) -> Device:
+        """Opens "cuda:0", a kind such as "vulkan", a UUID, or the best there is.
+
+        Keywords are fields of `DeviceRequirements`, such as `min_memory_bytes`. After a device is
+        lost, this opens it afresh.
+        """
+        name = name.name if isinstance(name, DeviceInfo) else name
+        opened = self._lease.call(
+            "OpenDevice", {"selector": {"name": name, "requirements": requirements}}
+        )
+        with self._lock:
+            device = self._devices.get(opened.id) or Device(self, opened)
+            self._devices[opened.id] = device
+            return device
+
+    def gate(self, timeout: float = 60) -> Gate:
+        """A gate that fails unless it is decided within `timeout` seconds."""
+        return Gate(self, timeout)
+
+    def info(self) -> session_pb2.SessionInfo:
+        """Its live buffers and bytes, devices and budget."""
+        info: session_pb2.SessionInfo = self._lease.call("GetSession", {}, CALL_TIMEOUT)
+        return info
+
+    def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Waits for all work, and raises the first error that has not been raised yet."""
+        if not self._lease.stream.synchronize(lambda _: True, timeout):
+            raise errors.Timeout(f"the session's work has not ended after {timeout} s")
+
+    def close(self) -> None:
+        """Abandons unfinished work, and frees everything."""
+        self._lease.close()
+
+    def __enter__(self) -> Session:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

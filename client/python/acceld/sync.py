@@ -1,0 +1,153 @@
+"""Sync points and gates."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Generator, Iterable
+from typing import TYPE_CHECKING, Any, Union
+
+from acceld import _wire, errors
+from acceld._lease import Lease
+from acceld._stream import Point, encode
+
+if TYPE_CHECKING:
+    from acceld.queues import Queue
+    from acceld.sessions import Session
+
+DEFAULT_TIMEOUT = 10.0
+
+# What an operation waits for.
+After = Union["SyncPoint", Iterable["SyncPoint"], None]
+
+
+class SyncPoint:
+    """The end of one operation. `await point` waits without blocking the event loop."""
+
+    __slots__ = ("__weakref__", "_owner", "_value")
+
+    def __init__(self, owner: Queue | Gate, value: int = 0) -> None:
+        self._owner = owner
+        self._value = value
+
+    def wait(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
+        """Raises the operation's error, or `Timeout`, which cancels nothing. None waits for ever.
+
+        After a failure its queue skips later work, until that error has been raised.
+        """
+        wait_all([self], timeout)
+
+    def done(self) -> bool:
+        """Whether it has ended, without waiting. Raises the operation's error."""
+        return self._owner._lease.stream.wait([self._point()], 0) is not None
+
+    def __await__(self) -> Generator[Any, None, None]:
+        loop = asyncio.get_running_loop()
+        ended = asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(ended.set)
+
+        stream = self._owner._lease.stream
+        stream.watch(self._point(), wake)
+        try:
+            yield from ended.wait().__await__()
+        finally:
+            stream.unwatch(wake)
+        self.wait(0)
+
+    def __repr__(self) -> str:
+        return f"<acceld.{type(self).__name__} ({self._owner._timeline.id}, {self._value})>"
+
+    def _point(self) -> Point:
+        return self._owner._timeline, self._value
+
+
+class Gate:
+    """A sync point that the client decides, once. It fails at its deadline, or when collected."""
+
+    def __init__(self, session: Session, timeout: float) -> None:
+        self._session = session
+        self._lease = session._lease
+        stream = self._lease.stream
+        duration = duration_of(timeout)
+        gate = stream.create(
+            lambda new: encode(create_gate={"id": new, "timeout": duration}), gate=True
+        )
+        self._timeline = stream.register(gate, 0)
+        # Signals do not queue behind the stream, so the gate must exist before anyone gives one.
+        self._lease.call("Poll", {"points": [{"timeline": gate}]})
+
+    def __del__(self) -> None:
+        if hasattr(self, "_timeline"):
+            self._lease.stream.retire(self._timeline)
+
+    @property
+    def point(self) -> SyncPoint:
+        """What to wait for."""
+        return SyncPoint(self, 1)
+
+    def signal(self) -> None:
+        """Lets the work that waits for it run."""
+        self._lease.call_at_once("SignalGate", {"gate": self._timeline.id})
+
+    def fail(self, reason: str) -> None:
+        """Fails the work that waits for it."""
+        self._lease.call_at_once("SignalGate", {"gate": self._timeline.id, "failure": reason})
+
+    def bind(self, work: SyncPoint) -> None:
+        """Has it end as `work` does."""
+        self._lease.call(
+            "SignalGate", _wire.number(1, self._timeline.id) + encode_waits(self._lease, work, 3)
+        )
+
+
+def wait_all(points: Iterable[SyncPoint], timeout: float | None = DEFAULT_TIMEOUT) -> None:
+    """Waits for points of one session, and raises as soon as one of them fails."""
+    if listed := list(points):
+        _wait(listed, timeout, any_one=False)
+
+
+def wait_any(points: Iterable[SyncPoint], timeout: float | None = DEFAULT_TIMEOUT) -> int:
+    """Returns the index of the first point that has ended, or raises its error."""
+    listed = list(points)
+    if not listed:
+        raise errors.InvalidArgument("a wait for any sync point needs at least one")
+    return _wait(listed, timeout, any_one=True)
+
+
+def _wait(points: list[SyncPoint], timeout: float | None, any_one: bool) -> int:
+    lease = points[0]._owner._lease
+    places = _places(lease, points)
+    index = lease.stream.wait(places, timeout, any_one)
+    if index is None:
+        timeline, value = min(places, key=lambda place: place[0].has_ended(place[1]))
+        raise errors.Timeout(f"sync point ({timeline.id}, {value}) has not ended after {timeout} s")
+    return index
+
+
+def _places(lease: Lease, points: list[SyncPoint]) -> list[Point]:
+    if any(point._owner._lease is not lease for point in points):
+        raise errors.InvalidArgument("a sync point belongs to another session")
+    return [point._point() for point in points]
+
+
+def listed(after: After) -> list[SyncPoint]:
+    return [after] if isinstance(after, SyncPoint) else list(after or ())
+
+
+def encode_waits(lease: Lease, after: After, field: int = 2) -> bytes:
+    """`after` as a field of SyncPoint messages."""
+    return b"".join(
+        _wire.nested(field, _wire.number(1, timeline.id) + _wire.number(2, value))
+        for timeline, value in _places(lease, listed(after))
+    )
+
+
+def duration_of(seconds: float) -> dict[str, int]:
+    """As a Duration message."""
+    if not 0 <= seconds < 1e9:
+        raise errors.InvalidArgument(f"{seconds} is not a duration in seconds")
+    whole, nanos = divmod(round(seconds * 1e9), 10**9)
+    return {"seconds": whole, "nanos": nanos}

@@ -1,0 +1,74 @@
+"""The Python package's speed against a running daemon: python_client.py [DEVICE].
+
+The daemon's address is $ACCELD_ADDRESS. Every case checks its results.
+"""
+
+import statistics
+import sys
+import time
+from functools import partial
+
+import acceld
+import numpy as np
+
+SOURCES = {
+    "cuda": "__global__ void add(int* sum, const int* one, int n) { *sum += *one * n; }",
+    "glsl": """#version 450
+        layout(binding = 0) buffer Sum { uint sum; };
+        layout(binding = 1) buffer One { uint one; };
+        layout(push_constant) uniform N { uint n; };
+        void main() { sum += one * n; }""",
+    "c": """ACCELD_KERNEL void add(const acceld_group* g, int* sum, int* one, int n) {
+        *sum += *one * n; }""",
+}
+REPETITIONS = 9
+LAUNCHES = 20_000
+TRANSFER_BYTES = 256 << 20
+
+
+def median_seconds(work):
+    """After one run to warm up."""
+    work()
+    seconds = []
+    for _ in range(REPETITIONS):
+        start = time.perf_counter()
+        work()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds)
+
+
+def launch_seconds(device, count, waits):
+    language = device.formats[0]
+    add = device.compile(SOURCES[language], language).kernel()
+    total, one, n = device.zeros(1, np.uint32), device.array([1], np.uint32), np.uint32(1)
+
+    def work():
+        for _ in range(waits):
+            for _ in range(count):
+                done = add(total, one, n, grid=1, block=1)
+            done.wait(60)
+
+    seconds = median_seconds(work)
+    assert total.numpy() == (REPETITIONS + 1) * count * waits
+    return seconds / (count * waits)
+
+
+def main():
+    with acceld.connect(name="python_client") as session:
+        device = session.device(*sys.argv[1:])
+        print(device)
+        print(f"pipelined launches  {1 / launch_seconds(device, LAUNCHES, 1):.0f} /s")
+        print(f"launch and wait     {1e6 * launch_seconds(device, 1, 200):.0f} us")
+        sent = np.frombuffer(np.random.default_rng().bytes(TRANSFER_BYTES), np.uint8)
+        received = np.zeros_like(sent)
+        array = device.empty(sent.shape, sent.dtype)
+        for name, move in (
+            ("upload", partial(array.write, sent)),
+            ("download", partial(array.numpy, received)),
+        ):
+            print(f"{name:20}{sent.size / 1e9 / median_seconds(move):.2f} GB/s")
+        assert np.array_equal(sent, received)
+
+
+if __name__ == "__main__":
+    main()
