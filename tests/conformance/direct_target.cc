@@ -9,6 +9,10 @@
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
 
+// lavapipe runs in this process, and leaks an LLVM listener for each shader.
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libLLVM"; }
+
 namespace acceld::conformance {
 namespace {
 
