@@ -19,6 +19,7 @@ class Graphs : public BackendTest {
     const Device device = Open(GetParam());
     const Kernel step = Compiled(device, "scan_step");
     std::vector<Buffer> buffers;
+    buffers.reserve(5);
     for (uint32_t i = 0; i < 5; ++i) {
       buffers.push_back(Must(device.Upload(RandomBytes(kCount * sizeof(uint32_t), seed + i))));
     }
