@@ -4,7 +4,7 @@
 // Ownership: an object outlives those that it creates, and nothing is destroyed while work that
 // uses it is unfinished. Threads: one thread makes all calls, except where a comment says
 // otherwise. Errors: an ERROR_REASON_DEVICE_LOST ends the device; after any other, it is as it was
-// before.
+// before. What only some devices can do is in features.h.
 #pragma once
 
 #include <cstdint>
@@ -20,6 +20,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/extent.h"
+#include "base/shapes.h"
 
 namespace acceld::backend {
 
@@ -82,7 +83,14 @@ struct Copy {
   uint64_t target_offset = 0;
 };
 
-// Never empty. Offset and size are multiples of 4.
+// Never empty or overlapping.
+struct StridedCopy {
+  Range source;
+  Range target;
+  BoxShape shape;
+};
+
+// Never empty. It begins and ends at multiples of 4 bytes.
 struct Fill {
   Range range;
   uint32_t pattern = 0;
@@ -99,9 +107,14 @@ struct Dispatch {
   std::string_view parameters;
   // One for each of the kernel's bindings. A range may be empty.
   std::span<const Range> bindings;
+  // Each of these needs its v1::Feature. The cluster is all zeros where the launch gives none.
+  Extent cluster{};
+  bool cooperative = false;
+  // With a buffer, it takes the place of `grid`.
+  Range indirect_grid;
 };
 
-using Command = std::variant<Copy, Fill, Dispatch>;
+using Command = std::variant<Copy, StridedCopy, Fill, Dispatch>;
 
 // Runs commands in order; each sees the writes of those before it.
 class Queue : public Object {
@@ -114,6 +127,12 @@ class Queue : public Object {
   // Starts everything enqueued. The timeline reaches `value`, which exceeds the last one, when that
   // has finished and the host can see its writes.
   virtual absl::Status Signal(uint64_t value) = 0;
+
+  // Has the device note the time when the commands so far have finished.
+  virtual absl::Status EnqueueTimestamp() = 0;
+  // The oldest that has not been taken, which the timeline has passed. In nanoseconds from an
+  // origin that is this queue's own.
+  virtual absl::StatusOr<int64_t> TakeTimestamp() = 0;
 
   // The value that the timeline has reached. Any thread.
   virtual absl::StatusOr<uint64_t> Completed() = 0;

@@ -12,4 +12,7 @@ inline absl::Time MonotonicNow() {
   return absl::UnixEpoch() + absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
 
+// The same clock, as v1::Timing has it.
+inline int64_t MonotonicNanos() { return absl::ToUnixNanos(MonotonicNow()); }
+
 }  // namespace acceld

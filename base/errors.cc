@@ -38,6 +38,7 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
       return absl::StatusCode::kAborted;
     case v1::ERROR_REASON_TIMEOUT:
     case v1::ERROR_REASON_GATE_EXPIRED:
+    case v1::ERROR_REASON_TIME_LIMIT:
       return absl::StatusCode::kDeadlineExceeded;
     case v1::ERROR_REASON_UNSUPPORTED:
       return absl::StatusCode::kUnimplemented;
@@ -175,7 +176,10 @@ absl::Status BlameCommand(const absl::Status& status, std::string_view command, 
 absl::Status Inherit(const absl::Status& cause) {
   v1::ErrorDetail detail = DetailOf(cause);
   // Work on a lost device may have been running, so "skipped" would be untrue.
-  if (detail.inherited() || detail.reason() == v1::ERROR_REASON_DEVICE_LOST) return cause;
+  if (detail.inherited() || detail.reason() == v1::ERROR_REASON_DEVICE_LOST ||
+      detail.reason() == v1::ERROR_REASON_TIME_LIMIT) {
+    return cause;
+  }
   detail.set_inherited(true);
   return MakeError(std::move(detail),
                    absl::StrCat("skipped after an earlier failure: ", cause.message()));

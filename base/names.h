@@ -38,6 +38,7 @@ std::string JoinNames(const Values& values) {
 
 // Bytes in one number; 0 for an unspecified format.
 uint32_t SizeOf(v1::NumberFormat format);
+inline bool IsFloat(v1::NumberFormat format) { return format >= v1::NUMBER_FORMAT_F16; }
 
 // 16 bytes as 8-4-4-4-12 hexadecimal digits.
 std::string FormatUuid(const void* bytes);

@@ -18,7 +18,7 @@ environment() {
 }
 
 create_environment() (
-  local spec=$1 prefix=$2 installer packages
+  local spec=$1 prefix=$2 installer packages lone
   installer=$(type -P micromamba mamba conda | head -n 1 || true)
   [[ -n $installer ]] ||
     die "need micromamba, mamba or conda on PATH; get one (no root) from https://conda-forge.org/download/"
@@ -29,9 +29,12 @@ create_environment() (
   echo "dev: installing $(basename "$spec" .yml) tools into $prefix"
   rm -rf "$prefix"
   # Packages as arguments: the one form that all three installers read alike.
-  mapfile -t packages < <(sed -n 's/^  - \([^ ]*\).*/\1/p' "$spec")
-  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    "${packages[@]}" || die "could not install the packages in $spec"
+  mapfile -t packages < <(sed -n '/# --no-deps/!s/^  - \([^ ]*\).*/\1/p' "$spec")
+  mapfile -t lone < <(sed -n '/# --no-deps/s/^  - \([^ ]*\).*/\1/p' "$spec")
+  local flags=(--yes --quiet --prefix "$prefix" --override-channels --channel conda-forge)
+  "$installer" create "${flags[@]}" "${packages[@]}" &&
+    { ((${#lone[@]} == 0)) || "$installer" install "${flags[@]}" --no-deps "${lone[@]}"; } ||
+    die "could not install the packages in $spec"
   if [[ -d $prefix/share/bazel/install ]]; then
     # Bazel calls its install base corrupt unless every mtime is over 9 years ahead.
     find "$prefix/share/bazel/install" -type f -exec touch -d '+20 years' {} + || exit 1

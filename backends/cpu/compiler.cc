@@ -23,11 +23,19 @@ absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSourc
   const std::string input = folder.path() / "kernel.c";
   const std::string output = folder.path() / "kernel.out";
   RETURN_IF_ERROR(WriteFile(input, text));
+  const std::filesystem::path headers = folder.path() / "include";
+  for (const auto& [name, contents] : source.headers()) {
+    std::error_code ignored;
+    std::filesystem::create_directories((headers / name).parent_path(), ignored);
+    if (!WriteFile(headers / name, contents).ok()) {
+      return InvalidArgument("header \"", name, "\" cannot be a file beside the others");
+    }
+  }
 
   // The caller's options come after ours, so that they win.
   std::vector<std::string> argv = {cc, "-std=gnu17", "-O3", "-march=native", "-fPIC", "-pipe"};
-  argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fvisibility=hidden",
-                           "-Werror=implicit-function-declaration"});
+  argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fno-semantic-interposition",
+                           "-Werror=implicit-function-declaration", "-I" + headers.string()});
   for (const auto& [name, value] : source.defines()) {
     argv.push_back(absl::StrCat("-D", name, "=", value));
   }
@@ -79,9 +87,9 @@ absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& 
     RETURN_IF_ERROR(RunCompiler(cc, source, text, {"-DACCELD_KERNEL=", "-S"}).status());
     return CompileFailed(source.name(), entry_points.status().message());
   }
-  return RunCompiler(
-      cc, source, text + *entry_points,
-      {"-DACCELD_KERNEL=static", "-shared", "-nostartfiles", "-Wl,--no-undefined", "-lm"});
+  return RunCompiler(cc, source, text + *entry_points,
+                     {"-DACCELD_KERNEL=static", "-shared", "-nostartfiles",
+                      "-Wl,--no-undefined,-Bsymbolic", "-lm"});
 }
 
 }  // namespace acceld::backend::cpu

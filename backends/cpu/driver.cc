@@ -1,6 +1,7 @@
 #include "backends/cpu/driver.h"
 
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include <cstdlib>
 
@@ -69,6 +70,9 @@ class CpuDriver final : public Driver {
     device.set_architecture(system.machine);
     device.set_compute_units(std::max(settings_.threads, 1U));
     device.add_kernel_formats(v1::KERNEL_FORMAT_C);
+    device.add_features(v1::FEATURE_SYMBOLS);
+    device.set_cache_bytes(
+        std::max({0L, sysconf(_SC_LEVEL2_CACHE_SIZE), sysconf(_SC_LEVEL3_CACHE_SIZE)}));
     AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
                          v1::MEMORY_TYPE_HOST_CACHED, v1::MEMORY_TYPE_UNIFIED});
     device.mutable_limits()->set_max_buffer_bytes(device.heaps(0).size_bytes());

@@ -1,10 +1,12 @@
 #include "backends/cpu/program.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <array>
 
 #include "backends/cpu/abi.h"
+#include "backends/features.h"
 #include "backends/host/device.h"
 #include "base/errors.h"
 #include "base/shared_memory.h"
@@ -51,7 +53,26 @@ v1::Kernel Describe(const acceld_kernel& kernel, const v1::DeviceLimits& limits)
   return layout;
 }
 
-class CpuProgram final : public host::HostProgram {
+bool IsWritable(const void* variable) {
+  struct Search {
+    uintptr_t address;
+    bool writable = false;
+  } search{reinterpret_cast<uintptr_t>(variable)};
+  const auto visit = [](dl_phdr_info* library, size_t, void* data) {
+    auto& [address, writable] = *static_cast<Search*>(data);
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (address - library->dlpi_addr - segment.p_vaddr >= segment.p_memsz) continue;
+      // The loader protects this part of a writable segment, and lists it after the segments.
+      if (segment.p_type == PT_GNU_RELRO) writable = false;
+      if (segment.p_type == PT_LOAD) writable = (segment.p_flags & PF_W) != 0;
+    }
+    return 0;
+  };
+  dl_iterate_phdr(visit, &search);
+  return search.writable;
+}
+
+class CpuProgram final : public host::HostProgram, public SymbolTable {
  public:
   CpuProgram(Fd file, ThreadPool& pool) : file_(std::move(file)), pool_(pool) {}
 
@@ -85,6 +106,24 @@ class CpuProgram final : public host::HostProgram {
       });
       return absl::OkStatus();
     };
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> FindSymbol(const std::string& name) const override {
+    void* variable = dlsym(library_, name.c_str());
+    Dl_info own{};
+    Dl_info found{};
+    ElfW(Sym)* entry = nullptr;
+    dladdr(kernels_, &own);
+    // dlsym also searches libc.
+    if (dladdr1(variable, &found, reinterpret_cast<void**>(&entry), RTLD_DL_SYMENT) == 0 ||
+        found.dli_fbase != own.dli_fbase || entry == nullptr || !IsWritable(variable)) {
+      return UnknownObject("there is no global variable \"", name,
+                           "\" that is neither static nor const");
+    }
+    return std::make_unique<SymbolBuffer>(
+        Buffer::Properties{.size = entry->st_size,
+                           .host = static_cast<char*>(variable),
+                           .address = reinterpret_cast<uintptr_t>(variable)});
   }
 
  private:

@@ -63,6 +63,7 @@ absl::Status Api::Failure(CUresult result, std::string_view call) const {
       return DeviceLost(Explain(result));
     case CUDA_ERROR_OUT_OF_MEMORY:
       return MakeError(v1::ERROR_REASON_OUT_OF_MEMORY, absl::StrCat(call, ": ", Explain(result)));
+    case CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE:
     case CUDA_ERROR_INVALID_CLUSTER_SIZE:
     case CUDA_ERROR_INVALID_VALUE:
     case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES:

@@ -7,68 +7,79 @@
 
 #include "absl/status/statusor.h"
 
+// cuda.h would pick a version of this one that drivers before CUDA 12.8 lack.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end);
+
 namespace acceld::backend::cuda {
 
 // cuda.h maps these names to versioned symbols. All are in drivers from CUDA 12.4 on.
-#define ACCELD_CUDA_FUNCTIONS(X)    \
-  X(cuCtxSetCurrent)                \
-  X(cuCtxSynchronize)               \
-  X(cuDeviceGet)                    \
-  X(cuDeviceGetAttribute)           \
-  X(cuDeviceGetCount)               \
-  X(cuDeviceGetName)                \
-  X(cuDeviceGetUuid)                \
-  X(cuDevicePrimaryCtxRelease)      \
-  X(cuDevicePrimaryCtxRetain)       \
-  X(cuDeviceTotalMem)               \
-  X(cuDriverGetVersion)             \
-  X(cuEventCreate)                  \
-  X(cuEventDestroy)                 \
-  X(cuEventQuery)                   \
-  X(cuEventRecord)                  \
-  X(cuFuncGetAttribute)             \
-  X(cuFuncGetName)                  \
-  X(cuFuncGetParamInfo)             \
-  X(cuFuncLoad)                     \
-  X(cuFuncSetAttribute)             \
-  X(cuGetErrorName)                 \
-  X(cuGetErrorString)               \
-  X(cuGraphAddKernelNode)           \
-  X(cuGraphAddMemcpyNode)           \
-  X(cuGraphAddMemsetNode)           \
-  X(cuGraphCreate)                  \
-  X(cuGraphDestroy)                 \
-  X(cuGraphExecDestroy)             \
-  X(cuGraphExecKernelNodeSetParams) \
-  X(cuGraphExecMemcpyNodeSetParams) \
-  X(cuGraphExecMemsetNodeSetParams) \
-  X(cuGraphInstantiateWithFlags)    \
-  X(cuGraphLaunch)                  \
-  X(cuInit)                         \
-  X(cuLaunchKernel)                 \
-  X(cuMemAllocFromPoolAsync)        \
-  X(cuMemAllocManaged)              \
-  X(cuMemFree)                      \
-  X(cuMemFreeAsync)                 \
-  X(cuMemFreeHost)                  \
-  X(cuMemGetInfo)                   \
-  X(cuMemHostAlloc)                 \
-  X(cuMemHostGetDevicePointer)      \
-  X(cuMemHostRegister)              \
-  X(cuMemHostUnregister)            \
-  X(cuMemPoolCreate)                \
-  X(cuMemPoolDestroy)               \
-  X(cuMemPoolGetAttribute)          \
-  X(cuMemcpyAsync)                  \
-  X(cuMemsetD32Async)               \
-  X(cuModuleEnumerateFunctions)     \
-  X(cuModuleGetFunctionCount)       \
-  X(cuModuleLoadDataEx)             \
-  X(cuModuleUnload)                 \
-  X(cuStreamCreate)                 \
-  X(cuStreamDestroy)                \
-  X(cuStreamSynchronize)            \
-  X(cuStreamWaitEvent)
+#define ACCELD_CUDA_FUNCTIONS(X)                 \
+  X(cuCtxSetCurrent)                             \
+  X(cuCtxSynchronize)                            \
+  X(cuDeviceGet)                                 \
+  X(cuDeviceGetAttribute)                        \
+  X(cuDeviceGetCount)                            \
+  X(cuDeviceGetName)                             \
+  X(cuDeviceGetUuid)                             \
+  X(cuDevicePrimaryCtxRelease)                   \
+  X(cuDevicePrimaryCtxRetain)                    \
+  X(cuDeviceTotalMem)                            \
+  X(cuDriverGetVersion)                          \
+  X(cuEventCreate)                               \
+  X(cuEventDestroy)                              \
+  X(cuEventElapsedTime)                          \
+  X(cuEventQuery)                                \
+  X(cuEventRecord)                               \
+  X(cuFuncGetAttribute)                          \
+  X(cuFuncGetName)                               \
+  X(cuFuncGetParamInfo)                          \
+  X(cuFuncLoad)                                  \
+  X(cuFuncSetAttribute)                          \
+  X(cuGetErrorName)                              \
+  X(cuGetErrorString)                            \
+  X(cuGraphAddKernelNode)                        \
+  X(cuGraphAddMemcpyNode)                        \
+  X(cuGraphAddMemsetNode)                        \
+  X(cuGraphCreate)                               \
+  X(cuGraphDestroy)                              \
+  X(cuGraphExecDestroy)                          \
+  X(cuGraphExecKernelNodeSetParams)              \
+  X(cuGraphExecMemcpyNodeSetParams)              \
+  X(cuGraphExecMemsetNodeSetParams)              \
+  X(cuGraphInstantiateWithFlags)                 \
+  X(cuGraphLaunch)                               \
+  X(cuInit)                                      \
+  X(cuLaunchKernel)                              \
+  X(cuLaunchKernelEx)                            \
+  X(cuMemAllocFromPoolAsync)                     \
+  X(cuMemAllocManaged)                           \
+  X(cuMemFree)                                   \
+  X(cuMemFreeAsync)                              \
+  X(cuMemFreeHost)                               \
+  X(cuMemGetInfo)                                \
+  X(cuMemHostAlloc)                              \
+  X(cuMemHostGetDevicePointer)                   \
+  X(cuMemHostRegister)                           \
+  X(cuMemHostUnregister)                         \
+  X(cuMemPoolCreate)                             \
+  X(cuMemPoolDestroy)                            \
+  X(cuMemPoolGetAttribute)                       \
+  X(cuMemcpy3DAsync)                             \
+  X(cuMemcpyAsync)                               \
+  X(cuMemsetD32Async)                            \
+  X(cuModuleEnumerateFunctions)                  \
+  X(cuModuleGetFunctionCount)                    \
+  X(cuModuleGetGlobal)                           \
+  X(cuModuleLoadDataEx)                          \
+  X(cuModuleUnload)                              \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
+  X(cuOccupancyMaxPotentialBlockSize)            \
+  X(cuStreamCreate)                              \
+  X(cuStreamDestroy)                             \
+  X(cuStreamSynchronize)                         \
+  X(cuStreamWaitEvent)                           \
+  X(cuTensorMapEncodeTiled)
 
 struct Api {
   // Loads and initialises the driver on first use. The error says what is missing.

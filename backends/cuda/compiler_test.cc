@@ -2,6 +2,7 @@
 #include "backends/cuda/image.h"
 #include "backends/cuda/nvrtc.h"
 #include "base/bytes.h"
+#include "base/file.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::backend::cuda {
@@ -25,6 +26,16 @@ TEST(CudaCompiler, TemplatesKeepTheirSourceNames) {
   ASSERT_EQ(binary.symbols.size(), 1U);
   EXPECT_EQ(SourceName(binary.symbols[0]), "ns::scale<float>");
   EXPECT_EQ(SourceName("plain"), "plain");
+}
+
+TEST(CudaCompiler, TheToolkitsHeadersAndThoseOfTheHostAreThere) {
+  v1::ProgramSource source;
+  source.set_name("production.cu");
+  source.set_code(Must(ReadFile("tests/support/production.cu")));
+  source.add_instantiations("tile_product<__nv_bfloat16>");
+  const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
+  ASSERT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
+  EXPECT_OK(CheckImage(v1::KERNEL_FORMAT_CUBIN, binary->code));
 }
 
 TEST(CudaCompiler, EveryTruncationOfACubinOrFatbinIsRefused) {

@@ -4,11 +4,13 @@
 
 #include "absl/strings/str_format.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/blas.h"
 #include "backends/cuda/graph.h"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/queue.h"
+#include "backends/cuda/tensor_map.h"
 #include "backends/describe.h"
 #include "base/errors.h"
 #include "base/names.h"
@@ -47,6 +49,20 @@ void DescribeLimits(const Api& api, CUdevice handle, v1::DeviceLimits& limits) {
   limits.set_max_block_threads(get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
   limits.set_max_shared_bytes(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
   limits.set_subgroup_size(get(CU_DEVICE_ATTRIBUTE_WARP_SIZE));
+  limits.set_max_unit_threads(get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
+}
+
+void DescribeFeatures(const Api& api, CUdevice handle, v1::Device& device) {
+  for (const auto& [attribute, feature] :
+       {std::pair(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, v1::FEATURE_CLUSTERS),
+        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, v1::FEATURE_COOPERATIVE_LAUNCH},
+        {CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, v1::FEATURE_TENSOR_MAPS}}) {
+    if (api.Attribute(handle, attribute) != 0) device.add_features(feature);
+  }
+  if (Blas::Exists(api.version / 1000)) device.add_features(v1::FEATURE_GEMM);
+  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS}) {
+    device.add_features(feature);
+  }
 }
 
 absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
@@ -78,6 +94,8 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
   device.set_coherent_memory(true);
   device.set_device_addresses(true);
   device.set_worker_overhead_bytes(EstimateContextBytes(api, handle));
+  device.set_cache_bytes(get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
+  DescribeFeatures(api, handle, device);
   if (integrated) {
     AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL});
   } else {
@@ -103,12 +121,16 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
   return device;
 }
 
-class CudaDevice final : public Device {
+class CudaDevice final : public Device,
+                         public TensorMapEncoder,
+                         public MatrixLibrary,
+                         public OutputBuffer {
  public:
   // Takes over a retained primary context.
   explicit CudaDevice(const Context& context) : context_(context) {}
 
   ~CudaDevice() override {
+    blas_.reset();
     allocator_.reset();
     context_.api->cuDevicePrimaryCtxRelease(context_.device);
   }
@@ -157,11 +179,27 @@ class CudaDevice final : public Device {
     return BuildGraph(context_, commands);
   }
 
+  absl::StatusOr<std::array<char, TensorShape::kBytes>> EncodeTensorMap(
+      uint64_t address, const TensorShape& shape) override {
+    return EncodeTiled(*context_.api, address, shape);
+  }
+
+  absl::Status EnqueueGemm(Queue& queue, const Gemm& gemm) override {
+    if (blas_ == nullptr) {
+      ASSIGN_OR_RETURN(blas_, Blas::Create(context_.api->version / 1000));
+    }
+    return blas_->Enqueue(static_cast<CudaQueue&>(queue).stream(), gemm);
+  }
+
+  // The driver prints whenever it synchronises. No queue is ordered with the default stream.
+  void FlushOutput() override { context_.Enter().cuStreamSynchronize(nullptr); }
+
  private:
   absl::StatusOr<Nvrtc> LoadNvrtc() const { return Nvrtc::Load(context_.api->version / 1000); }
 
   const Context context_;
   std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Blas> blas_;
 };
 
 class CudaDriver final : public Driver {

@@ -11,7 +11,7 @@
 namespace acceld::backend::cuda {
 namespace {
 
-// Calls `use` with the driver's description of the node for `command`.
+// Calls `use` with the driver's description of the node for `command`, if it makes a plain one.
 template <typename User>
 CUresult WithNodeParameters(const Command& command, User use) {
   const auto use_copy = [&](const Copy& copy) {
@@ -23,6 +23,12 @@ CUresult WithNodeParameters(const Command& command, User use) {
     node.Height = node.Depth = 1;
     return use(node);
   };
+  const auto use_strided = [&](const StridedCopy& copy) {
+    return ForEachPiece(copy, [&](const CUDA_MEMCPY3D& node) {
+      const bool whole = node.Height == copy.shape.rows && node.Depth == copy.shape.slices;
+      return whole ? use(node) : CUDA_ERROR_NOT_SUPPORTED;
+    });
+  };
   const auto use_fill = [&](const Fill& fill) {
     return use(CUDA_MEMSET_NODE_PARAMS{.dst = AddressOf(fill.range.buffer, fill.range.offset),
                                        .value = fill.pattern,
@@ -31,6 +37,7 @@ CUresult WithNodeParameters(const Command& command, User use) {
                                        .height = 1});
   };
   const auto use_dispatch = [&](const Dispatch& dispatch) {
+    if (HasAttributes(dispatch)) return CUDA_ERROR_NOT_SUPPORTED;
     ParameterBlock parameters(dispatch.parameters);
     return use(CUDA_KERNEL_NODE_PARAMS{
         .func = static_cast<const CudaProgram*>(dispatch.program)->function(dispatch.kernel),
@@ -43,7 +50,7 @@ CUresult WithNodeParameters(const Command& command, User use) {
         .sharedMemBytes = dispatch.shared_bytes,
         .extra = parameters.extra()});
   };
-  return std::visit(absl::Overload(use_copy, use_fill, use_dispatch), command);
+  return std::visit(absl::Overload(use_copy, use_strided, use_fill, use_dispatch), command);
 }
 
 class CudaGraph final : public Graph {

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
-#include "base/dynamic_library.h"
+#include "backends/cuda/standard_headers.h"
+#include "backends/cuda/toolkit.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -26,8 +28,6 @@ namespace {
   X(nvrtcGetProgramLog)           \
   X(nvrtcGetProgramLogSize)       \
   X(nvrtcVersion)
-
-constexpr int kOldestMajor = 12;
 
 // The toolkit's headers, which lie beside the folder that holds its NVRTC.
 std::vector<std::string> IncludeOptions(const void* symbol_in_nvrtc) {
@@ -64,12 +64,7 @@ struct Nvrtc::Library {
 };
 
 absl::StatusOr<Nvrtc> Nvrtc::Load(int driver_major) {
-  std::vector<std::string> candidates;
-  for (int major = driver_major; major >= kOldestMajor; --major) {
-    candidates.push_back(absl::StrCat("libnvrtc.so.", major));
-    candidates.push_back(absl::StrCat("/usr/local/cuda/lib64/libnvrtc.so.", major));
-  }
-  ASSIGN_OR_RETURN(const DynamicLibrary file, DynamicLibrary::Open(candidates));
+  ASSIGN_OR_RETURN(const DynamicLibrary file, OpenToolkitLibrary("nvrtc", driver_major));
   auto library = std::make_shared<Library>();
   absl::Status bound;
 #define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), library->name));
@@ -90,9 +85,18 @@ std::string Nvrtc::Identity() const {
 absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
                                       std::string_view architecture) const {
   const Library& nvrtc = *library_;
+  std::map<std::string, std::string> headers = StandardHeaders();
+  for (const auto& [name, contents] : source.headers()) headers[name] = contents;
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const auto& [name, contents] : headers) {
+    names.push_back(name.c_str());
+    texts.push_back(contents.c_str());
+  }
   nvrtcProgram program = nullptr;
-  nvrtcResult result = nvrtc.nvrtcCreateProgram(&program, source.code().c_str(),
-                                                source.name().c_str(), 0, nullptr, nullptr);
+  nvrtcResult result =
+      nvrtc.nvrtcCreateProgram(&program, source.code().c_str(), source.name().c_str(),
+                               static_cast<int>(names.size()), texts.data(), names.data());
   if (result != NVRTC_SUCCESS) return Internal("NVRTC: ", nvrtc.nvrtcGetErrorString(result));
   const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
   for (const std::string& name : source.instantiations()) {
@@ -100,6 +104,8 @@ absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
   }
 
   std::vector<std::string> options(source.options().begin(), source.options().end());
+  // Otherwise every header that declares a function of the host, as cuda.h does, is an error.
+  options.emplace_back("--device-as-default-execution-space");
   if (std::ranges::none_of(options, NamesArchitecture)) {
     options.push_back(absl::StrCat("--gpu-architecture=", architecture));
   }

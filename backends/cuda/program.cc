@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 
+#include "absl/strings/str_split.h"
 #include "backends/cuda/image.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
@@ -55,20 +56,39 @@ absl::Status Describe(const Context& context, CUfunction function, v1::Kernel& k
     parameter.set_size(size);
     kernel.set_parameter_bytes(offset + size);
   }
-  int threads = 0;
-  int static_shared = 0;
-  api.cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function);
-  api.cuFuncGetAttribute(&static_shared, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function);
+  const auto get = [&](CUfunction_attribute attribute) -> uint32_t {
+    int value = 0;
+    api.cuFuncGetAttribute(&value, attribute, function);
+    return value;
+  };
+  kernel.set_max_block_threads(get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
+  kernel.set_registers(get(CU_FUNC_ATTRIBUTE_NUM_REGS));
+  kernel.set_local_bytes(get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES));
+  kernel.set_static_shared_bytes(get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
   const int dynamic_shared =
       api.Attribute(context.device, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) -
-      static_shared;
-  kernel.set_max_block_threads(threads);
-  kernel.set_static_shared_bytes(static_shared);
+      static_cast<int>(kernel.static_shared_bytes());
   kernel.set_max_dynamic_shared_bytes(dynamic_shared);
+  if (api.Attribute(context.device, CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0) {
+    const Extent cluster = {get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH),
+                            get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT),
+                            get(CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH)};
+    if (Volume(cluster) > 0) *kernel.mutable_cluster() = ToDim3(cluster);
+    // Without this a cluster may have only 8 workgroups.
+    api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+  }
   // Without this a launch may have only 48 KiB.
   return api.Check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                           dynamic_shared),
                    "cuFuncSetAttribute");
+}
+
+// The linker's name for a variable in a namespace: "ns::table".
+std::string Mangle(std::string_view name) {
+  std::string symbol = "_ZN";
+  for (const std::string_view part : absl::StrSplit(name, "::"))
+    absl::StrAppend(&symbol, part.size(), part);
+  return symbol + "E";
 }
 
 }  // namespace
@@ -84,6 +104,38 @@ absl::StatusOr<std::unique_ptr<Program>> CudaProgram::Load(const Context& contex
 }
 
 CudaProgram::~CudaProgram() { context_.Enter().cuModuleUnload(module_); }
+
+absl::StatusOr<std::unique_ptr<Buffer>> CudaProgram::FindSymbol(const std::string& name) const {
+  const Api& api = context_.Enter();
+  for (const std::string& symbol : {name, Mangle(name)}) {
+    CUdeviceptr address = 0;
+    size_t size = 0;
+    const CUresult result = api.cuModuleGetGlobal(&address, &size, module_, symbol.c_str());
+    if (result == CUDA_ERROR_NOT_FOUND) continue;
+    RETURN_IF_ERROR(api.Check(result, "cuModuleGetGlobal"));
+    return std::make_unique<SymbolBuffer>(Buffer::Properties{.size = size, .address = address});
+  }
+  return UnknownObject("there is no __device__ or __constant__ variable \"", name, "\"");
+}
+
+absl::StatusOr<v1::Occupancy> CudaProgram::Occupy(const v1::GetOccupancyRequest& launch) const {
+  const Api& api = context_.Enter();
+  CUfunction kernel = function(launch.kernel_index());
+  int threads = static_cast<int>(launch.block_threads());
+  int groups = 0;
+  if (threads == 0) {
+    RETURN_IF_ERROR(api.Check(api.cuOccupancyMaxPotentialBlockSize(
+                                  &groups, &threads, kernel, nullptr, launch.shared_bytes(), 0),
+                              "cuOccupancyMaxPotentialBlockSize"));
+  }
+  RETURN_IF_ERROR(api.Check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                                &groups, kernel, threads, launch.shared_bytes()),
+                            "cuOccupancyMaxActiveBlocksPerMultiprocessor"));
+  v1::Occupancy occupancy;
+  occupancy.set_block_threads(threads);
+  occupancy.set_groups_per_unit(groups);
+  return occupancy;
+}
 
 absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const Binary& binary) {
   const Api& api = *context_.api;

@@ -1,12 +1,12 @@
 // A loaded CUDA module.
 #pragma once
 
-#include "backends/backend.h"
 #include "backends/cuda/api.h"
+#include "backends/features.h"
 
 namespace acceld::backend::cuda {
 
-class CudaProgram final : public Program {
+class CudaProgram final : public Program, public SymbolTable, public OccupancyModel {
  public:
   static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
                                                        const v1::ProgramSource& source,
@@ -15,6 +15,8 @@ class CudaProgram final : public Program {
   ~CudaProgram() override;
 
   CUfunction function(uint32_t kernel) const { return functions_[kernel]; }
+  absl::StatusOr<std::unique_ptr<Buffer>> FindSymbol(const std::string& name) const override;
+  absl::StatusOr<v1::Occupancy> Occupy(const v1::GetOccupancyRequest& launch) const override;
 
  private:
   absl::Status Reflect(const v1::ProgramSource& source, const Binary& binary);

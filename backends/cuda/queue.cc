@@ -31,6 +31,14 @@ absl::Status CudaQueue::Run(const Copy& copy) {
                    "cuMemcpyAsync");
 }
 
+absl::Status CudaQueue::Run(const StridedCopy& copy) {
+  const Api& api = *context_.api;
+  const auto enqueue = [&](const CUDA_MEMCPY3D& piece) {
+    return api.cuMemcpy3DAsync(&piece, stream_);
+  };
+  return api.Check(ForEachPiece(copy, enqueue), "cuMemcpy3DAsync");
+}
+
 absl::Status CudaQueue::Run(const Fill& fill) {
   const Api& api = *context_.api;
   return api.Check(api.cuMemsetD32Async(AddressOf(fill.range.buffer, fill.range.offset),
@@ -43,11 +51,31 @@ absl::Status CudaQueue::Run(const Dispatch& dispatch) {
   ParameterBlock parameters(dispatch.parameters);
   const auto& [grid_x, grid_y, grid_z] = dispatch.grid;
   const auto& [block_x, block_y, block_z] = dispatch.block;
-  return api.Check(api.cuLaunchKernel(
-                       static_cast<const CudaProgram*>(dispatch.program)->function(dispatch.kernel),
-                       grid_x, grid_y, grid_z, block_x, block_y, block_z, dispatch.shared_bytes,
-                       stream_, nullptr, parameters.extra()),
-                   "cuLaunchKernel");
+  CUfunction function =
+      static_cast<const CudaProgram*>(dispatch.program)->function(dispatch.kernel);
+  if (!HasAttributes(dispatch)) {
+    return api.Check(
+        api.cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                           dispatch.shared_bytes, stream_, nullptr, parameters.extra()),
+        "cuLaunchKernel");
+  }
+  std::array<CUlaunchAttribute, 2> attributes = {
+      {{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = dispatch.cooperative}},
+       {.id = dispatch.cluster == Extent{} ? CU_LAUNCH_ATTRIBUTE_IGNORE
+                                           : CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+        .value = {.clusterDim = {dispatch.cluster[0], dispatch.cluster[1], dispatch.cluster[2]}}}}};
+  const CUlaunchConfig config{grid_x,
+                              grid_y,
+                              grid_z,
+                              block_x,
+                              block_y,
+                              block_z,
+                              dispatch.shared_bytes,
+                              stream_,
+                              attributes.data(),
+                              attributes.size()};
+  return api.Check(api.cuLaunchKernelEx(&config, function, nullptr, parameters.extra()),
+                   "cuLaunchKernelEx");
 }
 
 absl::Status CudaQueue::EnqueueWait(const Queue& other, uint64_t value) {

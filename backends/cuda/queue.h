@@ -7,18 +7,22 @@
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/stopwatch.h"
 
 namespace acceld::backend::cuda {
 
 class CudaQueue final : public Queue {
  public:
   // Takes over `stream`.
-  CudaQueue(const Context& context, CUstream stream) : context_(context), stream_(stream) {}
+  CudaQueue(const Context& context, CUstream stream)
+      : context_(context), stream_(stream), stopwatch_(*context.api) {}
   ~CudaQueue() override;
 
   absl::Status Enqueue(const Command& command) override;
   absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
   absl::Status Signal(uint64_t value) override;
+  absl::Status EnqueueTimestamp() override { return stopwatch_.Record(stream_); }
+  absl::StatusOr<int64_t> TakeTimestamp() override { return stopwatch_.Take(); }
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
@@ -31,11 +35,13 @@ class CudaQueue final : public Queue {
   };
 
   absl::Status Run(const Copy& copy);
+  absl::Status Run(const StridedCopy& copy);
   absl::Status Run(const Fill& fill);
   absl::Status Run(const Dispatch& dispatch);
 
   const Context& context_;
   CUstream stream_;
+  Stopwatch stopwatch_;
 
   mutable absl::Mutex mutex_;
   std::deque<Marker> pending_ ABSL_GUARDED_BY(mutex_);

@@ -64,6 +64,7 @@ v1::Device DescribeHostDevice() {
   device.set_unified_memory(true);
   device.set_coherent_memory(true);
   device.set_device_addresses(true);
+  device.add_features(v1::FEATURE_TIMESTAMPS);
   AddCommonNumberFormats(device);
   v1::DeviceLimits& limits = *device.mutable_limits();
   limits.set_max_allocations(1 << 20);

@@ -21,6 +21,16 @@ absl::StatusOr<Task> Prepare(const Copy& copy) {
   };
 }
 
+absl::StatusOr<Task> Prepare(const StridedCopy& copy) {
+  return [copy] {
+    copy.shape.ForEachRow([&](uint64_t from, uint64_t to) {
+      std::memcpy(HostAddress(copy.target.buffer, copy.target.offset + to),
+                  HostAddress(copy.source.buffer, copy.source.offset + from), copy.shape.row_bytes);
+    });
+    return absl::OkStatus();
+  };
+}
+
 absl::StatusOr<Task> Prepare(const Fill& fill) {
   return [fill] {
     char* start = HostAddress(fill.range.buffer, fill.range.offset);
@@ -113,6 +123,23 @@ absl::Status HostQueue::Signal(uint64_t value) {
   recorded_.clear();
   work_arrived_.Signal();
   return absl::OkStatus();
+}
+
+absl::Status HostQueue::EnqueueTimestamp() {
+  recorded_.emplace_back([this] {
+    const int64_t now = MonotonicNanos();
+    const absl::MutexLock lock(mutex_);
+    timestamps_.push_back(now);
+    return absl::OkStatus();
+  });
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> HostQueue::TakeTimestamp() {
+  const absl::MutexLock lock(mutex_);
+  const int64_t oldest = timestamps_.front();
+  timestamps_.pop_front();
+  return oldest;
 }
 
 absl::StatusOr<uint64_t> HostQueue::Completed() { return timeline_->Wait(0, absl::ZeroDuration()); }

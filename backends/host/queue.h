@@ -1,6 +1,7 @@
 // A queue that runs its commands on a thread of its own.
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -18,6 +19,8 @@ class HostQueue final : public Queue {
   absl::Status Enqueue(const Command& command) override;
   absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
   absl::Status Signal(uint64_t value) override;
+  absl::Status EnqueueTimestamp() override;
+  absl::StatusOr<int64_t> TakeTimestamp() override;
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
@@ -34,6 +37,7 @@ class HostQueue final : public Queue {
   absl::Mutex mutex_;
   absl::CondVar work_arrived_;
   std::vector<Task> started_ ABSL_GUARDED_BY(mutex_);
+  std::deque<int64_t> timestamps_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };

@@ -50,6 +50,7 @@ void FindQueueFamily(const Instance& instance, Adapter& adapter) {
         families[i].queueCount > adapter.queue_count) {
       adapter.queue_family = i;
       adapter.queue_count = families[i].queueCount;
+      adapter.timestamp_bits = families[i].timestampValidBits;
     }
   }
 }
@@ -78,9 +79,8 @@ std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice hand
   Chain(a.features, a.robustness, a.HasExtension(VK_EXT_ROBUSTNESS_2_EXTENSION_NAME));
   Chain(a.features, a.float_atomics, a.HasExtension(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME));
   instance.vkGetPhysicalDeviceFeatures2(handle, &a.features);
-  // All that the device has stays on, but for these, which cost time or bypass bounds checks.
+  // All that the device has stays on, but for these, which cost time.
   a.features11.protectedMemory = VK_FALSE;
-  a.features12.bufferDeviceAddress = VK_FALSE;
   a.features12.bufferDeviceAddressCaptureReplay = VK_FALSE;
   a.features12.bufferDeviceAddressMultiDevice = VK_FALSE;
 
@@ -220,6 +220,9 @@ v1::Device Adapter::Describe() const {
                                        VK_API_VERSION_MINOR(core.apiVersion)));
   device.set_unified_memory(device.type() != v1::DEVICE_TYPE_DISCRETE_GPU);
   device.set_coherent_memory(true);
+  device.set_device_addresses(HasAddresses());
+  device.add_features(v1::FEATURE_INDIRECT_LAUNCH);
+  if (timestamp_bits > 0) device.add_features(v1::FEATURE_TIMESTAMPS);
   if (device.type() != v1::DEVICE_TYPE_SOFTWARE)
     device.set_worker_overhead_bytes(kGpuWorkerOverhead);
   device.add_kernel_formats(v1::KERNEL_FORMAT_GLSL);

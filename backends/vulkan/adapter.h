@@ -18,12 +18,15 @@ struct Adapter : Object {
 
   bool HasExtension(std::string_view name) const;
   bool IsVulkan13() const { return properties.properties.apiVersion >= VK_API_VERSION_1_3; }
+  bool HasAddresses() const { return features12.bufferDeviceAddress == VK_TRUE; }
   const VkPhysicalDeviceLimits& limits() const { return properties.properties.limits; }
   v1::Device Describe() const;
 
   VkPhysicalDevice handle = VK_NULL_HANDLE;
   uint32_t queue_family = 0;
   uint32_t queue_count = 0;
+  // 0 where that family has no timestamps.
+  uint32_t timestamp_bits = 0;
   // The extensions that the backend uses and the device has.
   std::vector<const char*> extensions;
   VkPhysicalDeviceMemoryProperties memory{};

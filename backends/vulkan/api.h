@@ -32,16 +32,20 @@ namespace acceld::backend::vulkan {
   X(vkCmdBindPipeline)                    \
   X(vkCmdCopyBuffer)                      \
   X(vkCmdDispatch)                        \
+  X(vkCmdDispatchIndirect)                \
   X(vkCmdExecuteCommands)                 \
   X(vkCmdFillBuffer)                      \
   X(vkCmdPipelineBarrier)                 \
   X(vkCmdPushConstants)                   \
+  X(vkCmdResetQueryPool)                  \
+  X(vkCmdWriteTimestamp)                  \
   X(vkCreateBuffer)                       \
   X(vkCreateCommandPool)                  \
   X(vkCreateComputePipelines)             \
   X(vkCreateDescriptorPool)               \
   X(vkCreateDescriptorSetLayout)          \
   X(vkCreatePipelineLayout)               \
+  X(vkCreateQueryPool)                    \
   X(vkCreateSemaphore)                    \
   X(vkCreateShaderModule)                 \
   X(vkDestroyBuffer)                      \
@@ -51,13 +55,16 @@ namespace acceld::backend::vulkan {
   X(vkDestroyDevice)                      \
   X(vkDestroyPipeline)                    \
   X(vkDestroyPipelineLayout)              \
+  X(vkDestroyQueryPool)                   \
   X(vkDestroySemaphore)                   \
   X(vkDestroyShaderModule)                \
   X(vkEndCommandBuffer)                   \
   X(vkFreeMemory)                         \
+  X(vkGetBufferDeviceAddress)             \
   X(vkGetBufferMemoryRequirements)        \
   X(vkGetDeviceQueue)                     \
   X(vkGetMemoryHostPointerPropertiesEXT)  \
+  X(vkGetQueryPoolResults)                \
   X(vkGetSemaphoreCounterValue)           \
   X(vkQueueSubmit)                        \
   X(vkResetDescriptorPool)                \

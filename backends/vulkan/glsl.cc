@@ -2,6 +2,7 @@
 
 #include <glslang/build_info.h>
 
+#include <filesystem>
 #include <shaderc/shaderc.hpp>
 
 #include "absl/strings/str_split.h"
@@ -36,6 +37,33 @@ absl::Status ApplyOption(std::string_view option, shaderc::CompileOptions& optio
   return absl::OkStatus();
 }
 
+// Finds a header beside the file that includes it, or else by its name alone.
+class Includer final : public shaderc::CompileOptions::IncluderInterface {
+ public:
+  explicit Includer(const v1::ProgramSource& source) : headers_(source.headers()) {}
+
+  shaderc_include_result* GetInclude(const char* name, shaderc_include_type, const char* includer,
+                                     size_t depth) override {
+    constexpr size_t kMaxDepth = 64;
+    auto found = headers_.find(
+        (std::filesystem::path(includer).parent_path() / name).lexically_normal().string());
+    if (found == headers_.end()) found = headers_.find(name);
+    if (found == headers_.end()) return Result("", "it is not among the program's headers");
+    if (depth > kMaxDepth) return Result("", "headers are nested too deeply");
+    return Result(found->first, found->second);
+  }
+
+  void ReleaseInclude(shaderc_include_result* result) override { delete result; }
+
+ private:
+  // Without a name, `text` is an error.
+  static shaderc_include_result* Result(std::string_view name, std::string_view text) {
+    return new shaderc_include_result{name.data(), name.size(), text.data(), text.size()};
+  }
+
+  const google::protobuf::Map<std::string, std::string>& headers_;
+};
+
 }  // namespace
 
 std::string GlslCompilerIdentity() {
@@ -46,6 +74,7 @@ std::string GlslCompilerIdentity() {
 absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
   shaderc::CompileOptions options;
   options.SetTargetEnvironment(shaderc_target_env_vulkan, shaderc_env_version_vulkan_1_2);
+  options.SetIncluder(std::make_unique<Includer>(source));
   for (const auto& [name, value] : source.defines()) options.AddMacroDefinition(name, value);
   for (const std::string& option : source.options()) RETURN_IF_ERROR(ApplyOption(option, options));
   const std::string_view code = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");

@@ -36,8 +36,8 @@ class AllocatedBuffer final : public VulkanBuffer {
 
 class ImportedBuffer final : public VulkanBuffer {
  public:
-  ImportedBuffer(std::span<char> host, Owned<VkDeviceMemory> memory, Owned<VkBuffer> buffer)
-      : VulkanBuffer({.size = host.size(), .host = host.data()}, buffer.get()),
+  ImportedBuffer(const Properties& properties, Owned<VkDeviceMemory> memory, Owned<VkBuffer> buffer)
+      : VulkanBuffer(properties, buffer.get()),
         memory_(std::move(memory)),
         buffer_(std::move(buffer)) {}
 
@@ -45,6 +45,18 @@ class ImportedBuffer final : public VulkanBuffer {
   Owned<VkDeviceMemory> memory_;
   Owned<VkBuffer> buffer_;
 };
+
+VkBufferUsageFlags UsageOn(const Adapter& adapter) {
+  return adapter.HasAddresses() ? kEveryUsage | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+                                : kEveryUsage;
+}
+
+uint64_t AddressOf(const Context& context, VkBuffer buffer) {
+  const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                       .buffer = buffer};
+  return context.adapter.HasAddresses() ? context.vkGetBufferDeviceAddress(context.device, &info)
+                                        : 0;
+}
 
 VmaAllocationCreateInfo PlacementOf(v1::MemoryType type) {
   if (type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
@@ -86,6 +98,7 @@ absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& cont
   if (context.adapter.HasExtension(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
     info.flags |= VMA_ALLOCATOR_CREATE_EXT_MEMORY_BUDGET_BIT;
   }
+  if (context.adapter.HasAddresses()) info.flags |= VMA_ALLOCATOR_CREATE_BUFFER_DEVICE_ADDRESS_BIT;
   auto allocator = std::make_unique<Allocator>(context);
   RETURN_IF_ERROR(Check(vmaCreateAllocator(&info, &allocator->vma_), "vmaCreateAllocator"));
   return allocator;
@@ -94,8 +107,9 @@ absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& cont
 Allocator::~Allocator() { vmaDestroyAllocator(vma_); }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
-  const VkBufferCreateInfo info{
-      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO, .size = size, .usage = kEveryUsage};
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = size,
+                                .usage = UsageOn(context_.adapter)};
   const VmaAllocationCreateInfo placement = PlacementOf(type);
   VkBuffer handle = VK_NULL_HANDLE;
   VmaAllocation allocation = nullptr;
@@ -110,7 +124,9 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::M
   }
   RETURN_IF_ERROR(Check(result, "vmaCreateBuffer"));
   return std::make_unique<AllocatedBuffer>(
-      Buffer::Properties{.size = placed.size, .host = static_cast<char*>(placed.pMappedData)},
+      Buffer::Properties{.size = placed.size,
+                         .host = static_cast<char*>(placed.pMappedData),
+                         .address = AddressOf(context_, handle)},
       handle, vma_, allocation);
 }
 
@@ -131,15 +147,18 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .pNext = &external,
                                 .size = memory.size(),
-                                .usage = kEveryUsage};
+                                .usage = UsageOn(context_.adapter)};
   auto buffer = ACCELD_VULKAN_MAKE(context_, Buffer, info);
   if (!buffer.ok()) return nullptr;
   VkMemoryRequirements needs{};
   context_.vkGetBufferMemoryRequirements(context_.device, buffer->get(), &needs);
   const uint32_t types = needs.memoryTypeBits & pointer.memoryTypeBits;
   const VmaAllocationCreateInfo coherent{.requiredFlags = kMappable};
+  const VkMemoryAllocateFlagsInfo addressable{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                              .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   const VkImportMemoryHostPointerInfoEXT import{
       .sType = VK_STRUCTURE_TYPE_IMPORT_MEMORY_HOST_POINTER_INFO_EXT,
+      .pNext = context_.adapter.HasAddresses() ? &addressable : nullptr,
       .handleType = kHostPointer,
       .pHostPointer = memory.data()};
   VkMemoryAllocateInfo allocation{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO,
@@ -155,7 +174,9 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
                                                     0) != VK_SUCCESS) {
     return nullptr;
   }
-  return std::make_unique<ImportedBuffer>(memory, *std::move(imported), *std::move(buffer));
+  const Buffer::Properties properties{
+      .size = memory.size(), .host = memory.data(), .address = AddressOf(context_, buffer->get())};
+  return std::make_unique<ImportedBuffer>(properties, *std::move(imported), *std::move(buffer));
 }
 
 uint64_t Allocator::UnusedBytes() const {

@@ -70,6 +70,11 @@ absl::Status VulkanQueue::EnqueueRecorded(VkCommandBuffer secondary) {
   return absl::OkStatus();
 }
 
+absl::Status VulkanQueue::EnqueueTimestamp() {
+  if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
+  return stopwatch_.Record(open_.commands);
+}
+
 absl::Status VulkanQueue::EnqueueWait(const Queue& other, uint64_t value) {
   // A wait holds a whole submission, so what is recorded already goes ahead in its own.
   if (open_.commands != VK_NULL_HANDLE) RETURN_IF_ERROR(Submit(signalled_ + 1, /*signal=*/false));

@@ -8,6 +8,7 @@
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/recorder.h"
+#include "backends/vulkan/stopwatch.h"
 
 namespace acceld::backend::vulkan {
 
@@ -17,11 +18,13 @@ class VulkanQueue final : public Queue {
   static absl::StatusOr<std::unique_ptr<Queue>> Create(const Context& context, VkQueue queue,
                                                        const Buffer& placeholder);
   VulkanQueue(const Context& context, VkQueue queue, const Buffer& placeholder)
-      : context_(context), queue_(queue), recorder_(context, placeholder) {}
+      : context_(context), queue_(queue), recorder_(context, placeholder), stopwatch_(context) {}
 
   absl::Status Enqueue(const Command& command) override;
   absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
   absl::Status Signal(uint64_t value) override;
+  absl::Status EnqueueTimestamp() override;
+  absl::StatusOr<int64_t> TakeTimestamp() override { return stopwatch_.Take(); }
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
@@ -48,6 +51,7 @@ class VulkanQueue final : public Queue {
   Semaphore timeline_;
   Owned<VkCommandPool> pool_;
   Recorder recorder_;
+  Stopwatch stopwatch_;
 
   Submission open_;
   std::deque<Submission> in_flight_;

@@ -8,11 +8,12 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-constexpr VkPipelineStageFlags kWorkStages =
-    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+constexpr VkPipelineStageFlags kWorkStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |
+                                             VK_PIPELINE_STAGE_TRANSFER_BIT |
+                                             VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT;
 constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
-constexpr VkAccessFlags kReads =
-    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
+constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT |
+                                 VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_INDIRECT_COMMAND_READ_BIT;
 
 }  // namespace
 
@@ -33,6 +34,23 @@ absl::Status Recorder::Add(const Copy& copy) {
   const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
   context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
                            VulkanBuffer::HandleOf(copy.target), 1, &region);
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::Add(const StridedCopy& copy) {
+  constexpr size_t kRegionsAtOnce = 1024;
+  std::vector<VkBufferCopy> regions;
+  const auto record = [&] {
+    context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
+                             VulkanBuffer::HandleOf(copy.target.buffer), regions.size(),
+                             regions.data());
+    regions.clear();
+  };
+  copy.shape.ForEachRow([&](uint64_t from, uint64_t to) {
+    if (regions.size() == kRegionsAtOnce) record();
+    regions.push_back({copy.source.offset + from, copy.target.offset + to, copy.shape.row_bytes});
+  });
+  record();
   return absl::OkStatus();
 }
 
@@ -63,7 +81,11 @@ absl::Status Recorder::Add(const Dispatch& dispatch) {
     context_.vkCmdPushConstants(commands_, pipeline.layout.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                                 dispatch.parameters.size(), dispatch.parameters.data());
   }
-  context_.vkCmdDispatch(commands_, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+  if (const Range& counts = dispatch.indirect_grid; counts.buffer != nullptr) {
+    context_.vkCmdDispatchIndirect(commands_, VulkanBuffer::HandleOf(counts.buffer), counts.offset);
+  } else {
+    context_.vkCmdDispatch(commands_, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
+  }
   return absl::OkStatus();
 }
 

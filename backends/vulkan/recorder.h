@@ -26,6 +26,7 @@ class Recorder {
 
  private:
   absl::Status Add(const Copy& copy);
+  absl::Status Add(const StridedCopy& copy);
   absl::Status Add(const Fill& fill);
   absl::Status Add(const Dispatch& dispatch);
 

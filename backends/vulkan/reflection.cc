@@ -48,6 +48,7 @@ struct Annotated {
 struct Member : Annotated {
   uint64_t offset = 0;
   uint64_t size = 0;
+  bool is_pointer = false;
   v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
 };
 
@@ -135,6 +136,10 @@ class Reflector {
           nodes_[operands[0]].local_size_ids = {operands[2], operands[3], operands[4]};
         }
         break;
+      case spv::Op::OpTypeForwardPointer:  // A struct may hold it before it is defined.
+        nodes_[operands[0]].op = spv::Op::OpTypePointer;
+        nodes_[operands[0]].size = sizeof(uint64_t);
+        break;
       case spv::Op::OpName:
         nodes_[operands[0]].name = LiteralString(operands.subspan(1));
         break;
@@ -199,6 +204,7 @@ class Reflector {
       Member& member = type.members[i];
       member.offset = member.Find(spv::Decoration::Offset).value_or(type.size);
       member.size = part.size;
+      member.is_pointer = part.op == spv::Op::OpTypePointer;
       const auto stride = member.Find(spv::Decoration::MatrixStride);
       if (stride && part.op == spv::Op::OpTypeMatrix) {
         const bool by_rows = member.Find(spv::Decoration::RowMajor).has_value();
@@ -278,7 +284,8 @@ class Reflector {
     for (const auto& [index, member] : block.members) {
       v1::Parameter& parameter = *kernel.add_parameters();
       parameter.set_name(member.name);
-      parameter.set_type(v1::Parameter::TYPE_VALUE);
+      parameter.set_type(member.is_pointer ? v1::Parameter::TYPE_POINTER
+                                           : v1::Parameter::TYPE_VALUE);
       parameter.set_offset(member.offset);
       parameter.set_size(member.size);
       parameter.set_number_format(member.format);

@@ -15,6 +15,7 @@ namespace {
 // Extensions that are part of Vulkan 1.2, or whose use the capabilities below decide.
 constexpr auto kSpirvExtensions = std::to_array<std::string_view>({
     "SPV_EXT_descriptor_indexing",
+    "SPV_EXT_physical_storage_buffer",
     "SPV_EXT_shader_atomic_float_add",
     "SPV_KHR_16bit_storage",
     "SPV_KHR_8bit_storage",
@@ -62,6 +63,8 @@ uint32_t HasCapability(const Adapter& a, spv::Capability capability) {
       return a.features11.uniformAndStorageBuffer16BitAccess;
     case StoragePushConstant16:
       return a.features11.storagePushConstant16;
+    case PhysicalStorageBufferAddresses:
+      return a.features12.bufferDeviceAddress;
     case VariablePointers:
       return a.features11.variablePointers;
     case VariablePointersStorageBuffer:

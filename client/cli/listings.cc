@@ -9,6 +9,10 @@
 namespace acceld::cli {
 namespace {
 
+std::string SizeOrDash(bool present, uint64_t bytes) { return present ? FormatSize(bytes) : "-"; }
+
+}  // namespace
+
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.add_whitespace = true;
@@ -19,10 +23,6 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
   return text;
 }
-
-std::string SizeOrDash(bool present, uint64_t bytes) { return present ? FormatSize(bytes) : "-"; }
-
-}  // namespace
 
 absl::StatusOr<std::string> ListDevices(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const auto listing, client.ListDevices());

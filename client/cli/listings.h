@@ -7,6 +7,8 @@
 
 namespace acceld::cli {
 
+absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
+
 absl::StatusOr<std::string> ListDevices(const Client& client, bool json);
 absl::StatusOr<std::string> ListBackends(const Client& client, bool json);
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json);

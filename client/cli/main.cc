@@ -8,13 +8,14 @@
 #include "client/cli/listings.h"
 #include "client/cli/run.h"
 #include "client/cli/run_arguments.h"
+#include "client/cli/trace.h"
 
 namespace acceld::cli {
 namespace {
 
 using Action = std::function<absl::Status(const Client&)>;
 
-void DefineRun(CLI::App& app, RunOptions& options, Action& action) {
+void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& action) {
   CLI::App& run = *app.add_subcommand("run", "Run one kernel, from files to files");
   run.footer(std::string(kArgumentHelp));
   run.add_option("file", options.file, "Source or binary")->required();
@@ -26,13 +27,35 @@ void DefineRun(CLI::App& app, RunOptions& options, Action& action) {
   run.add_option("--block", options.block, "Threads in a workgroup; a shader has its own");
   run.add_option("--shared", options.shared, "Dynamic workgroup memory");
   run.add_option("--timeout", options.timeout, "How long the kernel may take");
+  run.add_option("--cluster", options.cluster, "Workgroups in a cluster");
+  run.add_flag("--cooperative", options.cooperative, "Run all workgroups at once");
+  run.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
+      ->allow_extra_args(false);
+  CLI::Option* time =
+      run.add_flag("--time", options.time, "Then run it again and again, and print its time");
+  BenchmarkOptions& benchmark = options.benchmark;
+  run.add_option("--warmup", benchmark.warmup_runs, "Runs before those that are timed")
+      ->needs(time);
+  run.add_option("--runs", benchmark.runs, "Runs that are timed")->needs(time);
+  run.add_flag("--flush_cache", benchmark.flush_cache, "Overwrite the device's cache before each")
+      ->needs(time);
+  run.add_flag("--exclusive", benchmark.exclusive, "Hold back other sessions' work meanwhile")
+      ->needs(time);
   run.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
   run.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")
       ->allow_extra_args(false);
   run.add_option("--constant", options.constants,
                  "A specialization constant: ID=VALUE or NAME=VALUE")
       ->allow_extra_args(false);
-  run.callback([&] { action = [&](const Client& client) { return Run(client, options); }; });
+  run.callback([&] { action = [&](const Client& client) { return Run(client, options, json); }; });
+}
+
+void DefineTrace(CLI::App& app, TraceOptions& options, Action& action) {
+  CLI::App& trace = *app.add_subcommand("trace", "Write a session's timeline, for Perfetto");
+  trace.add_option("session", options.session, "An id or a name; by default the next that opens");
+  trace.add_option("-o,--output", options.output, "By default, trace.json");
+  trace.add_option("--duration", options.duration, "By default, until the session ends");
+  trace.callback([&] { action = [&](const Client& client) { return Trace(client, options); }; });
 }
 
 int Main(int argc, char** argv) {
@@ -40,13 +63,14 @@ int Main(int argc, char** argv) {
   std::string address;
   bool json = false;
   RunOptions run_options;
+  TraceOptions trace_options;
   Action action;
   app.require_subcommand(1)->fallthrough();
   app.get_formatter()->enable_footer_formatting(false);
   app.set_version_flag("--version", absl::StrCat("accelctl ", kVersion));
   app.add_option("--address", address,
                  "HOST:PORT or unix:PATH; by default $ACCELD_ADDRESS, or 127.0.0.1:7420");
-  app.add_flag("--json", json, "Print a listing as JSON");
+  app.add_flag("--json", json, "Print a listing or a time as JSON");
   const auto listing = [&](const char* name, const char* help, auto list) {
     app.add_subcommand(name, help)->callback([&, list] {
       action = [&, list](const Client& client) -> absl::Status {
@@ -60,7 +84,8 @@ int Main(int argc, char** argv) {
   listing("backends", "List the backends, and why any is unavailable", ListBackends);
   listing("budgets", "List the memory budgets", ListBudgets);
   listing("sessions", "List the open sessions", ListSessions);
-  DefineRun(app, run_options, action);
+  DefineRun(app, run_options, json, action);
+  DefineTrace(app, trace_options, action);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -9,6 +9,7 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "client/cli/listings.h"
 #include "client/cli/run_arguments.h"
 
 namespace acceld::cli {
@@ -53,10 +54,17 @@ void AddPairs(const std::vector<std::string>& pairs,
   }
 }
 
-absl::Status CheckWritable(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  if (access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot write " + path);
+// A header goes by its path from the source's folder, or else by its file name.
+absl::Status AddHeader(const std::string& flag, const std::filesystem::path& program,
+                       v1::ProgramSource& source) {
+  const size_t equals = flag.find('=');
+  const std::filesystem::path path = flag.substr(equals + 1);
+  std::string name = std::filesystem::absolute(path).lexically_normal().lexically_relative(
+      std::filesystem::absolute(program).lexically_normal().parent_path());
+  if (name.starts_with("../")) name = path.filename();
+  if (equals != std::string::npos) name = flag.substr(0, equals);
+  ASSIGN_OR_RETURN((*source.mutable_headers())[PrintableLine(name, kKiB)], ReadFile(path));
+  return absl::OkStatus();
 }
 
 // Everything that can fail without the daemon.
@@ -69,6 +77,8 @@ absl::StatusOr<Job> Prepare(const RunOptions& options) {
   job.source.mutable_options()->Assign(options.options.begin(), options.options.end());
   AddPairs(options.defines, *job.source.mutable_defines());
   AddPairs(options.constants, *job.source.mutable_constants());
+  for (const std::string& header : options.headers)
+    RETURN_IF_ERROR(AddHeader(header, options.file, job.source));
   if (format == v1::KERNEL_FORMAT_CUDA && options.entry.ends_with('>')) {
     job.source.add_instantiations(options.entry);
   }
@@ -78,10 +88,11 @@ absl::StatusOr<Job> Prepare(const RunOptions& options) {
   }
   ASSIGN_OR_RETURN(const uint64_t shared, ParseSize(options.shared));
   job.shape.shared_bytes = std::min<uint64_t>(shared, UINT32_MAX);
-  if (!absl::ParseDuration(options.timeout, &job.timeout) &&
-      !absl::ParseDuration(options.timeout + "s", &job.timeout)) {
-    return InvalidArgument("\"", options.timeout, "\" is not a duration such as 30s");
+  if (!options.cluster.empty()) {
+    ASSIGN_OR_RETURN(job.shape.cluster, ParseDim(options.cluster));
   }
+  job.shape.cooperative = options.cooperative;
+  ASSIGN_OR_RETURN(job.timeout, ParseTime(options.timeout));
   for (const std::string& text : options.arguments) {
     ASSIGN_OR_RETURN(RunArgument argument, ParseRunArgument(text));
     job.arguments.push_back(std::move(argument));
@@ -100,9 +111,31 @@ absl::Status Save(const BufferArgument& argument, const Buffer& buffer) {
   return WriteFile(argument.output_path, contents);
 }
 
+void ShowOutput(const Device& device, std::ostream& out) {
+  const auto output = device.ReadOutput().value_or(v1::ReadOutputResponse());
+  if (output.dropped_bytes() > 0) {
+    std::cerr << "accelctl: the first " << FormatSize(output.dropped_bytes())
+              << " of the output are missing\n";
+  }
+  out << output.text() << std::flush;
+}
+
+absl::StatusOr<std::string> Report(const v1::BenchmarkResponse& times, const RunOptions& options,
+                                   bool json) {
+  if (options.benchmark.exclusive && !times.exclusive()) {
+    std::cerr
+        << "accelctl: the device could not be held for all runs, so others may have slowed them\n";
+  }
+  if (json) return ToJson(times);
+  const auto [least, most] = std::ranges::minmax(times.run_nanos());
+  const auto format = [](int64_t nanos) { return absl::FormatDuration(absl::Nanoseconds(nanos)); };
+  return absl::StrCat(format(times.median_nanos()), ", the median of ", times.run_nanos_size(),
+                      " runs from ", format(least), " to ", format(most), "\n");
+}
+
 }  // namespace
 
-absl::Status Run(const Client& client, const RunOptions& options) {
+absl::Status Run(const Client& client, const RunOptions& options, bool json) {
   ASSIGN_OR_RETURN(const Job job, Prepare(options));
   ASSIGN_OR_RETURN(const Session session,
                    client.OpenSession({.name = "accelctl run " + job.source.name()}));
@@ -126,8 +159,20 @@ absl::Status Run(const Client& client, const RunOptions& options) {
     arguments.emplace_back(buffer);
     buffers.emplace_back(wanted, buffer);
   }
-  RETURN_IF_ERROR(device.queue().Launch(kernel, job.shape, arguments).Wait(job.timeout));
+  const absl::Status outcome = device.queue()
+                                   .With({.time_limit = job.timeout})
+                                   .Launch(kernel, job.shape, arguments)
+                                   .Wait(absl::InfiniteDuration());
+  ShowOutput(device, json ? std::cerr : std::cout);
+  RETURN_IF_ERROR(outcome);
   for (const auto& [wanted, buffer] : buffers) RETURN_IF_ERROR(Save(*wanted, buffer));
+  if (!options.time) return absl::OkStatus();
+
+  BenchmarkOptions benchmark = options.benchmark;
+  benchmark.time_limit = job.timeout;
+  ASSIGN_OR_RETURN(const auto times, device.Benchmark(kernel, job.shape, arguments, benchmark));
+  ASSIGN_OR_RETURN(const std::string report, Report(times, options, json));
+  std::cout << report;
   return absl::OkStatus();
 }
 

@@ -16,15 +16,20 @@ struct RunOptions {
   std::string entry;
   std::string grid = "1";
   std::string block;
+  std::string cluster;
+  bool cooperative = false;
   std::string shared = "0";
   std::string timeout = "60s";
+  bool time = false;
+  BenchmarkOptions benchmark;
+  std::vector<std::string> headers;
   std::vector<std::string> defines;
   std::vector<std::string> options;
   std::vector<std::string> constants;
   std::vector<std::string> arguments;
 };
 
-// Writes its outputs only if the kernel succeeded.
-absl::Status Run(const Client& client, const RunOptions& options);
+// Writes its outputs only if the kernel succeeded, and before it is run again to be timed.
+absl::Status Run(const Client& client, const RunOptions& options, bool json);
 
 }  // namespace acceld::cli

@@ -161,4 +161,19 @@ absl::StatusOr<Dim> ParseDim(std::string_view text) {
   return Dim(extents[0], extents[1], extents[2]);
 }
 
+absl::StatusOr<absl::Duration> ParseTime(const std::string& text) {
+  absl::Duration time;
+  if ((absl::ParseDuration(text, &time) || absl::ParseDuration(text + "s", &time)) &&
+      time > absl::ZeroDuration()) {
+    return time;
+  }
+  return InvalidArgument("\"", text, "\" is not a duration such as 30s");
+}
+
+absl::Status CheckWritable(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  if (access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno, "cannot write " + path);
+}
+
 }  // namespace acceld::cli

@@ -1,4 +1,4 @@
-// The kernel arguments of `accelctl run`. Thread-safe.
+// The kernel arguments of `accelctl run`, and the values of flags. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -36,5 +36,9 @@ absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text);
 
 // "4", "4x4" or "4,4,2".
 absl::StatusOr<Dim> ParseDim(std::string_view text);
+// "30s", "500ms", or seconds alone.
+absl::StatusOr<absl::Duration> ParseTime(const std::string& text);
+// So that a bad path for an output is found before the work.
+absl::Status CheckWritable(const std::string& path);
 
 }  // namespace acceld::cli

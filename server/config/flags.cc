@@ -22,6 +22,7 @@ struct Text {
   std::string upload_cache_size = "8GiB";
   std::string default_lease = "30s";
   std::string max_lease = "1h";
+  std::string max_hold = "5s";
   std::string max_queued_bytes = "64MiB";
   bool allow_remote = false;
 };
@@ -78,6 +79,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
                  "Whether graphs run as the driver's own; if false, node by node");
   app.add_option("--default_lease", text.default_lease, "How long a silent session lasts");
   app.add_option("--max_lease", text.max_lease, "The longest lease that a client may ask for");
+  app.add_option("--max_hold", text.max_hold,
+                 "How long a benchmark may have a device to itself; 0 for never");
   count("--max_sessions", settings.max_sessions, "Open sessions at once");
   count("--max_queued_commands", settings.max_queued_commands, "Unfinished commands in a session");
   app.add_option("--max_queued_bytes", text.max_queued_bytes, "Their size");
@@ -120,7 +123,7 @@ absl::Status ReadSize(std::string_view flag, const std::string& text, uint64_t& 
   return WithContext(size.status(), flag);
 }
 
-absl::Status ReadLease(std::string_view flag, const std::string& text, absl::Duration& value) {
+absl::Status ReadPeriod(std::string_view flag, const std::string& text, absl::Duration& value) {
   if (absl::ParseDuration(text, &value) && value > absl::ZeroDuration() &&
       value <= absl::Hours(24 * 365)) {
     return absl::OkStatus();
@@ -136,8 +139,13 @@ absl::Status ReadText(const Text& text, Config& config) {
       ReadSize("--upload_cache_size", text.upload_cache_size, settings.upload_cache_bytes));
   RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, settings.max_queued_bytes));
   if (settings.max_queued_bytes == 0) return InvalidArgument("--max_queued_bytes must be positive");
-  RETURN_IF_ERROR(ReadLease("--default_lease", text.default_lease, settings.default_lease));
-  RETURN_IF_ERROR(ReadLease("--max_lease", text.max_lease, settings.max_lease));
+  RETURN_IF_ERROR(ReadPeriod("--default_lease", text.default_lease, settings.default_lease));
+  RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
+  if (text.max_hold == "0" || text.max_hold == "0s") {
+    settings.max_hold = absl::ZeroDuration();
+  } else {
+    RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold));
+  }
 
   config.probe.program = settings.worker_program;
   if (text.metrics_listen != "none") {

@@ -15,8 +15,6 @@ constexpr uint32_t kMaxParameterBytes = 64 * kKiB;
 constexpr int kMaxBindings = 1024;
 constexpr uint64_t kAddressBytes = sizeof(uint64_t);
 
-bool IsFloat(v1::NumberFormat format) { return format >= v1::NUMBER_FORMAT_F16; }
-
 absl::Status CheckExtent(std::string_view what, const Extent& extent, const v1::Dim3& limit) {
   const Extent most = ToExtent(limit);
   for (size_t axis = 0; axis < extent.size(); ++axis) {
@@ -28,10 +26,47 @@ absl::Status CheckExtent(std::string_view what, const Extent& extent, const v1::
   return absl::OkStatus();
 }
 
-absl::Status PackShape(const v1::Launch& launch, const v1::Kernel& kernel,
-                       const v1::DeviceLimits& limits, PackedLaunch& packed) {
+absl::Status PackGrid(const v1::Launch& launch, const v1::Device& device, RangeResolver resolve,
+                      PackedLaunch& packed) {
   packed.grid = ToExtent(launch.grid());
-  RETURN_IF_ERROR(CheckExtent("grid", packed.grid, limits.max_grid()));
+  packed.indirect_grid = {};
+  if (launch.cooperative()) RETURN_IF_ERROR(CheckFeature(device, v1::FEATURE_COOPERATIVE_LAUNCH));
+  if (!launch.has_indirect_grid())
+    return CheckExtent("grid", packed.grid, device.limits().max_grid());
+  RETURN_IF_ERROR(CheckFeature(device, v1::FEATURE_INDIRECT_LAUNCH));
+  if (launch.has_grid()) return InvalidArgument("the launch has both a grid and an indirect one");
+  ASSIGN_OR_RETURN(packed.indirect_grid,
+                   resolve(launch.indirect_grid(), v1::BUFFER_USAGE_INDIRECT));
+  const auto [buffer, offset, size] = packed.indirect_grid;
+  if (size >= sizeof(Extent) && offset % sizeof(uint32_t) == 0) return absl::OkStatus();
+  return InvalidArgument("the indirect grid has ", size, " bytes at offset ", offset, " of buffer ",
+                         buffer, "; it needs 12, at a multiple of 4");
+}
+
+absl::Status PackCluster(const v1::Launch& launch, const v1::Kernel& kernel,
+                         const v1::Device& device, PackedLaunch& packed) {
+  packed.cluster = {};
+  if (!launch.has_cluster() && !kernel.has_cluster()) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckFeature(device, v1::FEATURE_CLUSTERS));
+  const Extent cluster = ToExtent(launch.has_cluster() ? launch.cluster() : kernel.cluster());
+  if (!kernel.has_cluster()) {
+    packed.cluster = cluster;
+  } else if (cluster != ToExtent(kernel.cluster())) {
+    return InvalidArgument("the cluster is ", FormatExtent(cluster),
+                           ", but the kernel fixes it at ",
+                           FormatExtent(ToExtent(kernel.cluster())));
+  }
+  for (size_t axis = 0; axis < cluster.size(); ++axis) {
+    if (cluster[axis] == 0 || packed.grid[axis] % cluster[axis] != 0) {
+      return InvalidArgument("the cluster ", FormatExtent(cluster), " does not divide the grid ",
+                             FormatExtent(packed.grid));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PackBlock(const v1::Launch& launch, const v1::Kernel& kernel,
+                       const v1::DeviceLimits& limits, PackedLaunch& packed) {
   if (!launch.has_block() && !kernel.has_block()) {
     return InvalidArgument("the launch needs a block size, since the kernel does not fix one");
   }
@@ -41,16 +76,7 @@ absl::Status PackShape(const v1::Launch& launch, const v1::Kernel& kernel,
     return InvalidArgument("the block is ", FormatExtent(packed.block),
                            ", but the kernel fixes it at ", FormatExtent(ToExtent(kernel.block())));
   }
-  if (Volume(packed.block) > kernel.max_block_threads()) {
-    return InvalidArgument("the block ", FormatExtent(packed.block), " has ", Volume(packed.block),
-                           " threads; the limit is ", kernel.max_block_threads());
-  }
-  if (launch.shared_bytes() > kernel.max_dynamic_shared_bytes()) {
-    return InvalidArgument("the launch asks for ", launch.shared_bytes(),
-                           " bytes of dynamic workgroup memory; the limit is ",
-                           kernel.max_dynamic_shared_bytes());
-  }
-  return absl::OkStatus();
+  return CheckWorkgroup(kernel, Volume(packed.block), launch.shared_bytes());
 }
 
 // Places arguments one after another.
@@ -61,6 +87,7 @@ class Packer {
       : kernel_(kernel), device_(device), resolve_(resolve), packed_(packed) {
     packed.bindings.clear();
     packed.patches.clear();
+    packed.maps.clear();
     packed.parameters.assign(kernel.parameter_bytes(), '\0');
   }
 
@@ -77,6 +104,8 @@ class Packer {
         return AddValue(argument.raw(), v1::NUMBER_FORMAT_UNSPECIFIED);
       case v1::Argument::kWithPointers:
         return AddStruct(argument.with_pointers());
+      case v1::Argument::kTensorMap:
+        return AddTensorMap(argument.tensor_map());
       case v1::Argument::kI32:
         return AddValue(BytesOf(argument.i32()), v1::NUMBER_FORMAT_I32);
       case v1::Argument::kU32:
@@ -154,6 +183,21 @@ class Packer {
     return absl::OkStatus();
   }
 
+  absl::Status AddMapPatch(const v1::TensorMap& map, uint64_t offset) {
+    RETURN_IF_ERROR(CheckFeature(device_, v1::FEATURE_TENSOR_MAPS));
+    const auto patch = CheckTensorMap(map, resolve_);
+    if (!patch.ok()) return WithContext(patch.status(), "the tensor map");
+    packed_.maps.emplace_back(*patch).place.parameter_offset = offset;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddTensorMap(const v1::TensorMap& map) {
+    if (parameter().size() != TensorShape::kBytes || filled_ != 0) return Mismatch("a tensor map");
+    RETURN_IF_ERROR(AddMapPatch(map, parameter().offset()));
+    ++next_parameter_;
+    return absl::OkStatus();
+  }
+
   absl::Status AddValue(std::string_view bytes, v1::NumberFormat format) {
     const v1::Parameter& wanted = parameter();
     const bool whole = filled_ == 0 && bytes.size() == wanted.size();
@@ -182,16 +226,25 @@ class Packer {
     if (!value.pointers().empty() && !device_.device_addresses()) {
       return Unsupported("buffers have no addresses on this device");
     }
-    if (value.pointers_size() * kAddressBytes > value.data().size()) {
-      return InvalidArgument(value.pointers_size(), " pointers do not fit in a struct of ",
-                             value.data().size(), " bytes");
+    const uint64_t size = value.data().size();
+    if (value.pointers_size() * kAddressBytes +
+            value.tensor_maps_size() * uint64_t{TensorShape::kBytes} >
+        size) {
+      return InvalidArgument(value.pointers_size(), " pointers and ", value.tensor_maps_size(),
+                             " tensor maps do not fit in a struct of ", size, " bytes");
     }
+    const auto check_fit = [size](std::string_view what, uint64_t offset, uint64_t bytes) {
+      if (RangeFits(offset, bytes, size)) return absl::OkStatus();
+      return InvalidArgument(what, " at offset ", offset, " does not fit in a struct of ", size,
+                             " bytes");
+    };
     for (const v1::StructArgument::Pointer& pointer : value.pointers()) {
-      if (!RangeFits(pointer.offset(), kAddressBytes, value.data().size())) {
-        return InvalidArgument("a pointer at offset ", pointer.offset(),
-                               " does not fit in a struct of ", value.data().size(), " bytes");
-      }
+      RETURN_IF_ERROR(check_fit("a pointer", pointer.offset(), kAddressBytes));
       RETURN_IF_ERROR(AddPatch(pointer.range(), start + pointer.offset()));
+    }
+    for (const v1::StructArgument::Map& map : value.tensor_maps()) {
+      RETURN_IF_ERROR(check_fit("a tensor map", map.offset(), TensorShape::kBytes));
+      RETURN_IF_ERROR(AddMapPatch(map.map(), start + map.offset()));
     }
     return absl::OkStatus();
   }
@@ -228,6 +281,28 @@ absl::Status PackArguments(const v1::Launch& launch, const v1::Kernel& kernel, P
 
 }  // namespace
 
+bool HasFeature(const v1::Device& device, v1::Feature feature) {
+  return std::ranges::count(device.features(), feature) > 0;
+}
+
+absl::Status CheckFeature(const v1::Device& device, v1::Feature feature) {
+  if (HasFeature(device, feature)) return absl::OkStatus();
+  return Unsupported("the device lacks the feature ", NameOf(feature));
+}
+
+absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint32_t shared_bytes) {
+  if (threads > kernel.max_block_threads()) {
+    return InvalidArgument("the block has ", threads, " threads; the limit is ",
+                           kernel.max_block_threads());
+  }
+  if (shared_bytes > kernel.max_dynamic_shared_bytes()) {
+    return InvalidArgument("the launch asks for ", shared_bytes,
+                           " bytes of dynamic workgroup memory; the limit is ",
+                           kernel.max_dynamic_shared_bytes());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckLayout(const v1::Kernel& kernel) {
   const auto fits = [&](const v1::Parameter& parameter) {
     return RangeFits(parameter.offset(), parameter.size(), kernel.parameter_bytes());
@@ -242,7 +317,9 @@ absl::Status CheckLayout(const v1::Kernel& kernel) {
 
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
                         const v1::Device& device, RangeResolver resolve, PackedLaunch& packed) {
-  absl::Status status = PackShape(launch, kernel, device.limits(), packed);
+  absl::Status status = PackGrid(launch, device, resolve, packed);
+  if (status.ok()) status = PackCluster(launch, kernel, device, packed);
+  if (status.ok()) status = PackBlock(launch, kernel, device.limits(), packed);
   if (status.ok()) status = PackArguments(launch, kernel, Packer(kernel, device, resolve, packed));
   return status.ok() ? status : WithContext(status, "kernel " + kernel.name());
 }

@@ -5,28 +5,30 @@
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "server/worker/wire.h"
+#include "server/core/layouts.h"
 
 namespace acceld::core {
 
 struct PackedLaunch {
   Extent grid{};
   Extent block{};
+  Extent cluster{};
+  wire::Range indirect_grid{};
   std::vector<wire::Range> bindings;
   std::vector<wire::Patch> patches;
+  std::vector<wire::MapPatch> maps;
   std::string parameters;
 };
 
-// Checks that a range lies within a buffer that has a usage.
-using RangeResolver =
-    absl::FunctionRef<absl::StatusOr<wire::Range>(const v1::BufferRange&, v1::BufferUsage)>;
+bool HasFeature(const v1::Device& device, v1::Feature feature);
+absl::Status CheckFeature(const v1::Device& device, v1::Feature feature);
 
 // A layout comes from a worker, so it must pass this before PackLaunch relies on it.
 absl::Status CheckLayout(const v1::Kernel& kernel);
+absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint32_t shared_bytes);
 
 // Overwrites `packed`, and reuses its memory.
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,

@@ -24,6 +24,21 @@ absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffe
   return buffer->error;
 }
 
+v1::BufferInfo Describe(const Buffer& buffer) {
+  v1::BufferInfo info;
+  info.set_id(static_cast<uint64_t>(buffer.id));
+  info.set_device(static_cast<uint64_t>(buffer.device->id));
+  info.set_size(buffer.size);
+  info.set_charged_bytes(buffer.charged);
+  info.set_memory_type(buffer.memory_type);
+  for (int usage = 1; usage <= v1::BufferUsage_MAX; ++usage) {
+    if (buffer.HasUsage(static_cast<v1::BufferUsage>(usage))) {
+      info.add_usage(static_cast<v1::BufferUsage>(usage));
+    }
+  }
+  return info;
+}
+
 absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
                                          const Call& call) {
   Session::Lock state(session);
@@ -35,17 +50,7 @@ absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRe
     return device.Locate(Unsupported("buffers have no addresses"));
   }
   RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
-  v1::BufferInfo info;
-  info.set_id(request.buffer());
-  info.set_device(static_cast<uint64_t>(device.id));
-  info.set_size(buffer->size);
-  info.set_charged_bytes(buffer->charged);
-  info.set_memory_type(buffer->memory_type);
-  for (int usage = 1; usage <= v1::BufferUsage_MAX; ++usage) {
-    if (buffer->HasUsage(static_cast<v1::BufferUsage>(usage))) {
-      info.add_usage(static_cast<v1::BufferUsage>(usage));
-    }
-  }
+  v1::BufferInfo info = Describe(*buffer);
   if (request.with_address()) {
     buffer->address_taken = true;
     info.set_address(buffer->address);

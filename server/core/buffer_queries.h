@@ -5,6 +5,9 @@
 
 namespace acceld::core {
 
+// All but its address. Needs the session's lock.
+v1::BufferInfo Describe(const Buffer& buffer);
+
 // Waits until the worker has allocated `buffer`, or that has failed.
 absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
                                const Call& call);

@@ -46,6 +46,10 @@ std::string Shortfall(const CatalogDevice& device, const v1::DeviceRequirements&
       !name.empty()) {
     return "lacks " + name + " memory";
   }
+  if (const auto name = FirstMissing<v1::Feature>(needs.features(), in(info.features()));
+      !name.empty()) {
+    return "lacks " + name;
+  }
   if (!needs.types().empty() && !in(needs.types())(info.type())) {
     return "is of type " + NameOf(info.type());
   }

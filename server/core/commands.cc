@@ -209,10 +209,7 @@ class Interpreter {
     }
     return Remove<Queue>(id, [&](const std::shared_ptr<Queue>& queue) {
       state_.events.Forget(*queue);
-      state_.scheduler.WhenEnded({queue, queue->timeline.submitted()}, [queue] {
-        queue->device->queues.erase(queue->id);
-        queue->device->Send(wire::DestroyQueue{queue->id});
-      });
+      RetireQueue(state_, queue);
     });
   }
 

@@ -15,6 +15,7 @@ namespace {
 
 constexpr absl::Duration kMinLease = absl::Milliseconds(100);
 constexpr size_t kMaxNameBytes = 128;
+constexpr size_t kMaxWaitingTraces = 64;
 
 google::protobuf::Duration ToDurationProto(absl::Duration duration) {
   return google::protobuf::util::TimeUtil::MillisecondsToDuration(
@@ -36,10 +37,19 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observ
       ledger_([this](const v1::PressureEvent& event) { OnPressure(event); }),
       timers_(clock),
       started_(timers_.Now()),
-      environment_{settings_, catalog_, budgets_,
-                   ledger_,   timers_,  threads_,
-                   spares_,   observer, [this] { TrimPoolsSoon(); }},
-      spares_(environment_) {
+      environment_{settings_,
+                   catalog_,
+                   budgets_,
+                   ledger_,
+                   timers_,
+                   threads_,
+                   spares_,
+                   holds_,
+                   observer,
+                   [this] { TrimPoolsSoon(); },
+                   [this] { return Sessions(); }},
+      spares_(environment_),
+      holds_(environment_) {
   if (const auto best = catalog_.Select({}); best.ok()) spares_.Provide(*best->front());
 }
 
@@ -110,11 +120,52 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   }
   const uint64_t id = ++sessions_created_;
   response.set_id(id);
-  sessions_[response.token()] = {
+  const auto session =
       std::make_shared<Session>(environment_, id, PrintableLine(request.name(), kMaxNameBytes),
-                                lease, budgets_.NewSessionAccount(id, limits)),
-      WatchLease(response.token(), lease)};
+                                lease, budgets_.NewSessionAccount(id, limits));
+  sessions_[response.token()] = {session, WatchLease(response.token(), lease)};
+  OfferToTraces(*session);
   return response;
+}
+
+void Core::OfferToTraces(Session& session) {
+  const auto taker =
+      std::ranges::find_if(waiting_traces_, [&](const std::weak_ptr<Trace>& waiting) {
+        const auto trace = waiting.lock();
+        return trace != nullptr && trace->Wants(session.id(), session.name()) &&
+               session.Attach(trace).ok();
+      });
+  if (taker != waiting_traces_.end()) waiting_traces_.erase(taker);
+}
+
+absl::StatusOr<std::shared_ptr<Trace>> Core::StartTrace(const v1::TraceSessionRequest& request) {
+  if (request.name().size() > kMaxNameBytes) {
+    return InvalidArgument("a session's name has at most ", kMaxNameBytes, " bytes");
+  }
+  auto trace = std::make_shared<Trace>(request);
+  std::shared_ptr<Session> oldest;
+  {
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [token, entry] : sessions_) {
+      const Session& session = *entry.session;
+      if ((request.has_id() || request.has_name()) && trace->Wants(session.id(), session.name()) &&
+          (oldest == nullptr || session.id() < oldest->id())) {
+        oldest = entry.session;
+      }
+    }
+    if (oldest == nullptr) {
+      if (request.has_id()) return UnknownObject("there is no open session ", request.id());
+      std::erase_if(waiting_traces_, std::mem_fn(&std::weak_ptr<Trace>::expired));
+      if (waiting_traces_.size() >= kMaxWaitingTraces) {
+        return LimitExceeded(kMaxWaitingTraces,
+                             " traces are waiting for a session, which is the limit");
+      }
+      waiting_traces_.push_back(trace);
+      return trace;
+    }
+  }
+  RETURN_IF_ERROR(oldest->Attach(trace));
+  return trace;
 }
 
 absl::StatusOr<std::shared_ptr<Session>> Core::FindSession(std::string_view token) const {

@@ -7,13 +7,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/core/environment.h"
+#include "server/core/holds.h"
 #include "server/core/pressure.h"
 #include "server/core/retry_cache.h"
 #include "server/core/spares.h"
+#include "server/core/trace.h"
 
 namespace acceld::core {
-
-class Session;
 
 class Core {
  public:
@@ -40,6 +40,8 @@ class Core {
   absl::StatusOr<std::shared_ptr<Session>> FindSession(std::string_view token) const;
   // Returns once the session's workers have been reaped, or the caller gives up.
   absl::Status CloseSession(std::string_view token, const Call& call);
+  // It may have to wait for its session to open.
+  absl::StatusOr<std::shared_ptr<Trace>> StartTrace(const v1::TraceSessionRequest& request);
 
   // Refuses new sessions, and ends the open ones.
   void Stop();
@@ -52,6 +54,7 @@ class Core {
   };
 
   std::vector<std::shared_ptr<Session>> Sessions() const;
+  void OfferToTraces(Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Timers::Handle WatchLease(const std::string& token, absl::Duration left);
   void CheckLease(const std::string& token);
   std::shared_ptr<Session> EndSession(std::string_view token, const absl::Status& reason);
@@ -69,6 +72,7 @@ class Core {
   ThreadGroup threads_;
   const Environment environment_;
   Spares spares_;
+  Holds holds_;
   RetryCache retries_;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> trim_scheduled_ = false;
@@ -76,6 +80,7 @@ class Core {
   mutable absl::Mutex mutex_;
   absl::flat_hash_map<std::string, Entry> sessions_ ABSL_GUARDED_BY(mutex_);
   uint64_t sessions_created_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::vector<std::weak_ptr<Trace>> waiting_traces_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::core

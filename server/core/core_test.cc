@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/strings/substitute.h"
+#include "server/core/benchmark.h"
 #include "server/core/commands.h"
 #include "server/core/devices.h"
 #include "server/core/programs.h"
@@ -61,6 +62,11 @@ class CoreTest : public ::testing::Test {
                 call_)
         .status();
   }
+  uint64_t Load(Session& session, uint64_t device, std::string_view script) {
+    const auto request = Parse<v1::LoadProgramRequest>(
+        "device: $0 source { format: KERNEL_FORMAT_DUMMY code: '$1' }", device, script);
+    return Must(LoadProgram(session, request, call_)).id();
+  }
   std::string Read(uint64_t buffer) {
     Download download(*session_, call_);
     Must(download.Open(Through::kBuffer, Parse<v1::BufferRange>("buffer: $0", buffer), {}));
@@ -115,18 +121,64 @@ TEST_F(CoreTest, AGateFailsItsWaitersAtItsDeadline) {
                       "not been submitted"));
 }
 
+TEST_F(CoreTest, ATimeLimitCountsFromWhenItsOperationCanStart) {
+  Start(Timers::Clock::kManual);
+  const auto device = Must(Open());
+  const uint64_t program = Load(*session_, device.id(), "stuck() hang");
+  const uint64_t gate = Must(Do("create_gate {}"));
+  const uint64_t value =
+      Must(Do(R"(submit { queue: $0 waits { timeline: $1 value: 1 } time_limit { seconds: 5 }
+      launch { program: $2 grid { x: 1 } block { x: 1 } } })",
+              device.queue(), gate, program));
+  core_->timers().Advance(absl::Seconds(10));
+  Must(Do("signal_gate { gate: $0 }", gate));
+  core_->timers().Advance(absl::Seconds(4));
+  EXPECT_EQ(session_->Describe().queued_commands(), 1U);
+  core_->timers().Advance(absl::Seconds(1));
+  EXPECT_TRUE(Fails(WaitFor(device.queue(), value), v1::ERROR_REASON_TIME_LIMIT, "launch 1", "5s"));
+  EXPECT_NE(Must(Open()).id(), device.id());
+}
+
+TEST_F(CoreTest, HoldsTakeTurnsAndOutliveNeitherCallNorSession) {
+  Start();
+  const auto bystander = Must(Open());
+  const auto trace = Must(core_->StartTrace({}));
+  const auto contend = [&](int seed) {
+    const std::string token = Must(core_->CreateSession({})).token();
+    const auto session = Must(core_->FindSession(token));
+    const uint64_t device = Must(OpenDevice(*session, {}, call_)).id();
+    const auto request = Parse<v1::BenchmarkRequest>(
+        "device: $0 runs: 20 warmup_runs: 1 exclusive: true launch { program: $1 grid { x: 1 } "
+        "block { x: 1 } }",
+        device, Load(*session, device, "k() sleep 100us"));
+    for (int patience = seed; patience < 8; ++patience) {
+      const auto result =
+          Benchmark(*session, request, {[left = patience]() mutable { return left-- == 0; }});
+      EXPECT_TRUE(result.ok() || Fails(result, v1::ERROR_REASON_CANCELLED));
+    }
+    EXPECT_EQ(Must(Benchmark(*session, request, call_)).run_nanos_size(), 20);
+    std::thread closer([&] { EXPECT_OK(core_->CloseSession(token, call_)); });
+    while (Benchmark(*session, request, call_).ok()) {
+    }
+    closer.join();
+  };
+  std::vector<std::jthread> threads(4);
+  for (int seed = 0; std::jthread& thread : threads) thread = std::jthread(contend, seed++);
+  for (int i = 0; i < 50; ++i) {
+    EXPECT_OK(
+        WaitFor(bystander.queue(), Must(Do("submit { queue: $0 barrier {} }", bystander.queue()))));
+  }
+  threads.clear();
+  EXPECT_OK(
+      WaitFor(bystander.queue(), Must(Do("submit { queue: $0 barrier {} }", bystander.queue()))));
+  EXPECT_GE(trace->Take().value_or(v1::TraceSessionResponse()).events_size(), 21);
+  EXPECT_TRUE(trace->exhausted());
+}
+
 TEST_F(CoreTest, AResentBatchRunsOnceAndANewStreamFencesTheOld) {
   Start();
   const auto device = Must(Open());
-  const uint64_t program =
-      Must(
-          LoadProgram(
-              *session_,
-              Parse<v1::LoadProgramRequest>(
-                  "device: $0 source { format: KERNEL_FORMAT_DUMMY code: 'add(buffer) increment' }",
-                  device.id()),
-              call_))
-          .id();
+  const uint64_t program = Load(*session_, device.id(), "add(buffer) increment");
   const auto add = [&](uint64_t sequence) {
     return Parse<v1::Batch>(R"(sequence: $0 commands { submit { queue: $1 launch {
         program: $2 grid { x: 1 } block { x: 1 } arguments { buffer { buffer: 1 } } } } })",

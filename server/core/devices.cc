@@ -4,10 +4,14 @@
 #include "absl/log/log.h"
 #include "base/host.h"
 #include "base/status_macros.h"
+#include "server/core/holds.h"
 #include "server/core/spares.h"
 
 namespace acceld::core {
 namespace {
+
+// A session may keep any number of lost devices.
+constexpr size_t kLastOutputBytes = 64 * kKiB;
 
 // Applies what a worker says, after checking it against what the worker was asked.
 class WorkerListener final : public worker::Listener {
@@ -25,6 +29,7 @@ class WorkerListener final : public worker::Listener {
               [&](const wire::Progress& report) {
                 return OnEnded(*state, report.point, reply.error);
               },
+              [&](const wire::Timed& report) { return OnTimed(report); },
               [&](const wire::Failed& report) {
                 return OnEnded(*state, report.point, reply.error);
               },
@@ -50,13 +55,13 @@ class WorkerListener final : public worker::Listener {
       }
       return absl::OkStatus();
     }
-    const ProgramId program{reply.program().id()};
-    if (const auto load = device.loads.find(program); load != device.loads.end()) {
-      load->second = reply;
-    } else if (device.abandoned_loads.erase(program) > 0) {
-      device.Send(wire::Unload{program});
-    } else {
-      return Internal("it answers for program ", program, ", which it was not given");
+    if (const auto question = device.questions.find(reply.id());
+        question != device.questions.end()) {
+      question->second = reply;
+    } else if (device.abandoned_questions.erase(reply.id()) == 0) {
+      return Internal("it answers question ", reply.id(), ", which it was not asked");
+    } else if (reply.has_program()) {
+      device.Send(wire::Unload{ProgramId{reply.id()}});
     }
     return absl::OkStatus();
   }
@@ -64,18 +69,13 @@ class WorkerListener final : public worker::Listener {
   void OnExit(const absl::Status& cause) override {
     const Session::Lock state(*session_);
     Device& device = *device_;
-    if (device.lost.ok()) {
-      const absl::Status lost = WithContext(cause, "device " + device.info().name() + " is lost");
-      LOG(WARNING) << "session " << session_->id() << ": " << PrintableLine(lost.message(), kKiB);
-      session_->environment().observer.WorkerLost(device.info());
-      AbandonDevice(*state, device, lost);
-      if (device.started) state->events.DeviceLost(device);
-    }
+    LoseDevice(*state, device, WithContext(cause, "device " + device.info().name() + " is lost"));
     for (HeapCharges& charges : device.charges) {
       for (Reservation* charge : {&charges.used, &charges.padding, &charges.idle})
         charge->Resize(0);
     }
     device.channel_memory.Resize(0);
+    device.last_output = device.link->output().Take(kLastOutputBytes);
     device.link = nullptr;
     device.staging = nullptr;
     std::erase(state->running, device_);
@@ -83,14 +83,26 @@ class WorkerListener final : public worker::Listener {
   }
 
  private:
-  absl::Status OnEnded(SessionState& state, const wire::Point& point, const absl::Status& error) {
+  absl::StatusOr<Queue*> QueueRunning(const wire::Point& point) const {
     const auto entry = device_->queues.find(point.queue);
     if (entry == device_->queues.end() || point.value > entry->second->forwarded ||
         point.value <= entry->second->timeline.ended()) {
       return Internal("it ends operation ", point.value, " of queue ", point.queue,
                       ", which it was not running");
     }
-    Queue& queue = *entry->second;
+    return entry->second.get();
+  }
+
+  absl::Status OnTimed(const wire::Timed& report) {
+    ASSIGN_OR_RETURN(Queue * queue, QueueRunning(report.point));
+    if (queue->timings.Add(report.point.value, report.start_nanos, report.end_nanos))
+      return absl::OkStatus();
+    return Internal("its times for operation ", report.point.value, " are out of order");
+  }
+
+  absl::Status OnEnded(SessionState& state, const wire::Point& point, const absl::Status& error) {
+    ASSIGN_OR_RETURN(Queue * running, QueueRunning(point));
+    Queue& queue = *running;
     if (!error.ok()) state.scheduler.Fail(queue, point.value, device_->Locate(error));
     state.scheduler.Advance(queue, error.ok() ? point.value : point.value - 1);
     return absl::OkStatus();
@@ -115,7 +127,8 @@ std::shared_ptr<Device> MakeDevice(const Session& session, DeviceId id,
   Ledger& ledger = session.environment().ledger;
   const Budgets& budgets = session.environment().budgets;
   auto device =
-      std::make_shared<Device>(id, choice, Reservation(ledger, {budgets.Heap(kHostHeapId)}));
+      std::make_shared<Device>(id, choice, Reservation(ledger, {budgets.Heap(kHostHeapId)}),
+                               session.environment().holds.HolderOf(choice.info));
   for (int index = 0; index < choice.info.heaps_size(); ++index) {
     auto accounts = budgets.AccountsOf(choice.info, index);
     accounts.push_back(session.account());
@@ -189,6 +202,13 @@ std::shared_ptr<Queue> AddQueue(const std::shared_ptr<Device>& device, TimelineI
   return device->queues[id] = std::make_shared<Queue>(id, device);
 }
 
+void RetireQueue(SessionState& state, const std::shared_ptr<Queue>& queue) {
+  state.scheduler.WhenEnded({queue, queue->timeline.submitted()}, [queue] {
+    queue->device->queues.erase(queue->id);
+    queue->device->Send(wire::DestroyQueue{queue->id});
+  });
+}
+
 absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const v1::OpenDeviceRequest& request,
                                                   const Call& call) {
@@ -218,6 +238,14 @@ void AbandonDevice(SessionState& state, Device& device, const absl::Status& caus
     state.scheduler.Lose(*queue, device.lost);
   }
   state.memory.OnDeviceLost(device);
+}
+
+void LoseDevice(SessionState& state, Device& device, const absl::Status& cause) {
+  if (!device.lost.ok()) return;
+  LOG(WARNING) << "session " << state.session.id() << ": " << PrintableLine(cause.message(), kKiB);
+  state.session.environment().observer.WorkerLost(device.info());
+  AbandonDevice(state, device, cause);
+  if (device.started) state.events.DeviceLost(device);
 }
 
 absl::StatusOr<std::shared_ptr<Device>> CloseDevice(SessionState& state, uint64_t id) {

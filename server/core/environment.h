@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/text.h"
 #include "base/thread_group.h"
@@ -28,6 +30,8 @@ struct Settings {
   absl::Duration default_lease = absl::Seconds(30);
   absl::Duration max_lease = absl::Hours(1);
   uint32_t max_sessions = 1024;
+  // How long a benchmark may have hardware to itself.
+  absl::Duration max_hold = absl::Seconds(5);
 
   // Each of these is for one session.
   uint32_t max_queued_commands = 65536;
@@ -55,6 +59,8 @@ class Observer {
   virtual void Pressure(const v1::PressureEvent& /*event*/) {}
 };
 
+class Holds;
+class Session;
 class Spares;
 
 struct Environment {
@@ -65,9 +71,12 @@ struct Environment {
   Timers& timers;
   ThreadGroup& threads;
   Spares& spares;
+  Holds& holds;
   Observer& observer;
   // Asks every worker to give back its pooled memory. Returns at once.
   std::function<void()> trim_pools;
+  // The open ones, oldest first.
+  std::function<std::vector<std::shared_ptr<Session>>()> sessions;
 };
 
 }  // namespace acceld::core

@@ -3,6 +3,7 @@
 
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/buffer_ids.h"
 #include "server/core/validation.h"
 
 namespace acceld::core {
@@ -13,34 +14,6 @@ constexpr uint64_t kMaxGraphBytes = 4 * kMiB;
 constexpr uint64_t kMaxGraphWork = 32 * kMiB;
 // What the daemon keeps for a node or a buffer of a graph, besides the node's bytes.
 constexpr uint64_t kEntryBytes = 64;
-
-using IdChanger = absl::FunctionRef<uint64_t(uint64_t id)>;
-
-void ChangeBufferIds(v1::BufferRange& range, IdChanger change) {
-  range.set_buffer(change(range.buffer()));
-}
-
-void ChangeBufferIds(v1::Argument& argument, IdChanger change) {
-  if (argument.has_buffer()) ChangeBufferIds(*argument.mutable_buffer(), change);
-  if (!argument.has_with_pointers()) return;
-  for (auto& pointer : *argument.mutable_with_pointers()->mutable_pointers()) {
-    ChangeBufferIds(*pointer.mutable_range(), change);
-  }
-}
-
-void ChangeBufferIds(v1::GraphNode& node, IdChanger change) {
-  if (node.has_launch()) {
-    for (auto& argument : *node.mutable_launch()->mutable_arguments())
-      ChangeBufferIds(argument, change);
-  } else if (node.has_copy()) {
-    ChangeBufferIds(*node.mutable_copy()->mutable_source(), change);
-    node.mutable_copy()->set_target(change(node.copy().target()));
-  } else if (node.has_fill()) {
-    ChangeBufferIds(*node.mutable_fill()->mutable_range(), change);
-  } else if (node.has_update()) {
-    node.mutable_update()->set_buffer(change(node.update().buffer()));
-  }
-}
 
 // A replay's patches, by what they change.
 struct Patches {
@@ -86,6 +59,10 @@ absl::Status Validator::ValidateNode(uint16_t index, const v1::GraphNode& node) 
     status = ValidateFill(node.fill());
   } else if (node.has_update()) {
     status = ValidateUpdate(node.update());
+  } else if (node.has_strided_copy()) {
+    status = ValidateStridedCopy(node.strided_copy());
+  } else if (node.has_gemm()) {
+    status = ValidateGemm(node.gemm());
   } else {
     status = InvalidArgument("it is empty, or of a kind that this daemon does not know");
   }
@@ -108,14 +85,14 @@ absl::Status Validator::ValidateGraph(const v1::CreateGraphRequest& request, Gra
                          wire::kMaxGraphNodes);
   }
   Begin(*graph.device, packed);
+  // A copy of each, from which fields that would be kept for nothing can be dropped.
   for (v1::GraphNode node : request.nodes()) {
     const auto index = static_cast<uint16_t>(graph.nodes.size());
     RETURN_IF_ERROR(ValidateNode(index, node));
-    ChangeBufferIds(node, [&](uint64_t id) {
+    ForEachBufferId(node, [&](uint64_t id) {
       Graph::Member& member = graph.buffers[id];
       member.buffer = **FindBuffer(id);
       if (member.nodes.empty() || member.nodes.back() != index) member.nodes.push_back(index);
-      return id;
     });
     if (node.has_launch())
       graph.programs[node.launch().program()] = **FindProgram(node.launch().program());
@@ -131,10 +108,7 @@ absl::Status Validator::ValidateReplay(const v1::Replay& replay) {
   ASSIGN_OR_RETURN(const auto* found, objects_.Find<Graph>(replay.graph()));
   Graph& graph = **found;
   RETURN_IF_ERROR(graph.device->lost);
-  if (graph.device.get() != device_) {
-    return InvalidArgument("graph ", graph.id, " is on ", graph.device->info().name(), ", not on ",
-                           device_->info().name());
-  }
+  RETURN_IF_ERROR(CheckSameDevice(Graph::kKind, replay.graph(), graph, *device_));
   if (graph_work_ > kMaxGraphWork) {
     return LimitExceeded("the batch's replays touch more than ", FormatSize(kMaxGraphWork),
                          " of their graphs; send them in several batches");
@@ -148,6 +122,7 @@ absl::Status Validator::ValidateReplay(const v1::Replay& replay) {
   const absl::Status status = ValidatePatches(replay);
   graph_work_ += operation_->body.size();
   operation_->kind = wire::OperationKind::kReplay;
+  operation_->kernel = {};
   operation_->implied_bytes = graph.packed_bytes;
   return status;
 }
@@ -181,10 +156,9 @@ absl::Status Validator::ValidatePatches(const v1::Replay& replay) {
 void Validator::AddBuffersOf(const v1::Replay& replay, std::vector<Resource*>& buffers) {
   const auto add = [&](uint64_t id) {
     if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
-    return id;
   };
   for (const auto& patch : replay.buffers()) add(patch.replacement());
-  for (auto patch : replay.arguments()) ChangeBufferIds(*patch.mutable_value(), add);
+  for (const auto& patch : replay.arguments()) ForEachBufferId(patch.value(), add);
   const Graph* graph = objects_.Peek<Graph>(replay.graph());
   // Twice the limit, so that a read also learns of a replay which the limit has refused.
   if (graph == nullptr || graph_work_ > 2 * kMaxGraphWork) return;

@@ -37,6 +37,9 @@ std::string Lie(uint64_t number) {
     case 8:
       SendControl(kControlFd, ControlReply()).IgnoreError();
       break;
+    case 9:
+      wire::Append(messages, wire::Timed{{wire::kTransferQueue, 1}, INT64_MAX, INT64_MIN});
+      break;
     default:
       messages = test::RandomBytes(1000, number);
   }

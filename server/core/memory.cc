@@ -11,9 +11,10 @@ namespace {
 constexpr uint64_t kPoolAllowanceBytes = kGiB;
 // Beyond any budget, and far from overflow.
 constexpr uint64_t kAbsurdSize = uint64_t{1} << 62;
+constexpr uint8_t kEveryUsage = UINT8_MAX - 1;
 
 absl::StatusOr<uint8_t> UsageBits(const v1::AllocateBufferRequest& request) {
-  if (request.usage().empty()) return UINT8_MAX - 1;
+  if (request.usage().empty()) return kEveryUsage;
   uint8_t bits = 0;
   for (const int usage : request.usage()) {
     if (usage <= 0 || usage > v1::BufferUsage_MAX)
@@ -122,6 +123,25 @@ absl::StatusOr<std::shared_ptr<Buffer>> Memory::Allocate(BufferId id,
     deferred_[device->id].push_back(std::move(allocation));
   }
   ++device->buffer_ids;
+  return buffer;
+}
+
+std::shared_ptr<Buffer> Memory::BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
+                                           std::string_view name, uint64_t size) {
+  Device& device = *program->device;
+  auto buffer = std::make_shared<Buffer>();
+  buffer->device = program->device;
+  buffer->program = program;
+  buffer->id = id;
+  buffer->size = std::min(size, kAbsurdSize);
+  buffer->memory_type = v1::MEMORY_TYPE_DEVICE_LOCAL;
+  buffer->usage = kEveryUsage;
+  buffer->state = Buffer::State::kSent;
+  buffer->known_to_worker = buffer->address_taken = true;
+  ++program->holds;
+  ++device.buffer_ids;
+  device.buffers.emplace(id, buffer);
+  device.Send(wire::BindSymbol{id, program->id}, name);
   return buffer;
 }
 
@@ -257,7 +277,9 @@ void Memory::Release(const std::shared_ptr<Graph>& graph) {
 
 void Memory::FinishFree(Buffer& buffer) {
   Device& device = *buffer.device;
-  if (buffer.state != Buffer::State::kFailed) {
+  if (buffer.program != nullptr) {
+    Release(buffer.program);
+  } else if (buffer.state != Buffer::State::kFailed) {
     --device.buffer_count;
     device.buffer_bytes -= buffer.size;
   }
@@ -280,7 +302,8 @@ absl::Status Memory::OnAllocated(Device& device, const wire::Allocated& report) 
 
 absl::Status Memory::OnAllocationFailed(Device& device, BufferId id, const absl::Status& error) {
   const auto entry = device.buffers.find(id);
-  if (entry == device.buffers.end() || entry->second->state != Buffer::State::kSent) {
+  if (entry == device.buffers.end() || entry->second->state != Buffer::State::kSent ||
+      entry->second->program != nullptr) {
     return Internal("it fails buffer ", id, ", which it was not allocating");
   }
   Buffer& buffer = *entry->second;

@@ -39,6 +39,9 @@ class Memory {
                                                    const std::shared_ptr<Device>& device,
                                                    const v1::AllocateBufferRequest& request,
                                                    bool for_local_client);
+  // A buffer that is a variable which the worker has found in `program`.
+  static std::shared_ptr<Buffer> BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
+                                            std::string_view name, uint64_t size);
   // Its id has been removed.
   void Free(const std::shared_ptr<Buffer>& buffer);
   // A pin is a hold that only the client can end: a mapping or a graph.

@@ -1,6 +1,7 @@
 // The things that a session owns, as plain data. The session's lock guards all of it.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <memory>
@@ -12,17 +13,20 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/any_invocable.h"
+#include "acceld/v1/timing.pb.h"
 #include "server/core/catalog.h"
 #include "server/core/ledger.h"
 #include "server/core/staging.h"
 #include "server/core/timeline.h"
 #include "server/core/timers.h"
+#include "server/core/timing_log.h"
 #include "server/worker/link.h"
 
 namespace acceld::core {
 
 struct Buffer;
 struct Device;
+struct Program;
 struct Queue;
 
 // Whatever has sync points: a queue or a gate.
@@ -89,6 +93,8 @@ struct Buffer final : Resource {
   // Its place among the session's frees; 0 until it is freed and unpinned.
   uint64_t free_ticket = 0;
   absl::Status error;
+  // Set where it is a global variable of this program, which it holds. Then nothing counts it.
+  std::shared_ptr<Program> program;
   v1::MemoryType memory_type{};
   // Its mappings and graphs.
   uint32_t pins = 0;
@@ -151,6 +157,14 @@ struct Operation {
   uint64_t value = 0;
   wire::OperationKind kind{};
   bool coalesce = false;
+  bool timed = false;
+  // Whether the worker gets it only when it can start, and nothing more of its queue until it has
+  // ended. A worker that is blocked in the driver by other work would report its start and end
+  // late, and the time limit would be wrong.
+  bool alone = false;
+  absl::Duration time_limit = absl::InfiniteDuration();
+  // A launch's kernel, until the operation is submitted.
+  std::string_view kernel;
   std::vector<Point> waits;
   // Those of its buffers that are still State::kDeferred.
   std::vector<std::shared_ptr<Buffer>> unallocated;
@@ -172,12 +186,17 @@ struct Queue final : Track {
   std::deque<Operation> held;
   // The latest value that the worker has.
   uint64_t forwarded = 0;
-  // Whether the first held operation is a CrossCopy in progress.
-  bool copying = false;
+  // Set while the first held operation is a CrossCopy in progress.
+  std::optional<int64_t> copying_since;
   // The size of each operation that has not ended, oldest first.
   std::deque<uint32_t> queued_sizes;
+  // The latest operation that the worker got alone.
+  uint64_t alone = 0;
   // The operation whose latency is being measured, and its start.
-  std::optional<std::pair<uint64_t, absl::Time>> timed;
+  std::optional<std::pair<uint64_t, absl::Time>> sampled;
+  TimingLog timings;
+  // What a trace will be told of operations that have not ended.
+  std::deque<v1::TraceEvent> traced;
 };
 
 // What one worker is charged on one heap.
@@ -193,10 +212,11 @@ struct HeapCharges {
 struct Device {
   static constexpr std::string_view kKind = "device";
 
-  Device(DeviceId device_id, const CatalogDevice& source, Reservation shared_memory)
+  Device(DeviceId device_id, const CatalogDevice& source, Reservation shared_memory,
+         const std::atomic<uint64_t>& hardware_holder)
       : id(device_id),
         catalog(source),
-
+        holder(hardware_holder),
         channel_memory(std::move(shared_memory)) {}
 
   const v1::Device& info() const { return catalog.info; }
@@ -209,9 +229,13 @@ struct Device {
 
   const DeviceId id;
   const CatalogDevice& catalog;
+  // The session that has the hardware to itself, or 0. It changes without this session's lock.
+  const std::atomic<uint64_t>& holder;
   // Null once the worker has been reaped.
   std::shared_ptr<worker::Link> link;
   std::shared_ptr<Staging> staging;
+  // What the worker had printed, once it has been reaped.
+  worker::Output last_output;
   // Sent when the session's lock is released.
   std::string outbox;
   bool started = false;
@@ -233,10 +257,10 @@ struct Device {
   uint64_t buffer_bytes = 0;
   uint64_t graph_bytes = 0;
 
-  // The answers to programs being loaded; unset until they come.
-  absl::flat_hash_map<ProgramId, std::optional<worker::ControlReply>> loads;
+  // The answers to the questions that it has been asked; unset until they come.
+  absl::flat_hash_map<uint64_t, std::optional<worker::ControlReply>> questions;
   // Those whose callers have given up.
-  absl::flat_hash_set<ProgramId> abandoned_loads;
+  absl::flat_hash_set<uint64_t> abandoned_questions;
 };
 
 inline void Resource::NoteUse(Queue& queue) {

@@ -1,14 +1,31 @@
 #include "server/core/programs.h"
 
+#include "absl/strings/str_split.h"
+#include "base/bytes.h"
 #include "base/names.h"
 #include "base/status_macros.h"
+#include "server/core/buffer_queries.h"
+#include "server/core/questions.h"
 
 namespace acceld::core {
 namespace {
 
-// Each holds its source in memory until the worker gets to it.
-constexpr size_t kMaxLoads = 64;
 constexpr size_t kMaxNameBytes = 200;
+constexpr size_t kMaxSymbolBytes = 4 * kKiB;
+constexpr size_t kMaxHeaders = 4096;
+
+// A compiler may get its headers as files.
+absl::Status CheckHeaderName(const std::string& name) {
+  const auto is_plain = [](std::string_view part) {
+    return !part.empty() && part != "." && part != "..";
+  };
+  const std::vector<std::string_view> parts = absl::StrSplit(name, '/');
+  if (name == PrintableLine(name, kMaxNameBytes) && std::ranges::all_of(parts, is_plain))
+    return absl::OkStatus();
+  return InvalidArgument("header \"", PrintableLine(name, kMaxNameBytes),
+                         "\" needs a relative name of up to ", kMaxNameBytes,
+                         " bytes, with no \".\" or \"..\" as a part");
+}
 
 absl::Status CheckSource(const v1::ProgramSource& source, const Device& device) {
   const auto& formats = device.info().kernel_formats();
@@ -21,9 +38,11 @@ absl::Status CheckSource(const v1::ProgramSource& source, const Device& device) 
                        " programs; it takes ", taken);
   }
   if (source.code().empty()) return InvalidArgument("the program is empty");
-  if (device.loads.size() + device.abandoned_loads.size() >= kMaxLoads) {
-    return LimitExceeded(kMaxLoads, " programs are being loaded, which is the limit");
+  if (source.headers().size() > kMaxHeaders) {
+    return LimitExceeded("the program has ", source.headers().size(), " headers; the limit is ",
+                         kMaxHeaders);
   }
+  for (const auto& [name, contents] : source.headers()) RETURN_IF_ERROR(CheckHeaderName(name));
   return absl::OkStatus();
 }
 
@@ -32,45 +51,87 @@ absl::Status CheckLayouts(const v1::Program& program) {
   return absl::OkStatus();
 }
 
-// Sends the source and waits for the worker's answer.
-absl::StatusOr<v1::Program> AskWorker(Session& session, const std::shared_ptr<Device>& device,
-                                      worker::Link& link, ProgramId id,
-                                      const v1::ProgramSource& source, const Call& call) {
-  worker::ControlRequest request;
-  request.mutable_load()->set_program(static_cast<uint64_t>(id));
-  const uint64_t cache_bytes = session.environment().settings.cache_bytes;
-  request.mutable_load()->set_cache_dir(session.CacheFolder("programs", cache_bytes));
-  request.mutable_load()->set_cache_bytes(cache_bytes);
-  v1::ProgramSource& sent = *request.mutable_load()->mutable_source() = source;
-  sent.set_name(source.name().empty() ? "program" : PrintableLine(source.name(), kMaxNameBytes));
-  // Copying a large source takes a while, so it is done without the session's lock.
-  const absl::Status delivery = link.SendControl(request);
-
-  Session::Lock state(session);
-  const auto answered = [&] { return device->loads[id].has_value() || !device->lost.ok(); };
-  // A failed send usually means that the worker has died, and its cause is the better error.
-  const absl::Status waited =
-      state.Await(call, answered, delivery.ok() ? absl::InfiniteDuration() : absl::Seconds(1));
-  auto reply = std::move(device->loads.extract(id).mapped());
-  RETURN_IF_ERROR(state->ended);
-  RETURN_IF_ERROR(device->lost);
-  RETURN_IF_ERROR(delivery);
-  if (!reply) {
-    device->abandoned_loads.insert(id);
-    return waited;
-  }
-  if (reply->has_error()) return FromProto(reply->error());
+absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>& device,
+                                 const v1::ProgramSource& source, const Call& call) {
+  RETURN_IF_ERROR(CheckSource(source, *device));
+  worker::ControlRequest question;
+  worker::ControlRequest::Load& load = *question.mutable_load();
+  load.set_cache_bytes(session.environment().settings.cache_bytes);
+  load.set_cache_dir(session.CacheFolder("programs", load.cache_bytes()));
+  *load.mutable_source() = source;
+  load.mutable_source()->set_name(
+      source.name().empty() ? "program" : PrintableLine(source.name(), kMaxNameBytes));
 
   auto program = std::make_shared<Program>();
-  program->device = device;
-  program->id = id;
-  program->description = std::move(*reply->mutable_program());
-  if (absl::Status sound = CheckLayouts(program->description); !sound.ok()) {
-    device->Send(wire::Unload{id});
+  const auto take = [&](SessionState& state, worker::ControlReply& answer) {
+    program->device = device;
+    program->id = ProgramId{answer.id()};
+    program->description = std::move(*answer.mutable_program());
+    program->description.set_id(answer.id());
+    absl::Status sound = CheckLayouts(program->description);
+    if (sound.ok()) {
+      state.objects.Add<Program>(answer.id(), program);
+    } else {
+      device->Send(wire::Unload{program->id});
+    }
     return sound;
-  }
-  state->objects.Add<Program>(static_cast<uint64_t>(id), program);
+  };
+  RETURN_IF_ERROR(Ask(session, *device, std::move(question), call, take));
   return program->description;
+}
+
+absl::StatusOr<v1::Occupancy> Occupy(Session& session, const Program& program,
+                                     const v1::GetOccupancyRequest& request, const Call& call) {
+  const v1::Device& info = program.device->info();
+  RETURN_IF_ERROR(CheckFeature(info, v1::FEATURE_OCCUPANCY));
+  ASSIGN_OR_RETURN(const int kernel, KernelAt(program, request.kernel_index()));
+  RETURN_IF_ERROR(CheckWorkgroup(program.description.kernels(kernel), request.block_threads(),
+                                 request.shared_bytes()));
+  worker::ControlRequest question;
+  *question.mutable_occupancy() = request;
+  v1::Occupancy occupancy;
+  RETURN_IF_ERROR(Ask(session, *program.device, question, call, [&](auto&, const auto& answer) {
+    occupancy = answer.occupancy();
+    return absl::OkStatus();
+  }));
+  occupancy.set_groups(occupancy.groups_per_unit() * info.compute_units());
+  // A unit holds whole subgroups.
+  const uint64_t threads =
+      RoundUp(occupancy.block_threads(), std::max(info.limits().subgroup_size(), 1U));
+  occupancy.set_fraction(static_cast<double>(threads * occupancy.groups_per_unit()) /
+                         info.limits().max_unit_threads());
+  return occupancy;
+}
+
+absl::StatusOr<v1::BufferInfo> Bind(Session& session, const std::shared_ptr<Program>& program,
+                                    const v1::OpenSymbolRequest& request, const Call& call) {
+  RETURN_IF_ERROR(CheckFeature(program->device->info(), v1::FEATURE_SYMBOLS));
+  if (request.name().empty() || request.name() != PrintableLine(request.name(), kMaxSymbolBytes)) {
+    return InvalidArgument("a symbol's name is from 1 to ", kMaxSymbolBytes,
+                           " bytes of printable text");
+  }
+  worker::ControlRequest question;
+  question.mutable_find_symbol()->set_program(request.program());
+  question.mutable_find_symbol()->set_name(request.name());
+  v1::BufferInfo info;
+  const auto take = [&](SessionState& state, const worker::ControlReply& answer) -> absl::Status {
+    // It may have been unloaded meanwhile.
+    RETURN_IF_ERROR(state.objects.Find<Program>(request.program()).status());
+    auto buffer =
+        Memory::BindSymbol(BufferId{answer.id()}, program, request.name(), answer.symbol_bytes());
+    info = Describe(*buffer);
+    state.objects.Add<Buffer>(answer.id(), std::move(buffer));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(Ask(session, *program->device, question, call, take));
+  return info;
+}
+
+// Names the device and the command in an error.
+template <typename T>
+absl::StatusOr<T> Blame(const Device& device, std::string_view command, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return BlameCommand(device.Locate(result.status()), command);
 }
 
 }  // namespace
@@ -79,32 +140,26 @@ absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramR
                                         const Call& call) {
   constexpr std::string_view kCommand = "load_program";
   session.environment().observer.CommandsReceived(kCommand, 1);
-  std::shared_ptr<Device> device;
-  std::shared_ptr<worker::Link> link;
-  ProgramId id{};
-  {
-    const Session::Lock state(session);
-    RETURN_IF_ERROR(state->ended);
-    ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Device>(request.device()));
-    device = *found;
-    RETURN_IF_ERROR(device->lost);
-    RETURN_IF_ERROR(BlameCommand(device->Locate(CheckSource(request.source(), *device)), kCommand));
-    ASSIGN_OR_RETURN(const uint64_t claimed, state->objects.ClaimId(0));
-    id = ProgramId{claimed};
-    link = device->link;
-    device->loads[id];
-  }
-  auto program = AskWorker(session, device, *link, id, request.source(), call);
-  if (!program.ok()) return BlameCommand(device->Locate(program.status()), kCommand);
-  return program;
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  return Blame(*device, kCommand, Load(session, device, request.source(), call));
 }
 
 absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,
                                        const Call&) {
-  const Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
-  ASSIGN_OR_RETURN(const auto* program, state->objects.Find<Program>(request.program()));
-  return (*program)->description;
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return program->description;
+}
+
+absl::StatusOr<v1::Occupancy> GetOccupancy(Session& session, const v1::GetOccupancyRequest& request,
+                                           const Call& call) {
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return Blame(*program->device, "get_occupancy", Occupy(session, *program, request, call));
+}
+
+absl::StatusOr<v1::BufferInfo> OpenSymbol(Session& session, const v1::OpenSymbolRequest& request,
+                                          const Call& call) {
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return Blame(*program->device, "open_symbol", Bind(session, program, request, call));
 }
 
 }  // namespace acceld::core

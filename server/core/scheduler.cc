@@ -4,27 +4,47 @@
 
 #include "base/clock.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/arguments.h"
 
 namespace acceld::core {
+namespace {
 
-uint64_t Scheduler::Accept(Queue& queue, size_t bytes) {
+constexpr size_t kMaxTracedTextBytes = 300;
+
+}  // namespace
+
+uint64_t Scheduler::Accept(Queue& queue, size_t bytes, std::string_view command,
+                           std::string_view kernel) {
   queue.queued_sizes.push_back(bytes);
   ++queued_commands_;
   queued_bytes_ += bytes;
   const uint64_t value = queue.timeline.Submit();
+  if (!trace_.expired()) {
+    v1::TraceEvent& event = queue.traced.emplace_back();
+    event.set_device(queue.device->info().name());
+    event.mutable_point()->set_timeline(static_cast<uint64_t>(queue.id));
+    event.mutable_point()->set_value(value);
+    event.set_command(command);
+    event.set_kernel(PrintableLine(kernel, kMaxTracedTextBytes));
+    event.set_accepted_nanos(MonotonicNanos());
+  }
   if (queue.timeline.halted()) {
     Changed(queue);
-  } else if (!queue.timed && queue.id != wire::kTransferQueue) {
-    queue.timed.emplace(value, MonotonicNow());
+  } else if (!queue.sampled && queue.id != wire::kTransferQueue) {
+    queue.sampled.emplace(value, MonotonicNow());
   }
   return value;
 }
 
 uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
-  const uint64_t value = Accept(queue, operation.body.size() + operation.implied_bytes +
-                                           operation.waits.size() * sizeof(Point));
+  const uint64_t value = Accept(
+      queue,
+      operation.body.size() + operation.implied_bytes + operation.waits.size() * sizeof(Point),
+      wire::OperationName(operation.kind), operation.kernel);
   if (queue.timeline.halted()) return value;
   operation.value = value;
+  if (!trace_.expired()) operation.timed = HasFeature(queue.device->info(), v1::FEATURE_TIMESTAMPS);
   if (queue.held.empty() && !operation.cross_copy) {
     const auto start = TryStart(queue, operation);
     if (!start.ok())
@@ -40,9 +60,17 @@ uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
 
 uint64_t Scheduler::SubmitInvalid(Queue& queue, std::string_view command,
                                   const absl::Status& error) {
-  const uint64_t value = Accept(queue, 0);
+  const uint64_t value = Accept(queue, 0, command, {});
   if (!error.ok()) FailOperation(queue, value, command, error);
   return value;
+}
+
+bool Scheduler::MustHoldBack(const Queue& queue, const Operation& operation) const {
+  const uint64_t ended = queue.timeline.ended();
+  const uint64_t holder = queue.device->holder.load();
+  const bool can_start = waits_.empty() && ended + 1 == operation.value;
+  return (holder != 0 && holder != session_) || ended < queue.alone ||
+         ((operation.alone || operation.cross_copy) && !can_start);
 }
 
 absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& operation) {
@@ -62,26 +90,31 @@ absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& op
     if (!buffer->error.ok()) return Inherit(buffer->error);
     blocked |= buffer->state == Buffer::State::kDeferred;
   }
-  if (blocked) return Start::kBlocked;
+  if (blocked || MustHoldBack(queue, operation)) return Start::kBlocked;
 
+  if (operation.time_limit != absl::InfiniteDuration()) {
+    limiter_({queue.shared_from_this(), operation.value}, operation);
+  }
   if (operation.cross_copy) {
-    if (waits_.empty() && queue.timeline.ended() + 1 == operation.value) {
-      RETURN_IF_ERROR(copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy));
-      queue.copying = true;
-    }
+    RETURN_IF_ERROR(copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy));
+    queue.copying_since = MonotonicNanos();
     return Start::kBlocked;
   }
+  if (operation.alone) queue.alone = operation.value;
   const auto wait_count = static_cast<uint32_t>(waits_.size() / sizeof(wire::Point));
-  queue.device->Send(
-      wire::Operation{{queue.id, operation.value}, operation.kind, operation.coalesce, wait_count},
-      waits_, operation.body);
+  queue.device->Send(wire::Operation{{queue.id, operation.value},
+                                     operation.kind,
+                                     operation.coalesce,
+                                     operation.timed,
+                                     wait_count},
+                     waits_, operation.body);
   queue.forwarded = operation.value;
   return Start::kDone;
 }
 
 bool Scheduler::StartHeld(Queue& queue) {
   bool moved = false;
-  while (!queue.held.empty() && !queue.copying) {
+  while (!queue.held.empty() && !queue.copying_since) {
     Operation& operation = queue.held.front();
     const auto start = TryStart(queue, operation);
     if (start.ok() && *start == Start::kBlocked) break;
@@ -98,7 +131,8 @@ bool Scheduler::StartHeld(Queue& queue) {
 void Scheduler::FinishCrossCopy(const Point& point, const absl::Status& outcome) {
   if (point.ended()) return;  // Its device was lost meanwhile.
   Queue& queue = *point.track->AsQueue();
-  queue.copying = false;
+  const int64_t start = std::exchange(queue.copying_since, std::nullopt).value_or(0);
+  if (queue.held.front().timed) queue.timings.Add(point.value, start, MonotonicNanos());
   queue.held.pop_front();
   if (outcome.ok()) {
     Advance(queue, point.value);
@@ -151,13 +185,27 @@ void Scheduler::Changed(Track& track) {
       --queued_commands_;
       queued_bytes_ -= sizes.front();
     }
-    if (queue->timed && queue->timed->first <= ended) {
-      observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->timed->second);
-      queue->timed.reset();
+    if (queue->sampled && queue->sampled->first <= ended) {
+      observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->sampled->second);
+      queue->sampled.reset();
     }
+    if (!queue->traced.empty()) TraceEnded(*queue);
   }
   events_.TrackChanged(track);
   if (!track.watchers.empty()) changed_.push_back(track.shared_from_this());
+}
+
+void Scheduler::TraceEnded(Queue& queue) {
+  const std::shared_ptr<Trace> trace = trace_.lock();
+  for (auto& events = queue.traced; !events.empty(); events.pop_front()) {
+    v1::TraceEvent& event = events.front();
+    const auto outcome = queue.timeline.Outcome(event.point().value());
+    if (!outcome) return;
+    if (auto timing = queue.timings.Find(event.point().value()))
+      *event.mutable_timing() = *std::move(timing);
+    event.set_error(PrintableLine(outcome->message(), kMaxTracedTextBytes));
+    if (trace != nullptr) trace->Add(std::move(event));
+  }
 }
 
 void Scheduler::WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher) {
@@ -178,6 +226,7 @@ void Scheduler::Settle() {
     moved = false;
     for (const auto& queue : blocked_) moved |= StartHeld(*queue);
     std::erase_if(blocked_, [](const auto& queue) { return queue->held.empty(); });
+    moved |= !changed_.empty();
   }
 }
 

@@ -1,5 +1,6 @@
 // Moves a session's operations from acceptance to their end: holds those that wait for another
-// worker or a gate, forwards the rest, and spreads failures. The session's lock guards it.
+// worker, a gate or another session's hold, forwards the rest, and spreads failures. The session's
+// lock guards it.
 #pragma once
 
 #include <functional>
@@ -9,6 +10,7 @@
 #include "server/core/environment.h"
 #include "server/core/event_log.h"
 #include "server/core/objects.h"
+#include "server/core/trace.h"
 
 namespace acceld::core {
 
@@ -17,9 +19,19 @@ class Scheduler {
   // Begins a copy between devices. Whoever finishes it calls FinishCrossCopy.
   using CrossCopier = std::function<absl::Status(const Point& point, const CrossCopy& copy)>;
 
-  Scheduler(Observer& observer, EventLog& events, CrossCopier copier)
-      : observer_(observer), events_(events), copier_(std::move(copier)) {}
+  // Sees to it that an operation which its worker has been sent keeps within its time limit.
+  using Limiter = std::function<void(const Point& point, const Operation& operation)>;
 
+  Scheduler(uint64_t session, Observer& observer, EventLog& events, CrossCopier copier,
+            Limiter limiter)
+      : session_(session),
+        observer_(observer),
+        events_(events),
+        copier_(std::move(copier)),
+        limiter_(std::move(limiter)) {}
+
+  // While there is one, every operation is timed, and is added to it at its end.
+  std::weak_ptr<Trace>& trace() { return trace_; }
   uint64_t queued_commands() const { return queued_commands_; }
   uint64_t queued_bytes() const { return queued_bytes_; }
 
@@ -45,7 +57,11 @@ class Scheduler {
  private:
   enum class Start : uint8_t { kDone, kBlocked };
 
-  uint64_t Accept(Queue& queue, size_t bytes);
+  uint64_t Accept(Queue& queue, size_t bytes, std::string_view command, std::string_view kernel);
+  // Whether it must stay with the daemon, although what it waits for has ended or is with its
+  // worker.
+  bool MustHoldBack(const Queue& queue, const Operation& operation) const;
+  void TraceEnded(Queue& queue);
   // An error is the operation's.
   absl::StatusOr<Start> TryStart(Queue& queue, Operation& operation);
   void FailOperation(Queue& queue, uint64_t value, std::string_view command,
@@ -54,9 +70,12 @@ class Scheduler {
   bool StartHeld(Queue& queue);
   void Changed(Track& track);
 
+  const uint64_t session_;
   Observer& observer_;
   EventLog& events_;
   const CrossCopier copier_;
+  const Limiter limiter_;
+  std::weak_ptr<Trace> trace_;
   // Queues with held operations.
   std::vector<std::shared_ptr<Queue>> blocked_;
   // Tracks whose watchers may be due.

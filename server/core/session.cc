@@ -4,6 +4,7 @@
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/core/devices.h"
+#include "server/core/time_limits.h"
 #include "server/core/transfers.h"
 
 namespace acceld::core {
@@ -19,10 +20,14 @@ SessionState::SessionState(Session& owner)
     : session(owner),
       objects(owner.environment().settings.max_objects),
       events(objects),
-      scheduler(owner.environment().observer, events,
-                [this](const Point& point, const CrossCopy& copy) {
-                  return StartCrossCopy(*this, point, copy);
-                }),
+      scheduler(
+          owner.id(), owner.environment().observer, events,
+          [this](const Point& point, const CrossCopy& copy) {
+            return StartCrossCopy(*this, point, copy);
+          },
+          [this](const Point& point, const Operation& limited) {
+            EnforceTimeLimit(*this, point, limited);
+          }),
       memory(owner.environment(), scheduler, events,
              [this] {
                if (std::exchange(poll_scheduled, true)) return;
@@ -170,6 +175,16 @@ v1::SessionInfo Session::Describe() {
   return info;
 }
 
+absl::Status Session::Attach(const std::shared_ptr<Trace>& trace) {
+  const absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(state_.ended);
+  if (!state_.scheduler.trace().expired())
+    return LimitExceeded("session ", id_, " is being traced already");
+  state_.scheduler.trace() = trace;
+  trace->Begin(id_, name_);
+  return absl::OkStatus();
+}
+
 void Session::TrimPools() {
   const Lock state(*this);
   for (const auto& device : state->running) {
@@ -190,6 +205,7 @@ void Session::End(const absl::Status& reason) {
   });
   state->objects.Clear();
   state->operation = {};
+  if (const auto trace = state->scheduler.trace().lock()) trace->End();
 }
 
 }  // namespace acceld::core

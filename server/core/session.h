@@ -1,5 +1,6 @@
 // One client's session: its state, and the lock around it. The calls that clients make on it are
-// in commands.h, devices.h, programs.h, transfers.h, waits.h and stream.h. Thread-safe.
+// in commands.h, devices.h, programs.h, transfers.h, waits.h, benchmark.h and stream.h.
+// Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -16,8 +17,6 @@
 #include "server/core/validation.h"
 
 namespace acceld::core {
-
-class Session;
 
 // How a stream comes. Through the last two its client is on this host, and can map its buffers.
 enum class Door : uint8_t { kNetwork, kUnixSocket, kLocalLane };
@@ -92,6 +91,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   const Environment& environment() const { return environment_; }
   uint64_t id() const { return id_; }
+  const std::string& name() const { return name_; }
   const std::shared_ptr<Account>& account() const { return account_; }
   // Where its tenant keeps one `kind` of entry, up to `max_bytes`. Empty if nothing is kept.
   std::string CacheFolder(std::string_view kind, uint64_t max_bytes) const;
@@ -103,6 +103,15 @@ class Session : public std::enable_shared_from_this<Session> {
     const absl::MutexLock lock(mutex_);
     return read(state_);
   }
+  // An object, for a call that goes on without the lock.
+  template <typename T>
+  absl::StatusOr<std::shared_ptr<T>> Share(uint64_t id) {
+    const absl::MutexLock lock(mutex_);
+    if (!state_.ended.ok()) return state_.ended;
+    const auto found = state_.objects.Find<T>(id);
+    if (!found.ok()) return found.status();
+    return **found;
+  }
   // Runs `task` under the lock after `delay`, if the session still exists.
   Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task);
 
@@ -113,6 +122,8 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Duration LeaseLeft() const;
 
   v1::SessionInfo Describe();
+  // Fails if it has a trace already.
+  absl::Status Attach(const std::shared_ptr<Trace>& trace);
   void TrimPools();
   // Fails all pending work with `reason`, and kills the workers. Returns at once.
   void End(const absl::Status& reason);

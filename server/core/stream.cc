@@ -29,7 +29,7 @@ Stream::~Stream() {
 bool Stream::PollWorkers() {
   // A link keeps its worker's shared memory, which has been refunded by now.
   if (std::ranges::any_of(polled_, &worker::Link::finished)) StopPolling();
-  if (!std::exchange(polling_, true)) {
+  if (polled_.empty()) {
     session_->Inspect([this](const SessionState& state) {
       for (const auto& device : state.running) polled_.emplace_back(device->link)->BeginPolling();
     });
@@ -42,7 +42,6 @@ bool Stream::PollWorkers() {
 void Stream::StopPolling() {
   for (const auto& link : polled_) link->EndPolling();
   polled_.clear();
-  polling_ = false;
 }
 
 absl::Status Stream::Validity(const SessionState& state) const {

@@ -44,7 +44,6 @@ class Stream {
 
   const std::shared_ptr<Session> session_;
   uint64_t number_ = 0;
-  bool polling_ = false;
   std::vector<std::shared_ptr<worker::Link>> polled_;
 };
 

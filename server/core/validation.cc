@@ -7,6 +7,8 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/buffer_ids.h"
+#include "server/core/call.h"
 
 namespace acceld::core {
 namespace {
@@ -27,12 +29,21 @@ v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size) {
   return range;
 }
 
-absl::StatusOr<int> KernelOf(const Program& program, const v1::Launch& launch) {
-  if (!launch.has_kernel_index()) return FindKernel(program.description, launch.kernel_name());
+}  // namespace
+
+absl::StatusOr<int> KernelAt(const Program& program, uint32_t index) {
   const int count = program.description.kernels_size();
-  if (launch.kernel_index() < static_cast<uint32_t>(count)) return launch.kernel_index();
-  return UnknownObject("program ", program.id, " has no kernel number ", launch.kernel_index(),
-                       "; it has ", count);
+  if (index < static_cast<uint32_t>(count)) return index;
+  return UnknownObject("program ", program.id, " has no kernel number ", index, "; it has ", count);
+}
+
+absl::StatusOr<absl::Duration> ReadTimeLimit(bool present, const google::protobuf::Duration& limit,
+                                             absl::Duration fallback) {
+  auto duration = ReadDuration("time limit", present, limit, fallback);
+  if (duration.ok() && *duration == absl::ZeroDuration()) {
+    return InvalidArgument("the time limit is 0, which nothing can meet");
+  }
+  return duration;
 }
 
 absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
@@ -41,8 +52,6 @@ absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource&
   return InvalidArgument(kind, " ", id, " is on ", resource.device->info().name(), ", not on ",
                          device.info().name());
 }
-
-}  // namespace
 
 absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRange& range,
                                        uint64_t total) {
@@ -76,6 +85,10 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
       return wire::OperationName(wire::OperationKind::kUpdate);
     case v1::SubmitRequest::kReplay:
       return wire::OperationName(wire::OperationKind::kReplay);
+    case v1::SubmitRequest::kStridedCopy:
+      return wire::OperationName(wire::OperationKind::kStridedCopy);
+    case v1::SubmitRequest::kGemm:
+      return wire::OperationName(wire::OperationKind::kGemm);
     case v1::SubmitRequest::kBarrier:
       return wire::OperationName(wire::OperationKind::kBarrier);
     case v1::SubmitRequest::kInvalid:
@@ -95,12 +108,19 @@ void Validator::Begin(const Device& device, Operation& operation) {
   operation.body.clear();
   operation.implied_bytes = 0;
   operation.cross_copy.reset();
+  operation.kernel = {};
 }
 
 absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
                                  Operation& operation) {
   Begin(*queue.device, operation);
-  operation.coalesce = request.coalesce();
+  operation.coalesce = request.coalesce() && !request.has_time_limit();
+  operation.timed = request.timed();
+  operation.alone = request.has_time_limit();
+  if (request.timed()) RETURN_IF_ERROR(CheckFeature(device_->info(), v1::FEATURE_TIMESTAMPS));
+  ASSIGN_OR_RETURN(
+      operation.time_limit,
+      ReadTimeLimit(request.has_time_limit(), request.time_limit(), absl::InfiniteDuration()));
 
   if (request.waits_size() > kMaxWaits) {
     return InvalidArgument("it has ", request.waits_size(), " waits; the limit is ", kMaxWaits);
@@ -118,6 +138,10 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
       return ValidateFill(request.fill());
     case v1::SubmitRequest::kUpdate:
       return ValidateUpdate(request.update());
+    case v1::SubmitRequest::kStridedCopy:
+      return ValidateStridedCopy(request.strided_copy());
+    case v1::SubmitRequest::kGemm:
+      return ValidateGemm(request.gemm());
     case v1::SubmitRequest::kReplay:
       return ValidateReplay(request.replay());
     case v1::SubmitRequest::kBarrier:
@@ -163,12 +187,11 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
   Program& program = **found;
   RETURN_IF_ERROR(program.device->lost);
   RETURN_IF_ERROR(CheckSameDevice(Program::kKind, launch.program(), program, *device_));
-  ASSIGN_OR_RETURN(const int kernel, KernelOf(program, launch));
-  const auto resolve = [this](const v1::BufferRange& range, v1::BufferUsage usage) {
-    return Use(range, usage);
-  };
-  RETURN_IF_ERROR(
-      PackLaunch(launch, program.description.kernels(kernel), device_->info(), resolve, packed_));
+  ASSIGN_OR_RETURN(const int kernel, launch.has_kernel_index()
+                                         ? KernelAt(program, launch.kernel_index())
+                                         : FindKernel(program.description, launch.kernel_name()));
+  const v1::Kernel& layout = program.description.kernels(kernel);
+  RETURN_IF_ERROR(PackLaunch(launch, layout, device_->info(), Resolver(), packed_));
   resources_.push_back(&program);
   const wire::Launch header{program.id,
                             static_cast<uint32_t>(kernel),
@@ -176,10 +199,15 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                             packed_.block,
                             launch.shared_bytes(),
                             static_cast<uint32_t>(packed_.bindings.size()),
-                            static_cast<uint32_t>(packed_.patches.size())};
+                            static_cast<uint32_t>(packed_.patches.size()),
+                            static_cast<uint32_t>(packed_.maps.size()),
+                            packed_.cluster,
+                            launch.cooperative(),
+                            packed_.indirect_grid};
+  operation_->kernel = layout.name();
   operation_->kind = wire::OperationKind::kLaunch;
   absl::StrAppend(&operation_->body, BytesOf(header), ArrayBytes(packed_.bindings),
-                  ArrayBytes(packed_.patches), packed_.parameters);
+                  ArrayBytes(packed_.patches), ArrayBytes(packed_.maps), packed_.parameters);
   return absl::OkStatus();
 }
 
@@ -189,12 +217,7 @@ absl::Status Validator::ValidateCopy(const v1::Copy& copy) {
   ASSIGN_OR_RETURN(const wire::Range target,
                    Use(MakeRange(copy.target(), copy.target_offset(), source.size),
                        v1::BUFFER_USAGE_TRANSFER_DESTINATION, /*any_device=*/true));
-  if (source.buffer == target.buffer && source.offset < target.offset + target.size &&
-      target.offset < source.offset + source.size) {
-    return InvalidArgument("ranges [", source.offset, ", ", source.offset + source.size, ") and [",
-                           target.offset, ", ", target.offset + target.size, ") of buffer ",
-                           source.buffer, " overlap");
-  }
+  RETURN_IF_ERROR(CheckDisjoint(source, target));
   const wire::Copy ranges{source, target.buffer, target.offset};
   operation_->kind = wire::OperationKind::kCopy;
   operation_->body += BytesOf(ranges);
@@ -237,18 +260,26 @@ absl::Status Validator::ValidateUpdate(const v1::Update& update) {
   return absl::OkStatus();
 }
 
+absl::Status Validator::ValidateStridedCopy(const v1::StridedCopy& copy) {
+  ASSIGN_OR_RETURN(const wire::StridedCopy checked, CheckStridedCopy(copy, Resolver()));
+  operation_->kind = wire::OperationKind::kStridedCopy;
+  operation_->body += BytesOf(checked);
+  return absl::OkStatus();
+}
+
+absl::Status Validator::ValidateGemm(const v1::Gemm& gemm) {
+  RETURN_IF_ERROR(CheckFeature(device_->info(), v1::FEATURE_GEMM));
+  ASSIGN_OR_RETURN(const wire::Gemm checked, CheckGemm(gemm, Resolver()));
+  operation_->kind = wire::OperationKind::kGemm;
+  operation_->body += BytesOf(checked);
+  return absl::OkStatus();
+}
+
 std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& request) {
   std::vector<Resource*> buffers;
-  const auto add = [&](uint64_t id) {
+  ForEachBufferId(request, [&](uint64_t id) {
     if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
-  };
-  add(request.copy().target());
-  add(request.fill().range().buffer());
-  add(request.update().buffer());
-  for (const v1::Argument& argument : request.launch().arguments()) {
-    add(argument.buffer().buffer());
-    for (const auto& pointer : argument.with_pointers().pointers()) add(pointer.range().buffer());
-  }
+  });
   if (request.has_replay()) AddBuffersOf(request.replay(), buffers);
   return buffers;
 }

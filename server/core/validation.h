@@ -16,6 +16,12 @@ absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRa
 // That the buffer's device is there and its allocation has not failed.
 absl::Status CheckAlive(const Buffer& buffer);
 absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage);
+absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
+                             const Device& device);
+absl::StatusOr<int> KernelAt(const Program& program, uint32_t index);
+// `fallback` stands in where the limit is not `present`.
+absl::StatusOr<absl::Duration> ReadTimeLimit(bool present, const google::protobuf::Duration& limit,
+                                             absl::Duration fallback);
 
 // The kind of `request`, as errors and metrics name it.
 std::string_view OperationName(const v1::SubmitRequest& request);
@@ -34,7 +40,7 @@ class Validator {
 
   // What the last valid operation uses. The pointers last until the table next changes.
   const std::vector<Resource*>& resources() const { return resources_; }
-  // The buffers that an operation which will not run might have written.
+  // The buffers of an operation that will not run.
   std::vector<Resource*> BuffersNamedBy(const v1::SubmitRequest& request);
 
  private:
@@ -44,6 +50,8 @@ class Validator {
   absl::Status ValidateCopy(const v1::Copy& copy);
   absl::Status ValidateFill(const v1::Fill& fill);
   absl::Status ValidateUpdate(const v1::Update& update);
+  absl::Status ValidateStridedCopy(const v1::StridedCopy& copy);
+  absl::Status ValidateGemm(const v1::Gemm& gemm);
   // These four are in graph_validation.cc.
   absl::Status ValidateReplay(const v1::Replay& replay);
   absl::Status ValidatePatches(const v1::Replay& replay);
@@ -55,6 +63,10 @@ class Validator {
   absl::Status Use(const std::shared_ptr<Buffer>& buffer);
   absl::StatusOr<wire::Range> Use(const v1::BufferRange& range, v1::BufferUsage usage,
                                   bool any_device = false);
+  auto Resolver() {
+    return
+        [this](const v1::BufferRange& range, v1::BufferUsage usage) { return Use(range, usage); };
+  }
 
   const ObjectTable& objects_;
   uint64_t graph_work_ = 0;

@@ -52,6 +52,18 @@ absl::StatusOr<std::vector<Point>> LatestPoints(const SessionState& state,
   return points;
 }
 
+// Waits for the latest `points` of some queues, and reports the first failure that is news.
+absl::Status AwaitQueues(Session::Lock& state, const std::vector<Point>& points, const Call& call,
+                         absl::Duration timeout) {
+  const auto idle = [&] { return std::ranges::all_of(points, &Point::ended); };
+  RETURN_IF_ERROR(NamePending(state.Await(call, idle, timeout), points, timeout));
+  for (const Point& point : points) {
+    const auto failure = point.track->timeline.UnseenFailure();
+    if (failure && *failure <= point.value) RETURN_IF_ERROR(Report({point.track, *failure}));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const SyncPoints& points) {
@@ -90,6 +102,10 @@ absl::StatusOr<v1::PollResponse> Poll(Session& session, const v1::PollRequest& r
     if (!outcome || outcome->ok()) {
       entry.set_state(outcome ? v1::SyncPointState::STATE_SUCCEEDED
                               : v1::SyncPointState::STATE_PENDING);
+      const Queue* queue = outcome ? point.track->AsQueue() : nullptr;
+      if (auto timing = queue != nullptr ? queue->timings.Find(point.value) : std::nullopt) {
+        *entry.mutable_timing() = *std::move(timing);
+      }
       continue;
     }
     entry.set_state(v1::SyncPointState::STATE_FAILED);
@@ -132,13 +148,16 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
   Session::Lock state(session);
   RETURN_IF_ERROR(state->ended);
   ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
-  const auto idle = [&] { return std::ranges::all_of(points, &Point::ended); };
-  RETURN_IF_ERROR(NamePending(state.Await(call, idle, timeout), points, timeout));
-  for (const Point& point : points) {
-    const auto failure = point.track->timeline.UnseenFailure();
-    if (failure && *failure <= point.value) RETURN_IF_ERROR(Report({point.track, *failure}));
-  }
+  RETURN_IF_ERROR(AwaitQueues(state, points, call, timeout));
   return v1::Done();
+}
+
+absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call& call) {
+  v1::WaitIdleRequest request;
+  request.set_device(static_cast<uint64_t>(device.id));
+  ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
+  RETURN_IF_ERROR(AwaitQueues(state, points, call, absl::InfiniteDuration()));
+  return device.lost;
 }
 
 absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call) {

@@ -16,7 +16,9 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
 // Waits until the stream's batch number `sequence` has been accepted.
 absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call);
 
-// These two need the session's lock.
+// These need the session's lock.
+// As WaitIdle, with no timeout.
+absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call& call);
 absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const SyncPoints& points);
 // The outcome of an ended point, for the client. A failure resumes its queue.
 absl::Status Report(const Point& point);

@@ -1,12 +1,15 @@
 #include "server/rpc/service.h"
 
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/grpc_support.h"
 #include "base/status_macros.h"
+#include "server/core/benchmark.h"
 #include "server/core/buffer_queries.h"
 #include "server/core/commands.h"
 #include "server/core/devices.h"
 #include "server/core/programs.h"
+#include "server/core/questions.h"
 #include "server/core/transfers.h"
 #include "server/core/upload_cache.h"
 #include "server/core/waits.h"
@@ -124,6 +127,25 @@ absl::Status StreamPressure(core::Core& core, const Context& context,
   return absl::OkStatus();
 }
 
+absl::Status StreamTrace(core::Core& core, const Context& context,
+                         const v1::TraceSessionRequest& request,
+                         grpc::ServerWriter<v1::TraceSessionResponse>& writer) {
+  // Long enough for events to gather into large messages.
+  constexpr absl::Duration kInterval = absl::Milliseconds(20);
+  ASSIGN_OR_RETURN(const auto trace, core.StartTrace(request));
+  writer.SendInitialMetadata();
+  while (!trace->exhausted() && !context.IsCancelled()) {
+    if (const auto news = trace->Take()) {
+      writer.Write(*news);
+    } else if (core.stopping()) {
+      return Unavailable("the daemon is stopping");
+    } else {
+      absl::SleepFor(kInterval);
+    }
+  }
+  return absl::OkStatus();
+}
+
 // The shapes that most methods have. Each passes its own name on, for metrics.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ACCELD_METHOD(Name, Response)                                                           \
@@ -198,6 +220,11 @@ class ServiceImpl final : public Service {
     return Observe("WatchPressure", [&] { return StreamPressure(core_, *context, *writer); });
   }
 
+  grpc::Status TraceSession(Context* context, const v1::TraceSessionRequest* request,
+                            grpc::ServerWriter<v1::TraceSessionResponse>* writer) override {
+    return Observe("TraceSession", [&] { return StreamTrace(core_, *context, *request, *writer); });
+  }
+
   ACCELD_METHOD(CreateSession, CreateSessionResponse) {
     return Observe("CreateSession", [&] {
       return Once(core_.retries(), *context, *request, *response,
@@ -229,6 +256,10 @@ class ServiceImpl final : public Service {
   ACCELD_SESSION_METHOD(WriteFromCache, WriteFromCacheResponse)
   ACCELD_SESSION_METHOD(LoadProgram, Program)
   ACCELD_SESSION_METHOD(GetProgram, Program)
+  ACCELD_SESSION_METHOD(GetOccupancy, Occupancy)
+  ACCELD_SESSION_METHOD(OpenSymbol, BufferInfo)
+  ACCELD_SESSION_METHOD(ReadOutput, ReadOutputResponse)
+  ACCELD_SESSION_METHOD(Benchmark, BenchmarkResponse)
   ACCELD_SESSION_METHOD(Poll, PollResponse)
   ACCELD_SESSION_METHOD(Wait, WaitResponse)
   ACCELD_SESSION_METHOD(WaitIdle, Done)

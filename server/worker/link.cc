@@ -20,7 +20,7 @@ namespace {
 // A program's description must also fit a client's 4 MiB limit.
 constexpr size_t kMaxControlReplyBytes = 4 * kMiB - kKiB;
 // Enough for a failed assert, and short enough for an error message.
-constexpr size_t kKeptOutputBytes = 700;
+constexpr size_t kQuotedOutputBytes = 700;
 // How long a busy ring may keep the thread from its descriptors.
 constexpr absl::Duration kPollInterval = absl::Microseconds(500);
 // A worker that has closed its sockets is about to exit, and its own status says more than ours.
@@ -149,14 +149,12 @@ void Link::Run(const std::string& program, std::vector<Fd> child_descriptors, Li
   const absl::Status verdict = Serve(*process, listener);
   const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
   const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
+  DrainOutput();
   if (!verdict.ok()) {
     listener.OnExit(verdict);
     return;
   }
-  for (int i = 0; i < 64 && WaitReadable(output_.get(), absl::InfinitePast()) && ReadOutput();
-       ++i) {
-  }
-  const std::string_view said = absl::StripAsciiWhitespace(last_output_);
+  const std::string said(absl::StripAsciiWhitespace(printed_.Peek(kQuotedOutputBytes)));
   listener.OnExit(DeviceLost(lost.ok() ? "the worker " + DescribeExit(wait_status) : lost.message(),
                              said.empty() ? "" : "; its last output: ", said));
 }
@@ -217,6 +215,7 @@ absl::Status Link::HearControl(Listener& listener) {
   ControlReply reply;
   absl::Status status = ReceiveControl(control_.get(), reply, kMaxControlReplyBytes);
   if (absl::IsOutOfRange(status)) return status;
+  DrainOutput();
   if (status.ok()) status = listener.OnControl(reply);
   return status.ok() ? status : Misbehaved(status);
 }
@@ -242,6 +241,8 @@ absl::Status Link::Decode(uint32_t type, std::string_view body) {
   switch (static_cast<wire::Type>(std::min<uint32_t>(type, UINT8_MAX))) {
     case wire::Type::kProgress:
       return DecodeAs<wire::Progress>(body, false, replies_);
+    case wire::Type::kTimed:
+      return DecodeAs<wire::Timed>(body, false, replies_);
     case wire::Type::kFailed:
       return DecodeAs<wire::Failed>(body, true, replies_);
     case wire::Type::kAllocated:
@@ -266,9 +267,15 @@ bool Link::ReadOutput() {
   if (size <= 0) return size < 0 && (errno == EAGAIN || errno == EINTR);
   const std::string_view text(chunk.data(), size);
   VLOG(1) << "worker " << pid() << ": " << PrintableLine(text, chunk.size());
-  last_output_ += text;
-  last_output_.erase(0, last_output_.size() - std::min(last_output_.size(), kKeptOutputBytes));
+  printed_.Append(text);
   return true;
+}
+
+void Link::DrainOutput() {
+  // More than a pipe holds, but a kernel may be printing for ever.
+  for (int i = 0; i < 64 && WaitReadable(output_.get(), absl::InfinitePast()) && ReadOutput();
+       ++i) {
+  }
 }
 
 }  // namespace acceld::worker

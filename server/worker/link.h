@@ -14,13 +14,15 @@
 #include "base/socket.h"
 #include "base/thread_group.h"
 #include "server/worker/control.pb.h"
+#include "server/worker/output_log.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {
 
 // A reply that is well formed. Whether it is true is for the listener to judge.
 struct Reply {
-  std::variant<wire::Progress, wire::Failed, wire::Allocated, wire::AllocationFailed, wire::Memory>
+  std::variant<wire::Progress, wire::Timed, wire::Failed, wire::Allocated, wire::AllocationFailed,
+               wire::Memory>
       message;
   absl::Status error;
 };
@@ -57,6 +59,8 @@ class Link {
   const std::shared_ptr<const SharedMemory>& staging() const { return staging_; }
   // SparseMemory for the buffers that a client on this host can map.
   int mappable_fd() const { return mappable_.get(); }
+  // Has all that the worker printed before its last control reply or, by OnExit, its end.
+  OutputLog& output() { return printed_; }
 
   // A thread that is polling anyway can read the replies itself, which saves handing them from
   // core to core. Between BeginPolling and EndPolling the link's thread leaves them to Poll, which
@@ -88,6 +92,7 @@ class Link {
   absl::Status Decode(uint32_t type, std::string_view body)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(receive_mutex_);
   bool ReadOutput();
+  void DrainOutput();
 
   RingChannel channel_;
   const std::shared_ptr<const SharedMemory> staging_;
@@ -95,6 +100,7 @@ class Link {
   const Fd control_;
   const Fd output_;
   const Waker waker_;
+  OutputLog printed_;
   std::atomic<int> pollers_ = 0;
   std::atomic<bool> said_lost_ = false;
   std::atomic<bool> finished_ = false;
@@ -111,9 +117,6 @@ class Link {
   Listener* listener_ ABSL_GUARDED_BY(receive_mutex_) = nullptr;
   std::vector<Reply> replies_ ABSL_GUARDED_BY(receive_mutex_);
   absl::Status lost_ ABSL_GUARDED_BY(receive_mutex_);
-
-  // Only the link's thread uses it.
-  std::string last_output_;
 };
 
 }  // namespace acceld::worker

@@ -10,6 +10,7 @@
 #include "absl/log/check.h"
 #include "base/extent.h"
 #include "base/ring_channel.h"
+#include "base/shapes.h"
 
 namespace acceld {
 
@@ -41,6 +42,7 @@ enum class Type : uint8_t {
   kResumeQueue,
   kAllocate,
   kDescribe,
+  kBindSymbol,
   kFree,
   kUnload,
   kCreateGraph,
@@ -49,6 +51,7 @@ enum class Type : uint8_t {
   kOperation,
   // Replies.
   kProgress,
+  kTimed,
   kFailed,
   kAllocated,
   kAllocationFailed,
@@ -106,6 +109,13 @@ struct Describe {
   BufferId buffer;
 };
 
+// Makes `buffer` a variable that the worker has found in `program`. Followed by its name.
+struct BindSymbol {
+  static constexpr Type kType = Type::kBindSymbol;
+  BufferId buffer;
+  ProgramId program;
+};
+
 // Sent once the work that uses the buffer has ended. Counted in Memory::frees.
 struct Free {
   static constexpr Type kType = Type::kFree;
@@ -143,11 +153,14 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kUpload,
   kDownload,
   kReplay,
+  kStridedCopy,
+  kGemm,
 };
 
 constexpr std::string_view OperationName(OperationKind kind) {
-  constexpr auto kNames = std::to_array<std::string_view>(
-      {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay"});
+  constexpr auto kNames =
+      std::to_array<std::string_view>({"launch", "copy", "fill", "update", "barrier", "write",
+                                       "read", "replay", "strided_copy", "gemm"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -161,7 +174,8 @@ struct Operation {
   static constexpr Type kType = Type::kOperation;
   Point point;
   OperationKind kind;
-  uint16_t coalesce;
+  uint8_t coalesce;
+  uint8_t timed;
   uint32_t wait_count;
 };
 
@@ -178,7 +192,13 @@ struct Patch {
   uint64_t parameter_offset;
 };
 
-// Followed by its Ranges, its Patches and the parameter block.
+// Puts a tensor map there.
+struct MapPatch {
+  Patch place;
+  TensorShape shape;
+};
+
+// Followed by its Ranges, its Patches, its MapPatches and the parameter block.
 struct Launch {
   ProgramId program;
   uint32_t kernel;
@@ -187,6 +207,11 @@ struct Launch {
   uint32_t shared_bytes;
   uint32_t binding_count;
   uint32_t patch_count;
+  uint32_t map_count;
+  // These are as in backend::Dispatch. The range is empty where the launch gives the grid.
+  Extent cluster;
+  uint64_t cooperative;
+  Range indirect_grid;
 };
 
 struct Copy {
@@ -195,10 +220,23 @@ struct Copy {
   uint64_t target_offset;
 };
 
+struct StridedCopy {
+  Range source;
+  Range target;
+  BoxShape shape;
+};
+
+struct Gemm {
+  Range a;
+  Range b;
+  Range c;
+  GemmShape shape;
+};
+
 // The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes.
 
 // The body of kReplay is a GraphId, then the Nodes that differ this time, in order.
-// A Node is followed by the body for `kind`: a launch, copy, fill or update.
+// A Node is followed by the body for `kind`, which is one that a v1::GraphNode can have.
 struct Node {
   uint16_t index;
   OperationKind kind;
@@ -217,6 +255,14 @@ struct Transfer {
 struct Progress {
   static constexpr Type kType = Type::kProgress;
   Point point;
+};
+
+// When a timed operation ran, as in v1::Timing. It comes before the Progress that ends it.
+struct Timed {
+  static constexpr Type kType = Type::kTimed;
+  Point point;
+  int64_t start_nanos;
+  int64_t end_nanos;
 };
 
 // Everything before `point` has finished, and `point` failed. Followed by a v1::Error.

@@ -13,6 +13,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "tests/bench/cases.h"
+#include "tests/bench/device_cases.h"
 #include "tests/bench/report.h"
 #include "tests/bench/scaling.h"
 #include "tests/bench/subject.h"
@@ -31,13 +32,15 @@ namespace acceld::bench {
 namespace {
 
 // Which sides a case has. Each takes in those before it.
-enum class Sides : uint8_t { kAcceld, kNativeAndPeer, kStock };
+enum class Sides : uint8_t { kAcceld, kNative, kNativeAndPeer, kStock };
 
 struct Case {
   std::string_view name;
   std::string_view unit;
   absl::StatusOr<Samples> (*run)(const Setup&);
   Sides sides = Sides::kAcceld;
+  // Whether its native side is CUDA's, with cuBLAS.
+  bool needs_cuda = false;
 };
 
 template <auto Run, auto Argument>
@@ -57,6 +60,12 @@ constexpr auto kCases = std::to_array<Case>({
     {"upload_mapped", "GB/s", UploadMapped, Sides::kNativeAndPeer},
     {"download_mapped", "GB/s", DownloadMapped, Sides::kNativeAndPeer},
     {"first_result", "ms", FirstResult, Sides::kNativeAndPeer},
+    {"gemm_f32", "ms", With<MatrixProduct, Precision::kF32>, Sides::kNative, true},
+    {"gemm_tf32", "ms", With<MatrixProduct, Precision::kTf32>, Sides::kNative, true},
+    {"gemm_f16", "ms", With<MatrixProduct, Precision::kF16>, Sides::kNative, true},
+    {"gemm_bf16", "ms", With<MatrixProduct, Precision::kBf16>, Sides::kNative, true},
+    {"kernel_time_short", "us", With<KernelTime, 144>, Sides::kNative, true},
+    {"kernel_time_long", "us", With<KernelTime, 1024>, Sides::kNative, true},
     {"upload_cached", "GB/s", UploadCached},
     {"clients_1", "M/s", With<Clients, 1>},
     {"clients_8", "M/s", With<Clients, 8>},
@@ -131,8 +140,8 @@ bool HasSide(const Case& chosen, Side side) {
   if (!wanted.empty() && std::ranges::count(wanted, kSideNames[static_cast<size_t>(side)]) == 0)
     return false;
   if (side == Side::kPeer && absl::GetFlag(FLAGS_peer_libcuda).empty()) return false;
-  return side == Side::kAcceld ||
-         chosen.sides >= (side == Side::kStock ? Sides::kStock : Sides::kNativeAndPeer);
+  // The two enums are in step.
+  return static_cast<int>(chosen.sides) >= static_cast<int>(side);
 }
 
 // One side at a time: two busy contexts on one GPU would slow each other.
@@ -182,6 +191,10 @@ absl::StatusOr<std::string> Benchmark() {
 
   std::vector<Result> results;
   for (const Case* chosen : cases) {
+    if (chosen->needs_cuda && std::ranges::count(setup.device.features(), v1::FEATURE_GEMM) == 0) {
+      std::cerr << "accelbench: skipped " << chosen->name << ", which needs CUDA and cuBLAS\n";
+      continue;
+    }
     ASSIGN_OR_RETURN(results.emplace_back(), MeasureSides(*chosen, setup));
   }
   return absl::GetFlag(FLAGS_json) ? ToJson(setup.device, results) : ToTable(setup.device, results);

@@ -1,4 +1,7 @@
 // What only some backends have.
+#include <numeric>
+
+#include "base/file.h"
 #include "tests/e2e/daemon_test.h"
 
 namespace acceld::test {
@@ -58,6 +61,28 @@ TEST_P(Pointers, StructsHoldAddressesAndWorkgroupsGetScratch) {
                 "offset 28", "32 bytes"));
 }
 
+TEST_P(Pointers, SymbolsOutliveTheirProgramsIdAndPrintedTextComesBack) {
+  const Device device = Open(GetParam());
+  const std::string body = R"({ printf("%u;", table[1]); table[2] = 7; })";
+  v1::ProgramSource source =
+      GetParam() == "cuda"
+          ? Source(v1::KERNEL_FORMAT_CUDA, "__device__\n#include <t.h>\n__global__ void k()" + body)
+          : Source(
+                v1::KERNEL_FORMAT_C,
+                "#include <stdio.h>\n#include <t.h>\nACCELD_KERNEL void k(const acceld_group* g)" +
+                    body);
+  (*source.mutable_headers())["t.h"] = "unsigned table[3] = {1};";
+  const Program program = Must(device.Load(source));
+  const Buffer table = Must(program.GetSymbol("table"));
+  device.queue().Fill(table.Slice(4, 4), 5U);
+  device.queue().Launch(Must(program.GetKernel()), kOneThread, {});
+  program.Unload();
+  EXPECT_EQ(Contents(table), (Words{1, 5, 7}));
+  table.Free();
+  EXPECT_EQ(Must(device.ReadOutput()).text(), "5;");
+  EXPECT_OK(device.Synchronize());
+}
+
 INSTANTIATE_TEST_SUITE_P(, Pointers, ::testing::Values("cuda", "cpu"), BackendTest::Name);
 
 using Cuda = BackendTest;
@@ -75,6 +100,34 @@ TEST_P(Cuda, KernelsAreFoundByTheirSourceNames) {
   device.queue().Launch(Must(program.GetKernel("nothing")), kOneThread, {});
   device.queue().Launch(Must(program.GetKernel("ns::scale")), kOneThread, {x});
   EXPECT_EQ(Contents(x), Words{12});
+}
+
+TEST_P(Cuda, TensorMapsClustersAndProductsGoThroughTheClient) {
+  const Device device = Open("cuda");
+  for (const auto feature : {v1::FEATURE_TENSOR_MAPS, v1::FEATURE_GEMM}) {
+    if (std::ranges::count(device.info().features(), feature) == 0)
+      GTEST_SKIP() << "no Hopper or no cuBLAS";
+  }
+  const Program program =
+      Must(device.Load(v1::KERNEL_FORMAT_CUDA, Must(ReadFile("tests/support/production.cu"))));
+  std::vector<float> values(16 * 32);
+  std::iota(values.begin(), values.end(), 0.0F);
+  const Buffer x = Must(device.Upload(values));
+  const Buffer out = Must(device.Allocate(x.size()));
+  const TensorMap map{
+      .range = x, .number_format = v1::NUMBER_FORMAT_F32, .shape = {16, 32}, .box = {16, 32}};
+  device.queue().Launch(Must(program.GetKernel("tile")), kOneThread, {out, map, 0, 0});
+  EXPECT_EQ(Must(out.Read<float>()), values);
+
+  const Kernel neighbours = Must(program.GetKernel("neighbours"));
+  device.queue().Launch(neighbours, {.grid = 4, .block = 1, .cluster = 4}, {out});
+  EXPECT_THAT(std::span<const uint32_t>(Contents(out)).first(4),
+              ::testing::ElementsAre(1, 2, 3, 0));
+  EXPECT_GT(Must(neighbours.Occupancy()).groups(), 0U);
+
+  const Gemm gemm{.a = {x}, .b = {x.Slice(16)}, .c = {out}, .m = 1, .n = 1, .k = 3};
+  EXPECT_EQ(Must(device.Benchmark(gemm, {.runs = 2})).run_nanos_size(), 2);
+  EXPECT_EQ(Must(out.Read<float>())[0], 0 * 4 + 1 * 5 + 2 * 6);
 }
 
 TEST_P(Cuda, PtxRunsAndItsErrorsHaveALog) {
@@ -127,9 +180,27 @@ TEST_P(Vulkan, UniformsSetsVectorsAndConstantsReachTheShader) {
                         "offset 2", "multiple"));
   EXPECT_TRUE(
       IsInvalid(device.queue().Launch(kernel, {}, {scale, out, 0.5F, 0U}).Wait(), "f32", "u32"));
-  EXPECT_TRUE(Fails(out.Address(), v1::ERROR_REASON_UNSUPPORTED));
   (*source.mutable_constants())["0"] = "2048";
   EXPECT_TRUE(IsInvalid(device.Load(source), "2048 threads"));
+}
+
+TEST_P(Vulkan, AnIndirectGridComesFromAStridedCopyAndTheReplayIsTimed) {
+  const Device device = Open("vulkan");
+  const Kernel count = OnlyKernel(device, Source(v1::KERNEL_FORMAT_GLSL, R"(#version 450
+    layout(binding = 0) buffer Out { uint count; };
+    void main() { atomicAdd(count, 1); })"));
+  const Buffer counts = Must(device.Allocate(12));
+  const Buffer total = Must(device.Allocate(4));
+  const Buffer spread = Must(device.Upload(Words{2, 0, 3, 0, 5}));
+  GraphRecorder recorder = device.Record();
+  recorder.Copy({.source = {spread, 8}, .target = {counts}, .row_bytes = 4, .rows = 3});
+  recorder.Launch(count, {.indirect_grid = counts}, {total});
+  const Graph graph = Must(recorder.Finish());
+  const v1::Timing timing = Must(device.queue().With({.timed = true}).Replay(graph).Timing());
+  EXPECT_LT(timing.start_nanos(), timing.end_nanos());
+  EXPECT_TRUE(IsInvalid(device.queue().Replay(graph).Timing(), "not timed"));
+  EXPECT_OK(device.Benchmark(graph, {.warmup_runs = 0, .runs = 298}));
+  EXPECT_EQ(Contents(total), Words{300 * 30});
 }
 
 TEST_P(Vulkan, AccessesOutOfBoundsGoNowhere) {

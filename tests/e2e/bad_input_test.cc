@@ -74,7 +74,8 @@ TEST_P(BadInput, LaunchesAreCheckedAgainstTheKernel) {
   EXPECT_TRUE(IsInvalid(launch({.grid = {1, 1 << 20}, .block = kBlock}, arguments), "1x1048576x1",
                         "65535"));
   EXPECT_TRUE(IsInvalid(launch({.grid = 1, .block = 2048}, arguments), "2048x1x1", "1024"));
-  EXPECT_TRUE(IsInvalid(launch({.grid = 1, .block = Dim(64, 64)}, arguments), "64x64x1"));
+  EXPECT_TRUE(IsInvalid(launch({.grid = 1, .block = Dim(64, 64)}, arguments),
+                        saxpy.layout().has_block() ? "64x64x1" : "4096 threads"));
   EXPECT_TRUE(IsInvalid(launch({.grid = 1, .block = kBlock, .shared_bytes = 1U << 30}, arguments),
                         "1073741824"));
   EXPECT_TRUE(Fails(program.GetKernel("nonesuch"), v1::ERROR_REASON_UNKNOWN_OBJECT, "nonesuch",

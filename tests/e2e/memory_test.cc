@@ -247,7 +247,7 @@ TEST_F(Budgets, SubscribersHearOfPressure) {
   Start({"--budget=dummy=100MB", "--soft_budget=dummy=50MB"});
   absl::Mutex mutex;
   std::vector<v1::PressureEvent::Level> levels;
-  const PressureWatch watch = Must(client().WatchPressure([&](const v1::PressureEvent& event) {
+  const auto watch = Must(client().WatchPressure([&](const v1::PressureEvent& event) {
     const absl::MutexLock lock(mutex);
     if (event.budget().name() == "dummy") levels.push_back(event.level());
   }));

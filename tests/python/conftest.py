@@ -91,6 +91,8 @@ def open_device(start):
     sessions = []
 
     def open_it(backend, *flags, local=False, **options):
+        if backend == "vulkan" and "VK_ADD_LAYER_PATH" in os.environ:
+            flags += ("--backend_option=vulkan.validate=true",)
         daemon = start(f"--backends={backend}", "--quiet", *flags)
         sessions.append(
             acceld.connect(daemon.local_address if local else daemon.address, **options)
@@ -113,3 +115,13 @@ def dummy(open_device):
 @pytest.fixture
 def cpu(open_device):
     return open_device("cpu")
+
+
+@pytest.fixture
+def cuda(open_device):
+    return open_device("cuda")
+
+
+@pytest.fixture
+def vulkan(open_device):
+    return open_device("vulkan")

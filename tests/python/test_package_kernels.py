@@ -129,7 +129,7 @@ def test_a_graph_keeps_its_temporaries_and_takes_patches(cpu):
         copy = cpu.copy(y[:1], y[1:], after=step)
         with pytest.raises(acceld.InvalidArgument, match="does not run"):
             step.wait()
-        with pytest.raises(acceld.InvalidArgument, match="only launches"):
+        with pytest.raises(acceld.InvalidArgument, match="no barriers"):
             cpu.barrier()
     graph.replay(arguments={(step, 2): 5})
     graph.replay(arrays=[(y, other)], arguments={(step, 2): 7})

@@ -18,9 +18,11 @@ dependencies:
   - openssl=3.6
   - prometheus-cpp=1.3.0
   - cuda-version=13.0
+  - cuda-crt-dev_linux-64=13.0.88
   - cuda-cudart-dev=13.0.96
   - cuda-driver-dev=13.0.96
   - cuda-nvrtc-dev=13.0.88
+  - libcublas-dev=13.1.0.3 # --no-deps: only its headers. The library is the host's, if any.
   - libvulkan-headers=1.4.341
   - libvulkan-loader=1.4.341
   - mesa-lavapipe=26.2.3

@@ -7,4 +7,5 @@ dependencies:
   - numpy=2.5
   - pytest=9.1
   - grpcurl=1.9.3
+  - jq=1.8
   - vulkan-validation-layers=1.4.341

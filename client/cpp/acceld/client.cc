@@ -3,15 +3,15 @@
 #include <cstdlib>
 
 #include "absl/time/clock.h"
-#include "acceld/internal/state.h"
+#include "acceld/internal/encode.h"
 #include "base/status_macros.h"
 #include "base/version.h"
-#include "google/protobuf/util/time_util.h"
 
 namespace acceld {
 namespace {
 
 using internal::Access;
+using internal::ToDurationProto;
 
 constexpr internal::CallOptions kQuery{.timeout = internal::kCallTimeout};
 
@@ -19,11 +19,6 @@ std::string ResolveAddress(std::string_view address) {
   if (!address.empty()) return std::string(address);
   const char* configured = std::getenv("ACCELD_ADDRESS");  // NOLINT(concurrency-mt-unsafe)
   return configured != nullptr && *configured != '\0' ? configured : std::string(kDefaultAddress);
-}
-
-google::protobuf::Duration ToDurationProto(absl::Duration duration) {
-  return google::protobuf::util::TimeUtil::NanosecondsToDuration(
-      absl::ToInt64Nanoseconds(duration));
 }
 
 }  // namespace
@@ -62,9 +57,15 @@ absl::StatusOr<v1::ListSessionsResponse> Client::ListSessions() const {
                                                      kQuery);
 }
 
-absl::StatusOr<PressureWatch> Client::WatchPressure(
+absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(
     std::function<void(const v1::PressureEvent&)> on_event) const {
   return connection_->WatchPressure(std::move(on_event));
+}
+
+absl::StatusOr<std::unique_ptr<Watch>> Client::TraceSession(
+    const v1::TraceSessionRequest& request,
+    std::function<void(const v1::TraceSessionResponse&)> on_news) const {
+  return connection_->TraceSession(request, std::move(on_news));
 }
 
 absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {

@@ -59,8 +59,14 @@ class Session {
   std::shared_ptr<internal::SessionState> state_;
 };
 
-// Events come until the last copy is destroyed, which must not happen inside the callback.
-using PressureWatch = std::shared_ptr<void>;
+// News comes on a thread of its own until this is destroyed, which must not happen inside the
+// callback.
+class Watch {
+ public:
+  virtual ~Watch() = default;
+  // Why the daemon ended it, if that happens within `timeout`.
+  virtual std::optional<absl::Status> AwaitEnd(absl::Duration timeout) = 0;
+};
 
 // A daemon, and the calls that need no session.
 class Client {
@@ -76,9 +82,13 @@ class Client {
   absl::StatusOr<v1::ListDevicesResponse> ListDevices(const v1::DeviceSelector& selector) const;
   absl::StatusOr<v1::ListBudgetsResponse> ListBudgets() const;
   absl::StatusOr<v1::ListSessionsResponse> ListSessions() const;
-  // Returns once subscribed. `on_event` runs on a thread of the watch.
-  absl::StatusOr<PressureWatch> WatchPressure(
+  // These two return once they are watching.
+  absl::StatusOr<std::unique_ptr<Watch>> WatchPressure(
       std::function<void(const v1::PressureEvent&)> on_event) const;
+  // It ends, with OK, when the session does.
+  absl::StatusOr<std::unique_ptr<Watch>> TraceSession(
+      const v1::TraceSessionRequest& request,
+      std::function<void(const v1::TraceSessionResponse&)> on_news) const;
 
   absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;
 

@@ -8,33 +8,11 @@ namespace acceld {
 namespace {
 
 using internal::Access;
+using internal::ToDurationProto;
 
 // A larger command would break the stream's message limit, and with it the session.
 constexpr size_t kMaxCommandBytes = 2 * kMiB;
 constexpr size_t kWaitBytes = 24;
-
-// `bytes` is roughly what `fill` adds. With `implied_bytes`, the batch fills sooner than that.
-SyncPoint Submit(const std::shared_ptr<internal::TrackState>& queue, size_t bytes,
-                 Queue::Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
-                 size_t implied_bytes = 0) {
-  internal::SessionState& session = *queue->session;
-  auto point = std::make_shared<internal::PointState>(queue);
-  bytes += waits.size() * kWaitBytes;
-  point->value = session.stream.Submit(
-      queue->id, bytes + implied_bytes, point, [&](v1::SubmitRequest& request) {
-        if (bytes > kMaxCommandBytes) {
-          request.set_invalid(
-              absl::StrCat("it has about ", FormatSize(bytes),
-                           ", far beyond the limit; use Buffer::Write for bulk data"));
-          return;
-        }
-        for (const SyncPoint& wait : waits) {
-          if (const auto encoded = Access::Encode(session, wait)) *request.add_waits() = *encoded;
-        }
-        fill(request);
-      });
-  return Access::MakePoint(std::move(point));
-}
 
 void Encode(const internal::DeviceState& device, uint64_t size, const BufferOptions& options,
             v1::AllocateBufferRequest& request) {
@@ -50,31 +28,91 @@ void FailUnless(const absl::Status& encoded, v1::SubmitRequest& request) {
   if (!encoded.ok()) request.set_invalid(encoded.message());
 }
 
+uint64_t IdIn(const internal::SessionState& session, const Graph& graph) {
+  const internal::GraphState& recorded = *Access::StateOf(graph);
+  return recorded.device->session.get() == &session ? recorded.id : 0;
+}
+
+// `request` has its operation.
+absl::StatusOr<v1::BenchmarkResponse> Measure(const internal::DeviceState& device,
+                                              v1::BenchmarkRequest& request,
+                                              const BenchmarkOptions& options) {
+  request.set_device(device.description.id());
+  if (options.warmup_runs) request.set_warmup_runs(*options.warmup_runs);
+  if (options.runs) request.set_runs(*options.runs);
+  request.set_flush_cache(options.flush_cache);
+  request.set_exclusive(options.exclusive);
+  if (options.time_limit) *request.mutable_time_limit() = ToDurationProto(*options.time_limit);
+  return device.session->Call<v1::BenchmarkResponse>("Benchmark", request);
+}
+
 }  // namespace
+
+SyncPoint Queue::Submit(size_t bytes, Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
+                        size_t implied_bytes) const {
+  internal::SessionState& session = *state_->session;
+  auto point = std::make_shared<internal::PointState>(state_);
+  bytes += waits.size() * kWaitBytes;
+  point->value = session.stream.Submit(
+      state_->id, bytes + implied_bytes, point, [&](v1::SubmitRequest& request) {
+        if (bytes > kMaxCommandBytes) {
+          request.set_invalid(
+              absl::StrCat("it has about ", FormatSize(bytes),
+                           ", far beyond the limit; use Buffer::Write for bulk data"));
+          return;
+        }
+        for (const SyncPoint& wait : waits) {
+          if (const auto encoded = Access::Encode(session, wait)) *request.add_waits() = *encoded;
+        }
+        request.set_timed(options_.timed);
+        if (options_.time_limit)
+          *request.mutable_time_limit() = ToDurationProto(*options_.time_limit);
+        fill(request);
+      });
+  return Access::MakePoint(std::move(point));
+}
+
+Queue Queue::With(const OperationOptions& options) const {
+  Queue queue = *this;
+  queue.options_ = options;
+  return queue;
+}
 
 SyncPoint Queue::Launch(const Kernel& kernel, const LaunchShape& shape,
                         absl::Span<const Argument> arguments, Waits waits) const {
   size_t bytes = 0;
   for (const Argument& argument : arguments) bytes += Access::SizeOf(argument);
-  return Submit(state_, bytes, waits, [&](v1::SubmitRequest& request) {
+  return Submit(bytes, waits, [&](v1::SubmitRequest& request) {
     EncodeLaunch(*state_->session, kernel, shape, arguments, *request.mutable_launch());
   });
 }
 
 SyncPoint Queue::Copy(const BufferRange& source, const BufferRange& target, Waits waits) const {
-  return Submit(state_, 0, waits, [&](v1::SubmitRequest& request) {
+  return Submit(0, waits, [&](v1::SubmitRequest& request) {
     FailUnless(EncodeCopy(*state_->session, source, target, *request.mutable_copy()), request);
   });
 }
 
+SyncPoint Queue::Copy(const StridedCopy& copy, Waits waits) const {
+  return Submit(0, waits, [&](v1::SubmitRequest& request) {
+    EncodeStridedCopy(*state_->session, copy, *request.mutable_strided_copy());
+  });
+}
+
+SyncPoint Queue::Multiply(const Gemm& gemm, Waits waits) const {
+  return Submit(0, waits, [&](v1::SubmitRequest& request) {
+    EncodeGemm(*state_->session, gemm, *request.mutable_gemm());
+  });
+}
+
 SyncPoint Queue::FillBytes(const BufferRange& target, std::string_view pattern, Waits waits) const {
-  return Submit(state_, pattern.size(), waits, [&](v1::SubmitRequest& request) {
+  return Submit(pattern.size(), waits, [&](v1::SubmitRequest& request) {
     EncodeFill(*state_->session, target, pattern, *request.mutable_fill());
   });
 }
 
 SyncPoint Queue::UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits) const {
-  return Submit(state_, bytes.size(), waits, [&](v1::SubmitRequest& request) {
+  return Submit(bytes.size(), waits, [&](v1::SubmitRequest& request) {
     FailUnless(EncodeUpdate(*state_->session, target, bytes, *request.mutable_update()), request);
   });
 }
@@ -83,16 +121,15 @@ SyncPoint Queue::Replay(const Graph& graph, const GraphPatches& patches, Waits w
   const internal::GraphState& recorded = *Access::StateOf(graph);
   const size_t bytes = Access::SizeOf(patches);
   const auto fill = [&](v1::SubmitRequest& request) {
-    request.mutable_replay()->set_graph(recorded.device->session == state_->session ? recorded.id
-                                                                                    : 0);
+    request.mutable_replay()->set_graph(IdIn(*state_->session, graph));
     Access::Encode(*state_->session, patches, *request.mutable_replay());
   };
   // The daemon limits how much of their graphs one batch's replays touch, which patches multiply.
-  return Submit(state_, bytes, waits, fill, recorded.encoded_bytes / (bytes > 0 ? 1 : 16));
+  return Submit(bytes, waits, fill, recorded.encoded_bytes / (bytes > 0 ? 1 : 16));
 }
 
 SyncPoint Queue::Barrier(Waits waits) const {
-  return Submit(state_, 0, waits, [](v1::SubmitRequest& request) { request.mutable_barrier(); });
+  return Submit(0, waits, [](v1::SubmitRequest& request) { request.mutable_barrier(); });
 }
 
 absl::Status Queue::Synchronize(absl::Duration timeout) const {
@@ -151,6 +188,35 @@ absl::StatusOr<Program> Device::Load(v1::KernelFormat format, std::string_view c
 }
 
 GraphRecorder Device::Record() const { return Access::Make<GraphRecorder>(state_); }
+
+absl::StatusOr<v1::BenchmarkResponse> Device::Benchmark(const Kernel& kernel,
+                                                        const LaunchShape& shape,
+                                                        absl::Span<const Argument> arguments,
+                                                        const BenchmarkOptions& options) const {
+  v1::BenchmarkRequest request;
+  EncodeLaunch(*state_->session, kernel, shape, arguments, *request.mutable_launch());
+  return Measure(*state_, request, options);
+}
+
+absl::StatusOr<v1::BenchmarkResponse> Device::Benchmark(const Graph& graph,
+                                                        const BenchmarkOptions& options) const {
+  v1::BenchmarkRequest request;
+  request.mutable_replay()->set_graph(IdIn(*state_->session, graph));
+  return Measure(*state_, request, options);
+}
+
+absl::StatusOr<v1::BenchmarkResponse> Device::Benchmark(const Gemm& gemm,
+                                                        const BenchmarkOptions& options) const {
+  v1::BenchmarkRequest request;
+  EncodeGemm(*state_->session, gemm, *request.mutable_gemm());
+  return Measure(*state_, request, options);
+}
+
+absl::StatusOr<v1::ReadOutputResponse> Device::ReadOutput() const {
+  v1::ReadOutputRequest request;
+  request.set_device(state_->description.id());
+  return state_->session->Call<v1::ReadOutputResponse>("ReadOutput", request);
+}
 
 absl::Status Device::Synchronize(absl::Duration timeout) const {
   return state_->session->stream.Synchronize({.device = state_->description.id()}, timeout);

@@ -6,11 +6,13 @@
 #include <optional>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
 #include "acceld/graph.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
+#include "acceld/v1/session.pb.h"
 
 namespace acceld {
 namespace internal {
@@ -26,10 +28,14 @@ class Queue {
  public:
   using Waits = absl::Span<const SyncPoint>;
 
+  // The same queue, through a handle whose operations have these options.
+  Queue With(const OperationOptions& options) const;
+
   SyncPoint Launch(const Kernel& kernel, const LaunchShape& shape,
                    absl::Span<const Argument> arguments, Waits waits = {}) const;
   // To the start of `target`. One of the two may be on another device.
   SyncPoint Copy(const BufferRange& source, const BufferRange& target, Waits waits = {}) const;
+  SyncPoint Copy(const StridedCopy& copy, Waits waits = {}) const;
   // With a value of 1, 2, 4 or 8 bytes.
   template <typename T>
     requires std::is_arithmetic_v<T>
@@ -44,6 +50,7 @@ class Queue {
     return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, waits);
   }
   SyncPoint UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits = {}) const;
+  SyncPoint Multiply(const Gemm& gemm, Waits waits = {}) const;
   // Runs the graph's nodes in order, as one operation.
   SyncPoint Replay(const Graph& graph, const GraphPatches& patches = {}, Waits waits = {}) const;
   // Ends when `waits` and all earlier operations have.
@@ -56,7 +63,12 @@ class Queue {
   friend struct internal::Access;
   explicit Queue(std::shared_ptr<internal::TrackState> state) : state_(std::move(state)) {}
 
+  // `bytes` is roughly what `fill` adds. With `implied_bytes`, the batch fills sooner than that.
+  SyncPoint Submit(size_t bytes, Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
+                   size_t implied_bytes = 0) const;
+
   std::shared_ptr<internal::TrackState> state_;
+  OperationOptions options_;
 };
 
 // It stays open while any handle to it, or to anything on it, exists.
@@ -88,6 +100,18 @@ class Device {
   absl::StatusOr<Program> Load(v1::KernelFormat format, std::string_view code) const;
 
   GraphRecorder Record() const;
+
+  // Each runs its operation many times, after all earlier work, and has the device time the runs.
+  absl::StatusOr<v1::BenchmarkResponse> Benchmark(const Kernel& kernel, const LaunchShape& shape,
+                                                  absl::Span<const Argument> arguments,
+                                                  const BenchmarkOptions& options = {}) const;
+  absl::StatusOr<v1::BenchmarkResponse> Benchmark(const Graph& graph,
+                                                  const BenchmarkOptions& options = {}) const;
+  absl::StatusOr<v1::BenchmarkResponse> Benchmark(const Gemm& gemm,
+                                                  const BenchmarkOptions& options = {}) const;
+
+  // What the kernels that have ended printed, since the last call. It works on a lost device too.
+  absl::StatusOr<v1::ReadOutputResponse> ReadOutput() const;
 
   // Waits for all its queues, and returns the first error that has not been returned yet.
   absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;

@@ -23,6 +23,7 @@ GraphNode GraphRecorder::Added(const absl::Status& outcome) {
 GraphNode GraphRecorder::Launch(const Kernel& kernel, const LaunchShape& shape,
                                 absl::Span<const Argument> arguments) {
   kept_.push_back(Access::StateOf(kernel));
+  if (shape.indirect_grid) Access::Keep(*shape.indirect_grid, kept_);
   for (const Argument& argument : arguments) Access::Keep(argument, kept_);
   EncodeLaunch(*device_->session, kernel, shape, arguments,
                *request_.add_nodes()->mutable_launch());
@@ -34,6 +35,19 @@ GraphNode GraphRecorder::Copy(const BufferRange& source, const BufferRange& targ
   Access::Keep(target, kept_);
   return Added(
       EncodeCopy(*device_->session, source, target, *request_.add_nodes()->mutable_copy()));
+}
+
+GraphNode GraphRecorder::Copy(const StridedCopy& copy) {
+  Access::Keep(copy.source.range, kept_);
+  Access::Keep(copy.target.range, kept_);
+  EncodeStridedCopy(*device_->session, copy, *request_.add_nodes()->mutable_strided_copy());
+  return Added();
+}
+
+GraphNode GraphRecorder::Multiply(const Gemm& gemm) {
+  for (const Gemm::Matrix* matrix : {&gemm.a, &gemm.b, &gemm.c}) Access::Keep(matrix->range, kept_);
+  EncodeGemm(*device_->session, gemm, *request_.add_nodes()->mutable_gemm());
+  return Added();
 }
 
 GraphNode GraphRecorder::FillBytes(const BufferRange& target, std::string_view pattern) {

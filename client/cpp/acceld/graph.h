@@ -38,6 +38,7 @@ class GraphRecorder {
   GraphNode Launch(const Kernel& kernel, const LaunchShape& shape,
                    absl::Span<const Argument> arguments);
   GraphNode Copy(const BufferRange& source, const BufferRange& target);
+  GraphNode Copy(const StridedCopy& copy);
   template <typename T>
     requires std::is_arithmetic_v<T>
   GraphNode Fill(const BufferRange& target, T value) {
@@ -50,6 +51,7 @@ class GraphRecorder {
     return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
   }
   GraphNode UpdateBytes(const BufferRange& target, std::string_view bytes);
+  GraphNode Multiply(const Gemm& gemm);
 
   // The graph of all that has been recorded, or the error of the first node that is wrong.
   absl::StatusOr<Graph> Finish() const;

@@ -11,7 +11,7 @@
 #include <variant>
 #include <vector>
 
-#include "acceld/buffer.h"
+#include "acceld/operations.h"
 #include "acceld/v1/program.pb.h"
 
 namespace acceld {
@@ -23,6 +23,9 @@ struct ProgramState;
 class Kernel {
  public:
   const v1::Kernel& layout() const;
+  // With `block_threads` 0, for the number that fills the device best.
+  absl::StatusOr<v1::Occupancy> Occupancy(uint32_t block_threads = 0,
+                                          uint32_t shared_bytes = 0) const;
 
  private:
   friend struct internal::Access;
@@ -39,6 +42,8 @@ class Program {
   const v1::Program& description() const;
   // By source name or symbol. With no name, the only one.
   absl::StatusOr<Kernel> GetKernel(std::string_view name = {}) const;
+  // A buffer that is a global variable, such as a `__constant__` one. It keeps the program.
+  absl::StatusOr<Buffer> GetSymbol(std::string_view name) const;
   // Unloads it now, for every copy of the handle. Work already submitted is safe.
   void Unload() const;
 
@@ -65,13 +70,19 @@ struct LaunchShape {
   // Not needed where the kernel fixes it, as shaders do.
   std::optional<Dim> block;
   uint32_t shared_bytes = 0;
+  // Each of these needs its v1::Feature.
+  std::optional<Dim> cluster;
+  bool cooperative = false;
+  // Holds three 32-bit counts, which take the place of `grid`.
+  std::optional<BufferRange> indirect_grid;
 };
 
-// One argument of a launch: a buffer, a range, a number or a plain struct.
+// One argument of a launch: a buffer, a range, a number, a tensor map or a plain struct.
 class Argument {
  public:
   // Where in a struct the address of a range goes.
   using Pointers = std::vector<std::pair<uint32_t, BufferRange>>;
+  using TensorMaps = std::vector<std::pair<uint32_t, TensorMap>>;
 
   // NOLINTBEGIN(google-explicit-constructor): so that a launch reads {x, y, 256u}.
   Argument(const Buffer& buffer) : value_(BufferRange(buffer)) {}
@@ -82,16 +93,18 @@ class Argument {
   Argument(uint64_t value) : value_(value) {}
   Argument(float value) : value_(value) {}
   Argument(double value) : value_(value) {}
+  Argument(TensorMap map) : value_(std::move(map)) {}
   // NOLINTEND(google-explicit-constructor)
 
   // Any other value, laid out as the kernel expects.
-  static Argument Bytes(std::string_view bytes, Pointers pointers = {}) {
-    return Argument(Raw{std::string(bytes), std::move(pointers)});
+  static Argument Bytes(std::string_view bytes, Pointers pointers = {}, TensorMaps maps = {}) {
+    return Argument(Raw{std::string(bytes), std::move(pointers), std::move(maps)});
   }
   template <typename T>
     requires std::is_trivially_copyable_v<T> && (!std::is_pointer_v<T>)
-  static Argument Value(const T& value, Pointers pointers = {}) {
-    return Bytes({reinterpret_cast<const char*>(&value), sizeof(T)}, std::move(pointers));
+  static Argument Value(const T& value, Pointers pointers = {}, TensorMaps maps = {}) {
+    return Bytes({reinterpret_cast<const char*>(&value), sizeof(T)}, std::move(pointers),
+                 std::move(maps));
   }
 
  private:
@@ -99,11 +112,13 @@ class Argument {
   struct Raw {
     std::string bytes;
     Pointers pointers;
+    TensorMaps maps;
   };
 
   explicit Argument(Raw raw) : value_(std::move(raw)) {}
 
-  std::variant<BufferRange, int32_t, uint32_t, int64_t, uint64_t, float, double, Raw> value_;
+  std::variant<BufferRange, int32_t, uint32_t, int64_t, uint64_t, float, double, TensorMap, Raw>
+      value_;
 };
 
 }  // namespace acceld

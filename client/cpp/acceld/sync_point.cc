@@ -42,6 +42,18 @@ std::optional<absl::Status> SyncPoint::Poll() const {
   return state_->track->session->stream.Poll({state_->track->id, state_->value});
 }
 
+absl::StatusOr<v1::Timing> SyncPoint::Timing(absl::Duration timeout) const {
+  RETURN_IF_ERROR(Wait(timeout));
+  if (state_ != nullptr) {
+    internal::SessionState& session = *state_->track->session;
+    v1::PollRequest request;
+    *request.add_points() = Access::Encode(session, *this).value_or(v1::SyncPoint());
+    ASSIGN_OR_RETURN(const auto polled, session.Call<v1::PollResponse>("Poll", request));
+    if (!polled.states().empty() && polled.states(0).has_timing()) return polled.states(0).timing();
+  }
+  return InvalidArgument("the operation was not timed, or too many others have been since");
+}
+
 absl::Status WaitAll(std::span<const SyncPoint> points, absl::Duration timeout) {
   return WaitFor(points, /*any=*/false, timeout).status();
 }

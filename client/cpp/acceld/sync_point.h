@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "acceld/v1/timing.pb.h"
 
 namespace acceld {
 namespace internal {
@@ -29,6 +30,8 @@ class SyncPoint {
   absl::Status Wait(absl::Duration timeout = kDefaultTimeout) const;
   // The outcome if it is known by now. It never waits for the device.
   std::optional<absl::Status> Poll() const;
+  // Waits, and then tells when an operation that was timed ran.
+  absl::StatusOr<v1::Timing> Timing(absl::Duration timeout = kDefaultTimeout) const;
 
  private:
   friend struct internal::Access;

@@ -10,7 +10,7 @@
 Every object may be used from any thread. `acceld.v1` has the API's messages.
 """
 
-from acceld.arguments import Struct
+from acceld.arguments import Struct, TensorMap
 from acceld.arrays import Array
 from acceld.devices import Device, DeviceInfo
 from acceld.errors import (
@@ -23,6 +23,7 @@ from acceld.errors import (
     NoDevice,
     OutOfMemory,
     SessionEnded,
+    TimeLimitExceeded,
     Timeout,
     Unavailable,
     UnknownObject,
@@ -32,8 +33,11 @@ from acceld.graphs import Graph, Node
 from acceld.mappings import Mapping
 from acceld.programs import Kernel, Program
 from acceld.queues import Queue
+from acceld.regions import Region
 from acceld.sessions import Session, connect
 from acceld.sync import Gate, SyncPoint, wait_all, wait_any
+from acceld.timings import Timings
+from acceld.triton_kernels import TritonKernel
 
 __version__ = "0.1.0"
 
@@ -56,11 +60,16 @@ __all__ = [
     "OutOfMemory",
     "Program",
     "Queue",
+    "Region",
     "Session",
     "SessionEnded",
     "Struct",
     "SyncPoint",
+    "TensorMap",
+    "TimeLimitExceeded",
     "Timeout",
+    "Timings",
+    "TritonKernel",
     "Unavailable",
     "UnknownObject",
     "Unsupported",

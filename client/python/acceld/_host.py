@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from acceld import errors
 from acceld._bulk import Bytes
+from acceld.v1 import device_pb2
 
 
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -39,9 +41,14 @@ def bytes_of(array: NDArray[Any]) -> Bytes:
     return array.reshape(-1).view(np.uint8)
 
 
+@functools.cache
+def _short_names(enum: Any, prefix: str) -> dict[str, int]:
+    return {key.removeprefix(prefix).lower(): value for key, value in enum.items() if value}
+
+
 def enum_value(enum: Any, prefix: str, name: str) -> int:
     """The value of the API's enum that has the short name `name`, such as "host_visible"."""
-    names = {key.removeprefix(prefix).lower(): value for key, value in enum.items() if value}
+    names = _short_names(enum, prefix)
     if name not in names:
         kind = prefix.strip("_").replace("_", " ").lower()
         raise errors.InvalidArgument(f"there is no {kind} {name!r}; there are {', '.join(names)}")
@@ -52,3 +59,23 @@ def enum_name(enum: Any, prefix: str, value: int) -> str:
     """The inverse of `enum_value`. A value that this package does not know is its number."""
     known = value in enum.values()
     return str(enum.Name(value).removeprefix(prefix).lower() if known else value)
+
+
+def number_format(dtype: np.dtype[Any], name: str | None = None) -> int:
+    """The API's NumberFormat for `dtype`, or the one of its size called `name`, such as "bf16"."""
+    bits = 8 * dtype.itemsize
+    if name is None:
+        if dtype.kind not in "iuf" and dtype.name != "bfloat16":
+            raise errors.InvalidArgument(f"{dtype} is not a type of number that devices have")
+        name = "bf16" if dtype.name == "bfloat16" else f"{dtype.kind}{bits}"
+    elif not name.endswith(str(bits)):
+        raise errors.InvalidArgument(f"elements of {dtype} cannot be {name}")
+    return enum_value(device_pb2.NumberFormat, "NUMBER_FORMAT_", name)
+
+
+def message(kind: Any, **fields: Any) -> bytes:
+    """An encoded message, from values that the user gave."""
+    try:
+        return bytes(kind(**fields).SerializeToString())
+    except (TypeError, ValueError) as fault:
+        raise errors.InvalidArgument(f"{kind.__name__}: {fault}") from None

@@ -10,7 +10,8 @@ import numpy as np
 
 from acceld import _host, _wire, errors
 from acceld.arrays import Array
-from acceld.v1 import device_pb2, program_pb2
+from acceld.regions import Region
+from acceld.v1 import command_pb2, device_pb2, program_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
@@ -30,30 +31,77 @@ _INTEGER_FIELDS = {np.dtype(name): field for field, name in enumerate(("i4", "u4
 _FLOAT_TAGS = {np.dtype("f4"): bytes([8 << 3 | 5]), np.dtype("f8"): bytes([9 << 3 | 1])}
 
 
+class TensorMap:
+    """A `CUtensorMap` argument, which the daemon encodes: `TensorMap(x, box=(64, 32))`.
+
+    Axes are in NumPy's order. `box` is the tile that one instruction moves, and `format` is as for
+    `Queue.gemm`. The other keywords are fields of the API's message of this name.
+    """
+
+    SIZE = 128
+
+    def __init__(
+        self,
+        tensor: Region,
+        box: Sequence[int],
+        *,
+        steps: Sequence[int] = (),
+        swizzle_bytes: int = 0,
+        l2_promotion_bytes: int = 0,
+        fill_with_nan: bool = False,
+        format: str | None = None,
+    ) -> None:
+        if tensor.strides[-1:] != (tensor.dtype.itemsize,):
+            raise errors.InvalidArgument(f"the last axis of {tensor!r} must have no gaps")
+        self._tensor = tensor
+        self._message = _host.message(
+            command_pb2.TensorMap,
+            range=tensor._span_in(tensor.device),
+            number_format=_host.number_format(tensor.dtype, format),
+            shape=tensor.shape,
+            strides=tensor.strides[:-1],
+            box=box,
+            steps=steps,
+            swizzle_bytes=swizzle_bytes,
+            l2_promotion_bytes=l2_promotion_bytes,
+            fill_with_nan=fill_with_nan,
+        )
+
+    def _encode(self, device: Device) -> bytes:
+        self._tensor._buffer.id_in(device)
+        return self._message
+
+
 class Struct:
     """A by-value struct with pointers in it: `Struct(header, data=x)`.
 
     `value` has a structured dtype. Each keyword names a field of 8 bytes, which gets the address
-    of that array.
+    of that array, or one of 128, which gets that `TensorMap`.
     """
 
-    def __init__(self, value: Any, /, **pointers: Array) -> None:
+    def __init__(self, value: Any, /, **pointers: Array | TensorMap) -> None:
         record = _host.to_numpy(value)
         fields = dict(record.dtype.fields or ())
         if record.size != 1 or not fields:
             raise errors.InvalidArgument("a Struct takes one value of a structured dtype")
-        for name in pointers:
-            if name not in fields or fields[name][0].itemsize != _ADDRESS.size:
-                raise errors.InvalidArgument(f"{record.dtype} has no field {name!r} of 8 bytes")
+        for name, pointer in pointers.items():
+            size = TensorMap.SIZE if isinstance(pointer, TensorMap) else _ADDRESS.size
+            if name not in fields or fields[name][0].itemsize != size:
+                raise errors.InvalidArgument(
+                    f"{record.dtype} has no field {name!r} of {size} bytes"
+                )
         self._data = record.tobytes()
-        self._pointers = [(fields[name][1], array) for name, array in pointers.items()]
+        self._pointers = [(fields[name][1], pointer) for name, pointer in pointers.items()]
 
     def _encode(self, device: Device) -> bytes:
-        pointers = b"".join(
-            _wire.nested(2, _wire.number(1, offset) + _wire.nested(2, array._range_in(device)))
-            for offset, array in self._pointers
-        )
-        return _wire.nested(3, _wire.nested(1, self._data) + pointers)
+        fields = _wire.nested(1, self._data)
+        for offset, pointer in self._pointers:
+            if isinstance(pointer, TensorMap):
+                field, body = 3, pointer._encode(device)
+            else:
+                field, body = 2, pointer._range_in(device)
+            fields += _wire.nested(field, _wire.number(1, offset) + _wire.nested(2, body))
+        return _wire.nested(3, fields)
 
 
 class Encoder:
@@ -72,9 +120,8 @@ class Encoder:
         # The next parameter, and how much of it earlier elements of a vector have taken.
         index = filled = 0
         for position, value in enumerate(values):
-            if isinstance(value, Array):
-                value._buffer.id_in(self._device)
-                encoded.append(value._argument)
+            if isinstance(value, Region):
+                encoded.append(value._argument_in(self._device))
                 bindings -= 1
                 index += bindings < 0
                 continue
@@ -108,6 +155,8 @@ class Encoder:
             return _wire.nested(2, code.pack(value)), code.size
         elif isinstance(value, Struct):
             return value._encode(self._device), len(value._data)
+        elif isinstance(value, TensorMap):
+            return _wire.nested(10, value._encode(self._device)), TensorMap.SIZE
         elif isinstance(value, np.ndarray) and value.size != 1 and code in (None, _ADDRESS):
             raise errors.InvalidArgument(
                 "it is in the host's memory: pass device.array(x), or x.tobytes() by value"

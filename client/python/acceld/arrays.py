@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -13,70 +13,40 @@ from acceld import _bulk, _host, _wire, errors
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld.mappings import Mapping
+from acceld.regions import Region
 from acceld.sync import After, SyncPoint, encode_waits, listed
 
 if TYPE_CHECKING:
     from acceld.devices import Device
 
 
-class Array:
+class Array(Region):
     """A contiguous array on a device. Its memory is freed once it and its views are collected."""
 
-    __slots__ = ("__weakref__", "_argument", "_buffer", "_offset", "_range", "dtype", "shape")
+    __slots__ = ("_argument", "_range")
 
     def __init__(
         self, buffer: Handle, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0
     ) -> None:
-        self.shape = shape
-        self.dtype = dtype
-        self._buffer = buffer
-        self._offset = offset
+        super().__init__(buffer, shape, dtype, offset)
         # As a BufferRange, and as an argument of a launch.
         self._range = (
             _wire.number(1, buffer.id) + _wire.number(2, offset) + _wire.number(3, self.nbytes)
         )
         self._argument = _wire.nested(1, self._range)
 
-    @property
-    def device(self) -> Device:
-        """The device that holds it."""
-        return self._buffer.device
-
-    @property
-    def ndim(self) -> int:
-        """The number of its axes."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of its elements."""
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        """The number of its bytes."""
-        return self.size * self.dtype.itemsize
-
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("the array has no axes")
-        return self.shape[0]
-
-    def __repr__(self) -> str:
-        return f"<acceld.Array {self.shape} of {self.dtype} on {self.device.name}>"
-
-    def __getitem__(self, index: int | slice) -> Array:
-        """A view of one row, or of consecutive rows."""
-        if isinstance(index, tuple) or (isinstance(index, slice) and index.step not in (None, 1)):
-            raise errors.InvalidArgument(
-                "a view must be contiguous: index only the first axis, with no step"
-            )
-        rows = range(len(self))[index]
-        start, shape = (rows.start, (len(rows),)) if isinstance(rows, range) else (rows, ())
-        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        return Array(
-            self._buffer, shape + self.shape[1:], self.dtype, self._offset + start * row_bytes
-        )
+    @overload
+    def __getitem__(self, index: int | slice) -> Array: ...
+    @overload
+    def __getitem__(self, index: tuple[Any, ...]) -> Region: ...
+    def __getitem__(self, index: Any) -> Region:
+        """A view. One row or consecutive rows are an `Array`, and several indices a `Region`."""
+        if isinstance(index, slice) and index.step not in (None, 1):
+            raise errors.InvalidArgument("rows with a step are not contiguous: write x[::2, ...]")
+        view = super().__getitem__(index)
+        if isinstance(index, tuple):
+            return view
+        return Array(self._buffer, view.shape, self.dtype, view._offset)
 
     def reshape(self, *shape: Any) -> Array:
         """A view with another shape, as in NumPy."""
@@ -159,6 +129,10 @@ class Array:
     def free(self) -> None:
         """Frees its memory now, for all views of it. Work already submitted is safe."""
         self._buffer.release()
+
+    def _argument_in(self, device: Device) -> bytes:
+        self._buffer.id_in(device)
+        return self._argument
 
     def _range_in(self, device: Device) -> bytes:
         self._buffer.id_in(device)

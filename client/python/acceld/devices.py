@@ -44,6 +44,10 @@ class DeviceInfo:
             for each in info.kernel_formats
         ]
         """What `Device.compile` takes."""
+        self.features = [
+            _host.enum_name(device_pb2.Feature, "FEATURE_", each) for each in info.features
+        ]
+        """What it can do that not every device can, such as "gemm" or "clusters"."""
 
     def __repr__(self) -> str:
         return f"<acceld.{type(self).__name__} {self.name}: {self.model}>"
@@ -118,6 +122,7 @@ class Device(DeviceInfo, Queue):
         name: str = "",
         options: abc.Sequence[str] = (),
         defines: abc.Mapping[str, object] | None = None,
+        headers: abc.Mapping[str, str | bytes | os.PathLike[str]] | None = None,
         constants: abc.Mapping[str | int, object] | None = None,
         instantiate: abc.Sequence[str] = (),
         timeout: float | None = None,
@@ -125,19 +130,21 @@ class Device(DeviceInfo, Queue):
         """Compiles source text, or loads a binary. A `Path` is read, and its ending is the format.
 
         `constants` are a shader's specialization constants, and `instantiate` lists C++ templates
-        such as "reduce<float>". `name` is the file name in the compiler's messages.
+        such as "reduce<float>". `headers` has the text or the `Path` of each file that the source
+        includes, by its name there. `name` is the file name in the compiler's messages.
         """
         if isinstance(source, os.PathLike):
             path = Path(source)
             format = format or _FORMAT_OF_ENDING.get(path.suffix, path.suffix[1:])
-            source, name = path.read_bytes(), name or path.name
+            name = name or path.name
         if format is None:
             raise errors.InvalidArgument(
                 f"give a format; {self.name} takes {', '.join(self.formats)}"
             )
         fields = {
             "format": _host.enum_value(device_pb2.KernelFormat, "KERNEL_FORMAT_", format),
-            "code": source.encode() if isinstance(source, str) else bytes(source),
+            "code": _contents(source),
+            "headers": {header: _contents(text) for header, text in (headers or {}).items()},
             "name": name,
             "options": options.split() if isinstance(options, str) else options,
             "defines": _as_text(defines),
@@ -162,6 +169,15 @@ class Device(DeviceInfo, Queue):
         Allocations, `write` and `numpy` still happen at once.
         """
         return graphs.record(self)
+
+    def read_output(self) -> str:
+        """What the kernels that have ended printed since the last call, or the last MiB of that.
+
+        It works on a lost device too, whose output has the text of a failed assert.
+        """
+        output = self._lease.call("ReadOutput", {"device": self._timeline.device})
+        gap = f"[{output.dropped_bytes} bytes are missing]\n" if output.dropped_bytes else ""
+        return gap + bytes(output.text).decode(errors="replace")
 
     def close(self) -> None:
         """Ends its worker now, even inside a kernel, and frees everything on it."""
@@ -195,6 +211,12 @@ class Device(DeviceInfo, Queue):
                 lambda new: encode(allocate_buffer={"id": new, **request})
             )
         return Array(Handle(self, "buffer", buffer), lengths, element)
+
+
+def _contents(source: str | bytes | os.PathLike[str]) -> bytes:
+    if isinstance(source, os.PathLike):
+        return Path(source).read_bytes()
+    return source.encode() if isinstance(source, str) else bytes(source)
 
 
 def _as_text(values: abc.Mapping[Any, object] | None) -> dict[str, str]:

@@ -53,6 +53,10 @@ class Timeout(Error, TimeoutError):
     """The time is up. After a wait's timeout, the work goes on."""
 
 
+class TimeLimitExceeded(DeviceLost, Timeout):
+    """An operation ran past its `time_limit`, and the device's worker was ended to stop it."""
+
+
 class Unsupported(Error):
     """The device cannot do that."""
 
@@ -85,6 +89,7 @@ _BY_REASON: dict[int, type[Error]] = {
     error_pb2.ERROR_REASON_COMPILE_FAILED: CompileError,
     error_pb2.ERROR_REASON_DEVICE_LOST: DeviceLost,
     error_pb2.ERROR_REASON_TIMEOUT: Timeout,
+    error_pb2.ERROR_REASON_TIME_LIMIT: TimeLimitExceeded,
     error_pb2.ERROR_REASON_UNSUPPORTED: Unsupported,
     error_pb2.ERROR_REASON_NO_DEVICE: NoDevice,
     error_pb2.ERROR_REASON_SESSION_ENDED: SessionEnded,

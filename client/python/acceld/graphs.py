@@ -6,17 +6,17 @@ import contextlib
 from collections import abc
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from acceld import _wire, errors
+from acceld import _wire, errors, timings
 from acceld._handle import Handle
 from acceld.arrays import Array
-from acceld.queues import COPY, FILL, LAUNCH, REPLAY, UPDATE, Queue, recording
+from acceld.queues import COPY, FILL, GEMM, LAUNCH, REPLAY, STRIDED_COPY, UPDATE, Queue, recording
 from acceld.sync import After, SyncPoint, listed
 
 if TYPE_CHECKING:
     from acceld.devices import Device
 
 # Fields of a GraphNode.
-_NODE_FIELDS = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4}
+_NODE_FIELDS = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4, STRIDED_COPY: 5, GEMM: 6}
 
 
 class Node(SyncPoint):
@@ -27,7 +27,7 @@ class Node(SyncPoint):
     def __init__(self, device: Device, index: int, token: object, launch: Any) -> None:
         super().__init__(device, index)
         self._recording = token
-        # The kernel and its arguments, or None.
+        # The kernel, its arguments and its grid, or None.
         self._launch = launch
 
     def _point(self) -> NoReturn:
@@ -55,29 +55,57 @@ class Graph:
         arguments: abc.Mapping[tuple[SyncPoint, int], Any] | None = None,
         queue: Queue | None = None,
         after: After = None,
+        timed: bool = False,
+        time_limit: float | None = None,
     ) -> SyncPoint:
         """Runs the nodes in order, as one operation. Patches hold for this replay only.
 
         `arrays=[(x, x2)]` puts `x2` wherever the graph has `x` or a view of it. Both must begin
         where their allocations do. `arguments={(node, 2): 0.5}` changes a launch's third argument.
         """
-        if self._handle is None:
-            raise errors.InvalidArgument("the graph's recording has not been finished")
         queue = self.device if queue is None else queue
         pairs = list(arrays)
         patches = [self._array_patch(recorded, replacement) for recorded, replacement in pairs]
         patches += [
             self._argument_patch(*place, value) for place, value in (arguments or {}).items()
         ]
-        body = _wire.number(1, self._handle.id_in(queue.device)) + b"".join(patches)
+        body = self._identity(queue.device) + b"".join(patches)
         # The daemon limits how much of their graphs one batch's replays touch.
         implied_bytes = self._encoded_bytes // (1 if patches else 16)
-        return queue._submit(REPLAY, body, after, (pairs, arguments), implied_bytes)
+        return queue._submit(
+            REPLAY, body, after, (pairs, arguments), timed, time_limit, implied_bytes
+        )
+
+    def benchmark(
+        self,
+        *,
+        warmup_runs: int | None = None,
+        runs: int | None = None,
+        flush_cache: bool = False,
+        exclusive: bool = False,
+        time_limit: float | None = None,
+    ) -> timings.Timings:
+        """`Kernel.benchmark` for its replay."""
+        return timings.measure(
+            self.device,
+            timings.REPLAY,
+            self._identity(self.device),
+            time_limit,
+            warmup_runs=warmup_runs,
+            runs=runs,
+            flush_cache=flush_cache,
+            exclusive=exclusive,
+        )
 
     def free(self) -> None:
         """Destroys it now. Replays already submitted are safe."""
         if self._handle is not None:
             self._handle.release()
+
+    def _identity(self, device: Device) -> bytes:
+        if self._handle is None:
+            raise errors.InvalidArgument("the graph's recording has not been finished")
+        return _wire.number(1, self._handle.id_in(device))
 
     def _array_patch(self, recorded: Array, replacement: Array) -> bytes:
         if recorded._offset or replacement._offset or recorded.nbytes != replacement.nbytes:
@@ -91,7 +119,7 @@ class Graph:
     def _argument_patch(self, node: SyncPoint, position: int, value: Any) -> bytes:
         if not isinstance(node, Node) or node._recording is not self._token or node._launch is None:
             raise errors.InvalidArgument(f"{node!r} is not a launch in this graph")
-        kernel, recorded = node._launch
+        kernel, recorded, _ = node._launch
         if not 0 <= position < len(recorded):
             raise errors.InvalidArgument(
                 f"the launch has no argument {position}; it has {len(recorded)}"
@@ -109,7 +137,7 @@ class Graph:
         )
         if kind not in _NODE_FIELDS or any(foreign):
             raise errors.InvalidArgument(
-                "a graph takes only launches, copies, fills and updates; give waits to its replay"
+                "a graph takes no barriers, replays or waits; give waits to its replay"
             )
         self._nodes.append(_wire.nested(3, _wire.nested(_NODE_FIELDS[kind], body)))
         self._operands.append(operands)

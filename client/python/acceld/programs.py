@@ -7,9 +7,13 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from acceld import _wire, errors
+import numpy as np
+from numpy.typing import DTypeLike
+
+from acceld import _wire, errors, timings
 from acceld._handle import Handle
 from acceld.arguments import Encoder
+from acceld.arrays import Array
 from acceld.queues import LAUNCH, Queue
 from acceld.sync import After, SyncPoint
 from acceld.v1 import program_pb2
@@ -53,6 +57,13 @@ class Program:
         choices = (layouts[i].name if name is None else layouts[i].symbol for i in found)
         raise errors.InvalidArgument(f"name one of the kernels {', '.join(choices)}")
 
+    def symbol(self, name: str, dtype: DTypeLike = np.uint8, shape: Any = -1) -> Array:
+        """An array that is a global variable, such as a `__constant__` or `__device__` one."""
+        device = self._handle.device
+        info = device._lease.call("OpenSymbol", {"program": self._handle.id, "name": name})
+        whole = Array(Handle(device, "buffer", info.id), (info.size,), np.dtype(np.uint8))
+        return whole.view(dtype).reshape(shape)
+
     def unload(self) -> None:
         """Unloads it now. Work already submitted is safe."""
         self._handle.release()
@@ -62,11 +73,12 @@ class Kernel:
     """Call it to launch it."""
 
     layout: program_pb2.Kernel
-    """Its bindings, parameters and limits."""
+    """Its bindings, parameters, limits, `registers` and `static_shared_bytes`."""
 
     def __init__(self, program: Handle, index: int, layout: program_pb2.Kernel) -> None:
         self.layout = layout
         self._program = program
+        self._index = index
         self._identity = _wire.number(1, program.id) + _wire.number(2, index)
         self._encoder = Encoder(program.device, layout)
 
@@ -81,37 +93,96 @@ class Kernel:
     def __call__(
         self,
         *arguments: Any,
-        grid: Extent,
+        grid: Extent | Array,
         block: Extent | None = None,
         shared_bytes: int = 0,
+        cluster: Extent | None = None,
+        cooperative: bool = False,
         queue: Queue | None = None,
         after: After = None,
+        timed: bool = False,
+        time_limit: float | None = None,
     ) -> SyncPoint:
         """Launches `grid` workgroups of `block` threads. A shader fixes its own `block`.
 
-        An argument is an `Array`, a NumPy scalar or record, a `Struct`, `bytes`, or a plain number
-        where the layout gives the type, which CUDA's does not.
+        An argument is an `Array`, a NumPy scalar or record, a `Struct`, a `TensorMap`, `bytes`, or
+        a plain number where the layout gives the type, which CUDA's does not. An array of three
+        uint32 as `grid` is read when the launch starts. `Queue` explains the last three keywords.
         """
         if queue is None:
             queue = self._program.device
         else:
             self._program.id_in(queue.device)
-        try:
-            shape = _encode_shape(grid, block, shared_bytes)
-        except TypeError:  # A list cannot be the cache's key.
-            shape = _encode_shape.__wrapped__(grid, block, shared_bytes)
-        fields = [_wire.nested(7, argument) for argument in self._encoder.encode(arguments)]
-        return queue._submit(
-            LAUNCH, b"".join([self._identity, shape, *fields]), after, (self, arguments)
+        body = self._encode(arguments, grid, block, shared_bytes, cluster, cooperative)
+        return queue._submit(LAUNCH, body, after, (self, arguments, grid), timed, time_limit)
+
+    def benchmark(
+        self,
+        *arguments: Any,
+        grid: Extent | Array,
+        block: Extent | None = None,
+        shared_bytes: int = 0,
+        cluster: Extent | None = None,
+        cooperative: bool = False,
+        warmup_runs: int | None = None,
+        runs: int | None = None,
+        flush_cache: bool = False,
+        exclusive: bool = False,
+        time_limit: float | None = None,
+    ) -> timings.Timings:
+        """Launches it many times, after all earlier work, and has the device time each run.
+
+        By default it warms up for 25 ms and measures for 100. `flush_cache` overwrites the device's
+        cache before each run. `exclusive` holds back other sessions' work, for a few seconds at
+        most. `time_limit` is for each run, and 10 s by default.
+        """
+        body = self._encode(arguments, grid, block, shared_bytes, cluster, cooperative)
+        return timings.measure(
+            self._program.device,
+            timings.LAUNCH,
+            body,
+            time_limit,
+            warmup_runs=warmup_runs,
+            runs=runs,
+            flush_cache=flush_cache,
+            exclusive=exclusive,
         )
+
+    def occupancy(self, block_threads: int = 0, shared_bytes: int = 0) -> program_pb2.Occupancy:
+        """How many workgroups the device holds at once. With no `block_threads`, of the best size."""
+        request = {
+            "program": self._program.id,
+            "kernel_index": self._index,
+            "block_threads": block_threads,
+            "shared_bytes": shared_bytes,
+        }
+        result: program_pb2.Occupancy = self._program.device._lease.call("GetOccupancy", request)
+        return result
+
+    def _encode(self, arguments: Sequence[Any], grid: Extent | Array, *shape: Any) -> bytes:
+        """A Launch message."""
+        indirect = b""
+        if isinstance(grid, Array):
+            indirect = _wire.nested(10, grid._range_in(self._program.device))
+        try:
+            fields = _encode_shape(None if indirect else grid, *shape)
+        except TypeError:  # A list cannot be the cache's key.
+            fields = _encode_shape.__wrapped__(None if indirect else grid, *shape)
+        values = [_wire.nested(7, argument) for argument in self._encoder.encode(arguments)]
+        return b"".join([self._identity, fields, indirect, *values])
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _encode_shape(grid: Extent, block: Extent | None, shared_bytes: int) -> bytes:
-    fields = _wire.nested(4, _encode_extent("grid", grid))
-    if block is not None:
-        fields += _wire.nested(5, _encode_extent("block", block))
-    return fields + _wire.number(6, _count("shared_bytes", shared_bytes))
+def _encode_shape(
+    grid: Any, block: Any, shared_bytes: int, cluster: Any, cooperative: bool
+) -> bytes:
+    extents = (
+        _wire.nested(field, _encode_extent(name, extent))
+        for field, name, extent in ((4, "grid", grid), (5, "block", block), (8, "cluster", cluster))
+        if extent is not None
+    )
+    fields = b"".join(extents) + _wire.number(6, _count("shared_bytes", shared_bytes))
+    return fields + _wire.number(9, 1) if cooperative else fields
 
 
 def _encode_extent(name: str, extent: Extent) -> bytes:

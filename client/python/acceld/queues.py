@@ -6,18 +6,20 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from acceld import _host, _wire, errors
+from acceld import _gemm, _host, _wire, errors
 from acceld._lease import Lease
 from acceld._timeline import Timeline
-from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, encode_waits, listed
+from acceld.arrays import Array
+from acceld.regions import Region, encode_strided_copy
+from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, duration_of, encode_waits, listed
+from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:
-    from acceld.arrays import Array
     from acceld.devices import Device
     from acceld.graphs import Graph
 
 # Fields of a SubmitRequest.
-LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY = 3, 4, 5, 6, 7, 10
+LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
 
 # A larger command would break the stream's message limit, and with it the session.
 _MAX_COMMAND_BYTES = 2 << 20
@@ -29,6 +31,8 @@ class Queue:
     """Runs operations in order. None makes a round trip: each returns its sync point at once.
 
     They are sent in batches: when one is full, on any wait, or within about a millisecond.
+    `after` gives points to wait for, and `timed` asks for `SyncPoint.elapsed`. An operation that
+    runs for longer than its `time_limit`, in seconds, ends the device with `TimeLimitExceeded`.
     """
 
     def __init__(self, lease: Lease, timeline: Timeline, device: Device | None) -> None:
@@ -47,34 +51,68 @@ class Queue:
         """The device that it runs on."""
         return self._device or self  # type: ignore[return-value]
 
-    def copy(self, source: Array, target: Array, *, after: After = None) -> SyncPoint:
-        """Copies the bytes of `source` to `target`. One of the two may be on another device."""
+    def copy(
+        self, source: Region, target: Region, *, after: After = None, timed: bool = False
+    ) -> SyncPoint:
+        """Copies the bytes of `source` to `target`.
+
+        Of two arrays, one may be on another device. Regions must have the same shape.
+        """
+        if not (isinstance(source, Array) and isinstance(target, Array)):
+            body = encode_strided_copy(self.device, source, target)
+            return self._submit(STRIDED_COPY, body, after, (source, target), timed)
         if source.nbytes != target.nbytes:
             raise errors.InvalidArgument(
                 f"cannot copy {source.nbytes} bytes to an array of {target.nbytes}"
             )
         place = _wire.number(2, target._buffer.id_in(self.device)) + _wire.number(3, target._offset)
         body = _wire.nested(1, source._range_in(self.device)) + place
-        return self._submit(COPY, body, after, (source, target))
+        return self._submit(COPY, body, after, (source, target), timed)
 
-    def fill(self, target: Array, value: Any, *, after: After = None) -> SyncPoint:
+    def fill(
+        self, target: Array, value: Any, *, after: After = None, timed: bool = False
+    ) -> SyncPoint:
         """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
         pattern = _host.to_numpy(value, target.dtype).reshape(()).tobytes()
         body = _wire.nested(1, target._range_in(self.device))
         return self._submit(
-            FILL, body + _wire.nested(2, pattern if any(pattern) else b""), after, target
+            FILL, body + _wire.nested(2, pattern if any(pattern) else b""), after, target, timed
         )
 
-    def update(self, target: Array, data: Any, *, after: After = None) -> SyncPoint:
+    def update(
+        self, target: Array, data: Any, *, after: After = None, timed: bool = False
+    ) -> SyncPoint:
         """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
         place = _wire.number(1, target._buffer.id_in(self.device)) + _wire.number(2, target._offset)
         return self._submit(
-            UPDATE, place + _wire.nested(3, target._contents(data).tobytes()), after, target
+            UPDATE, place + _wire.nested(3, target._contents(data).tobytes()), after, target, timed
         )
 
-    def barrier(self, *, after: After = None) -> SyncPoint:
+    def gemm(
+        self,
+        a: Region,
+        b: Region,
+        out: Region,
+        *,
+        alpha: float = 1,
+        beta: float = 0,
+        tf32: bool = False,
+        format: str | None = None,
+        after: After = None,
+        timed: bool = False,
+        time_limit: float | None = None,
+    ) -> SyncPoint:
+        """`out = alpha * a @ b + beta * out` through the vendor's library, for matrices or stacks.
+
+        Inputs are float32, float16 or bfloat16; `format="bf16"` takes any 16-bit elements as that.
+        `out` is the same, or float32. `tf32` lets float32 be rounded for tensor cores.
+        """
+        body = _gemm.encode(self.device, a, b, out, format, alpha=alpha, beta=beta, tf32=tf32)
+        return self._submit(GEMM, body, after, (a, b, out), timed, time_limit)
+
+    def barrier(self, *, after: After = None, timed: bool = False) -> SyncPoint:
         """A point that ends when `after` and all earlier operations have."""
-        return self._submit(BARRIER, b"", after, None)
+        return self._submit(BARRIER, b"", after, None, timed)
 
     def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Waits for all its work, and raises the first error that has not been raised yet."""
@@ -89,14 +127,26 @@ class Queue:
             raise errors.fresh(gone)
 
     def _submit(
-        self, kind: int, body: bytes, after: After, operands: object, implied_bytes: int = 0
+        self,
+        kind: int,
+        body: bytes,
+        after: After,
+        operands: object,
+        timed: bool,
+        time_limit: float | None = None,
+        implied_bytes: int = 0,
     ) -> SyncPoint:
         """`operands` are what `body` names, which must not be collected before it is batched."""
         graph = recording.get()
         # A task that was started during a recording still has it in its context afterwards.
         if graph is not None and graph._is_open and graph.device is self.device:
+            if timed or time_limit is not None:
+                raise errors.InvalidArgument("give `timed` and `time_limit` to the graph's replay")
             return graph._add(kind, body, after, operands)
         request = self._queue_field + _wire.nested(kind, body)
+        if timed or time_limit is not None:
+            limit = None if time_limit is None else duration_of(time_limit)
+            request += _host.message(command_pb2.SubmitRequest, timed=timed, time_limit=limit)
         if after is not None:
             after = listed(after)
             request += encode_waits(self._lease, after)

@@ -41,6 +41,22 @@ class SyncPoint:
         """Whether it has ended, without waiting. Raises the operation's error."""
         return self._owner._lease.stream.wait([self._point()], 0) is not None
 
+    def timestamps(self, timeout: float | None = DEFAULT_TIMEOUT) -> tuple[int, int]:
+        """Waits, and gives the start and end of a `timed` operation in the daemon's nanoseconds."""
+        self.wait(timeout)
+        lease = self._owner._lease
+        (state,) = lease.call("Poll", encode_waits(lease, self, 1)).states
+        if not state.HasField("timing"):
+            raise errors.InvalidArgument(
+                "the operation was not `timed`, or too many others have been since"
+            )
+        return state.timing.start_nanos, state.timing.end_nanos
+
+    def elapsed(self, timeout: float | None = DEFAULT_TIMEOUT) -> float:
+        """Waits, and gives the seconds that a `timed` operation took on its device."""
+        start, end = self.timestamps(timeout)
+        return (end - start) / 1e9
+
     def __await__(self) -> Generator[Any, None, None]:
         loop = asyncio.get_running_loop()
         ended = asyncio.Event()

@@ -18,7 +18,7 @@ Executor::Executor(backend::Device& device, Programs& programs, Setup setup,
       staging_(setup.staging),
       native_graphs_(setup.native_graphs),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
-      translator_(buffers_, programs) {}
+      translator_(device, buffers_, programs) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
                                                            Programs& programs, Setup setup) {
@@ -56,6 +56,10 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
       return Allocate(Take<wire::Allocate>(body));
     case wire::Type::kFree:
       return Free(Take<wire::Free>(body).buffer);
+    case wire::Type::kBindSymbol: {
+      const auto request = Take<wire::BindSymbol>(body);
+      return BindSymbol(request, body);
+    }
     case wire::Type::kTrim:
       memory_changed_ = true;
       return pool_.Trim();
@@ -133,15 +137,23 @@ void Executor::Describe(BufferId id) {
   const auto& block = buffers_.at(id);
   if (!block.ok()) return;
   const uint64_t base = block->range.buffer->properties().address;
-  wire::Append(replies_, wire::Allocated{id, base == 0 ? 0 : base + block->range.offset,
-                                         block->SharedOffset()});
+  wire::Append(replies_,
+               wire::Allocated{id, base == 0 ? 0 : base + block->range.offset,
+                               symbols_.contains(id) ? wire::kNotShared : block->SharedOffset()});
+}
+
+absl::Status Executor::BindSymbol(const wire::BindSymbol& request, std::string_view name) {
+  auto& symbol = symbols_[request.buffer];
+  ASSIGN_OR_RETURN(symbol, programs_.FindSymbol(request.program, std::string(name)));
+  buffers_.emplace(request.buffer, BufferPool::Block{{symbol.get(), 0, symbol->properties().size}});
+  return absl::OkStatus();
 }
 
 absl::Status Executor::Free(BufferId id) {
   const auto block = std::move(buffers_.extract(id).mapped());
   ++frees_;
   memory_changed_ = true;
-  return block.ok() ? pool_.Give(*block) : absl::OkStatus();
+  return block.ok() && symbols_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
 }
 
 absl::Status Executor::Operate(std::string_view message) {
@@ -154,6 +166,7 @@ absl::Status Executor::Operate(std::string_view message) {
     const auto wait = Take<wire::Point>(message);
     outcome = lane.WaitFor(*lanes_.at(wait.queue), wait.value);
   }
+  if (outcome.ok() && operation.timed != 0) outcome = lane.StartTimer();
   if (outcome.ok()) outcome = Enqueue(lane, operation.kind, message);
   // A fault that surfaces here may well be an earlier kernel's.
   if (!outcome.ok() && ReasonOf(outcome) != v1::ERROR_REASON_DEVICE_LOST) {
@@ -171,6 +184,8 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
     case wire::OperationKind::kCopy:
     case wire::OperationKind::kFill:
     case wire::OperationKind::kUpdate:
+    case wire::OperationKind::kStridedCopy:
+    case wire::OperationKind::kGemm:
       return translator_.Translate(kind, body, lane);
     case wire::OperationKind::kReplay: {
       Graph& graph = *graphs_.at(Take<GraphId>(body));

@@ -47,6 +47,7 @@ class Executor {
   void CreateQueue(TimelineId id);
   absl::Status Allocate(const wire::Allocate& request);
   void Describe(BufferId id);
+  absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
   absl::Status Free(BufferId id);
   absl::Status Operate(std::string_view message);
   absl::Status Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body);
@@ -62,6 +63,8 @@ class Executor {
   std::unique_ptr<backend::Buffer> primer_;
   BufferPool pool_;
   BufferTable buffers_;
+  // Those of `buffers_` that are not the pool's.
+  absl::flat_hash_map<BufferId, std::unique_ptr<backend::Buffer>> symbols_;
   Translator translator_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;

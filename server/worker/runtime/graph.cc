@@ -60,7 +60,7 @@ absl::Status Graph::Replay(Lane& lane, std::string_view patches) {
 void Graph::BuildNative() {
   starts_ = {0};
   for (const Node& node : nodes_) {
-    // Replaying node by node will meet the error again, and report it.
+    // Replaying node by node either does without a recording, or meets the error and reports it.
     if (!translator_.Translate(node.kind, node.body, recorded_).ok()) return;
     starts_.push_back(recorded_.commands().size());
   }

@@ -37,6 +37,9 @@ class Graph {
     explicit Recording(UploadArena* constants) : constants_(constants) {}
 
     absl::Status Enqueue(const backend::Command& command) override;
+    absl::Status Enqueue(const backend::Gemm&) override {
+      return Unsupported("a library's work cannot be recorded");
+    }
     absl::StatusOr<backend::Range> Stage(std::string_view bytes) override;
     const std::vector<backend::Command>& commands() const { return commands_; }
 

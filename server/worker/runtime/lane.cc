@@ -22,14 +22,20 @@ absl::Status Lane::WaitFor(Lane& other, uint64_t value) {
   return (*queue_)->EnqueueWait(**other.queue_, value);
 }
 
+absl::Status Lane::Enqueue(const backend::Gemm& gemm) {
+  ASSIGN_OR_RETURN(auto* library, backend::FeatureOf<backend::MatrixLibrary>(device_));
+  return library->EnqueueGemm(**queue_, gemm);
+}
+
 void Lane::CopyAfterwards(std::span<char> target, const char* source) {
   host_copies_.push_back({current_, target, source});
 }
 
 absl::Status Lane::End(absl::Status outcome, bool coalesce) {
   ended_ = current_;
+  if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
+  if (timer_.running()) RETURN_IF_ERROR(timer_.Stop(**queue_, outcome.ok()));
   if (outcome.ok()) return coalesce ? absl::OkStatus() : Flush();
-  if (ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
   // It is reported only when the queue gets here: part of it may have been enqueued.
   failed_at_ = current_;
   failure_ = std::move(outcome);
@@ -48,6 +54,7 @@ absl::Status Lane::Report(std::string& replies) {
   if (completed == reported_) return absl::OkStatus();
   reported_ = completed;
   uploads_.Retire(completed);
+  if (queue_.ok()) RETURN_IF_ERROR(timer_.Report(**queue_, completed, replies));
   for (; !host_copies_.empty() && host_copies_.front().value <= completed;
        host_copies_.pop_front()) {
     const HostCopy& copy = host_copies_.front();

@@ -10,6 +10,7 @@
 
 #include "backends/backend.h"
 #include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/operation_timer.h"
 #include "server/worker/runtime/queue_watcher.h"
 #include "server/worker/runtime/translator.h"
 #include "server/worker/runtime/upload_arena.h"
@@ -23,7 +24,7 @@ class Lane final : public CommandSink {
   // If `queue` is an error, every operation fails with it.
   Lane(TimelineId id, backend::Device& device,
        absl::StatusOr<std::unique_ptr<backend::Queue>> queue)
-      : id_(id), uploads_(device), queue_(std::move(queue)) {}
+      : id_(id), device_(device), uploads_(device), queue_(std::move(queue)) {}
 
   bool busy() const { return reported_ != signalled_; }
   bool halted() const { return failed_at_ != 0; }
@@ -32,9 +33,12 @@ class Lane final : public CommandSink {
   // An operation is Begin, any of the calls below, and End. Their errors fail only the operation.
   absl::Status Begin(uint64_t value, BufferPool& pool);
   absl::Status WaitFor(Lane& other, uint64_t value);
+  // From here to the operation's end.
+  absl::Status StartTimer() { return timer_.Start(**queue_, {id_, current_}); }
   absl::Status Enqueue(const backend::Command& command) override {
     return (*queue_)->Enqueue(command);
   }
+  absl::Status Enqueue(const backend::Gemm& gemm) override;
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
   absl::StatusOr<backend::Range> Stage(std::string_view bytes) override {
     return uploads_.Stage(bytes, current_);
@@ -59,10 +63,12 @@ class Lane final : public CommandSink {
   };
 
   const TimelineId id_;
+  backend::Device& device_;
   UploadArena uploads_;
   const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
   std::optional<QueueWatcher> watcher_;
   std::deque<HostCopy> host_copies_;
+  OperationTimer timer_;
 
   uint64_t current_ = 0;
   uint64_t ended_ = 0;

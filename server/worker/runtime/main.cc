@@ -18,6 +18,7 @@
 #include "base/status_macros.h"
 #include "server/worker/control.h"
 #include "server/worker/runtime/executor.h"
+#include "server/worker/runtime/questions.h"
 
 namespace acceld::worker {
 namespace {
@@ -57,17 +58,14 @@ absl::Status Probe(const DriverConfig& config) {
   Exit(0);
 }
 
-[[noreturn]] void LoadPrograms(Programs& programs) {
+[[noreturn]] void AnswerQuestions(backend::Device& device, Programs& programs) {
   while (true) {
     ControlRequest request;
     if (!ReceiveControl(kControlFd, request, SIZE_MAX).ok()) Exit(0);
-    const ControlRequest::Load& load = request.load();
-    const auto program = programs.Load(ProgramId{load.program()}, load.source(),
-                                       CompileCache(load.cache_dir(), load.cache_bytes()));
     ControlReply reply;
-    if (program.ok()) *reply.mutable_program() = *program;
-    reply.mutable_program()->set_id(load.program());
-    Answer(reply, program.status());
+    reply.set_id(request.id());
+    const absl::Status status = AnswerQuestion(device, programs, request, reply);
+    Answer(std::move(reply), status);
   }
 }
 
@@ -114,7 +112,7 @@ absl::Status Serve(const ControlRequest::Open& open) {
                       wire::kMaxRequestBytes);
   Answer({}, absl::OkStatus());
 
-  std::thread([&programs] { LoadPrograms(programs); }).detach();
+  std::thread([&] { AnswerQuestions(*device, programs); }).detach();
   const absl::Status cause = Execute(*executor, channel, waker);
   wire::Append(executor->replies(), wire::Lost{}, ToProto(cause).SerializeAsString());
   (void)std::fflush(nullptr);

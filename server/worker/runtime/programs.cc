@@ -1,5 +1,6 @@
 #include "server/worker/runtime/programs.h"
 
+#include "backends/features.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
@@ -28,9 +29,11 @@ absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& sour
                                                    const CompileCache& cache) {
   ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
   if (compiler.empty()) {
-    if (source.options_size() + source.defines().size() + source.instantiations_size() > 0) {
-      return InvalidArgument(NameOf(source.format()),
-                             " is not compiled, so it takes no options, defines or instantiations");
+    if (!source.options().empty() || !source.defines().empty() || !source.headers().empty() ||
+        !source.instantiations().empty()) {
+      return InvalidArgument(
+          NameOf(source.format()),
+          " is not compiled, so it takes no options, defines, headers or instantiations");
     }
     return backend::Binary{.code = source.code()};
   }
@@ -69,8 +72,22 @@ const backend::Program& Programs::Get(ProgramId id) {
   return *loaded_.at(id);
 }
 
+absl::StatusOr<std::shared_ptr<const backend::Program>> Programs::Share(ProgramId id) {
+  const absl::MutexLock lock(mutex_);
+  const auto entry = loaded_.find(id);
+  if (entry == loaded_.end()) return UnknownObject("program ", id, " has been unloaded");
+  return entry->second;
+}
+
+absl::StatusOr<std::unique_ptr<backend::Buffer>> Programs::FindSymbol(ProgramId id,
+                                                                      const std::string& name) {
+  ASSIGN_OR_RETURN(const auto program, Share(id));
+  ASSIGN_OR_RETURN(const auto* symbols, backend::FeatureOf<const backend::SymbolTable>(*program));
+  return symbols->FindSymbol(name);
+}
+
 void Programs::Unload(ProgramId id) {
-  std::unique_ptr<backend::Program> program;
+  std::shared_ptr<const backend::Program> program;
   const absl::MutexLock lock(mutex_);
   if (auto entry = loaded_.extract(id)) program = std::move(entry.mapped());
 }

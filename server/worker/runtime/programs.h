@@ -1,4 +1,5 @@
-// A worker's loaded programs. One thread loads while the main thread finds and unloads.
+// A worker's loaded programs. One thread loads and inspects them, while the main thread finds and
+// unloads.
 #pragma once
 
 #include <memory>
@@ -18,6 +19,10 @@ class Programs {
   absl::StatusOr<v1::Program> Load(ProgramId id, const v1::ProgramSource& source,
                                    const CompileCache& cache);
   const backend::Program& Get(ProgramId id);
+  // For the other thread, whose question may cross the program's unloading.
+  absl::StatusOr<std::shared_ptr<const backend::Program>> Share(ProgramId id);
+  absl::StatusOr<std::unique_ptr<backend::Buffer>> FindSymbol(ProgramId id,
+                                                              const std::string& name);
   void Unload(ProgramId id);
 
  private:
@@ -26,7 +31,8 @@ class Programs {
 
   backend::Device& device_;
   absl::Mutex mutex_;
-  absl::flat_hash_map<ProgramId, std::unique_ptr<backend::Program>> loaded_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<ProgramId, std::shared_ptr<const backend::Program>> loaded_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::worker

@@ -39,7 +39,8 @@ absl::Status Fill(CommandSink& sink, const backend::Range& target, std::string_v
     return absl::OkStatus();
   }
   // Whole words in the middle, and up to three bytes at each end.
-  const uint64_t head = std::min(-target.offset % 4, target.size);
+  const uint64_t head =
+      std::min(-(target.buffer->properties().address + target.offset) % 4, target.size);
   const uint64_t middle = (target.size - head) / 4 * 4;
   uint32_t word = 0;
   std::memcpy(&word, repeat(head, sizeof(word)).data(), sizeof(word));
@@ -60,15 +61,38 @@ absl::StatusOr<backend::Range> Translator::Resolve(const wire::Range& range) con
 absl::Status Translator::Translate(wire::OperationKind kind, std::string_view body,
                                    CommandSink& sink) {
   if (kind == wire::OperationKind::kLaunch) return Launch(body, sink);
-  if (kind == wire::OperationKind::kCopy) {
-    const auto copy = Take<wire::Copy>(body);
-    ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
-    ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target, copy.target_offset}));
-    if (source.size == 0) return absl::OkStatus();
-    return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
-  }
+  if (kind == wire::OperationKind::kCopy) return Copy(Take<wire::Copy>(body), sink);
+  if (kind == wire::OperationKind::kStridedCopy) return Copy(Take<wire::StridedCopy>(body), sink);
+  if (kind == wire::OperationKind::kGemm) return Multiply(Take<wire::Gemm>(body), sink);
   ASSIGN_OR_RETURN(const backend::Range target, Resolve(Take<wire::Range>(body)));
   return kind == wire::OperationKind::kFill ? Fill(sink, target, body) : Write(sink, target, body);
+}
+
+absl::Status Translator::Copy(const wire::Copy& copy, CommandSink& sink) const {
+  ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
+  ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target, copy.target_offset}));
+  if (source.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
+}
+
+absl::Status Translator::Copy(const wire::StridedCopy& copy, CommandSink& sink) const {
+  ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
+  ASSIGN_OR_RETURN(const backend::Range target, Resolve(copy.target));
+  if (source.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::StridedCopy{source, target, copy.shape});
+}
+
+absl::Status Translator::Multiply(const wire::Gemm& gemm, CommandSink& sink) const {
+  ASSIGN_OR_RETURN(const backend::Range a, Resolve(gemm.a));
+  ASSIGN_OR_RETURN(const backend::Range b, Resolve(gemm.b));
+  ASSIGN_OR_RETURN(const backend::Range c, Resolve(gemm.c));
+  if (c.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::Gemm{a, b, c, gemm.shape});
+}
+
+absl::StatusOr<uint64_t> Translator::AddressOf(const wire::Patch& patch) const {
+  ASSIGN_OR_RETURN(const backend::Range range, Resolve({patch.buffer, patch.buffer_offset}));
+  return range.buffer->properties().address + range.offset;
 }
 
 absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
@@ -77,15 +101,27 @@ absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
   for (backend::Range& binding : bindings_) {
     ASSIGN_OR_RETURN(binding, Resolve(Take<wire::Range>(body)));
   }
-  parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch));
+  parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch) +
+                            launch.map_count * sizeof(wire::MapPatch));
   for (uint32_t i = 0; i < launch.patch_count; ++i) {
     const auto patch = Take<wire::Patch>(body);
-    ASSIGN_OR_RETURN(const backend::Range range, Resolve({patch.buffer, patch.buffer_offset}));
-    const uint64_t address = range.buffer->properties().address + range.offset;
+    ASSIGN_OR_RETURN(const uint64_t address, AddressOf(patch));
     std::memcpy(&parameters_[patch.parameter_offset], &address, sizeof(address));
   }
+  for (uint32_t i = 0; i < launch.map_count; ++i) {
+    const auto [place, shape] = Take<wire::MapPatch>(body);
+    ASSIGN_OR_RETURN(auto* encoder, backend::FeatureOf<backend::TensorMapEncoder>(device_));
+    ASSIGN_OR_RETURN(const uint64_t address, AddressOf(place));
+    ASSIGN_OR_RETURN(const auto map, encoder->EncodeTensorMap(address, shape));
+    std::ranges::copy(map, &parameters_[place.parameter_offset]);
+  }
+  backend::Range counts;
+  if (launch.indirect_grid.size > 0) {
+    ASSIGN_OR_RETURN(counts, Resolve(launch.indirect_grid));
+  }
   return sink.Enqueue(backend::Dispatch{&programs_.Get(launch.program), launch.kernel, launch.grid,
-                                        launch.block, launch.shared_bytes, parameters_, bindings_});
+                                        launch.block, launch.shared_bytes, parameters_, bindings_,
+                                        launch.cluster, launch.cooperative != 0, counts});
 }
 
 }  // namespace acceld::worker

@@ -1,4 +1,4 @@
-// Turns the daemon's launches, copies, fills and updates into a backend's commands.
+// Turns the daemon's operations into a backend's commands.
 // Belongs to the worker's main thread.
 #pragma once
 
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "backends/features.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/programs.h"
 
@@ -17,6 +18,7 @@ class CommandSink {
  public:
   virtual ~CommandSink() = default;
   virtual absl::Status Enqueue(const backend::Command& command) = 0;
+  virtual absl::Status Enqueue(const backend::Gemm& gemm) = 0;
   // A copy of `bytes` (64 KiB at most) for the next command to read.
   virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes) = 0;
 };
@@ -26,15 +28,21 @@ using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Blo
 
 class Translator {
  public:
-  Translator(const BufferTable& buffers, Programs& programs)
-      : buffers_(buffers), programs_(programs) {}
+  Translator(backend::Device& device, const BufferTable& buffers, Programs& programs)
+      : device_(device), buffers_(buffers), programs_(programs) {}
 
+  // `kind` is one that a graph can hold.
   absl::Status Translate(wire::OperationKind kind, std::string_view body, CommandSink& sink);
   absl::StatusOr<backend::Range> Resolve(const wire::Range& range) const;
 
  private:
   absl::Status Launch(std::string_view body, CommandSink& sink);
+  absl::Status Copy(const wire::Copy& copy, CommandSink& sink) const;
+  absl::Status Copy(const wire::StridedCopy& copy, CommandSink& sink) const;
+  absl::Status Multiply(const wire::Gemm& gemm, CommandSink& sink) const;
+  absl::StatusOr<uint64_t> AddressOf(const wire::Patch& patch) const;
 
+  backend::Device& device_;
   const BufferTable& buffers_;
   Programs& programs_;
   // Scratch for a launch.

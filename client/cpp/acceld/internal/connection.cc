@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "acceld/client.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/grpc_support.h"
@@ -98,15 +99,44 @@ class GrpcTransport final : public BatchTransport {
   bool closed_ = false;
 };
 
-struct Watch {
-  ~Watch() {
-    context.TryCancel();
-    if (thread.joinable()) thread.join();
+template <typename News>
+class GrpcWatch final : public Watch {
+ public:
+  // `open` starts the call, given a stub and a context.
+  template <typename Opener>
+  static absl::StatusOr<std::unique_ptr<Watch>> Start(Connection& connection, Opener open,
+                                                      std::function<void(const News&)> on_news) {
+    // Missing headers look like any others, so let a plain call tell whether the daemon is there.
+    const auto reached =
+        connection.Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), {});
+    if (!reached.ok()) return reached.status();
+    auto watch = std::make_unique<GrpcWatch>();
+    watch->reader_ = open(*v1::Acceld::NewStub(connection.Channel(0)), &watch->context_);
+    watch->reader_->WaitForInitialMetadata();
+    watch->thread_ = std::thread([&self = *watch, on_news = std::move(on_news)] {
+      for (News news; self.reader_->Read(&news);) on_news(news);
+      self.outcome_ = FromGrpc(self.reader_->Finish());
+      self.ended_.Notify();
+    });
+    return watch;
   }
 
-  grpc::ClientContext context;
-  std::unique_ptr<grpc::ClientReader<v1::PressureEvent>> reader;
-  std::thread thread;
+  ~GrpcWatch() override {
+    context_.TryCancel();
+    if (thread_.joinable()) thread_.join();
+  }
+
+  std::optional<absl::Status> AwaitEnd(absl::Duration timeout) override {
+    if (!ended_.WaitForNotificationWithTimeout(timeout)) return std::nullopt;
+    return outcome_;
+  }
+
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::ClientReader<News>> reader_;
+  absl::Status outcome_;
+  absl::Notification ended_;
+  std::thread thread_;
 };
 
 }  // namespace
@@ -166,19 +196,17 @@ std::unique_ptr<BatchTransport> Connection::Attach(std::string_view token) {
   return std::make_unique<GrpcTransport>(*this, token);
 }
 
-absl::StatusOr<std::shared_ptr<void>> Connection::WatchPressure(
+absl::StatusOr<std::unique_ptr<Watch>> Connection::WatchPressure(
     std::function<void(const v1::PressureEvent&)> on_event) {
-  // Missing headers look like any others, so let a plain call tell whether the daemon is there.
-  const auto reached = Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), {});
-  if (!reached.ok()) return reached.status();
-  auto watch = std::make_shared<Watch>();
-  watch->reader = v1::Acceld::NewStub(Channel(0))->WatchPressure(&watch->context, {});
-  watch->reader->WaitForInitialMetadata();
-  watch->thread = std::thread([&reader = *watch->reader, on_event = std::move(on_event)] {
-    for (v1::PressureEvent event; reader.Read(&event);) on_event(event);
-    reader.Finish();
-  });
-  return watch;
+  const auto open = [](auto& stub, auto* context) { return stub.WatchPressure(context, {}); };
+  return GrpcWatch<v1::PressureEvent>::Start(*this, open, std::move(on_event));
+}
+
+absl::StatusOr<std::unique_ptr<Watch>> Connection::TraceSession(
+    const v1::TraceSessionRequest& request,
+    std::function<void(const v1::TraceSessionResponse&)> on_news) {
+  const auto open = [&](auto& stub, auto* context) { return stub.TraceSession(context, request); };
+  return GrpcWatch<v1::TraceSessionResponse>::Start(*this, open, std::move(on_news));
 }
 
 }  // namespace internal

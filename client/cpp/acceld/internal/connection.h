@@ -19,6 +19,10 @@ class ClientContext;
 class Status;
 }  // namespace grpc
 
+namespace acceld {
+class Watch;
+}  // namespace acceld
+
 namespace acceld::internal {
 
 struct CallOptions {
@@ -73,8 +77,11 @@ class Connection {
   absl::Status Write(const BulkTarget& target, std::span<const char> data,
                      const CallOptions& options);
   absl::Status Read(const BulkTarget& target, std::span<char> data, const CallOptions& options);
-  absl::StatusOr<std::shared_ptr<void>> WatchPressure(
+  absl::StatusOr<std::unique_ptr<Watch>> WatchPressure(
       std::function<void(const v1::PressureEvent&)> on_event);
+  absl::StatusOr<std::unique_ptr<Watch>> TraceSession(
+      const v1::TraceSessionRequest& request,
+      std::function<void(const v1::TraceSessionResponse&)> on_news);
 
   // Channel 0 carries commands; each other has a connection of its own, for bulk bytes.
   std::shared_ptr<grpc::Channel> Channel(size_t index);

@@ -2,6 +2,7 @@
 
 #include "absl/functional/overload.h"
 #include "base/status_macros.h"
+#include "google/protobuf/util/time_util.h"
 
 namespace acceld::internal {
 namespace {
@@ -10,6 +11,18 @@ void Encode(const Dim& dim, v1::Dim3& out) {
   out.set_x(dim.x);
   if (dim.y != 1) out.set_y(dim.y);
   if (dim.z != 1) out.set_z(dim.z);
+}
+
+void EncodeMap(const SessionState& session, const TensorMap& map, v1::TensorMap& out) {
+  Access::Encode(session, map.range, *out.mutable_range());
+  out.set_number_format(map.number_format);
+  out.mutable_shape()->Assign(map.shape.begin(), map.shape.end());
+  out.mutable_strides()->Assign(map.strides.begin(), map.strides.end());
+  out.mutable_box()->Assign(map.box.begin(), map.box.end());
+  out.mutable_steps()->Assign(map.steps.begin(), map.steps.end());
+  out.set_swizzle_bytes(map.swizzle_bytes);
+  out.set_l2_promotion_bytes(map.l2_promotion_bytes);
+  out.set_fill_with_nan(map.fill_with_nan);
 }
 
 // The range that `bytes` go to the start of.
@@ -24,12 +37,23 @@ absl::StatusOr<v1::BufferRange> Target(const SessionState& session, const Buffer
 
 }  // namespace
 
+google::protobuf::Duration ToDurationProto(absl::Duration duration) {
+  return google::protobuf::util::TimeUtil::NanosecondsToDuration(
+      absl::ToInt64Nanoseconds(duration));
+}
+
 void EncodeLaunch(const SessionState& session, const Kernel& kernel, const LaunchShape& shape,
                   absl::Span<const Argument> arguments, v1::Launch& out) {
   const ProgramState& program = *Access::StateOf(kernel);
   out.set_program(program.device->session.get() == &session ? program.id : 0);
   out.set_kernel_index(Access::IndexOf(kernel));
-  Encode(shape.grid, *out.mutable_grid());
+  if (shape.indirect_grid) {
+    Access::Encode(session, *shape.indirect_grid, *out.mutable_indirect_grid());
+  } else {
+    Encode(shape.grid, *out.mutable_grid());
+  }
+  if (shape.cluster) Encode(*shape.cluster, *out.mutable_cluster());
+  out.set_cooperative(shape.cooperative);
   if (shape.block) Encode(*shape.block, *out.mutable_block());
   out.set_shared_bytes(shape.shared_bytes);
   for (const Argument& argument : arguments)
@@ -40,6 +64,39 @@ void EncodeFill(const SessionState& session, const BufferRange& target, std::str
                 v1::Fill& out) {
   Access::Encode(session, target, *out.mutable_range());
   out.set_pattern(pattern);
+}
+
+void EncodeStridedCopy(const SessionState& session, const StridedCopy& copy, v1::StridedCopy& out) {
+  for (const auto& [side, encoded] :
+       {std::pair(&copy.source, out.mutable_source()), {&copy.target, out.mutable_target()}}) {
+    Access::Encode(session, side->range, *encoded->mutable_range());
+    encoded->set_row_stride(side->row_stride);
+    encoded->set_slice_stride(side->slice_stride);
+  }
+  out.set_row_bytes(copy.row_bytes);
+  out.set_rows(copy.rows);
+  out.set_slices(copy.slices);
+}
+
+void EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out) {
+  const auto encode = [&](const Gemm::Matrix& matrix, v1::Gemm::Matrix& encoded) {
+    Access::Encode(session, matrix.range, *encoded.mutable_range());
+    encoded.set_transposed(matrix.transposed);
+    encoded.set_row_stride(matrix.row_stride);
+    if (matrix.batch_stride) encoded.set_batch_stride(*matrix.batch_stride);
+  };
+  encode(gemm.a, *out.mutable_a());
+  encode(gemm.b, *out.mutable_b());
+  encode(gemm.c, *out.mutable_c());
+  out.set_m(gemm.m);
+  out.set_n(gemm.n);
+  out.set_k(gemm.k);
+  out.set_batch(gemm.batch);
+  out.set_input_format(gemm.input_format);
+  out.set_output_format(gemm.output_format);
+  out.set_tf32(gemm.tf32);
+  out.set_alpha(gemm.alpha);
+  out.set_beta(gemm.beta);
 }
 
 absl::Status EncodeCopy(const SessionState& session, const BufferRange& source,
@@ -68,7 +125,7 @@ void Access::Encode(const SessionState& session, const BufferRange& range, v1::B
 
 void Access::Encode(const SessionState& session, const Argument& argument, v1::Argument& out) {
   const auto encode_raw = [&](const Argument::Raw& raw) {
-    if (raw.pointers.empty()) {
+    if (raw.pointers.empty() && raw.maps.empty()) {
       out.set_raw(raw.bytes);
       return;
     }
@@ -79,6 +136,11 @@ void Access::Encode(const SessionState& session, const Argument& argument, v1::A
       pointer.set_offset(offset);
       Encode(session, range, *pointer.mutable_range());
     }
+    for (const auto& [offset, map] : raw.maps) {
+      v1::StructArgument::Map& place = *value.add_tensor_maps();
+      place.set_offset(offset);
+      EncodeMap(session, map, *place.mutable_map());
+    }
   };
   std::visit(
       absl::Overload(
@@ -86,6 +148,7 @@ void Access::Encode(const SessionState& session, const Argument& argument, v1::A
           [&](int32_t value) { out.set_i32(value); }, [&](uint32_t value) { out.set_u32(value); },
           [&](int64_t value) { out.set_i64(value); }, [&](uint64_t value) { out.set_u64(value); },
           [&](float value) { out.set_f32(value); }, [&](double value) { out.set_f64(value); },
+          [&](const TensorMap& map) { EncodeMap(session, map, *out.mutable_tensor_map()); },
           encode_raw),
       argument.value_);
 }
@@ -101,9 +164,16 @@ std::optional<v1::SyncPoint> Access::Encode(const SessionState& session, const S
 
 size_t Access::SizeOf(const Argument& argument) {
   constexpr size_t kRangeBytes = 48;
+  const auto size_of = [](const TensorMap& map) {
+    return 2 * kRangeBytes +
+           10 * (map.shape.size() + map.strides.size() + map.box.size() + map.steps.size());
+  };
+  if (const auto* map = std::get_if<TensorMap>(&argument.value_)) return size_of(*map);
   const auto* raw = std::get_if<Argument::Raw>(&argument.value_);
-  return kRangeBytes +
-         (raw == nullptr ? 0 : raw->bytes.size() + raw->pointers.size() * kRangeBytes);
+  if (raw == nullptr) return kRangeBytes;
+  size_t bytes = raw->bytes.size() + (1 + raw->pointers.size()) * kRangeBytes;
+  for (const auto& [offset, map] : raw->maps) bytes += size_of(map);
+  return bytes;
 }
 
 void Access::Encode(const SessionState& session, const GraphPatches& patches, v1::Replay& out) {
@@ -133,8 +203,11 @@ size_t Access::SizeOf(const GraphPatches& patches) {
 void Access::Keep(const Argument& argument, std::vector<std::shared_ptr<const void>>& kept) {
   if (const auto* range = std::get_if<BufferRange>(&argument.value_))
     kept.push_back(range->owner_.lock());
+  if (const auto* map = std::get_if<TensorMap>(&argument.value_))
+    kept.push_back(map->range.owner_.lock());
   if (const auto* raw = std::get_if<Argument::Raw>(&argument.value_)) {
     for (const auto& [offset, range] : raw->pointers) kept.push_back(range.owner_.lock());
+    for (const auto& [offset, map] : raw->maps) kept.push_back(map.range.owner_.lock());
   }
 }
 

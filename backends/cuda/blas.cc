@@ -1,0 +1,105 @@
+#include "backends/cuda/blas.h"
+
+#include <cublas_v2.h>
+
+#include "backends/cuda/arguments.h"
+#include "backends/cuda/toolkit.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+#define ACCELD_CUBLAS_FUNCTIONS(X) \
+  X(cublasCreate)                  \
+  X(cublasDestroy)                 \
+  X(cublasGemmEx_64)               \
+  X(cublasGemmStridedBatchedEx_64) \
+  X(cublasGetStatusString)         \
+  X(cublasSetMathMode)             \
+  X(cublasSetStream)
+
+cudaDataType TypeOf(v1::NumberFormat format) {
+  if (format == v1::NUMBER_FORMAT_F32) return CUDA_R_32F;
+  return format == v1::NUMBER_FORMAT_F16 ? CUDA_R_16F : CUDA_R_16BF;
+}
+
+cublasOperation_t OperationOf(const GemmShape::Layout& matrix) {
+  return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+void* StartOf(const Range& range) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  return reinterpret_cast<void*>(AddressOf(range.buffer, range.offset));
+}
+
+class Cublas final : public Blas {
+ public:
+  ~Cublas() override {
+    if (handle_ != nullptr) api_.cublasDestroy(handle_);
+  }
+
+  absl::Status Start(int driver_major) {
+    ASSIGN_OR_RETURN(const DynamicLibrary file, OpenToolkitLibrary("cublas", driver_major));
+    absl::Status bound;
+#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
+    ACCELD_CUBLAS_FUNCTIONS(ACCELD_BIND)
+#undef ACCELD_BIND
+    RETURN_IF_ERROR(bound);
+    RETURN_IF_ERROR(Check(api_.cublasCreate(&handle_)));
+    // Otherwise partial sums may be rounded to the output's format.
+    return Check(api_.cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  }
+
+  absl::Status Enqueue(CUstream stream, const Gemm& gemm) override {
+    RETURN_IF_ERROR(Check(api_.cublasSetStream(handle_, stream)));
+    const auto& [a, b, c, m, n, k, batch, input_format, output_format, alpha, beta, tf32] =
+        gemm.shape;
+    const cudaDataType input = TypeOf(input_format);
+    const cudaDataType output = TypeOf(output_format);
+    const auto compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    // cuBLAS is column-major and so sees each matrix transposed: it is asked for B A.
+    if (batch == 1) {
+      return Check(api_.cublasGemmEx_64(handle_, OperationOf(b), OperationOf(a), n, m, k, &alpha,
+                                        StartOf(gemm.b), input, b.row_stride, StartOf(gemm.a),
+                                        input, a.row_stride, &beta, StartOf(gemm.c), output,
+                                        c.row_stride, compute, CUBLAS_GEMM_DEFAULT));
+    }
+    return Check(api_.cublasGemmStridedBatchedEx_64(
+        handle_, OperationOf(b), OperationOf(a), n, m, k, &alpha, StartOf(gemm.b), input,
+        b.row_stride, b.batch_stride, StartOf(gemm.a), input, a.row_stride, a.batch_stride, &beta,
+        StartOf(gemm.c), output, c.row_stride, c.batch_stride, batch, compute,
+        CUBLAS_GEMM_DEFAULT));
+  }
+
+ private:
+  absl::Status Check(cublasStatus_t status) const {
+    if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+    v1::ErrorReason reason = v1::ERROR_REASON_INTERNAL;
+    if (status == CUBLAS_STATUS_ALLOC_FAILED) reason = v1::ERROR_REASON_OUT_OF_MEMORY;
+    if (status == CUBLAS_STATUS_INVALID_VALUE) reason = v1::ERROR_REASON_INVALID_ARGUMENT;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH) {
+      reason = v1::ERROR_REASON_UNSUPPORTED;
+    }
+    return MakeError(reason, absl::StrCat("cuBLAS: ", api_.cublasGetStatusString(status)));
+  }
+
+  struct {
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+    ACCELD_CUBLAS_FUNCTIONS(ACCELD_DECLARE)
+#undef ACCELD_DECLARE
+  } api_;
+  cublasHandle_t handle_ = nullptr;
+};
+
+}  // namespace
+
+bool Blas::Exists(int driver_major) { return OpenToolkitLibrary("cublas", driver_major).ok(); }
+
+absl::StatusOr<std::unique_ptr<Blas>> Blas::Create(int driver_major) {
+  auto blas = std::make_unique<Cublas>();
+  RETURN_IF_ERROR(blas->Start(driver_major));
+  return blas;
+}
+
+}  // namespace acceld::backend::cuda

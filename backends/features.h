@@ -1,0 +1,73 @@
+// What only some devices can do. A backend that lists a v1::Feature also derives its Device or
+// Program from the interface for it. The rules of backend.h hold.
+#pragma once
+
+#include <array>
+
+#include "backends/backend.h"
+#include "base/errors.h"
+
+namespace acceld::backend {
+
+// FEATURE_SYMBOLS, of a Program. Any thread.
+class SymbolTable {
+ public:
+  virtual ~SymbolTable() = default;
+  // A buffer that is the global variable `name`, at any alignment, and owns nothing.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> FindSymbol(const std::string& name) const = 0;
+};
+
+// What FindSymbol returns, for a backend whose buffers are nothing but their properties.
+class SymbolBuffer final : public Buffer {
+ public:
+  explicit SymbolBuffer(const Properties& properties) : Buffer(properties) {}
+};
+
+// FEATURE_OCCUPANCY, of a Program. Any thread.
+class OccupancyModel {
+ public:
+  virtual ~OccupancyModel() = default;
+  // Fills in `block_threads` and `groups_per_unit`.
+  virtual absl::StatusOr<v1::Occupancy> Occupy(const v1::GetOccupancyRequest& launch) const = 0;
+};
+
+// FEATURE_TENSOR_MAPS, of a Device.
+class TensorMapEncoder {
+ public:
+  virtual ~TensorMapEncoder() = default;
+  virtual absl::StatusOr<std::array<char, TensorShape::kBytes>> EncodeTensorMap(
+      uint64_t address, const TensorShape& shape) = 0;
+};
+
+// C is never empty.
+struct Gemm {
+  Range a;
+  Range b;
+  Range c;
+  GemmShape shape;
+};
+
+// FEATURE_GEMM, of a Device.
+class MatrixLibrary {
+ public:
+  virtual ~MatrixLibrary() = default;
+  // As if it were a command.
+  virtual absl::Status EnqueueGemm(Queue& queue, const Gemm& gemm) = 0;
+};
+
+// Of a Device whose driver holds back what kernels print. Any thread.
+class OutputBuffer {
+ public:
+  virtual ~OutputBuffer() = default;
+  // Passes the text of all finished kernels to stdout, without waiting for the others.
+  virtual void FlushOutput() = 0;
+};
+
+// The daemon checks features first, so this fails only for a backend that lists one in error.
+template <typename Interface, typename Implementation>
+absl::StatusOr<Interface*> FeatureOf(Implementation& object) {
+  if (auto* found = dynamic_cast<Interface*>(&object)) return found;
+  return Unsupported("the backend lacks a feature that it lists");
+}
+
+}  // namespace acceld::backend

@@ -1,0 +1,189 @@
+"""Kernels that Triton has compiled. This module does not need Triton."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import struct
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from acceld import errors
+from acceld.arguments import TensorMap
+from acceld.devices import Device
+from acceld.programs import Extent
+from acceld.regions import Region
+from acceld.sync import SyncPoint
+from acceld.timings import Timings
+
+# For `struct`. Triton's integers have no sign, so either will do.
+_CODES = {
+    "i1": "?",
+    "i8": "b",
+    "i16": "h",
+    "i32": "i",
+    "i64": "q",
+    "f16": "e",
+    "f32": "f",
+    "f64": "d",
+}
+_SIGNATURE = re.compile(r"tt\.func public @.*")
+_PARAMETER = re.compile(r"%([\w.$-]+): (!tt\.\w+|\w+)([^%]*)")
+_DIVISIBILITY = re.compile(r"tt\.divisibility = (\d+)")
+# The element type of a descriptor in the metadata, where that is bfloat16.
+_BF16 = 10
+
+
+class _Parameter(NamedTuple):
+    name: str
+    # As Triton's IR writes it. Empty if it is unknown.
+    type: str = ""
+    # What the compiler was promised of the value or address.
+    multiple: int = 1
+
+
+class TritonKernel:
+    """A compiled Triton kernel on a device.
+
+    `compiled` is what `triton.compile` or a launch returns, or the path of a `.cubin` with its
+    `.json` beside it, as in Triton's cache. The `.ttir`, if it is there too, gives the arguments'
+    types and has the compiler's assumptions about them checked.
+    """
+
+    def __init__(self, device: Device, compiled: Any) -> None:
+        if isinstance(compiled, str | os.PathLike):
+            path = Path(compiled)
+            ir = path.with_suffix(".ttir")
+            cubin, signature = path.read_bytes(), ir.read_text("utf-8") if ir.exists() else ""
+            metadata = json.loads(path.with_suffix(".json").read_bytes())
+        else:
+            cubin, signature = compiled.asm["cubin"], compiled.asm.get("ttir", "")
+            metadata = compiled.metadata._asdict()
+        if missing := {"name", "num_warps", "shared"} - set(metadata):
+            raise errors.InvalidArgument(f"Triton's metadata lacks {', '.join(sorted(missing))}")
+        self.device = device
+        self.metadata: Mapping[str, Any] = metadata
+        self.kernel = device.compile(cubin, "cubin", name=metadata["name"]).kernel(metadata["name"])
+        """The kernel itself, with its `layout` and `occupancy`."""
+        # Each version of Triton that has a kind of scratch memory passes it, after all else.
+        kinds = (f"{kind}_scratch_size" for kind in ("global", "profile"))
+        self._scratch_sizes = [metadata[key] for key in kinds if key in metadata]
+        self._parameters = (
+            _parse_signature(signature)
+            or [
+                _Parameter(str(index), "!tt.tensordesc" if parameter.size == TensorMap.SIZE else "")
+                for index, parameter in enumerate(self.kernel.layout.parameters)
+            ][: len(self.kernel.layout.parameters) - len(self._scratch_sizes)]
+        )
+
+    def __call__(self, *arguments: Any, grid: Extent, **options: Any) -> SyncPoint:
+        """Launches `grid` programs. `options` are `queue`, `after`, `timed` and `time_limit`.
+
+        Leave out the constexpr arguments, and any that Triton made one, as it does a 1 or a None
+        when it compiles at a launch. For a tensor descriptor pass the array.
+        """
+        values, shape = self._prepare(arguments, grid)
+        return self.kernel(*values, **shape, **options)
+
+    def benchmark(self, *arguments: Any, grid: Extent, **options: Any) -> Timings:
+        """As `Kernel.benchmark`."""
+        values, shape = self._prepare(arguments, grid)
+        return self.kernel.benchmark(*values, **shape, **options)
+
+    def _prepare(self, arguments: Sequence[Any], grid: Extent) -> tuple[list[Any], dict[str, Any]]:
+        metadata = self.metadata
+        programs = (
+            [*grid, 1, 1][: max(len(grid), 3)] if isinstance(grid, Sequence) else [grid, 1, 1]
+        )
+        cluster = metadata.get("cluster_dims") or (metadata.get("num_ctas", 1), 1, 1)
+        if len(programs) != 3:
+            raise errors.InvalidArgument(f"grid has {len(programs)} lengths; it takes 1 to 3")
+        groups = tuple(count * size for count, size in zip(programs, cluster, strict=True))
+        scratch = [
+            self.device.empty(size * math.prod(groups), np.uint8, wait=False)
+            if size
+            else np.uint64(0)
+            for size in self._scratch_sizes
+        ]
+        shape = {
+            "grid": groups,
+            "block": metadata["num_warps"] * metadata.get("warp_size", 32),
+            "shared_bytes": metadata["shared"],
+            "cluster": tuple(cluster) if math.prod(cluster) > 1 else None,
+            "cooperative": bool(metadata.get("launch_cooperative_grid")),
+        }
+        return self._convert(arguments) + scratch, shape
+
+    def _convert(self, arguments: Sequence[Any]) -> list[Any]:
+        descriptors = list(self.metadata.get("tensordesc_meta") or ())
+        # The parameters of a descriptor are its map, and then its shape and strides.
+        own: list[tuple[_Parameter, Any]] = []
+        remaining = list(self._parameters)
+        while remaining:
+            parameter = remaining.pop(0)
+            layout = descriptors.pop(0) if parameter.type == "!tt.tensordesc" else None
+            own.append((parameter, layout))
+            del remaining[: 2 * len(layout["block_size"]) if layout else 0]
+        if len(arguments) != len(own):
+            names = ", ".join(parameter.name for parameter, _ in own)
+            raise errors.InvalidArgument(
+                f"kernel {self.kernel.name} takes {len(own)} arguments ({names}), but got "
+                f"{len(arguments)}; those that Triton compiled in as constants are left out"
+            )
+        values = []
+        for (parameter, layout), value in zip(own, arguments, strict=True):
+            try:
+                values += _describe(value, layout) if layout else [_as_parameter(value, parameter)]
+            except (errors.InvalidArgument, struct.error, OverflowError) as fault:
+                raise errors.InvalidArgument(
+                    f"kernel {self.kernel.name}: argument {parameter.name}: {fault}"
+                ) from None
+        return values
+
+
+def _parse_signature(ir: str) -> list[_Parameter]:
+    signature = _SIGNATURE.search(ir)
+    return [
+        _Parameter(name, kind, int(promise[1]) if (promise := _DIVISIBILITY.search(rest)) else 1)
+        for name, kind, rest in _PARAMETER.findall(signature[0] if signature else "")
+    ]
+
+
+def _as_parameter(value: Any, parameter: _Parameter) -> Any:
+    # Allocations are aligned beyond anything that Triton assumes.
+    promised = value._offset if isinstance(value, Region) else value
+    if isinstance(promised, int | np.integer) and promised % parameter.multiple:
+        what = f"its offset of {promised} bytes" if isinstance(value, Region) else str(value)
+        raise errors.InvalidArgument(
+            f"it was compiled for a multiple of {parameter.multiple}, which {what} is not"
+        )
+    code = _CODES.get(parameter.type)
+    if code is None:
+        return value
+    if code in "bhiq" and isinstance(value, int | np.integer) and value >= 0:
+        code = code.upper()
+    return struct.pack(f"<{code}", value)
+
+
+def _describe(tensor: Any, layout: Mapping[str, Any]) -> list[Any]:
+    box, size = layout["block_size"], layout["elem_size"]
+    if layout.get("fp4_padded"):
+        raise errors.Unsupported("tensor maps of padded 4-bit numbers are not supported")
+    if not isinstance(tensor, Region) or (tensor.ndim, tensor.dtype.itemsize) != (len(box), size):
+        raise errors.InvalidArgument(
+            f"it takes an array of {len(box)} axes and {size}-byte elements"
+        )
+    tensor_map = TensorMap(
+        tensor,
+        box,
+        swizzle_bytes=16 << layout["swizzle"] if layout["swizzle"] else 0,
+        l2_promotion_bytes=128,
+        format="bf16" if layout["elem_type"] == _BF16 else "u8" if size == 1 else None,
+    )
+    strides = (np.int64(stride // size) for stride in tensor.strides)
+    return [tensor_map, *map(np.int32, tensor.shape), *strides]

@@ -1,0 +1,52 @@
+// Finds the buffers that an operation names. Thread-safe.
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "acceld/v1/command.pb.h"
+
+namespace acceld::core {
+
+// It may also be given empty ranges, of buffer 0, for fields that are absent.
+using RangeVisitor = absl::FunctionRef<void(const v1::BufferRange&)>;
+
+inline void ForEachRange(const v1::Argument& argument, RangeVisitor visit) {
+  visit(argument.buffer());
+  visit(argument.tensor_map().range());
+  for (const auto& pointer : argument.with_pointers().pointers()) visit(pointer.range());
+  for (const auto& map : argument.with_pointers().tensor_maps()) visit(map.map().range());
+}
+
+// `Holder` is a SubmitRequest or a GraphNode.
+template <typename Holder>
+void ForEachRange(const Holder& holder, RangeVisitor visit) {
+  for (const v1::Argument& argument : holder.launch().arguments()) ForEachRange(argument, visit);
+  for (const v1::BufferRange* range :
+       {&holder.launch().indirect_grid(), &holder.copy().source(), &holder.fill().range(),
+        &holder.strided_copy().source().range(), &holder.strided_copy().target().range(),
+        &holder.gemm().a().range(), &holder.gemm().b().range(), &holder.gemm().c().range()}) {
+    visit(*range);
+  }
+}
+
+template <typename Holder>
+void ForEachBufferId(const Holder& holder, absl::FunctionRef<void(uint64_t)> visit) {
+  const auto visit_present = [&](uint64_t id) {
+    if (id != 0) visit(id);
+  };
+  ForEachRange(holder, [&](const v1::BufferRange& range) { visit_present(range.buffer()); });
+  if constexpr (!std::is_same_v<Holder, v1::Argument>) {
+    visit_present(holder.copy().target());
+    visit_present(holder.update().buffer());
+  }
+}
+
+inline void ChangeBufferIds(v1::GraphNode& node, absl::FunctionRef<uint64_t(uint64_t)> change) {
+  ForEachRange(node, [&](const v1::BufferRange& range) {
+    // A range that names a buffer is part of `node`, and no shared default.
+    if (range.buffer() != 0) const_cast<v1::BufferRange&>(range).set_buffer(change(range.buffer()));
+  });
+  if (node.has_copy()) node.mutable_copy()->set_target(change(node.copy().target()));
+  if (node.has_update()) node.mutable_update()->set_buffer(change(node.update().buffer()));
+}
+
+}  // namespace acceld::core

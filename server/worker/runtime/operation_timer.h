@@ -1,0 +1,37 @@
+// Times the operations of one queue, and places the device's timestamps on the host's clock.
+// Belongs to the worker's main thread.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "backends/backend.h"
+#include "server/worker/wire.h"
+
+namespace acceld::worker {
+
+class OperationTimer {
+ public:
+  // Whether Stop is due.
+  bool running() const { return running_; }
+  absl::Status Start(backend::Queue& queue, wire::Point point);
+  absl::Status Stop(backend::Queue& queue, bool succeeded);
+  // Appends a wire::Timed for each that has succeeded, up to the value `completed`.
+  absl::Status Report(backend::Queue& queue, uint64_t completed, std::string& replies);
+
+ private:
+  struct Entry {
+    wire::Timed timed;
+    int64_t enqueued_nanos = 0;
+    bool succeeded = false;
+  };
+
+  std::deque<Entry> pending_;
+  bool running_ = false;
+  // From the device's clock to the host's.
+  std::optional<int64_t> offset_;
+  int64_t last_end_ = 0;
+};
+
+}  // namespace acceld::worker

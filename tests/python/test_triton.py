@@ -1,0 +1,120 @@
+"""Triton's kernels against PyTorch. With no GPU, a C kernel shows what the helper passes."""
+
+import json
+
+import acceld
+import numpy as np
+import pytest
+
+RANDOM = np.random.default_rng(1)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def build(cuda):
+    """Compiles as a machine without a GPU would."""
+    triton = pytest.importorskip("triton")
+    import triton_sources
+
+    def build_it(name, types, constants, **options):
+        function = getattr(triton_sources, name)
+        signature = dict(
+            zip(function.arg_names, types + ["constexpr"] * len(constants), strict=True)
+        )
+        aligned = {
+            (i,): [["tt.divisibility", 16]] for i, kind in enumerate(types) if kind[0] == "*"
+        }
+        target = triton.backends.compiler.GPUTarget("cuda", int(cuda.info.architecture[3:]), 32)
+        source = triton.compiler.ASTSource(function, signature, constants, aligned)
+        return triton.compile(source, target=target, options=options)
+
+    return build_it
+
+
+def normal(*shape, dtype=np.float16):
+    return RANDOM.standard_normal(shape).astype(dtype)
+
+
+def test_a_vector_add_runs_from_its_cubin_and_metadata_alone(cuda, build, torch, tmp_path):
+    compiled = build("add", ["*fp32"] * 3 + ["i32"], {"BLOCK": 1024})
+    (tmp_path / "add.cubin").write_bytes(compiled.asm["cubin"])
+    with open(compiled.metadata_group["add.json"]) as metadata:
+        (tmp_path / "add.json").write_text(metadata.read())
+    add = acceld.TritonKernel(cuda, tmp_path / "add.cubin")
+    x, y = (torch.from_numpy(normal(100_001, dtype=np.float32)) for _ in range(2))
+    out = cuda.empty(100_001)
+    arguments = (cuda.array(x), cuda.array(y), out, np.int32(100_001))
+    add(*arguments, grid=98)
+    np.testing.assert_array_equal(out.numpy(), (x + y).numpy())
+    assert add.benchmark(*arguments, grid=98, flush_cache=True).median > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "groups"), [("product", 1), ("product", 2), ("square_product", 1)]
+)
+def test_a_matrix_product_gets_its_descriptors_clusters_and_scratch(
+    cuda, build, torch, name, groups
+):
+    kind = "tensordesc<fp16[128, 128]>" if name == "product" else "*fp16"
+    compiled = build(name, [kind] * 3 + ["i32"], {"TILE": 128}, num_ctas=groups, num_stages=2)
+    assert compiled.metadata.shared > 48 * 1024
+    assert (compiled.metadata.global_scratch_size > 0) == (name == "square_product")
+    a, b, out = normal(1000, 1000), normal(1000, 1000), cuda.zeros((1000, 1000), np.float16)
+    acceld.TritonKernel(cuda, compiled)(cuda.array(a), cuda.array(b), out, 1000, grid=(8, 8))
+    expected = torch.from_numpy(a).float() @ torch.from_numpy(b).float()
+    np.testing.assert_allclose(out.numpy(), expected.numpy(), rtol=2e-3, atol=2e-3)
+
+
+def test_fused_attention_matches_pytorch(cuda, build, torch):
+    compiled = build("attention", ["*fp16"] * 4 + ["i32", "fp32"], {"TILE": 64, "WIDTH": 64})
+    inputs = [normal(4, 512, 64) for _ in range(3)]
+    out = cuda.empty((4, 512, 64), np.float16)
+    acceld.TritonKernel(cuda, compiled)(*map(cuda.array, inputs), out, 512, 64**-0.5, grid=(8, 4))
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(torch.from_numpy(each).float() for each in inputs), is_causal=True
+    )
+    np.testing.assert_allclose(out.numpy(), expected.numpy(), atol=3e-3)
+
+
+@pytest.fixture
+def stand_in(cpu, tmp_path, monkeypatch):
+    source = """ACCELD_KERNEL void k(const acceld_group* g, float* out, int n, float scale,
+                                     _Bool flag, char* scratch, char* profile) {
+      scratch[g->count[0] * g->count[1] * 100 - 1] = 1;
+      const float seen[] = {n, scale, flag, g->count[0], g->count[1], g->size[0], g->shared_bytes, !profile};
+      __builtin_memcpy(out, seen, sizeof(seen));
+    }"""
+    (tmp_path / "k.cubin").write_text(source)
+    metadata = {"name": "k", "num_warps": 4, "shared": 70_000, "num_ctas": 1}
+    scratch = {"global_scratch_size": 100, "profile_scratch_size": 0}
+    (tmp_path / "k.json").write_text(json.dumps(metadata | scratch))
+    (tmp_path / "k.ttir").write_text(
+        '  tt.func public @k(%out: !tt.ptr<f32> {tt.divisibility = 16 : i32} loc("out"(#loc)), '
+        "%n: i32 {tt.divisibility = 16 : i32}, %scale: f32, %flag: i1) attributes {noinline = false} {\n"
+        "    %0 = tt.get_program_id x : i32\n"
+    )
+    compile_as = cpu.compile
+    monkeypatch.setattr(cpu, "compile", lambda code, _, name: compile_as(code, "c"))
+    return acceld.TritonKernel(cpu, tmp_path / "k.cubin")
+
+
+def test_the_shape_types_and_hidden_arguments_come_from_the_files(cpu, stand_in):
+    out = cpu.zeros(8)
+    stand_in(out, -32, 2, True, grid=(3, 2))
+    assert out.numpy().tolist() == [-32, 2, 1, 3, 2, 128, 70_000, 1]
+
+
+def test_arguments_that_break_the_compilers_assumptions_are_refused(cpu, stand_in):
+    out = cpu.zeros(16)
+    for arguments, message in [
+        ((out, 17, 1.0, True), "argument n: it was compiled for a multiple of 16, which 17"),
+        ((out[1:], 16, 1.0, True), "its offset of 4 bytes"),
+        ((out, 1.5, 1.0, True), "argument n"),
+        ((out, 16, 1.0, True, 128), r"takes 4 arguments \(out, n, scale, flag\), but got 5"),
+    ]:
+        with pytest.raises(acceld.InvalidArgument, match=message):
+            stand_in(*arguments, grid=1)
