@@ -1,4 +1,4 @@
-"""Build macros: protobuf and gRPC code generation, tests, embedded files and the bin/ folder."""
+"""Build macros: protobuf and gRPC code generation, merged sources, tests, embedded files and the bin/ folder."""
 
 def _protoc(name, srcs, imports, endings, flags, tools = []):
     outs = [src[:-len(".proto")] + ending for src in srcs for ending in endings]
@@ -56,6 +56,29 @@ def _generated_library(name, outs, deps, **kwargs):
         deps = deps,
         **kwargs
     )
+
+def mergeable(name, srcs):
+    """`srcs`, or under a sanitizer one file of them all, which parses their headers only once.
+
+    Args:
+      name: of the target that they are for.
+      srcs: its sources, whose private names must differ from file to file.
+
+    Returns:
+      The value for its `srcs`.
+    """
+    sources = [src for src in srcs if src.endswith(".cc")]
+    native.genrule(
+        name = name + "_merge",
+        srcs = sources,
+        outs = [name + ".merged.cc"],
+        cmd = "for f in $(SRCS); do echo \"#line 1 \\\"$$f\\\"\"; cat $$f; done >$@",
+        tags = ["manual"],
+    )
+    return select({
+        "//bazel:merged": [name + ".merged.cc"] + [src for src in srcs if src not in sources],
+        "//conditions:default": srcs,
+    })
 
 def acceld_test(name, srcs = None, deps = [], size = "small", **kwargs):
     """A GoogleTest program, by default from `name`.cc."""

@@ -1,10 +1,15 @@
-"""Runs clang-tidy on every C++ source, one cached action for each."""
+"""Runs clang-tidy on every C++ source, one cached action for each target."""
 
+# Most of the time goes to headers, so a target's sources are checked as one file. Only if that has
+# findings are they checked one by one, which gives the findings their own files and lines.
 _SCRIPT = """
-lint_env=$1 report=$2 source=$3
+lint_env=$1 report=$2 sources=$3
 shift 3
-"$lint_env/bin/clang-tidy" --quiet --config-file=.clang-tidy "$source" -- "$@" >"$report" 2>&1 ||
-    { cat "$report"; exit 1; }
+tidy() {
+    "$lint_env/bin/clang-tidy" --quiet --config-file=.clang-tidy "$@" >"$report" 2>&1
+}
+cat $sources >"$report.cc"
+tidy "$report.cc" -- "$@" || tidy $sources -- "$@" || { cat "$report"; exit 1; }
 """
 
 def _clang_tidy_impl(target, ctx):
@@ -24,23 +29,19 @@ def _clang_tidy_impl(target, ctx):
     for folder in context.system_includes.to_list():
         flags.add("-isystem" if folder.startswith("bazel-out/") else "-iquote", folder)
 
-    sources = ctx.rule.files.srcs
-    inputs = depset(sources + [ctx.file._config], transitive = [context.headers])
-    reports = []
-    for source in sources:
-        if source.extension != "cc":
-            continue
-        report = ctx.actions.declare_file("{}.tidy/{}.txt".format(target.label.name, source.short_path))
-        ctx.actions.run_shell(
-            inputs = inputs,
-            outputs = [report],
-            command = _SCRIPT,
-            arguments = [ctx.attr.lint_env, report.path, source.path, flags],
-            mnemonic = "ClangTidy",
-            progress_message = "Tidying " + source.short_path,
-        )
-        reports.append(report)
-    return [OutputGroupInfo(clang_tidy = depset(reports))]
+    sources = [source.path for source in ctx.rule.files.srcs if source.extension == "cc"]
+    if not sources:
+        return []
+    report = ctx.actions.declare_file(target.label.name + ".tidy.txt")
+    ctx.actions.run_shell(
+        inputs = depset(ctx.rule.files.srcs + [ctx.file._config], transitive = [context.headers]),
+        outputs = [report],
+        command = _SCRIPT,
+        arguments = [ctx.attr.lint_env, report.path, " ".join(sources), flags],
+        mnemonic = "ClangTidy",
+        progress_message = "Tidying %{label}",
+    )
+    return [OutputGroupInfo(clang_tidy = depset([report]))]
 
 clang_tidy = aspect(
     implementation = _clang_tidy_impl,

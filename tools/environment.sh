@@ -32,9 +32,9 @@ create_environment() (
   mapfile -t packages < <(sed -n '/# --no-deps/!s/^  - \([^ ]*\).*/\1/p' "$spec")
   mapfile -t lone < <(sed -n '/# --no-deps/s/^  - \([^ ]*\).*/\1/p' "$spec")
   local flags=(--yes --quiet --prefix "$prefix" --override-channels --channel conda-forge)
-  "$installer" create "${flags[@]}" "${packages[@]}" &&
-    { ((${#lone[@]} == 0)) || "$installer" install "${flags[@]}" --no-deps "${lone[@]}"; } ||
-    die "could not install the packages in $spec"
+  "$installer" create "${flags[@]}" "${packages[@]}" || die "could not install the packages in $spec"
+  ((${#lone[@]} == 0)) || "$installer" install "${flags[@]}" --no-deps "${lone[@]}" ||
+    die "could not install ${lone[*]}"
   if [[ -d $prefix/share/bazel/install ]]; then
     # Bazel calls its install base corrupt unless every mtime is over 9 years ahead.
     find "$prefix/share/bazel/install" -type f -exec touch -d '+20 years' {} + || exit 1

@@ -6,6 +6,7 @@
 #include "absl/strings/escaping.h"
 #include "backends/cpu/abi_text.h"
 #include "backends/cpu/entry_points.h"
+#include "backends/header_folder.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/process.h"
@@ -23,19 +24,13 @@ absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSourc
   const std::string input = folder.path() / "kernel.c";
   const std::string output = folder.path() / "kernel.out";
   RETURN_IF_ERROR(WriteFile(input, text));
-  const std::filesystem::path headers = folder.path() / "include";
-  for (const auto& [name, contents] : source.headers()) {
-    std::error_code ignored;
-    std::filesystem::create_directories((headers / name).parent_path(), ignored);
-    if (!WriteFile(headers / name, contents).ok()) {
-      return InvalidArgument("header \"", name, "\" cannot be a file beside the others");
-    }
-  }
+  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
 
   // The caller's options come after ours, so that they win.
   std::vector<std::string> argv = {cc, "-std=gnu17", "-O3", "-march=native", "-fPIC", "-pipe"};
   argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fno-semantic-interposition",
-                           "-Werror=implicit-function-declaration", "-I" + headers.string()});
+                           "-Werror=implicit-function-declaration"});
+  std::ranges::copy(headers.Options(), std::back_inserter(argv));
   for (const auto& [name, value] : source.defines()) {
     argv.push_back(absl::StrCat("-D", name, "=", value));
   }
@@ -46,12 +41,10 @@ absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSourc
   const auto result = RunProcess(argv, kTimeout);
   if (!result.ok()) return CompileFailed(source.name(), result.status().message());
   auto code = ReadFile(output);
-  if (result->wait_status == 0 && code.ok()) {
-    return Binary{.code = *std::move(code), .log = result->text};
-  }
-  return CompileFailed(source.name(), result->text.empty()
-                                          ? "the compiler " + DescribeExit(result->wait_status)
-                                          : result->text);
+  const std::string log = headers.Tidy(result->text);
+  if (result->wait_status == 0 && code.ok()) return Binary{.code = *std::move(code), .log = log};
+  return CompileFailed(source.name(),
+                       log.empty() ? "the compiler " + DescribeExit(result->wait_status) : log);
 }
 
 }  // namespace

@@ -38,6 +38,15 @@ TEST(CudaCompiler, TheToolkitsHeadersAndThoseOfTheHostAreThere) {
   EXPECT_OK(CheckImage(v1::KERNEL_FORMAT_CUBIN, binary->code));
 }
 
+TEST(CudaCompiler, HeadersFindEachOtherAndKeepTheirNamesInTheLog) {
+  v1::ProgramSource source;
+  source.set_code("#include <lib/outer.h>");
+  (*source.mutable_headers())["lib/outer.h"] = R"(#include "inner.h")";
+  (*source.mutable_headers())["lib/inner.h"] = "nonsense;";
+  const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
+  EXPECT_THAT(DetailOf(binary.status()).log(), ::testing::StartsWith("lib/inner.h(1): error"));
+}
+
 TEST(CudaCompiler, EveryTruncationOfACubinOrFatbinIsRefused) {
   const std::string cubin = Compile().code;
   const std::string entry =

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "backends/cuda/standard_headers.h"
 #include "backends/cuda/toolkit.h"
+#include "backends/header_folder.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -85,11 +86,13 @@ std::string Nvrtc::Identity() const {
 absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
                                       std::string_view architecture) const {
   const Library& nvrtc = *library_;
-  std::map<std::string, std::string> headers = StandardHeaders();
-  for (const auto& [name, contents] : source.headers()) headers[name] = contents;
+  // NVRTC would not find one header beside another, if it had them in memory.
+  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  const std::map<std::string, std::string> standard = StandardHeaders();
   std::vector<const char*> names;
   std::vector<const char*> texts;
-  for (const auto& [name, contents] : headers) {
+  for (const auto& [name, contents] : standard) {
+    if (source.headers().contains(name)) continue;
     names.push_back(name.c_str());
     texts.push_back(contents.c_str());
   }
@@ -112,12 +115,13 @@ absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
   for (const auto& [name, value] : source.defines()) {
     options.push_back(absl::StrCat("-D", name, "=", value));
   }
+  std::ranges::copy(headers.Options(), std::back_inserter(options));
   options.insert(options.end(), nvrtc.include_options.begin(), nvrtc.include_options.end());
   std::vector<const char*> pointers(options.size());
   std::ranges::transform(options, pointers.begin(), &std::string::c_str);
 
   result = nvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
-  Binary binary{.log = nvrtc.Log(program)};
+  Binary binary{.log = headers.Tidy(nvrtc.Log(program))};
   if (result != NVRTC_SUCCESS) {
     return CompileFailed(source.name(),
                          binary.log.empty() ? nvrtc.nvrtcGetErrorString(result) : binary.log);

@@ -7,7 +7,7 @@
 namespace acceld::backend::cuda {
 namespace {
 
-CUtensorMapDataType TypeOf(v1::NumberFormat format) {
+CUtensorMapDataType ElementTypeOf(v1::NumberFormat format) {
   switch (format) {
     case v1::NUMBER_FORMAT_I16:
     case v1::NUMBER_FORMAT_U16:
@@ -45,11 +45,12 @@ absl::StatusOr<std::array<char, TensorShape::kBytes>> EncodeTiled(const Api& api
                                         : CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE;
   void* start = reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr)
   CUtensorMap map{};
-  RETURN_IF_ERROR(api.Check(api.cuTensorMapEncodeTiled(
-                                &map, TypeOf(shape.format), shape.axes, start, shape.lengths.data(),
-                                &shape.strides[1], shape.box.data(), shape.steps.data(),
-                                CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, fill),
-                            "cuTensorMapEncodeTiled"));
+  RETURN_IF_ERROR(
+      api.Check(api.cuTensorMapEncodeTiled(&map, ElementTypeOf(shape.format), shape.axes, start,
+                                           shape.lengths.data(), &shape.strides[1],
+                                           shape.box.data(), shape.steps.data(),
+                                           CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, promotion, fill),
+                "cuTensorMapEncodeTiled"));
   return std::bit_cast<std::array<char, TensorShape::kBytes>>(map);
 }
 

@@ -143,14 +143,17 @@ TEST_F(CoreTest, HoldsTakeTurnsAndOutliveNeitherCallNorSession) {
   Start();
   const auto bystander = Must(Open());
   const auto trace = Must(core_->StartTrace({}));
+  // TSan cannot see protobuf's locks, so its descriptors are built before the threads start.
+  Load(*session_, bystander.id(), "k()");
+  const auto common = Parse<v1::BenchmarkRequest>(
+      "runs: 20 warmup_runs: 1 exclusive: true launch { grid { x: 1 } block { x: 1 } }");
   const auto contend = [&](int seed) {
     const std::string token = Must(core_->CreateSession({})).token();
     const auto session = Must(core_->FindSession(token));
     const uint64_t device = Must(OpenDevice(*session, {}, call_)).id();
-    const auto request = Parse<v1::BenchmarkRequest>(
-        "device: $0 runs: 20 warmup_runs: 1 exclusive: true launch { program: $1 grid { x: 1 } "
-        "block { x: 1 } }",
-        device, Load(*session, device, "k() sleep 100us"));
+    v1::BenchmarkRequest request = common;
+    request.set_device(device);
+    request.mutable_launch()->set_program(Load(*session, device, "k() sleep 100us"));
     for (int patience = seed; patience < 8; ++patience) {
       const auto result =
           Benchmark(*session, request, {[left = patience]() mutable { return left-- == 0; }});

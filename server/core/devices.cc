@@ -195,6 +195,22 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartDevice(Session::Lock& state,
   }
 }
 
+absl::StatusOr<std::shared_ptr<Device>> FindOrStartBetweenHolds(Session& session,
+                                                                const CatalogDevice& choice,
+                                                                const Call& call) {
+  const bool is_open = session.Inspect([&](const SessionState& state) {
+    return std::ranges::any_of(state.running, [&](const auto& device) {
+      return &device->catalog == &choice && device->lost.ok();
+    });
+  });
+  std::unique_ptr<Holds::Hold> gap;
+  if (!is_open) {
+    ASSIGN_OR_RETURN(gap, session.environment().holds.AwaitGap(choice.info, call));
+  }
+  Session::Lock state(session);
+  return FindOrStartDevice(state, choice, call);
+}
+
 }  // namespace
 
 std::shared_ptr<Queue> AddQueue(const std::shared_ptr<Device>& device, TimelineId id) {
@@ -214,9 +230,9 @@ absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const Call& call) {
   ASSIGN_OR_RETURN(const auto matches, session.environment().catalog.Select(request.selector()));
   const CatalogDevice& choice = *matches.front();
-  Session::Lock state(session);
-  ASSIGN_OR_RETURN(const auto started, FindOrStartDevice(state, choice, call));
+  ASSIGN_OR_RETURN(const auto started, FindOrStartBetweenHolds(session, choice, call));
   const Device& device = *started;
+  Session::Lock state(session);
   RETURN_IF_ERROR(state.Await(call, [&] { return device.started || !device.lost.ok(); }));
   if (!device.lost.ok()) {
     CloseDevice(*state, static_cast<uint64_t>(device.id)).IgnoreError();

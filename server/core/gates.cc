@@ -5,7 +5,7 @@
 namespace acceld::core {
 namespace {
 
-constexpr absl::Duration kDefaultTimeout = absl::Seconds(60);
+constexpr absl::Duration kDefaultGateTimeout = absl::Seconds(60);
 constexpr absl::Duration kMaxTimeout = absl::Hours(24);
 constexpr uint64_t kValue = 1;
 
@@ -77,8 +77,9 @@ absl::Status Bind(SessionState& state, const std::shared_ptr<Gate>& gate,
 
 absl::StatusOr<std::shared_ptr<Gate>> MakeGate(SessionState& state, TimelineId id,
                                                const v1::CreateGateRequest& request) {
-  ASSIGN_OR_RETURN(const absl::Duration timeout, ReadDuration("timeout", request.has_timeout(),
-                                                              request.timeout(), kDefaultTimeout));
+  ASSIGN_OR_RETURN(
+      const absl::Duration timeout,
+      ReadDuration("timeout", request.has_timeout(), request.timeout(), kDefaultGateTimeout));
   if (timeout > kMaxTimeout) {
     return InvalidArgument("the timeout is ", absl::FormatDuration(timeout), "; the limit is ",
                            absl::FormatDuration(kMaxTimeout));

@@ -1,8 +1,10 @@
 #include "server/core/holds.h"
 
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "server/core/session.h"
+#include "server/core/spares.h"
 
 namespace acceld::core {
 namespace {
@@ -13,8 +15,8 @@ bool HasWorkOn(const SessionState& state, const std::atomic<uint64_t>& holder) {
   };
   // A worker that is being killed may still be in a kernel.
   return std::ranges::any_of(state.running, [&](const auto& device) {
-    return &device->holder == &holder &&
-           (!device->lost.ok() || std::ranges::any_of(device->queues, is_running));
+    return &device->holder == &holder && (!device->started || !device->lost.ok() ||
+                                          std::ranges::any_of(device->queues, is_running));
   });
 }
 
@@ -70,8 +72,21 @@ absl::StatusOr<std::unique_ptr<Holds::Hold>> Holds::Take(uint64_t session, const
     if (ReasonOf(drained) == v1::ERROR_REASON_TIMEOUT) return hold;
     RETURN_IF_ERROR(drained);
   }
+  while (environment_.spares.IsStartingOn(device)) {
+    if (MonotonicNow() >= deadline) return hold;
+    absl::SleepFor(absl::Milliseconds(5));
+  }
   hold->drained_ = true;
   return hold;
+}
+
+absl::StatusOr<std::unique_ptr<Holds::Hold>> Holds::AwaitGap(const v1::Device& device,
+                                                             const Call& call) {
+  Hardware& hardware = hardware_.at(device.uuid());
+  if (const absl::MutexLock lock(mutex_); hardware.line.empty()) return nullptr;
+  auto gap = std::make_unique<Hold>(*this, hardware, ++tickets_);
+  RETURN_IF_ERROR(AwaitTurn(*gap, /*session=*/0, call));
+  return gap;
 }
 
 void Holds::Release(Hardware& hardware, uint64_t ticket) {

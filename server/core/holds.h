@@ -44,9 +44,12 @@ class Holds {
 
   // The session that holds the device's hardware, or 0. Needs no lock.
   const std::atomic<uint64_t>& HolderOf(const v1::Device& device) const;
-  // Waits for its turn, and then for the work that other sessions have started.
+  // Waits for its turn, and then for other sessions' work and for workers that are starting.
   absl::StatusOr<std::unique_ptr<Hold>> Take(uint64_t session, const v1::Device& device,
                                              const Call& call);
+  // For starting a worker, which takes time slices too. It waits for the holds that were asked
+  // for earlier, and keeps later ones waiting, but holds back no work. Null if there are none.
+  absl::StatusOr<std::unique_ptr<Hold>> AwaitGap(const v1::Device& device, const Call& call);
 
  private:
   struct Hardware {

@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "base/names.h"
 #include "base/status_macros.h"
+#include "server/core/holds.h"
 
 namespace acceld::core {
 namespace {
@@ -127,6 +128,10 @@ void Spares::Replenish() {
     return;
   }
   for (const CatalogDevice* device : wanted_) {
+    if (environment_.holds.HolderOf(device->info) != 0) {
+      ReplenishSoon();
+      continue;
+    }
     auto count =
         std::ranges::count(spares_, device, [](const auto& spare) { return &spare->device; });
     while (count < environment_.settings.spare_workers && Add(*device)) ++count;
@@ -189,6 +194,13 @@ std::map<std::string, uint32_t> Spares::Count() const {
     if (spare->started) ++counts[spare->device.info.name()];
   }
   return counts;
+}
+
+bool Spares::IsStartingOn(const v1::Device& device) const {
+  const absl::MutexLock lock(mutex_);
+  return std::ranges::any_of(spares_, [&](const auto& spare) {
+    return !spare->started && spare->device.info.uuid() == device.uuid();
+  });
 }
 
 void Spares::Stop() {

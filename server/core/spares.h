@@ -44,6 +44,8 @@ class Spares {
 
   // Those that are ready, by device.
   std::map<std::string, uint32_t> Count() const;
+  // Whether one is opening that hardware now. None begins to while a session holds it.
+  bool IsStartingOn(const v1::Device& device) const;
   // Ends them all, for good.
   void Stop();
 

@@ -23,7 +23,6 @@ namespace {
 using backend::cuda::Api;
 
 constexpr int kSide = 8192;
-constexpr int kProductsAtOnce = 4;
 constexpr uint32_t kBlock = 256;
 constexpr uint32_t kRunsAtOnce = 64;
 
@@ -108,6 +107,8 @@ FloatFormat FormatOf(Precision precision) {
 struct Product {
   FloatFormat numbers;
   bool tf32;
+  // A GPU at its power limit changes speed in cycles of about a second, so a repetition is as long.
+  int count = numbers.size() == 2 ? 640 : tf32 ? 320 : 48;
   std::string a = numbers.RandomMatrix(1);
   std::string b = numbers.RandomMatrix(2);
   std::string c = std::string(a.size(), '\0');
@@ -120,7 +121,7 @@ absl::StatusOr<Samples> MultiplyRemotely(const Setup& setup, Product& product) {
   ASSIGN_OR_RETURN(const Buffer c, device.Upload(product.c));
   const Gemm gemm{{a}, {b}, {c}, kSide, kSide, kSide, 1, product.numbers.format, {}, product.tf32};
   ASSIGN_OR_RETURN(Samples samples, Repeat(setup, [&] {
-                     for (int i = 0; i < kProductsAtOnce; ++i) device.queue().Multiply(gemm);
+                     for (int i = 0; i < product.count; ++i) device.queue().Multiply(gemm);
                      return device.Synchronize();
                    }));
   RETURN_IF_ERROR(c.Read(product.c.data(), product.c.size()));
@@ -152,7 +153,7 @@ absl::StatusOr<Samples> MultiplyNatively(const Setup& setup, Product& product) {
   const cudaDataType type = product.numbers.native;
   const auto compute = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   auto samples = Repeat(setup, [&] {
-    for (int i = 0; i < kProductsAtOnce; ++i) {
+    for (int i = 0; i < product.count; ++i) {
       if (multiply(handle, CUBLAS_OP_N, CUBLAS_OP_N, kSide, kSide, kSide, &one, b, type, kSide, a,
                    type, kSide, &zero, c, type, kSide, compute,
                    CUBLAS_GEMM_DEFAULT) != CUBLAS_STATUS_SUCCESS) {
@@ -252,7 +253,7 @@ absl::StatusOr<Samples> MatrixProduct(const Setup& setup, Precision precision) {
       return Internal("the product is wrong in row ", row);
     }
   }
-  return Times(std::move(seconds), 1000.0 / kProductsAtOnce);
+  return Times(std::move(seconds), 1000.0 / product.count);
 }
 
 absl::StatusOr<Samples> KernelTime(const Setup& setup, int mebibytes) {

@@ -16,6 +16,7 @@ namespace acceld::test {
 
 using Words = std::vector<uint32_t>;
 
+inline constexpr uint64_t kMB = 1'000'000;
 inline constexpr LaunchShape kOneThread{.grid = 1, .block = 1};
 // For a wait that is meant to run out.
 inline constexpr absl::Duration kBriefly = absl::Milliseconds(50);

@@ -5,8 +5,6 @@
 namespace acceld::test {
 namespace {
 
-constexpr uint64_t kMB = 1'000'000;
-
 std::string Bytes(const Buffer& buffer) {
   const auto bytes = Must(buffer.Read<char>());
   return {bytes.begin(), bytes.end()};

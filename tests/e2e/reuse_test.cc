@@ -11,8 +11,6 @@
 namespace acceld::test {
 namespace {
 
-constexpr uint64_t kMB = 1'000'000;
-
 using Slabs = BackendTest;
 
 TEST_P(Slabs, NeverMixBuffersUpOrShowOldBytes) {

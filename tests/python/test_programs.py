@@ -55,7 +55,8 @@ def test_headers_include_each_other_and_are_part_of_the_caches_key(open_device, 
 def test_symbols_are_arrays_that_follow_launches_and_keep_their_program(device):
     program = load(
         device,
-        "__constant__ float weights[4] = {1, 2, 3, 4}; __device__ char tag[7]; __device__ float total;",
+        "__constant__ float weights[4] = {1, 2, 3, 4};"
+        "__device__ char tag[7]; __device__ float total;",
         "int i",
         "total += weights[i] + tag[5];",
     )

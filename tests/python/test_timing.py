@@ -129,6 +129,24 @@ def test_a_hold_keeps_a_busy_neighbour_out_and_lets_it_go_on(dummy):
     assert max(later[0] - earlier[1] for earlier, later in pairwise(spans)) >= 6 * 50e6
 
 
+def test_no_worker_starts_during_a_hold(open_device):
+    device = open_device("dummy", "--spare_workers=0")
+    other = neighbour_of(device)
+    with ThreadPoolExecutor() as pool:
+        held = pool.submit(
+            scripted(device, "k() sleep 50ms").benchmark,
+            **ONE,
+            warmup_runs=0,
+            runs=20,
+            exclusive=True,
+        )
+        await_queued(device)
+        other.close()
+        other.session.device("dummy")
+        assert not device.session.info().queued_commands
+    assert held.result().exclusive
+
+
 def test_a_hold_ends_at_its_limit_and_says_so(open_device):
     device = open_device("dummy", "--max_hold=100ms")
     other = neighbour_of(device)
@@ -253,7 +271,8 @@ def test_accelctl_saves_the_first_run_and_times_the_rest(start, tmp_path):
     (tmp_path / "lib/step.h").write_text("#define STEP 3\n")
     (tmp_path / "add.c").write_text(
         '#include <stdio.h>\n#include "lib/step.h"\n'
-        'ACCELD_KERNEL void k(const acceld_group* g, int* x) { if (!*x) puts("first"); *x += STEP; }'
+        "ACCELD_KERNEL void k(const acceld_group* g, int* x) {"
+        'if (!*x) puts("first"); *x += STEP; }'
     )
     run = ["run", "add.c", "--header", "lib/step.h", "--block=1", "out:x.npy:i32:1", "--time"]
     printed, report = daemon.ctl(*run, "--runs=9", "--flush_cache").splitlines()

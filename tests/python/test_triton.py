@@ -85,7 +85,8 @@ def stand_in(cpu, tmp_path, monkeypatch):
     source = """ACCELD_KERNEL void k(const acceld_group* g, float* out, int n, float scale,
                                      _Bool flag, char* scratch, char* profile) {
       scratch[g->count[0] * g->count[1] * 100 - 1] = 1;
-      const float seen[] = {n, scale, flag, g->count[0], g->count[1], g->size[0], g->shared_bytes, !profile};
+      const float seen[] = {n, scale, flag, g->count[0], g->count[1], g->size[0],
+                            g->shared_bytes, !profile};
       __builtin_memcpy(out, seen, sizeof(seen));
     }"""
     (tmp_path / "k.cubin").write_text(source)
@@ -94,7 +95,7 @@ def stand_in(cpu, tmp_path, monkeypatch):
     (tmp_path / "k.json").write_text(json.dumps(metadata | scratch))
     (tmp_path / "k.ttir").write_text(
         '  tt.func public @k(%out: !tt.ptr<f32> {tt.divisibility = 16 : i32} loc("out"(#loc)), '
-        "%n: i32 {tt.divisibility = 16 : i32}, %scale: f32, %flag: i1) attributes {noinline = false} {\n"
+        "%n: i32 {tt.divisibility = 16 : i32}, %scale: f32, %flag: i1) attributes {} {\n"
         "    %0 = tt.get_program_id x : i32\n"
     )
     compile_as = cpu.compile

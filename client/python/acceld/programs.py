@@ -149,7 +149,7 @@ class Kernel:
         )
 
     def occupancy(self, block_threads: int = 0, shared_bytes: int = 0) -> program_pb2.Occupancy:
-        """How many workgroups the device holds at once. With no `block_threads`, of the best size."""
+        """How many workgroups the device holds at once. By default, of the best size."""
         request = {
             "program": self._program.id,
             "kernel_index": self._index,
