@@ -65,6 +65,8 @@ def main() -> None:
     parser.add_argument("--language", choices=LANGUAGES, default="cu")
     flags = parser.parse_args()
     flags.folder.mkdir(parents=True, exist_ok=True)
+    for stale in flags.folder.glob("kernel_[0-9][0-9][0-9][0-9].c*"):
+        stale.unlink()
     x = np.random.default_rng(1).standard_normal(100_000, np.float32)
     np.save(flags.folder / "input.npy", x)
     np.save(flags.folder / "expected.npy", x * x + 1)

@@ -57,11 +57,16 @@ def test_rows_further_apart_than_the_drivers_pitch_are_copied(cuda):
 
 
 def test_views_have_numpys_shapes_and_strides(dummy):
-    values = np.zeros((4, 5, 6), np.float32)
+    values = np.arange(120, dtype=np.float32).reshape(4, 5, 6)
     x = dummy.array(values)
     for index in [np.s_[1, ...], np.s_[..., 2], np.s_[::3, -1], np.s_[1:, ..., 1:5:2]]:
         assert (x[index].shape, x[index].strides) == (values[index].shape, values[index].strides)
-    assert x.mT.strides == values.mT.strides
+        np.testing.assert_array_equal(x[index], values[index])
+    np.testing.assert_array_equal(x.mT.numpy(), values.mT)
+    np.testing.assert_array_equal(x[:, :0, 1:].T.numpy(), values[:, :0, 1:].T)
+    x[1, 2, 3:].fill(0).wait()
+    with pytest.raises(acceld.InvalidArgument, match="not an Array"):
+        dummy.fill(x[1, :, 3], 0)
     with pytest.raises(IndexError):
         x[0, 5]
     with pytest.raises(acceld.InvalidArgument, match="positive"):

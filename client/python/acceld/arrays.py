@@ -13,7 +13,7 @@ from acceld import _bulk, _host, _wire, errors
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld.mappings import Mapping
-from acceld.regions import Region
+from acceld.regions import Region, dense_strides
 from acceld.sync import After, SyncPoint, encode_waits, listed
 
 if TYPE_CHECKING:
@@ -40,11 +40,11 @@ class Array(Region):
     @overload
     def __getitem__(self, index: tuple[Any, ...]) -> Region: ...
     def __getitem__(self, index: Any) -> Region:
-        """A view. One row or consecutive rows are an `Array`, and several indices a `Region`."""
+        """A view. Without gaps it is an `Array`, as one row or consecutive rows are."""
         if isinstance(index, slice) and index.step not in (None, 1):
             raise errors.InvalidArgument("rows with a step are not contiguous: write x[::2, ...]")
         view = super().__getitem__(index)
-        if isinstance(index, tuple):
+        if view.strides != dense_strides(view.shape, self.dtype.itemsize):
             return view
         return Array(self._buffer, view.shape, self.dtype, view._offset)
 
@@ -90,11 +90,6 @@ class Array(Region):
         points = listed(after)
         _bulk.read(self._target(points), _host.bytes_of(result), progress)
         return result
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise errors.InvalidArgument("an array on a device cannot be read without a copy")
-        return np.asarray(self.numpy(), dtype)
 
     def write(
         self,

@@ -59,6 +59,8 @@ class Queue:
         Of two arrays, one may be on another device. Regions must have the same shape.
         """
         if not (isinstance(source, Array) and isinstance(target, Array)):
+            if not (isinstance(source, Region) and isinstance(target, Region)):
+                raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
             body = encode_strided_copy(self.device, source, target)
             return self._submit(STRIDED_COPY, body, after, (source, target), timed)
         if source.nbytes != target.nbytes:

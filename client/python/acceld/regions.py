@@ -6,8 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from acceld import _host, errors
+from acceld import _bulk, _host, errors
 from acceld._handle import Handle
 from acceld.v1 import command_pb2
 
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
 class Region:
     """A view that may have gaps, such as `x[2:6, ::2]`, or be transposed. An `Array` has neither.
 
-    It can be copied to and from, multiplied, and described by a `TensorMap`. As an argument of a
-    kernel it is the address of its first element. To read it, copy it to an array.
+    It can be read, copied to and from, multiplied, and described by a `TensorMap`. As an argument of a
+    kernel it is the address of its first element.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_offset", "_strides", "dtype", "shape")
@@ -71,6 +72,23 @@ class Region:
         shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
         return Region(self._buffer, shape, self.dtype, self._offset, strides)
 
+    @property
+    def T(self) -> Region:
+        """A view with the axes reversed."""
+        return Region(self._buffer, self.shape[::-1], self.dtype, self._offset, self.strides[::-1])
+
+    def numpy(self) -> NDArray[Any]:
+        """Its contents. The gaps are read too, so copy a narrow one to an array first."""
+        span = np.empty(self._span_in(self.device)["size"], np.uint8)
+        _bulk.read(_bulk.Target(self.device._lease, self._buffer.id, self._offset), span, None)
+        view: NDArray[Any] = np.ndarray(self.shape, self.dtype, span, strides=self.strides)
+        return view.copy()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise errors.InvalidArgument("an array on a device cannot be read without a copy")
+        return np.asarray(self.numpy(), dtype)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("the array has no axes")
@@ -101,6 +119,10 @@ class Region:
         # An empty slice may begin past the end.
         offset = offset if all(shape) else self._offset
         return Region(self._buffer, tuple(shape), self.dtype, offset, tuple(strides))
+
+    def _range_in(self, device: Device) -> bytes:
+        """As a BufferRange message, which cannot have gaps."""
+        raise errors.InvalidArgument(f"{self!r} is not an Array: copy an array to it instead")
 
     def _argument_in(self, device: Device) -> bytes:
         """As an Argument message."""
