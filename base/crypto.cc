@@ -1,5 +1,6 @@
 #include "base/crypto.h"
 
+#include <openssl/crypto.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 
@@ -34,6 +35,11 @@ std::string RandomHex(size_t bytes) {
   std::string random(bytes, '\0');
   CHECK_EQ(RAND_bytes(reinterpret_cast<unsigned char*>(random.data()), static_cast<int>(bytes)), 1);
   return absl::BytesToHexString(random);
+}
+
+bool SecretsEqual(std::string_view first, std::string_view second) {
+  return first.size() == second.size() &&
+         CRYPTO_memcmp(first.data(), second.data(), first.size()) == 0;
 }
 
 }  // namespace acceld

@@ -27,5 +27,7 @@ class Sha256Stream {
 
 // `bytes` unpredictable bytes, as twice as many hexadecimal digits.
 std::string RandomHex(size_t bytes);
+// Takes the same time wherever the two differ.
+bool SecretsEqual(std::string_view first, std::string_view second);
 
 }  // namespace acceld

@@ -46,6 +46,10 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
       return absl::StatusCode::kUnavailable;
     case v1::ERROR_REASON_CANCELLED:
       return absl::StatusCode::kCancelled;
+    case v1::ERROR_REASON_UNAUTHENTICATED:
+      return absl::StatusCode::kUnauthenticated;
+    case v1::ERROR_REASON_PERMISSION_DENIED:
+      return absl::StatusCode::kPermissionDenied;
     case v1::ERROR_REASON_OUTCOME_FORGOTTEN:
       return absl::StatusCode::kOutOfRange;
     default:

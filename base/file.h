@@ -28,6 +28,8 @@ class Fd {
 
   int get() const { return fd_; }
   bool valid() const { return fd_ >= 0; }
+  // The caller now owns it.
+  int Release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_ = -1;

@@ -35,8 +35,12 @@ absl::Status FromGrpc(const grpc::Status& status) {
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
 void TuneProcessForGrpc() {
   // The default engine hands every read to a thread pool, which more than doubles a round trip.
-  // Only speed depends on this switch, which a later gRPC may drop.
-  setenv("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener", /*replace=*/0);
+  // The older one also tells which descriptor a call came on, which the daemon needs to know the
+  // user of a Unix socket. A later gRPC may drop it; then that user counts as unknown.
+  const char* chosen = std::getenv("GRPC_EXPERIMENTS");
+  const std::string experiments =
+      absl::StrCat(chosen != nullptr ? chosen : "-event_engine_client", ",-event_engine_listener");
+  setenv("GRPC_EXPERIMENTS", experiments.c_str(), /*replace=*/1);
   // Otherwise each received chunk is fresh pages, and faulting them in costs more than the copy.
   mallopt(M_MMAP_THRESHOLD, 16 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);

@@ -11,6 +11,7 @@ namespace acceld {
 inline constexpr const char* kSessionKey = "acceld-session";
 inline constexpr const char* kRetryKey = "acceld-retry-key";
 inline constexpr const char* kAfterBatchKey = "acceld-after-batch";
+inline constexpr const char* kAuthorizationKey = "authorization";
 
 // Both ends ping this often, so that a dead peer is noticed; the daemon allows more frequent pings.
 inline constexpr int kKeepaliveMillis = 30'000;

@@ -1,9 +1,10 @@
 // What the daemon and the client library agree on about the same-host lane.
 //
 // Beside each Unix socket the daemon has a packet socket. A client connects and sends a Request,
-// followed by its session's token. The daemon refuses by hanging up, and the client then uses gRPC.
+// followed by its session's token and, after a space, any bearer token. The daemon refuses by
+// hanging up, and the client then uses gRPC.
 // That is also what happens between builds of different versions, so any change to this file or to
-// RingChannel's layout takes a new kVersion and nothing else.
+// RingChannel's layout takes a new kVersion, here and in the Python package's mappings.py.
 #pragma once
 
 #include <cstdint>

@@ -21,12 +21,12 @@ struct alignas(cmsghdr) ControlSpace {
 };
 
 // `attach` is bind or connect.
-absl::StatusOr<Fd> PacketSocketAt(const std::string& path,
-                                  int (*attach)(int, const sockaddr*, socklen_t)) {
+absl::StatusOr<Fd> SocketAt(const std::string& path, int type,
+                            int (*attach)(int, const sockaddr*, socklen_t)) {
   sockaddr_un address{.sun_family = AF_UNIX};
   if (path.size() >= sizeof(address.sun_path)) return absl::ErrnoToStatus(ENAMETOOLONG, path);
   path.copy(address.sun_path, path.size());
-  Fd fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Fd fd(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!fd.valid() ||
       attach(fd.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
     return absl::ErrnoToStatus(errno, path);
@@ -36,15 +36,22 @@ absl::StatusOr<Fd> PacketSocketAt(const std::string& path,
 
 }  // namespace
 
-absl::StatusOr<Fd> ListenForPackets(const std::string& path) {
+absl::StatusOr<Fd> ListenAt(const std::string& path, int type) {
   if (std::error_code ignored; std::filesystem::is_socket(path, ignored)) unlink(path.c_str());
-  auto fd = PacketSocketAt(path, bind);
+  auto fd = SocketAt(path, type, bind);
   if (fd.ok() && listen(fd->get(), SOMAXCONN) != 0) return absl::ErrnoToStatus(errno, path);
   return fd;
 }
 
 absl::StatusOr<Fd> ConnectForPackets(const std::string& path) {
-  return PacketSocketAt(path, connect);
+  return SocketAt(path, SOCK_SEQPACKET, connect);
+}
+
+std::optional<uid_t> PeerUser(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+  return peer.uid;
 }
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() {

@@ -1,6 +1,7 @@
-// Unix packet sockets that carry descriptors, and a descriptor that wakes a sleeping thread.
+// Unix sockets, packets that carry descriptors, and a descriptor that wakes a sleeping thread.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,10 @@ namespace acceld {
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair();
 
 // A listener that does not block. It takes the place of any socket file at `path`.
-absl::StatusOr<Fd> ListenForPackets(const std::string& path);
+// `type` is SOCK_STREAM or SOCK_SEQPACKET.
+absl::StatusOr<Fd> ListenAt(const std::string& path, int type);
+// The user whose process connected.
+std::optional<uid_t> PeerUser(int socket);
 // Fails, instead of waiting, if the listener has too many callers.
 absl::StatusOr<Fd> ConnectForPackets(const std::string& path);
 

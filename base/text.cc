@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
 namespace acceld {
 namespace {
@@ -51,6 +52,39 @@ absl::StatusOr<uint64_t> ParseSize(std::string_view text) {
   }
   return absl::InvalidArgumentError(absl::StrCat(
       "\"", PrintableLine(text, 64), "\" is not a size; write it like 4096, 500MB or 1.5GiB"));
+}
+
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text) {
+  // Longer matches win.
+  std::string plain = absl::StrReplaceAll(absl::AsciiStrToLower(text), {{" ", ""},
+                                                                        {"seconds", "s"},
+                                                                        {"second", "s"},
+                                                                        {"secs", "s"},
+                                                                        {"sec", "s"},
+                                                                        {"minutes", "m"},
+                                                                        {"minute", "m"},
+                                                                        {"mins", "m"},
+                                                                        {"min", "m"},
+                                                                        {"hours", "h"},
+                                                                        {"hour", "h"},
+                                                                        {"days", "d"},
+                                                                        {"day", "d"}});
+  const bool days =
+      plain.ends_with('d') && plain.find_first_not_of("0123456789.") == plain.size() - 1;
+  if (days) plain.back() = 'h';
+  absl::Duration duration;
+  // "1 5s" is not 15 s, and "M" could be months.
+  const size_t space = text.find(' ', 1);
+  const bool clear =
+      !text.ends_with('M') && !(space < text.size() - 1 && absl::ascii_isdigit(text[space - 1]) &&
+                                absl::ascii_isdigit(text[space + 1]));
+  if (clear && absl::ParseDuration(plain, &duration)) {
+    if (days) duration *= 24;
+    if (duration >= absl::ZeroDuration() && duration <= absl::Hours(24 * 365)) return duration;
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("\"", PrintableLine(text, 64),
+                   "\" is not a duration; write it like 500ms, 30s or 2h, up to a year"));
 }
 
 std::string FormatSize(uint64_t bytes) {

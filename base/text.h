@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace acceld {
 
@@ -16,6 +17,8 @@ inline constexpr uint64_t kGiB = 1024 * kMiB;
 // Reads "4096", "8GiB", "1.5 GB". MB is 10^6 bytes and MiB 2^20; a bare "M" is refused as
 // ambiguous.
 absl::StatusOr<uint64_t> ParseSize(std::string_view text);
+// "30s", "1h30m", "5 min" or "2 days", up to a year. Only 0 needs no unit.
+absl::StatusOr<absl::Duration> ParseDuration(std::string_view text);
 
 // "600 bytes", "512 MiB", "1.50 GiB", "4000 MB": exact in a decimal unit rather than rounded.
 std::string FormatSize(uint64_t bytes);

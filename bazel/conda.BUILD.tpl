@@ -70,6 +70,7 @@ cc_library(name = "protobuf", linkopts = ["-lprotobuf"], deps = [":absl"])
 cc_library(name = "shaderc", linkopts = ["-lshaderc"])
 cc_library(name = "spirv_tools", linkopts = ["-lSPIRV-Tools-opt", "-lSPIRV-Tools"])
 cc_library(name = "utf8", linkopts = ["-lutf8_validity"])
+cc_library(name = "yaml", linkopts = ["-lyaml-cpp"])
 
 # Header-only, or loaded at run time.
 cc_library(name = "cli11")

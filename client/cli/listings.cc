@@ -65,12 +65,12 @@ absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {
 absl::StatusOr<std::string> ListSessions(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const auto listing, client.ListSessions());
   if (json) return ToJson(listing);
-  Table table = {{"ID", "AGE", "BUFFERS", "BYTES", "QUEUED", "DEVICES", "NAME"}};
+  Table table = {{"ID", "TENANT", "AGE", "BUFFERS", "BYTES", "QUEUED", "DEVICES", "NAME"}};
   const auto describe = [](std::string* out, const v1::SessionInfo::OpenDevice& device) {
     absl::StrAppend(out, device.name(), device.has_lost() ? " (lost)" : "");
   };
   for (const v1::SessionInfo& session : listing.sessions()) {
-    table.push_back({absl::StrCat(session.id()),
+    table.push_back({absl::StrCat(session.id()), session.tenant(),
                      absl::FormatDuration(absl::Seconds(session.age().seconds())),
                      absl::StrCat(session.buffer_count()), FormatSize(session.buffer_bytes()),
                      absl::StrCat(session.queued_commands()),

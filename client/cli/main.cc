@@ -3,6 +3,9 @@
 #include <iostream>
 
 #include "absl/log/initialize.h"
+#include "absl/strings/escaping.h"
+#include "base/crypto.h"
+#include "base/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "client/cli/listings.h"
@@ -58,9 +61,30 @@ void DefineTrace(CLI::App& app, TraceOptions& options, Action& action) {
   trace.callback([&] { action = [&](const Client& client) { return Trace(client, options); }; });
 }
 
+// Only the token goes to standard output, so that it can be put straight into a file.
+absl::Status PrintToken(const Client&) {
+  const std::string token = "acceld_" + RandomHex(32);
+  std::cout << token << '\n';
+  std::cerr << "In the tenant's section of the daemon's config file:\n    tokens: [\"sha256:"
+            << absl::BytesToHexString(Sha256(token)) << "\"]\n";
+  return absl::OkStatus();
+}
+
+absl::Status Perform(const Action& action, const std::string& address, Credentials credentials,
+                     const std::string& token_file) {
+  if (!token_file.empty()) {
+    ASSIGN_OR_RETURN(credentials.token, ReadFile(token_file));
+    if (credentials.token.empty()) return InvalidArgument(token_file, " is empty");
+  }
+  return action(Client(address, credentials));
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Looks at an acceld daemon, and runs kernels on it.", "accelctl");
   std::string address;
+  std::string token_file;
+  Credentials credentials;
+  uint64_t session = 0;
   bool json = false;
   RunOptions run_options;
   TraceOptions trace_options;
@@ -68,8 +92,16 @@ int Main(int argc, char** argv) {
   app.require_subcommand(1)->fallthrough();
   app.get_formatter()->enable_footer_formatting(false);
   app.set_version_flag("--version", absl::StrCat("accelctl ", kVersion));
-  app.add_option("--address", address,
-                 "HOST:PORT or unix:PATH; by default $ACCELD_ADDRESS, or 127.0.0.1:7420");
+  app.add_option(
+      "--address", address,
+      "HOST:PORT, tls:HOST:PORT or unix:PATH; by default $ACCELD_ADDRESS, or 127.0.0.1:7420");
+  // Not the token itself: other users can read a command line.
+  app.add_option("--token_file", token_file, "Has a bearer token; by default $ACCELD_TOKEN is one");
+  app.add_option("--tls_ca", credentials.ca_file,
+                 "The daemon's authority; by default $ACCELD_TLS_CA");
+  app.add_option("--tls_certificate", credentials.certificate_file,
+                 "The client's; by default $ACCELD_TLS_CERTIFICATE");
+  app.add_option("--tls_key", credentials.key_file, "Its key; by default $ACCELD_TLS_KEY");
   app.add_flag("--json", json, "Print a listing or a time as JSON");
   const auto listing = [&](const char* name, const char* help, auto list) {
     app.add_subcommand(name, help)->callback([&, list] {
@@ -86,13 +118,19 @@ int Main(int argc, char** argv) {
   listing("sessions", "List the open sessions", ListSessions);
   DefineRun(app, run_options, json, action);
   DefineTrace(app, trace_options, action);
+  app.add_subcommand("end", "End a session")
+      ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })
+      ->add_option("id", session, "As `sessions` lists it")
+      ->required();
+  app.add_subcommand("token", "Make a bearer token, and its hash for the config file")
+      ->callback([&] { action = PrintToken; });
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
 
-  const absl::Status status = action(Client(address));
+  const absl::Status status = Perform(action, address, credentials, token_file);
   if (status.ok()) return 0;
   std::cerr << DetailOf(status).log() << "accelctl: " << status.message() << '\n';
   return 1;

@@ -24,23 +24,11 @@ bool IsLoopback(const std::string& host) {
   return host == "localhost";
 }
 
-// gRPC removes whatever socket is at the path, even a running daemon's.
 absl::Status CheckSocketPath(std::string_view path) {
-  sockaddr_un address{.sun_family = AF_UNIX};
-  if (path.empty() || path.size() >= sizeof(address.sun_path)) {
-    return absl::InvalidArgumentError(absl::StrCat("the socket path \"", path, "\" must have 1 to ",
-                                                   sizeof(address.sun_path) - 1, " bytes"));
-  }
-  std::error_code ignored;
-  if (std::filesystem::exists(path, ignored) && !std::filesystem::is_socket(path, ignored)) {
-    return absl::InvalidArgumentError(absl::StrCat(path, " exists, and is not a socket"));
-  }
-  path.copy(address.sun_path, path.size());
-  const Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
-    return absl::UnavailableError(absl::StrCat("another program is listening on ", path));
-  }
-  return absl::OkStatus();
+  constexpr size_t kMaxBytes = sizeof(sockaddr_un::sun_path) - 1;
+  if (!path.empty() && path.size() <= kMaxBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the socket path \"", path, "\" must have 1 to ", kMaxBytes, " bytes"));
 }
 
 }  // namespace
@@ -58,13 +46,30 @@ absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
   return result;
 }
 
+absl::Status CheckVacant(const std::string& address) {
+  if (!address.starts_with("unix:")) return absl::OkStatus();
+  const std::string path(lane::SocketPath(address));
+  std::error_code ignored;
+  if (std::filesystem::exists(path, ignored) && !std::filesystem::is_socket(path, ignored)) {
+    return absl::InvalidArgumentError(absl::StrCat(path, " exists, and is not a socket"));
+  }
+  sockaddr_un target{.sun_family = AF_UNIX};
+  path.copy(target.sun_path, sizeof(target.sun_path) - 1);
+  const Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (connect(probe.get(), reinterpret_cast<const sockaddr*>(&target), sizeof(target)) == 0) {
+    return absl::UnavailableError(absl::StrCat("another program is listening on ", path));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckListenAddress(const std::string& address, bool allow_remote) {
   if (address.starts_with("unix:")) return CheckSocketPath(lane::SocketPath(address));
   ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   if (allow_remote || IsLoopback(parsed.host)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "whoever can reach ", address,
-      " could run any code as this user; pass --allow_insecure_remote if you trust that network"));
+  return absl::InvalidArgumentError(
+      absl::StrCat("whoever can reach ", address,
+                   " could run any code as this user; give --config a file with tls and tenants, "
+                   "and no anonymous, or pass --allow_insecure_remote if you trust that network"));
 }
 
 }  // namespace acceld::config

@@ -16,8 +16,10 @@ struct HostPort {
 
 absl::StatusOr<HostPort> ParseHostPort(std::string_view address);
 
-// Refuses a malformed address, a socket file that is in use or is no socket, and, unless
-// `allow_remote`, anything that another host could reach.
+// Refuses a malformed address and, unless `allow_remote`, anything that another host could reach.
 absl::Status CheckListenAddress(const std::string& address, bool allow_remote);
+
+// Listening replaces whatever socket is at a path, even a running daemon's.
+absl::Status CheckVacant(const std::string& address);
 
 }  // namespace acceld::config

@@ -4,6 +4,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/names.h"
@@ -24,7 +26,9 @@ struct Text {
   std::string max_lease = "1h";
   std::string max_hold = "5s";
   std::string max_queued_bytes = "64MiB";
-  bool allow_remote = false;
+  std::string max_kernel_time = "1h";
+  std::string max_compile_time = "10m";
+  std::string drain_timeout = "30s";
 };
 
 std::string Environment(const char* name) {
@@ -58,8 +62,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", absl::StrCat("acceld ", kVersion));
   list("--listen", config.listen, "Addresses for clients: HOST:PORT or unix:PATH");
-  app.add_flag("--allow_insecure_remote", text.allow_remote,
-               "Listen beyond loopback, although clients are not authenticated");
+  app.add_flag("--allow_insecure_remote", config.allow_insecure_remote,
+               "Listen beyond loopback without TLS and authentication");
   app.add_option("--metrics_listen", text.metrics_listen,
                  "Address of /metrics, /healthz and /readyz, or none");
   list("--backends", text.backends, "Backends to use; by default all but dummy");
@@ -84,33 +88,40 @@ void Define(CLI::App& app, Config& config, Text& text) {
   count("--max_sessions", settings.max_sessions, "Open sessions at once");
   count("--max_queued_commands", settings.max_queued_commands, "Unfinished commands in a session");
   app.add_option("--max_queued_bytes", text.max_queued_bytes, "Their size");
+  app.add_option("--max_kernel_time", text.max_kernel_time, "How long one operation may run");
+  app.add_option("--max_compile_time", text.max_compile_time, "How long one program may compile");
+  app.add_option("--drain_timeout", text.drain_timeout,
+                 "How long sessions may go on after SIGTERM");
+  app.add_option("--config", config.file_path, "A YAML file: tenants, TLS and any of these flags");
+  app.add_flag("--check_config", config.check_only, "Check the flags and that file, and exit");
   app.add_option("--worker", settings.worker_program, "The acceld-worker program");
   app.add_option("--lifeline_fd", config.lifeline_fd, "Stop when this descriptor reaches its end");
   app.add_flag("--quiet", config.quiet, "Log only warnings and errors");
   app.add_flag("--verbose", config.verbose, "Also log what workers print");
 }
 
-absl::StatusOr<v1::BackendKind> ParseBackend(std::string_view name) {
+absl::StatusOr<v1::BackendKind> ParseBackend(std::string_view flag, std::string_view name) {
   if (const auto kind = ParseName<v1::BackendKind>(name)) return *kind;
   std::vector<int> kinds(v1::BackendKind_MAX);
   std::iota(kinds.begin(), kinds.end(), 1);
-  return InvalidArgument("there is no backend \"", name, "\"; the kinds are ",
+  return InvalidArgument(flag, ": there is no backend \"", name, "\"; the kinds are ",
                          JoinNames<v1::BackendKind>(kinds));
 }
 
 absl::Status ReadBackends(const Text& text, worker::ProbeOptions& probe) {
   std::vector<v1::BackendKind> named;
   for (const std::string& name : text.backends) {
-    ASSIGN_OR_RETURN(named.emplace_back(), ParseBackend(name));
+    ASSIGN_OR_RETURN(named.emplace_back(), ParseBackend("--backends", name));
   }
   if (!named.empty()) probe.backends = std::move(named);
   for (const std::string& option : text.backend_options) {
     const size_t dot = option.find('.');
     const size_t equals = option.find('=');
     if (equals == std::string::npos || dot > equals) {
-      return InvalidArgument("--backend_option \"", option, "\" is not BACKEND.KEY=VALUE");
+      return InvalidArgument("--backend_option: \"", option, "\" is not BACKEND.KEY=VALUE");
     }
-    ASSIGN_OR_RETURN(const v1::BackendKind kind, ParseBackend(option.substr(0, dot)));
+    ASSIGN_OR_RETURN(const v1::BackendKind kind,
+                     ParseBackend("--backend_option", option.substr(0, dot)));
     probe.backend_options[kind][option.substr(dot + 1, equals - dot - 1)] =
         option.substr(equals + 1);
   }
@@ -123,42 +134,115 @@ absl::Status ReadSize(std::string_view flag, const std::string& text, uint64_t& 
   return WithContext(size.status(), flag);
 }
 
-absl::Status ReadPeriod(std::string_view flag, const std::string& text, absl::Duration& value) {
-  if (absl::ParseDuration(text, &value) && value > absl::ZeroDuration() &&
-      value <= absl::Hours(24 * 365)) {
-    return absl::OkStatus();
-  }
-  return InvalidArgument(flag, ": \"", text, "\" is not a duration such as 30s, of at most a year");
+absl::Status ReadPeriod(std::string_view flag, const std::string& text, absl::Duration& value,
+                        bool may_be_zero = false) {
+  const auto period = ParseDuration(text);
+  value = period.value_or(absl::ZeroDuration());
+  if (period.ok() && value == absl::ZeroDuration() && !may_be_zero)
+    return InvalidArgument(flag, ": it must be positive");
+  return WithContext(period.status(), flag);
 }
 
-absl::Status ReadText(const Text& text, Config& config) {
-  core::Settings& settings = config.settings;
-  RETURN_IF_ERROR(ReadBackends(text, config.probe));
-  RETURN_IF_ERROR(ReadSize("--cache_size", text.cache_size, settings.cache_bytes));
-  RETURN_IF_ERROR(
-      ReadSize("--upload_cache_size", text.upload_cache_size, settings.upload_cache_bytes));
-  RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, settings.max_queued_bytes));
-  if (settings.max_queued_bytes == 0) return InvalidArgument("--max_queued_bytes must be positive");
-  RETURN_IF_ERROR(ReadPeriod("--default_lease", text.default_lease, settings.default_lease));
-  RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
-  if (text.max_hold == "0" || text.max_hold == "0s") {
-    settings.max_hold = absl::ZeroDuration();
-  } else {
-    RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold));
-  }
-
-  config.probe.program = settings.worker_program;
-  if (text.metrics_listen != "none") {
-    ASSIGN_OR_RETURN(config.metrics_listen, ParseHostPort(text.metrics_listen));
-  }
-  if (config.listen.empty()) return InvalidArgument("--listen needs an address");
+absl::Status CheckAddresses(const Config& config, const ConfigFile& file) {
+  const bool secured = file.tls && !file.roster.tenants.empty() && file.roster.anonymous.empty();
+  if (config.listen.empty()) return InvalidArgument("--listen: it needs an address");
   for (const std::string& address : config.listen) {
-    RETURN_IF_ERROR(CheckListenAddress(address, text.allow_remote));
+    RETURN_IF_ERROR(WithContext(
+        CheckListenAddress(address, secured || config.allow_insecure_remote), "--listen"));
   }
   return absl::OkStatus();
 }
 
+// An error begins with its flag.
+absl::Status ReadText(const Text& text, Config& config) {
+  core::Settings& settings = config.settings;
+  core::SessionLimits& limits = settings.session_limits;
+  RETURN_IF_ERROR(ReadBackends(text, config.probe));
+  RETURN_IF_ERROR(ReadSize("--cache_size", text.cache_size, settings.cache_bytes));
+  RETURN_IF_ERROR(
+      ReadSize("--upload_cache_size", text.upload_cache_size, settings.upload_cache_bytes));
+  RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, limits.max_queued_bytes));
+  if (limits.max_queued_bytes == 0)
+    return InvalidArgument("--max_queued_bytes: it must be positive");
+  RETURN_IF_ERROR(ReadPeriod("--default_lease", text.default_lease, settings.default_lease));
+  RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
+  RETURN_IF_ERROR(ReadPeriod("--max_kernel_time", text.max_kernel_time, limits.max_kernel_time));
+  RETURN_IF_ERROR(ReadPeriod("--max_compile_time", text.max_compile_time, limits.max_compile_time));
+  RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold, /*may_be_zero=*/true));
+  RETURN_IF_ERROR(ReadPeriod("--drain_timeout", text.drain_timeout, config.drain_timeout,
+                             /*may_be_zero=*/true));
+
+  config.probe.program = settings.worker_program;
+  if (text.metrics_listen != "none") {
+    const auto address = ParseHostPort(text.metrics_listen);
+    RETURN_IF_ERROR(WithContext(address.status(), "--metrics_listen"));
+    config.metrics_listen = *address;
+  }
+  return CheckAddresses(config, config.file);
+}
+
+// Null for a flag that only the command line may have.
+CLI::Option* OptionFor(CLI::App& app, const std::string& key) {
+  constexpr auto kOwn =
+      std::to_array<std::string_view>({"config", "check_config", "help", "version", "lifeline_fd"});
+  return std::ranges::count(kOwn, key) > 0 ? nullptr : app.get_option_no_throw("--" + key);
+}
+
+absl::Status NoSuchKey(const ConfigFile::Flag& flag) {
+  return InvalidArgument(
+      flag.place,
+      ": there is no such key; there are tenants, anonymous, tls, and the flags of --help");
+}
+
+// Gives the options that the command line left out the file's values. Returns those that it gave.
+absl::StatusOr<std::vector<ConfigFile::Flag>> Merge(CLI::App& app, const ConfigFile& file) {
+  std::vector<ConfigFile::Flag> taken;
+  for (const ConfigFile::Flag& flag : file.flags) {
+    CLI::Option* option = OptionFor(app, flag.name);
+    if (option == nullptr) return NoSuchKey(flag);
+    if (option->count() > 0) continue;
+    try {
+      option->add_result(flag.values)->run_callback();
+    } catch (const CLI::Error& error) {
+      return InvalidArgument(flag.place, ": ", PrintableLine(error.what(), 200));
+    }
+    taken.push_back(flag);
+  }
+  return taken;
+}
+
 }  // namespace
+
+absl::Status Config::Locate(const absl::Status& error) const {
+  for (const ConfigFile::Flag& flag : flags_from_file) {
+    std::string_view message = error.message();
+    // The second form is a budget's: soft budget "cuda=1GB": ...
+    if (absl::ConsumePrefix(&message, absl::StrCat("--", flag.name, ": ")) ||
+        (message.starts_with(absl::StrReplaceAll(flag.name, {{"_", " "}}) + " \""))) {
+      return InvalidArgument(flag.place, ": ", message);
+    }
+  }
+  return error;
+}
+
+absl::StatusOr<ConfigFile> Reread(const Config& running) {
+  ASSIGN_OR_RETURN(ConfigFile file, ReadConfigFile(running.file_path));
+  Config scratch;
+  Text text;
+  CLI::App app;
+  Define(app, scratch, text);
+  RETURN_IF_ERROR(Merge(app, file).status());
+  const auto shape = [](const ConfigFile& each) {
+    return std::tuple(each.roster.tenants.empty(), each.tls.has_value(),
+                      each.tls && each.tls->client_ca.empty());
+  };
+  if (shape(file) != shape(running.file)) {
+    return InvalidArgument(running.file_path,
+                           ": turning tenants, tls or client_ca on or off needs a restart");
+  }
+  RETURN_IF_ERROR(CheckAddresses(running, file));
+  return file;
+}
 
 absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
   Config config{.listen = {std::string(kDefaultAddress), DefaultSocket()}};
@@ -173,7 +257,11 @@ absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no thread exists yet.
     std::exit(app.exit(error) == 0 ? 0 : 2);
   }
-  RETURN_IF_ERROR(ReadText(text, config));
+  if (!config.file_path.empty()) {
+    ASSIGN_OR_RETURN(config.file, ReadConfigFile(config.file_path));
+  }
+  ASSIGN_OR_RETURN(config.flags_from_file, Merge(app, config.file));
+  RETURN_IF_ERROR(config.Locate(ReadText(text, config)));
   return config;
 }
 

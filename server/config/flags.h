@@ -1,4 +1,4 @@
-// The daemon's command line.
+// The daemon's command line, and the config file's keys that stand for flags.
 #pragma once
 
 #include <optional>
@@ -6,17 +6,28 @@
 #include <vector>
 
 #include "server/config/address.h"
+#include "server/config/file.h"
 #include "server/core/environment.h"
 
 namespace acceld::config {
 
 struct Config {
+  // Gives an error that begins with a flag the line of the file, if the flag came from there.
+  absl::Status Locate(const absl::Status& error) const;
+
   std::vector<std::string> listen;
   // Unset for none.
   std::optional<HostPort> metrics_listen;
   worker::ProbeOptions probe;
   core::BudgetRules budgets;
   core::Settings settings;
+  // Empty for none.
+  std::string file_path;
+  ConfigFile file;
+  std::vector<ConfigFile::Flag> flags_from_file;
+  bool check_only = false;
+  bool allow_insecure_remote = false;
+  absl::Duration drain_timeout;
   // The daemon stops when this descriptor reaches its end; -1 for none.
   int lifeline_fd = -1;
   bool verbose = false;
@@ -25,5 +36,7 @@ struct Config {
 
 // Prints and exits for --help, --version and an unknown or malformed flag.
 absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv);
+// The config file as it is now, if the running daemon can take its tenants and TLS files.
+absl::StatusOr<ConfigFile> Reread(const Config& running);
 
 }  // namespace acceld::config

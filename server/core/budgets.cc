@@ -57,33 +57,19 @@ std::vector<Plan> PlanAccounts(const Catalog& catalog) {
   return plans;
 }
 
-absl::StatusOr<uint64_t> ParseAmount(std::string_view text, uint64_t whole) {
-  if (!absl::ConsumeSuffix(&text, "%")) return ParseSize(text);
-  double percent = 0;
-  if (!absl::SimpleAtod(text, &percent) || !(percent >= 0 && percent <= 100)) {
-    return InvalidArgument("a percentage must be between 0% and 100%");
-  }
-  if (whole == 0) return InvalidArgument("this budget takes a size, not a percentage");
-  return static_cast<uint64_t>(static_cast<long double>(whole) * percent / 100);
-}
-
-bool NamesBackendOrDevice(std::string_view name) {
-  const size_t colon = name.find(':');
-  uint32_t index = 0;
-  return ParseName<v1::BackendKind>(name.substr(0, colon)) &&
-         (colon == std::string_view::npos || absl::SimpleAtoi(name.substr(colon + 1), &index));
-}
-
 absl::Status ApplyRule(std::string_view rule, std::optional<uint64_t> Limits::* limit,
                        std::vector<Plan>& plans) {
   const size_t equals = rule.find('=');
   if (equals == std::string_view::npos) return InvalidArgument("write it as NAME=SIZE");
   const std::string name =
       absl::AsciiStrToLower(absl::StripAsciiWhitespace(rule.substr(0, equals)));
-  const std::string_view amount = absl::StripAsciiWhitespace(rule.substr(equals + 1));
+  ASSIGN_OR_RETURN(const Amount amount,
+                   Amount::Parse(absl::StripAsciiWhitespace(rule.substr(equals + 1))));
   const auto plan = std::ranges::find(plans, name, &Plan::name);
   if (plan != plans.end()) {
-    ASSIGN_OR_RETURN(const uint64_t bytes, ParseAmount(amount, plan->size));
+    if (amount.percent && plan->size == 0)
+      return InvalidArgument("this budget takes a size, not a percentage");
+    const uint64_t bytes = amount.Of(plan->size);
     plan->limits.*limit =
         plan->scope == v1::Budget::SCOPE_HEAP ? std::min(bytes, plan->size) : bytes;
     return absl::OkStatus();
@@ -93,12 +79,33 @@ absl::Status ApplyRule(std::string_view rule, std::optional<uint64_t> Limits::* 
     return InvalidArgument("there is no such budget; the budgets are ",
                            absl::StrJoin(plans, ", ", format));
   }
-  RETURN_IF_ERROR(ParseAmount(amount, 1).status());
   LOG(WARNING) << "ignoring the budget for " << name << ", which is not available";
   return absl::OkStatus();
 }
 
 }  // namespace
+
+absl::StatusOr<Amount> Amount::Parse(std::string_view text) {
+  if (!absl::ConsumeSuffix(&text, "%")) {
+    ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
+    return Amount{.bytes = bytes};
+  }
+  double percent = 0;
+  if (absl::SimpleAtod(text, &percent) && percent >= 0 && percent <= 100)
+    return Amount{.percent = percent};
+  return InvalidArgument("a percentage must be between 0% and 100%");
+}
+
+uint64_t Amount::Of(uint64_t whole) const {
+  return percent ? static_cast<uint64_t>(static_cast<long double>(whole) * *percent / 100) : bytes;
+}
+
+bool NamesBackendOrDevice(std::string_view name) {
+  const size_t colon = name.find(':');
+  uint32_t index = 0;
+  return ParseName<v1::BackendKind>(name.substr(0, colon)) &&
+         (colon == std::string_view::npos || absl::SimpleAtoi(name.substr(colon + 1), &index));
+}
 
 absl::StatusOr<Budgets> Budgets::Create(const Catalog& catalog, const BudgetRules& rules) {
   std::vector<Plan> plans = PlanAccounts(catalog);
@@ -119,6 +126,7 @@ absl::StatusOr<Budgets> Budgets::Create(const Catalog& catalog, const BudgetRule
     if (plan.scope == v1::Budget::SCOPE_SESSION) {
       budgets.session_limits_ = plan.limits;
     } else {
+      budgets.sizes_[plan.name] = plan.size;
       budgets.accounts_.push_back(std::make_shared<Account>(plan.name, plan.scope, plan.limits));
     }
   }
@@ -146,10 +154,12 @@ uint64_t Budgets::LimitOf(const v1::Device& device) const {
   return limit;
 }
 
-std::shared_ptr<Account> Budgets::NewSessionAccount(uint64_t id, const Limits& wanted) const {
+std::shared_ptr<Account> Budgets::NewSessionAccount(uint64_t id, const std::string& tenant,
+                                                    const Limits& wanted) const {
   return std::make_shared<Account>(
       absl::StrCat("session:", id), v1::Budget::SCOPE_SESSION,
-      Limits{Lower(session_limits_.soft, wanted.soft), Lower(session_limits_.hard, wanted.hard)});
+      Limits{Lower(session_limits_.soft, wanted.soft), Lower(session_limits_.hard, wanted.hard)},
+      tenant);
 }
 
 }  // namespace acceld::core

@@ -16,7 +16,9 @@ absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffe
   absl::Status status = await_change(Buffer::State::kDeferred);
   if (status.ok() && buffer->state == Buffer::State::kSent) {
     device.Send(wire::Describe{buffer->id});
+    ++device.descriptions_awaited;
     status = await_change(Buffer::State::kSent);
+    --device.descriptions_awaited;
   }
   state->memory.Release(buffer);
   RETURN_IF_ERROR(status);

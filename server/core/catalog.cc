@@ -71,13 +71,13 @@ std::string Shortfall(const CatalogDevice& device, const v1::DeviceRequirements&
   return "";
 }
 
+}  // namespace
+
 bool HasName(const v1::Device& device, std::string_view name) {
   // nvidia-smi puts "GPU-" before a UUID.
   return name.empty() || name == "auto" || name == device.name() ||
          name == NameOf(device.backend()) || absl::StripPrefix(name, "gpu-") == device.uuid();
 }
-
-}  // namespace
 
 int CatalogDevice::HeapOf(v1::MemoryType type) const {
   for (int i = 0; i < info.heaps_size(); ++i) {

@@ -18,6 +18,9 @@ struct CatalogDevice {
   uint32_t index = 0;
 };
 
+// `name` is as in a v1::DeviceSelector, in lower case.
+bool HasName(const v1::Device& device, std::string_view name);
+
 class Catalog {
  public:
   // Names the devices, and gives one physical heap the same id and size under every backend.

@@ -11,6 +11,10 @@
 namespace acceld::core {
 namespace {
 
+// The watchdog sees operations that share a signal as one, so a short limit needs a signal for
+// each.
+constexpr absl::Duration kLeastTimeToCoalesce = absl::Minutes(10);
+
 // A command's name in errors and metrics, and the id that it creates or names.
 struct Subject {
   std::string_view name;
@@ -159,6 +163,7 @@ class Interpreter {
       for (Resource* buffer : state_.validator.BuffersNamedBy(request)) buffer->NoteUse(queue);
       return value;
     }
+    state_.operation.coalesce &= state_.session.limits().max_kernel_time >= kLeastTimeToCoalesce;
     const uint64_t value = state_.scheduler.Submit(queue, state_.operation);
     for (Resource* resource : state_.validator.resources()) resource->NoteUse(queue);
     return value;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr absl::Duration kMinLease = absl::Milliseconds(100);
 constexpr size_t kMaxNameBytes = 128;
-constexpr size_t kMaxWaitingTraces = 64;
+constexpr std::string_view kRevoked = "the credentials have been revoked";
 
 google::protobuf::Duration ToDurationProto(absl::Duration duration) {
   return google::protobuf::util::TimeUtil::MillisecondsToDuration(
@@ -26,10 +26,21 @@ absl::Status SessionEnded(std::string_view why) {
   return MakeError(v1::ERROR_REASON_SESSION_ENDED, why);
 }
 
+bool Wants(const Trace& trace, const Session& session) {
+  return trace.reader().MaySee(session.tenant().name()) &&
+         trace.Wants(session.id(), session.name());
+}
+
+absl::Status NotItsOwn(const Caller& caller, const Session& session) {
+  return MakeError(v1::ERROR_REASON_PERMISSION_DENIED,
+                   absl::StrCat("session ", session.id(), " does not belong to tenant \"",
+                                caller.tenant->name(), "\""));
+}
+
 }  // namespace
 
-Core::Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observer,
-           Timers::Clock clock)
+Core::Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& roster,
+           Observer& observer, Timers::Clock clock)
     : settings_(std::move(settings)),
       catalog_(std::move(catalog)),
       budgets_(std::move(budgets)),
@@ -49,7 +60,8 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observ
                    [this] { TrimPoolsSoon(); },
                    [this] { return Sessions(); }},
       spares_(environment_),
-      holds_(environment_) {
+      holds_(environment_),
+      tenants_(budgets_, ledger_, roster) {
   if (const auto best = catalog_.Select({}); best.ok()) spares_.Provide(*best->front());
 }
 
@@ -65,6 +77,7 @@ v1::ServerInfo Core::Describe() const {
   v1::ServerInfo info;
   info.set_version(kVersion);
   info.set_boot_id(boot_id_);
+  info.set_draining(draining());
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
   for (const auto& [device, count] : spares_.Count())
@@ -85,6 +98,9 @@ v1::ListBudgetsResponse Core::ListBudgets() const {
   v1::ListBudgetsResponse response;
   for (const auto& account : budgets_.accounts())
     *response.add_budgets() = ledger_.Describe(*account);
+  for (const auto& tenant : tenants_.List()) {
+    for (v1::Budget& budget : tenant->ListBudgets()) *response.add_budgets() = std::move(budget);
+  }
   for (const auto& session : Sessions())
     *response.add_budgets() = ledger_.Describe(*session->account());
   return response;
@@ -97,7 +113,7 @@ v1::ListSessionsResponse Core::ListSessions() const {
 }
 
 absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
-    const v1::CreateSessionRequest& request) {
+    const Caller& caller, const v1::CreateSessionRequest& request) {
   ASSIGN_OR_RETURN(absl::Duration lease, ReadDuration("lease", request.has_lease(), request.lease(),
                                                       settings_.default_lease));
   lease = std::max(kMinLease, std::min(lease, settings_.max_lease));
@@ -110,19 +126,27 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   response.set_boot_id(boot_id_);
   *response.mutable_lease() = ToDurationProto(lease);
   response.mutable_limits()->set_max_queued_commands(settings_.max_queued_commands);
-  response.mutable_limits()->set_max_queued_bytes(settings_.max_queued_bytes);
   response.mutable_limits()->set_max_batch_commands(settings_.max_batch_commands);
 
   const absl::MutexLock lock(mutex_);
-  if (stopping()) return Unavailable("the daemon is stopping");
+  if (draining()) return Unavailable("the daemon is stopping");
+  // Under the lock, so that a reload either comes before this or sees the session.
+  if (!tenants_.Knows(caller)) return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, kRevoked);
+  Tenant& tenant = *caller.tenant;
+  const auto is_its = [&](const auto& entry) { return &entry.second.session->tenant() == &tenant; };
+  if (const uint32_t limit = tenant.policy()->max_sessions;
+      std::ranges::count_if(sessions_, is_its) >= limit) {
+    return tenant.AtLimit(limit, "sessions");
+  }
   if (sessions_.size() >= settings_.max_sessions) {
     return LimitExceeded("the daemon has ", sessions_.size(), " sessions, which is its limit");
   }
   const uint64_t id = ++sessions_created_;
   response.set_id(id);
-  const auto session =
-      std::make_shared<Session>(environment_, id, PrintableLine(request.name(), kMaxNameBytes),
-                                lease, budgets_.NewSessionAccount(id, limits));
+  const auto session = std::make_shared<Session>(
+      environment_, caller, id, PrintableLine(request.name(), kMaxNameBytes), lease,
+      budgets_.NewSessionAccount(id, tenant.name(), limits));
+  response.mutable_limits()->set_max_queued_bytes(session->limits().max_queued_bytes);
   sessions_[response.token()] = {session, WatchLease(response.token(), lease)};
   OfferToTraces(*session);
   return response;
@@ -132,54 +156,64 @@ void Core::OfferToTraces(Session& session) {
   const auto taker =
       std::ranges::find_if(waiting_traces_, [&](const std::weak_ptr<Trace>& waiting) {
         const auto trace = waiting.lock();
-        return trace != nullptr && trace->Wants(session.id(), session.name()) &&
-               session.Attach(trace).ok();
+        return trace != nullptr && Wants(*trace, session) && session.Attach(trace).ok();
       });
   if (taker != waiting_traces_.end()) waiting_traces_.erase(taker);
 }
 
-absl::StatusOr<std::shared_ptr<Trace>> Core::StartTrace(const v1::TraceSessionRequest& request) {
+absl::StatusOr<std::shared_ptr<Trace>> Core::StartTrace(const Caller& caller,
+                                                        const v1::TraceSessionRequest& request) {
   if (request.name().size() > kMaxNameBytes) {
     return InvalidArgument("a session's name has at most ", kMaxNameBytes, " bytes");
   }
-  auto trace = std::make_shared<Trace>(request);
+  auto trace = std::make_shared<Trace>(caller, request);
   std::shared_ptr<Session> oldest;
-  {
+  if (request.has_id()) {
+    ASSIGN_OR_RETURN(const auto found, FindById(caller, request.id()));
+    oldest = found.second;
+  } else {
     const absl::MutexLock lock(mutex_);
     for (const auto& [token, entry] : sessions_) {
-      const Session& session = *entry.session;
-      if ((request.has_id() || request.has_name()) && trace->Wants(session.id(), session.name()) &&
-          (oldest == nullptr || session.id() < oldest->id())) {
+      if (request.has_name() && Wants(*trace, *entry.session) &&
+          (oldest == nullptr || entry.session->id() < oldest->id())) {
         oldest = entry.session;
       }
     }
-    if (oldest == nullptr) {
-      if (request.has_id()) return UnknownObject("there is no open session ", request.id());
-      std::erase_if(waiting_traces_, std::mem_fn(&std::weak_ptr<Trace>::expired));
-      if (waiting_traces_.size() >= kMaxWaitingTraces) {
-        return LimitExceeded(kMaxWaitingTraces,
-                             " traces are waiting for a session, which is the limit");
-      }
-      waiting_traces_.push_back(trace);
-      return trace;
-    }
+    // Each is a call in progress, and those are limited.
+    std::erase_if(waiting_traces_, std::mem_fn(&std::weak_ptr<Trace>::expired));
+    if (oldest == nullptr) waiting_traces_.push_back(trace);
   }
-  RETURN_IF_ERROR(oldest->Attach(trace));
+  if (oldest != nullptr) RETURN_IF_ERROR(oldest->Attach(trace));
   return trace;
 }
 
-absl::StatusOr<std::shared_ptr<Session>> Core::FindSession(std::string_view token) const {
+absl::StatusOr<std::pair<std::string, std::shared_ptr<Session>>> Core::FindById(
+    const Caller& caller, uint64_t id) const {
+  const absl::MutexLock lock(mutex_);
+  for (const auto& [token, entry] : sessions_) {
+    if (entry.session->id() != id) continue;
+    if (!caller.MaySee(entry.session->tenant().name())) return NotItsOwn(caller, *entry.session);
+    return std::pair(token, entry.session);
+  }
+  return UnknownObject("there is no open session ", id);
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Core::FindSession(const Caller& caller,
+                                                           std::string_view token) const {
   {
     const absl::MutexLock lock(mutex_);
-    if (const auto entry = sessions_.find(token); entry != sessions_.end())
-      return entry->second.session;
+    if (const auto entry = sessions_.find(token); entry != sessions_.end()) {
+      const std::shared_ptr<Session>& session = entry->second.session;
+      if (&session->tenant() != caller.tenant.get()) return NotItsOwn(caller, *session);
+      return session;
+    }
   }
   if (token.empty()) {
     return InvalidArgument(
         "this call needs the token from CreateSession as its acceld-session metadata");
   }
   return SessionEnded(token.starts_with(boot_id_)
-                          ? "the session has been closed, or its lease has run out"
+                          ? "the session has been closed or ended, or its lease has run out"
                           : "the session is not this daemon's; it may have restarted");
 }
 
@@ -199,10 +233,10 @@ void Core::CheckLease(const std::string& token) {
     }
     LOG(INFO) << "session " << entry->second.session->id() << ": its lease has run out";
   }
-  EndSession(token, SessionEnded("the session's lease has run out"));
+  End(token, SessionEnded("the session's lease has run out"));
 }
 
-std::shared_ptr<Session> Core::EndSession(std::string_view token, const absl::Status& reason) {
+std::shared_ptr<Session> Core::End(std::string_view token, const absl::Status& reason) {
   std::shared_ptr<Session> session;
   {
     const absl::MutexLock lock(mutex_);
@@ -215,18 +249,56 @@ std::shared_ptr<Session> Core::EndSession(std::string_view token, const absl::St
   return session;
 }
 
-absl::Status Core::CloseSession(std::string_view token, const Call& call) {
-  const auto session = EndSession(token, SessionEnded("the session has been closed"));
-  if (session == nullptr) return FindSession(token).status();
+absl::Status Core::EndAndReap(std::string_view token, const absl::Status& reason,
+                              const Call& call) {
+  const auto session = End(token, reason);
+  if (session == nullptr) return absl::OkStatus();  // Another call has just ended it.
   Session::Lock state(*session);
   return state.AwaitEvenIfEnded(call, [&] { return state->running.empty(); });
+}
+
+absl::Status Core::CloseSession(const Caller& caller, std::string_view token, const Call& call) {
+  RETURN_IF_ERROR(FindSession(caller, token).status());
+  return EndAndReap(token, SessionEnded("the session has been closed"), call);
+}
+
+absl::Status Core::EndSession(const Caller& caller, uint64_t id, const Call& call) {
+  ASSIGN_OR_RETURN(const auto found, FindById(caller, id));
+  const std::string why =
+      absl::StrCat("the session was ended by tenant \"", caller.tenant->name(), "\"");
+  LOG(INFO) << "session " << id << ": " << why;
+  return EndAndReap(found.first, SessionEnded(why), call);
+}
+
+void Core::Reload(const Roster& roster) {
+  tenants_.Apply(roster);
+  std::vector<std::string> revoked;
+  {
+    const absl::MutexLock lock(mutex_);
+    for (const auto& [token, entry] : sessions_) {
+      if (tenants_.Knows(entry.session->creator())) continue;
+      LOG(INFO) << "session " << entry.session->id() << ": " << kRevoked;
+      revoked.push_back(token);
+    }
+  }
+  for (const std::string& token : revoked) End(token, SessionEnded(kRevoked));
+}
+
+std::optional<uint64_t> Core::Activity() const {
+  uint64_t sum = 0;
+  for (const auto& session : Sessions()) {
+    const auto activity = session->Activity();
+    if (!activity) return std::nullopt;
+    sum += *activity;
+  }
+  return sum;
 }
 
 void Core::Stop() {
   absl::flat_hash_map<std::string, Entry> sessions;
   {
     const absl::MutexLock lock(mutex_);
-    stopping_ = true;
+    draining_ = stopping_ = true;
     sessions.swap(sessions_);
   }
   spares_.Stop();
@@ -237,8 +309,8 @@ void Core::Stop() {
 void Core::OnPressure(const v1::PressureEvent& event) {
   environment_.observer.Pressure(event);
   pressure_.Publish(event);
-  // One session at its own cap is no reason to slow the others down.
-  if (event.budget().scope() == v1::Budget::SCOPE_SESSION) return;
+  // One session or tenant at its own cap is no reason to slow the others down.
+  if (!event.budget().tenant().empty()) return;
   if (event.level() == v1::PressureEvent::LEVEL_NORMAL) {
     spares_.ReplenishSoon();
     return;

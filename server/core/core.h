@@ -9,8 +9,8 @@
 #include "server/core/environment.h"
 #include "server/core/holds.h"
 #include "server/core/pressure.h"
-#include "server/core/retry_cache.h"
 #include "server/core/spares.h"
+#include "server/core/tenants.h"
 #include "server/core/trace.h"
 
 namespace acceld::core {
@@ -18,8 +18,8 @@ namespace acceld::core {
 class Core {
  public:
   // `observer` outlives the core. `catalog` and `budgets` belong together.
-  Core(Settings settings, Catalog catalog, Budgets budgets, Observer& observer,
-       Timers::Clock clock = Timers::Clock::kReal);
+  Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& roster,
+       Observer& observer, Timers::Clock clock = Timers::Clock::kReal);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
   // Waits until every worker has been reaped. No caller may still hold a session.
@@ -29,21 +29,34 @@ class Core {
   const Budgets& budgets() const { return budgets_; }
   PressureFeed& pressure() { return pressure_; }
   Timers& timers() { return timers_; }
-  // For CreateSession. A session has its own for the other calls.
-  RetryCache& retries() { return retries_; }
+  const Tenants& tenants() const { return tenants_; }
+  // Ends the sessions whose credentials are no longer their tenant's.
+  void Reload(const Roster& roster);
 
+  // These three tell of all tenants.
   v1::ServerInfo Describe() const;
   v1::ListBudgetsResponse ListBudgets() const;
   v1::ListSessionsResponse ListSessions() const;
 
-  absl::StatusOr<v1::CreateSessionResponse> CreateSession(const v1::CreateSessionRequest& request);
-  absl::StatusOr<std::shared_ptr<Session>> FindSession(std::string_view token) const;
-  // Returns once the session's workers have been reaped, or the caller gives up.
-  absl::Status CloseSession(std::string_view token, const Call& call);
+  absl::StatusOr<v1::CreateSessionResponse> CreateSession(const Caller& caller,
+                                                          const v1::CreateSessionRequest& request);
+  // A session's token is good only for its own tenant, even in an admin's hands.
+  absl::StatusOr<std::shared_ptr<Session>> FindSession(const Caller& caller,
+                                                       std::string_view token) const;
+  // These two return once the session's workers have been reaped, or the caller gives up.
+  absl::Status CloseSession(const Caller& caller, std::string_view token, const Call& call);
+  absl::Status EndSession(const Caller& caller, uint64_t id, const Call& call);
   // It may have to wait for its session to open.
-  absl::StatusOr<std::shared_ptr<Trace>> StartTrace(const v1::TraceSessionRequest& request);
+  absl::StatusOr<std::shared_ptr<Trace>> StartTrace(const Caller& caller,
+                                                    const v1::TraceSessionRequest& request);
 
-  // Refuses new sessions, and ends the open ones.
+  // Refuses new sessions, and lets the open ones go on.
+  void Drain() { draining_ = true; }
+  bool draining() const { return draining_.load(); }
+  // The sum of the open sessions' Session::Activity, if each has one.
+  std::optional<uint64_t> Activity() const;
+  bool HasSessions() const { return !Sessions().empty(); }
+  // Also ends them.
   void Stop();
   bool stopping() const { return stopping_.load(); }
 
@@ -57,7 +70,10 @@ class Core {
   void OfferToTraces(Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Timers::Handle WatchLease(const std::string& token, absl::Duration left);
   void CheckLease(const std::string& token);
-  std::shared_ptr<Session> EndSession(std::string_view token, const absl::Status& reason);
+  std::shared_ptr<Session> End(std::string_view token, const absl::Status& reason);
+  absl::Status EndAndReap(std::string_view token, const absl::Status& reason, const Call& call);
+  absl::StatusOr<std::pair<std::string, std::shared_ptr<Session>>> FindById(const Caller& caller,
+                                                                            uint64_t id) const;
   void OnPressure(const v1::PressureEvent& event);
   void TrimPoolsSoon();
 
@@ -73,7 +89,8 @@ class Core {
   const Environment environment_;
   Spares spares_;
   Holds holds_;
-  RetryCache retries_;
+  Tenants tenants_;
+  std::atomic<bool> draining_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> trim_scheduled_ = false;
 

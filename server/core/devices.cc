@@ -23,6 +23,7 @@ class WorkerListener final : public worker::Listener {
     const Session::Lock state(*session_);
     Device& device = *device_;
     if (!device.lost.ok()) return absl::OkStatus();
+    device.replies += replies.size();
     for (const worker::Reply& reply : replies) {
       RETURN_IF_ERROR(std::visit(
           absl::Overload(
@@ -55,6 +56,7 @@ class WorkerListener final : public worker::Listener {
       }
       return absl::OkStatus();
     }
+    ++device.answers;
     if (const auto question = device.questions.find(reply.id());
         question != device.questions.end()) {
       question->second = reply;
@@ -77,6 +79,7 @@ class WorkerListener final : public worker::Listener {
     device.channel_memory.Resize(0);
     device.last_output = device.link->output().Take(kLastOutputBytes);
     device.link = nullptr;
+    device.ticket = nullptr;
     device.staging = nullptr;
     std::erase(state->running, device_);
     session_->environment().spares.ReplenishSoon();
@@ -131,6 +134,8 @@ std::shared_ptr<Device> MakeDevice(const Session& session, DeviceId id,
                                session.environment().holds.HolderOf(choice.info));
   for (int index = 0; index < choice.info.heaps_size(); ++index) {
     auto accounts = budgets.AccountsOf(choice.info, index);
+    std::ranges::move(session.tenant().AccountsOf(choice.info, index),
+                      std::back_inserter(accounts));
     accounts.push_back(session.account());
     const auto& heap = budgets.Heap(choice.info.heaps(index).id());
     device->charges.emplace_back(Reservation(ledger, std::move(accounts)),
@@ -147,6 +152,7 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
   ASSIGN_OR_RETURN(const uint64_t id, state.objects.ClaimId(0));
   ASSIGN_OR_RETURN(const uint64_t queue_id, state.objects.ClaimId(0));
   auto device = MakeDevice(state.session, DeviceId{id}, choice);
+  ASSIGN_OR_RETURN(device->ticket, state.session.tenant().TakeWorker());
   const auto charge = [&]() -> absl::Status {
     RETURN_IF_ERROR(
         Charge(environment, device->charges[0].used, info.worker_overhead_bytes(), info));
@@ -228,7 +234,8 @@ void RetireQueue(SessionState& state, const std::shared_ptr<Queue>& queue) {
 absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const v1::OpenDeviceRequest& request,
                                                   const Call& call) {
-  ASSIGN_OR_RETURN(const auto matches, session.environment().catalog.Select(request.selector()));
+  ASSIGN_OR_RETURN(const auto matches,
+                   session.tenant().Select(session.environment().catalog, request.selector()));
   const CatalogDevice& choice = *matches.front();
   ASSIGN_OR_RETURN(const auto started, FindOrStartBetweenHolds(session, choice, call));
   const Device& device = *started;

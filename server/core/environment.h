@@ -17,6 +17,14 @@
 
 namespace acceld::core {
 
+// Those of a session's limits that its tenant may have its own values for.
+struct SessionLimits {
+  uint32_t max_objects = 1 << 21;
+  uint64_t max_queued_bytes = 64 * kMiB;
+  absl::Duration max_kernel_time = absl::Hours(1);
+  absl::Duration max_compile_time = absl::Minutes(10);
+};
+
 struct Settings {
   std::string worker_program;
   // Empty for no caches. The sizes are for each tenant.
@@ -35,11 +43,10 @@ struct Settings {
 
   // Each of these is for one session.
   uint32_t max_queued_commands = 65536;
-  uint64_t max_queued_bytes = 64 * kMiB;
   uint32_t max_batch_commands = 4096;
   uint32_t max_calls = 64;
-  uint32_t max_objects = 1 << 21;
   uint32_t max_queues_per_device = 64;
+  SessionLimits session_limits;
 };
 
 // Told what happens, for metrics. Called from any thread, with locks held.

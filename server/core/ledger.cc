@@ -16,11 +16,13 @@ Limits WithSoftLimit(Limits limits) {
 
 }  // namespace
 
-Account::Account(std::string name, v1::Budget::Scope scope, Limits limits)
-    : name_(std::move(name)), scope_(scope), limits_(WithSoftLimit(limits)) {}
+Account::Account(std::string name, v1::Budget::Scope scope, Limits limits, std::string tenant)
+    : name_(std::move(name)),
+      scope_(scope),
+      tenant_(std::move(tenant)),
+      limits_(WithSoftLimit(limits)) {}
 
 absl::Status Shortage::ToError(std::string_view action) const {
-  const uint64_t limit = account->limits().hard.value_or(UINT64_MAX);
   v1::ErrorDetail detail;
   detail.set_reason(v1::ERROR_REASON_OUT_OF_MEMORY);
   detail.set_retryable(required <= limit);
@@ -44,6 +46,7 @@ v1::Budget Ledger::Figures(const Account& account) {
   v1::Budget budget;
   budget.set_name(account.name_);
   budget.set_scope(account.scope_);
+  budget.set_tenant(account.tenant_);
   budget.set_used_bytes(account.used_);
   budget.set_pooled_bytes(account.pooled_);
   if (const auto soft = account.limits_.soft) budget.set_soft_limit_bytes(*soft);
@@ -57,6 +60,12 @@ v1::Budget Ledger::Figures(const Account& account) {
 v1::Budget Ledger::Describe(const Account& account) const {
   const absl::MutexLock lock(mutex_);
   return Figures(account);
+}
+
+void Ledger::SetLimits(Account& account, const Limits& limits) {
+  const absl::MutexLock lock(mutex_);
+  account.limits_ = WithSoftLimit(limits);
+  Add(account, 0, /*pooled=*/false);
 }
 
 void Ledger::Announce(const Shortage& shortage) const {
@@ -82,7 +91,7 @@ std::optional<Shortage> Ledger::TryCharge(const Accounts& accounts, uint64_t byt
     const uint64_t limit = account->limits_.hard.value_or(UINT64_MAX);
     const uint64_t trimmed_room = limit - std::min(limit, account->used_);
     if (!worst || trimmed_room < worst->available + worst->pooled) {
-      worst = Shortage{account.get(), bytes, room, trimmed_room - room};
+      worst = Shortage{account.get(), bytes, room, trimmed_room - room, limit};
     }
   }
   if (worst) return worst;

@@ -24,9 +24,10 @@ struct Limits {
 // One budget. Its figures are read through the ledger.
 class Account {
  public:
-  Account(std::string name, v1::Budget::Scope scope, Limits limits);
+  Account(std::string name, v1::Budget::Scope scope, Limits limits, std::string tenant = "");
 
   const std::string& name() const { return name_; }
+  // Not for an account that Ledger::SetLimits may change.
   const Limits& limits() const { return limits_; }
 
  private:
@@ -34,8 +35,9 @@ class Account {
 
   const std::string name_;
   const v1::Budget::Scope scope_;
-  const Limits limits_;
+  const std::string tenant_;
   // Guarded by the ledger's mutex.
+  Limits limits_;
   uint64_t used_ = 0;
   uint64_t pooled_ = 0;
   bool over_soft_limit_ = false;
@@ -52,6 +54,7 @@ struct Shortage {
   uint64_t available = 0;
   // What trimming pools could add to `available`.
   uint64_t pooled = 0;
+  uint64_t limit = 0;
 };
 
 class Ledger {
@@ -61,6 +64,8 @@ class Ledger {
       : on_pressure_(std::move(on_pressure)) {}
 
   v1::Budget Describe(const Account& account) const;
+  // What is charged already stays, even beyond them.
+  void SetLimits(Account& account, const Limits& limits);
   // Tells subscribers that an allocation met a hard limit.
   void Announce(const Shortage& shortage) const;
 

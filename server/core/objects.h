@@ -29,6 +29,21 @@ struct Device;
 struct Program;
 struct Queue;
 
+// How long something has gone without progress, as far as the watchdog has seen.
+class Stall {
+ public:
+  // `progress` is any number that changes with it.
+  absl::Duration Since(bool waiting, uint64_t progress, absl::Time now) {
+    if (std::exchange(progress_, progress) != progress || !waiting) since_.reset();
+    if (waiting && !since_) since_ = now;
+    return now - since_.value_or(now);
+  }
+
+ private:
+  uint64_t progress_ = 0;
+  std::optional<absl::Time> since_;
+};
+
 // Whatever has sync points: a queue or a gate.
 struct Track : std::enable_shared_from_this<Track> {
   explicit Track(TimelineId track_id) : id(track_id) {}
@@ -197,6 +212,9 @@ struct Queue final : Track {
   TimingLog timings;
   // What a trace will be told of operations that have not ended.
   std::deque<v1::TraceEvent> traced;
+  // What operations that the worker has must wait for there, by their values.
+  std::deque<std::pair<uint64_t, Point>> device_waits;
+  Stall running;
 };
 
 // What one worker is charged on one heap.
@@ -248,6 +266,8 @@ struct Device {
   // One for each of info().heaps().
   std::vector<HeapCharges> charges;
   Reservation channel_memory;
+  // Its place among its tenant's workers, until it has been reaped.
+  std::shared_ptr<void> ticket;
   // Those that the worker may still speak of.
   absl::flat_hash_map<BufferId, std::shared_ptr<Buffer>> buffers;
   // Frees that the worker has not confirmed, oldest first.
@@ -261,6 +281,14 @@ struct Device {
   absl::flat_hash_map<uint64_t, std::optional<worker::ControlReply>> questions;
   // Those whose callers have given up.
   absl::flat_hash_set<uint64_t> abandoned_questions;
+
+  // For the watchdog.
+  uint64_t answers = 0;
+  uint64_t replies = 0;
+  uint32_t descriptions_awaited = 0;
+  Stall opening;
+  Stall answering;
+  Stall replying;
 };
 
 inline void Resource::NoteUse(Queue& queue) {

@@ -101,6 +101,10 @@ absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& op
     return Start::kBlocked;
   }
   if (operation.alone) queue.alone = operation.value;
+  for (const Point& wait : operation.waits) {
+    if (!wait.ended() && wait.track.get() != &queue)
+      queue.device_waits.emplace_back(operation.value, wait);
+  }
   const auto wait_count = static_cast<uint32_t>(waits_.size() / sizeof(wire::Point));
   queue.device->Send(wire::Operation{{queue.id, operation.value},
                                      operation.kind,
@@ -189,6 +193,8 @@ void Scheduler::Changed(Track& track) {
       observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->sampled->second);
       queue->sampled.reset();
     }
+    for (auto& waits = queue->device_waits; !waits.empty() && waits.front().first <= ended;)
+      waits.pop_front();
     if (!queue->traced.empty()) TraceEnded(*queue);
   }
   events_.TrackChanged(track);

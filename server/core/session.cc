@@ -6,19 +6,25 @@
 #include "server/core/devices.h"
 #include "server/core/time_limits.h"
 #include "server/core/transfers.h"
+#include "server/core/watchdog.h"
 
 namespace acceld::core {
 namespace {
 
 constexpr absl::Duration kTrimPollInterval = absl::Milliseconds(2);
-// Clients are not told apart, so they are all one tenant.
-constexpr std::string_view kTenant = "default";
+
+SessionLimits LimitsUnder(const Policy& policy, const SessionLimits& usual) {
+  return {policy.max_objects.value_or(usual.max_objects),
+          policy.max_queued_bytes.value_or(usual.max_queued_bytes),
+          policy.max_kernel_time.value_or(usual.max_kernel_time),
+          policy.max_compile_time.value_or(usual.max_compile_time)};
+}
 
 }  // namespace
 
 SessionState::SessionState(Session& owner)
     : session(owner),
-      objects(owner.environment().settings.max_objects),
+      objects(owner.limits().max_objects),
       events(objects),
       scheduler(
           owner.id(), owner.environment().observer, events,
@@ -42,7 +48,7 @@ bool SessionState::HasRoom() const {
   uint64_t backlog = 0;
   for (const auto& device : running) backlog += device->link->backlog();
   return QueuedCommands() < settings.max_queued_commands &&
-         std::max(scheduler.queued_bytes(), backlog) < settings.max_queued_bytes;
+         std::max(scheduler.queued_bytes(), backlog) < session.limits().max_queued_bytes;
 }
 
 void Session::Lock::Release() {
@@ -55,6 +61,7 @@ void Session::Lock::Release() {
     device->link->Send(device->outbox);
     device->outbox.clear();
   }
+  KeepWatch(state);
   const bool stream_has_work = state.events.HasNews() || !state.ended.ok() ||
                                (state.stream_wants_room && state.HasRoom()) ||
                                (state.stream_wants_idle && state.scheduler.queued_commands() == 0);
@@ -96,9 +103,11 @@ absl::Status Session::Lock::Await(const Call& call, absl::FunctionRef<bool()> do
   return ended;
 }
 
-Session::Session(const Environment& environment, uint64_t id, std::string name,
+Session::Session(const Environment& environment, Caller creator, uint64_t id, std::string name,
                  absl::Duration lease, std::shared_ptr<Account> account)
     : environment_(environment),
+      creator_(std::move(creator)),
+      limits_(LimitsUnder(*tenant().policy(), environment.settings.session_limits)),
       id_(id),
       name_(std::move(name)),
       lease_(lease),
@@ -110,7 +119,7 @@ Session::Session(const Environment& environment, uint64_t id, std::string name,
 
 std::string Session::CacheFolder(std::string_view kind, uint64_t max_bytes) const {
   const std::string& root = environment_.settings.cache_dir;
-  return root.empty() || max_bytes == 0 ? "" : absl::StrCat(root, "/", kTenant, "/", kind);
+  return root.empty() || max_bytes == 0 ? "" : absl::StrCat(root, "/", tenant().name(), "/", kind);
 }
 
 Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task) {
@@ -138,7 +147,14 @@ absl::Status Session::BeginCall() {
 
 void Session::EndCall() {
   RenewLease();
+  calls_ended_.fetch_add(1);
   calls_.fetch_sub(1);
+}
+
+std::optional<uint64_t> Session::Activity() {
+  const absl::MutexLock lock(mutex_);
+  if (calls_.load() > 0 || state_.QueuedCommands() > 0) return std::nullopt;
+  return calls_ended_.load() + state_.events.accepted();
 }
 
 absl::Duration Session::LeaseLeft() const {
@@ -150,6 +166,7 @@ v1::SessionInfo Session::Describe() {
   v1::SessionInfo info;
   info.set_id(id_);
   info.set_name(name_);
+  info.set_tenant(tenant().name());
   *info.mutable_age() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);

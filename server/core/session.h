@@ -14,6 +14,7 @@
 #include "server/core/environment.h"
 #include "server/core/memory.h"
 #include "server/core/retry_cache.h"
+#include "server/core/tenants.h"
 #include "server/core/validation.h"
 
 namespace acceld::core {
@@ -46,6 +47,8 @@ struct SessionState {
   // Bindings whose targets have not ended. They outlive their gates, so they count as queued.
   uint64_t bound_gates = 0;
   bool poll_scheduled = false;
+  // Whether the watchdog will look again.
+  bool watched = false;
 
   // Counts attachments; only the latest stream is served.
   uint64_t stream = 0;
@@ -86,12 +89,15 @@ class Session : public std::enable_shared_from_this<Session> {
     Session& session_;
   };
 
-  Session(const Environment& environment, uint64_t id, std::string name, absl::Duration lease,
-          std::shared_ptr<Account> account);
+  Session(const Environment& environment, Caller creator, uint64_t id, std::string name,
+          absl::Duration lease, std::shared_ptr<Account> account);
 
   const Environment& environment() const { return environment_; }
   uint64_t id() const { return id_; }
   const std::string& name() const { return name_; }
+  const Caller& creator() const { return creator_; }
+  Tenant& tenant() const { return *creator_.tenant; }
+  const SessionLimits& limits() const { return limits_; }
   const std::shared_ptr<Account>& account() const { return account_; }
   // Where its tenant keeps one `kind` of entry, up to `max_bytes`. Empty if nothing is kept.
   std::string CacheFolder(std::string_view kind, uint64_t max_bytes) const;
@@ -120,6 +126,9 @@ class Session : public std::enable_shared_from_this<Session> {
   absl::Status BeginCall();
   void EndCall();
   absl::Duration LeaseLeft() const;
+  // Changes with every batch and call but those that only renew the lease. Nothing while work or
+  // a call is in progress.
+  std::optional<uint64_t> Activity();
 
   v1::SessionInfo Describe();
   // Fails if it has a trace already.
@@ -130,6 +139,8 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   const Environment& environment_;
+  const Caller creator_;
+  const SessionLimits limits_;
   const uint64_t id_;
   const std::string name_;
   const absl::Duration lease_;
@@ -138,6 +149,7 @@ class Session : public std::enable_shared_from_this<Session> {
   RetryCache retries_;
   std::atomic<int64_t> renewed_at_nanos_ = 0;
   std::atomic<uint32_t> calls_ = 0;
+  std::atomic<uint64_t> calls_ended_ = 0;
 
   absl::Mutex mutex_;
   absl::CondVar changed_;

@@ -8,13 +8,16 @@
 
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/timing.pb.h"
+#include "server/core/tenants.h"
 
 namespace acceld::core {
 
 class Trace {
  public:
-  explicit Trace(v1::TraceSessionRequest request) : request_(std::move(request)) {}
+  Trace(Caller reader, v1::TraceSessionRequest request)
+      : reader_(std::move(reader)), request_(std::move(request)) {}
 
+  const Caller& reader() const { return reader_; }
   bool Wants(uint64_t session, std::string_view name) const;
   void Begin(uint64_t session, std::string_view name);
   void Add(v1::TraceEvent event);
@@ -26,6 +29,7 @@ class Trace {
   bool exhausted() const;
 
  private:
+  const Caller reader_;
   const v1::TraceSessionRequest request_;
   mutable absl::Mutex mutex_;
   // The next message, without its events.

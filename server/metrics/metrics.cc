@@ -38,7 +38,8 @@ void Set(Family<Gauge>& family, const Labels& labels, uint64_t value) {
   family.Add(labels).Set(static_cast<double>(value));
 }
 
-void ReadDevices(const core::Core& core, Registry& registry) {
+void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing,
+                 Registry& registry) {
   auto& used = AddGauge(registry, "memory_used_bytes", "Bytes in clients' live buffers.");
   auto& limit =
       AddGauge(registry, "memory_limit_bytes", "The least hard limit on a device's memory.");
@@ -51,7 +52,6 @@ void ReadDevices(const core::Core& core, Registry& registry) {
   auto& reserved = AddGauge(registry, "pool_reserved_bytes",
                             "Bytes taken from the driver for buffers, idle ones included.");
   v1::ServerInfo server = core.Describe();
-  const v1::ListSessionsResponse listing = core.ListSessions();
   for (const core::CatalogDevice& device : core.catalog().devices()) {
     uint64_t bytes = 0;
     uint64_t count = 0;
@@ -81,6 +81,31 @@ void ReadDevices(const core::Core& core, Registry& registry) {
   for (const v1::SessionInfo& session : listing.sessions()) queued += session.queued_commands();
   Set(AddGauge(registry, "sessions", "Open sessions."), {}, listing.sessions_size());
   Set(AddGauge(registry, "queued_commands", "Commands accepted that have not ended."), {}, queued);
+}
+
+void ReadTenants(const core::Core& core, const v1::ListSessionsResponse& listing,
+                 Registry& registry) {
+  auto& sessions = AddGauge(registry, "tenant_sessions", "A tenant's open sessions.");
+  auto& used = AddGauge(registry, "tenant_memory_used_bytes", "Bytes in a tenant's live buffers.");
+  std::map<std::string, Labels> devices;
+  for (const core::CatalogDevice& device : core.catalog().devices())
+    devices[device.info.name()] = DeviceLabels(device.info);
+  const auto used_by = [&](const std::string& tenant, const std::string& device) -> Gauge& {
+    Labels labels = devices.at(device);
+    labels["tenant"] = tenant;
+    return used.Add(labels);
+  };
+  // Each series is there at 0 too, so that it does not come and go.
+  for (const auto& tenant : core.tenants().List()) {
+    sessions.Add({{"tenant", tenant->name()}});
+    for (const auto& [device, labels] : devices) used_by(tenant->name(), device);
+  }
+  for (const v1::SessionInfo& session : listing.sessions()) {
+    sessions.Add({{"tenant", session.tenant()}}).Increment();
+    for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
+      used_by(session.tenant(), open.name()).Increment(static_cast<double>(open.buffer_bytes()));
+    }
+  }
 }
 
 void ReadBudgets(const core::Core& core, Registry& registry) {
@@ -165,7 +190,9 @@ class PrometheusMetrics final : public Metrics {
   std::string Render(const core::Core& core) const override {
     Registry gauges;
     Set(AddGauge(gauges, "build_info", "Always 1."), {{"version", std::string(kVersion)}}, 1);
-    ReadDevices(core, gauges);
+    const v1::ListSessionsResponse sessions = core.ListSessions();
+    ReadDevices(core, sessions, gauges);
+    ReadTenants(core, sessions, gauges);
     ReadBudgets(core, gauges);
     const prometheus::TextSerializer serializer;
     return serializer.Serialize(gauges.Collect()) + serializer.Serialize(registry_.Collect());

@@ -21,6 +21,7 @@ class ExecuteCall;
 // What the streams share. Only the queue's thread uses it.
 struct Loop {
   core::Core& core;
+  const Doorkeeper& doorkeeper;
   Service& service;
   grpc::ServerCompletionQueue& queue;
   // Streams, and the request for the next one.
@@ -72,7 +73,10 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
       return;
     }
     Listen(loop_);
-    const auto session = loop_.core.FindSession(Metadata(context_, kSessionKey));
+    const auto caller = loop_.doorkeeper.Identify(context_);
+    const auto session = caller.ok()
+                             ? loop_.core.FindSession(*caller, Metadata(context_, kSessionKey))
+                             : caller.status();
     std::unique_ptr<core::Stream> attachment;
     if (session.ok()) {
       attachment = std::make_unique<core::Stream>(
@@ -80,7 +84,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
           [weak = weak_from_this()] {
             if (const auto call = weak.lock()) call->Pump();
           },
-          context_.peer().starts_with("unix:") ? core::Door::kUnixSocket : core::Door::kNetwork);
+          Doorkeeper::IsLocal(context_) ? core::Door::kUnixSocket : core::Door::kNetwork);
     }
     const absl::MutexLock lock(mutex_);
     if (attachment == nullptr) outcome_ = session.status();
@@ -183,8 +187,9 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
 
 }  // namespace
 
-void ServeStreams(core::Core& core, Service& service, grpc::ServerCompletionQueue& queue) {
-  Loop loop{core, service, queue};
+void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
+                  grpc::ServerCompletionQueue& queue) {
+  Loop loop{core, doorkeeper, service, queue};
   ExecuteCall::Listen(loop);
   SpinWindow spin;
   while (true) {

@@ -8,6 +8,7 @@
 namespace acceld::rpc {
 
 // Returns once the server has shut down and every stream has ended. It shuts `queue` down.
-void ServeStreams(core::Core& core, Service& service, grpc::ServerCompletionQueue& queue);
+void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
+                  grpc::ServerCompletionQueue& queue);
 
 }  // namespace acceld::rpc

@@ -1,11 +1,8 @@
-// Listens for clients on this host, beside the gRPC server's Unix sockets. base/local_lane.h has
-// the protocol. Each connection has a thread.
+// Serves clients on this host that come beside the gRPC server's Unix sockets. base/local_lane.h
+// has the protocol. Each connection has a thread. Thread-safe.
 #pragma once
 
 #include <atomic>
-#include <memory>
-#include <string>
-#include <vector>
 
 #include "base/socket.h"
 #include "base/thread_group.h"
@@ -15,23 +12,18 @@ namespace acceld::rpc {
 
 class LaneServer {
  public:
-  // `addresses` are the gRPC server's. A lane that cannot be had is logged, and clients do without.
-  static absl::StatusOr<std::unique_ptr<LaneServer>> Start(
-      core::Core& core, const std::vector<std::string>& addresses);
-
-  LaneServer(core::Core& core, Waker stopping) : core_(core), stopping_(std::move(stopping)) {}
+  explicit LaneServer(core::Core& core) : core_(core) {}
   LaneServer(const LaneServer&) = delete;
   LaneServer& operator=(const LaneServer&) = delete;
   // Stop the core first: that is what ends the lanes.
-  ~LaneServer();
+  ~LaneServer() { threads_.Join(); }
+
+  void Accept(Fd socket);
 
  private:
-  void AcceptAll();
   absl::Status Serve(Fd socket);
 
   core::Core& core_;
-  const Waker stopping_;
-  std::vector<std::pair<std::string, Fd>> listeners_;
   // Connections that have not named a session yet.
   std::atomic<int> strangers_ = 0;
   ThreadGroup threads_;

@@ -3,17 +3,24 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
+#include <sys/socket.h>
 
 #include <chrono>
+#include <map>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
+#include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "base/grpc_support.h"
+#include "base/local_lane.h"
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/execute.h"
 #include "server/rpc/lane_server.h"
 #include "server/rpc/service.h"
+#include "server/rpc/tls.h"
+#include "server/rpc/unix_listeners.h"
 
 namespace acceld::rpc {
 namespace {
@@ -25,6 +32,7 @@ using grpc::health::v1::HealthCheckResponse;
 constexpr int kMaxRequestBytes = 65 * kMiB;
 // A call that blocks takes a thread. Beyond this, gRPC refuses new ones with RESOURCE_EXHAUSTED.
 constexpr int kMaxThreads = 4096;
+constexpr int kMaxHealthWatchers = 256;
 
 class Health final : public grpc::health::v1::Health::Service {
  public:
@@ -39,6 +47,10 @@ class Health final : public grpc::health::v1::Health::Service {
 
   grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,
                      grpc::ServerWriter<HealthCheckResponse>* writer) override {
+    // Each takes a thread, and needs no credentials.
+    const absl::Cleanup leave = [this] { --watchers_; };
+    if (++watchers_ > kMaxHealthWatchers)
+      return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many watchers"};
     HealthCheckResponse response;
     for (bool last = false; !last && !context->IsCancelled();) {
       last = core_.stopping();
@@ -56,10 +68,11 @@ class Health final : public grpc::health::v1::Health::Service {
     if (!service.empty() && service != v1::Acceld::service_full_name()) {
       return HealthCheckResponse::SERVICE_UNKNOWN;
     }
-    return core_.stopping() ? HealthCheckResponse::NOT_SERVING : HealthCheckResponse::SERVING;
+    return core_.draining() ? HealthCheckResponse::NOT_SERVING : HealthCheckResponse::SERVING;
   }
 
   const core::Core& core_;
+  std::atomic<int> watchers_ = 0;
 };
 
 void Configure(grpc::ServerBuilder& builder) {
@@ -79,63 +92,89 @@ void Configure(grpc::ServerBuilder& builder) {
 class GrpcServer final : public Server {
  public:
   GrpcServer(core::Core& core, CallObserver observer)
-      : core_(core), service_(CreateService(core, std::move(observer))), health_(core) {}
+      : core_(core),
+        doorkeeper_(core.tenants()),
+        service_(CreateService(core, doorkeeper_, std::move(observer))),
+        health_(core),
+        lanes_(core) {}
 
   ~GrpcServer() override {
+    unix_ = nullptr;
     if (server_ == nullptr) return;
-    lanes_ = nullptr;
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
     stream_thread_.join();
   }
 
-  absl::Status Start(const std::vector<std::string>& addresses) {
+  absl::Status Start(const Endpoints& endpoints) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder);
-    std::vector<int> ports(addresses.size());
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
+    if (endpoints.tls) tls_.emplace(*endpoints.tls);
+    ASSIGN_OR_RETURN(unix_, UnixListeners::Create(endpoints.for_all_users));
+    addresses_ = endpoints.addresses;
+    std::map<std::string*, int> ports;
+    for (std::string& address : addresses_) {
+      if (const std::string path(lane::SocketPath(address)); !path.empty()) {
+        RETURN_IF_ERROR(ListenLocally(path));
+      } else {
+        builder.AddListeningPort(address,
+                                 tls_ ? tls_->NewCredentials() : grpc::InsecureServerCredentials(),
+                                 &ports[&address]);
+      }
     }
     builder.RegisterService(service_.get()).RegisterService(&health_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      const auto failed =
-          std::min<size_t>(std::ranges::find(ports, 0) - ports.begin(), ports.size() - 1);
-      return Unavailable("cannot listen on ", addresses[failed],
-                         ": it is in use, not allowed, or not an address of this host");
+    for (const auto& [address, port] : ports) {
+      if (port == 0) {
+        return Unavailable("cannot listen on ", *address,
+                           ": it is in use, not allowed, or not an address of this host");
+      }
+      *address = absl::StrCat(address->substr(0, address->rfind(':') + 1), port);
     }
-    for (size_t i = 0; i < addresses.size(); ++i) {
-      const std::string& address = addresses[i];
-      addresses_.push_back(address.starts_with("unix:")
-                               ? address
-                               : absl::StrCat(address.substr(0, address.rfind(':') + 1), ports[i]));
-    }
-    stream_thread_ = std::thread([this] { ServeStreams(core_, *service_, *queue_); });
-    ASSIGN_OR_RETURN(lanes_, LaneServer::Start(core_, addresses));
+    if (server_ == nullptr) return Unavailable("cannot start the gRPC server");
+    stream_thread_ = std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, *queue_); });
+    unix_->Start();
     return absl::OkStatus();
   }
 
   const std::vector<std::string>& addresses() const override { return addresses_; }
 
+  void ReplaceTls(config::TlsFiles files) override {
+    if (tls_) tls_->Replace(std::move(files));
+  }
+
  private:
+  absl::Status ListenLocally(const std::string& path) {
+    const absl::Status listening = unix_->Add(
+        path, SOCK_STREAM, [this](Fd socket) { doorkeeper_.Admit(*server_, std::move(socket)); });
+    if (!listening.ok()) return Unavailable("cannot listen on unix:", listening.message());
+    const absl::Status lane = unix_->Add(lane::LanePath(path), SOCK_SEQPACKET,
+                                         [this](Fd socket) { lanes_.Accept(std::move(socket)); });
+    // Clients do without.
+    LOG_IF(WARNING, !lane.ok()) << path << " has no shared-memory lane: " << lane.message();
+    return absl::OkStatus();
+  }
+
   core::Core& core_;
+  Doorkeeper doorkeeper_;
+  std::optional<Tls> tls_;
   const std::unique_ptr<Service> service_;
   Health health_;
+  LaneServer lanes_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::string> addresses_;
   std::thread stream_thread_;
-  std::unique_ptr<LaneServer> lanes_;
+  std::unique_ptr<UnixListeners> unix_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Core& core,
-                                                      const std::vector<std::string>& addresses,
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Core& core, const Endpoints& endpoints,
                                                       CallObserver observer) {
   auto server = std::make_unique<GrpcServer>(core, std::move(observer));
-  if (absl::Status status = server->Start(addresses); !status.ok()) return status;
+  if (absl::Status status = server->Start(endpoints); !status.ok()) return status;
   return server;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/config/tls_files.h"
 #include "server/core/core.h"
 
 namespace acceld::rpc {
@@ -14,17 +15,27 @@ namespace acceld::rpc {
 using CallObserver = std::function<void(std::string_view method, const absl::Status& status,
                                         absl::Duration latency)>;
 
+struct Endpoints {
+  // Each is "host:port" or "unix:path".
+  std::vector<std::string> addresses;
+  // For all but the Unix sockets.
+  std::optional<config::TlsFiles> tls;
+  // Whether every user of the host may connect to those.
+  bool for_all_users = false;
+};
+
 class Server {
  public:
-  // Each address is "host:port" or "unix:path". `core` outlives the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Core& core,
-                                                       const std::vector<std::string>& addresses,
+  // `core` outlives the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Core& core, const Endpoints& endpoints,
                                                        CallObserver observer);
   // Stop the core first, so that calls end with a reason instead of being cut off.
   virtual ~Server() = default;
 
   // As given, but with the real port in place of 0.
   virtual const std::vector<std::string>& addresses() const = 0;
+  // For new connections to a server that has TLS.
+  virtual void ReplaceTls(config::TlsFiles files) = 0;
 };
 
 // See TuneProcessForGrpc.

@@ -1,6 +1,5 @@
 #include "server/rpc/service.h"
 
-#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/grpc_support.h"
 #include "base/status_macros.h"
@@ -14,10 +13,12 @@
 #include "server/core/upload_cache.h"
 #include "server/core/waits.h"
 #include "server/rpc/session_call.h"
+#include "server/rpc/watches.h"
 
 namespace acceld::rpc {
 namespace {
 
+using core::Caller;
 using Context = grpc::ServerContext;
 using Message = google::protobuf::Message;
 using Reader = grpc::ServerReader<v1::WriteBufferRequest>;
@@ -26,6 +27,14 @@ using Writer = grpc::ServerWriter<v1::ReadBufferResponse>;
 template <typename Response>
 absl::Status Store(absl::StatusOr<Response> result, Response& response) {
   ASSIGN_OR_RETURN(response, std::move(result));
+  return absl::OkStatus();
+}
+
+template <typename Entries>
+absl::Status CopyVisible(const Caller& caller, const Entries& all, Entries& visible) {
+  for (const auto& entry : all) {
+    if (caller.MaySee(entry.tenant())) *visible.Add() = entry;
+  }
   return absl::OkStatus();
 }
 
@@ -107,45 +116,6 @@ absl::Status Download(const SessionCall& call, core::Through through,
   }
 }
 
-absl::Status StreamPressure(core::Core& core, const Context& context,
-                            grpc::ServerWriter<v1::PressureEvent>& writer) {
-  core::PressureFeed::Subscription subscription(core.pressure());
-  const v1::ListBudgetsResponse present = core.ListBudgets();
-  writer.SendInitialMetadata();
-  for (const v1::Budget& budget : present.budgets()) {
-    if (!budget.has_soft_limit_bytes() || budget.used_bytes() <= budget.soft_limit_bytes())
-      continue;
-    v1::PressureEvent event;
-    event.set_level(v1::PressureEvent::LEVEL_SOFT);
-    *event.mutable_budget() = budget;
-    writer.Write(event);
-  }
-  while (!context.IsCancelled()) {
-    if (core.stopping()) return Unavailable("the daemon is stopping");
-    if (const auto event = subscription.Next(core::Call::kCheckInterval)) writer.Write(*event);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status StreamTrace(core::Core& core, const Context& context,
-                         const v1::TraceSessionRequest& request,
-                         grpc::ServerWriter<v1::TraceSessionResponse>& writer) {
-  // Long enough for events to gather into large messages.
-  constexpr absl::Duration kInterval = absl::Milliseconds(20);
-  ASSIGN_OR_RETURN(const auto trace, core.StartTrace(request));
-  writer.SendInitialMetadata();
-  while (!trace->exhausted() && !context.IsCancelled()) {
-    if (const auto news = trace->Take()) {
-      writer.Write(*news);
-    } else if (core.stopping()) {
-      return Unavailable("the daemon is stopping");
-    } else {
-      absl::SleepFor(kInterval);
-    }
-  }
-  return absl::OkStatus();
-}
-
 // The shapes that most methods have. Each passes its own name on, for metrics.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define ACCELD_METHOD(Name, Response)                                                           \
@@ -171,77 +141,97 @@ absl::Status StreamTrace(core::Core& core, const Context& context,
 
 class ServiceImpl final : public Service {
  public:
-  ServiceImpl(core::Core& core, CallObserver observer)
-      : core_(core), observer_(std::move(observer)) {}
+  ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, CallObserver observer)
+      : core_(core), doorkeeper_(doorkeeper), observer_(std::move(observer)) {}
 
-  grpc::Status GetServerInfo(Context*, const v1::GetServerInfoRequest*,
+  grpc::Status GetServerInfo(Context* context, const v1::GetServerInfoRequest*,
                              v1::ServerInfo* response) override {
-    return Observe("GetServerInfo",
-                   [&] { return Store<v1::ServerInfo>(core_.Describe(), *response); });
+    return Serve("GetServerInfo", *context, [&](const Caller& caller) {
+      *response = core_.Describe();
+      response->set_tenant(caller.tenant->name());
+      response->set_admin(caller.tenant->policy()->admin);
+      return absl::OkStatus();
+    });
   }
 
-  grpc::Status ListBackends(Context*, const v1::ListBackendsRequest*,
+  grpc::Status ListBackends(Context* context, const v1::ListBackendsRequest*,
                             v1::ListBackendsResponse* response) override {
-    return Observe("ListBackends", [&] {
+    return Serve("ListBackends", *context, [&](const Caller&) {
       const auto& backends = core_.catalog().backends();
       response->mutable_backends()->Assign(backends.begin(), backends.end());
       return absl::OkStatus();
     });
   }
 
-  grpc::Status ListDevices(Context*, const v1::ListDevicesRequest* request,
-                           v1::ListDevicesResponse* response) override {
-    return Observe("ListDevices", [&]() -> absl::Status {
+  ACCELD_METHOD(ListDevices, ListDevicesResponse) {
+    return Serve("ListDevices", *context, [&](const Caller& caller) -> absl::Status {
       if (!request->has_selector()) {
-        for (const auto& device : core_.catalog().devices()) *response->add_devices() = device.info;
+        for (const auto& device : core_.catalog().devices()) {
+          if (caller.tenant->MayUse(device.info)) *response->add_devices() = device.info;
+        }
         return absl::OkStatus();
       }
-      ASSIGN_OR_RETURN(const auto matches, core_.catalog().Select(request->selector()));
+      ASSIGN_OR_RETURN(const auto matches,
+                       caller.tenant->Select(core_.catalog(), request->selector()));
       for (const auto* device : matches) *response->add_devices() = device->info;
       return absl::OkStatus();
     });
   }
 
-  grpc::Status ListBudgets(Context*, const v1::ListBudgetsRequest*,
+  grpc::Status ListBudgets(Context* context, const v1::ListBudgetsRequest*,
                            v1::ListBudgetsResponse* response) override {
-    return Observe("ListBudgets",
-                   [&] { return Store<v1::ListBudgetsResponse>(core_.ListBudgets(), *response); });
+    return Serve("ListBudgets", *context, [&](const Caller& caller) {
+      return CopyVisible(caller, core_.ListBudgets().budgets(), *response->mutable_budgets());
+    });
   }
 
-  grpc::Status ListSessions(Context*, const v1::ListSessionsRequest*,
+  grpc::Status ListSessions(Context* context, const v1::ListSessionsRequest*,
                             v1::ListSessionsResponse* response) override {
-    return Observe("ListSessions", [&] {
-      return Store<v1::ListSessionsResponse>(core_.ListSessions(), *response);
+    return Serve("ListSessions", *context, [&](const Caller& caller) {
+      return CopyVisible(caller, core_.ListSessions().sessions(), *response->mutable_sessions());
     });
   }
 
   grpc::Status WatchPressure(Context* context, const v1::WatchPressureRequest*,
                              grpc::ServerWriter<v1::PressureEvent>* writer) override {
-    return Observe("WatchPressure", [&] { return StreamPressure(core_, *context, *writer); });
+    return Serve("WatchPressure", *context, [&](const Caller& caller) {
+      return StreamPressure(core_, caller, *context, *writer);
+    });
   }
 
   grpc::Status TraceSession(Context* context, const v1::TraceSessionRequest* request,
                             grpc::ServerWriter<v1::TraceSessionResponse>* writer) override {
-    return Observe("TraceSession", [&] { return StreamTrace(core_, *context, *request, *writer); });
+    return Serve("TraceSession", *context, [&](const Caller& caller) {
+      return StreamTrace(core_, caller, *context, *request, *writer);
+    });
   }
 
   ACCELD_METHOD(CreateSession, CreateSessionResponse) {
-    return Observe("CreateSession", [&] {
-      return Once(core_.retries(), *context, *request, *response,
-                  [&] { return Store(core_.CreateSession(*request), *response); });
+    return OnceInTenant("CreateSession", *context, *request, *response, [&](const Caller& caller) {
+      return Store(core_.CreateSession(caller, *request), *response);
     });
   }
 
   ACCELD_METHOD(CloseSession, Done) {
-    return Observe("CloseSession", [&] {
-      return Once(core_.retries(), *context, *request, *response, [&] {
-        return core_.CloseSession(Metadata(*context, kSessionKey), CallOf(*context));
-      });
+    return OnceInTenant("CloseSession", *context, *request, *response, [&](const Caller& caller) {
+      return core_.CloseSession(caller, Metadata(*context, kSessionKey), CallOf(*context));
     });
   }
 
+  ACCELD_METHOD(EndSession, Done) {
+    return OnceInTenant("EndSession", *context, *request, *response, [&](const Caller& caller) {
+      return core_.EndSession(caller, request->id(), CallOf(*context));
+    });
+  }
+
+  // Not as a call of the session, which would count as activity and keep a drain from ending.
   grpc::Status RenewLease(Context* context, const v1::RenewLeaseRequest*, v1::Done*) override {
-    return InSession("RenewLease", *context, [](const SessionCall&) { return absl::OkStatus(); });
+    return Serve("RenewLease", *context, [&](const Caller& caller) -> absl::Status {
+      ASSIGN_OR_RETURN(const auto session,
+                       core_.FindSession(caller, Metadata(*context, kSessionKey)));
+      session->RenewLease();
+      return absl::OkStatus();
+    });
   }
 
   grpc::Status GetSession(Context* context, const v1::GetSessionRequest*,
@@ -309,18 +299,32 @@ class ServiceImpl final : public Service {
   }
 
  private:
+  using CallerHandler = absl::FunctionRef<absl::Status(const Caller&)>;
   using SessionHandler = absl::FunctionRef<absl::Status(const SessionCall&)>;
 
-  grpc::Status Observe(std::string_view method, absl::FunctionRef<absl::Status()> handle) {
+  // Every method goes through this, and so has a known caller.
+  grpc::Status Serve(std::string_view method, const Context& context, CallerHandler handle) {
     const absl::Time start = MonotonicNow();
-    const absl::Status status = handle();
+    const absl::Status status = [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(context));
+      ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+      return handle(caller);
+    }();
     observer_(method, status, MonotonicNow() - start);
     return ToGrpc(status);
   }
 
+  grpc::Status OnceInTenant(std::string_view method, const Context& context, const Message& request,
+                            Message& response, CallerHandler handle) {
+    return Serve(method, context, [&](const Caller& caller) {
+      return Once(caller.tenant->retries(), context, request, response,
+                  [&] { return handle(caller); });
+    });
+  }
+
   grpc::Status InSession(std::string_view method, const Context& context, SessionHandler handle) {
-    return Observe(method, [&] {
-      const SessionCall call(core_, context);
+    return Serve(method, context, [&](const Caller& caller) {
+      const SessionCall call(core_, caller, context);
       return call.status().ok() ? handle(call) : call.status();
     });
   }
@@ -344,13 +348,15 @@ class ServiceImpl final : public Service {
   }
 
   core::Core& core_;
+  const Doorkeeper& doorkeeper_;
   const CallObserver observer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Service> CreateService(core::Core& core, CallObserver observer) {
-  return std::make_unique<ServiceImpl>(core, std::move(observer));
+std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper,
+                                       CallObserver observer) {
+  return std::make_unique<ServiceImpl>(core, doorkeeper, std::move(observer));
 }
 
 }  // namespace acceld::rpc

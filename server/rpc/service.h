@@ -4,12 +4,14 @@
 #include <memory>
 
 #include "acceld/v1/service.grpc.pb.h"
+#include "server/rpc/doorkeeper.h"
 #include "server/rpc/server.h"
 
 namespace acceld::rpc {
 
 using Service = v1::Acceld::WithRawMethod_Execute<v1::Acceld::Service>;
 
-std::unique_ptr<Service> CreateService(core::Core& core, CallObserver observer);
+std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper,
+                                       CallObserver observer);
 
 }  // namespace acceld::rpc

@@ -17,15 +17,17 @@ core::Call CallOf(const grpc::ServerContext& context) {
   return {.cancelled = [&context] { return context.IsCancelled(); }};
 }
 
-SessionCall::SessionCall(core::Core& core, const grpc::ServerContext& context)
-    : call_(CallOf(context)), status_(Begin(core, context)) {}
+SessionCall::SessionCall(core::Core& core, const core::Caller& caller,
+                         const grpc::ServerContext& context)
+    : call_(CallOf(context)), status_(Begin(core, caller, context)) {}
 
 SessionCall::~SessionCall() {
   if (session_ != nullptr) session_->EndCall();
 }
 
-absl::Status SessionCall::Begin(core::Core& core, const grpc::ServerContext& context) {
-  ASSIGN_OR_RETURN(auto session, core.FindSession(Metadata(context, kSessionKey)));
+absl::Status SessionCall::Begin(core::Core& core, const core::Caller& caller,
+                                const grpc::ServerContext& context) {
+  ASSIGN_OR_RETURN(auto session, core.FindSession(caller, Metadata(context, kSessionKey)));
   RETURN_IF_ERROR(session->BeginCall());
   session_ = std::move(session);
   const std::string_view after = Metadata(context, kAfterBatchKey);

@@ -19,7 +19,7 @@ core::Call CallOf(const grpc::ServerContext& context);
 // Finds the call's session, keeps its lease while it exists, and honours acceld-after-batch.
 class SessionCall {
  public:
-  SessionCall(core::Core& core, const grpc::ServerContext& context);
+  SessionCall(core::Core& core, const core::Caller& caller, const grpc::ServerContext& context);
   SessionCall(const SessionCall&) = delete;
   SessionCall& operator=(const SessionCall&) = delete;
   ~SessionCall();
@@ -30,7 +30,8 @@ class SessionCall {
   const core::Call& call() const { return call_; }
 
  private:
-  absl::Status Begin(core::Core& core, const grpc::ServerContext& context);
+  absl::Status Begin(core::Core& core, const core::Caller& caller,
+                     const grpc::ServerContext& context);
 
   const core::Call call_;
   std::shared_ptr<core::Session> session_;

@@ -1,7 +1,11 @@
 """Fixtures that start the real programs, which must be on PATH, with grpcurl."""
 
+import hashlib
 import os
+import re
+import signal
 import subprocess
+import textwrap
 import time
 import urllib.request
 from pathlib import Path
@@ -19,11 +23,13 @@ class Daemon:
             "--metrics_listen=127.0.0.1:0",
             f"--cache_dir={folder}/cache",
         ]
+        self.log_file = (socket_folder / "log").open("w")
         self.process = subprocess.Popen(
             ["acceld", "--lifeline_fd=0", *defaults, *flags],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=self.log_file,
             text=True,
         )
         fields = dict(word.split("=") for word in self.process.stdout.readline().split()[2:])
@@ -44,6 +50,19 @@ class Daemon:
         )
         assert (result.returncode == 0) == check, result.stderr
         return result.stdout if check else result.stderr
+
+    def log(self):
+        return Path(self.log_file.name).read_text()
+
+    def reload(self):
+        """Returns whether the daemon took the config file."""
+        before = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        deadline = time.monotonic() + 60
+        while "reloaded" not in (news := self.log()[before:]):
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return "not reloaded" not in news
 
     def get(self, path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -75,8 +94,10 @@ def start(tmp_path, tmp_path_factory):
 
     yield start_daemon
     for daemon in daemons:
-        daemon.process.terminate()
+        daemon.process.send_signal(signal.SIGINT)
         daemon.process.communicate(timeout=60)
+        daemon.log_file.close()
+        print(daemon.log())
         assert daemon.process.returncode == 0
 
 
@@ -125,3 +146,32 @@ def cuda(open_device):
 @pytest.fixture
 def vulkan(open_device):
     return open_device("vulkan")
+
+
+class Config:
+    """The test's acceld.yaml. In its text, <NAME> stands for the hash of the token NAME."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def write(self, text):
+        def hashed(match):
+            return f'"sha256:{hashlib.sha256(match[1].encode()).hexdigest()}"'
+
+        self.path.write_text(re.sub(r"<([\w-]+)>", hashed, textwrap.dedent(text)))
+
+
+@pytest.fixture
+def config(tmp_path):
+    return Config(tmp_path / "acceld.yaml")
+
+
+@pytest.fixture
+def serve(start, config):
+    """Starts a daemon with that config file."""
+
+    def serve_it(text, *flags, backends="dummy"):
+        config.write(text)
+        return start(f"--config={config.path}", f"--backends={backends}", *flags)
+
+    return serve_it

@@ -17,6 +17,7 @@ dependencies:
   - libpng=1.6
   - openssl=3.6
   - prometheus-cpp=1.3.0
+  - yaml-cpp=0.8.0
   - cuda-version=13.0
   - cuda-crt-dev_linux-64=13.0.88
   - cuda-cudart-dev=13.0.96

@@ -1,11 +1,8 @@
 #include "acceld/client.h"
 
-#include <cstdlib>
-
 #include "absl/time/clock.h"
 #include "acceld/internal/encode.h"
 #include "base/status_macros.h"
-#include "base/version.h"
 
 namespace acceld {
 namespace {
@@ -15,16 +12,11 @@ using internal::ToDurationProto;
 
 constexpr internal::CallOptions kQuery{.timeout = internal::kCallTimeout};
 
-std::string ResolveAddress(std::string_view address) {
-  if (!address.empty()) return std::string(address);
-  const char* configured = std::getenv("ACCELD_ADDRESS");  // NOLINT(concurrency-mt-unsafe)
-  return configured != nullptr && *configured != '\0' ? configured : std::string(kDefaultAddress);
-}
-
 }  // namespace
 
-Client::Client(std::string_view address)
-    : connection_(std::make_shared<internal::Connection>(ResolveAddress(address))) {}
+Client::Client(std::string_view address, const Credentials& credentials)
+    : connection_(std::make_shared<internal::Connection>(
+          internal::Endpoint::Resolve(address, credentials))) {}
 
 absl::StatusOr<v1::ServerInfo> Client::GetServerInfo() const {
   return connection_->Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), kQuery);
@@ -55,6 +47,12 @@ absl::StatusOr<v1::ListBudgetsResponse> Client::ListBudgets() const {
 absl::StatusOr<v1::ListSessionsResponse> Client::ListSessions() const {
   return connection_->Call<v1::ListSessionsResponse>("ListSessions", v1::ListSessionsRequest(),
                                                      kQuery);
+}
+
+absl::Status Client::EndSession(uint64_t id) const {
+  v1::EndSessionRequest request;
+  request.set_id(id);
+  return connection_->Call<v1::Done>("EndSession", request, kQuery).status();
 }
 
 absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(

@@ -19,6 +19,18 @@ class Connection;
 struct SessionState;
 }  // namespace internal
 
+// What is empty comes from the environment variable beside it.
+struct Credentials {
+  // A bearer token. $ACCELD_TOKEN.
+  std::string token;
+  // These PEM files are for a "tls:" address. The authority that signed the daemon's certificate,
+  // if the system does not trust it. $ACCELD_TLS_CA.
+  std::string ca_file;
+  // The client's own. $ACCELD_TLS_CERTIFICATE and $ACCELD_TLS_KEY.
+  std::string certificate_file;
+  std::string key_file;
+};
+
 struct SessionOptions {
   // A label for listings.
   std::string name;
@@ -71,9 +83,9 @@ class Watch {
 // A daemon, and the calls that need no session.
 class Client {
  public:
-  // "host:port" or "unix:path". Empty means $ACCELD_ADDRESS, or else 127.0.0.1:7420. It connects
-  // on first use.
-  explicit Client(std::string_view address = {});
+  // "host:port", "tls:host:port" or "unix:path". Empty means $ACCELD_ADDRESS, or else
+  // 127.0.0.1:7420. It connects on first use, and that is also when bad credentials are an error.
+  explicit Client(std::string_view address = {}, const Credentials& credentials = {});
 
   absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
@@ -82,6 +94,8 @@ class Client {
   absl::StatusOr<v1::ListDevicesResponse> ListDevices(const v1::DeviceSelector& selector) const;
   absl::StatusOr<v1::ListBudgetsResponse> ListBudgets() const;
   absl::StatusOr<v1::ListSessionsResponse> ListSessions() const;
+  // By its id in that listing. Only an admin may end another tenant's.
+  absl::Status EndSession(uint64_t id) const;
   // These two return once they are watching.
   absl::StatusOr<std::unique_ptr<Watch>> WatchPressure(
       std::function<void(const v1::PressureEvent&)> on_event) const;
@@ -97,8 +111,9 @@ class Client {
 };
 
 inline absl::StatusOr<Session> Connect(std::string_view address = {},
-                                       const SessionOptions& options = {}) {
-  return Client(address).OpenSession(options);
+                                       const SessionOptions& options = {},
+                                       const Credentials& credentials = {}) {
+  return Client(address, credentials).OpenSession(options);
 }
 
 // Halves round trips and doubles transfer rates, by changing gRPC's and malloc's settings for the

@@ -11,6 +11,7 @@ import grpc
 from google.protobuf import message_factory
 
 from acceld import errors
+from acceld._endpoint import Endpoint
 from acceld.v1 import service_pb2
 
 Metadata = tuple[tuple[str, str], ...]
@@ -28,8 +29,9 @@ _OPTIONS = (
 class Connection:
     """Channel 0 carries commands; each other has a connection of its own, for bulk bytes."""
 
-    def __init__(self, address: str) -> None:
-        self.address = address
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.address = endpoint.address
         self._lock = threading.Lock()
         self._channels: list[grpc.Channel] = []
         self._closed = False
@@ -40,7 +42,7 @@ class Connection:
             if self._closed:
                 raise errors.SessionEnded("the session has been closed")
             while len(self._channels) <= channel:
-                self._channels.append(grpc.insecure_channel(self.address, _OPTIONS))
+                self._channels.append(self.endpoint.channel(_OPTIONS))
             method = _METHODS[name]
             sides = (method.client_streaming, method.server_streaming)
             kind = "_".join("stream" if streams else "unary" for streams in sides)

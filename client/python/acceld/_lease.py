@@ -13,6 +13,7 @@ from typing import Any
 
 from acceld import errors
 from acceld._connection import Connection, Metadata
+from acceld._endpoint import Endpoint
 from acceld._stream import Stream
 
 # For calls that do no work of their own, so that a dead daemon is an error and not a hang.
@@ -22,16 +23,18 @@ CALL_TIMEOUT = 30.0
 class Lease:
     """Its threads keep it alive, so `Session` is a separate object that can be collected."""
 
-    def __init__(self, address: str, request: dict[str, Any], max_batch_commands: int) -> None:
-        self.connection = Connection(address)
+    def __init__(
+        self, endpoint: Endpoint, request: dict[str, Any], max_batch_commands: int
+    ) -> None:
+        self.connection = Connection(endpoint)
         try:
-            grant = self.connection.call("CreateSession", request, timeout=CALL_TIMEOUT)
+            grant = self.connection.call("CreateSession", request, endpoint.metadata, CALL_TIMEOUT)
         except BaseException:
             self.connection.close()
             raise
         self.id: int = grant.id
         self.token: str = grant.token
-        self.metadata: Metadata = (("acceld-session", grant.token),)
+        self.metadata: Metadata = (("acceld-session", grant.token), *endpoint.metadata)
         self._process = os.getpid()
         self._closing = threading.Lock()
         self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()

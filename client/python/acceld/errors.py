@@ -54,7 +54,7 @@ class Timeout(Error, TimeoutError):
 
 
 class TimeLimitExceeded(DeviceLost, Timeout):
-    """An operation ran past its `time_limit`, and the device's worker was ended to stop it."""
+    """An operation or a compile ran past its time limit, and the device's worker was ended."""
 
 
 class Unsupported(Error):
@@ -74,6 +74,14 @@ class GateFailed(Error):
 
 class SessionEnded(Error):
     """The session was closed, its lease ran out or the daemon restarted."""
+
+
+class Unauthenticated(Error):
+    """The daemon knows no tenant with these credentials."""
+
+
+class PermissionDenied(Error):
+    """The tenant may not use that device or session."""
 
 
 class Unavailable(Error):
@@ -96,6 +104,8 @@ _BY_REASON: dict[int, type[Error]] = {
     error_pb2.ERROR_REASON_GATE_FAILED: GateFailed,
     error_pb2.ERROR_REASON_GATE_EXPIRED: GateFailed,
     error_pb2.ERROR_REASON_UNAVAILABLE: Unavailable,
+    error_pb2.ERROR_REASON_UNAUTHENTICATED: Unauthenticated,
+    error_pb2.ERROR_REASON_PERMISSION_DENIED: PermissionDenied,
 }
 
 

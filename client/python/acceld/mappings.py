@@ -95,7 +95,8 @@ def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lane:
             lane.settimeout(CALL_TIMEOUT)
             lane.connect(path + ".lane")
-            lane.send(struct.pack("=IIQ", version, purpose, mapping) + lease.token.encode())
+            tokens = f"{lease.token} {lease.connection.endpoint.token}"
+            lane.send(struct.pack("=IIQ", version, purpose, mapping) + tokens.encode())
             answer, descriptors, _, _ = socket.recv_fds(lane, 8, 1)
         if not descriptors:
             return None

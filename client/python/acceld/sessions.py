@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from typing import Any
 
 from acceld import errors
+from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
 from acceld.devices import Device, DeviceInfo
 from acceld.sync import DEFAULT_TIMEOUT, Gate, duration_of
@@ -22,9 +22,15 @@ def connect(
     soft_limit_bytes: int | None = None,
     hard_limit_bytes: int | None = None,
     max_batch_commands: int = 256,
+    token: str | None = None,
+    tls_ca: File = None,
+    tls_certificate: File = None,
+    tls_key: File = None,
 ) -> Session:
-    """Opens a session at "host:port" or "unix:path": by default $ACCELD_ADDRESS, or 127.0.0.1:7420.
+    """Opens a session at "host:port", "tls:host:port" or "unix:path".
 
+    The default is $ACCELD_ADDRESS, or 127.0.0.1:7420. A bearer `token` and the PEM files for TLS
+    come from $ACCELD_TOKEN, $ACCELD_TLS_CA, $ACCELD_TLS_CERTIFICATE and $ACCELD_TLS_KEY by default.
     `name` labels it in listings. Its `lease`, in seconds, is renewed in the background, and says
     how long its memory stays taken if this process dies. The limits cap its own memory.
     """
@@ -34,8 +40,8 @@ def connect(
         "soft_limit_bytes": soft_limit_bytes,
         "hard_limit_bytes": hard_limit_bytes,
     }
-    address = address or os.environ.get("ACCELD_ADDRESS") or "127.0.0.1:7420"
-    session = Session(Lease(address, request, max_batch_commands))
+    endpoint = Endpoint(address, token, tls_ca, tls_certificate, tls_key)
+    session = Session(Lease(endpoint, request, max_batch_commands))
     session._lease.stream.await_greeting(CALL_TIMEOUT)
     return session
 
@@ -57,7 +63,7 @@ class Session:
         return self._lease.id
 
     def devices(self) -> list[DeviceInfo]:
-        """All that the daemon has."""
+        """All that the session's tenant may use."""
         return [DeviceInfo(each) for each in self._lease.call_at_once("ListDevices", {}).devices]
 
     def device(self, name: str | DeviceInfo = "auto", **requirements: Any) -> Device:

@@ -69,20 +69,36 @@ absl::Status Probe(const DriverConfig& config) {
   }
 }
 
+// Changes every 50 ms, and costs next to nothing.
+int64_t CoarseTick() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 20 + now.tv_nsec / 50'000'000;
+}
+
 // Returns why the device is lost.
 absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& waker) {
   SpinWindow spin;
   std::array<pollfd, 1> woken = {{{waker.fd(), POLLIN}}};
-  while (true) {
-    ASSIGN_OR_RETURN(bool active, channel.Receive([&](uint32_t type, std::string_view body) {
-      return executor.Handle(static_cast<wire::Type>(type), body);
-    }));
+  // Returns whether there was news.
+  const auto report = [&]() -> absl::StatusOr<bool> {
     RETURN_IF_ERROR(executor.Poll());
-    if (!executor.replies().empty()) {
-      channel.Send(executor.replies());
-      executor.replies().clear();
-      active = true;
-    }
+    if (executor.replies().empty()) return false;
+    channel.Send(executor.replies());
+    executor.replies().clear();
+    return true;
+  };
+  int64_t tick = 0;
+  const auto handle = [&](uint32_t type, std::string_view body) {
+    RETURN_IF_ERROR(executor.Handle(static_cast<wire::Type>(type), body));
+    // A driver with a full queue takes each request slowly, and the watchdog must see progress.
+    const int64_t before = std::exchange(tick, CoarseTick());
+    return before == tick ? absl::OkStatus() : report().status();
+  };
+  while (true) {
+    ASSIGN_OR_RETURN(const bool received, channel.Receive(handle));
+    ASSIGN_OR_RETURN(const bool reported, report());
+    const bool active = received || reported;
     if (channel.Flush() || active) {
       spin.Renew();
     } else if (!spin.Continue(executor.IsBusy())) {

@@ -66,10 +66,11 @@ absl::Status Stripe(std::atomic<int>& extra_stripes, const BulkTarget& target, u
 }
 
 // Sets `found` if the daemon had the bytes, and has written them.
-grpc::Status WriteFromCache(v1::Acceld::Stub& stub, v1::WriteFromCacheRequest request,
-                            const std::string& sha256, const CallOptions& options, bool& found) {
+grpc::Status WriteFromCache(const Connection& connection, v1::Acceld::Stub& stub,
+                            v1::WriteFromCacheRequest request, const std::string& sha256,
+                            const CallOptions& options, bool& found) {
   grpc::ClientContext context;
-  Connection::Prepare(context, options);
+  connection.Prepare(context, options);
   request.set_sha256(sha256);
   v1::WriteFromCacheResponse response;
   grpc::Status status = stub.WriteFromCache(&context, request, &response);
@@ -77,20 +78,20 @@ grpc::Status WriteFromCache(v1::Acceld::Stub& stub, v1::WriteFromCacheRequest re
   return status;
 }
 
-grpc::Status WriteStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint64_t start,
-                         std::span<const char> data, const CallOptions& options,
-                         const std::shared_ptr<void>& borrowed) {
+grpc::Status WriteStripe(const Connection& connection, v1::Acceld::Stub& stub,
+                         const BulkTarget& target, uint64_t start, std::span<const char> data,
+                         const CallOptions& options, const std::shared_ptr<void>& borrowed) {
   std::string sha256;
   if (target.cache) {
     sha256 = Sha256({data.data(), data.size()});
     bool found = false;
-    grpc::Status status =
-        WriteFromCache(stub, FirstRequest<v1::WriteFromCacheRequest>(target, start, data.size()),
-                       sha256, options, found);
+    grpc::Status status = WriteFromCache(
+        connection, stub, FirstRequest<v1::WriteFromCacheRequest>(target, start, data.size()),
+        sha256, options, found);
     if (found || !status.ok()) return status;
   }
   grpc::ClientContext context;
-  Connection::Prepare(context, options);
+  connection.Prepare(context, options);
   // The headers then share a packet with the first chunk.
   context.set_initial_metadata_corked(true);
   v1::WriteBufferResponse response;
@@ -110,10 +111,11 @@ grpc::Status WriteStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint6
   return writer->Finish();
 }
 
-grpc::Status ReadStripe(v1::Acceld::Stub& stub, const BulkTarget& target, uint64_t start,
-                        std::span<char> data, const CallOptions& options) {
+grpc::Status ReadStripe(const Connection& connection, v1::Acceld::Stub& stub,
+                        const BulkTarget& target, uint64_t start, std::span<char> data,
+                        const CallOptions& options) {
   grpc::ClientContext context;
-  Connection::Prepare(context, options);
+  connection.Prepare(context, options);
   const auto request = FirstRequest<v1::ReadBufferRequest>(target, start, data.size());
   const auto reader = target.is_mapping ? stub.InvalidateMapping(&context, request)
                                         : stub.ReadBuffer(&context, request);
@@ -142,8 +144,8 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
     status =
         Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
                [&](size_t channel, uint64_t start, uint64_t size) {
-                 return Translate(WriteStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
-                                              data.subspan(start, size), options, borrowed));
+                 return Translate(WriteStripe(*this, *v1::Acceld::NewStub(Channel(channel)), target,
+                                              start, data.subspan(start, size), options, borrowed));
                });
   }
   returned.WaitForNotification();
@@ -154,8 +156,8 @@ absl::Status Connection::Read(const BulkTarget& target, std::span<char> data,
                               const CallOptions& options) {
   return Stripe(extra_stripes_, target, data.size(), 0,
                 [&](size_t channel, uint64_t start, uint64_t size) {
-                  return Translate(ReadStripe(*v1::Acceld::NewStub(Channel(channel)), target, start,
-                                              data.subspan(start, size), options));
+                  return Translate(ReadStripe(*this, *v1::Acceld::NewStub(Channel(channel)), target,
+                                              start, data.subspan(start, size), options));
                 });
 }
 

@@ -37,7 +37,7 @@ void Drain(grpc::CompletionQueue& queue) {
 class GrpcTransport final : public BatchTransport {
  public:
   GrpcTransport(Connection& connection, std::string_view token) : connection_(connection) {
-    Connection::Prepare(context_, {.token = token});
+    connection.Prepare(context_, {.token = token});
     stream_ = v1::Acceld::NewStub(connection.Channel(0))->PrepareAsyncExecute(&context_, &queue_);
     stream_->StartCall(&started_);
   }
@@ -111,6 +111,7 @@ class GrpcWatch final : public Watch {
         connection.Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), {});
     if (!reached.ok()) return reached.status();
     auto watch = std::make_unique<GrpcWatch>();
+    connection.Prepare(watch->context_, {});
     watch->reader_ = open(*v1::Acceld::NewStub(connection.Channel(0)), &watch->context_);
     watch->reader_->WaitForInitialMetadata();
     watch->thread_ = std::thread([&self = *watch, on_news = std::move(on_news)] {
@@ -141,7 +142,7 @@ class GrpcWatch final : public Watch {
 
 }  // namespace
 
-Connection::Connection(std::string address) : address_(std::move(address)) {}
+Connection::Connection(absl::StatusOr<Endpoint> endpoint) : endpoint_(std::move(endpoint)) {}
 
 std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
   const absl::MutexLock lock(mutex_);
@@ -155,13 +156,17 @@ std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
     arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-    channels_.push_back(
-        grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments));
+    const auto& tls = endpoint().tls;
+    const auto security = tls ? grpc::SslCredentials({tls->ca, tls->key, tls->certificate})
+                              : grpc::InsecureChannelCredentials();
+    channels_.push_back(grpc::CreateCustomChannel(endpoint().target, security, arguments));
   }
   return channels_[index];
 }
 
-void Connection::Prepare(grpc::ClientContext& context, const CallOptions& options) {
+void Connection::Prepare(grpc::ClientContext& context, const CallOptions& options) const {
+  if (!endpoint().token.empty())
+    context.AddMetadata(kAuthorizationKey, "Bearer " + endpoint().token);
   if (!options.token.empty()) context.AddMetadata(kSessionKey, std::string(options.token));
   if (options.after_batch != 0)
     context.AddMetadata(kAfterBatchKey, absl::StrCat(options.after_batch));
@@ -171,11 +176,12 @@ void Connection::Prepare(grpc::ClientContext& context, const CallOptions& option
 absl::Status Connection::Translate(const grpc::Status& status) const {
   const absl::Status error = FromGrpc(status);
   if (!absl::IsUnavailable(error) || !status.error_details().empty()) return error;
-  return WithContext(error, "cannot reach acceld at " + address_);
+  return WithContext(error, "cannot reach acceld at " + endpoint().target);
 }
 
 absl::Status Connection::Invoke(std::string_view method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response, const CallOptions& options) {
+  if (!endpoint_.ok()) return endpoint_.status();
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   Prepare(context, options);

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "acceld/internal/endpoint.h"
 #include "acceld/v1/session.pb.h"
 
 namespace grpc {
@@ -60,9 +61,10 @@ struct BulkTarget {
 
 class Connection {
  public:
-  explicit Connection(std::string address);
+  // With an error, every unary call fails with it, and so nothing else is ever reached.
+  explicit Connection(absl::StatusOr<Endpoint> endpoint);
 
-  const std::string& address() const { return address_; }
+  const Endpoint& endpoint() const { return *endpoint_; }
 
   template <typename Response>
   absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
@@ -85,14 +87,14 @@ class Connection {
 
   // Channel 0 carries commands; each other has a connection of its own, for bulk bytes.
   std::shared_ptr<grpc::Channel> Channel(size_t index);
-  static void Prepare(grpc::ClientContext& context, const CallOptions& options);
+  void Prepare(grpc::ClientContext& context, const CallOptions& options) const;
   absl::Status Translate(const grpc::Status& status) const;
 
  private:
   absl::Status Invoke(std::string_view method, const google::protobuf::Message& request,
                       google::protobuf::Message& response, const CallOptions& options);
 
-  const std::string address_;
+  const absl::StatusOr<Endpoint> endpoint_;
   // Calls that transfers have in progress, beyond one each.
   std::atomic<int> extra_stripes_ = 0;
   absl::Mutex mutex_;

@@ -97,9 +97,10 @@ class LaneTransport final : public BatchTransport {
 
 }  // namespace
 
-std::unique_ptr<LocalLane> LocalLane::Find(std::string_view address, std::string_view token) {
+std::unique_ptr<LocalLane> LocalLane::Find(const Endpoint& endpoint,
+                                           std::string_view session_token) {
   std::error_code error;
-  const std::string socket = std::filesystem::canonical(lane::SocketPath(address), error);
+  const std::string socket = std::filesystem::canonical(lane::SocketPath(endpoint.target), error);
   std::string path = lane::LanePath(socket);
   struct stat daemon{};
   struct stat beside{};
@@ -108,12 +109,13 @@ std::unique_ptr<LocalLane> LocalLane::Find(std::string_view address, std::string
       daemon.st_uid != beside.st_uid) {
     return nullptr;
   }
-  return std::make_unique<LocalLane>(std::move(path), token);
+  return std::make_unique<LocalLane>(std::move(path),
+                                     absl::StrCat(session_token, " ", endpoint.token));
 }
 
 absl::StatusOr<LocalLane::Grant> LocalLane::Ask(const lane::Request& request) const {
   ASSIGN_OR_RETURN(Fd socket, ConnectForPackets(path_));
-  RETURN_IF_ERROR(SendPacket(socket.get(), absl::StrCat(BytesOf(request), token_)));
+  RETURN_IF_ERROR(SendPacket(socket.get(), absl::StrCat(BytesOf(request), tokens_)));
   if (!WaitReadable(socket.get(), MonotonicNow() + kAnswerTimeout)) return Unavailable("no answer");
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   const auto answer = ReadAt<lane::Answer>(packet.bytes, 0);

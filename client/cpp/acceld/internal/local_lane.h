@@ -13,10 +13,11 @@ namespace acceld::internal {
 
 class LocalLane {
  public:
-  // Null unless `address` is a Unix socket with its daemon's lane beside it.
-  static std::unique_ptr<LocalLane> Find(std::string_view address, std::string_view token);
+  // Null unless `endpoint` is a Unix socket with its daemon's lane beside it.
+  static std::unique_ptr<LocalLane> Find(const Endpoint& endpoint, std::string_view session_token);
 
-  LocalLane(std::string path, std::string_view token) : path_(std::move(path)), token_(token) {}
+  LocalLane(std::string path, std::string tokens)
+      : path_(std::move(path)), tokens_(std::move(tokens)) {}
 
   absl::StatusOr<std::unique_ptr<BatchTransport>> Attach() const;
   // The very memory of a mapping, which has `size` bytes.
@@ -32,7 +33,7 @@ class LocalLane {
   absl::StatusOr<Grant> Ask(const lane::Request& request) const;
 
   const std::string path_;
-  const std::string token_;
+  const std::string tokens_;
 };
 
 }  // namespace acceld::internal

@@ -20,7 +20,8 @@ SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSession
                            const SessionOptions& options)
     : connection(std::move(daemon)),
       grant(std::move(granted)),
-      lane(options.shared_memory ? LocalLane::Find(connection->address(), grant.token()) : nullptr),
+      lane(options.shared_memory ? LocalLane::Find(connection->endpoint(), grant.token())
+                                 : nullptr),
       // Reporting failures adds commands to a batch that is full already, so leave room.
       stream(Attach(*connection, lane, grant.token()),
              std::max(1U, std::min(options.max_batch_commands,

@@ -1,0 +1,34 @@
+// The config file. docs/security.md describes it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/config/tls_files.h"
+#include "server/core/policy.h"
+
+namespace acceld::config {
+
+struct ConfigFile {
+  // A top-level key that stands for the flag of its name.
+  struct Flag {
+    bool operator==(const Flag& other) const {
+      return name == other.name && values == other.values;
+    }
+
+    std::string name;
+    std::vector<std::string> values;
+    // For errors: "acceld.yaml:3: listen".
+    std::string place;
+  };
+
+  std::vector<Flag> flags;
+  core::Roster roster;
+  std::optional<TlsFiles> tls;
+};
+
+// Also reads the files that it names, which are relative to its own folder.
+absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path);
+
+}  // namespace acceld::config

@@ -1,0 +1,13 @@
+// The `tenants` section of the config file.
+#pragma once
+
+#include <vector>
+
+#include "server/config/yaml_value.h"
+#include "server/core/policy.h"
+
+namespace acceld::config {
+
+absl::StatusOr<std::vector<core::Policy>> ReadTenants(const YamlValue& section);
+
+}  // namespace acceld::config

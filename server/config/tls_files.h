@@ -1,0 +1,21 @@
+// The contents of the daemon's TLS files, in PEM.
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+
+namespace acceld::config {
+
+struct TlsFiles {
+  // Its own, and then any intermediate ones.
+  std::string certificate;
+  std::string key;
+  // The authorities for clients' certificates. Empty if none is asked for.
+  std::string client_ca;
+};
+
+// gRPC would take bad files, and then fail every handshake.
+absl::Status CheckTls(const TlsFiles& files);
+
+}  // namespace acceld::config

@@ -1,0 +1,42 @@
+// TLS for the gRPC server, with files that can be replaced while it runs. Thread-safe.
+#pragma once
+
+#include <grpc/credentials.h>
+#include <grpcpp/security/server_credentials.h>
+
+#include <deque>
+#include <memory>
+
+#include "absl/synchronization/mutex.h"
+#include "server/config/tls_files.h"
+
+namespace acceld::rpc {
+
+// It outlives the server that has its credentials.
+class Tls {
+ public:
+  explicit Tls(config::TlsFiles files) : files_(std::move(files)) {}
+
+  // For one listener.
+  std::shared_ptr<grpc::ServerCredentials> NewCredentials();
+  // For new connections. They have an authority for clients if the first files had.
+  void Replace(config::TlsFiles files);
+
+ private:
+  // gRPC asks before each handshake.
+  struct Listener {
+    Tls& tls;
+    // The version that it has.
+    uint64_t version = 0;
+  };
+
+  static grpc_ssl_certificate_config_reload_status Fetch(
+      void* listener, grpc_ssl_server_certificate_config** config);
+
+  absl::Mutex mutex_;
+  config::TlsFiles files_ ABSL_GUARDED_BY(mutex_);
+  uint64_t version_ ABSL_GUARDED_BY(mutex_) = 1;
+  std::deque<Listener> listeners_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace acceld::rpc
