@@ -28,6 +28,15 @@ bool HasEnded(pid_t pid) {
   return waitid(P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0 || info.si_pid != 0;
 }
 
+// Ends with a null.
+std::vector<char*> Pointers(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) pointers.push_back(const_cast<char*>(text.c_str()));
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 std::string SignalName(int signal) {
   switch (signal) {
     case SIGABRT:
@@ -52,7 +61,8 @@ std::string SignalName(int signal) {
 }  // namespace
 
 absl::StatusOr<Process> Process::Spawn(const std::vector<std::string>& argv,
-                                       const std::vector<int>& descriptors) {
+                                       const std::vector<int>& descriptors,
+                                       const SpawnOptions& options) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   posix_spawn_file_actions_init(&actions);
@@ -76,16 +86,16 @@ absl::StatusOr<Process> Process::Spawn(const std::vector<std::string>& argv,
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigfillset(&signals);
   posix_spawnattr_setsigdefault(&attributes, &signals);
+  constexpr short kFlags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
   posix_spawnattr_setflags(&attributes,
-                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETPGROUP);
+                           options.own_group ? kFlags | POSIX_SPAWN_SETPGROUP : kFlags);
 
-  std::vector<char*> arguments;
-  arguments.reserve(argv.size() + 1);
-  for (const std::string& argument : argv) arguments.push_back(const_cast<char*>(argument.c_str()));
-  arguments.push_back(nullptr);
+  const std::vector<char*> arguments = Pointers(argv);
+  const std::vector<char*> variables =
+      options.environment ? Pointers(*options.environment) : std::vector<char*>();
   pid_t pid = 0;
-  const int error =
-      posix_spawnp(&pid, argv[0].c_str(), &actions, &attributes, arguments.data(), environ);
+  const int error = posix_spawnp(&pid, argv[0].c_str(), &actions, &attributes, arguments.data(),
+                                 options.environment ? variables.data() : environ);
   if (error != 0) return absl::ErrnoToStatus(error, absl::StrCat("cannot run ", argv[0]));
   return Process(pid);
 }
@@ -131,12 +141,13 @@ bool WaitReadable(int fd, absl::Time deadline) {
 
 absl::StatusOr<ProcessOutput> RunProcess(const std::vector<std::string>& argv,
                                          absl::Duration timeout,
-                                         const std::vector<int>& extra_descriptors) {
+                                         const std::vector<int>& extra_descriptors,
+                                         const SpawnOptions& options) {
   const absl::Time deadline = MonotonicNow() + timeout;
   ASSIGN_OR_RETURN(Pipe pipe, Pipe::Create());
   std::vector<int> descriptors = {pipe.write.get(), pipe.write.get()};
   descriptors.insert(descriptors.end(), extra_descriptors.begin(), extra_descriptors.end());
-  ASSIGN_OR_RETURN(Process process, Process::Spawn(argv, descriptors));
+  ASSIGN_OR_RETURN(Process process, Process::Spawn(argv, descriptors, options));
   pipe.write = Fd();
 
   ProcessOutput output;

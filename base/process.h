@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,13 +13,21 @@
 
 namespace acceld {
 
-// A child in a process group of its own. Destruction kills the group and reaps the child.
+struct SpawnOptions {
+  // NAME=VALUE. Unset for the parent's.
+  std::optional<std::vector<std::string>> environment;
+  // Otherwise it stays in the parent's process group, and ends when that is killed.
+  bool own_group = true;
+};
+
+// Destruction kills the child, with its process group if it has its own, and reaps it.
 class Process {
  public:
   // The child's descriptor i + 1 is `descriptors[i]`, and its standard input is empty. `argv[0]`
   // is looked up on PATH unless it has a slash.
   static absl::StatusOr<Process> Spawn(const std::vector<std::string>& argv,
-                                       const std::vector<int>& descriptors);
+                                       const std::vector<int>& descriptors,
+                                       const SpawnOptions& options = {});
 
   Process(Process&& other) noexcept;
   Process& operator=(Process&&) = delete;
@@ -50,7 +59,8 @@ struct ProcessOutput {
 // Runs a command to its end. `extra_descriptors` become 3, 4, ... in the child.
 absl::StatusOr<ProcessOutput> RunProcess(const std::vector<std::string>& argv,
                                          absl::Duration timeout,
-                                         const std::vector<int>& extra_descriptors = {});
+                                         const std::vector<int>& extra_descriptors = {},
+                                         const SpawnOptions& options = {});
 
 // Whether `fd` has data, or has ended, by `deadline` on the monotonic clock.
 bool WaitReadable(int fd, absl::Time deadline);

@@ -53,6 +53,7 @@ void LogCatalog(const core::Catalog& catalog) {
     LOG_IF(INFO, !backend.available() && !backend.reason().starts_with("not "))
         << NameOf(backend.kind()) << " is unavailable: " << backend.reason();
   }
+  for (const std::string& gap : catalog.sandbox_gaps()) LOG(WARNING) << "sandbox: " << gap;
   LOG_IF(WARNING, catalog.devices().empty()) << "there are no devices to serve";
 }
 
@@ -101,6 +102,10 @@ absl::Status Run(const config::Config& config, const Fd& signals) {
   core::Catalog catalog(probes);
   auto budgets = core::Budgets::Create(catalog, config.budgets);
   if (!budgets.ok()) return config.Locate(budgets.status());
+  if (config.strict_sandbox && !catalog.sandbox_gaps().empty()) {
+    return Unavailable("the sandbox is strict, and ",
+                       absl::StrJoin(catalog.sandbox_gaps(), "; also, "));
+  }
   if (config.check_only) {
     std::cout << "the configuration is valid\n";
     return absl::OkStatus();

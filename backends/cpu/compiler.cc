@@ -15,7 +15,10 @@
 namespace acceld::backend::cpu {
 namespace {
 
-constexpr absl::Duration kTimeout = absl::Minutes(2);
+// The daemon limits its time and memory, and ends it together with the worker.
+absl::StatusOr<ProcessOutput> Run(const std::vector<std::string>& argv) {
+  return RunProcess(argv, absl::InfiniteDuration(), {}, {.own_group = false});
+}
 
 // Writes `text` to a file, runs the compiler on it, and returns its output file and its messages.
 absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSource& source,
@@ -38,7 +41,7 @@ absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSourc
   argv.insert(argv.end(), {input, "-o", output});
   argv.insert(argv.end(), flags.begin(), flags.end());
 
-  const auto result = RunProcess(argv, kTimeout);
+  const auto result = Run(argv);
   if (!result.ok()) return CompileFailed(source.name(), result.status().message());
   auto code = ReadFile(output);
   const std::string log = headers.Tidy(result->text);
@@ -60,7 +63,7 @@ std::string CpuInfo(std::string_view key) {
 }
 
 absl::StatusOr<std::string> IdentifyCompiler(const std::string& cc) {
-  ASSIGN_OR_RETURN(const ProcessOutput version, RunProcess({cc, "--version"}, kTimeout));
+  ASSIGN_OR_RETURN(const ProcessOutput version, Run({cc, "--version"}));
   if (version.wait_status != 0) {
     return absl::UnavailableError(absl::StrCat(cc, " ", DescribeExit(version.wait_status)));
   }

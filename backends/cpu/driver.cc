@@ -9,6 +9,7 @@
 #include "backends/cpu/program.h"
 #include "backends/describe.h"
 #include "backends/host/device.h"
+#include "backends/host_needs.h"
 #include "base/crypto.h"
 #include "base/errors.h"
 #include "base/host.h"
@@ -49,7 +50,7 @@ class CpuDevice final : public host::HostDevice {
   ThreadPool pool_;
 };
 
-class CpuDriver final : public Driver {
+class CpuDriver final : public Driver, public HostUser {
  public:
   explicit CpuDriver(Settings settings) : settings_(std::move(settings)) {}
 
@@ -78,6 +79,8 @@ class CpuDriver final : public Driver {
     device.mutable_limits()->set_max_buffer_bytes(device.heaps(0).size_bytes());
     return std::vector{device};
   }
+
+  HostNeeds Needs() const override { return {.programs = {settings_.cc}}; }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
     return std::make_unique<CpuDevice>(settings_);

@@ -12,6 +12,7 @@
 #include "backends/cuda/queue.h"
 #include "backends/cuda/tensor_map.h"
 #include "backends/describe.h"
+#include "backends/host_needs.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
@@ -202,7 +203,7 @@ class CudaDevice final : public Device,
   std::unique_ptr<Blas> blas_;
 };
 
-class CudaDriver final : public Driver {
+class CudaDriver final : public Driver, public HostUser {
  public:
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
     ASSIGN_OR_RETURN(const Api* api, Api::Get());
@@ -214,6 +215,12 @@ class CudaDriver final : public Driver {
       ASSIGN_OR_RETURN(devices.emplace_back(), Describe(*api, i, has_nvrtc));
     }
     return devices;
+  }
+
+  HostNeeds Needs() const override {
+    return {
+        .readable = {"/proc/driver/nvidia", "/usr/local/cuda*", "/usr/local/nvidia", "/etc/nvidia"},
+        .devices = {"/dev/nvidia*", "/dev/dxg"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

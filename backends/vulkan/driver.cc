@@ -1,5 +1,6 @@
 #include "backends/vulkan/driver.h"
 
+#include "backends/host_needs.h"
 #include "backends/vulkan/glsl.h"
 #include "backends/vulkan/graph.h"
 #include "backends/vulkan/memory.h"
@@ -60,7 +61,7 @@ class VulkanDevice final : public Device {
   size_t queues_created_ = 0;
 };
 
-class VulkanDriver final : public Driver {
+class VulkanDriver final : public Driver, public HostUser {
  public:
   explicit VulkanDriver(bool validate) : validate_(validate) {}
 
@@ -69,6 +70,21 @@ class VulkanDriver final : public Driver {
     std::vector<v1::Device> devices(adapters_.size());
     std::ranges::transform(adapters_, devices.begin(), &Adapter::Describe);
     return devices;
+  }
+
+  HostNeeds Needs() const override {
+    HostNeeds needs{.readable = {"/etc/vulkan", "/etc/glvnd", "/etc/drirc", "/etc/nvidia",
+                                 "/proc/driver/nvidia", "/usr/local/nvidia"},
+                    .devices = {"/dev/dri", "/dev/nvidia*", "/dev/dxg"}};
+    // Where the loaders look for manifests.
+    for (const char* variable :
+         {"VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LAYER_PATH",
+          "VK_ADD_LAYER_PATH", "__EGL_VENDOR_LIBRARY_FILENAMES", "__EGL_VENDOR_LIBRARY_DIRS"}) {
+      std::ranges::copy(PathsIn(variable), std::back_inserter(needs.readable));
+    }
+    for (const std::string& folder : PathsIn("XDG_DATA_DIRS"))
+      needs.readable.push_back(folder + "/vulkan");
+    return needs;
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -1,5 +1,7 @@
 #include "client/cli/listings.h"
 
+#include <iostream>
+
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/table.h"
@@ -46,6 +48,24 @@ absl::StatusOr<std::string> ListBackends(const Client& client, bool json) {
                      absl::StrCat(backend.device_count()), backend.reason()});
   }
   return FormatTable(table);
+}
+
+absl::Status Diagnose(const Client& client, bool json) {
+  ASSIGN_OR_RETURN(const v1::ServerInfo server, client.GetServerInfo());
+  if (json) {
+    ASSIGN_OR_RETURN(const std::string text, ToJson(server));
+    std::cout << text;
+  } else {
+    ASSIGN_OR_RETURN(const std::string backends, ListBackends(client, false));
+    std::cout << "daemon: acceld " << server.version() << " on " << server.hostname()
+              << (server.draining() ? ", draining\n" : "\n") << "tenant: " << server.tenant()
+              << (server.admin() ? ", an admin\n" : "\n");
+    if (server.sandbox_gaps().empty()) std::cout << "sandbox: whole\n";
+    for (const std::string& gap : server.sandbox_gaps()) std::cout << "sandbox: " << gap << '\n';
+    std::cout << '\n' << backends;
+  }
+  if (server.sandbox_gaps().empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError("the sandbox is not whole");
 }
 
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {

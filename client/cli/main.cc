@@ -118,6 +118,9 @@ int Main(int argc, char** argv) {
   listing("sessions", "List the open sessions", ListSessions);
   DefineRun(app, run_options, json, action);
   DefineTrace(app, trace_options, action);
+  app.add_subcommand("doctor", "Check the daemon, its sandbox and its backends")->callback([&] {
+    action = [&](const Client& client) { return Diagnose(client, json); };
+  });
   app.add_subcommand("end", "End a session")
       ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })
       ->add_option("id", session, "As `sessions` lists it")

@@ -22,7 +22,8 @@ absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path) {
   return ReadFile(path);
 }
 
-absl::StatusOr<TlsFiles> ReadTls(const YamlValue& section, const std::filesystem::path& folder) {
+absl::StatusOr<TlsFiles> ReadTls(const YamlValue& section, const std::filesystem::path& folder,
+                                 std::string& key_path) {
   TlsFiles files;
   const std::map<std::string, std::string*> fields = {
       {"certificate", &files.certificate}, {"key", &files.key}, {"client_ca", &files.client_ca}};
@@ -39,6 +40,7 @@ absl::StatusOr<TlsFiles> ReadTls(const YamlValue& section, const std::filesystem
     if (!contents.ok()) return entry.Error(contents.status().message());
     if (contents->empty()) return entry.Error(name, " is empty");
     *field->second = *std::move(contents);
+    if (field->second == &files.key) key_path = folder / name;
   }
   if (files.certificate.empty() || files.key.empty())
     return section.Error("it needs a certificate and a key");
@@ -72,7 +74,8 @@ absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
   const YamlValue* anonymous = nullptr;
   for (const YamlValue& entry : entries) {
     if (entry.key() == "tls") {
-      ASSIGN_OR_RETURN(file.tls, ReadTls(entry, std::filesystem::path(path).parent_path()));
+      ASSIGN_OR_RETURN(
+          file.tls, ReadTls(entry, std::filesystem::path(path).parent_path(), file.tls_key_path));
     } else if (entry.key() == "tenants") {
       ASSIGN_OR_RETURN(file.roster.tenants, ReadTenants(entry));
     } else if (entry.key() == "anonymous") {

@@ -26,6 +26,7 @@ struct ConfigFile {
   std::vector<Flag> flags;
   core::Roster roster;
   std::optional<TlsFiles> tls;
+  std::string tls_key_path;
 };
 
 // Also reads the files that it names, which are relative to its own folder.

@@ -29,6 +29,8 @@ struct Text {
   std::string max_kernel_time = "1h";
   std::string max_compile_time = "10m";
   std::string drain_timeout = "30s";
+  std::string sandbox = "on";
+  std::string max_worker_memory = "4GiB";
 };
 
 std::string Environment(const char* name) {
@@ -92,6 +94,13 @@ void Define(CLI::App& app, Config& config, Text& text) {
   app.add_option("--max_compile_time", text.max_compile_time, "How long one program may compile");
   app.add_option("--drain_timeout", text.drain_timeout,
                  "How long sessions may go on after SIGTERM");
+  app.add_option("--sandbox", text.sandbox,
+                 "For workers; strict refuses to start if a part is missing")
+      ->check(CLI::IsMember({"on", "strict", "off"}));
+  list("--sandbox_paths", config.probe.readable_paths,
+       "More files and folders that workers may read");
+  app.add_option("--max_worker_memory", text.max_worker_memory,
+                 "What a worker and its compiler may take beside its buffers");
   app.add_option("--config", config.file_path, "A YAML file: tenants, TLS and any of these flags");
   app.add_flag("--check_config", config.check_only, "Check the flags and that file, and exit");
   app.add_option("--worker", settings.worker_program, "The acceld-worker program");
@@ -134,6 +143,11 @@ absl::Status ReadSize(std::string_view flag, const std::string& text, uint64_t& 
   return WithContext(size.status(), flag);
 }
 
+absl::Status ReadNonzeroSize(std::string_view flag, const std::string& text, uint64_t& value) {
+  RETURN_IF_ERROR(ReadSize(flag, text, value));
+  return value > 0 ? absl::OkStatus() : InvalidArgument(flag, ": it must be positive");
+}
+
 absl::Status ReadPeriod(std::string_view flag, const std::string& text, absl::Duration& value,
                         bool may_be_zero = false) {
   const auto period = ParseDuration(text);
@@ -153,6 +167,20 @@ absl::Status CheckAddresses(const Config& config, const ConfigFile& file) {
   return absl::OkStatus();
 }
 
+absl::Status ReadSandbox(const Text& text, Config& config) {
+  worker::ProbeOptions& probe = config.probe;
+  probe.sandbox = text.sandbox != "off";
+  config.strict_sandbox = text.sandbox == "strict";
+  for (const std::string& path : probe.readable_paths) {
+    if (access(path.c_str(), F_OK) != 0)
+      return InvalidArgument("--sandbox_paths: there is no ", path);
+  }
+  probe.private_paths = {config.file_path, config.settings.cache_dir, config.file.tls_key_path};
+  std::erase(probe.private_paths, "");
+  return ReadNonzeroSize("--max_worker_memory", text.max_worker_memory,
+                         config.settings.max_worker_memory);
+}
+
 // An error begins with its flag.
 absl::Status ReadText(const Text& text, Config& config) {
   core::Settings& settings = config.settings;
@@ -161,9 +189,9 @@ absl::Status ReadText(const Text& text, Config& config) {
   RETURN_IF_ERROR(ReadSize("--cache_size", text.cache_size, settings.cache_bytes));
   RETURN_IF_ERROR(
       ReadSize("--upload_cache_size", text.upload_cache_size, settings.upload_cache_bytes));
-  RETURN_IF_ERROR(ReadSize("--max_queued_bytes", text.max_queued_bytes, limits.max_queued_bytes));
-  if (limits.max_queued_bytes == 0)
-    return InvalidArgument("--max_queued_bytes: it must be positive");
+  RETURN_IF_ERROR(
+      ReadNonzeroSize("--max_queued_bytes", text.max_queued_bytes, limits.max_queued_bytes));
+  RETURN_IF_ERROR(ReadSandbox(text, config));
   RETURN_IF_ERROR(ReadPeriod("--default_lease", text.default_lease, settings.default_lease));
   RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
   RETURN_IF_ERROR(ReadPeriod("--max_kernel_time", text.max_kernel_time, limits.max_kernel_time));

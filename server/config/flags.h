@@ -27,6 +27,7 @@ struct Config {
   std::vector<ConfigFile::Flag> flags_from_file;
   bool check_only = false;
   bool allow_insecure_remote = false;
+  bool strict_sandbox = false;
   absl::Duration drain_timeout;
   // The daemon stops when this descriptor reaches its end; -1 for none.
   int lifeline_fd = -1;

@@ -91,6 +91,7 @@ Catalog::Catalog(const std::vector<worker::ProbeResult>& probes) {
     v1::Backend& backend = backends_.emplace_back();
     backend.set_kind(probe.driver.backend());
     backend.set_reason(probe.reason);
+    sandbox_gaps_.insert(probe.sandbox_gaps.begin(), probe.sandbox_gaps.end());
     for (uint32_t index = 0; index < probe.devices.size(); ++index) {
       if (!IsUsable(probe.devices[index])) continue;
       v1::Device info = probe.devices[index];

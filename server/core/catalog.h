@@ -1,6 +1,8 @@
 // The backends and devices that were found at start, and choosing among them. Immutable.
 #pragma once
 
+#include <set>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -28,6 +30,7 @@ class Catalog {
 
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
+  const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }
 
   // The matches, best first. Never empty: the error says why nothing matches.
   absl::StatusOr<std::vector<const CatalogDevice*>> Select(
@@ -39,6 +42,7 @@ class Catalog {
 
   std::vector<v1::Backend> backends_;
   std::vector<CatalogDevice> devices_;
+  std::set<std::string> sandbox_gaps_;
 };
 
 }  // namespace acceld::core

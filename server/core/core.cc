@@ -78,6 +78,8 @@ v1::ServerInfo Core::Describe() const {
   info.set_version(kVersion);
   info.set_boot_id(boot_id_);
   info.set_draining(draining());
+  info.mutable_sandbox_gaps()->Assign(catalog_.sandbox_gaps().begin(),
+                                      catalog_.sandbox_gaps().end());
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
   for (const auto& [device, count] : spares_.Count())

@@ -163,6 +163,7 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
                        choice, charge,
                        std::make_unique<WorkerListener>(state.session.shared_from_this(), device)));
   device->link = std::move(worker.link);
+  AllowWorkerMemory(*device, environment.settings);
   device->started = worker.started;
   device->staging = std::make_shared<Staging>(device->link->staging());
   AddQueue(device, wire::kTransferQueue);

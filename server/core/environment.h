@@ -34,6 +34,8 @@ struct Settings {
   // For each device that is in demand.
   uint32_t spare_workers = 1;
   bool native_graphs = true;
+  // Of the host's memory, beside its buffers.
+  uint64_t max_worker_memory = 4 * kGiB;
 
   absl::Duration default_lease = absl::Seconds(30);
   absl::Duration max_lease = absl::Hours(1);

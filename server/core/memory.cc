@@ -74,6 +74,15 @@ absl::Status CheckDeviceLimits(const Buffer& buffer) {
 
 }  // namespace
 
+void AllowWorkerMemory(const Device& device, const Settings& settings) {
+  // On any heap, since unified memory moves to the host.
+  uint64_t charged = 0;
+  for (const HeapCharges& charges : device.charges) charged += charges.used.bytes();
+  // A pool pads a buffer by up to a quarter.
+  if (device.link != nullptr)
+    device.link->AllowMemory(settings.max_worker_memory + charged + charged / 4);
+}
+
 v1::PoolUsage PoolUsageOf(const Device& device) {
   uint64_t occupied = 0;
   uint64_t idle = 0;
@@ -157,6 +166,7 @@ absl::StatusOr<bool> Memory::TryAdmit(Deferred& allocation) {
     device.buffers.emplace(buffer.id, allocation.buffer);
     ++device.buffer_count;
     device.buffer_bytes += buffer.size;
+    AllowWorkerMemory(device, environment_.settings);
     device.Send(wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type),
                                buffer.zero, buffer.share});
     return false;

@@ -19,6 +19,8 @@ inline constexpr absl::Duration kTrimPatience = absl::Seconds(1);
 
 // What the device's worker holds for buffers.
 v1::PoolUsage PoolUsageOf(const Device& device);
+// Tells its link how much of the host's memory the worker may take.
+void AllowWorkerMemory(const Device& device, const Settings& settings);
 
 class Memory {
  public:

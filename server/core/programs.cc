@@ -5,6 +5,7 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
+#include "server/core/compile_cache.h"
 #include "server/core/questions.h"
 
 namespace acceld::core {
@@ -56,14 +57,21 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
   RETURN_IF_ERROR(CheckSource(source, *device));
   worker::ControlRequest question;
   worker::ControlRequest::Load& load = *question.mutable_load();
-  load.set_cache_bytes(session.environment().settings.cache_bytes);
-  load.set_cache_dir(session.CacheFolder("programs", load.cache_bytes()));
   *load.mutable_source() = source;
   load.mutable_source()->set_name(
       source.name().empty() ? "program" : PrintableLine(source.name(), kMaxNameBytes));
 
+  const uint64_t cache_bytes = session.environment().settings.cache_bytes;
+  const std::string folder = session.CacheFolder("programs", cache_bytes);
+  const CompileCache cache(folder, cache_bytes);
+  const std::string key = CompileCache::Key(device->info(), load.source());
+  load.set_cached(cache.Find(key));
+  load.set_wants_binary(!folder.empty());
+
   auto program = std::make_shared<Program>();
+  std::string compiled;
   const auto take = [&](SessionState& state, worker::ControlReply& answer) {
+    compiled = std::move(*answer.mutable_binary());
     program->device = device;
     program->id = ProgramId{answer.id()};
     program->description = std::move(*answer.mutable_program());
@@ -77,6 +85,7 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
     return sound;
   };
   RETURN_IF_ERROR(Ask(session, *device, std::move(question), call, take));
+  if (!compiled.empty()) cache.Store(key, compiled);
   return program->description;
 }
 

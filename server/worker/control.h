@@ -15,6 +15,9 @@ inline constexpr int kDoorbellFd = 5;
 inline constexpr int kStagingFd = 6;
 inline constexpr int kMappableFd = 7;
 
+// A larger one is compiled each time.
+inline constexpr size_t kMaxCachedBinaryBytes = size_t{64} << 20;
+
 absl::Status SendControl(int socket, const google::protobuf::MessageLite& message);
 
 // Blocks until one comes. OutOfRange once the peer has gone.

@@ -1,6 +1,7 @@
 #include "server/worker/link.h"
 
 #include <fcntl.h>
+#include <sys/timerfd.h>
 
 #include <array>
 #include <cerrno>
@@ -13,16 +14,20 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"
+#include "server/worker/variables.h"
 
 namespace acceld::worker {
 namespace {
 
 // A program's description must also fit a client's 4 MiB limit.
-constexpr size_t kMaxControlReplyBytes = 4 * kMiB - kKiB;
+constexpr size_t kMaxDescriptionBytes = 4 * kMiB - kKiB;
 // Enough for a failed assert, and short enough for an error message.
 constexpr size_t kQuotedOutputBytes = 700;
 // How long a busy ring may keep the thread from its descriptors.
 constexpr absl::Duration kPollInterval = absl::Microseconds(500);
+constexpr absl::Duration kSampleInterval = absl::Milliseconds(100);
+// Each wake costs an idle daemon about 0.1 ms.
+constexpr absl::Duration kIdleSampleInterval = absl::Seconds(1);
 // A worker that has closed its sockets is about to exit, and its own status says more than ours.
 constexpr absl::Duration kExitGrace = absl::Milliseconds(200);
 
@@ -54,6 +59,7 @@ struct Link::Endpoints {
   Fd doorbell;
   Fd output;
   Waker waker;
+  Fd ticker;
 };
 
 Link::Link(Endpoints endpoints)
@@ -63,7 +69,8 @@ Link::Link(Endpoints endpoints)
       mappable_(std::move(endpoints.mappable)),
       control_(std::move(endpoints.control)),
       output_(std::move(endpoints.output)),
-      waker_(std::move(endpoints.waker)) {}
+      waker_(std::move(endpoints.waker)),
+      ticker_(std::move(endpoints.ticker)) {}
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
                                                   const ControlRequest::Open& open,
@@ -76,6 +83,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
   ASSIGN_OR_RETURN(auto doorbell, PacketSocketPair());
   ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
+  Fd ticker;
+  if (open.driver().has_sandbox()) {
+    ticker = Fd(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+    if (!ticker.valid()) return absl::ErrnoToStatus(errno, "cannot make a timer");
+  }
   fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
   fcntl(control.first.get(), F_SETFL, O_NONBLOCK);
 
@@ -88,21 +100,22 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
   child.emplace_back(fcntl(staging.fd(), F_DUPFD_CLOEXEC, 0));
   child.emplace_back(fcntl(mappable.get(), F_DUPFD_CLOEXEC, 0));
 
-  const std::shared_ptr<Link> link(
-      new Link({std::move(rings), std::move(staging), std::move(mappable), std::move(control.first),
-                std::move(doorbell.first), std::move(output.read), std::move(waker)}));
+  const std::shared_ptr<Link> link(new Link(
+      {std::move(rings), std::move(staging), std::move(mappable), std::move(control.first),
+       std::move(doorbell.first), std::move(output.read), std::move(waker), std::move(ticker)}));
   ControlRequest request;
   *request.mutable_open() = open;
   RETURN_IF_ERROR(link->SendControl(request));
   // The worker dies with the thread that spawned it, so that must be the one that reaps it.
-  RETURN_IF_ERROR(threads.Start(
-      [link, program, child = std::move(child), listener = std::move(listener)]() mutable {
-        link->Run(program, std::move(child), *listener);
-      }));
+  RETURN_IF_ERROR(threads.Start([link, program, driver = open.driver(), child = std::move(child),
+                                 listener = std::move(listener)]() mutable {
+    link->Run(program, driver, std::move(child), *listener);
+  }));
   return link;
 }
 
 void Link::Send(std::string_view messages) {
+  Rouse();
   const absl::MutexLock lock(mutex_);
   const bool was_clear = channel_.backlog() == 0;
   channel_.Send(messages);
@@ -112,7 +125,32 @@ void Link::Send(std::string_view messages) {
 }
 
 absl::Status Link::SendControl(const ControlRequest& request) {
+  Rouse();
   return worker::SendControl(control_.get(), request);
+}
+
+void Link::AllowMemory(uint64_t bytes) {
+  uint64_t before = allowed_bytes_.load();
+  while (before < bytes && !allowed_bytes_.compare_exchange_weak(before, bytes)) {
+  }
+  if (before == 0) SampleAfter(kSampleInterval);
+}
+
+void Link::SampleAfter(absl::Duration delay) const {
+  const itimerspec once{.it_value = absl::ToTimespec(delay)};
+  if (ticker_.valid()) timerfd_settime(ticker_.get(), 0, &once, nullptr);
+}
+
+absl::Status Link::Sample(ResourceGuard& guard) {
+  RETURN_IF_ERROR(guard.Check(allowed_bytes_));
+  SampleAfter(guard.idle() ? kIdleSampleInterval : kSampleInterval);
+  dozing_ = guard.idle();
+  return absl::OkStatus();
+}
+
+void Link::Rouse() {
+  if (dozing_.load(std::memory_order_relaxed) && dozing_.exchange(false))
+    SampleAfter(kSampleInterval);
 }
 
 void Link::Kill(absl::Status cause) {
@@ -136,17 +174,24 @@ void Link::EndPolling() {
   waker_.Wake();
 }
 
-void Link::Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener) {
+void Link::Run(const std::string& program, const DriverConfig& driver,
+               std::vector<Fd> child_descriptors, Listener& listener) {
   std::vector<int> numbers = {child_descriptors[0].get()};
   for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
-  auto process = Process::Spawn({program}, numbers);
+  // Without one it can still do all but compile C and headers.
+  const auto folder = TempDir::Create();
+  const std::string scratch = folder.ok() ? folder->path().native() : "";
+  SpawnOptions options;
+  if (driver.has_sandbox()) options.environment = WorkerVariables(scratch);
+  auto process = Process::Spawn({program}, numbers, options);
   child_descriptors.clear();
   if (!process.ok()) {
     listener.OnExit(DeviceLost(process.status().message()));
     return;
   }
   pid_ = process->pid();
-  const absl::Status verdict = Serve(*process, listener);
+  ResourceGuard guard(process->pid(), scratch, driver.sandbox().starts_programs());
+  const absl::Status verdict = Serve(*process, guard, listener);
   const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
   const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
   DrainOutput();
@@ -169,17 +214,18 @@ absl::Status Link::StopReceiving(bool drain) {
   return lost_;
 }
 
-absl::Status Link::Serve(const Process& process, Listener& listener) {
+absl::Status Link::Serve(const Process& process, ResourceGuard& guard, Listener& listener) {
   using Until = RingChannel::Until;
   {
     const absl::MutexLock lock(receive_mutex_);
     listener_ = &listener;
   }
-  std::array<pollfd, 4> watched = {{{waker_.fd(), POLLIN},
+  std::array<pollfd, 5> watched = {{{waker_.fd(), POLLIN},
                                     {control_.get(), POLLIN},
                                     {output_.get(), POLLIN},
-                                    {process.exit_fd(), POLLIN}}};
-  auto& [woken, control, output, exited] = watched;
+                                    {process.exit_fd(), POLLIN},
+                                    {ticker_.get(), POLLIN}}};
+  auto& [woken, control, output, exited, ticked] = watched;
   SpinWindow spin;
   absl::Time next_poll = absl::InfinitePast();
   while (!said_lost_) {
@@ -194,6 +240,7 @@ absl::Status Link::Serve(const Process& process, Listener& listener) {
     next_poll = MonotonicNow() + kPollInterval;
 
     if (woken.revents != 0) RETURN_IF_ERROR(TakeWake());
+    if (ticked.revents != 0) RETURN_IF_ERROR(Sample(guard));
     if (output.revents != 0 && !ReadOutput()) output.fd = -1;
     if (control.revents != 0) {
       const absl::Status heard = HearControl(listener);
@@ -213,9 +260,12 @@ absl::Status Link::TakeWake() {
 
 absl::Status Link::HearControl(Listener& listener) {
   ControlReply reply;
-  absl::Status status = ReceiveControl(control_.get(), reply, kMaxControlReplyBytes);
+  absl::Status status =
+      ReceiveControl(control_.get(), reply, kMaxDescriptionBytes + kMaxCachedBinaryBytes);
   if (absl::IsOutOfRange(status)) return status;
   DrainOutput();
+  if (reply.ByteSizeLong() - reply.binary().size() > kMaxDescriptionBytes)
+    status.Update(absl::DataLossError("an answer is too long"));
   if (status.ok()) status = listener.OnControl(reply);
   return status.ok() ? status : Misbehaved(status);
 }

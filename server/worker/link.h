@@ -15,6 +15,7 @@
 #include "base/thread_group.h"
 #include "server/worker/control.pb.h"
 #include "server/worker/output_log.h"
+#include "server/worker/resource_guard.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {
@@ -52,6 +53,10 @@ class Link {
   size_t backlog() const { return backlog_.load(std::memory_order_relaxed); }
   absl::Status SendControl(const ControlRequest& request);
 
+  // From the first call on, a worker in the sandbox is ended if it takes more of the host's memory
+  // than the most that it has been allowed.
+  void AllowMemory(uint64_t bytes);
+
   // Returns at once. OnExit follows, with `cause` unless the worker had ended already.
   void Kill(absl::Status cause);
 
@@ -79,9 +84,14 @@ class Link {
 
   explicit Link(Endpoints endpoints);
 
-  void Run(const std::string& program, std::vector<Fd> child_descriptors, Listener& listener);
+  void Run(const std::string& program, const DriverConfig& driver,
+           std::vector<Fd> child_descriptors, Listener& listener);
   // Returns why the worker must be ended, or OK if it ended by itself.
-  absl::Status Serve(const Process& process, Listener& listener);
+  absl::Status Serve(const Process& process, ResourceGuard& guard, Listener& listener);
+  absl::Status Sample(ResourceGuard& guard);
+  void SampleAfter(absl::Duration delay) const;
+  // The worker is about to have something to do.
+  void Rouse();
   // Returns the cause that Kill was given, if any.
   absl::Status TakeWake();
   // OutOfRange once the worker has closed its socket.
@@ -100,12 +110,16 @@ class Link {
   const Fd control_;
   const Fd output_;
   const Waker waker_;
+  // For the guard; invalid without a sandbox.
+  const Fd ticker_;
   OutputLog printed_;
   std::atomic<int> pollers_ = 0;
   std::atomic<bool> said_lost_ = false;
+  std::atomic<bool> dozing_ = false;
   std::atomic<bool> finished_ = false;
   std::atomic<pid_t> pid_ = 0;
   std::atomic<size_t> backlog_ = 0;
+  std::atomic<uint64_t> allowed_bytes_ = 0;
 
   // Also guards the sending half of `channel_`.
   absl::Mutex mutex_;

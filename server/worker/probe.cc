@@ -11,6 +11,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"
+#include "server/worker/variables.h"
 
 namespace acceld::worker {
 namespace {
@@ -18,8 +19,10 @@ namespace {
 absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
   ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
   RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
+  SpawnOptions spawn;
+  if (options.sandbox) spawn.environment = WorkerVariables("");
   ASSIGN_OR_RETURN(const ProcessOutput output,
-                   RunProcess({options.program}, options.timeout, {sockets.second.get()}));
+                   RunProcess({options.program}, options.timeout, {sockets.second.get()}, spawn));
   if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
     return Internal("the probe ", DescribeExit(output.wait_status), " ",
                     PrintableLine(output.text, 300));
@@ -30,15 +33,45 @@ absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlReque
   return reply;
 }
 
+void TakeSandbox(const ProbeOptions& options, const ControlReply& reply, ProbeResult& result) {
+  if (!options.sandbox) {
+    result.sandbox_gaps = {"it is off, so a client can run any code as the daemon's user"};
+    return;
+  }
+  *result.driver.mutable_sandbox() = reply.sandbox();
+  result.sandbox_gaps.assign(reply.sandbox_gaps().begin(), reply.sandbox_gaps().end());
+  for (const std::string& path : options.private_paths) {
+    std::error_code ignored;
+    const std::string real =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+    const auto contains_it = [&](const std::string& folder) {
+      return folder == "/" || (real + "/").starts_with(folder + "/");
+    };
+    if (std::ranges::any_of(reply.sandbox().readable_paths(), contains_it)) {
+      result.sandbox_gaps.push_back(
+          absl::StrCat("workers can read ", PrintableLine(path, 300),
+                       "; move it away from programs, libraries and --sandbox_paths"));
+    }
+  }
+}
+
 absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
   ControlRequest request;
   *request.mutable_probe() = result.driver;
+  if (options.sandbox) {
+    request.mutable_probe()->mutable_sandbox()->mutable_readable_paths()->Assign(
+        options.readable_paths.begin(), options.readable_paths.end());
+  }
   const auto reply = Ask(options, request);
   if (absl::IsInvalidArgument(reply.status())) {
     return WithContext(reply.status(), "backend " + NameOf(result.driver.backend()));
   }
   if (reply.ok()) result.devices.assign(reply->devices().begin(), reply->devices().end());
-  if (result.devices.empty()) result.reason = reply.ok() ? "no devices" : reply.status().message();
+  if (result.devices.empty()) {
+    result.reason = reply.ok() ? "no devices" : reply.status().message();
+  } else {
+    TakeSandbox(options, *reply, result);
+  }
   return absl::OkStatus();
 }
 

@@ -18,6 +18,10 @@ struct ProbeOptions {
   // Unset for those that are on by default.
   std::optional<std::vector<v1::BackendKind>> backends;
   std::map<v1::BackendKind, std::map<std::string, std::string>> backend_options;
+  bool sandbox = true;
+  // What workers may read beside what their drivers need, and what they must not be able to.
+  std::vector<std::string> readable_paths;
+  std::vector<std::string> private_paths;
   absl::Duration timeout = absl::Seconds(30);
 };
 
@@ -26,6 +30,8 @@ struct ProbeResult {
   // Why there are no devices.
   std::string reason;
   std::vector<v1::Device> devices;
+  // What its workers' sandbox lacks.
+  std::vector<std::string> sandbox_gaps;
 };
 
 // One result for every kind: first the implemented ones, in order of preference. Fails if the

@@ -25,6 +25,7 @@ ABSL_FLAG(std::vector<std::string>, sides, {}, "Run only these of acceld, native
 ABSL_FLAG(absl::Duration, time, absl::Seconds(1), "How long each side of a case repeats");
 ABSL_FLAG(std::string, transfer_size, "256MiB", "The size of an upload or download");
 ABSL_FLAG(std::string, peer_libcuda, "", "Another libcuda to run the native CUDA code against");
+ABSL_FLAG(std::vector<std::string>, daemon_flags, {}, "For its daemon, such as --sandbox=off");
 ABSL_FLAG(int, child_side, -1, "For accelbench's own child processes");
 ABSL_FLAG(std::string, child_folder, "", "For accelbench's own child processes");
 
@@ -172,7 +173,8 @@ absl::StatusOr<std::string> Benchmark() {
   ASSIGN_OR_RETURN(Setup setup, ReadFlags(folder.path()));
   v1::DeviceSelector selector;
   selector.set_name(absl::GetFlag(FLAGS_device));
-  std::vector<std::string> flags = {"--quiet"};
+  std::vector<std::string> flags = absl::GetFlag(FLAGS_daemon_flags);
+  flags.emplace_back("--quiet");
   if (selector.name().starts_with("dummy")) flags.emplace_back("--backends=dummy");
   ASSIGN_OR_RETURN(const auto daemon, PrivateDaemon::Start(NeighbourProgram("acceld"), flags));
   ASSIGN_OR_RETURN(const auto matches, Client(daemon->address()).ListDevices(selector));

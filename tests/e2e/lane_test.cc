@@ -54,7 +54,7 @@ TEST_F(Lane, FallsBackToGrpc) {
   Start();
   // A file that nobody listens on.
   const std::string path = lane::LanePath(socket_path().native());
-  ASSERT_OK(ListenForPackets(path));
+  ASSERT_OK(ListenAt(path, SOCK_SEQPACKET));
   for (const bool missing : {false, true}) {
     if (missing) std::filesystem::remove(path);
     const Session session = LocalSession();

@@ -15,6 +15,7 @@ dependencies:
   - gmock=1.17.0
   - gtest=1.17.0
   - libpng=1.6
+  - libseccomp=2.6
   - openssl=3.6
   - prometheus-cpp=1.3.0
   - yaml-cpp=0.8.0

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 class Region:
     """A view that may have gaps, such as `x[2:6, ::2]`, or be transposed. An `Array` has neither.
 
-    It can be read, copied to and from, multiplied, and described by a `TensorMap`. As an argument of a
-    kernel it is the address of its first element.
+    It can be read, copied to and from, multiplied, and described by a `TensorMap`. As an argument
+    of a kernel it is the address of its first element.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_offset", "_strides", "dtype", "shape")

@@ -7,6 +7,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
@@ -19,6 +20,8 @@
 #include "server/worker/control.h"
 #include "server/worker/runtime/executor.h"
 #include "server/worker/runtime/questions.h"
+#include "server/worker/sandbox/sandbox.h"
+#include "server/worker/sandbox/survey.h"
 
 namespace acceld::worker {
 namespace {
@@ -54,6 +57,11 @@ absl::Status Probe(const DriverConfig& config) {
   ASSIGN_OR_RETURN(const auto devices, driver->Enumerate());
   ControlReply reply;
   reply.mutable_devices()->Assign(devices.begin(), devices.end());
+  if (config.has_sandbox()) {
+    *reply.mutable_sandbox() = Survey(*driver, config.sandbox());
+    ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
+    reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
+  }
   Answer(reply, absl::OkStatus());
   Exit(0);
 }
@@ -111,6 +119,7 @@ absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& wake
 
 // Returns only if the device cannot be opened.
 absl::Status Serve(const ControlRequest::Open& open) {
+  if (open.driver().has_sandbox()) RETURN_IF_ERROR(EnterSandbox(open.driver().sandbox()).status());
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Attach(Fd(kRingsFd), RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
   ASSIGN_OR_RETURN(const Waker waker, Waker::Create());
@@ -136,6 +145,18 @@ absl::Status Serve(const ControlRequest::Open& open) {
   Exit(1);
 }
 
+// Those that the daemon itself was started with.
+void CloseStrayDescriptors() {
+  std::vector<int> open;
+  std::error_code ignored;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
+    open.push_back(std::stoi(entry.path().filename()));
+  }
+  for (const int fd : open) {
+    if (fd > kMappableFd) close(fd);
+  }
+}
+
 void PrepareProcess() {
   // If the daemon died before this, the control socket is closed, and that ends the worker too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -145,6 +166,7 @@ void PrepareProcess() {
   // If the host runs out of memory, the kernel should end a worker and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   for (int fd = kControlFd; fd <= kMappableFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  CloseStrayDescriptors();
   // Backends that poll the device sleep for microseconds, and the default slack is 50.
   prctl(PR_SET_TIMERSLACK, 1000);
   (void)setvbuf(stdout, nullptr, _IOLBF, 0);

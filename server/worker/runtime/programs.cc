@@ -1,10 +1,12 @@
 #include "server/worker/runtime/programs.h"
 
 #include "backends/features.h"
+#include "base/crypto.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/worker/control.h"
 
 namespace acceld::worker {
 namespace {
@@ -25,8 +27,9 @@ void CleanNames(v1::Program& program) {
 
 }  // namespace
 
-absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& source,
-                                                   const CompileCache& cache) {
+absl::StatusOr<backend::Binary> Programs::BinaryOf(const ControlRequest::Load& load,
+                                                   ControlReply& reply) {
+  const v1::ProgramSource& source = load.source();
   ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
   if (compiler.empty()) {
     if (!source.options().empty() || !source.defines().empty() || !source.headers().empty() ||
@@ -37,16 +40,25 @@ absl::StatusOr<backend::Binary> Programs::BinaryOf(const v1::ProgramSource& sour
     }
     return backend::Binary{.code = source.code()};
   }
-  const std::string key = CompileCache::Key(compiler, source);
-  if (auto cached = cache.Find(key)) return *std::move(cached);
+  const std::string compiler_sha256 = Sha256(compiler);
+  CachedBinary entry;
+  if (entry.ParseFromString(load.cached()) && entry.compiler_sha256() == compiler_sha256) {
+    return backend::Binary{
+        entry.code(), entry.log(), {entry.symbols().begin(), entry.symbols().end()}};
+  }
   ASSIGN_OR_RETURN(backend::Binary binary, device_.Compile(source));
-  cache.Store(key, binary);
+  entry.set_compiler_sha256(compiler_sha256);
+  entry.set_code(binary.code);
+  entry.set_log(binary.log);
+  entry.mutable_symbols()->Assign(binary.symbols.begin(), binary.symbols.end());
+  if (load.wants_binary() && entry.ByteSizeLong() <= kMaxCachedBinaryBytes)
+    reply.set_binary(entry.SerializeAsString());
   return binary;
 }
 
-absl::StatusOr<v1::Program> Programs::Load(ProgramId id, const v1::ProgramSource& source,
-                                           const CompileCache& cache) {
-  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source, cache));
+absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply) {
+  const v1::ProgramSource& source = load.source();
+  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(load, reply));
   ASSIGN_OR_RETURN(auto program, device_.Load(source, binary));
   v1::Program description = program->description();
   if (description.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");
@@ -62,9 +74,10 @@ absl::StatusOr<v1::Program> Programs::Load(ProgramId id, const v1::ProgramSource
     return LimitExceeded(source.name(), " has ", description.kernels_size(),
                          " kernels, whose layouts take more than 3 MiB");
   }
+  *reply.mutable_program() = std::move(description);
   const absl::MutexLock lock(mutex_);
   loaded_[id] = std::move(program);
-  return description;
+  return absl::OkStatus();
 }
 
 const backend::Program& Programs::Get(ProgramId id) {

@@ -7,7 +7,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
-#include "server/worker/runtime/compile_cache.h"
+#include "server/worker/control.pb.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {
@@ -16,8 +16,7 @@ class Programs {
  public:
   explicit Programs(backend::Device& device) : device_(device) {}
 
-  absl::StatusOr<v1::Program> Load(ProgramId id, const v1::ProgramSource& source,
-                                   const CompileCache& cache);
+  absl::Status Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply);
   const backend::Program& Get(ProgramId id);
   // For the other thread, whose question may cross the program's unloading.
   absl::StatusOr<std::shared_ptr<const backend::Program>> Share(ProgramId id);
@@ -26,8 +25,7 @@ class Programs {
   void Unload(ProgramId id);
 
  private:
-  absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source,
-                                           const CompileCache& cache);
+  absl::StatusOr<backend::Binary> BinaryOf(const ControlRequest::Load& load, ControlReply& reply);
 
   backend::Device& device_;
   absl::Mutex mutex_;

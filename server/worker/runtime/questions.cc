@@ -10,10 +10,7 @@ namespace acceld::worker {
 absl::Status AnswerQuestion(backend::Device& device, Programs& programs,
                             const ControlRequest& request, ControlReply& reply) {
   if (request.has_load()) {
-    const ControlRequest::Load& load = request.load();
-    const CompileCache cache(load.cache_dir(), load.cache_bytes());
-    ASSIGN_OR_RETURN(auto program, programs.Load(ProgramId{request.id()}, load.source(), cache));
-    *reply.mutable_program() = std::move(program);
+    RETURN_IF_ERROR(programs.Load(ProgramId{request.id()}, request.load(), reply));
   } else if (request.has_find_symbol()) {
     const ControlRequest::FindSymbol& wanted = request.find_symbol();
     ASSIGN_OR_RETURN(const auto symbol,

@@ -1,58 +1,58 @@
-#include "server/worker/runtime/compile_cache.h"
+#include "server/core/compile_cache.h"
 
 #include "absl/strings/escaping.h"
 #include "base/file.h"
 #include "tests/support/matchers.h"
 
-namespace acceld::worker {
+namespace acceld::core {
 namespace {
 
 using test::Must;
 
-std::string KeyOf(std::string_view code, std::string_view compiler = "cc 1") {
+std::string KeyOf(std::string_view code, std::string_view architecture = "sm_90") {
+  v1::Device device;
+  device.set_architecture(architecture);
   v1::ProgramSource source;
   source.set_code(code);
-  return CompileCache::Key(compiler, source);
+  return CompileCache::Key(device, source);
 }
 
-TEST(CompileCache, FindsOnlyTheSameSourceFromTheSameCompiler) {
+TEST(CompileCache, FindsOnlyTheSameSourceForTheSameArchitecture) {
   const TempDir folder = Must(TempDir::Create());
   const CompileCache cache(folder.path() / "new", 1000);
-  cache.Store(KeyOf("a"), {"code", "log", {"symbol"}});
-  const backend::Binary found = cache.Find(KeyOf("a")).value_or(backend::Binary());
-  EXPECT_EQ(found.code + found.log, "codelog");
-  EXPECT_THAT(found.symbols, ::testing::ElementsAre("symbol"));
-  EXPECT_FALSE(cache.Find(KeyOf("b")).has_value());
-  EXPECT_FALSE(cache.Find(KeyOf("a", "cc 2")).has_value());
+  cache.Store(KeyOf("a"), "code");
+  EXPECT_EQ(cache.Find(KeyOf("a")), "code");
+  EXPECT_EQ(cache.Find(KeyOf("b")), "");
+  EXPECT_EQ(cache.Find(KeyOf("a", "sm_80")), "");
 }
 
 TEST(CompileCache, ADamagedEntryOrFolderIsAMiss) {
   const TempDir folder = Must(TempDir::Create());
   const CompileCache cache(folder.path(), 1000);
-  cache.Store(KeyOf("a"), {"code"});
+  cache.Store(KeyOf("a"), "code");
   const auto path = std::filesystem::directory_iterator(folder.path())->path();
   std::string entry = Must(ReadFile(path));
   entry.back() ^= 1;
   Must(WriteFile(path, entry));
-  EXPECT_FALSE(cache.Find(KeyOf("a")).has_value());
+  EXPECT_EQ(cache.Find(KeyOf("a")), "");
   const CompileCache inside_a_file(path, 1000);
-  inside_a_file.Store(KeyOf("a"), {"code"});
-  EXPECT_FALSE(inside_a_file.Find(KeyOf("a")).has_value());
+  inside_a_file.Store(KeyOf("a"), "code");
+  EXPECT_EQ(inside_a_file.Find(KeyOf("a")), "");
 }
 
 TEST(CompileCache, EvictsTheOldestEntryAndNoOtherFile) {
   const TempDir folder = Must(TempDir::Create());
   const CompileCache cache(folder.path(), 1000);
   Must(WriteFile(folder.path() / "notes.txt", std::string(5000, 'x')));
-  cache.Store(KeyOf("old"), {std::string(600, 'x')});
+  cache.Store(KeyOf("old"), std::string(600, 'x'));
   std::filesystem::last_write_time(
       folder.path() / (absl::BytesToHexString(KeyOf("old")) + ".entry"),
       std::filesystem::file_time_type::clock::now() - std::chrono::hours(1));
-  cache.Store(KeyOf("new"), {std::string(600, 'x')});
-  EXPECT_FALSE(cache.Find(KeyOf("old")).has_value());
-  EXPECT_TRUE(cache.Find(KeyOf("new")).has_value());
+  cache.Store(KeyOf("new"), std::string(600, 'x'));
+  EXPECT_EQ(cache.Find(KeyOf("old")), "");
+  EXPECT_NE(cache.Find(KeyOf("new")), "");
   EXPECT_OK(ReadFile(folder.path() / "notes.txt"));
 }
 
 }  // namespace
-}  // namespace acceld::worker
+}  // namespace acceld::core

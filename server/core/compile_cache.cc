@@ -1,0 +1,37 @@
+#include "server/core/compile_cache.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/crypto.h"
+#include "base/version.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
+
+namespace acceld::core {
+
+std::string CompileCache::Key(const v1::Device& device, const v1::ProgramSource& source) {
+  std::string input = Sha256(absl::StrCat(kVersion, " ", device.backend(), " ",
+                                          device.architecture(), " ", device.model()));
+  {
+    google::protobuf::io::StringOutputStream sink(&input);
+    google::protobuf::io::CodedOutputStream coded(&sink);
+    coded.SetSerializationDeterministic(true);  // Sorts the maps.
+    source.SerializeToCodedStream(&coded);
+  }
+  return Sha256(input);
+}
+
+std::string CompileCache::Find(const std::string& key) const {
+  const auto file = files_.Find(key);
+  if (!file) return "";
+  std::string binary(file->size, '\0');
+  if (!file->Read(0, binary)) return "";
+  return binary;
+}
+
+void CompileCache::Store(const std::string& key, std::string_view binary) const {
+  FileCache::Writer writer(files_, key, binary.size());
+  writer.Append(binary);
+  writer.Commit();
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,12 @@
+// Restricts the files that this thread, and all that it starts, can open.
+#pragma once
+
+#include "absl/status/status.h"
+#include "server/worker/control.pb.h"
+
+namespace acceld::worker {
+
+// Only $TMPDIR can be changed. Needs no_new_privs. Unimplemented if the kernel has no Landlock.
+absl::Status RestrictFiles(const SandboxConfig& config);
+
+}  // namespace acceld::worker
