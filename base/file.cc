@@ -6,11 +6,24 @@
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
 namespace acceld {
 namespace {
+
+// Not links to folders.
+std::vector<std::filesystem::path> FoldersIn(const std::filesystem::path& parent) {
+  std::vector<std::filesystem::path> folders;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(parent, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (std::filesystem::is_directory(entry->symlink_status(error)))
+      folders.push_back(entry->path());
+  }
+  return folders;
+}
 
 absl::Status FileError(std::string_view verb, const std::filesystem::path& path) {
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot ", verb, " ", path.native()));
@@ -82,8 +95,20 @@ absl::StatusOr<TempDir> TempDir::Create() {
 }
 
 TempDir::~TempDir() {
+  if (path_.empty()) return;
+  // remove_all takes a descriptor and a buffer for each level, and a kernel may have made any
+  // number. So every folder is first moved up to the top.
   std::error_code ignored;
-  if (!path_.empty()) std::filesystem::remove_all(path_, ignored);
+  for (auto pending = FoldersIn(path_); !pending.empty();) {
+    const std::filesystem::path parent = std::move(pending.back());
+    pending.pop_back();
+    for (const std::filesystem::path& folder : FoldersIn(parent)) {
+      std::string moved = path_ / "XXXXXX";
+      if (mkdtemp(moved.data()) != nullptr && rename(folder.c_str(), moved.c_str()) == 0)
+        pending.emplace_back(moved);
+    }
+  }
+  std::filesystem::remove_all(path_, ignored);
 }
 
 }  // namespace acceld

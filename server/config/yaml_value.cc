@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -30,6 +31,13 @@ absl::Status CheckOneDocument(const std::string& file, std::string_view text) {
   return absl::OkStatus();
 }
 
+// What an editor does not show, and the parser does not name.
+std::string_view UnseenCause(std::string_view text) {
+  if (absl::StrContains(text, "\n\t")) return "; indent with spaces, not tabs";
+  if (absl::StrContains(text, "\u00a0")) return "; the file has a no-break space";
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<YamlValue> YamlValue::Parse(const std::string& file, const std::string& text) {
@@ -37,7 +45,8 @@ absl::StatusOr<YamlValue> YamlValue::Parse(const std::string& file, const std::s
   try {
     return YamlValue(YAML::Load(text), file, 1, "", "");
   } catch (const YAML::Exception& error) {
-    return InvalidArgument(file, ":", error.mark.line + 1, ": ", PrintableLine(error.msg, 200));
+    return InvalidArgument(file, ":", error.mark.line + 1, ": ", PrintableLine(error.msg, 200),
+                           UnseenCause(text));
   }
 }
 

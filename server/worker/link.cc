@@ -179,8 +179,9 @@ void Link::Run(const std::string& program, const DriverConfig& driver,
   std::vector<int> numbers = {child_descriptors[0].get()};
   for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
   // Without one it can still do all but compile C and headers.
-  const auto folder = TempDir::Create();
-  const std::string scratch = folder.ok() ? folder->path().native() : "";
+  std::optional<TempDir> folder;
+  if (auto made = TempDir::Create(); made.ok()) folder.emplace(*std::move(made));
+  const std::string scratch = folder ? folder->path().native() : "";
   SpawnOptions options;
   if (driver.has_sandbox()) options.environment = WorkerVariables(scratch);
   auto process = Process::Spawn({program}, numbers, options);
@@ -193,6 +194,7 @@ void Link::Run(const std::string& program, const DriverConfig& driver,
   ResourceGuard guard(process->pid(), scratch, driver.sandbox().starts_programs());
   const absl::Status verdict = Serve(*process, guard, listener);
   const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
+  folder.reset();
   const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
   DrainOutput();
   if (!verdict.ok()) {

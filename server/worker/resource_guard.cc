@@ -19,6 +19,8 @@ namespace {
 constexpr uint64_t kMaxProcesses = 64;
 constexpr uint64_t kMaxThreads = 4096;
 constexpr uint64_t kMaxFiles = 65536;
+// Each level of folders takes one of the daemon's descriptors to look at.
+constexpr uint64_t kMaxPathBytes = 512;
 // A driver's own threads take less.
 constexpr absl::Duration kIdleProcessorTime = absl::Milliseconds(5);
 
@@ -93,8 +95,12 @@ absl::Status CheckFiles(const std::filesystem::path& scratch, const std::vector<
     }
     return seen.size() <= kMaxFiles;
   };
-  Visit<std::filesystem::recursive_directory_iterator>(
-      scratch, [&](const auto& path) { return count(path, true); });
+  size_t path_bytes = 0;
+  Visit<std::filesystem::recursive_directory_iterator>(scratch, [&](const auto& path) {
+    path_bytes = path.native().size() - scratch.native().size();
+    return path_bytes <= kMaxPathBytes && count(path, true);
+  });
+  RETURN_IF_ERROR(CheckCount(path_bytes, kMaxPathBytes, "bytes in a file's path"));
   for (const pid_t pid : processes) {
     Visit(absl::StrCat("/proc/", pid, "/fd"), [&](const auto& path) { return count(path, false); });
   }

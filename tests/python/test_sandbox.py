@@ -39,6 +39,7 @@ ATTEMPTS = {
     "empty a file": 'open(HOME "/notes", O_RDONLY | O_TRUNC) >= 0',
     "truncate a file": 'truncate(HOME "/notes", 0) == 0',
     "change a mode": 'chmod(HOME "/notes", 0600) == 0',
+    "hide a folder": 'mkdir(strcat(strcpy((char[999]){}, getenv("TMPDIR")), "/d"), 0300) == 0',
     "remove a file": 'unlink(HOME "/notes") == 0',
     "read the daemon's variables": 'open("/proc/" DAEMON_TEXT "/environ", O_RDONLY) >= 0',
     "read a variable": 'getenv("SOME_SECRET") != 0',
@@ -70,6 +71,7 @@ def run(device, body, defines=None, x=None):
 @pytest.mark.parametrize("sandbox", ["strict", "off"])
 def test_a_kernel_gets_its_way_only_without_the_sandbox(serve, tmp_path, monkeypatch, sandbox):
     monkeypatch.setenv("SOME_SECRET", "1")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     (tmp_path / "notes").write_text("kept")
     tenants = "tenants: {a: {tokens: [<a>]}, b: {tokens: [<b>]}}"
     daemon = serve(tenants, f"--sandbox={sandbox}", backends="cpu")
@@ -162,13 +164,16 @@ def test_buffers_do_not_count_against_the_workers_own_memory(open_device):
     assert run(device, body, x=device.empty(150 << 20, np.int32))[-1] == 0x01010101
 
 
-def test_a_workers_files_go_with_it(start, tmp_path, monkeypatch):
+def test_a_workers_files_go_with_it_however_deep(start, tmp_path, monkeypatch):
     (tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / "tmp"))
     daemon = start("--backends=cpu", "--spare_workers=0")
     with acceld.connect(daemon.address) as session:
         run(session.device("cpu"), 'chdir(getenv("TMPDIR")); fopen("left", "w");')
         assert len(list(tmp_path.glob("tmp/*/left"))) == 1
+        nest = 'for (int i = 0; i < 3000; ++i) mkdir("deep", 0700), chdir("deep"); rest(0);'
+        with pytest.raises(acceld.DeviceLost, match="a file's path"):
+            run(session.device("cpu"), nest)
     daemon.await_metric('acceld_workers{backend="cpu",device="cpu:0"}', 0)
     assert list((tmp_path / "tmp").iterdir()) == []
 

@@ -191,6 +191,7 @@ def check(config, *flags):
         ("anonymous: a", 'no tenant "a"'),
         ("quiet: true\n---\ntenants: {a: {}}", ":2: a second document"),
         ("tenants: [", ":1: "),
+        ("tenants:\n\ta:\n\t\tadmin: true", "not tabs"),
         ("[" * 5000, ":1: "),
         ("tls: {certificate: none.pem}", ":1: tls.certificate: cannot read"),
         ("quiet: true\nmax_lease: soon", ":2: max_lease: "),

@@ -3,6 +3,7 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,6 +34,7 @@ bool DropCapabilities() {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> EnterSandbox(const SandboxConfig& config) {
+  umask(S_IRWXG | S_IRWXO);
   // Device drivers back their buffers with files and descriptors, which the budgets bound.
   if (config.starts_programs()) {
     Lower(RLIMIT_FSIZE, kGiB);

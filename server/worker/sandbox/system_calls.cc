@@ -28,8 +28,7 @@ constexpr std::string_view kHarmlessCalls =
     "eventfd eventfd2 timerfd_create timerfd_settime "
     // Paths
     "stat lstat fstat newfstatat statx statfs fstatfs access faccessat faccessat2 readlink "
-    "readlinkat getdents getdents64 getcwd chdir umask mkdir mkdirat rmdir unlink unlinkat rename "
-    "renameat "
+    "readlinkat getdents getdents64 getcwd chdir rmdir unlink unlinkat rename renameat "
     // Threads, signals and time
     "futex set_robust_list set_tid_address rseq arch_prctl sched_yield sched_getaffinity "
     "sched_getparam sched_getscheduler sched_get_priority_min sched_get_priority_max getpriority "
@@ -107,6 +106,9 @@ absl::Status RestrictSystemCalls(const SandboxConfig& config) {
   filter.Allow(kHarmlessCalls);
   AllowOpening(filter, "open", 1);
   AllowOpening(filter, "openat", 2);
+  // The daemon must be able to look into a folder, and to remove it.
+  filter.Allow("mkdir", {Has(1, S_IRWXU, S_IRWXU)});
+  filter.Allow("mkdirat", {Has(2, S_IRWXU, S_IRWXU)});
   // Not F_SETOWN, which has signals sent to another process, nor locks and leases, which block one.
   for (const int command :
        {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_ADD_SEALS, F_GET_SEALS}) {
