@@ -23,4 +23,9 @@ absl::Status SendControl(int socket, const google::protobuf::MessageLite& messag
 // Blocks until one comes. OutOfRange once the peer has gone.
 absl::Status ReceiveControl(int socket, google::protobuf::MessageLite& message, size_t max_size);
 
+// The same, but `binary` travels in a second file and does not count for `max_size`: a message
+// that large could take a hundred times its size to parse.
+absl::Status SendReply(int socket, ControlReply reply);
+absl::Status ReceiveReply(int socket, ControlReply& reply, size_t max_size);
+
 }  // namespace acceld::worker

@@ -20,7 +20,7 @@ namespace acceld::worker {
 namespace {
 
 // A program's description must also fit a client's 4 MiB limit.
-constexpr size_t kMaxDescriptionBytes = 4 * kMiB - kKiB;
+constexpr size_t kMaxControlReplyBytes = 4 * kMiB - kKiB;
 // Enough for a failed assert, and short enough for an error message.
 constexpr size_t kQuotedOutputBytes = 700;
 // How long a busy ring may keep the thread from its descriptors.
@@ -262,12 +262,9 @@ absl::Status Link::TakeWake() {
 
 absl::Status Link::HearControl(Listener& listener) {
   ControlReply reply;
-  absl::Status status =
-      ReceiveControl(control_.get(), reply, kMaxDescriptionBytes + kMaxCachedBinaryBytes);
+  absl::Status status = ReceiveReply(control_.get(), reply, kMaxControlReplyBytes);
   if (absl::IsOutOfRange(status)) return status;
   DrainOutput();
-  if (reply.ByteSizeLong() - reply.binary().size() > kMaxDescriptionBytes)
-    status.Update(absl::DataLossError("an answer is too long"));
   if (status.ok()) status = listener.OnControl(reply);
   return status.ok() ? status : Misbehaved(status);
 }

@@ -34,7 +34,7 @@ namespace {
 
 void Answer(ControlReply reply, const absl::Status& status) {
   if (!status.ok()) *reply.mutable_error() = ToProto(status);
-  if (!SendControl(kControlFd, reply).ok()) Exit(1);
+  if (!SendReply(kControlFd, std::move(reply)).ok()) Exit(1);
 }
 
 absl::StatusOr<std::unique_ptr<backend::Driver>> CreateDriver(const DriverConfig& config) {
