@@ -231,13 +231,10 @@ def test_a_trace_waits_for_its_session_and_has_each_queue_and_failure(start):
     tracks = {
         event["tid"]: event["args"]["name"] for event in events if event["name"] == "thread_name"
     }
-    write, slow, fill, stuck = (event for event in events if event["ph"] != "M")
-    assert [each["name"] for each in (write, slow, fill, stuck)] == [
-        "write",
-        'sl"o\\w',
-        "fill",
-        "stuck",
-    ]
+    # The file has no order between queues.
+    ran = sorted((event for event in events if event["ph"] != "M"), key=lambda each: each["name"])
+    assert [each["name"] for each in ran] == ["fill", 'sl"o\\w', "stuck", "write"]
+    fill, slow, stuck, write = ran
     assert tracks[write["tid"]] == "transfers"
     assert stuck["tid"] == slow["tid"] != fill["tid"]
     assert slow["dur"] >= 5000
