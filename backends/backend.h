@@ -60,12 +60,16 @@ class Program : public Object {
  public:
   // Its kernels and constants. A Dispatch indexes the kernels.
   const v1::Program& description() const { return description_; }
+  // What its global variables take of the first heap, as far as its binary tells.
+  uint64_t variable_bytes() const { return variable_bytes_; }
 
  protected:
   v1::Program& mutable_description() { return description_; }
+  void set_variable_bytes(uint64_t bytes) { variable_bytes_ = bytes; }
 
  private:
   v1::Program description_;
+  uint64_t variable_bytes_ = 0;
 };
 
 struct Range {
@@ -161,7 +165,7 @@ class Device : public Object {
  public:
   // `size` is a positive multiple of 4, and `type` is one that the device lists.
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) = 0;
-  // Lets the device copy to and from the caller's pages. Null declines.
+  // Lets the device reach the caller's pages, which may be read-only. Null declines.
   virtual std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) = 0;
   // Bytes taken from the driver that no Buffer occupies.
   virtual uint64_t UnusedBytes() = 0;

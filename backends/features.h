@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 
 #include "backends/backend.h"
 #include "base/errors.h"
@@ -61,6 +62,15 @@ class OutputBuffer {
   virtual ~OutputBuffer() = default;
   // Passes the text of all finished kernels to stdout, without waiting for the others.
   virtual void FlushOutput() = 0;
+};
+
+// Of a Device whose driver can tell what this process takes of the first heap. Any thread.
+class MemoryMeter {
+ public:
+  virtual ~MemoryMeter() = default;
+  // All but Buffers and UnusedBytes: the context, programs, stacks and libraries. Nothing if the
+  // driver does not tell on this host.
+  virtual std::optional<uint64_t> DriverBytes() = 0;
 };
 
 // The daemon checks features first, so this fails only for a backend that lists one in error.

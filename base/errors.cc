@@ -43,6 +43,7 @@ absl::StatusCode CodeOf(v1::ErrorReason reason) {
     case v1::ERROR_REASON_UNSUPPORTED:
       return absl::StatusCode::kUnimplemented;
     case v1::ERROR_REASON_UNAVAILABLE:
+    case v1::ERROR_REASON_NO_STREAM:
       return absl::StatusCode::kUnavailable;
     case v1::ERROR_REASON_CANCELLED:
       return absl::StatusCode::kCancelled;
@@ -80,7 +81,7 @@ v1::ErrorReason NearestReason(absl::StatusCode code) {
 
 bool IsTransient(v1::ErrorReason reason) {
   return reason == v1::ERROR_REASON_QUEUE_FULL || reason == v1::ERROR_REASON_TIMEOUT ||
-         reason == v1::ERROR_REASON_UNAVAILABLE;
+         reason == v1::ERROR_REASON_UNAVAILABLE || reason == v1::ERROR_REASON_NO_STREAM;
 }
 
 }  // namespace

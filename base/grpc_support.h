@@ -13,9 +13,6 @@ inline constexpr const char* kRetryKey = "acceld-retry-key";
 inline constexpr const char* kAfterBatchKey = "acceld-after-batch";
 inline constexpr const char* kAuthorizationKey = "authorization";
 
-// Both ends ping this often, so that a dead peer is noticed; the daemon allows more frequent pings.
-inline constexpr int kKeepaliveMillis = 30'000;
-
 // These carry the ErrorDetail in the status's details.
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);

@@ -14,6 +14,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 
@@ -109,18 +110,39 @@ Process::~Process() {
   if (pid_ != 0) Reap();
 }
 
-int Process::Reap(absl::Duration grace) {
-  const absl::Time deadline = MonotonicNow() + grace;
-  while (MonotonicNow() < deadline && !HasEnded(pid_)) {
-    WaitReadable(exit_fd(), exit_fd_.valid() ? deadline : MonotonicNow() + absl::Milliseconds(1));
+bool Process::AwaitEnd(absl::Duration timeout) const {
+  const absl::Time deadline = MonotonicNow() + timeout;
+  // The descriptor is readable too early if a debugger holds the child.
+  for (bool told = !exit_fd_.valid(); !HasEnded(pid_); told = true) {
+    if (MonotonicNow() >= deadline) return false;
+    if (told) {
+      absl::SleepFor(absl::Milliseconds(1));
+    } else {
+      WaitReadable(exit_fd(), deadline);
+    }
   }
+  return true;
+}
+
+void Process::Kill(absl::Duration grace) {
+  AwaitEnd(grace);
   // Until it is reaped the child keeps its id, so neither signal can reach a stranger.
   kill(-pid_, SIGKILL);
   kill(pid_, SIGKILL);
+}
+
+std::optional<int> Process::TryReap(absl::Duration timeout) {
+  if (!AwaitEnd(timeout)) return std::nullopt;
   int wait_status = 0;
-  while (waitpid(pid_, &wait_status, 0) < 0 && errno == EINTR) {
-  }
-  pid_ = 0;
+  waitpid(std::exchange(pid_, 0), &wait_status, WNOHANG);
+  return wait_status;
+}
+
+int Process::Reap(absl::Duration grace) {
+  constexpr absl::Duration kPatience = absl::Seconds(30);
+  Kill(grace);
+  const int wait_status = TryReap(kPatience).value_or(SIGKILL);
+  Abandon();
   return wait_status;
 }
 

@@ -37,11 +37,19 @@ class Process {
   // Readable once the child has ended. -1 on kernels before 5.3, which poll() skips.
   int exit_fd() const { return exit_fd_.get(); }
 
-  // Gives the child `grace` to end by itself, kills its group, and returns its wait status.
+  // Gives the child `grace` to end by itself, and kills its group.
+  void Kill(absl::Duration grace = absl::ZeroDuration());
+  // Its wait status, if it ends in time. Not even SIGKILL ends a process that is stuck in a driver.
+  std::optional<int> TryReap(absl::Duration timeout);
+  // Both, with a timeout of some seconds. A child that outlasts it counts as killed, and is left.
   int Reap(absl::Duration grace = absl::ZeroDuration());
+  // Leaves it as it is, for good.
+  void Abandon() { pid_ = 0; }
 
  private:
   explicit Process(pid_t pid);
+
+  bool AwaitEnd(absl::Duration timeout) const;
 
   pid_t pid_;
   Fd exit_fd_;

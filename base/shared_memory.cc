@@ -62,7 +62,8 @@ absl::StatusOr<Fd> SparseMemory(const char* name) {
   return FixedSizeFile(name, std::min<uint64_t>(uint64_t{1} << 56, limit.rlim_cur));
 }
 
-absl::StatusOr<MemoryWindow> MemoryWindow::Map(int fd, uint64_t offset, uint64_t size) {
+absl::StatusOr<MemoryWindow> MemoryWindow::Map(int fd, uint64_t offset, uint64_t size,
+                                               bool writable) {
   ASSIGN_OR_RETURN(const size_t total, SealedSize(fd));
   if (size == 0 || !RangeFits(offset, size, total)) {
     return absl::InvalidArgumentError("the range is outside the shared memory");
@@ -76,8 +77,10 @@ absl::StatusOr<MemoryWindow> MemoryWindow::Map(int fd, uint64_t offset, uint64_t
   MemoryWindow window;
   window.mapping_ = {space, [length](void* mapped) { munmap(mapped, length); }};
   const uint64_t shift = (offset - lead - reinterpret_cast<uintptr_t>(space)) % kHugePageBytes;
-  void* start = mmap(static_cast<char*>(space) + shift, lead + size, PROT_READ | PROT_WRITE,
-                     MAP_SHARED | MAP_FIXED, fd, static_cast<off_t>(offset - lead));
+  // Before Linux 6.7, a file that is sealed against writing takes no shared mapping at all.
+  void* start = mmap(
+      static_cast<char*>(space) + shift, lead + size, writable ? PROT_READ | PROT_WRITE : PROT_READ,
+      (writable ? MAP_SHARED : MAP_PRIVATE) | MAP_FIXED, fd, static_cast<off_t>(offset - lead));
   if (start == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map shared memory");
   window.bytes_ = {static_cast<char*>(start) + lead, size};
   return window;
@@ -86,9 +89,13 @@ absl::StatusOr<MemoryWindow> MemoryWindow::Map(int fd, uint64_t offset, uint64_t
 uint64_t PageSize() { return sysconf(_SC_PAGESIZE); }
 
 absl::StatusOr<Fd> SealedFile(const char* name, std::string_view contents) {
+  return SealedFile(name, [&](int fd) { return WriteAll(fd, contents); });
+}
+
+absl::StatusOr<Fd> SealedFile(const char* name, absl::FunctionRef<absl::Status(int fd)> fill) {
   Fd fd(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!fd.valid()) return absl::ErrnoToStatus(errno, "memfd_create");
-  RETURN_IF_ERROR(WriteAll(fd.get(), contents));
+  RETURN_IF_ERROR(fill(fd.get()));
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) != 0) {
     return absl::ErrnoToStatus(errno, "cannot seal a file");
   }

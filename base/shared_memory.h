@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "base/file.h"
 
@@ -43,7 +44,8 @@ absl::StatusOr<Fd> SparseMemory(const char* name);
 class MemoryWindow {
  public:
   // Refuses a range that is empty, or that the descriptor does not hold for good.
-  static absl::StatusOr<MemoryWindow> Map(int fd, uint64_t offset, uint64_t size);
+  static absl::StatusOr<MemoryWindow> Map(int fd, uint64_t offset, uint64_t size,
+                                          bool writable = true);
 
   std::span<char> bytes() const { return bytes_; }
 
@@ -54,7 +56,8 @@ class MemoryWindow {
 
 uint64_t PageSize();
 
-// An unchangeable file in memory that holds `contents`.
+// An unchangeable file in memory, which holds what `fill` writes to it.
+absl::StatusOr<Fd> SealedFile(const char* name, absl::FunctionRef<absl::Status(int fd)> fill);
 absl::StatusOr<Fd> SealedFile(const char* name, std::string_view contents);
 // Refuses any other kind of descriptor, since reading one could block for ever.
 absl::StatusOr<std::string> ReadSealedFile(int fd, size_t max_size);

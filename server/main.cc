@@ -57,6 +57,14 @@ void LogCatalog(const core::Catalog& catalog) {
   LOG_IF(WARNING, catalog.devices().empty()) << "there are no devices to serve";
 }
 
+metrics::Health HealthOf(const core::Core& core) {
+  metrics::Health health{.ready = core.ready()};
+  const v1::ServerInfo info = core.Describe();
+  for (const std::string& device : info.quarantined_devices())
+    absl::StrAppend(&health.trouble, device, " is quarantined\n");
+  return health;
+}
+
 // The next signal, or 0 at the timeout. The end of the lifeline counts as SIGINT.
 uint32_t AwaitSignal(const config::Config& config, const Fd& signals, int timeout_millis) {
   std::array<pollfd, 2> watched = {{{signals.get(), POLLIN}, {config.lifeline_fd, 0}}};
@@ -121,7 +129,7 @@ absl::Status Run(const config::Config& config, const Fd& signals) {
   if (const auto& address = config.metrics_listen) {
     ASSIGN_OR_RETURN(http, metrics::HttpServer::Start(
                                address->host, address->port, [&] { return metrics->Render(core); },
-                               [&] { return !core.draining(); }));
+                               [&] { return HealthOf(core); }));
     metrics_address = absl::StrCat(address->host, ":", http->port());
   }
   ASSIGN_OR_RETURN(const auto server,

@@ -18,7 +18,7 @@ environment() {
 }
 
 create_environment() (
-  local spec=$1 prefix=$2 installer packages lone
+  local spec=$1 prefix=$2 installer packages lone package
   installer=$(type -P micromamba mamba conda | head -n 1 || true)
   [[ -n $installer ]] ||
     die "need micromamba, mamba or conda on PATH; get one (no root) from https://conda-forge.org/download/"
@@ -33,8 +33,10 @@ create_environment() (
   mapfile -t lone < <(sed -n '/# --no-deps/s/^  - \([^ ]*\).*/\1/p' "$spec")
   local flags=(--yes --quiet --prefix "$prefix" --override-channels --channel conda-forge)
   "$installer" create "${flags[@]}" "${packages[@]}" || die "could not install the packages in $spec"
-  ((${#lone[@]} == 0)) || "$installer" install "${flags[@]}" --no-deps "${lone[@]}" ||
-    die "could not install ${lone[*]}"
+  # One by one: what they would depend on may conflict.
+  for package in "${lone[@]}"; do
+    "$installer" install "${flags[@]}" --no-deps "$package" || die "could not install $package"
+  done
   if [[ -d $prefix/share/bazel/install ]]; then
     # Bazel calls its install base corrupt unless every mtime is over 9 years ahead.
     find "$prefix/share/bazel/install" -type f -exec touch -d '+20 years' {} + || exit 1

@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "absl/functional/function_ref.h"
 #include "backends/cpu/abi.h"
 #include "backends/features.h"
 #include "backends/host/device.h"
@@ -53,23 +54,32 @@ v1::Kernel Describe(const acceld_kernel& kernel, const v1::DeviceLimits& limits)
   return layout;
 }
 
-bool IsWritable(const void* variable) {
-  struct Search {
-    uintptr_t address;
-    bool writable = false;
-  } search{reinterpret_cast<uintptr_t>(variable)};
-  const auto visit = [](dl_phdr_info* library, size_t, void* data) {
-    auto& [address, writable] = *static_cast<Search*>(data);
-    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
-      if (address - library->dlpi_addr - segment.p_vaddr >= segment.p_memsz) continue;
-      // The loader protects this part of a writable segment, and lists it after the segments.
-      if (segment.p_type == PT_GNU_RELRO) writable = false;
-      if (segment.p_type == PT_LOAD) writable = (segment.p_flags & PF_W) != 0;
-    }
-    return 0;
+// Calls `visit` with the address and the header of each segment of the library that holds `inside`.
+void ForEachSegment(const void* inside,
+                    absl::FunctionRef<void(uintptr_t, const ElfW(Phdr) &)> visit) {
+  std::pair search(reinterpret_cast<uintptr_t>(inside), visit);
+  const auto look = [](dl_phdr_info* library, size_t, void* data) {
+    const auto& [address, visit] = *static_cast<decltype(search)*>(data);
+    const std::span segments(library->dlpi_phdr, library->dlpi_phnum);
+    const bool found = std::ranges::any_of(segments, [&](const auto& segment) {
+      return address - library->dlpi_addr - segment.p_vaddr < segment.p_memsz;
+    });
+    if (!found) return 0;
+    for (const auto& segment : segments) visit(library->dlpi_addr + segment.p_vaddr, segment);
+    return 1;
   };
-  dl_iterate_phdr(visit, &search);
-  return search.writable;
+  dl_iterate_phdr(look, &search);
+}
+
+bool IsWritable(const void* variable) {
+  bool writable = false;
+  ForEachSegment(variable, [&](uintptr_t start, const auto& segment) {
+    if (reinterpret_cast<uintptr_t>(variable) - start >= segment.p_memsz) return;
+    // The loader protects this part of a writable segment, and lists it after the segments.
+    if (segment.p_type == PT_GNU_RELRO) writable = false;
+    if (segment.p_type == PT_LOAD) writable = (segment.p_flags & PF_W) != 0;
+  });
+  return writable;
 }
 
 class CpuProgram final : public host::HostProgram, public SymbolTable {
@@ -88,6 +98,9 @@ class CpuProgram final : public host::HostProgram, public SymbolTable {
     if (kernels_ == nullptr) {
       return CompileFailed(name, dlerror());  // NOLINT(concurrency-mt-unsafe): glibc's is.
     }
+    ForEachSegment(kernels_, [this](uintptr_t, const auto& segment) {
+      if (segment.p_type == PT_LOAD) set_variable_bytes(variable_bytes() + segment.p_memsz);
+    });
     const v1::DeviceLimits limits = host::DescribeHostDevice().limits();
     for (const acceld_kernel* kernel = kernels_; kernel->name != nullptr; ++kernel) {
       *mutable_description().add_kernels() = Describe(*kernel, limits);

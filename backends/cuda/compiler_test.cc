@@ -1,8 +1,10 @@
 // The part of the CUDA backend that needs no GPU.
 #include "backends/cuda/image.h"
+#include "backends/cuda/nvml.h"
 #include "backends/cuda/nvrtc.h"
 #include "base/bytes.h"
 #include "base/file.h"
+#include "base/text.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::backend::cuda {
@@ -45,6 +47,28 @@ TEST(CudaCompiler, HeadersFindEachOtherAndKeepTheirNamesInTheLog) {
   (*source.mutable_headers())["lib/inner.h"] = "nonsense;";
   const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
   EXPECT_THAT(DetailOf(binary.status()).log(), ::testing::StartsWith("lib/inner.h(1): error"));
+}
+
+TEST(CudaCompiler, ACubinTellsTheSizeOfItsVariables) {
+  v1::ProgramSource source;
+  source.set_code(R"(
+    __device__ char huge[1ULL << 32];
+    __device__ int known[1024] = {1};
+    __global__ void k(size_t i) { __shared__ int s[8192]; s[i] = 1; huge[i] = known[i] + s[i / 2]; })");
+  const uint64_t bytes = VariableBytes(Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).code);
+  EXPECT_EQ(bytes / (4 * kKiB), kMiB + 1) << bytes;
+  EXPECT_LT(VariableBytes(Compile().code), 4 * kKiB);
+  EXPECT_EQ(VariableBytes(".version 8.0"), 0U);
+}
+
+TEST(Nvml, AProcessIsFoundInALongListOrNotAtAll) {
+  const std::string library = "backends/cuda/libnvml_double.so";
+  EXPECT_FALSE(Nvml::Open("other", library).ok());
+  EXPECT_FALSE(Nvml::Open("0a-1b", "./no-such-library").ok());
+  const auto gpu = Must(Nvml::Open("0a-1b", library));
+  EXPECT_EQ(gpu->BytesOf(150), 150 * kMiB);
+  EXPECT_EQ(gpu->BytesOf(7), std::nullopt);
+  EXPECT_EQ(gpu->BytesOf(201), std::nullopt);
 }
 
 TEST(CudaCompiler, EveryTruncationOfACubinOrFatbinIsRefused) {

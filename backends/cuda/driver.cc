@@ -1,5 +1,7 @@
 #include "backends/cuda/driver.h"
 
+#include <unistd.h>
+
 #include <array>
 
 #include "absl/strings/str_format.h"
@@ -125,10 +127,12 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
 class CudaDevice final : public Device,
                          public TensorMapEncoder,
                          public MatrixLibrary,
+                         public MemoryMeter,
                          public OutputBuffer {
  public:
-  // Takes over a retained primary context.
-  explicit CudaDevice(const Context& context) : context_(context) {}
+  // Takes over a retained primary context. `nvml` may be null.
+  CudaDevice(const Context& context, std::unique_ptr<Nvml> nvml)
+      : context_(context), nvml_(std::move(nvml)) {}
 
   ~CudaDevice() override {
     blas_.reset();
@@ -151,6 +155,10 @@ class CudaDevice final : public Device,
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
+
+  std::optional<uint64_t> DriverBytes() override {
+    return nvml_ != nullptr ? allocator_->OtherBytes(*nvml_) : std::nullopt;
+  }
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
     if (format != v1::KERNEL_FORMAT_CUDA) return "";
@@ -199,6 +207,7 @@ class CudaDevice final : public Device,
   absl::StatusOr<Nvrtc> LoadNvrtc() const { return Nvrtc::Load(context_.api->version / 1000); }
 
   const Context context_;
+  const std::unique_ptr<Nvml> nvml_;
   std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Blas> blas_;
 };
@@ -229,9 +238,14 @@ class CudaDriver final : public Driver, public HostUser {
     const Api& api = *context.api;
     RETURN_IF_ERROR(
         api.Check(api.cuDeviceGet(&context.device, static_cast<int>(index)), "cuDeviceGet"));
+    CUuuid uuid{};
+    RETURN_IF_ERROR(api.Check(api.cuDeviceGetUuid(&uuid, context.device), "cuDeviceGetUuid"));
+    auto nvml = Nvml::Open(FormatUuid(uuid.bytes)).value_or(nullptr);
+    // Before there is a context, that is a process outside this container with the same number.
+    if (nvml != nullptr && nvml->BytesOf(getpid())) nvml = nullptr;
     RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&context.handle, context.device),
                               "cuDevicePrimaryCtxRetain"));
-    auto device = std::make_unique<CudaDevice>(context);
+    auto device = std::make_unique<CudaDevice>(context, std::move(nvml));
     RETURN_IF_ERROR(device->Start());
     return device;
   }

@@ -1,13 +1,14 @@
 #include "backends/cuda/image.h"
 
 #include <cxxabi.h>
-#include <elf.h>
 
 #include <cstdlib>
+#include <map>
 #include <memory>
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "backends/elf.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
@@ -31,13 +32,6 @@ struct FatbinEntry {
   uint64_t body_size;
 };
 
-absl::Status CheckPart(std::string_view part, uint64_t offset, uint64_t size,
-                       std::string_view image) {
-  if (RangeFits(offset, size, image.size())) return absl::OkStatus();
-  return InvalidArgument("the binary is truncated: ", part, " needs ", size, " bytes at offset ",
-                         offset, ", but there are ", image.size(), " in all");
-}
-
 template <typename T>
 absl::StatusOr<T> ReadPart(std::string_view part, uint64_t offset, std::string_view image) {
   if (const auto value = ReadAt<T>(image, offset)) return *value;
@@ -46,25 +40,9 @@ absl::StatusOr<T> ReadPart(std::string_view part, uint64_t offset, std::string_v
 
 absl::Status CheckCubin(std::string_view image) {
   if (!image.starts_with(ELFMAG)) return InvalidArgument("not a cubin: it has no ELF signature");
-  ASSIGN_OR_RETURN(const auto header, ReadPart<Elf64_Ehdr>("the ELF header", 0, image));
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_CUDA ||
-      header.e_shentsize != sizeof(Elf64_Shdr) || header.e_shstrndx >= header.e_shnum) {
-    return InvalidArgument("not a cubin: it is not a 64-bit ELF file for NVIDIA GPUs");
-  }
-  RETURN_IF_ERROR(
-      CheckPart("the section table", header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr), image));
-  RETURN_IF_ERROR(CheckPart("the segment table", header.e_phoff,
-                            uint64_t{header.e_phnum} * header.e_phentsize, image));
-  for (uint64_t i = 0; i < header.e_shnum; ++i) {
-    ASSIGN_OR_RETURN(
-        const auto section,
-        ReadPart<Elf64_Shdr>("a section", header.e_shoff + i * sizeof(Elf64_Shdr), image));
-    // Some of NVIDIA's own section types describe device memory, and have no bytes in the file.
-    if (section.sh_type == SHT_NOBITS || section.sh_type >= SHT_LOPROC) continue;
-    RETURN_IF_ERROR(
-        CheckPart(absl::StrCat("section ", i), section.sh_offset, section.sh_size, image));
-  }
-  return absl::OkStatus();
+  ASSIGN_OR_RETURN(const ElfFile file, ElfFile::Read(image));
+  if (file.header.e_machine == EM_CUDA) return absl::OkStatus();
+  return InvalidArgument("not a cubin: it is not for NVIDIA GPUs");
 }
 
 absl::Status CheckFatbin(std::string_view image) {
@@ -101,6 +79,28 @@ absl::Status CheckPtx(std::string_view image) {
 absl::Status CheckImage(v1::KernelFormat format, std::string_view image) {
   if (format == v1::KERNEL_FORMAT_PTX) return CheckPtx(image);
   return format == v1::KERNEL_FORMAT_FATBIN ? CheckFatbin(image) : CheckCubin(image);
+}
+
+uint64_t VariableBytes(std::string_view image) {
+  // No sum of 65,535 of these overflows.
+  constexpr uint64_t kMaxSectionBytes = uint64_t{1} << 47;
+  const auto file = ElfFile::Read(image);
+  if (!file.ok()) return 0;
+  // ptxas keeps only 32 bits of a section's size, but all of a symbol's.
+  std::map<size_t, uint64_t> symbol_bytes;
+  const std::string_view symbols = file->BytesOf(".symtab");
+  for (uint64_t at = 0; const auto symbol = ReadAt<Elf64_Sym>(symbols, at);
+       at += sizeof(Elf64_Sym)) {
+    uint64_t& sum = symbol_bytes[symbol->st_shndx];
+    sum = std::min(sum + std::min(symbol->st_size, kMaxSectionBytes), kMaxSectionBytes);
+  }
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < file->sections.size(); ++i) {
+    const auto& [name, header, contents] = file->sections[i];
+    if (name.starts_with(".nv.global") || name.starts_with(".nv.constant"))
+      bytes += std::clamp(header.sh_size, symbol_bytes[i], kMaxSectionBytes);
+  }
+  return bytes;
 }
 
 std::string SourceName(const std::string& symbol) {

@@ -13,6 +13,10 @@ namespace acceld::backend::cuda {
 // This makes sure that everything the image's headers point to lies within it.
 absl::Status CheckImage(v1::KernelFormat format, std::string_view image);
 
+// The size of the __device__ and __constant__ variables of a cubin that CheckImage has passed. 0
+// for other formats, which only the driver can read.
+uint64_t VariableBytes(std::string_view image);
+
 // "reduce<float>" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
 std::string SourceName(const std::string& symbol);
 

@@ -1,5 +1,7 @@
 #include "backends/cuda/memory.h"
 
+#include <unistd.h>
+
 #include "absl/functional/any_invocable.h"
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -54,15 +56,19 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::M
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateLocal(uint64_t size) {
   const Api& api = *context_.api;
   CUdeviceptr address = 0;
+  // Before the lock, which its destructor takes.
+  std::unique_ptr<Buffer> buffer;
+  const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocFromPoolAsync(&address, size, pool_, stream_),
                                   "cuMemAllocFromPoolAsync", size));
-  auto buffer = std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
-                                             [&api, address, stream = stream_] {
-                                               api.cuMemFreeAsync(address, stream);
-                                               // With the pool's release threshold at 0, this
-                                               // returns emptied blocks to the device.
-                                               api.cuStreamSynchronize(stream);
-                                             });
+  buffer = std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
+                                        [this, &api, address] {
+                                          const absl::MutexLock lock(mutex_);
+                                          api.cuMemFreeAsync(address, stream_);
+                                          // With the pool's release threshold at 0, this returns
+                                          // emptied blocks to the device.
+                                          api.cuStreamSynchronize(stream_);
+                                        });
   // Other streams may use the memory only once this one has passed the allocation.
   RETURN_IF_ERROR(api.Check(api.cuStreamSynchronize(stream_), "cuStreamSynchronize"));
   return buffer;
@@ -73,12 +79,18 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateManaged(uint64_t size
   // The driver would oversubscribe the device, and paging can stall it for every session.
   if (const uint64_t free = FreeBytes(); size > free) return DriverOutOfMemory(size, free);
   CUdeviceptr address = 0;
+  const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL),
                                   "cuMemAllocManaged", size));
+  managed_bytes_ += size;
   char* host = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
   return std::make_unique<CudaBuffer>(
       Buffer::Properties{.size = size, .host = host, .address = address},
-      [&api, address] { api.cuMemFree(address); });
+      [this, &api, address, size] {
+        api.cuMemFree(address);
+        const absl::MutexLock lock(mutex_);
+        managed_bytes_ -= size;
+      });
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocatePinned(uint64_t size, bool cached) {
@@ -118,6 +130,17 @@ uint64_t Allocator::UnusedBytes() const {
   context_.api->cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
   context_.api->cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
   return reserved - std::min(used, reserved);
+}
+
+std::optional<uint64_t> Allocator::OtherBytes(const Nvml& nvml) {
+  const absl::MutexLock lock(mutex_);
+  const auto all = nvml.BytesOf(getpid());
+  cuuint64_t reserved = 0;
+  if (!all || context_.Enter().cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                                     &reserved) != CUDA_SUCCESS) {
+    return std::nullopt;
+  }
+  return *all - std::min<uint64_t>(*all, reserved + managed_bytes_);
 }
 
 absl::Status Allocator::CheckAllocation(CUresult result, std::string_view call,

@@ -2,8 +2,10 @@
 // cuMemFree waits for the whole device and cuMemFreeAsync does not.
 #pragma once
 
+#include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/nvml.h"
 
 namespace acceld::backend::cuda {
 
@@ -19,6 +21,8 @@ class Allocator : public Object {
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
   uint64_t UnusedBytes() const;
+  // What `nvml` says this process has, less all that was allocated here. Any thread.
+  std::optional<uint64_t> OtherBytes(const Nvml& nvml);
 
  private:
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateLocal(uint64_t size);
@@ -31,6 +35,9 @@ class Allocator : public Object {
   CUmemoryPool pool_ = nullptr;
   // Runs nothing but the pool's allocations and frees, so waiting for it is quick.
   CUstream stream_ = nullptr;
+  // Held while the device's memory is taken or given back, so that OtherBytes sees no half of it.
+  absl::Mutex mutex_;
+  uint64_t managed_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace acceld::backend::cuda

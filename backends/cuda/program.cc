@@ -99,6 +99,7 @@ absl::StatusOr<std::unique_ptr<Program>> CudaProgram::Load(const Context& contex
   RETURN_IF_ERROR(WithContext(CheckImage(source.format(), binary.code), source.name()));
   ASSIGN_OR_RETURN(CUmodule module, LoadModule(context, source.name(), binary.code));
   auto program = std::make_unique<CudaProgram>(context, module);
+  program->set_variable_bytes(VariableBytes(binary.code));
   RETURN_IF_ERROR(program->Reflect(source, binary));
   return program;
 }

@@ -1,11 +1,13 @@
 #include "backends/dummy/driver.h"
 
+#include <atomic>
 #include <cstdlib>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "backends/describe.h"
 #include "backends/dummy/script.h"
+#include "backends/features.h"
 #include "backends/host/device.h"
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -47,27 +49,39 @@ absl::Status RunBehaviour(const ScriptKernel& kernel, uint64_t first_address) {
       std::abort();
     case Behaviour::kNothing:
     case Behaviour::kFail:
+    case Behaviour::kHold:
+    case Behaviour::kTake:
       break;
   }
   return absl::OkStatus();
 }
 
+struct Counts {
+  uint64_t launches = 0;
+  std::atomic<uint64_t> driver_bytes = 0;
+};
+
 class DummyProgram final : public host::HostProgram {
  public:
-  DummyProgram(std::vector<ScriptKernel> kernels, const Settings& settings, uint64_t& launches)
-      : kernels_(std::move(kernels)), settings_(settings), launches_(launches) {
+  DummyProgram(std::vector<ScriptKernel> kernels, const Settings& settings, Counts& counts)
+      : kernels_(std::move(kernels)), settings_(settings), counts_(counts) {
     for (const ScriptKernel& kernel : kernels_) {
       v1::Kernel& layout = *mutable_description().add_kernels() = kernel.layout;
       layout.set_max_block_threads(settings.max_block_threads);
       layout.set_max_dynamic_shared_bytes(kMiB);
+      if (kernel.behaviour == Behaviour::kHold) held_bytes_ += kernel.bytes;
     }
+    counts.driver_bytes += held_bytes_;
   }
+
+  ~DummyProgram() override { counts_.driver_bytes -= held_bytes_; }
 
   absl::StatusOr<host::Task> Prepare(const Dispatch& dispatch) const override {
     const ScriptKernel& kernel = kernels_[dispatch.kernel];
-    if (++launches_ == settings_.fail_launch || kernel.behaviour == Behaviour::kFail) {
+    if (++counts_.launches == settings_.fail_launch || kernel.behaviour == Behaviour::kFail) {
       return Internal("injected failure in kernel ", kernel.layout.name());
     }
+    if (kernel.behaviour == Behaviour::kTake) counts_.driver_bytes += kernel.bytes;
     const uint64_t first_address = ReadAt<uint64_t>(dispatch.parameters, 0).value_or(0);
     return [&kernel, first_address] { return RunBehaviour(kernel, first_address); };
   }
@@ -75,10 +89,11 @@ class DummyProgram final : public host::HostProgram {
  private:
   const std::vector<ScriptKernel> kernels_;
   const Settings& settings_;
-  uint64_t& launches_;
+  Counts& counts_;
+  uint64_t held_bytes_ = 0;
 };
 
-class DummyDevice final : public host::HostDevice {
+class DummyDevice final : public host::HostDevice, public MemoryMeter {
  public:
   explicit DummyDevice(const Settings& settings)
       : HostDevice(settings.latency), settings_(settings) {}
@@ -94,6 +109,10 @@ class DummyDevice final : public host::HostDevice {
     return settings_.import_host_memory ? HostDevice::ImportHostMemory(memory) : nullptr;
   }
 
+  std::optional<uint64_t> DriverBytes() override {
+    return settings_.overhead + counts_.driver_bytes;
+  }
+
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
@@ -103,12 +122,12 @@ class DummyDevice final : public host::HostDevice {
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
                                                 const Binary& binary) override {
     ASSIGN_OR_RETURN(auto kernels, ParseScript(source.name(), binary.code));
-    return std::make_unique<DummyProgram>(std::move(kernels), settings_, launches_);
+    return std::make_unique<DummyProgram>(std::move(kernels), settings_, counts_);
   }
 
  private:
   const Settings settings_;
-  uint64_t launches_ = 0;
+  Counts counts_;
 };
 
 class DummyDriver final : public Driver {

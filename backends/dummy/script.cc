@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 
 namespace acceld::backend::dummy {
 namespace {
@@ -39,6 +40,12 @@ absl::Status ParseBehaviour(std::string_view text, ScriptKernel& kernel) {
     kernel.behaviour = Behaviour::kSleep;
     if (absl::ParseDuration(text, &kernel.sleep)) return absl::OkStatus();
     return InvalidArgument("\"", text, "\" is not a duration");
+  }
+  if (const bool held = absl::ConsumePrefix(&text, "hold ");
+      held || absl::ConsumePrefix(&text, "take ")) {
+    kernel.behaviour = held ? Behaviour::kHold : Behaviour::kTake;
+    ASSIGN_OR_RETURN(kernel.bytes, ParseSize(text));
+    return absl::OkStatus();
   }
   const auto* word = std::ranges::find(kWords, text, [](const auto& entry) { return entry.first; });
   if (word == kWords.end()) return InvalidArgument("unknown behaviour \"", text, "\"");

@@ -11,12 +11,24 @@
 
 namespace acceld::backend::dummy {
 
-enum class Behaviour : uint8_t { kNothing, kIncrement, kSleep, kHang, kFail, kLose, kCrash };
+enum class Behaviour : uint8_t {
+  kNothing,
+  kIncrement,
+  kSleep,
+  kHang,
+  kFail,
+  kLose,
+  kCrash,
+  kHold,
+  kTake
+};
 
 struct ScriptKernel {
   v1::Kernel layout;
   Behaviour behaviour = Behaviour::kNothing;
   absl::Duration sleep;
+  // Of the driver's memory: for as long as the program is loaded, or for good with each launch.
+  uint64_t bytes = 0;
 };
 
 absl::StatusOr<std::vector<ScriptKernel>> ParseScript(std::string_view name, std::string_view text);

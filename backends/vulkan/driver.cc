@@ -1,5 +1,6 @@
 #include "backends/vulkan/driver.h"
 
+#include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/vulkan/glsl.h"
 #include "backends/vulkan/graph.h"
@@ -12,7 +13,7 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-class VulkanDevice final : public Device {
+class VulkanDevice final : public Device, public MemoryMeter {
  public:
   absl::Status Start(const Instance& instance, const Adapter& adapter) {
     ASSIGN_OR_RETURN(context_, Context::Create(instance, adapter));
@@ -31,6 +32,7 @@ class VulkanDevice final : public Device {
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
+  std::optional<uint64_t> DriverBytes() override { return allocator_->OtherBytes(); }
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
     return format == v1::KERNEL_FORMAT_GLSL ? GlslCompilerIdentity() : "";

@@ -179,6 +179,24 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   return std::make_unique<ImportedBuffer>(properties, *std::move(imported), *std::move(buffer));
 }
 
+std::optional<uint64_t> Allocator::OtherBytes() const {
+  const Adapter& adapter = context_.adapter;
+  // Where the heap is the host's memory, drivers may count the whole system's.
+  if (adapter.properties.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ||
+      !adapter.HasExtension(VK_EXT_MEMORY_BUDGET_EXTENSION_NAME)) {
+    return std::nullopt;
+  }
+  // Has VMA ask the driver again.
+  vmaSetCurrentFrameIndex(vma_, 0);
+  const auto heaps = HeapBudgets(vma_);
+  uint64_t bytes = 0;
+  for (uint32_t i = 0; i < adapter.memory.memoryHeapCount; ++i) {
+    if ((adapter.memory.memoryHeaps[i].flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0)
+      bytes += heaps[i].usage - std::min(heaps[i].usage, heaps[i].statistics.blockBytes);
+  }
+  return bytes;
+}
+
 uint64_t Allocator::UnusedBytes() const {
   uint64_t unused = 0;
   for (const VmaBudget& heap : HeapBudgets(vma_)) {

@@ -32,6 +32,9 @@ class Allocator : public Object {
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
   uint64_t UnusedBytes() const;
+  // What the driver says this process has of the device's own heaps, less all that was allocated
+  // here. Any thread.
+  std::optional<uint64_t> OtherBytes() const;
 
  private:
   const Context& context_;

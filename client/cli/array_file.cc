@@ -50,7 +50,7 @@ absl::StatusOr<uint64_t> ItemSize(std::string_view descr) {
   constexpr size_t kSizeOffset = std::string_view("'<f").size();
   uint64_t size = 0;
   if (descr.size() <= kSizeOffset || !absl::StrContains("biufcV", descr[kSizeOffset - 1]) ||
-      !absl::SimpleAtoi(descr.substr(kSizeOffset), &size)) {
+      !absl::SimpleAtoi(descr.substr(kSizeOffset), &size) || size == 0) {
     return InvalidArgument("its dtype ", descr, "' is not a number");
   }
   return size;

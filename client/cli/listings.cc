@@ -1,7 +1,5 @@
 #include "client/cli/listings.h"
 
-#include <iostream>
-
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/table.h"
@@ -50,22 +48,26 @@ absl::StatusOr<std::string> ListBackends(const Client& client, bool json) {
   return FormatTable(table);
 }
 
-absl::Status Diagnose(const Client& client, bool json) {
+absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const v1::ServerInfo server, client.GetServerInfo());
-  if (json) {
-    ASSIGN_OR_RETURN(const std::string text, ToJson(server));
-    std::cout << text;
-  } else {
-    ASSIGN_OR_RETURN(const std::string backends, ListBackends(client, false));
-    std::cout << "daemon: acceld " << server.version() << " on " << server.hostname()
-              << (server.draining() ? ", draining\n" : "\n") << "tenant: " << server.tenant()
-              << (server.admin() ? ", an admin\n" : "\n");
-    if (server.sandbox_gaps().empty()) std::cout << "sandbox: whole\n";
-    for (const std::string& gap : server.sandbox_gaps()) std::cout << "sandbox: " << gap << '\n';
-    std::cout << '\n' << backends;
+  std::string text =
+      absl::StrCat("daemon: acceld ", server.version(), " on ", server.hostname(),
+                   server.draining() ? ", draining\n" : "\n", "tenant: ", server.tenant(),
+                   server.admin() ? ", an admin\n" : "\n");
+  absl::Status verdict;
+  for (const std::string& device : server.quarantined_devices()) {
+    absl::StrAppend(&text, device,
+                    ": quarantined, as a worker on it will not die; look in the "
+                    "kernel's log, and reset the device or the host\n");
+    verdict.Update(absl::FailedPreconditionError(device + " is quarantined"));
   }
-  if (server.sandbox_gaps().empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError("the sandbox is not whole");
+  if (server.sandbox_gaps().empty()) text += "sandbox: whole\n";
+  for (const std::string& gap : server.sandbox_gaps()) {
+    absl::StrAppend(&text, "sandbox: ", gap, "\n");
+    verdict.Update(absl::FailedPreconditionError("the sandbox is not whole"));
+  }
+  ASSIGN_OR_RETURN(const std::string rest, json ? ToJson(server) : ListBackends(client, false));
+  return Diagnosis{json ? rest : absl::StrCat(text, "\n", rest), verdict};
 }
 
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {

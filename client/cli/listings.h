@@ -14,7 +14,12 @@ absl::StatusOr<std::string> ListBackends(const Client& client, bool json);
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json);
 absl::StatusOr<std::string> ListSessions(const Client& client, bool json);
 
-// Prints how the daemon is, and fails if something needs an operator.
-absl::Status Diagnose(const Client& client, bool json);
+struct Diagnosis {
+  std::string text;
+  // An error if something needs an operator.
+  absl::Status verdict;
+};
+
+absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json);
 
 }  // namespace acceld::cli

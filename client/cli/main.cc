@@ -119,7 +119,11 @@ int Main(int argc, char** argv) {
   DefineRun(app, run_options, json, action);
   DefineTrace(app, trace_options, action);
   app.add_subcommand("doctor", "Check the daemon, its sandbox and its backends")->callback([&] {
-    action = [&](const Client& client) { return Diagnose(client, json); };
+    action = [&](const Client& client) -> absl::Status {
+      ASSIGN_OR_RETURN(const Diagnosis diagnosis, Diagnose(client, json));
+      std::cout << diagnosis.text;
+      return diagnosis.verdict;
+    };
   });
   app.add_subcommand("end", "End a session")
       ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })

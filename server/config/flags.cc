@@ -29,6 +29,7 @@ struct Text {
   std::string max_kernel_time = "1h";
   std::string max_compile_time = "10m";
   std::string drain_timeout = "30s";
+  std::string quarantine_after = "30s";
   std::string sandbox = "on";
   std::string max_worker_memory = "4GiB";
 };
@@ -92,6 +93,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
   app.add_option("--max_queued_bytes", text.max_queued_bytes, "Their size");
   app.add_option("--max_kernel_time", text.max_kernel_time, "How long one operation may run");
   app.add_option("--max_compile_time", text.max_compile_time, "How long one program may compile");
+  app.add_option("--quarantine_after", text.quarantine_after,
+                 "How long a worker may take to die before its device is taken out of use");
   app.add_option("--drain_timeout", text.drain_timeout,
                  "How long sessions may go on after SIGTERM");
   app.add_option("--sandbox", text.sandbox,
@@ -196,6 +199,8 @@ absl::Status ReadText(const Text& text, Config& config) {
   RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
   RETURN_IF_ERROR(ReadPeriod("--max_kernel_time", text.max_kernel_time, limits.max_kernel_time));
   RETURN_IF_ERROR(ReadPeriod("--max_compile_time", text.max_compile_time, limits.max_compile_time));
+  RETURN_IF_ERROR(
+      ReadPeriod("--quarantine_after", text.quarantine_after, settings.quarantine_after));
   RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold, /*may_be_zero=*/true));
   RETURN_IF_ERROR(ReadPeriod("--drain_timeout", text.drain_timeout, config.drain_timeout,
                              /*may_be_zero=*/true));

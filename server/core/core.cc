@@ -56,6 +56,7 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& ro
                    threads_,
                    spares_,
                    holds_,
+                   quarantine_,
                    observer,
                    [this] { TrimPoolsSoon(); },
                    [this] { return Sessions(); }},
@@ -68,6 +69,7 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& ro
 Core::~Core() {
   Stop();
   timers_.Stop();
+  quarantine_.GiveUp();
   threads_.Join();
 }
 
@@ -84,7 +86,16 @@ v1::ServerInfo Core::Describe() const {
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
   for (const auto& [device, count] : spares_.Count())
     (*info.mutable_spare_workers())[device] = count;
+  for (const CatalogDevice& device : catalog_.devices()) {
+    if (quarantine_.Holds(device.info)) info.add_quarantined_devices(device.info.name());
+  }
   return info;
+}
+
+bool Core::ready() const {
+  const auto is_usable = [this](const auto& device) { return !quarantine_.Holds(device.info); };
+  return !draining() &&
+         (catalog_.devices().empty() || std::ranges::any_of(catalog_.devices(), is_usable));
 }
 
 std::vector<std::shared_ptr<Session>> Core::Sessions() const {

@@ -22,7 +22,7 @@ class Core {
        Observer& observer, Timers::Clock clock = Timers::Clock::kReal);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
-  // Waits until every worker has been reaped. No caller may still hold a session.
+  // Waits until every worker has been reaped, or found stuck. No caller may still hold a session.
   ~Core();
 
   const Catalog& catalog() const { return catalog_; }
@@ -30,6 +30,7 @@ class Core {
   PressureFeed& pressure() { return pressure_; }
   Timers& timers() { return timers_; }
   const Tenants& tenants() const { return tenants_; }
+  const Quarantine& quarantine() const { return quarantine_; }
   // Ends the sessions whose credentials are no longer their tenant's.
   void Reload(const Roster& roster);
 
@@ -53,6 +54,8 @@ class Core {
   // Refuses new sessions, and lets the open ones go on.
   void Drain() { draining_ = true; }
   bool draining() const { return draining_.load(); }
+  // Whether a new session could get a device.
+  bool ready() const;
   // The sum of the open sessions' Session::Activity, if each has one.
   std::optional<uint64_t> Activity() const;
   bool HasSessions() const { return !Sessions().empty(); }
@@ -85,6 +88,7 @@ class Core {
   Ledger ledger_;
   Timers timers_;
   const absl::Time started_;
+  Quarantine quarantine_;
   ThreadGroup threads_;
   const Environment environment_;
   Spares spares_;

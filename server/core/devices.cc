@@ -5,6 +5,7 @@
 #include "base/host.h"
 #include "base/status_macros.h"
 #include "server/core/holds.h"
+#include "server/core/reconcile.h"
 #include "server/core/spares.h"
 
 namespace acceld::core {
@@ -56,6 +57,10 @@ class WorkerListener final : public worker::Listener {
       }
       return absl::OkStatus();
     }
+    if (reply.id() == 0 && device.measuring) {
+      OnMeasurement(*state, device, reply);
+      return absl::OkStatus();
+    }
     ++device.answers;
     if (const auto question = device.questions.find(reply.id());
         question != device.questions.end()) {
@@ -68,24 +73,39 @@ class WorkerListener final : public worker::Listener {
     return absl::OkStatus();
   }
 
+  // The session goes on without it, but its memory stays charged.
+  bool OnStuck(const absl::Status& cause) override {
+    Quarantine& quarantine = session_->environment().quarantine;
+    if (order_ == nullptr) {
+      order_ = quarantine.Impose(device_->info());
+      Detach(*Session::Lock(*session_), cause);
+    }
+    return !quarantine.given_up();
+  }
+
   void OnExit(const absl::Status& cause) override {
     const Session::Lock state(*session_);
     Device& device = *device_;
-    LoseDevice(*state, device, WithContext(cause, "device " + device.info().name() + " is lost"));
+    if (std::exchange(order_, nullptr) == nullptr) Detach(*state, cause);
     for (HeapCharges& charges : device.charges) {
-      for (Reservation* charge : {&charges.used, &charges.padding, &charges.idle})
+      for (Reservation* charge : {&charges.used, &charges.driver, &charges.padding, &charges.idle})
         charge->Resize(0);
     }
     device.channel_memory.Resize(0);
-    device.last_output = device.link->output().Take(kLastOutputBytes);
-    device.link = nullptr;
     device.ticket = nullptr;
-    device.staging = nullptr;
-    std::erase(state->running, device_);
     session_->environment().spares.ReplenishSoon();
   }
 
  private:
+  void Detach(SessionState& state, const absl::Status& cause) {
+    Device& device = *device_;
+    LoseDevice(state, device, WithContext(cause, "device " + device.info().name() + " is lost"));
+    device.last_output = device.link->output().Take(kLastOutputBytes);
+    device.link = nullptr;
+    device.staging = nullptr;
+    std::erase(state.running, device_);
+  }
+
   absl::StatusOr<Queue*> QueueRunning(const wire::Point& point) const {
     const auto entry = device_->queues.find(point.queue);
     if (entry == device_->queues.end() || point.value > entry->second->forwarded ||
@@ -113,6 +133,7 @@ class WorkerListener final : public worker::Listener {
 
   const std::shared_ptr<Session> session_;
   const std::shared_ptr<Device> device_;
+  Quarantine::Order order_;
 };
 
 absl::Status Charge(const Environment& environment, Reservation& reservation, uint64_t bytes,
@@ -133,22 +154,30 @@ std::shared_ptr<Device> MakeDevice(const Session& session, DeviceId id,
       std::make_shared<Device>(id, choice, Reservation(ledger, {budgets.Heap(kHostHeapId)}),
                                session.environment().holds.HolderOf(choice.info));
   for (int index = 0; index < choice.info.heaps_size(); ++index) {
-    auto accounts = budgets.AccountsOf(choice.info, index);
-    std::ranges::move(session.tenant().AccountsOf(choice.info, index),
-                      std::back_inserter(accounts));
+    auto accounts = session.tenant().AccountsOf(choice.info, index);
     accounts.push_back(session.account());
     const auto& heap = budgets.Heap(choice.info.heaps(index).id());
-    device->charges.emplace_back(Reservation(ledger, std::move(accounts)),
+    device->charges.emplace_back(Reservation(ledger, accounts), Reservation(ledger, accounts),
                                  Reservation(ledger, {heap}),
                                  Reservation(ledger, {heap}, Reservation::Kind::kPooled));
   }
   return device;
 }
 
+absl::Status Quarantined(const v1::Device& device) {
+  v1::ErrorDetail detail;
+  detail.set_reason(v1::ERROR_REASON_NO_DEVICE);
+  detail.set_retryable(true);
+  return MakeError(detail, absl::StrCat(device.name(),
+                                        " is quarantined: a worker on it will not "
+                                        "die, so its driver may be stuck"));
+}
+
 absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
                                                     const CatalogDevice& choice) {
   const Environment& environment = state.session.environment();
   const v1::Device& info = choice.info;
+  if (environment.quarantine.Holds(info)) return Quarantined(info);
   ASSIGN_OR_RETURN(const uint64_t id, state.objects.ClaimId(0));
   ASSIGN_OR_RETURN(const uint64_t queue_id, state.objects.ClaimId(0));
   auto device = MakeDevice(state.session, DeviceId{id}, choice);
@@ -202,16 +231,19 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartDevice(Session::Lock& state,
   }
 }
 
-absl::StatusOr<std::shared_ptr<Device>> FindOrStartBetweenHolds(Session& session,
-                                                                const CatalogDevice& choice,
-                                                                const Call& call) {
-  const bool is_open = session.Inspect([&](const SessionState& state) {
+bool HasOpen(Session& session, const CatalogDevice& choice) {
+  return session.Inspect([&](const SessionState& state) {
     return std::ranges::any_of(state.running, [&](const auto& device) {
       return &device->catalog == &choice && device->lost.ok();
     });
   });
+}
+
+absl::StatusOr<std::shared_ptr<Device>> FindOrStartBetweenHolds(Session& session,
+                                                                const CatalogDevice& choice,
+                                                                const Call& call) {
   std::unique_ptr<Holds::Hold> gap;
-  if (!is_open) {
+  if (!HasOpen(session, choice)) {
     ASSIGN_OR_RETURN(gap, session.environment().holds.AwaitGap(choice.info, call));
   }
   Session::Lock state(session);
@@ -237,7 +269,12 @@ absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const Call& call) {
   ASSIGN_OR_RETURN(const auto matches,
                    session.tenant().Select(session.environment().catalog, request.selector()));
-  const CatalogDevice& choice = *matches.front();
+  // A session keeps the device that it has open. Otherwise the same kind will do, but no other.
+  const auto usable = std::ranges::find_if(matches, [&](const CatalogDevice* match) {
+    return match->info.backend() == matches.front()->info.backend() &&
+           (!session.environment().quarantine.Holds(match->info) || HasOpen(session, *match));
+  });
+  const CatalogDevice& choice = usable != matches.end() ? **usable : *matches.front();
   ASSIGN_OR_RETURN(const auto started, FindOrStartBetweenHolds(session, choice, call));
   const Device& device = *started;
   Session::Lock state(session);

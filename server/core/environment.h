@@ -13,6 +13,7 @@
 #include "server/core/budgets.h"
 #include "server/core/catalog.h"
 #include "server/core/ledger.h"
+#include "server/core/quarantine.h"
 #include "server/core/timers.h"
 
 namespace acceld::core {
@@ -36,6 +37,8 @@ struct Settings {
   bool native_graphs = true;
   // Of the host's memory, beside its buffers.
   uint64_t max_worker_memory = 4 * kGiB;
+  // How long a worker may take to die. Giving back tens of GiB takes seconds.
+  absl::Duration quarantine_after = absl::Seconds(30);
 
   absl::Duration default_lease = absl::Seconds(30);
   absl::Duration max_lease = absl::Hours(1);
@@ -81,6 +84,7 @@ struct Environment {
   ThreadGroup& threads;
   Spares& spares;
   Holds& holds;
+  Quarantine& quarantine;
   Observer& observer;
   // Asks every worker to give back its pooled memory. Returns at once.
   std::function<void()> trim_pools;

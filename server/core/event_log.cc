@@ -8,11 +8,11 @@ namespace {
 constexpr int kMaxRejections = 256;
 constexpr uint64_t kMaxUntoldBatches = 64;
 
-void AddNotice(google::protobuf::RepeatedPtrField<v1::Events::Rejection>& list, uint64_t object,
-               const absl::Status& error) {
-  v1::Events::Rejection& notice = *list.Add();
+v1::Events::Rejection Notice(uint64_t object, const absl::Status& error) {
+  v1::Events::Rejection notice;
   notice.set_object(object);
   *notice.mutable_error() = ToProto(error);
+  return notice;
 }
 
 }  // namespace
@@ -25,6 +25,7 @@ void EventLog::Restate() {
   objects_.ForEach<Queue>(restate);
   objects_.ForEach<Gate>(restate);
   pending_.clear_lost_devices();
+  untold_rejections_ = rejections_.size();
   objects_.ForEach<Device>([this](const std::shared_ptr<Device>& device) {
     if (!device->lost.ok()) DeviceLost(*device);
   });
@@ -40,8 +41,11 @@ void EventLog::TrackChanged(const Track& track) {
 }
 
 void EventLog::Rejected(uint64_t object, const absl::Status& error) {
-  if (pending_.rejections_size() < kMaxRejections) {
-    AddNotice(*pending_.mutable_rejections(), object, error);
+  if (untold_rejections_ < kMaxRejections) {
+    const uint64_t last = rejections_.empty() ? 0 : rejections_.back().number();
+    if (rejections_.size() == kMaxRejections) rejections_.pop_front();
+    rejections_.emplace_back(Notice(object, error)).set_number(last + 1);
+    ++untold_rejections_;
   } else {
     pending_.set_dropped_rejections(pending_.dropped_rejections() + 1);
   }
@@ -52,7 +56,7 @@ void EventLog::DeviceLost(const Device& device) {
   auto& notices = *pending_.mutable_lost_devices();
   // Without a stream nobody collects these. The device's own calls still tell.
   if (notices.size() == kMaxRejections) notices.erase(notices.begin());
-  AddNotice(notices, static_cast<uint64_t>(device.id), device.lost);
+  notices.Add(Notice(static_cast<uint64_t>(device.id), device.lost));
   urgent_ = true;
 }
 
@@ -62,7 +66,11 @@ void EventLog::BatchAccepted(uint64_t sequence, bool urgent) {
 }
 
 void EventLog::Collect(v1::Events& events) {
-  if (std::exchange(urgent_, false)) events = std::exchange(pending_, {});
+  if (std::exchange(urgent_, false)) {
+    events = std::exchange(pending_, {});
+    events.mutable_rejections()->Assign(rejections_.end() - std::exchange(untold_rejections_, 0),
+                                        rejections_.end());
+  }
   events.set_accepted(accepted_told_ = accepted_);
   for (size_t bytes = 0; !changed_.empty() && bytes < kMiB;) {
     const auto id = static_cast<uint64_t>(changed_.extract(changed_.begin()).value());

@@ -2,6 +2,8 @@
 // however slowly the client reads. The session's lock guards it.
 #pragma once
 
+#include <deque>
+
 #include "absl/container/flat_hash_set.h"
 #include "server/core/object_table.h"
 
@@ -28,8 +30,11 @@ class EventLog {
  private:
   const ObjectTable& objects_;
   absl::flat_hash_set<TimelineId> changed_;
-  // Rejections and lost devices.
+  // Lost devices, and the count of dropped rejections.
   v1::Events pending_;
+  // The latest, told or not: a stream may break with some on their way.
+  std::deque<v1::Events::Rejection> rejections_;
+  size_t untold_rejections_ = 0;
   uint64_t accepted_ = 0;
   uint64_t accepted_told_ = 0;
   bool urgent_ = false;

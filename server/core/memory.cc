@@ -72,12 +72,36 @@ absl::Status CheckDeviceLimits(const Buffer& buffer) {
   return absl::OkStatus();
 }
 
+// A buffer of memory that the worker has already.
+std::shared_ptr<Buffer> Adopt(BufferId id, const std::shared_ptr<Device>& device, uint64_t size) {
+  auto buffer = std::make_shared<Buffer>();
+  buffer->device = device;
+  buffer->id = id;
+  buffer->size = std::min(size, kAbsurdSize);
+  buffer->memory_type = v1::MEMORY_TYPE_DEVICE_LOCAL;
+  buffer->usage = kEveryUsage;
+  buffer->state = Buffer::State::kSent;
+  buffer->known_to_worker = true;
+  ++device->buffer_ids;
+  device->buffers.emplace(id, buffer);
+  return buffer;
+}
+
+void StopCounting(const Buffer& buffer) {
+  Device& device = *buffer.device;
+  if (buffer.borrowed) device.borrowed_bytes -= buffer.size;
+  if (!buffer.IsOwn()) return;
+  --device.buffer_count;
+  device.buffer_bytes -= buffer.size;
+}
+
 }  // namespace
 
 void AllowWorkerMemory(const Device& device, const Settings& settings) {
   // On any heap, since unified memory moves to the host.
-  uint64_t charged = 0;
-  for (const HeapCharges& charges : device.charges) charged += charges.used.bytes();
+  uint64_t charged = device.borrowed_bytes;
+  for (const HeapCharges& charges : device.charges)
+    charged += charges.used.bytes() + charges.driver.bytes();
   // A pool pads a buffer by up to a quarter.
   if (device.link != nullptr)
     device.link->AllowMemory(settings.max_worker_memory + charged + charged / 4);
@@ -137,20 +161,21 @@ absl::StatusOr<std::shared_ptr<Buffer>> Memory::Allocate(BufferId id,
 
 std::shared_ptr<Buffer> Memory::BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
                                            std::string_view name, uint64_t size) {
-  Device& device = *program->device;
-  auto buffer = std::make_shared<Buffer>();
-  buffer->device = program->device;
+  auto buffer = Adopt(id, program->device, size);
   buffer->program = program;
-  buffer->id = id;
-  buffer->size = std::min(size, kAbsurdSize);
-  buffer->memory_type = v1::MEMORY_TYPE_DEVICE_LOCAL;
-  buffer->usage = kEveryUsage;
-  buffer->state = Buffer::State::kSent;
-  buffer->known_to_worker = buffer->address_taken = true;
+  buffer->address_taken = true;
   ++program->holds;
-  ++device.buffer_ids;
-  device.buffers.emplace(id, buffer);
-  device.Send(wire::BindSymbol{id, program->id}, name);
+  program->device->Send(wire::BindSymbol{id, program->id}, name);
+  return buffer;
+}
+
+std::shared_ptr<Buffer> Memory::BindShared(BufferId id, const std::shared_ptr<Device>& device,
+                                           uint64_t size) const {
+  auto buffer = Adopt(id, device, size);
+  buffer->borrowed = true;
+  device->borrowed_bytes += size;
+  AllowWorkerMemory(*device, environment_.settings);
+  device->Send(wire::BindShared{id});
   return buffer;
 }
 
@@ -275,7 +300,12 @@ void Memory::Release(const std::shared_ptr<Buffer>& buffer) {
 }
 
 void Memory::Release(const std::shared_ptr<Program>& program) {
-  if (DropHold(program)) program->device->Send(wire::Unload{program->id});
+  Device& device = *program->device;
+  if (!DropHold(program) || !device.lost.ok()) return;
+  device.Send(wire::Unload{program->id});
+  // The worker unloads it before it allocates anything more.
+  Reservation& charge = device.charges[0].driver;
+  charge.Resize(charge.bytes() - program->charged);
 }
 
 void Memory::Release(const std::shared_ptr<Graph>& graph) {
@@ -287,12 +317,9 @@ void Memory::Release(const std::shared_ptr<Graph>& graph) {
 
 void Memory::FinishFree(Buffer& buffer) {
   Device& device = *buffer.device;
-  if (buffer.program != nullptr) {
-    Release(buffer.program);
-  } else if (buffer.state != Buffer::State::kFailed) {
-    --device.buffer_count;
-    device.buffer_bytes -= buffer.size;
-  }
+  if (buffer.program != nullptr) Release(buffer.program);
+  if (buffer.state != Buffer::State::kFailed) StopCounting(buffer);
+  buffer.shared = nullptr;
   Refund(buffer);
   device.buffers.erase(buffer.id);
   pending_frees_.erase(buffer.free_ticket);
@@ -318,8 +345,7 @@ absl::Status Memory::OnAllocationFailed(Device& device, BufferId id, const absl:
   }
   Buffer& buffer = *entry->second;
   Refund(buffer);
-  --device.buffer_count;
-  device.buffer_bytes -= buffer.size;
+  StopCounting(buffer);
   FailAllocation(buffer, error);
   return absl::OkStatus();
 }

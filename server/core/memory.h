@@ -44,6 +44,9 @@ class Memory {
   // A buffer that is a variable which the worker has found in `program`.
   static std::shared_ptr<Buffer> BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
                                             std::string_view name, uint64_t size);
+  // A buffer that is the memory which the worker has borrowed under `id`. It may yet fail.
+  std::shared_ptr<Buffer> BindShared(BufferId id, const std::shared_ptr<Device>& device,
+                                     uint64_t size) const;
   // Its id has been removed.
   void Free(const std::shared_ptr<Buffer>& buffer);
   // A pin is a hold that only the client can end: a mapping or a graph.

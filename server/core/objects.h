@@ -28,6 +28,7 @@ struct Buffer;
 struct Device;
 struct Program;
 struct Queue;
+struct SharedBytes;
 
 // How long something has gone without progress, as far as the watchdog has seen.
 class Stall {
@@ -98,6 +99,8 @@ struct Buffer final : Resource {
   };
 
   bool HasUsage(v1::BufferUsage wanted) const { return (usage >> wanted & 1) != 0; }
+  // Whether it is memory of its own, which counts among the device's buffers.
+  bool IsOwn() const { return program == nullptr && !borrowed; }
 
   BufferId id{};
   uint64_t size = 0;
@@ -108,8 +111,10 @@ struct Buffer final : Resource {
   // Its place among the session's frees; 0 until it is freed and unpinned.
   uint64_t free_ticket = 0;
   absl::Status error;
-  // Set where it is a global variable of this program, which it holds. Then nothing counts it.
+  // Set where it is a global variable of this program, which it holds.
   std::shared_ptr<Program> program;
+  // Set where it has the bytes of a shared buffer, and so is read-only.
+  std::shared_ptr<const SharedBytes> shared;
   v1::MemoryType memory_type{};
   // Its mappings and graphs.
   uint32_t pins = 0;
@@ -120,6 +125,8 @@ struct Buffer final : Resource {
   // Whether a client on this host may want to map it.
   bool share = false;
   bool known_to_worker = false;
+  // Whether it is `shared` itself, and not a copy.
+  bool borrowed = false;
   // Whether its failure must be told on the stream.
   bool from_batch = false;
   bool address_taken = false;
@@ -139,6 +146,8 @@ struct Program final : Resource {
 
   ProgramId id{};
   v1::Program description;
+  // Its part of HeapCharges::driver.
+  uint64_t charged = 0;
 };
 
 struct Graph final : Resource {
@@ -221,6 +230,8 @@ struct Queue final : Track {
 struct HeapCharges {
   // To every budget: buffers and, on the first heap, the worker's overhead.
   Reservation used;
+  // To the same budgets, on the first heap: programs, and whatever else the driver has taken.
+  Reservation driver;
   // To the heap alone, so that what fits the other budgets does not depend on the pool's history.
   Reservation padding;
   Reservation idle;
@@ -276,6 +287,12 @@ struct Device {
   uint64_t buffer_count = 0;
   uint64_t buffer_bytes = 0;
   uint64_t graph_bytes = 0;
+  uint64_t borrowed_bytes = 0;
+  // The part of HeapCharges::driver that is no program's.
+  uint64_t stray_charge = 0;
+  // Whether the worker owes a measurement; and whether its driver gives any.
+  bool measuring = false;
+  bool metered = true;
 
   // The answers to the questions that it has been asked; unset until they come.
   absl::flat_hash_map<uint64_t, std::optional<worker::ControlReply>> questions;

@@ -7,6 +7,7 @@
 #include "server/core/buffer_queries.h"
 #include "server/core/compile_cache.h"
 #include "server/core/questions.h"
+#include "server/core/reconcile.h"
 
 namespace acceld::core {
 namespace {
@@ -77,6 +78,7 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
     program->description = std::move(*answer.mutable_program());
     program->description.set_id(answer.id());
     absl::Status sound = CheckLayouts(program->description);
+    if (sound.ok()) sound = ChargeProgram(session.environment(), *program, answer.program_bytes());
     if (sound.ok()) {
       state.objects.Add<Program>(answer.id(), program);
     } else {

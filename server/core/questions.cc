@@ -11,7 +11,7 @@ constexpr size_t kMaxQuestions = 64;
 }  // namespace
 
 absl::Status Ask(Session& session, Device& device, worker::ControlRequest question,
-                 const Call& call, AnswerTaker take) {
+                 const Call& call, AnswerTaker take, int attachment) {
   std::shared_ptr<worker::Link> link;
   {
     const Session::Lock state(session);
@@ -26,7 +26,7 @@ absl::Status Ask(Session& session, Device& device, worker::ControlRequest questi
     link = device.link;
   }
   // Copying a large source takes a while, so it is done without the session's lock.
-  const absl::Status delivery = link->SendControl(question);
+  const absl::Status delivery = link->SendControl(question, attachment);
 
   Session::Lock state(session);
   const auto answered = [&] {

@@ -16,7 +16,8 @@ constexpr size_t kMaxAnswerBytes = 16 * kMiB;
 
 absl::StatusOr<std::string> RetryCache::Run(std::string_view key, std::string_view request,
                                             const Call& call,
-                                            absl::FunctionRef<absl::StatusOr<std::string>()> run) {
+                                            absl::FunctionRef<absl::StatusOr<std::string>()> run,
+                                            bool store_success) {
   if (key.size() < kMinKeyBytes || key.size() > kMaxKeyBytes) {
     return InvalidArgument("the retry key has ", key.size(), " characters; it needs ", kMinKeyBytes,
                            " to ", kMaxKeyBytes);
@@ -37,13 +38,12 @@ absl::StatusOr<std::string> RetryCache::Run(std::string_view key, std::string_vi
   absl::StatusOr<std::string> answer = run();
   const absl::MutexLock lock(mutex_);
   finished_.SignalAll();
-  if (!answer.ok()) {
+  if (answer.ok() ? !store_success : !DetailOf(answer.status()).has_reported()) {
     entries_.erase(key);
     return answer;
   }
-  entries_[key].answer = *answer;
-  answered_.emplace_back(key, answer->size());
-  answer_bytes_ += answer->size();
+  entries_[key].answer.emplace(answer);
+  answer_bytes_ += answered_.emplace_back(key, answer.ok() ? answer->size() : 0).second;
   for (; answered_.size() > kKeptAnswers || answer_bytes_ > kMaxAnswerBytes;
        answered_.pop_front()) {
     entries_.erase(answered_.front().first);

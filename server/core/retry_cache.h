@@ -17,15 +17,17 @@ class RetryCache {
   static constexpr size_t kKeptAnswers = 1024;
 
   // Returns the stored answer for `key`, or else that of `run`. A call that fails has changed
-  // nothing, so only successes are stored. A key may not be reused for another `request`.
+  // nothing, so its error is stored only if it reported a sync point, whose queue it has resumed.
+  // A key may not be reused for another `request`.
   absl::StatusOr<std::string> Run(std::string_view key, std::string_view request, const Call& call,
-                                  absl::FunctionRef<absl::StatusOr<std::string>()> run);
+                                  absl::FunctionRef<absl::StatusOr<std::string>()> run,
+                                  bool store_success = true);
 
  private:
   struct Entry {
     size_t request_hash = 0;
     // Unset while the first call is running.
-    std::optional<std::string> answer;
+    std::optional<absl::StatusOr<std::string>> answer;
   };
 
   absl::Mutex mutex_;

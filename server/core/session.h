@@ -16,6 +16,7 @@
 #include "server/core/retry_cache.h"
 #include "server/core/tenants.h"
 #include "server/core/validation.h"
+#include "server/core/write_log.h"
 
 namespace acceld::core {
 
@@ -40,7 +41,7 @@ struct SessionState {
   Validator validator;
   // Kept for its memory.
   Operation operation;
-  // Every device whose worker has not been reaped, closed or not.
+  // Every device whose worker has not been reaped or found stuck, closed or not.
   std::vector<std::shared_ptr<Device>> running;
   // Why the session ended.
   absl::Status ended;
@@ -102,6 +103,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Where its tenant keeps one `kind` of entry, up to `max_bytes`. Empty if nothing is kept.
   std::string CacheFolder(std::string_view kind, uint64_t max_bytes) const;
   RetryCache& retries() { return retries_; }
+  WriteLog& writes() { return writes_; }
 
   // Runs `read` under the lock, and wakes nobody: it may change nothing that others wait for.
   template <typename Reader>
@@ -147,6 +149,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const absl::Time created_;
   const std::shared_ptr<Account> account_;
   RetryCache retries_;
+  WriteLog writes_;
   std::atomic<int64_t> renewed_at_nanos_ = 0;
   std::atomic<uint32_t> calls_ = 0;
   std::atomic<uint64_t> calls_ended_ = 0;

@@ -53,6 +53,17 @@ class Spares::Relay final : public worker::Listener {
     return spare_->owner.load()->OnControl(reply);
   }
 
+  bool OnStuck(const absl::Status& cause) override {
+    Quarantine& quarantine = spares_.environment_.quarantine;
+    {
+      const absl::MutexLock lock(spares_.mutex_);
+      std::erase(spares_.spares_, spare_);
+    }
+    if (worker::Listener* owner = spare_->owner.load()) return owner->OnStuck(cause);
+    if (order_ == nullptr) order_ = quarantine.Impose(spare_->device.info);
+    return !quarantine.given_up();
+  }
+
   void OnExit(const absl::Status& cause) override {
     {
       const absl::MutexLock lock(spares_.mutex_);
@@ -66,6 +77,7 @@ class Spares::Relay final : public worker::Listener {
  private:
   Spares& spares_;
   const std::shared_ptr<Spare> spare_;
+  Quarantine::Order order_;
 };
 
 absl::StatusOr<std::shared_ptr<worker::Link>> Spares::StartWorker(
@@ -75,7 +87,8 @@ absl::StatusOr<std::shared_ptr<worker::Link>> Spares::StartWorker(
   open.set_index(device.index);
   *open.mutable_formats() = device.info.kernel_formats();
   open.set_native_graphs(environment_.settings.native_graphs);
-  auto link = worker::Link::Start(environment_.settings.worker_program, open, std::move(listener),
+  auto link = worker::Link::Start(environment_.settings.worker_program, open,
+                                  environment_.settings.quarantine_after, std::move(listener),
                                   environment_.threads);
   if (link.ok()) environment_.observer.WorkerStarted(device.info);
   return link;
@@ -128,6 +141,7 @@ void Spares::Replenish() {
     return;
   }
   for (const CatalogDevice* device : wanted_) {
+    if (environment_.quarantine.Holds(device->info)) continue;
     if (environment_.holds.HolderOf(device->info) != 0) {
       ReplenishSoon();
       continue;

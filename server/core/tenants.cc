@@ -106,9 +106,10 @@ absl::StatusOr<std::vector<const CatalogDevice*>> Tenant::Select(
 }
 
 std::vector<std::shared_ptr<Account>> Tenant::AccountsOf(const v1::Device& device, int heap) const {
-  std::vector<std::shared_ptr<Account>> accounts = {accounts_.find(kAllMemory)->second};
-  for (const auto& shared : budgets_.AccountsOf(device, heap))
-    accounts.push_back(accounts_.at(shared->name()));
+  const auto shared = budgets_.AccountsOf(device, heap);
+  auto accounts = shared;
+  accounts.push_back(accounts_.find(kAllMemory)->second);
+  for (const auto& whole : shared) accounts.push_back(accounts_.at(whole->name()));
   if (heap > 0 && device.heaps(heap).id() == kHostHeapId)
     accounts.push_back(accounts_.find(kPinnedMemory)->second);
   return accounts;

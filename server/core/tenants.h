@@ -9,6 +9,7 @@
 #include "absl/synchronization/mutex.h"
 #include "server/core/policy.h"
 #include "server/core/retry_cache.h"
+#include "server/core/shelf.h"
 
 namespace acceld::core {
 
@@ -28,7 +29,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   // Catalog::Select, among the devices that it may use.
   absl::StatusOr<std::vector<const CatalogDevice*>> Select(
       const Catalog& catalog, const v1::DeviceSelector& selector) const;
-  // What its memory on `device`'s heap number `heap` is charged to, beside the shared budgets.
+  // What its memory on `device`'s heap number `heap` is charged to, beside its session.
   std::vector<std::shared_ptr<Account>> AccountsOf(const v1::Device& device, int heap) const;
   // Its total, and its other budgets that have a limit.
   std::vector<v1::Budget> ListBudgets() const;
@@ -41,6 +42,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
 
   // For the calls that open and end sessions. A session has its own for the others.
   RetryCache& retries() { return retries_; }
+  Shelf& shelf() { return shelf_; }
 
  private:
   absl::StatusOr<Ticket> Take(std::atomic<uint32_t>& count, uint32_t limit,
@@ -54,6 +56,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   std::atomic<uint32_t> workers_ = 0;
   std::atomic<uint32_t> calls_ = 0;
   RetryCache retries_;
+  Shelf shelf_;
 
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(mutex_);

@@ -152,6 +152,7 @@ absl::StatusOr<Transfer::Chunk> Transfer::Retire() {
   RETURN_IF_ERROR(point.outcome().value_or(absl::OkStatus()));
   Chunk chunk = std::move(in_flight_.front());
   in_flight_.pop_front();
+  retired_ += chunk.size;
   return chunk;
 }
 

@@ -23,6 +23,8 @@ class Transfer {
 
   // Bytes of the range that have not been moved.
   uint64_t remaining() const { return range_.size; }
+  // Those from its start that the device has moved.
+  uint64_t retired() const { return retired_; }
 
  protected:
   struct Chunk {
@@ -58,6 +60,8 @@ class Transfer {
                     const wire::Range& range);
   absl::Status AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
                                 const std::vector<Point>& uses);
+
+  uint64_t retired_ = 0;
 };
 
 class Upload : public Transfer {

@@ -70,6 +70,8 @@ absl::Status CheckAlive(const Buffer& buffer) {
 
 absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage) {
   if (buffer.HasUsage(usage)) return absl::OkStatus();
+  if (buffer.shared != nullptr)
+    return InvalidArgument("buffer ", buffer.id, " is shared, and so read-only");
   return InvalidArgument("buffer ", buffer.id, " was not allocated with the usage ", NameOf(usage));
 }
 

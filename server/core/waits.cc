@@ -166,8 +166,10 @@ absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call) {
       call, [&] { return state->events.accepted() >= sequence || state->wake_stream == nullptr; });
   RETURN_IF_ERROR(waited);
   if (state->events.accepted() >= sequence) return absl::OkStatus();
-  return Unavailable("the call must follow batch ", sequence, ", but the last one accepted is ",
-                     state->events.accepted(), " and no stream is attached");
+  return MakeError(
+      v1::ERROR_REASON_NO_STREAM,
+      absl::StrCat("the call must follow batch ", sequence, ", but the last one accepted is ",
+                   state->events.accepted(), " and no stream is attached"));
 }
 
 }  // namespace acceld::core

@@ -1,6 +1,7 @@
 #include "server/core/watchdog.h"
 
 #include "server/core/devices.h"
+#include "server/core/reconcile.h"
 
 namespace acceld::core {
 namespace {
@@ -58,7 +59,10 @@ void Patrol(SessionState& state) {
   for (const auto& device : state.running) {
     if (!device->lost.ok()) continue;
     const absl::Status verdict = Examine(*device, state.session.limits(), now);
-    if (verdict.ok()) continue;
+    if (verdict.ok()) {
+      RequestMeasurement(*device);
+      continue;
+    }
     state.session.environment().observer.CommandFailed(verdict);
     LoseDevice(state, *device, verdict);
   }

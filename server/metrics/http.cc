@@ -14,7 +14,7 @@ constexpr const char* kMetricsText = "text/plain; version=0.0.4; charset=utf-8";
 
 class HttplibServer final : public HttpServer {
  public:
-  HttplibServer(std::function<std::string()> render, std::function<bool()> ready) {
+  HttplibServer(std::function<std::string()> render, const std::function<Health()>& health) {
     server_.set_payload_max_length(4096);
     // One connection, one request, so that idle scrapers hold no thread.
     server_.set_keep_alive_max_count(1);
@@ -27,15 +27,16 @@ class HttplibServer final : public HttpServer {
                 [render = std::move(render)](const httplib::Request&, httplib::Response& response) {
                   response.set_content(render(), kMetricsText);
                 });
-    server_.Get("/healthz", [](const httplib::Request&, httplib::Response& response) {
-      response.set_content("ok\n", kText);
+    // Never an error: a restart would end the sessions on sound devices, and free no stuck worker.
+    server_.Get("/healthz", [health](const httplib::Request&, httplib::Response& response) {
+      const std::string trouble = health().trouble;
+      response.set_content(trouble.empty() ? "ok\n" : trouble, kText);
     });
-    server_.Get("/readyz",
-                [ready = std::move(ready)](const httplib::Request&, httplib::Response& response) {
-                  const bool is_ready = ready();
-                  response.status = is_ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
-                  response.set_content(is_ready ? "ok\n" : "stopping\n", kText);
-                });
+    server_.Get("/readyz", [health](const httplib::Request&, httplib::Response& response) {
+      const auto [ready, trouble] = health();
+      response.status = ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
+      response.set_content(ready ? "ok\n" : trouble.empty() ? "stopping\n" : trouble, kText);
+    });
   }
 
   ~HttplibServer() override {
@@ -61,10 +62,10 @@ class HttplibServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
-                                                              std::function<std::string()> render,
-                                                              std::function<bool()> ready) {
-  auto server = std::make_unique<HttplibServer>(std::move(render), std::move(ready));
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
+    const std::string& host, int port, std::function<std::string()> render,
+    const std::function<Health()>& health) {
+  auto server = std::make_unique<HttplibServer>(std::move(render), health);
   if (server->Listen(host, port)) return server;
   return absl::UnavailableError(
       absl::StrCat("cannot serve metrics on ", host, ":", port,

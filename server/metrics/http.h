@@ -9,12 +9,18 @@
 
 namespace acceld::metrics {
 
+struct Health {
+  bool ready = false;
+  // What needs an operator, in lines. Empty when all is well.
+  std::string trouble;
+};
+
 class HttpServer {
  public:
   // The functions are called from the server's threads until it is destroyed.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
                                                            std::function<std::string()> render,
-                                                           std::function<bool()> ready);
+                                                           const std::function<Health()>& health);
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;

@@ -51,6 +51,8 @@ void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing
       AddGauge(registry, "pool_padding_bytes", "What live buffers occupy beyond their sizes.");
   auto& reserved = AddGauge(registry, "pool_reserved_bytes",
                             "Bytes taken from the driver for buffers, idle ones included.");
+  auto& quarantined =
+      AddGauge(registry, "device_quarantined", "1 while a worker on the device will not die.");
   v1::ServerInfo server = core.Describe();
   for (const core::CatalogDevice& device : core.catalog().devices()) {
     uint64_t bytes = 0;
@@ -76,6 +78,7 @@ void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing
     Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
     Set(padding, labels, padding_bytes);
     Set(reserved, labels, reserved_bytes);
+    Set(quarantined, labels, core.quarantine().Holds(device.info) ? 1 : 0);
   }
   uint64_t queued = 0;
   for (const v1::SessionInfo& session : listing.sessions()) queued += session.queued_commands();

@@ -33,6 +33,12 @@ constexpr int kMaxRequestBytes = 65 * kMiB;
 // A call that blocks takes a thread. Beyond this, gRPC refuses new ones with RESOURCE_EXHAUSTED.
 constexpr int kMaxThreads = 4096;
 constexpr int kMaxHealthWatchers = 256;
+// So that a dead peer is noticed. Clients may ping more often.
+constexpr int kKeepaliveMillis = 30'000;
+// What gRPC holds of messages that nothing has read yet. Beyond it, it ends calls to make room.
+constexpr size_t kMaxBufferedBytes = 4 * kGiB;
+constexpr int kMaxCallsOnConnection = 2048;
+constexpr int kMaxConnections = 16384;
 
 class Health final : public grpc::health::v1::Health::Service {
  public:
@@ -65,10 +71,15 @@ class Health final : public grpc::health::v1::Health::Service {
 
  private:
   HealthCheckResponse::ServingStatus StatusOf(std::string_view service) const {
+    bool healthy = core_.ready();
     if (!service.empty() && service != v1::Acceld::service_full_name()) {
-      return HealthCheckResponse::SERVICE_UNKNOWN;
+      const auto& devices = core_.catalog().devices();
+      const auto device = std::ranges::find(
+          devices, service, [](const auto& each) -> std::string_view { return each.info.name(); });
+      if (device == devices.end()) return HealthCheckResponse::SERVICE_UNKNOWN;
+      healthy = healthy && !core_.quarantine().Holds(device->info);
     }
-    return core_.draining() ? HealthCheckResponse::NOT_SERVING : HealthCheckResponse::SERVING;
+    return healthy ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
   }
 
   const core::Core& core_;
@@ -79,7 +90,10 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
 
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(kMaxThreads));
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferedBytes));
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnConnection);
+  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxConnections);
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
   // A second daemon on the port must fail, not take half of the connections.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);

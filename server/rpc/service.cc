@@ -1,5 +1,6 @@
 #include "server/rpc/service.h"
 
+#include "absl/log/check.h"
 #include "base/clock.h"
 #include "base/grpc_support.h"
 #include "base/status_macros.h"
@@ -9,9 +10,10 @@
 #include "server/core/devices.h"
 #include "server/core/programs.h"
 #include "server/core/questions.h"
-#include "server/core/transfers.h"
+#include "server/core/sharing.h"
 #include "server/core/upload_cache.h"
 #include "server/core/waits.h"
+#include "server/rpc/bulk.h"
 #include "server/rpc/session_call.h"
 #include "server/rpc/watches.h"
 
@@ -21,28 +23,21 @@ namespace {
 using core::Caller;
 using Context = grpc::ServerContext;
 using Message = google::protobuf::Message;
-using Reader = grpc::ServerReader<v1::WriteBufferRequest>;
-using Writer = grpc::ServerWriter<v1::ReadBufferResponse>;
 
-template <typename Response>
-absl::Status Store(absl::StatusOr<Response> result, Response& response) {
-  ASSIGN_OR_RETURN(response, std::move(result));
-  return absl::OkStatus();
-}
+enum class Retries : uint8_t { kRunAgain, kRunOnce };
 
 template <typename Entries>
-absl::Status CopyVisible(const Caller& caller, const Entries& all, Entries& visible) {
+void CopyVisible(const Caller& caller, const Entries& all, Entries& visible) {
   for (const auto& entry : all) {
     if (caller.MaySee(entry.tenant())) *visible.Add() = entry;
   }
-  return absl::OkStatus();
 }
 
 // Runs `handle`, unless the call has a retry key that `retries` has the answer for.
-absl::Status Once(core::RetryCache& retries, const Context& context, const Message& request,
+absl::Status Once(core::RetryCache* retries, const Context& context, const Message& request,
                   Message& response, absl::FunctionRef<absl::Status()> handle) {
   const std::string_view key = Metadata(context, kRetryKey);
-  if (key.empty()) return handle();
+  if (key.empty() || retries == nullptr) return handle();
   std::string identity(request.GetTypeName());
   {
     google::protobuf::io::StringOutputStream sink(&identity);
@@ -50,13 +45,66 @@ absl::Status Once(core::RetryCache& retries, const Context& context, const Messa
     coded.SetSerializationDeterministic(true);
     request.SerializeToCodedStream(&coded);
   }
-  ASSIGN_OR_RETURN(const std::string answer, retries.Run(key, identity, CallOf(context),
-                                                         [&]() -> absl::StatusOr<std::string> {
-                                                           RETURN_IF_ERROR(handle());
-                                                           return response.SerializeAsString();
-                                                         }));
+  ASSIGN_OR_RETURN(const std::string answer, retries->Run(key, identity, CallOf(context),
+                                                          [&]() -> absl::StatusOr<std::string> {
+                                                            RETURN_IF_ERROR(handle());
+                                                            return response.SerializeAsString();
+                                                          }));
   return response.ParseFromString(answer) ? absl::OkStatus()
                                           : Internal("a stored answer is corrupt");
+}
+
+// Serves a unary call. `handle` takes its request, and returns a StatusOr of its response.
+template <typename Request, typename Handler>
+absl::Status Answer(Exchange& exchange, core::RetryCache* retries, Handler handle) {
+  Request request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
+  typename decltype(handle(request))::value_type response;
+  RETURN_IF_ERROR(Once(retries, exchange.context(), request, response, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(response, handle(request));
+    return absl::OkStatus();
+  }));
+  exchange.WriteLast(response);
+  return absl::OkStatus();
+}
+
+template <typename Response>
+absl::StatusOr<Response> Fine(Response response) {
+  return response;
+}
+
+absl::StatusOr<v1::Done> DoneIf(const absl::Status& status) {
+  RETURN_IF_ERROR(status);
+  return v1::Done();
+}
+
+absl::StatusOr<v1::ListDevicesResponse> ListUsable(const core::Tenant& tenant,
+                                                   const core::Catalog& catalog,
+                                                   const v1::ListDevicesRequest& request) {
+  v1::ListDevicesResponse listing;
+  if (request.has_selector()) {
+    ASSIGN_OR_RETURN(const auto matches, tenant.Select(catalog, request.selector()));
+    for (const auto* device : matches) *listing.add_devices() = device->info;
+    return listing;
+  }
+  for (const auto& device : catalog.devices()) {
+    if (tenant.MayUse(device.info)) *listing.add_devices() = device.info;
+  }
+  return listing;
+}
+
+absl::StatusOr<v1::SessionInfo> DescribeSession(core::Session& session,
+                                                const v1::GetSessionRequest&, const core::Call&) {
+  return session.Describe();
+}
+
+absl::StatusOr<v1::WriteBufferResponse> StopSessionWrite(core::Session& session,
+                                                         const v1::StopWriteRequest& request,
+                                                         const core::Call& call) {
+  ASSIGN_OR_RETURN(const uint64_t landed, session.writes().Stop(request.write_id(), call));
+  v1::WriteBufferResponse response;
+  response.set_size(landed);
+  return response;
 }
 
 void SetResult(const v1::Command&, uint64_t, v1::Done&) {}
@@ -68,282 +116,184 @@ void SetResult(const v1::Command& command, uint64_t result, v1::SyncPoint& respo
   response.set_value(command.has_submit() ? result : 1);
 }
 
-absl::Status Upload(const SessionCall& call, core::Through through, Reader& reader,
-                    v1::WriteBufferResponse& response) {
-  v1::WriteBufferRequest request;
-  if (!reader.Read(&request)) return InvalidArgument("the write has no first message");
-  const bool sized = request.range().has_size();
-  core::Upload upload(call.session(), call.call());
-  RETURN_IF_ERROR(upload.Open(through, request.range(), request.waits()));
-  std::optional<core::UploadKeeper> keeper;
-  if (!request.cache_sha256().empty()) {
-    RETURN_IF_ERROR(core::CheckDigest(request.cache_sha256()));
-    if (!sized) return InvalidArgument("a write that is to be cached needs the size of its range");
-    keeper.emplace(call.session(), request.cache_sha256(), upload.remaining());
-  }
-  const auto write = [&]() -> absl::Status {
-    RETURN_IF_ERROR(upload.Write(request.data()));
-    if (keeper) keeper->Add(request.data());
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(write());
-  while (reader.Read(&request)) {
-    if (request.has_range() || !request.waits().empty() || !request.cache_sha256().empty()) {
-      return InvalidArgument("only the first message of a write may have a range, waits or a hash");
-    }
-    RETURN_IF_ERROR(write());
-  }
-  ASSIGN_OR_RETURN(const uint64_t size, upload.Finish());
-  if (sized && upload.remaining() > 0) {
-    return InvalidArgument("the write ended after ", size, " of its ", size + upload.remaining(),
-                           " bytes");
-  }
-  response.set_size(size);
-  return keeper ? keeper->Finish() : absl::OkStatus();
+template <typename Response>
+absl::StatusOr<Response> RunCommand(const SessionCall& call, const v1::Command& command) {
+  ASSIGN_OR_RETURN(const uint64_t result, core::Execute(call.session(), command, call.call()));
+  Response response;
+  SetResult(command, result, response);
+  return response;
 }
-
-absl::Status Download(const SessionCall& call, core::Through through,
-                      const v1::ReadBufferRequest& request, Writer& writer) {
-  core::Download download(call.session(), call.call());
-  RETURN_IF_ERROR(download.Open(through, request.range(), request.waits()));
-  while (true) {
-    v1::ReadBufferResponse response;
-    ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
-    if (chunk.empty()) return absl::OkStatus();
-    response.set_data(chunk);
-    if (!writer.Write(response))
-      return MakeError(v1::ERROR_REASON_CANCELLED, "the client has gone");
-  }
-}
-
-// The shapes that most methods have. Each passes its own name on, for metrics.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define ACCELD_METHOD(Name, Response)                                                           \
-  grpc::Status Name(Context* context, const v1::Name##Request* request, v1::Response* response) \
-      override
-
-// A call that is the function of the same name in the core.
-#define ACCELD_SESSION_METHOD(Name, Response)                                         \
-  ACCELD_METHOD(Name, Response) {                                                     \
-    return Unary(#Name, *context, *request, *response, [&](const SessionCall& call) { \
-      return Store(core::Name(call.session(), *request, call.call()), *response);     \
-    });                                                                               \
-  }
-
-// A call that is one command of a batch.
-#define ACCELD_COMMAND_METHOD(Name, field, Response)        \
-  ACCELD_METHOD(Name, Response) {                           \
-    v1::Command command;                                    \
-    *command.mutable_##field() = *request;                  \
-    return RunCommand(#Name, *context, command, *response); \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
 
 class ServiceImpl final : public Service {
  public:
   ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, CallObserver observer)
-      : core_(core), doorkeeper_(doorkeeper), observer_(std::move(observer)) {}
-
-  grpc::Status GetServerInfo(Context* context, const v1::GetServerInfoRequest*,
-                             v1::ServerInfo* response) override {
-    return Serve("GetServerInfo", *context, [&](const Caller& caller) {
-      *response = core_.Describe();
-      response->set_tenant(caller.tenant->name());
-      response->set_admin(caller.tenant->policy()->admin);
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ListBackends(Context* context, const v1::ListBackendsRequest*,
-                            v1::ListBackendsResponse* response) override {
-    return Serve("ListBackends", *context, [&](const Caller&) {
-      const auto& backends = core_.catalog().backends();
-      response->mutable_backends()->Assign(backends.begin(), backends.end());
-      return absl::OkStatus();
-    });
-  }
-
-  ACCELD_METHOD(ListDevices, ListDevicesResponse) {
-    return Serve("ListDevices", *context, [&](const Caller& caller) -> absl::Status {
-      if (!request->has_selector()) {
-        for (const auto& device : core_.catalog().devices()) {
-          if (caller.tenant->MayUse(device.info)) *response->add_devices() = device.info;
-        }
-        return absl::OkStatus();
-      }
-      ASSIGN_OR_RETURN(const auto matches,
-                       caller.tenant->Select(core_.catalog(), request->selector()));
-      for (const auto* device : matches) *response->add_devices() = device->info;
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status ListBudgets(Context* context, const v1::ListBudgetsRequest*,
-                           v1::ListBudgetsResponse* response) override {
-    return Serve("ListBudgets", *context, [&](const Caller& caller) {
-      return CopyVisible(caller, core_.ListBudgets().budgets(), *response->mutable_budgets());
-    });
-  }
-
-  grpc::Status ListSessions(Context* context, const v1::ListSessionsRequest*,
-                            v1::ListSessionsResponse* response) override {
-    return Serve("ListSessions", *context, [&](const Caller& caller) {
-      return CopyVisible(caller, core_.ListSessions().sessions(), *response->mutable_sessions());
-    });
-  }
-
-  grpc::Status WatchPressure(Context* context, const v1::WatchPressureRequest*,
-                             grpc::ServerWriter<v1::PressureEvent>* writer) override {
-    return Serve("WatchPressure", *context, [&](const Caller& caller) {
-      return StreamPressure(core_, caller, *context, *writer);
-    });
-  }
-
-  grpc::Status TraceSession(Context* context, const v1::TraceSessionRequest* request,
-                            grpc::ServerWriter<v1::TraceSessionResponse>* writer) override {
-    return Serve("TraceSession", *context, [&](const Caller& caller) {
-      return StreamTrace(core_, caller, *context, *request, *writer);
-    });
-  }
-
-  ACCELD_METHOD(CreateSession, CreateSessionResponse) {
-    return OnceInTenant("CreateSession", *context, *request, *response, [&](const Caller& caller) {
-      return Store(core_.CreateSession(caller, *request), *response);
-    });
-  }
-
-  ACCELD_METHOD(CloseSession, Done) {
-    return OnceInTenant("CloseSession", *context, *request, *response, [&](const Caller& caller) {
-      return core_.CloseSession(caller, Metadata(*context, kSessionKey), CallOf(*context));
-    });
-  }
-
-  ACCELD_METHOD(EndSession, Done) {
-    return OnceInTenant("EndSession", *context, *request, *response, [&](const Caller& caller) {
-      return core_.EndSession(caller, request->id(), CallOf(*context));
-    });
-  }
-
-  // Not as a call of the session, which would count as activity and keep a drain from ending.
-  grpc::Status RenewLease(Context* context, const v1::RenewLeaseRequest*, v1::Done*) override {
-    return Serve("RenewLease", *context, [&](const Caller& caller) -> absl::Status {
-      ASSIGN_OR_RETURN(const auto session,
-                       core_.FindSession(caller, Metadata(*context, kSessionKey)));
-      session->RenewLease();
-      return absl::OkStatus();
-    });
-  }
-
-  grpc::Status GetSession(Context* context, const v1::GetSessionRequest*,
-                          v1::SessionInfo* response) override {
-    return InSession("GetSession", *context, [&](const SessionCall& call) {
-      return Store<v1::SessionInfo>(call.session().Describe(), *response);
-    });
-  }
-
-  ACCELD_SESSION_METHOD(OpenDevice, OpenDeviceResponse)
-  ACCELD_SESSION_METHOD(GetBuffer, BufferInfo)
-  ACCELD_SESSION_METHOD(WriteFromCache, WriteFromCacheResponse)
-  ACCELD_SESSION_METHOD(LoadProgram, Program)
-  ACCELD_SESSION_METHOD(GetProgram, Program)
-  ACCELD_SESSION_METHOD(GetOccupancy, Occupancy)
-  ACCELD_SESSION_METHOD(OpenSymbol, BufferInfo)
-  ACCELD_SESSION_METHOD(ReadOutput, ReadOutputResponse)
-  ACCELD_SESSION_METHOD(Benchmark, BenchmarkResponse)
-  ACCELD_SESSION_METHOD(Poll, PollResponse)
-  ACCELD_SESSION_METHOD(Wait, WaitResponse)
-  ACCELD_SESSION_METHOD(WaitIdle, Done)
-
-  ACCELD_COMMAND_METHOD(Submit, submit, SyncPoint)
-  ACCELD_COMMAND_METHOD(AllocateBuffer, allocate_buffer, Created)
-  ACCELD_COMMAND_METHOD(FreeBuffer, free_buffer, Done)
-  ACCELD_COMMAND_METHOD(MapBuffer, map_buffer, Created)
-  ACCELD_COMMAND_METHOD(UnmapBuffer, unmap_buffer, Done)
-  ACCELD_COMMAND_METHOD(CreateGraph, create_graph, Created)
-  ACCELD_COMMAND_METHOD(DestroyGraph, destroy_graph, Done)
-  ACCELD_COMMAND_METHOD(CreateQueue, create_queue, Created)
-  ACCELD_COMMAND_METHOD(DestroyQueue, destroy_queue, Done)
-  ACCELD_COMMAND_METHOD(ResumeQueue, resume_queue, Done)
-  ACCELD_COMMAND_METHOD(UnloadProgram, unload_program, Done)
-  ACCELD_COMMAND_METHOD(CloseDevice, close_device, Done)
-  ACCELD_COMMAND_METHOD(CreateGate, create_gate, SyncPoint)
-  ACCELD_COMMAND_METHOD(SignalGate, signal_gate, Done)
-  ACCELD_COMMAND_METHOD(DestroyGate, destroy_gate, Done)
-
-  grpc::Status WriteBuffer(Context* context, Reader* reader,
-                           v1::WriteBufferResponse* response) override {
-    return InSession("WriteBuffer", *context, [&](const SessionCall& call) {
-      return Upload(call, core::Through::kBuffer, *reader, *response);
-    });
-  }
-
-  grpc::Status FlushMapping(Context* context, Reader* reader,
-                            v1::WriteBufferResponse* response) override {
-    return InSession("FlushMapping", *context, [&](const SessionCall& call) {
-      return Upload(call, core::Through::kMapping, *reader, *response);
-    });
-  }
-
-  grpc::Status ReadBuffer(Context* context, const v1::ReadBufferRequest* request,
-                          Writer* writer) override {
-    return InSession("ReadBuffer", *context, [&](const SessionCall& call) {
-      return Download(call, core::Through::kBuffer, *request, *writer);
-    });
-  }
-
-  grpc::Status InvalidateMapping(Context* context, const v1::ReadBufferRequest* request,
-                                 Writer* writer) override {
-    return InSession("InvalidateMapping", *context, [&](const SessionCall& call) {
-      return Download(call, core::Through::kMapping, *request, *writer);
-    });
+      : core_(core), doorkeeper_(doorkeeper), observer_(std::move(observer)) {
+    AddListings();
+    AddSessionLife();
+    AddSessionCalls();
+    AddCommands();
   }
 
  private:
-  using CallerHandler = absl::FunctionRef<absl::Status(const Caller&)>;
-  using SessionHandler = absl::FunctionRef<absl::Status(const SessionCall&)>;
-
-  // Every method goes through this, and so has a known caller.
-  grpc::Status Serve(std::string_view method, const Context& context, CallerHandler handle) {
-    const absl::Time start = MonotonicNow();
-    const absl::Status status = [&]() -> absl::Status {
-      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(context));
-      ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
-      return handle(caller);
-    }();
-    observer_(method, status, MonotonicNow() - start);
-    return ToGrpc(status);
+  void AddListings() {
+    InTenant<v1::GetServerInfoRequest>("GetServerInfo", [this](const Caller& caller, auto&, auto&) {
+      v1::ServerInfo info = core_.Describe();
+      info.set_tenant(caller.tenant->name());
+      info.set_admin(caller.tenant->policy()->admin);
+      return Fine(std::move(info));
+    });
+    InTenant<v1::ListBackendsRequest>("ListBackends", [this](auto&, auto&, auto&) {
+      const auto& backends = core_.catalog().backends();
+      v1::ListBackendsResponse listing;
+      listing.mutable_backends()->Assign(backends.begin(), backends.end());
+      return Fine(std::move(listing));
+    });
+    InTenant<v1::ListDevicesRequest>("ListDevices", [this](auto& caller, auto& request, auto&) {
+      return ListUsable(*caller.tenant, core_.catalog(), request);
+    });
+    InTenant<v1::ListBudgetsRequest>("ListBudgets", [this](auto& caller, auto&, auto&) {
+      v1::ListBudgetsResponse listing;
+      CopyVisible(caller, core_.ListBudgets().budgets(), *listing.mutable_budgets());
+      return Fine(std::move(listing));
+    });
+    InTenant<v1::ListSessionsRequest>("ListSessions", [this](auto& caller, auto&, auto&) {
+      v1::ListSessionsResponse listing;
+      CopyVisible(caller, core_.ListSessions().sessions(), *listing.mutable_sessions());
+      return Fine(std::move(listing));
+    });
+    Add("WatchPressure", std::bind_front(StreamPressure, std::ref(core_)));
+    Add("TraceSession", std::bind_front(StreamTrace, std::ref(core_)));
   }
 
-  grpc::Status OnceInTenant(std::string_view method, const Context& context, const Message& request,
-                            Message& response, CallerHandler handle) {
-    return Serve(method, context, [&](const Caller& caller) {
-      return Once(caller.tenant->retries(), context, request, response,
-                  [&] { return handle(caller); });
+  void AddSessionLife() {
+    InTenant<v1::CreateSessionRequest>(
+        "CreateSession",
+        [this](auto& caller, auto& request, auto&) { return core_.CreateSession(caller, request); },
+        Retries::kRunOnce);
+    InTenant<v1::CloseSessionRequest>(
+        "CloseSession",
+        [this](auto& caller, auto&, auto& context) {
+          return DoneIf(
+              core_.CloseSession(caller, Metadata(context, kSessionKey), CallOf(context)));
+        },
+        Retries::kRunOnce);
+    InTenant<v1::EndSessionRequest>(
+        "EndSession",
+        [this](auto& caller, auto& request, auto& context) {
+          return DoneIf(core_.EndSession(caller, request.id(), CallOf(context)));
+        },
+        Retries::kRunOnce);
+    // Not as a call of the session, which would count as activity and keep a drain from ending.
+    InTenant<v1::RenewLeaseRequest>("RenewLease", [this](auto& caller, auto&, auto& context) {
+      const auto session = core_.FindSession(caller, Metadata(context, kSessionKey));
+      if (session.ok()) (*session)->RenewLease();
+      return DoneIf(session.status());
     });
   }
 
-  grpc::Status InSession(std::string_view method, const Context& context, SessionHandler handle) {
-    return Serve(method, context, [&](const Caller& caller) {
-      const SessionCall call(core_, caller, context);
-      return call.status().ok() ? handle(call) : call.status();
+  void AddSessionCalls() {
+    Unary("GetSession", DescribeSession);
+    Unary("OpenDevice", core::OpenDevice);
+    Unary("GetBuffer", core::GetBuffer);
+    Unary("WriteFromCache", core::WriteFromCache);
+    Unary("StopWrite", StopSessionWrite);
+    Unary("ShareBuffer", core::ShareBuffer);
+    Unary("OpenSharedBuffer", core::OpenSharedBuffer);
+    Unary("LoadProgram", core::LoadProgram);
+    Unary("GetProgram", core::GetProgram);
+    Unary("GetOccupancy", core::GetOccupancy);
+    Unary("OpenSymbol", core::OpenSymbol);
+    Unary("ReadOutput", core::ReadOutput);
+    Unary("Benchmark", core::Benchmark);
+    Unary("Poll", core::Poll);
+    Unary("Wait", core::Wait);
+    Unary("WaitIdle", core::WaitIdle);
+    InSession("WriteBuffer", std::bind_front(ServeWrite, core::Through::kBuffer));
+    InSession("FlushMapping", std::bind_front(ServeWrite, core::Through::kMapping));
+    InSession("ReadBuffer", std::bind_front(ServeRead, core::Through::kBuffer));
+    InSession("InvalidateMapping", std::bind_front(ServeRead, core::Through::kMapping));
+  }
+
+  void AddCommands() {
+    using v1::Command;
+    AsCommand<v1::SyncPoint>("Submit", &Command::mutable_submit);
+    AsCommand<v1::Created>("AllocateBuffer", &Command::mutable_allocate_buffer);
+    AsCommand<v1::Done>("FreeBuffer", &Command::mutable_free_buffer);
+    AsCommand<v1::Created>("MapBuffer", &Command::mutable_map_buffer);
+    AsCommand<v1::Done>("UnmapBuffer", &Command::mutable_unmap_buffer);
+    AsCommand<v1::Created>("CreateGraph", &Command::mutable_create_graph);
+    AsCommand<v1::Done>("DestroyGraph", &Command::mutable_destroy_graph);
+    AsCommand<v1::Created>("CreateQueue", &Command::mutable_create_queue);
+    AsCommand<v1::Done>("DestroyQueue", &Command::mutable_destroy_queue);
+    AsCommand<v1::Done>("ResumeQueue", &Command::mutable_resume_queue);
+    AsCommand<v1::Done>("UnloadProgram", &Command::mutable_unload_program);
+    AsCommand<v1::Done>("CloseDevice", &Command::mutable_close_device);
+    AsCommand<v1::SyncPoint>("CreateGate", &Command::mutable_create_gate);
+    AsCommand<v1::Done>("SignalGate", &Command::mutable_signal_gate);
+    AsCommand<v1::Done>("DestroyGate", &Command::mutable_destroy_gate);
+  }
+
+  // Every method goes through this, and so has a known caller before any of its bytes are read.
+  void Add(std::string_view method, std::function<absl::Status(const Caller&, Exchange&)> handle) {
+    const auto* described = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
+        absl::StrCat(v1::Acceld::service_full_name(), ".", method));
+    CHECK(described != nullptr) << method;
+    const auto serve = [this, method, handle = std::move(handle)](ServiceImpl*, Context* context,
+                                                                  Exchange::Stream* stream) {
+      const absl::Time start = MonotonicNow();
+      const absl::Status status = [&]() -> absl::Status {
+        ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(*context));
+        ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+        Exchange exchange(*context, *stream);
+        return handle(caller, exchange);
+      }();
+      observer_(method, status, MonotonicNow() - start);
+      return ToGrpc(status);
+    };
+    MarkMethodStreamed(
+        described->index(),
+        new grpc::internal::BidiStreamingHandler<ServiceImpl, grpc::ByteBuffer,
+                                                 google::protobuf::MessageLite>(serve, this));
+  }
+
+  // A unary call that needs no session. `handle` takes the caller, the request and the context.
+  template <typename Request, typename Handler>
+  void InTenant(std::string_view method, Handler handle, Retries retries = Retries::kRunAgain) {
+    Add(method, [handle, retries](const Caller& caller, Exchange& exchange) {
+      return Answer<Request>(
+          exchange, retries == Retries::kRunOnce ? &caller.tenant->retries() : nullptr,
+          [&](const Request& request) { return handle(caller, request, exchange.context()); });
     });
   }
 
-  grpc::Status Unary(std::string_view method, const Context& context, const Message& request,
-                     Message& response, SessionHandler handle) {
-    return InSession(method, context, [&](const SessionCall& call) {
-      return Once(call.session().retries(), context, request, response,
-                  [&] { return handle(call); });
+  void InSession(std::string_view method,
+                 std::function<absl::Status(const SessionCall&, Exchange&)> handle) {
+    Add(method, [this, handle = std::move(handle)](const Caller& caller, Exchange& exchange) {
+      const SessionCall call(core_, caller, exchange.context());
+      return call.status().ok() ? handle(call, exchange) : call.status();
     });
   }
 
-  template <typename Response>
-  grpc::Status RunCommand(std::string_view method, const Context& context,
-                          const v1::Command& command, Response& response) {
-    return Unary(method, context, command, response, [&](const SessionCall& call) -> absl::Status {
-      ASSIGN_OR_RETURN(const uint64_t result, core::Execute(call.session(), command, call.call()));
-      SetResult(command, result, response);
-      return absl::OkStatus();
+  template <typename Request, typename Response>
+  void Unary(std::string_view method,
+             absl::StatusOr<Response> (*handle)(core::Session&, const Request&,
+                                                const core::Call&)) {
+    InSession(method, [handle](const SessionCall& call, Exchange& exchange) {
+      return Answer<Request>(exchange, &call.session().retries(), [&](const Request& request) {
+        return handle(call.session(), request, call.call());
+      });
+    });
+  }
+
+  // A call that is one command of a batch.
+  template <typename Response, typename Request>
+  void AsCommand(std::string_view method, Request* (v1::Command::*field)()) {
+    InSession(method, [field](const SessionCall& call, Exchange& exchange) {
+      return Answer<Request>(exchange, &call.session().retries(), [&](Request& request) {
+        v1::Command command;
+        (command.*field)()->Swap(&request);
+        return RunCommand<Response>(call, command);
+      });
     });
   }
 

@@ -1,7 +1,5 @@
 #include "server/rpc/watches.h"
 
-#include <grpcpp/impl/proto_utils.h>
-
 #include "absl/time/clock.h"
 #include "base/status_macros.h"
 
@@ -16,15 +14,15 @@ absl::Status CheckWelcome(const core::Core& core, const core::Caller& caller) {
 
 }  // namespace
 
-absl::Status StreamPressure(core::Core& core, const core::Caller& caller,
-                            const grpc::ServerContext& context,
-                            grpc::ServerWriter<v1::PressureEvent>& writer) {
+absl::Status StreamPressure(core::Core& core, const core::Caller& caller, Exchange& exchange) {
+  v1::WatchPressureRequest request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
   const auto send = [&](const v1::PressureEvent& event) {
-    if (caller.MaySee(event.budget().tenant())) writer.Write(event);
+    if (caller.MaySee(event.budget().tenant())) exchange.Write(event).IgnoreError();
   };
   core::PressureFeed::Subscription subscription(core.pressure());
   const v1::ListBudgetsResponse present = core.ListBudgets();
-  writer.SendInitialMetadata();
+  exchange.SendHeaders();
   for (const v1::Budget& budget : present.budgets()) {
     if (!budget.has_soft_limit_bytes() || budget.used_bytes() <= budget.soft_limit_bytes())
       continue;
@@ -33,24 +31,24 @@ absl::Status StreamPressure(core::Core& core, const core::Caller& caller,
     *event.mutable_budget() = budget;
     send(event);
   }
-  while (!context.IsCancelled()) {
+  while (!exchange.context().IsCancelled()) {
     RETURN_IF_ERROR(CheckWelcome(core, caller));
     if (const auto event = subscription.Next(core::Call::kCheckInterval)) send(*event);
   }
   return absl::OkStatus();
 }
 
-absl::Status StreamTrace(core::Core& core, const core::Caller& caller,
-                         const grpc::ServerContext& context, const v1::TraceSessionRequest& request,
-                         grpc::ServerWriter<v1::TraceSessionResponse>& writer) {
+absl::Status StreamTrace(core::Core& core, const core::Caller& caller, Exchange& exchange) {
   // Long enough for events to gather into large messages.
   constexpr absl::Duration kInterval = absl::Milliseconds(20);
+  v1::TraceSessionRequest request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
   ASSIGN_OR_RETURN(const auto trace, core.StartTrace(caller, request));
-  writer.SendInitialMetadata();
-  while (!trace->exhausted() && !context.IsCancelled()) {
+  exchange.SendHeaders();
+  while (!trace->exhausted() && !exchange.context().IsCancelled()) {
     RETURN_IF_ERROR(CheckWelcome(core, caller));
     if (const auto news = trace->Take()) {
-      writer.Write(*news);
+      exchange.Write(*news).IgnoreError();
     } else {
       absl::SleepFor(kInterval);
     }

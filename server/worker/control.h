@@ -3,6 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "base/file.h"
 #include "server/worker/control.pb.h"
 
 namespace acceld::worker {
@@ -18,10 +19,13 @@ inline constexpr int kMappableFd = 7;
 // A larger one is compiled each time.
 inline constexpr size_t kMaxCachedBinaryBytes = size_t{64} << 20;
 
-absl::Status SendControl(int socket, const google::protobuf::MessageLite& message);
+// `attachment` is a descriptor that goes with it, or -1.
+absl::Status SendControl(int socket, const google::protobuf::MessageLite& message,
+                         int attachment = -1);
 
 // Blocks until one comes. OutOfRange once the peer has gone.
-absl::Status ReceiveControl(int socket, google::protobuf::MessageLite& message, size_t max_size);
+absl::Status ReceiveControl(int socket, google::protobuf::MessageLite& message, size_t max_size,
+                            Fd* attachment = nullptr);
 
 // The same, but `binary` travels in a second file and does not count for `max_size`: a message
 // that large could take a hundred times its size to parse.

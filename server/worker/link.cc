@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
@@ -49,6 +50,21 @@ absl::Status Misbehaved(const absl::Status& fault) {
   return DeviceLost("the worker broke its protocol: ", fault.message());
 }
 
+// Ends the worker, and returns its wait status. `verdict` is OK if it seems to be ending by itself.
+int Dispose(Process& process, const absl::Status& verdict, absl::Duration patience,
+            Listener& listener) {
+  constexpr absl::Duration kStuckInterval = absl::Milliseconds(100);
+  process.Kill(verdict.ok() ? kExitGrace : absl::ZeroDuration());
+  auto wait_status = process.TryReap(patience);
+  while (
+      !wait_status &&
+      listener.OnStuck(verdict.ok() ? DeviceLost("the worker is stuck on its way out") : verdict)) {
+    wait_status = process.TryReap(kStuckInterval);
+  }
+  process.Abandon();
+  return wait_status.value_or(SIGKILL);
+}
+
 }  // namespace
 
 struct Link::Endpoints {
@@ -74,6 +90,7 @@ Link::Link(Endpoints endpoints)
 
 absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
                                                   const ControlRequest::Open& open,
+                                                  absl::Duration patience,
                                                   std::unique_ptr<Listener> listener,
                                                   ThreadGroup& threads) {
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-rings", RingChannel::kMemorySize));
@@ -107,10 +124,11 @@ absl::StatusOr<std::shared_ptr<Link>> Link::Start(const std::string& program,
   *request.mutable_open() = open;
   RETURN_IF_ERROR(link->SendControl(request));
   // The worker dies with the thread that spawned it, so that must be the one that reaps it.
-  RETURN_IF_ERROR(threads.Start([link, program, driver = open.driver(), child = std::move(child),
-                                 listener = std::move(listener)]() mutable {
-    link->Run(program, driver, std::move(child), *listener);
-  }));
+  RETURN_IF_ERROR(
+      threads.Start([link, program, patience, driver = open.driver(), child = std::move(child),
+                     listener = std::move(listener)]() mutable {
+        link->Run(program, driver, patience, std::move(child), *listener);
+      }));
   return link;
 }
 
@@ -124,9 +142,9 @@ void Link::Send(std::string_view messages) {
   if (was_clear && channel_.backlog() > 0) waker_.Wake();
 }
 
-absl::Status Link::SendControl(const ControlRequest& request) {
+absl::Status Link::SendControl(const ControlRequest& request, int attachment) {
   Rouse();
-  return worker::SendControl(control_.get(), request);
+  return worker::SendControl(control_.get(), request, attachment);
 }
 
 void Link::AllowMemory(uint64_t bytes) {
@@ -174,7 +192,7 @@ void Link::EndPolling() {
   waker_.Wake();
 }
 
-void Link::Run(const std::string& program, const DriverConfig& driver,
+void Link::Run(const std::string& program, const DriverConfig& driver, absl::Duration patience,
                std::vector<Fd> child_descriptors, Listener& listener) {
   std::vector<int> numbers = {child_descriptors[0].get()};
   for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
@@ -193,7 +211,7 @@ void Link::Run(const std::string& program, const DriverConfig& driver,
   pid_ = process->pid();
   ResourceGuard guard(process->pid(), scratch, driver.sandbox().starts_programs());
   const absl::Status verdict = Serve(*process, guard, listener);
-  const int wait_status = process->Reap(verdict.ok() ? kExitGrace : absl::ZeroDuration());
+  const int wait_status = Dispose(*process, verdict, patience, listener);
   folder.reset();
   const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
   DrainOutput();

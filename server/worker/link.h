@@ -35,7 +35,10 @@ class Listener {
   // `replies` may be empty: the backlog has shrunk.
   virtual absl::Status OnReplies(std::span<const Reply> replies) = 0;
   virtual absl::Status OnControl(const ControlReply& reply) = 0;
-  // The last call, once the process is gone and its memory with it.
+  // The worker has been killed for `cause`, but is still there after the link's patience. It is
+  // asked again from time to time, and returns whether to go on waiting.
+  virtual bool OnStuck(const absl::Status& cause) = 0;
+  // The last call, once the process is gone and its memory with it, or the listener has given up.
   virtual void OnExit(const absl::Status& cause) = 0;
 };
 
@@ -44,6 +47,7 @@ class Link {
   // `threads` and whatever `listener` uses must outlive the worker; see Kill.
   static absl::StatusOr<std::shared_ptr<Link>> Start(const std::string& program,
                                                      const ControlRequest::Open& open,
+                                                     absl::Duration patience,
                                                      std::unique_ptr<Listener> listener,
                                                      ThreadGroup& threads);
 
@@ -51,7 +55,8 @@ class Link {
   void Send(std::string_view messages);
   // Bytes sent that do not fit in the ring yet.
   size_t backlog() const { return backlog_.load(std::memory_order_relaxed); }
-  absl::Status SendControl(const ControlRequest& request);
+  // `attachment` is a descriptor that goes with it, or -1.
+  absl::Status SendControl(const ControlRequest& request, int attachment = -1);
 
   // From the first call on, a worker in the sandbox is ended if it takes more of the host's memory
   // than the most that it has been allowed.
@@ -84,7 +89,7 @@ class Link {
 
   explicit Link(Endpoints endpoints);
 
-  void Run(const std::string& program, const DriverConfig& driver,
+  void Run(const std::string& program, const DriverConfig& driver, absl::Duration patience,
            std::vector<Fd> child_descriptors, Listener& listener);
   // Returns why the worker must be ended, or OK if it ended by itself.
   absl::Status Serve(const Process& process, ResourceGuard& guard, Listener& listener);

@@ -43,6 +43,7 @@ enum class Type : uint8_t {
   kAllocate,
   kDescribe,
   kBindSymbol,
+  kBindShared,
   kFree,
   kUnload,
   kCreateGraph,
@@ -114,6 +115,12 @@ struct BindSymbol {
   static constexpr Type kType = Type::kBindSymbol;
   BufferId buffer;
   ProgramId program;
+};
+
+// Makes `buffer` the memory that the worker has borrowed under that id. Answered only if it fails.
+struct BindShared {
+  static constexpr Type kType = Type::kBindShared;
+  BufferId buffer;
 };
 
 // Sent once the work that uses the buffer has ended. Counted in Memory::frees.

@@ -12,8 +12,8 @@
 #include "base/shared_memory.h"
 #include "base/status_macros.h"
 #include "tests/bench/client_subject.h"
-#include "tests/bench/slow_link.h"
 #include "tests/bench/subject.h"
+#include "tests/support/proxy.h"
 
 namespace acceld::bench {
 namespace {
@@ -151,7 +151,7 @@ absl::StatusOr<Samples> BufferMemory(const Setup& setup) {
 }
 
 absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
-  ASSIGN_OR_RETURN(const auto link, SlowLink::Start(setup.tcp_address, absl::Milliseconds(10)));
+  ASSIGN_OR_RETURN(const auto link, test::Proxy::Start(setup.tcp_address, absl::Milliseconds(10)));
   Setup distant = setup;
   distant.tcp_address = link->address();
   ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(distant, 1));

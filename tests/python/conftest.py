@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 class Daemon:
-    def __init__(self, folder, socket_folder, flags):
+    def __init__(self, folder, socket_folder, flags, wrapper):
         defaults = [
             f"--listen=127.0.0.1:0,unix:{socket_folder}/s",
             "--metrics_listen=127.0.0.1:0",
@@ -25,7 +25,7 @@ class Daemon:
         ]
         self.log_file = (socket_folder / "log").open("w")
         self.process = subprocess.Popen(
-            ["acceld", "--lifeline_fd=0", *defaults, *flags],
+            [*wrapper, "acceld", "--lifeline_fd=0", *defaults, *flags],
             cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -87,9 +87,9 @@ def start(tmp_path, tmp_path_factory):
     """Starts a daemon in the test's folder. It must stop cleanly afterwards."""
     daemons = []
 
-    def start_daemon(*flags):
+    def start_daemon(*flags, wrapper=()):
         # The path of a socket must be short.
-        daemons.append(Daemon(tmp_path, tmp_path_factory.mktemp("s"), flags))
+        daemons.append(Daemon(tmp_path, tmp_path_factory.mktemp("s"), flags, wrapper))
         return daemons[-1]
 
     yield start_daemon

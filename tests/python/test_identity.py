@@ -76,6 +76,22 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
         assert session._lease.token not in exposed
 
 
+def test_a_request_that_would_swell_in_memory_is_refused_unparsed(serve):
+    daemon = serve(TENANTS)
+    method = next(each for each in METHODS if each.name == "Poll")
+    # 30 million empty sync points, which would take over a gigabyte.
+    swelling = b"\x0a\x00" * (30 << 20)
+    with (
+        acceld.connect(daemon.address, token="secret-a") as session,
+        grpc.insecure_channel(daemon.address) as channel,
+    ):
+        assert code_of(channel, method, (), swelling) == grpc.StatusCode.UNAUTHENTICATED
+        known = session._lease.metadata
+        assert code_of(channel, method, known, swelling) == grpc.StatusCode.RESOURCE_EXHAUSTED
+        for garbage in (b"\x0a\x05", b"\x0b" + swelling):
+            assert code_of(channel, method, known, garbage) == grpc.StatusCode.INVALID_ARGUMENT
+
+
 def test_the_lane_checks_the_tenant_too(serve):
     daemon = serve(TENANTS)
     with acceld.connect(daemon.local_address, token="secret-a") as session:

@@ -5,6 +5,7 @@ import json
 import socket
 import struct
 import subprocess
+from pathlib import Path
 
 import acceld
 import numpy as np
@@ -192,26 +193,33 @@ def test_doctor_and_the_log_tell_of_gaps(start, tmp_path):
         assert gap in json.loads(told.stdout)["sandbox_gaps"][0]
 
 
-def hide_landlock():
-    """Has its first system call fail in this process and its children, as on an old kernel."""
-    load_number, jump_if_equal, answer, enosys, allow = 0x20, 0x15, 0x06, 0x50026, 0x7FFF0000
+def hide(system_call):
+    """Has it fail in this process and its children, and seccomp's prctl too, as on an old kernel."""
+    load, jump_if_equal, answer, enosys, allow = 0x20, 0x15, 0x06, 0x50026, 0x7FFF0000
+    prctl, first_argument, set_no_new_privs, set_seccomp, by_filter = 157, 16, 38, 22, 2
     steps = [
-        (load_number, 0, 0, 0),
-        (jump_if_equal, 0, 1, CREATE_RULESET),
+        (load, 0, 0, 0),
+        (jump_if_equal, 3, 0, system_call),
+        (jump_if_equal, 0, 3, prctl),
+        (load, 0, 0, first_argument),
+        (jump_if_equal, 0, 1, set_seccomp),
         (answer, 0, 0, enosys),
         (answer, 0, 0, allow),
     ]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    set_no_new_privs, set_seccomp, by_filter = 38, 22, 2
     LIBC.prctl(set_no_new_privs, 1, 0, 0, 0)
     LIBC.prctl(set_seccomp, by_filter, struct.pack("HP", len(steps), ctypes.addressof(code)))
 
 
-def test_a_missing_mechanism_is_fatal_only_if_strict():
+@pytest.mark.parametrize(
+    ("gap", "system_call"),
+    [("Landlock is unavailable", CREATE_RULESET), ("seccomp filters are unavailable", 317)],
+)
+def test_a_missing_mechanism_is_fatal_only_if_strict(gap, system_call):
     def check(mode):
         return subprocess.run(
             ["acceld", "--check_config", "--backends=dummy", f"--sandbox={mode}"],
-            preexec_fn=hide_landlock,
+            preexec_fn=lambda: hide(system_call),
             capture_output=True,
             text=True,
             check=False,
@@ -220,10 +228,27 @@ def test_a_missing_mechanism_is_fatal_only_if_strict():
     assert check("on").returncode == 0
     refused = check("strict")
     assert refused.returncode == 1
-    assert "Landlock is unavailable" in refused.stderr
+    assert gap in refused.stderr
 
 
 def test_a_cache_that_cannot_be_written_costs_only_speed(open_device, tmp_path):
     (tmp_path / "cache").write_text("")
     device = open_device("cpu")
     assert [run(device, "x[0] = 7;")[0] for _ in range(2)] == [7, 7]
+
+
+def test_a_cache_on_a_full_disk_costs_only_speed(start, tmp_path):
+    (tmp_path / "cache").mkdir()
+    script = 'mount -t tmpfs -o size=4k none cache && echo full >cache/x && exec "$@"'
+    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+    if subprocess.run([*wrapper, "true"], cwd=tmp_path, check=False).returncode != 0:
+        pytest.skip("this user cannot mount a small disk in a namespace of its own")
+    daemon = start("--backends=cpu", wrapper=wrapper)
+    with acceld.connect(daemon.address) as session:
+        device, weights = session.device(), np.arange(100_000)
+        for _ in range(2):
+            assert run(device, "x[0] = 7;")[0] == 7
+            assert np.array_equal(device.array(weights, cache=True).numpy(), weights)
+    assert daemon.metrics()['acceld_upload_cache_lookups_total{result="miss"}'] == 2
+    inside = Path(f"/proc/{daemon.process.pid}/root{tmp_path}/cache")
+    assert [each.name for each in inside.rglob("*") if each.is_file()] == ["x"]

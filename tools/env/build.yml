@@ -25,6 +25,7 @@ dependencies:
   - cuda-driver-dev=13.0.96
   - cuda-nvrtc-dev=13.0.88
   - libcublas-dev=13.1.0.3 # --no-deps: only its headers. The library is the host's, if any.
+  - cuda-nvml-dev=13.2.51 # --no-deps: likewise.
   - libvulkan-headers=1.4.341
   - libvulkan-loader=1.4.341
   - mesa-lavapipe=26.2.3

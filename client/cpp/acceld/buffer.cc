@@ -115,6 +115,15 @@ absl::StatusOr<uint64_t> Buffer::Address() const {
   return info.address();
 }
 
+absl::StatusOr<Buffer> Buffer::Share(std::string_view name) const {
+  v1::ShareBufferRequest request;
+  request.mutable_range()->set_buffer(id());
+  request.set_name(name);
+  ASSIGN_OR_RETURN(const auto shared,
+                   state_->device->session->Call<v1::SharedBuffer>("ShareBuffer", request));
+  return Access::MakeBuffer(state_->device, shared.buffer());
+}
+
 void Buffer::Free() const { state_->Release(); }
 
 }  // namespace acceld

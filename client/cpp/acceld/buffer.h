@@ -124,6 +124,9 @@ class Buffer {
   absl::StatusOr<v1::BufferInfo> Describe() const;
   // For pointers that are stored in device memory.
   absl::StatusOr<uint64_t> Address() const;
+  // Offers its present bytes to the tenant's sessions as `name`, for as long as any of them holds
+  // the result or what Device::OpenShared gives. Those are read-only; this buffer stays as it is.
+  absl::StatusOr<Buffer> Share(std::string_view name) const;
   // Frees it now, for every copy of the handle. Work already submitted is safe.
   void Free() const;
 

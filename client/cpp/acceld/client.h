@@ -2,7 +2,9 @@
 // thread-safe. docs/cpp.md has an example.
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +38,9 @@ struct SessionOptions {
   std::string name;
   // The library renews it in the background. Unset for the daemon's default.
   std::optional<absl::Duration> lease;
+  // How long it tries to mend a broken connection before everything fails with UNAVAILABLE. Unset
+  // for the lease.
+  std::optional<absl::Duration> reconnect_timeout;
   // Caps on the session's own memory.
   std::optional<uint64_t> soft_limit_bytes;
   std::optional<uint64_t> hard_limit_bytes;
@@ -44,6 +49,8 @@ struct SessionOptions {
   // Over a Unix socket, commands and mappings go through shared memory where they can.
   bool shared_memory = true;
 };
+
+using NamedBuffers = std::map<std::string, Buffer>;
 
 // It stays open while any handle to it, or to anything in it, exists.
 class Session {
@@ -56,6 +63,14 @@ class Session {
   absl::StatusOr<Gate> CreateGate(absl::Duration timeout = absl::Seconds(60)) const;
   // Its live buffers and bytes, devices and budget.
   absl::StatusOr<v1::SessionInfo> Describe() const;
+
+  // Writes the buffers to a file on this machine, once the work that uses them has ended. The file
+  // is replaced whole or not at all.
+  absl::Status Save(const std::filesystem::path& path, const NamedBuffers& buffers) const;
+  // New buffers with what any session of any daemon has saved, on `device` or else on the devices
+  // of the same names. A damaged file gives DATA_LOSS, and no buffers.
+  absl::StatusOr<NamedBuffers> Restore(const std::filesystem::path& path,
+                                       const std::optional<Device>& device = {}) const;
 
   // Sends the commands batched so far.
   absl::Status Flush() const;

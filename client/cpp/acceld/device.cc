@@ -170,6 +170,15 @@ Buffer Device::AllocateAsync(uint64_t size, const BufferOptions& options) const 
   return Access::Make<Buffer>(std::make_shared<internal::BufferState>(state_, id, size));
 }
 
+absl::StatusOr<Buffer> Device::OpenShared(std::string_view name) const {
+  v1::OpenSharedBufferRequest request;
+  request.set_device(state_->description.id());
+  request.set_name(name);
+  ASSIGN_OR_RETURN(const auto shared,
+                   state_->session->Call<v1::SharedBuffer>("OpenSharedBuffer", request));
+  return Access::MakeBuffer(state_, shared.buffer());
+}
+
 absl::StatusOr<Program> Device::Load(const v1::ProgramSource& source,
                                      absl::Duration timeout) const {
   v1::LoadProgramRequest request;

@@ -94,6 +94,9 @@ class Device {
     return buffer;
   }
 
+  // A read-only buffer of what some session of the tenant has offered with Buffer::Share.
+  absl::StatusOr<Buffer> OpenShared(std::string_view name) const;
+
   // Compiles source, or checks a binary.
   absl::StatusOr<Program> Load(const v1::ProgramSource& source,
                                absl::Duration timeout = absl::InfiniteDuration()) const;

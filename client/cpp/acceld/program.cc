@@ -31,8 +31,7 @@ absl::StatusOr<Buffer> Program::GetSymbol(std::string_view name) const {
   request.set_name(name);
   ASSIGN_OR_RETURN(const auto info,
                    state_->device->session->Call<v1::BufferInfo>("OpenSymbol", request));
-  return internal::Access::Make<Buffer>(
-      std::make_shared<internal::BufferState>(state_->device, info.id(), info.size()));
+  return internal::Access::MakeBuffer(state_->device, info);
 }
 
 void Program::Unload() const { state_->Release(); }

@@ -15,6 +15,7 @@ from acceld.arrays import Array
 from acceld.devices import Device, DeviceInfo
 from acceld.errors import (
     CompileError,
+    DamagedFile,
     DeviceLost,
     Error,
     GateFailed,
@@ -46,6 +47,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Array",
     "CompileError",
+    "DamagedFile",
     "Device",
     "DeviceInfo",
     "DeviceLost",

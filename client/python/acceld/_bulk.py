@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from acceld import _wire, errors
 from acceld._connection import Metadata
 from acceld._lease import Lease
+from acceld._retries import Retries
 
 Bytes = NDArray[np.uint8]
 # Called with the bytes moved so far, and the total.
@@ -88,8 +89,7 @@ class _Transfer:
                     if not starts or self._cancelled:
                         return
                     start = starts.popleft()
-                with self._connection.translated():
-                    move(channel, start, self._data[start : start + part_bytes])
+                move(channel, start, self._data[start : start + part_bytes])
 
         # Leaving the pool waits for its threads, so that none writes to the array afterwards.
         with futures.ThreadPoolExecutor(stripes, "acceld-transfer") as pool:
@@ -134,38 +134,77 @@ class _Transfer:
         place = _wire.number(1, target.id) + _wire.number(2, target.offset + start)
         return _wire.nested(1, place + _wire.number(3, size)) + target.waits
 
-    def write(self, channel: int, start: int, part: Bytes, more_fields: bytes = b"") -> None:
-        def requests() -> Iterator[bytes]:
-            fields = self._request(start, part.size) + more_fields
-            for at in range(0, max(part.size, 1), _CHUNK_BYTES):
+    def _retries(self) -> Retries:
+        def check() -> None:
+            self._target.lease.stream.check()
+            if self._cancelled:
+                raise errors.Error("the transfer was cancelled")
+
+        return Retries(self._target.lease.patience, check)
+
+    def _ask(self, name: str, channel: int, request: Any, metadata: Metadata) -> Any:
+        with self._connection.translated():
+            method = self._connection.method(name, channel)
+            return self._track(method.future(request, metadata=metadata)).result()
+
+    def write(self, channel: int, start: int, part: Bytes, whole_fields: bytes = b"") -> None:
+        """After a break it goes on from what has landed. `whole_fields` suit only all of `part`."""
+        lease, retries = self._target.lease, self._retries()
+        name = "FlushMapping" if self._target.is_mapping else "WriteBuffer"
+        write_id = landed = counted = 0
+
+        def requests(fields: bytes, begin: int) -> Iterator[bytes]:
+            nonlocal counted
+            for at in range(begin, max(part.size, begin + 1), _CHUNK_BYTES):
                 chunk = part[at : at + _CHUNK_BYTES]
                 yield b"".join((fields, _wire.header(3, chunk.size), chunk.data))
                 fields = b""
-                self._count(chunk.size)
+                with self._lock:
+                    self._moved += max(at + chunk.size - counted, 0)
+                    counted = max(counted, at + chunk.size)
 
-        name = "FlushMapping" if self._target.is_mapping else "WriteBuffer"
-        method = self._connection.method(name, channel)
-        self._track(method.future(requests(), metadata=self._metadata)).result()
+        def attempt(*_: object) -> None:
+            nonlocal write_id, landed
+            if write_id:
+                stop = _wire.number(1, write_id)
+                if size := self._ask("StopWrite", channel, stop, lease.metadata).size:
+                    landed += size
+                    retries.progressed()
+            write_id = next(lease.write_ids)
+            fields = self._request(start + landed, part.size - landed) + _wire.number(5, write_id)
+            fields += b"" if landed else whole_fields
+            self._ask(name, channel, requests(fields, landed), self._metadata)
+
+        retries.run(attempt)
 
     def write_cached(self, channel: int, start: int, part: Bytes) -> None:
         digest = hashlib.sha256(part.data).digest()
         request = self._request(start, part.size) + _wire.nested(3, digest)
-        method = self._connection.method("WriteFromCache", channel)
-        if self._track(method.future(request, metadata=self._metadata)).result().found:
+        answer = self._retries().run(
+            lambda key, _: self._ask("WriteFromCache", channel, request, self._metadata + key)
+        )
+        if answer.found:
             self._count(part.size)
         else:
             self.write(channel, start, part, _wire.nested(4, digest))
 
     def read(self, channel: int, start: int, part: Bytes) -> None:
         name = "InvalidateMapping" if self._target.is_mapping else "ReadBuffer"
-        method = self._connection.method(name, channel, parse=False)
+        retries = self._retries()
         filled = 0
-        for response in self._track(
-            method(self._request(start, part.size), metadata=self._metadata)
-        ):
-            chunk = np.frombuffer(_wire.find(response, 1), np.uint8)
-            part[filled : filled + chunk.size] = chunk
-            filled += chunk.size
-            self._count(chunk.size)
+
+        def attempt(key: Metadata, _: object) -> None:
+            nonlocal filled
+            request = self._request(start + filled, part.size - filled)
+            with self._connection.translated():
+                method = self._connection.method(name, channel, parse=False)
+                for response in self._track(method(request, metadata=self._metadata + key)):
+                    chunk = np.frombuffer(_wire.find(response, 1), np.uint8)
+                    part[filled : filled + chunk.size] = chunk
+                    filled += chunk.size
+                    self._count(chunk.size)
+                    retries.progressed()
+
+        retries.run(attempt)
         if filled != part.size:
             raise errors.Error(f"the daemon sent {filled} bytes of {part.size}")

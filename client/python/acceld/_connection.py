@@ -21,7 +21,11 @@ _OPTIONS = (
     # Otherwise channels to one address share a connection.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.enable_retries", 0),
-    ("grpc.keepalive_time_ms", 30_000),
+    # A connection that has fallen silent must be replaced well within the default lease.
+    ("grpc.keepalive_time_ms", 5_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from acceld import errors
 from acceld._bulk import Bytes
-from acceld.v1 import device_pb2
+from acceld.v1 import device_pb2, saved_pb2
 
 
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -39,6 +41,23 @@ def to_numpy(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
 def bytes_of(array: NDArray[Any]) -> Bytes:
     """A view of a contiguous array."""
     return array.reshape(-1).view(np.uint8)
+
+
+def layout_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> saved_pb2.ArrayLayout:
+    return saved_pb2.ArrayLayout(element=repr(np.lib.format.dtype_to_descr(dtype)), shape=shape)
+
+
+def read_layout(layout: saved_pb2.ArrayLayout, size: int) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    """The shape and type of `size` bytes. Without a layout they are just that."""
+    if not layout.element:
+        return (size,), np.dtype(np.uint8)
+    try:
+        dtype = device_dtype(np.lib.format.descr_to_dtype(ast.literal_eval(layout.element)))
+    except (SyntaxError, TypeError, ValueError, RecursionError):
+        raise errors.InvalidArgument(f"{layout.element:.80} is not a type of element") from None
+    if math.prod(layout.shape) * dtype.itemsize != size:
+        raise errors.InvalidArgument(f"{size} bytes are not {tuple(layout.shape)} of {dtype}")
+    return tuple(layout.shape), dtype
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
 import os
 import queue
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 from acceld import errors
 from acceld._connection import Connection, Metadata
 from acceld._endpoint import Endpoint
+from acceld._retries import Retries
 from acceld._stream import Stream
 
 # For calls that do no work of their own, so that a dead daemon is an error and not a hang.
@@ -24,7 +26,11 @@ class Lease:
     """Its threads keep it alive, so `Session` is a separate object that can be collected."""
 
     def __init__(
-        self, endpoint: Endpoint, request: dict[str, Any], max_batch_commands: int
+        self,
+        endpoint: Endpoint,
+        request: dict[str, Any],
+        max_batch_commands: int,
+        patience: float | None,
     ) -> None:
         self.connection = Connection(endpoint)
         try:
@@ -39,11 +45,13 @@ class Lease:
         self._closing = threading.Lock()
         self._stop: queue.SimpleQueue[None] = queue.SimpleQueue()
         batch_commands = max(1, min(max_batch_commands, grant.limits.max_batch_commands))
-        self.stream = Stream(self.connection, self.metadata, batch_commands)
+        seconds = grant.lease.ToTimedelta().total_seconds()
+        self.patience: float = seconds if patience is None else patience
+        self.write_ids = itertools.count(1)
+        self.stream = Stream(self.connection, self.metadata, batch_commands, self.patience)
         _open_leases.add(self)
-        period = grant.lease.ToTimedelta().total_seconds() / 4
         threading.Thread(
-            target=self._keep, args=(period,), name="acceld-lease", daemon=True
+            target=self._keep, args=(seconds / 4,), name="acceld-lease", daemon=True
         ).start()
 
     @contextlib.contextmanager
@@ -57,11 +65,23 @@ class Lease:
 
     def call(self, name: str, fields: dict[str, Any] | bytes, timeout: float | None = None) -> Any:
         with self.ordered() as metadata:
-            return self.connection.call(name, fields, metadata, timeout)
+            return self._persist(name, fields, metadata, timeout)
 
     def call_at_once(self, name: str, fields: dict[str, Any]) -> Any:
         """For a call that must get through even when the stream is held back."""
-        return self.connection.call(name, fields, self.metadata, CALL_TIMEOUT)
+        return self._persist(name, fields, self.metadata, CALL_TIMEOUT)
+
+    def _persist(
+        self,
+        name: str,
+        fields: dict[str, Any] | bytes,
+        metadata: Metadata,
+        timeout: float | None,
+        retries: Retries | None = None,
+    ) -> Any:
+        return (retries or Retries(self.patience, self.stream.check)).run(
+            lambda key, left: self.connection.call(name, fields, metadata + key, left), timeout
+        )
 
     def close_soon(self) -> None:
         """Safe in a finalizer."""
@@ -73,10 +93,11 @@ class Lease:
             return
         self.close_soon()
         with self._closing:
+            # If the daemon cannot be told soon, the lease runs out.
+            brief = Retries(0 if self.stream.closed else min(self.patience, 1), lambda: None)
             self.stream.close(errors.SessionEnded("the session has been closed"))
-            # If the daemon cannot be told, the lease runs out.
             with contextlib.suppress(errors.Error):
-                self.call_at_once("CloseSession", {})
+                self._persist("CloseSession", {}, self.metadata, CALL_TIMEOUT, brief)
             self.connection.close()
 
     def _keep(self, period: float) -> None:
@@ -85,7 +106,9 @@ class Lease:
                 self._stop.get(timeout=period)
                 break
             with contextlib.suppress(errors.Error):
-                self.connection.call("RenewLease", {}, self.metadata, 2 * period)
+                # A session whose stream has closed is of no more use, and may as well run out.
+                self.stream.check()
+                self._persist("RenewLease", {}, self.metadata, 2 * period)
         self.close()
 
 

@@ -30,6 +30,8 @@ class Outbox:
         self._open: list[tuple[bytes, Interest | None]] = []
         self._open_bytes = 0
         self._sealed: deque[bytes] = deque()
+        # Those that the daemon is not known to have, which come before the sealed ones.
+        self._sent: deque[bytes] = deque()
         # A finalizer may run anywhere, even under the lock, and this queue is made for that.
         self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._deferred: deque[Callable[[], None]] = deque()
@@ -86,11 +88,26 @@ class Outbox:
         self._sealed.append(batch)
         self._wakes.put(None)
 
+    def accepted(self, sequence: int) -> None:
+        """The daemon has the batches up to this one."""
+        while len(self._sent) + len(self._sealed) > max(self.sequence - sequence, 0):
+            (self._sent or self._sealed).popleft()
+
     def batches(self) -> Iterator[bytes]:
+        """For a new call, which begins with all that is not accepted. Ends the last one's."""
+        self._sealed.extendleft(reversed(self._sent))
+        self._sent.clear()
+        previous, self._wakes = self._wakes, queue.SimpleQueue()
+        previous.put(None)
+        return self._feed(self._wakes)
+
+    def _feed(self, wakes: queue.SimpleQueue[None]) -> Iterator[bytes]:
         """For gRPC's sending thread, which takes the lock itself."""
         lingering_since = None
         while not self._closed:
             with self._changed:
+                if wakes is not self._wakes:
+                    return
                 self.run_deferred()
                 if self._sealed or not self._open:
                     lingering_since = None
@@ -102,8 +119,10 @@ class Outbox:
                 if self.is_full():
                     self._changed.notify_all()
                 batch = self._sealed.popleft() if self._sealed else None
+                if batch is not None:
+                    self._sent.append(batch)
             if batch is not None:
                 yield batch
                 continue
             with contextlib.suppress(queue.Empty):
-                self._wakes.get(timeout=None if lingering_since is None else _LINGER_SECONDS)
+                wakes.get(timeout=None if lingering_since is None else _LINGER_SECONDS)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from acceld import errors
 from acceld._connection import Connection, Metadata
 from acceld._outbox import Interest, Outbox
+from acceld._retries import Backoff
 from acceld._timeline import Failure, Timeline
 from acceld.v1 import command_pb2
 
@@ -26,7 +27,10 @@ def encode(**command: Any) -> bytes:
 
 
 class Stream:
-    def __init__(self, connection: Connection, metadata: Metadata, max_batch_commands: int) -> None:
+    def __init__(
+        self, connection: Connection, metadata: Metadata, max_batch_commands: int, patience: float
+    ) -> None:
+        """After a break it attaches again, for up to `patience` seconds."""
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
         self._outbox = Outbox(self._changed, max_batch_commands)
@@ -40,10 +44,22 @@ class Stream:
         self._last_id = 0
         self._accepted = -1
         self._closed: errors.Error | None = None
-        self._call = connection.method("Execute")(self._outbox.batches(), metadata=metadata)
+        self._last_rejection = 0
+        self._connection = connection
+        self._metadata = metadata
+        self._call: Any = None
         threading.Thread(
-            target=self._listen, args=(connection,), name="acceld-events", daemon=True
+            target=self._keep_attached, args=(patience,), name="acceld-events", daemon=True
         ).start()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed is not None
+
+    def check(self) -> None:
+        """Raises why it has closed, if it has."""
+        if self._closed:
+            raise errors.fresh(self._closed)
 
     def await_greeting(self, timeout: float) -> None:
         with self._lock:
@@ -55,7 +71,8 @@ class Stream:
             self._closed = self._closed or reason
             self._outbox.close()
             self._notify()
-        self._call.cancel()
+        if self._call is not None:
+            self._call.cancel()
 
     def register(self, timeline: int, device: int) -> Timeline:
         with self._lock:
@@ -107,8 +124,7 @@ class Stream:
     def flush(self) -> int:
         """Sends what is batched, and returns the last sequence number."""
         with self._lock:
-            if self._closed:
-                raise errors.fresh(self._closed)
+            self.check()
             return self._outbox.flush()
 
     def wait(
@@ -165,8 +181,7 @@ class Stream:
 
             if not self._await(ended, timeout):
                 return False
-            if self._closed:
-                raise errors.fresh(self._closed)
+            self.check()
             for timeline, value in latest:
                 failure = None if timeline.retiring else timeline.unseen_failure()
                 if failure and failure.first <= value:
@@ -200,16 +215,14 @@ class Stream:
     def _make_room(self) -> None:
         while self._outbox.is_full():
             self._changed.wait(_WAIT_SLICE_SECONDS)
-        if self._closed:
-            raise errors.fresh(self._closed)
+        self.check()
         self._outbox.run_deferred()
 
     def _await(self, done: Callable[[], bool], timeout: float | None) -> bool:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         self._outbox.flush()
         while not done():
-            if self._closed:
-                raise errors.fresh(self._closed)
+            self.check()
             left = deadline - time.monotonic()
             if not left > 0:
                 return False
@@ -236,15 +249,22 @@ class Stream:
 
     def _apply(self, events: command_pb2.Events) -> None:
         self._accepted = events.accepted
+        self._outbox.accepted(events.accepted)
+        # After a break, the daemon restates what may be known already.
         for failure in events.failures:
-            if timeline := self._timelines.get(failure.timeline):
-                error = errors.from_message(failure.error)
-                timeline.failures.append(Failure(failure.last, failure.first, error))
+            timeline = self._timelines.get(failure.timeline)
+            if timeline and failure.last > timeline.ended:
+                first = max(failure.first, timeline.ended + 1)
+                error = errors.fresh(errors.from_message(failure.error), first > failure.first)
+                timeline.failures.append(Failure(failure.last, first, error))
         for point in events.ended:
             if timeline := self._timelines.get(point.timeline):
                 timeline.ended = point.value
                 self._destroy_if_retired(timeline)
         for rejection in events.rejections:
+            if rejection.number <= self._last_rejection:
+                continue
+            self._last_rejection = rejection.number
             error = errors.from_message(rejection.error)
             # Whatever else names an unknown id has raced with the closing of its device.
             if rejection.object not in self._seen_objects and (
@@ -254,14 +274,35 @@ class Stream:
         for device in events.lost_devices:
             self._lost_devices[device.object] = errors.from_message(device.error)
 
-    def _listen(self, connection: Connection) -> None:
+    def _attach(self) -> Iterator[command_pb2.Events]:
+        with self._connection.translated():
+            with self._lock:
+                self.check()
+                execute = self._connection.method("Execute")
+                self._call = execute(self._outbox.batches(), metadata=self._metadata)
+            yield from self._call
+
+    def _keep_attached(self, patience: float) -> None:
         reason: errors.Error = errors.Unavailable("the daemon ended the command stream")
+        passing: tuple[type[errors.Error], ...] = (errors.ConnectionBroken,)
+        backoff, broken_at = Backoff(), None
         try:
-            with connection.translated():
-                for events in self._call:
-                    with self._lock:
-                        self._apply(events)
-                        self._notify()
+            while True:
+                try:
+                    for events in self._attach():
+                        broken_at = None
+                        with self._lock:
+                            self._apply(events)
+                            self._notify()
+                    return
+                except passing:
+                    if broken_at is None:
+                        backoff, broken_at = Backoff(), time.monotonic()
+                    if time.monotonic() - broken_at >= patience:
+                        raise
+                # An earlier attachment of our own can arrive late, and fence a later one.
+                passing = (errors.ConnectionBroken, errors.StreamReplaced)
+                time.sleep(backoff.next())
         except errors.Error as error:
             reason = error.with_traceback(None)
         finally:

@@ -18,6 +18,7 @@ from acceld.sync import After, SyncPoint, encode_waits, listed
 
 if TYPE_CHECKING:
     from acceld.devices import Device
+    from acceld.v1 import session_pb2
 
 
 class Array(Region):
@@ -121,6 +122,19 @@ class Array(Region):
         )
         return int(info.address) + self._offset
 
+    def share(self, name: str) -> Array:
+        """Offers its present contents to the tenant's sessions, and returns them, read-only.
+
+        The name lasts while any session holds that, or what `Device.shared` gives. This array stays
+        as it is.
+        """
+        request = {
+            "range": self._span_in(self.device),
+            "name": name,
+            "layout": _host.layout_of(self.shape, self.dtype),
+        }
+        return shared_array(self.device, self.device._lease.call("ShareBuffer", request))
+
     def free(self) -> None:
         """Frees its memory now, for all views of it. Work already submitted is safe."""
         self._buffer.release()
@@ -149,6 +163,11 @@ class Array(Region):
                 f"cannot put {values.shape} of {values.dtype} into {self!r}"
             )
         return _host.bytes_of(values.astype(self.dtype, copy=False))
+
+
+def shared_array(device: Device, opened: session_pb2.SharedBuffer) -> Array:
+    buffer = Handle(device, "buffer", opened.buffer.id)
+    return Array(buffer, *_host.read_layout(opened.layout, opened.buffer.size))
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from acceld import _host, errors, graphs
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld._stream import encode
-from acceld.arrays import Array, shape_of
+from acceld.arrays import Array, shape_of, shared_array
 from acceld.programs import Program
 from acceld.queues import Queue
 from acceld.v1 import device_pb2, session_pb2
@@ -114,6 +114,11 @@ class Device(DeviceInfo, Queue):
             raise
         return array
 
+    def shared(self, name: str) -> Array:
+        """A read-only array of what some session of the tenant has offered with `Array.share`."""
+        request = {"device": self._timeline.device, "name": name}
+        return shared_array(self, self._lease.call("OpenSharedBuffer", request))
+
     def compile(
         self,
         source: str | bytes | os.PathLike[str],
@@ -188,7 +193,7 @@ class Device(DeviceInfo, Queue):
             # What is batched should arrive first, but an endless kernel may have it held back.
             try:
                 self._lease.call("CloseDevice", request, timeout=1)
-            except errors.Timeout:
+            except (errors.Timeout, errors.ConnectionBroken):
                 self._lease.call_at_once("CloseDevice", request)
         self._lease.stream.abandon(
             self._timeline.device, errors.DeviceLost(f"device {self.name} was closed")

@@ -88,6 +88,18 @@ class Unavailable(Error):
     """The daemon is stopping, or cannot be reached."""
 
 
+class ConnectionBroken(Unavailable):
+    """The connection failed, and could not be mended in time."""
+
+
+class StreamReplaced(Error):
+    """Another stream has attached to the session."""
+
+
+class DamagedFile(Error):
+    """A file of saved arrays is truncated, or fails a checksum."""
+
+
 _BY_REASON: dict[int, type[Error]] = {
     error_pb2.ERROR_REASON_INVALID_ARGUMENT: InvalidArgument,
     error_pb2.ERROR_REASON_UNKNOWN_OBJECT: UnknownObject,
@@ -104,6 +116,8 @@ _BY_REASON: dict[int, type[Error]] = {
     error_pb2.ERROR_REASON_GATE_FAILED: GateFailed,
     error_pb2.ERROR_REASON_GATE_EXPIRED: GateFailed,
     error_pb2.ERROR_REASON_UNAVAILABLE: Unavailable,
+    error_pb2.ERROR_REASON_NO_STREAM: ConnectionBroken,
+    error_pb2.ERROR_REASON_STREAM_REPLACED: StreamReplaced,
     error_pb2.ERROR_REASON_UNAUTHENTICATED: Unauthenticated,
     error_pb2.ERROR_REASON_PERMISSION_DENIED: PermissionDenied,
 }
@@ -123,7 +137,7 @@ def from_call(failure: grpc.RpcError, address: str) -> Error:
             if status.details and status.details[0].Unpack(detail):
                 return from_message(error_pb2.Error(message=status.message, detail=detail))
     if failure.code() == grpc.StatusCode.UNAVAILABLE:
-        return Unavailable(f"cannot reach acceld at {address}: {failure.details()}")
+        return ConnectionBroken(f"cannot reach acceld at {address}: {failure.details()}")
     kinds = {
         grpc.StatusCode.DEADLINE_EXCEEDED: Timeout,
         grpc.StatusCode.RESOURCE_EXHAUSTED: LimitExceeded,

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import threading
 import weakref
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from acceld import errors
+from acceld import _saved, errors
 from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
+from acceld.arrays import Array
 from acceld.devices import Device, DeviceInfo
 from acceld.sync import DEFAULT_TIMEOUT, Gate, duration_of
 from acceld.v1 import session_pb2
@@ -19,6 +24,7 @@ def connect(
     *,
     name: str = "",
     lease: float | None = None,
+    reconnect_timeout: float | None = None,
     soft_limit_bytes: int | None = None,
     hard_limit_bytes: int | None = None,
     max_batch_commands: int = 256,
@@ -32,7 +38,8 @@ def connect(
     The default is $ACCELD_ADDRESS, or 127.0.0.1:7420. A bearer `token` and the PEM files for TLS
     come from $ACCELD_TOKEN, $ACCELD_TLS_CA, $ACCELD_TLS_CERTIFICATE and $ACCELD_TLS_KEY by default.
     `name` labels it in listings. Its `lease`, in seconds, is renewed in the background, and says
-    how long its memory stays taken if this process dies. The limits cap its own memory.
+    how long its memory stays taken if this process dies. A broken connection is mended unseen, for
+    up to `reconnect_timeout`, by default the lease. The limits cap its own memory.
     """
     request = {
         "name": name,
@@ -41,7 +48,7 @@ def connect(
         "hard_limit_bytes": hard_limit_bytes,
     }
     endpoint = Endpoint(address, token, tls_ca, tls_certificate, tls_key)
-    session = Session(Lease(endpoint, request, max_batch_commands))
+    session = Session(Lease(endpoint, request, max_batch_commands, reconnect_timeout))
     session._lease.stream.await_greeting(CALL_TIMEOUT)
     return session
 
@@ -89,6 +96,29 @@ class Session:
         """Its live buffers and bytes, devices and budget."""
         info: session_pb2.SessionInfo = self._lease.call("GetSession", {}, CALL_TIMEOUT)
         return info
+
+    def save(self, path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
+        """Writes the arrays to a file on this machine, once the work that uses them has ended.
+
+        The file is replaced whole or not at all.
+        """
+        for name, array in arrays.items():
+            if not isinstance(name, str) or not isinstance(array, Array):
+                raise errors.InvalidArgument(
+                    f"cannot save {array!r:.80} as {name!r}: that takes an Array and a str"
+                )
+            if array.device.session is not self:
+                raise errors.InvalidArgument(f"{name!r} belongs to another session")
+        _saved.save(Path(path), arrays)
+
+    def restore(
+        self, path: str | os.PathLike[str], device: Device | None = None
+    ) -> dict[str, Array]:
+        """New arrays with what any session of any daemon has saved. Raises `DamagedFile`.
+
+        They are on `device`, or else on the devices of the same names.
+        """
+        return _saved.restore(Path(path), functools.cache(lambda name: device or self.device(name)))
 
     def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Waits for all work, and raises the first error that has not been raised yet."""

@@ -11,21 +11,23 @@ namespace acceld::worker {
 
 using wire::Take;
 
-Executor::Executor(backend::Device& device, Programs& programs, Setup setup,
+Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
                    std::unique_ptr<backend::Queue> zeroing_queue)
     : device_(device),
       programs_(programs),
+      loans_(loans),
       staging_(setup.staging),
       native_graphs_(setup.native_graphs),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
       translator_(device, buffers_, programs) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
-                                                           Programs& programs, Setup setup) {
+                                                           Programs& programs, Loans& loans,
+                                                           Setup setup) {
   ASSIGN_OR_RETURN(auto zeroing_queue, device.CreateQueue());
   const std::span<char> staging = setup.staging;
   std::unique_ptr<Executor> executor(
-      new Executor(device, programs, std::move(setup), std::move(zeroing_queue)));
+      new Executor(device, programs, loans, std::move(setup), std::move(zeroing_queue)));
   executor->device_staging_ = device.ImportHostMemory(staging);
   if (executor->device_staging_ == nullptr) {
     ASSIGN_OR_RETURN(executor->device_staging_,
@@ -63,6 +65,9 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
     case wire::Type::kTrim:
       memory_changed_ = true;
       return pool_.Trim();
+    case wire::Type::kBindShared:
+      BindShared(Take<wire::BindShared>(body).buffer);
+      break;
     case wire::Type::kDescribe:
       Describe(Take<wire::Describe>(body).buffer);
       break;
@@ -121,16 +126,32 @@ absl::Status Executor::Allocate(const wire::Allocate& request) {
   auto block = pool_.Take(request.size,
                           {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
                           request.zero != 0);
-  if (!block.ok()) {
+  if (block.ok()) {
+    buffers_.emplace(request.buffer, std::move(block));
+  } else {
     if (ReasonOf(block.status()) == v1::ERROR_REASON_DEVICE_LOST) return block.status();
-    block = BlameCommand(
-        WithContext(block.status(), absl::StrCat("cannot allocate buffer ", request.buffer)),
-        "allocate", static_cast<uint64_t>(request.buffer));
-    wire::Append(replies_, wire::AllocationFailed{request.buffer},
-                 ToProto(block.status()).SerializeAsString());
+    Refuse(request.buffer, block.status());
   }
-  buffers_.emplace(request.buffer, std::move(block));
   return absl::OkStatus();
+}
+
+void Executor::Refuse(BufferId id, const absl::Status& error) {
+  const absl::Status blamed =
+      BlameCommand(WithContext(error, absl::StrCat("cannot allocate buffer ", id)), "allocate",
+                   static_cast<uint64_t>(id));
+  wire::Append(replies_, wire::AllocationFailed{id}, ToProto(blamed).SerializeAsString());
+  buffers_.emplace(id, blamed);
+}
+
+void Executor::BindShared(BufferId id) {
+  Foreign shared{loans_.Take(id)};
+  shared.buffer = device_.ImportHostMemory(shared.memory.bytes());
+  if (shared.buffer == nullptr) {
+    Refuse(id, Unsupported("the driver does not take the host's memory"));
+    return;
+  }
+  buffers_.emplace(id, BufferPool::Block{{shared.buffer.get(), 0, shared.memory.bytes().size()}});
+  foreign_.emplace(id, std::move(shared));
 }
 
 void Executor::Describe(BufferId id) {
@@ -139,11 +160,11 @@ void Executor::Describe(BufferId id) {
   const uint64_t base = block->range.buffer->properties().address;
   wire::Append(replies_,
                wire::Allocated{id, base == 0 ? 0 : base + block->range.offset,
-                               symbols_.contains(id) ? wire::kNotShared : block->SharedOffset()});
+                               foreign_.contains(id) ? wire::kNotShared : block->SharedOffset()});
 }
 
 absl::Status Executor::BindSymbol(const wire::BindSymbol& request, std::string_view name) {
-  auto& symbol = symbols_[request.buffer];
+  auto& symbol = foreign_[request.buffer].buffer;
   ASSIGN_OR_RETURN(symbol, programs_.FindSymbol(request.program, std::string(name)));
   buffers_.emplace(request.buffer, BufferPool::Block{{symbol.get(), 0, symbol->properties().size}});
   return absl::OkStatus();
@@ -153,7 +174,7 @@ absl::Status Executor::Free(BufferId id) {
   const auto block = std::move(buffers_.extract(id).mapped());
   ++frees_;
   memory_changed_ = true;
-  return block.ok() && symbols_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
+  return block.ok() && foreign_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
 }
 
 absl::Status Executor::Operate(std::string_view message) {

@@ -12,6 +12,7 @@
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/graph.h"
 #include "server/worker/runtime/lane.h"
+#include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/wire.h"
 
@@ -26,7 +27,8 @@ class Executor {
   };
 
   static absl::StatusOr<std::unique_ptr<Executor>> Create(backend::Device& device,
-                                                          Programs& programs, Setup setup);
+                                                          Programs& programs, Loans& loans,
+                                                          Setup setup);
 
   absl::Status Handle(wire::Type type, std::string_view body);
   // Starts the work handled so far, and notes what has finished.
@@ -39,7 +41,13 @@ class Executor {
   void Watch(const Waker& waker);
 
  private:
-  Executor(backend::Device& device, Programs& programs, Setup setup,
+  // A program's variable, or an import of borrowed memory.
+  struct Foreign {
+    MemoryWindow memory;
+    std::unique_ptr<backend::Buffer> buffer;
+  };
+
+  Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
            std::unique_ptr<backend::Queue> zeroing_queue);
 
   // Has the driver do what it leaves for the first allocation, fill and copy.
@@ -48,6 +56,8 @@ class Executor {
   absl::Status Allocate(const wire::Allocate& request);
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
+  void BindShared(BufferId id);
+  void Refuse(BufferId id, const absl::Status& error);
   absl::Status Free(BufferId id);
   absl::Status Operate(std::string_view message);
   absl::Status Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body);
@@ -55,6 +65,7 @@ class Executor {
 
   backend::Device& device_;
   Programs& programs_;
+  Loans& loans_;
   const std::span<char> staging_;
   const bool native_graphs_;
   // `staging_` itself or, where the backend cannot import it, a buffer of the same size.
@@ -64,7 +75,7 @@ class Executor {
   BufferPool pool_;
   BufferTable buffers_;
   // Those of `buffers_` that are not the pool's.
-  absl::flat_hash_map<BufferId, std::unique_ptr<backend::Buffer>> symbols_;
+  absl::flat_hash_map<BufferId, Foreign> foreign_;
   Translator translator_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;

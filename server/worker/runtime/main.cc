@@ -66,13 +66,14 @@ absl::Status Probe(const DriverConfig& config) {
   Exit(0);
 }
 
-[[noreturn]] void AnswerQuestions(backend::Device& device, Programs& programs) {
+[[noreturn]] void AnswerQuestions(backend::Device& device, Programs& programs, Loans& loans) {
   while (true) {
     ControlRequest request;
-    if (!ReceiveControl(kControlFd, request, SIZE_MAX).ok()) Exit(0);
+    Fd attachment;
+    if (!ReceiveControl(kControlFd, request, SIZE_MAX, &attachment).ok()) Exit(0);
     ControlReply reply;
     reply.set_id(request.id());
-    const absl::Status status = AnswerQuestion(device, programs, request, reply);
+    const absl::Status status = AnswerQuestion(device, programs, loans, request, attachment, reply);
     Answer(std::move(reply), status);
   }
 }
@@ -126,18 +127,19 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
   ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
   Programs programs(*device);
+  Loans loans;
   for (const int format : open.formats()) {
     device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
   }
   ASSIGN_OR_RETURN(
       const auto executor,
-      Executor::Create(*device, programs,
+      Executor::Create(*device, programs, loans,
                        {{staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
   RingChannel channel(std::move(rings), Fd(kDoorbellFd), RingChannel::Side::kPeer,
                       wire::kMaxRequestBytes);
   Answer({}, absl::OkStatus());
 
-  std::thread([&] { AnswerQuestions(*device, programs); }).detach();
+  std::thread([&] { AnswerQuestions(*device, programs, loans); }).detach();
   const absl::Status cause = Execute(*executor, channel, waker);
   wire::Append(executor->replies(), wire::Lost{}, ToProto(cause).SerializeAsString());
   (void)std::fflush(nullptr);

@@ -1,5 +1,6 @@
 #include "server/worker/runtime/programs.h"
 
+#include "absl/time/clock.h"
 #include "backends/features.h"
 #include "base/crypto.h"
 #include "base/errors.h"
@@ -12,6 +13,8 @@ namespace acceld::worker {
 namespace {
 
 constexpr size_t kMaxLogBytes = 64 * kKiB;
+// Less counts as the worker's overhead. Drivers take memory for code in steps of up to 2 MiB.
+constexpr uint64_t kNotableBytes = 4 * kMiB;
 
 // Names come from the client's bytes, and a proto string must be UTF-8.
 void CleanNames(v1::Program& program) {
@@ -56,9 +59,29 @@ absl::StatusOr<backend::Binary> Programs::BinaryOf(const ControlRequest::Load& l
   return binary;
 }
 
+std::optional<uint64_t> Programs::DriverBytes() {
+  auto* meter = dynamic_cast<backend::MemoryMeter*>(&device_);
+  auto bytes = meter != nullptr ? meter->DriverBytes() : std::nullopt;
+  if (!bytes) return std::nullopt;
+  // A driver's figure may lag behind a free, and must not cost a session its worker.
+  if (const uint64_t last = std::exchange(last_driver_bytes_, *bytes);
+      last != 0 && *bytes >= last + kNotableBytes) {
+    absl::SleepFor(absl::Milliseconds(20));
+    last_driver_bytes_ = std::min(*bytes, meter->DriverBytes().value_or(*bytes));
+  }
+  return last_driver_bytes_;
+}
+
+std::optional<uint64_t> Programs::StrayBytes() {
+  const uint64_t reported = reported_bytes_;
+  const auto all = DriverBytes();
+  return all ? std::optional(*all - std::min(*all, reported)) : std::nullopt;
+}
+
 absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply) {
   const v1::ProgramSource& source = load.source();
   ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(load, reply));
+  const auto before = DriverBytes();
   ASSIGN_OR_RETURN(auto program, device_.Load(source, binary));
   v1::Program description = program->description();
   if (description.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");
@@ -75,8 +98,15 @@ absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, Cont
                          " kernels, whose layouts take more than 3 MiB");
   }
   *reply.mutable_program() = std::move(description);
+  const uint64_t growth = before ? std::max(DriverBytes().value_or(0), *before) - *before : 0;
+  const uint64_t taken = std::max(program->variable_bytes(), growth);
+  reply.set_program_bytes(taken < kNotableBytes ? 0 : taken);
+  reported_bytes_ += reply.program_bytes();
   const absl::MutexLock lock(mutex_);
-  loaded_[id] = std::move(program);
+  loaded_[id] = {program.release(), [this, bytes = reply.program_bytes()](const auto* unloaded) {
+                   delete unloaded;
+                   reported_bytes_ -= bytes;
+                 }};
   return absl::OkStatus();
 }
 

@@ -2,7 +2,9 @@
 // unloads.
 #pragma once
 
+#include <atomic>
 #include <memory>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
@@ -23,11 +25,17 @@ class Programs {
   absl::StatusOr<std::unique_ptr<backend::Buffer>> FindSymbol(ProgramId id,
                                                               const std::string& name);
   void Unload(ProgramId id);
+  // What the driver holds beside buffers and what Load has reported. For the thread that loads.
+  std::optional<uint64_t> StrayBytes();
 
  private:
   absl::StatusOr<backend::Binary> BinaryOf(const ControlRequest::Load& load, ControlReply& reply);
+  std::optional<uint64_t> DriverBytes();
 
   backend::Device& device_;
+  uint64_t last_driver_bytes_ = 0;
+  // Falls only once the programs are gone.
+  std::atomic<uint64_t> reported_bytes_ = 0;
   absl::Mutex mutex_;
   absl::flat_hash_map<ProgramId, std::shared_ptr<const backend::Program>> loaded_
       ABSL_GUARDED_BY(mutex_);

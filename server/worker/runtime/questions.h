@@ -3,11 +3,14 @@
 #pragma once
 
 #include "server/worker/control.pb.h"
+#include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 
 namespace acceld::worker {
 
-absl::Status AnswerQuestion(backend::Device& device, Programs& programs,
-                            const ControlRequest& request, ControlReply& reply);
+// `attachment` is the descriptor that came with the request, if any.
+absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& loans,
+                            const ControlRequest& request, const Fd& attachment,
+                            ControlReply& reply);
 
 }  // namespace acceld::worker

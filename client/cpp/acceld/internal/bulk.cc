@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "base/crypto.h"
 #include "base/errors.h"
+#include "base/status_macros.h"
 #include "base/stream_copy.h"
 #include "base/text.h"
 
@@ -65,72 +66,126 @@ absl::Status Stripe(std::atomic<int>& extra_stripes, const BulkTarget& target, u
   return status;
 }
 
-// Sets `found` if the daemon had the bytes, and has written them.
-grpc::Status WriteFromCache(const Connection& connection, v1::Acceld::Stub& stub,
-                            v1::WriteFromCacheRequest request, const std::string& sha256,
-                            const CallOptions& options, bool& found) {
-  grpc::ClientContext context;
-  connection.Prepare(context, options);
-  request.set_sha256(sha256);
-  v1::WriteFromCacheResponse response;
-  grpc::Status status = stub.WriteFromCache(&context, request, &response);
-  found = response.found();
-  return status;
-}
+// One part of a transfer, on one connection. After a break it goes on from where it was.
+class Part {
+ public:
+  Part(Connection& connection, size_t channel, const BulkTarget& target, uint64_t start)
+      : connection_(connection),
+        stub_(connection.Channel(channel)),
+        target_(target),
+        start_(start) {}
 
-grpc::Status WriteStripe(const Connection& connection, v1::Acceld::Stub& stub,
-                         const BulkTarget& target, uint64_t start, std::span<const char> data,
-                         const CallOptions& options, const std::shared_ptr<void>& borrowed) {
-  std::string sha256;
-  if (target.cache) {
-    sha256 = Sha256({data.data(), data.size()});
-    bool found = false;
-    grpc::Status status = WriteFromCache(
-        connection, stub, FirstRequest<v1::WriteFromCacheRequest>(target, start, data.size()),
-        sha256, options, found);
-    if (found || !status.ok()) return status;
-  }
-  grpc::ClientContext context;
-  connection.Prepare(context, options);
-  // The headers then share a packet with the first chunk.
-  context.set_initial_metadata_corked(true);
-  v1::WriteBufferResponse response;
-  const auto writer = target.is_mapping ? stub.FlushMapping(&context, &response)
-                                        : stub.WriteBuffer(&context, &response);
-  auto request = FirstRequest<v1::WriteBufferRequest>(target, start, data.size());
-  request.set_cache_sha256(sha256);
-  for (bool last = false; !last; request.Clear()) {
-    const std::string_view chunk(data.data(), std::min(data.size(), kChunkBytes));
-    data = data.subspan(chunk.size());
-    last = data.empty();
-    request.set_data(absl::MakeCordFromExternal(chunk, [borrowed] {}));
-    grpc::WriteOptions write;
-    if (last) write.set_last_message();
-    if (!writer->Write(request, write)) break;
-  }
-  return writer->Finish();
-}
-
-grpc::Status ReadStripe(const Connection& connection, v1::Acceld::Stub& stub,
-                        const BulkTarget& target, uint64_t start, std::span<char> data,
-                        const CallOptions& options) {
-  grpc::ClientContext context;
-  connection.Prepare(context, options);
-  const auto request = FirstRequest<v1::ReadBufferRequest>(target, start, data.size());
-  const auto reader = target.is_mapping ? stub.InvalidateMapping(&context, request)
-                                        : stub.ReadBuffer(&context, request);
-  uint64_t received = 0;
-  for (v1::ReadBufferResponse response; reader->Read(&response);) {
-    for (const std::string_view piece : response.data().Chunks()) {
-      if (RangeFits(received, piece.size(), data.size())) StreamCopy(&data[received], piece);
-      received += piece.size();
+  absl::Status Write(std::span<const char> data, const CallOptions& options,
+                     const std::shared_ptr<void>& borrowed) {
+    std::string sha256;
+    if (target_.cache) {
+      sha256 = Sha256({data.data(), data.size()});
+      ASSIGN_OR_RETURN(const bool found, WriteFromCache(data.size(), sha256, options));
+      if (found) return absl::OkStatus();
     }
+    uint64_t write_id = 0;
+    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
+      if (write_id != 0) {
+        v1::WriteBufferResponse landed;
+        if (grpc::Status status = StopWrite(write_id, now, landed); !status.ok()) return status;
+        const uint64_t size = std::min<uint64_t>(landed.size(), data.size());
+        data = data.subspan(size);
+        start_ += size;
+        progressed = size > 0;
+        // The cache takes only the whole.
+        if (progressed) sha256.clear();
+      }
+      auto request = FirstRequest<v1::WriteBufferRequest>(target_, start_, data.size());
+      request.set_cache_sha256(sha256);
+      request.set_write_id(write_id = connection_.NewNumber());
+      return Send(std::move(request), data, now, borrowed);
+    });
   }
-  grpc::Status status = reader->Finish();
-  if (!status.ok() || received == data.size()) return status;
-  return {grpc::StatusCode::DATA_LOSS,
-          absl::StrCat("the daemon sent ", received, " bytes of ", data.size())};
-}
+
+  absl::Status Read(std::span<char> data, const CallOptions& options) {
+    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
+      const size_t before = data.size();
+      grpc::Status status = Fetch(data, now);
+      progressed = data.size() < before;
+      return status;
+    });
+  }
+
+ private:
+  // Returns whether the daemon had the bytes, and has written them.
+  absl::StatusOr<bool> WriteFromCache(uint64_t size, const std::string& sha256,
+                                      const CallOptions& options) {
+    auto request = FirstRequest<v1::WriteFromCacheRequest>(target_, start_, size);
+    request.set_sha256(sha256);
+    v1::WriteFromCacheResponse response;
+    RETURN_IF_ERROR(connection_.Persist(options, [&](const CallOptions& now, bool&) {
+      grpc::ClientContext context;
+      connection_.Prepare(context, now);
+      return stub_.WriteFromCache(&context, request, &response);
+    }));
+    return response.found();
+  }
+
+  grpc::Status StopWrite(uint64_t write_id, const CallOptions& options,
+                         v1::WriteBufferResponse& landed) {
+    grpc::ClientContext context;
+    connection_.Prepare(context, {.token = options.token, .timeout = options.timeout});
+    v1::StopWriteRequest request;
+    request.set_write_id(write_id);
+    return stub_.StopWrite(&context, request, &landed);
+  }
+
+  grpc::Status Send(v1::WriteBufferRequest request, std::span<const char> data,
+                    const CallOptions& options, const std::shared_ptr<void>& borrowed) {
+    grpc::ClientContext context;
+    connection_.Prepare(context, options);
+    // The headers then share a packet with the first chunk.
+    context.set_initial_metadata_corked(true);
+    v1::WriteBufferResponse response;
+    const auto writer = target_.is_mapping ? stub_.FlushMapping(&context, &response)
+                                           : stub_.WriteBuffer(&context, &response);
+    for (bool last = false; !last; request.Clear()) {
+      const std::string_view chunk(data.data(), std::min(data.size(), kChunkBytes));
+      data = data.subspan(chunk.size());
+      last = data.empty();
+      request.set_data(absl::MakeCordFromExternal(chunk, [borrowed] {}));
+      grpc::WriteOptions write;
+      if (last) write.set_last_message();
+      if (!writer->Write(request, write)) break;
+    }
+    return writer->Finish();
+  }
+
+  // Leaves `rest` as what is still missing.
+  grpc::Status Fetch(std::span<char>& rest, const CallOptions& options) {
+    grpc::ClientContext context;
+    connection_.Prepare(context, options);
+    const uint64_t wanted = rest.size();
+    const auto request = FirstRequest<v1::ReadBufferRequest>(target_, start_, wanted);
+    const auto reader = target_.is_mapping ? stub_.InvalidateMapping(&context, request)
+                                           : stub_.ReadBuffer(&context, request);
+    uint64_t received = 0;
+    for (v1::ReadBufferResponse response; reader->Read(&response);) {
+      for (const std::string_view piece : response.data().Chunks()) {
+        if (RangeFits(received, piece.size(), wanted)) StreamCopy(&rest[received], piece);
+        received += piece.size();
+      }
+    }
+    grpc::Status status = reader->Finish();
+    if (received > wanted || (status.ok() && received < wanted)) {
+      return {grpc::StatusCode::DATA_LOSS,
+              absl::StrCat("the daemon sent ", received, " bytes of ", wanted)};
+    }
+    rest = rest.subspan(received);
+    start_ += received;
+    return status;
+  }
+
+  Connection& connection_;
+  v1::Acceld::Stub stub_;
+  const BulkTarget& target_;
+  uint64_t start_;
+};
 
 }  // namespace
 
@@ -141,12 +196,11 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
   {
     // gRPC sends straight from `data`, and may hold on to it for a moment after a failed call.
     const std::shared_ptr<void> borrowed(nullptr, [&](void*) { returned.Notify(); });
-    status =
-        Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
-               [&](size_t channel, uint64_t start, uint64_t size) {
-                 return Translate(WriteStripe(*this, *v1::Acceld::NewStub(Channel(channel)), target,
-                                              start, data.subspan(start, size), options, borrowed));
-               });
+    status = Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
+                    [&](size_t channel, uint64_t start, uint64_t size) {
+                      return Part(*this, channel, target, start)
+                          .Write(data.subspan(start, size), options, borrowed);
+                    });
   }
   returned.WaitForNotification();
   return status;
@@ -154,11 +208,10 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
 
 absl::Status Connection::Read(const BulkTarget& target, std::span<char> data,
                               const CallOptions& options) {
-  return Stripe(extra_stripes_, target, data.size(), 0,
-                [&](size_t channel, uint64_t start, uint64_t size) {
-                  return Translate(ReadStripe(*this, *v1::Acceld::NewStub(Channel(channel)), target,
-                                              start, data.subspan(start, size), options));
-                });
+  return Stripe(
+      extra_stripes_, target, data.size(), 0, [&](size_t channel, uint64_t start, uint64_t size) {
+        return Part(*this, channel, target, start).Read(data.subspan(start, size), options);
+      });
 }
 
 }  // namespace acceld::internal

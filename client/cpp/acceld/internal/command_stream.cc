@@ -60,6 +60,13 @@ void CommandStream::Close(const absl::Status& reason) {
   stepped_.SignalAll();
 }
 
+absl::Status CommandStream::Check() {
+  const absl::MutexLock lock(mutex_);
+  // A break takes two steps to show, and the first is no event.
+  for (int i = 0; i < 2; ++i) Drive([] { return false; }, absl::ZeroDuration());
+  return closed_;
+}
+
 void CommandStream::Register(uint64_t queue, uint64_t device) {
   const absl::MutexLock lock(mutex_);
   timelines_[queue].device = device;
@@ -195,6 +202,7 @@ bool CommandStream::Step(absl::Duration timeout) {
   if (event == BatchTransport::Event::kWritten) writing_ = false;
   if (event == BatchTransport::Event::kReceived) Apply(incoming_);
   if (event == BatchTransport::Event::kClosed) closed_.Update(transport_->status());
+  if (sender_sleeps_ && transport_->recovering()) batch_begun_.Signal();
   stepped_.SignalAll();
   return event != BatchTransport::Event::kNone;
 }
@@ -202,10 +210,14 @@ bool CommandStream::Step(absl::Duration timeout) {
 void CommandStream::Apply(const v1::Events& events) {
   if (!accepted_) writing_ = false;
   accepted_ = events.accepted();
+  // After a break, the daemon restates what may be known already.
   for (const v1::Events::Failure& failure : events.failures()) {
-    if (Timeline* timeline = Find(failure.timeline())) {
-      timeline->failures.push_back({failure.first(), failure.last(), FromProto(failure.error())});
-    }
+    Timeline* timeline = Find(failure.timeline());
+    if (timeline == nullptr || failure.last() <= timeline->ended) continue;
+    const absl::Status error = FromProto(failure.error());
+    const bool is_new = failure.first() > timeline->ended;
+    timeline->failures.push_back({is_new ? failure.first() : timeline->ended + 1, failure.last(),
+                                  is_new ? error : Inherit(error)});
   }
   for (const v1::SyncPoint& point : events.ended()) {
     if (Timeline* timeline = Find(point.timeline())) {
@@ -214,6 +226,8 @@ void CommandStream::Apply(const v1::Events& events) {
     }
   }
   for (const v1::Events::Rejection& rejection : events.rejections()) {
+    if (rejection.number() <= last_rejection_) continue;
+    last_rejection_ = rejection.number();
     // One that names a queue is work that raced with the closing of its device.
     if (rejections_.size() < kMaxRejections && !timelines_.contains(rejection.object()) &&
         std::ranges::count(seen_objects_, rejection.object()) == 0) {
@@ -234,14 +248,16 @@ void CommandStream::SendLeftovers() {
     batch_begun_.WaitWithTimeout(&mutex_, sender_sleeps_ ? absl::InfiniteDuration() : kLinger);
     sender_sleeps_ = false;
     const bool quiet = sent_ == sent_before;
-    // A write moves only while someone drives the transport.
-    if (quiet && (was_batching || writing_)) {
-      Drive([this]()
-                ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batch_ == nullptr && !writing_; },
+    // A write, or the mending of a break, moves only while someone drives the transport.
+    const auto stalled = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return writing_ || transport_->recovering();
+    };
+    if (quiet && (was_batching || stalled())) {
+      Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return batch_ == nullptr && !stalled(); },
             absl::ZeroDuration());
     }
     was_batching = batch_ != nullptr;
-    idle = quiet && !was_batching && !writing_ ? idle + 1 : 0;
+    idle = quiet && !was_batching && !stalled() ? idle + 1 : 0;
     sent_before = sent_;
   }
 }
@@ -312,7 +328,8 @@ absl::Status CommandStream::Unfinished(std::span<const Point> points,
                                                    : absl::StrCat("sync point (", pending->timeline,
                                                                   ", ", pending->value, ")");
   return MakeError(v1::ERROR_REASON_TIMEOUT,
-                   absl::StrCat(what, " has not ended after ", absl::FormatDuration(timeout)));
+                   absl::StrCat(what, " has not ended after ", absl::FormatDuration(timeout),
+                                transport_->recovering() ? ", and the connection is broken" : ""));
 }
 
 std::optional<absl::Status> CommandStream::Poll(Point point) {

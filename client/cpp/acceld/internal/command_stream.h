@@ -38,6 +38,9 @@ class CommandStream {
   absl::Status Start(absl::Duration timeout);
   // Everything from now on fails with `reason`.
   void Close(const absl::Status& reason);
+  // Notices a broken connection without waiting, so that it is mended in the background. Returns
+  // why the stream has closed, if it has.
+  absl::Status Check();
 
   // A queue is registered before its first operation. Unregister it, or a gate, when no handle can
   // name it any more.
@@ -131,6 +134,7 @@ class CommandStream {
   uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<uint64_t> accepted_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_rejection_ ABSL_GUARDED_BY(mutex_) = 0;
   // Until the greeting, the call's own headers count as a write.
   bool writing_ ABSL_GUARDED_BY(mutex_) = true;
   bool stepping_ ABSL_GUARDED_BY(mutex_) = false;

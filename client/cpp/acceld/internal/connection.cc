@@ -6,9 +6,14 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
 #include "acceld/client.h"
+#include "acceld/internal/grpc_queue.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "base/clock.h"
+#include "base/crypto.h"
 #include "base/grpc_support.h"
+#include "base/status_macros.h"
 
 namespace acceld {
 
@@ -18,86 +23,6 @@ namespace internal {
 namespace {
 
 using Message = google::protobuf::MessageLite;
-
-gpr_timespec DeadlineAfter(absl::Duration timeout) {
-  if (timeout <= absl::ZeroDuration()) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
-  if (timeout > absl::Hours(24 * 365)) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
-                      gpr_time_from_nanos(absl::ToInt64Nanoseconds(timeout), GPR_TIMESPAN));
-}
-
-void Drain(grpc::CompletionQueue& queue) {
-  queue.Shutdown();
-  void* tag = nullptr;
-  bool ok = false;
-  while (queue.Next(&tag, &ok)) {
-  }
-}
-
-class GrpcTransport final : public BatchTransport {
- public:
-  GrpcTransport(Connection& connection, std::string_view token) : connection_(connection) {
-    connection.Prepare(context_, {.token = token});
-    stream_ = v1::Acceld::NewStub(connection.Channel(0))->PrepareAsyncExecute(&context_, &queue_);
-    stream_->StartCall(&started_);
-  }
-
-  ~GrpcTransport() override {
-    Cancel();
-    for (v1::Events ignored; !closed_;) Next(absl::InfiniteDuration(), ignored);
-    Drain(queue_);
-  }
-
-  bool Write(const v1::Batch& batch) override {
-    stream_->Write(batch, &written_);
-    return false;
-  }
-
-  Event Next(absl::Duration timeout, v1::Events& events) override {
-    void* tag = nullptr;
-    bool ok = false;
-    if (closed_) return Event::kClosed;
-    // Only now, so that it overlaps with the daemon's work on the next batch.
-    if (std::exchange(read_due_, false)) stream_->Read(&incoming_, &incoming_);
-    if (queue_.AsyncNext(&tag, &ok, DeadlineAfter(timeout)) != grpc::CompletionQueue::GOT_EVENT) {
-      return Event::kNone;
-    }
-    // A write that fails leaves the reason to the read.
-    if (tag == &written_) return ok ? Event::kWritten : Event::kNone;
-    if (tag == &outcome_) {
-      closed_ = true;
-      return Event::kClosed;
-    }
-    if (!ok) {
-      stream_->Finish(&outcome_, &outcome_);
-      return Event::kNone;
-    }
-    const bool received = tag == &incoming_;
-    if (received) events.Swap(&incoming_);
-    read_due_ = true;
-    return received ? Event::kReceived : Event::kNone;
-  }
-
-  absl::Status status() const override {
-    return outcome_.ok() ? Unavailable("the daemon ended the stream")
-                         : connection_.Translate(outcome_);
-  }
-
-  void Cancel() override { context_.TryCancel(); }
-
- private:
-  Connection& connection_;
-  grpc::CompletionQueue queue_;
-  grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientAsyncReaderWriter<v1::Batch, v1::Events>> stream_;
-  // The addresses of these four are the tags.
-  char started_ = 0;
-  char written_ = 0;
-  v1::Events incoming_;
-  grpc::Status outcome_;
-  bool read_due_ = false;
-  bool closed_ = false;
-};
 
 template <typename News>
 class GrpcWatch final : public Watch {
@@ -142,7 +67,14 @@ class GrpcWatch final : public Watch {
 
 }  // namespace
 
-Connection::Connection(absl::StatusOr<Endpoint> endpoint) : endpoint_(std::move(endpoint)) {}
+bool IsBreak(const grpc::Status& status) {
+  return status.error_code() == grpc::StatusCode::UNAVAILABLE &&
+         (status.error_details().empty() ||
+          ReasonOf(FromGrpc(status)) == v1::ERROR_REASON_NO_STREAM);
+}
+
+Connection::Connection(absl::StatusOr<Endpoint> endpoint)
+    : endpoint_(std::move(endpoint)), key_prefix_(RandomHex(12)) {}
 
 std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
   const absl::MutexLock lock(mutex_);
@@ -154,7 +86,11 @@ std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
     // Each of gRPC's optional filters is a step for every message.
     arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
     arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
+    // A connection that has fallen silent must be replaced well within the default lease.
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5000);
+    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     const auto& tls = endpoint().tls;
     const auto security = tls ? grpc::SslCredentials({tls->ca, tls->key, tls->certificate})
@@ -170,6 +106,7 @@ void Connection::Prepare(grpc::ClientContext& context, const CallOptions& option
   if (!options.token.empty()) context.AddMetadata(kSessionKey, std::string(options.token));
   if (options.after_batch != 0)
     context.AddMetadata(kAfterBatchKey, absl::StrCat(options.after_batch));
+  if (!options.retry_key.empty()) context.AddMetadata(kRetryKey, std::string(options.retry_key));
   context.set_deadline(DeadlineAfter(options.timeout));
 }
 
@@ -179,27 +116,44 @@ absl::Status Connection::Translate(const grpc::Status& status) const {
   return WithContext(error, "cannot reach acceld at " + endpoint().target);
 }
 
+absl::Status Connection::Persist(CallOptions options, Attempt attempt) {
+  const Reconnection* reconnection = options.reconnection;
+  const std::string key = reconnection != nullptr ? absl::StrCat(key_prefix_, NewNumber()) : "";
+  options.retry_key = key;
+  const absl::Time deadline = MonotonicNow() + options.timeout;
+  for (Backoff backoff;; options.timeout = deadline - MonotonicNow()) {
+    bool progressed = false;
+    const grpc::Status status = attempt(options, progressed);
+    if (progressed) backoff = {};
+    // Only the pauses count, as a call may have been at work for long before its break.
+    if (reconnection == nullptr || !IsBreak(status) || backoff.total() >= reconnection->patience)
+      return Translate(status);
+    const absl::Duration pause = backoff.Next();
+    if (MonotonicNow() + pause >= deadline) return Translate(status);
+    absl::SleepFor(pause);
+    RETURN_IF_ERROR(reconnection->check());
+  }
+}
+
 absl::Status Connection::Invoke(std::string_view method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response, const CallOptions& options) {
   if (!endpoint_.ok()) return endpoint_.status();
-  grpc::CompletionQueue queue;
-  grpc::ClientContext context;
-  Prepare(context, options);
   const std::string path = absl::StrCat("/", v1::Acceld::service_full_name(), "/", method);
-  grpc::Status status;
-  const auto call = grpc::TemplatedGenericStub<Message, Message>(Channel(0))
-                        .PrepareUnaryCall(&context, path, request, &queue);
-  call->StartCall();
-  call->Finish(&response, &status, &status);
-  void* tag = nullptr;
-  bool ok = false;
-  queue.Next(&tag, &ok);
-  Drain(queue);
-  return Translate(status);
-}
-
-std::unique_ptr<BatchTransport> Connection::Attach(std::string_view token) {
-  return std::make_unique<GrpcTransport>(*this, token);
+  return Persist(options, [&](const CallOptions& now, bool&) {
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    Prepare(context, now);
+    grpc::Status status;
+    const auto call = grpc::TemplatedGenericStub<Message, Message>(Channel(0))
+                          .PrepareUnaryCall(&context, path, request, &queue);
+    call->StartCall();
+    call->Finish(&response, &status, &status);
+    void* tag = nullptr;
+    bool ok = false;
+    queue.Next(&tag, &ok);
+    Drain(queue);
+    return status;
+  });
 }
 
 absl::StatusOr<std::unique_ptr<Watch>> Connection::WatchPressure(

@@ -1,6 +1,7 @@
 // Everything that the client library does with gRPC, behind a header without it. Thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -8,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
@@ -26,11 +28,39 @@ class Watch;
 
 namespace acceld::internal {
 
+// How a session's calls outlast a broken connection.
+struct Reconnection {
+  // How long to keep trying.
+  absl::Duration patience;
+  // Called between tries. Its error ends them.
+  std::function<absl::Status()> check;
+};
+
 struct CallOptions {
   std::string_view token;
   uint64_t after_batch = 0;
   absl::Duration timeout = absl::InfiniteDuration();
+  // Null for a single try.
+  const Reconnection* reconnection = nullptr;
+  std::string_view retry_key = {};
 };
+
+// The pauses between tries: short at first, since most breaks are.
+class Backoff {
+ public:
+  absl::Duration Next() {
+    const absl::Duration pause = std::clamp(total_, absl::Milliseconds(1), absl::Milliseconds(100));
+    total_ += pause;
+    return pause;
+  }
+  absl::Duration total() const { return total_; }
+
+ private:
+  absl::Duration total_;
+};
+
+// Whether a call failed for its connection, and not for anything that the daemon decided.
+bool IsBreak(const grpc::Status& status);
 
 // The Execute stream. One thread at a time may Write, and one call Next.
 class BatchTransport {
@@ -43,6 +73,8 @@ class BatchTransport {
   // kReceived fills `events`. After kClosed, `status` says why.
   virtual Event Next(absl::Duration timeout, v1::Events& events) = 0;
   virtual absl::Status status() const = 0;
+  // Whether it is making up for a broken connection, which goes on only during Next. Any thread.
+  virtual bool recovering() const { return false; }
   // Makes kClosed come soon. Any thread.
   virtual void Cancel() = 0;
 };
@@ -74,7 +106,8 @@ class Connection {
       return status;
     return response;
   }
-  std::unique_ptr<BatchTransport> Attach(std::string_view token);
+  // It attaches again after a break, for up to `patience`.
+  std::unique_ptr<BatchTransport> Attach(std::string_view token, absl::Duration patience);
   // Large ones are striped over several connections.
   absl::Status Write(const BulkTarget& target, std::span<const char> data,
                      const CallOptions& options);
@@ -89,12 +122,20 @@ class Connection {
   std::shared_ptr<grpc::Channel> Channel(size_t index);
   void Prepare(grpc::ClientContext& context, const CallOptions& options) const;
   absl::Status Translate(const grpc::Status& status) const;
+  // Repeats `attempt` as `options.reconnection` allows, with one retry key and the time that is
+  // left. An attempt that gets part of the way says so, which renews the patience.
+  using Attempt = absl::FunctionRef<grpc::Status(const CallOptions& options, bool& progressed)>;
+  absl::Status Persist(CallOptions options, Attempt attempt);
+  // Never 0, and never the same twice.
+  uint64_t NewNumber() { return ++numbers_; }
 
  private:
   absl::Status Invoke(std::string_view method, const google::protobuf::Message& request,
                       google::protobuf::Message& response, const CallOptions& options);
 
   const absl::StatusOr<Endpoint> endpoint_;
+  const std::string key_prefix_;
+  std::atomic<uint64_t> numbers_ = 0;
   // Calls that transfers have in progress, beyond one each.
   std::atomic<int> extra_stripes_ = 0;
   absl::Mutex mutex_;

@@ -7,11 +7,15 @@ namespace acceld::internal {
 namespace {
 
 std::unique_ptr<BatchTransport> Attach(Connection& connection, std::unique_ptr<LocalLane>& lane,
-                                       std::string_view token) {
+                                       std::string_view token, absl::Duration patience) {
   auto transport = lane != nullptr ? lane->Attach().value_or(nullptr) : nullptr;
   if (transport != nullptr) return transport;
   lane = nullptr;
-  return connection.Attach(token);
+  return connection.Attach(token, patience);
+}
+
+absl::Duration LeaseOf(const v1::CreateSessionResponse& grant) {
+  return absl::Seconds(grant.lease().seconds()) + absl::Nanoseconds(grant.lease().nanos());
 }
 
 }  // namespace
@@ -20,19 +24,22 @@ SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSession
                            const SessionOptions& options)
     : connection(std::move(daemon)),
       grant(std::move(granted)),
+      reconnection{options.reconnect_timeout.value_or(LeaseOf(grant)),
+                   [this] { return stream.Check(); }},
       lane(options.shared_memory ? LocalLane::Find(connection->endpoint(), grant.token())
                                  : nullptr),
       // Reporting failures adds commands to a batch that is full already, so leave room.
-      stream(Attach(*connection, lane, grant.token()),
+      stream(Attach(*connection, lane, grant.token(), reconnection.patience),
              std::max(1U, std::min(options.max_batch_commands,
                                    grant.limits().max_batch_commands() / 2))) {
-  const absl::Duration lease =
-      absl::Seconds(grant.lease().seconds()) + absl::Nanoseconds(grant.lease().nanos());
-  lease_keeper = std::thread([this, lease] {
-    while (!closing.WaitForNotificationWithTimeout(lease / 4)) {
-      const auto renewed = connection->Call<v1::Done>(
-          "RenewLease", v1::RenewLeaseRequest(), {.token = grant.token(), .timeout = lease / 2});
-      if (ReasonOf(renewed.status()) == v1::ERROR_REASON_SESSION_ENDED) return;
+  lease_keeper = std::thread([this, lease = LeaseOf(grant)] {
+    // A session whose stream has closed is of no more use, and may as well run out.
+    while (!closing.WaitForNotificationWithTimeout(lease / 4) && stream.Check().ok()) {
+      connection
+          ->Call<v1::Done>(
+              "RenewLease", v1::RenewLeaseRequest(),
+              {.token = grant.token(), .timeout = lease / 2, .reconnection = &reconnection})
+          .IgnoreError();
     }
   });
 }
@@ -45,19 +52,27 @@ SessionState::~SessionState() {
 absl::Status SessionState::Close() {
   if (closed.exchange(true)) return absl::OkStatus();
   closing.Notify();
+  // If the daemon cannot be told soon, the lease runs out.
+  const Reconnection brief{std::min(reconnection.patience,
+                                    stream.Check().ok() ? absl::Seconds(1) : absl::ZeroDuration()),
+                           absl::OkStatus};
   stream.Close(MakeError(v1::ERROR_REASON_SESSION_ENDED, "the session has been closed"));
-  return CallAtOnce("CloseSession", v1::CloseSessionRequest());
+  return CallAtOnce("CloseSession", v1::CloseSessionRequest(), &brief);
 }
 
 absl::StatusOr<CallOptions> SessionState::Ordered(absl::Duration timeout) {
   ASSIGN_OR_RETURN(const uint64_t sequence, stream.Flush(timeout));
-  return CallOptions{grant.token(), sequence, timeout};
+  return CallOptions{grant.token(), sequence, timeout, &reconnection};
 }
 
 absl::Status SessionState::CallAtOnce(std::string_view method,
-                                      const google::protobuf::Message& request) const {
+                                      const google::protobuf::Message& request,
+                                      const Reconnection* instead) const {
   return connection
-      ->Call<v1::Done>(method, request, {.token = grant.token(), .timeout = kCallTimeout})
+      ->Call<v1::Done>(method, request,
+                       {.token = grant.token(),
+                        .timeout = kCallTimeout,
+                        .reconnection = instead != nullptr ? instead : &reconnection})
       .status();
 }
 
@@ -80,7 +95,7 @@ absl::Status DeviceState::Close() {
   v1::CloseDeviceRequest request;
   request.set_device(description.id());
   absl::Status status = session->Call<v1::Done>("CloseDevice", request, kPatience).status();
-  if (absl::IsDeadlineExceeded(status)) {
+  if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) {
     status = session->CallAtOnce("CloseDevice", request);
     if (ReasonOf(status) == v1::ERROR_REASON_UNKNOWN_OBJECT) status = absl::OkStatus();
   }

@@ -40,11 +40,13 @@ struct SessionState {
     return response;
   }
   // For a call that must get through even when the stream is held back.
-  absl::Status CallAtOnce(std::string_view method, const google::protobuf::Message& request) const;
+  absl::Status CallAtOnce(std::string_view method, const google::protobuf::Message& request,
+                          const Reconnection* instead = nullptr) const;
   absl::Status Close();
 
   const std::shared_ptr<Connection> connection;
   const v1::CreateSessionResponse grant;
+  const Reconnection reconnection;
   // Null unless the commands go through the same-host lane.
   std::unique_ptr<LocalLane> lane;
   CommandStream stream;
@@ -155,6 +157,9 @@ struct Access {
     SyncPoint point;
     point.state_ = std::move(state);
     return point;
+  }
+  static Buffer MakeBuffer(std::shared_ptr<DeviceState> device, const v1::BufferInfo& info) {
+    return Buffer(std::make_shared<BufferState>(std::move(device), info.id(), info.size()));
   }
   static int IndexOf(const Kernel& kernel) { return kernel.index_; }
 

@@ -1,0 +1,73 @@
+#include "backends/cuda/nvml.h"
+
+#include <nvml.h>
+
+#include "base/dynamic_library.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::cuda {
+namespace {
+
+// nvml.h maps these names to versioned symbols.
+#define ACCELD_NVML_FUNCTIONS(X)          \
+  X(nvmlDeviceGetComputeRunningProcesses) \
+  X(nvmlDeviceGetHandleByUUID)            \
+  X(nvmlInit)
+
+class NvmlDevice final : public Nvml {
+ public:
+  absl::Status Start(std::string_view uuid, const std::string& library) {
+    ASSIGN_OR_RETURN(const DynamicLibrary file, DynamicLibrary::Open({library}));
+    absl::Status bound;
+#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
+    ACCELD_NVML_FUNCTIONS(ACCELD_BIND)
+#undef ACCELD_BIND
+    RETURN_IF_ERROR(bound);
+    nvmlReturn_t result = api_.nvmlInit();
+    if (result == NVML_SUCCESS)
+      result = api_.nvmlDeviceGetHandleByUUID(absl::StrCat("GPU-", uuid).c_str(), &device_);
+    return result == NVML_SUCCESS ? absl::OkStatus() : Unavailable("NVML's error ", result);
+  }
+
+  std::optional<uint64_t> BytesOf(pid_t pid) const override {
+    // More may start between two calls.
+    constexpr unsigned int kSpare = 64;
+    std::vector<nvmlProcessInfo_t> processes;
+    unsigned int count = 0;
+    nvmlReturn_t result = NVML_ERROR_INSUFFICIENT_SIZE;
+    for (int tries = 0; result == NVML_ERROR_INSUFFICIENT_SIZE && tries < 3; ++tries) {
+      count += kSpare;
+      processes.resize(count);
+      result = api_.nvmlDeviceGetComputeRunningProcesses(device_, &count, processes.data());
+    }
+    processes.resize(result == NVML_SUCCESS ? count : 0);
+    const auto found =
+        std::ranges::find(processes, static_cast<unsigned int>(pid), &nvmlProcessInfo_t::pid);
+    if (found == processes.end() ||
+        found->usedGpuMemory == static_cast<uint64_t>(NVML_VALUE_NOT_AVAILABLE)) {
+      return std::nullopt;
+    }
+    return found->usedGpuMemory;
+  }
+
+ private:
+  struct {
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+    ACCELD_NVML_FUNCTIONS(ACCELD_DECLARE)
+#undef ACCELD_DECLARE
+  } api_;
+  nvmlDevice_t device_ = {};
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Nvml>> Nvml::Open(std::string_view uuid,
+                                                 const std::string& library) {
+  auto device = std::make_unique<NvmlDevice>();
+  RETURN_IF_ERROR(device->Start(uuid, library));
+  return device;
+}
+
+}  // namespace acceld::backend::cuda

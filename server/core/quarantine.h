@@ -1,0 +1,46 @@
+// Hardware that has a worker which will not die, as when its driver is stuck. No other worker
+// starts there until that one has gone. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <set>
+#include <string>
+
+#include "absl/log/log.h"
+#include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
+
+namespace acceld::core {
+
+class Quarantine {
+ public:
+  // Keeps the hardware out of use, under every backend, until it is destroyed.
+  using Order = std::shared_ptr<void>;
+
+  Order Impose(const v1::Device& device) {
+    LOG(ERROR) << device.name() << " is quarantined: a worker on it will not die";
+    const absl::MutexLock lock(mutex_);
+    return Order(this, [this, &device, entry = uuids_.insert(device.uuid())](void*) {
+      LOG(INFO) << device.name() << ": no longer waiting for its stuck worker";
+      const absl::MutexLock lock(mutex_);
+      uuids_.erase(entry);
+    });
+  }
+
+  bool Holds(const v1::Device& device) const {
+    const absl::MutexLock lock(mutex_);
+    return uuids_.contains(device.uuid());
+  }
+
+  // The daemon is stopping, and leaves such workers behind.
+  void GiveUp() { given_up_ = true; }
+  bool given_up() const { return given_up_.load(); }
+
+ private:
+  mutable absl::Mutex mutex_;
+  std::multiset<std::string> uuids_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<bool> given_up_ = false;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,161 @@
+#include "server/core/sharing.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
+#include "server/core/buffer_queries.h"
+#include "server/core/commands.h"
+#include "server/core/questions.h"
+#include "server/core/transfers.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr size_t kMaxLayoutBytes = 64 * kKiB;
+
+uint64_t FileBytes(uint64_t size) { return RoundUp(std::max<uint64_t>(size, 1), PageSize()); }
+
+// Waits for pools to give way, as an allocation does.
+absl::Status ChargeShared(const Environment& environment, SharedBytes& bytes, const Call& call) {
+  constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
+  for (absl::Duration waited;; waited += kRetryInterval) {
+    const auto shortage = bytes.charge.TryGrow(FileBytes(bytes.size));
+    if (!shortage) return absl::OkStatus();
+    environment.ledger.Announce(*shortage);
+    if (waited >= kTrimPatience || shortage->available + shortage->pooled < shortage->required)
+      return shortage->ToError(absl::StrCat("share ", FormatSize(bytes.size)));
+    RETURN_IF_ERROR(call.Check());
+    absl::SleepFor(kRetryInterval);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<const SharedBytes>> Snapshot(Session& session, const Device& device,
+                                                            const v1::ShareBufferRequest& request,
+                                                            const Call& call) {
+  Download download(session, call);
+  RETURN_IF_ERROR(download.Open(Through::kBuffer, request.range(), {}));
+  const int heap = std::max(device.catalog.HeapOf(v1::MEMORY_TYPE_HOST_VISIBLE), 0);
+  const Environment& environment = session.environment();
+  const auto bytes = std::make_shared<SharedBytes>(
+      download.remaining(), request.layout(),
+      Reservation(environment.ledger, session.tenant().AccountsOf(device.info(), heap)));
+  RETURN_IF_ERROR(ChargeShared(environment, *bytes, call));
+  const auto fill = [&](int fd) -> absl::Status {
+    if (ftruncate(fd, static_cast<off_t>(FileBytes(bytes->size))) != 0)
+      return SystemError("ftruncate");
+    while (download.retired() < bytes->size) {
+      RETURN_IF_ERROR(call.Check());
+      ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
+      for (const std::string_view piece : chunk.Chunks()) RETURN_IF_ERROR(WriteAll(fd, piece));
+    }
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(bytes->file, SealedFile("acceld-shared", fill));
+  return bytes;
+}
+
+void Discard(Session& session, const std::shared_ptr<Buffer>& buffer) {
+  const Session::Lock state(session);
+  if (state->objects.Remove<Buffer>(static_cast<uint64_t>(buffer->id)).ok())
+    state->memory.Free(buffer);
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> Borrow(Session& session,
+                                               const std::shared_ptr<Device>& device,
+                                               const std::shared_ptr<const SharedBytes>& bytes,
+                                               const Call& call) {
+  worker::ControlRequest question;
+  question.mutable_borrow()->set_size(FileBytes(bytes->size));
+  std::shared_ptr<Buffer> buffer;
+  const auto take = [&](SessionState& state, const worker::ControlReply& answer) {
+    buffer = state.memory.BindShared(BufferId{answer.id()}, device, bytes->size);
+    buffer->shared = bytes;
+    state.objects.Add<Buffer>(answer.id(), buffer);
+    return absl::OkStatus();
+  };
+  // Not to be given up: the worker would keep the memory, with nobody charged for it.
+  RETURN_IF_ERROR(Ask(session, *device, question, Call(), take, bytes->file.get()));
+  absl::Cleanup discard = [&] { Discard(session, buffer); };
+  Session::Lock state(session);
+  RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
+  std::move(discard).Cancel();
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> CopyOnto(Session& session, const Device& device,
+                                                 const SharedBytes& bytes, const Call& call) {
+  v1::Command command;
+  command.mutable_allocate_buffer()->set_device(static_cast<uint64_t>(device.id));
+  command.mutable_allocate_buffer()->set_size(bytes.size);
+  command.mutable_allocate_buffer()->set_uninitialized(true);
+  ASSIGN_OR_RETURN(const uint64_t id, Execute(session, command, call));
+  ASSIGN_OR_RETURN(const auto buffer, session.Share<Buffer>(id));
+  absl::Cleanup discard = [&] { Discard(session, buffer); };
+  v1::BufferRange whole;
+  whole.set_buffer(id);
+  Upload upload(session, call);
+  RETURN_IF_ERROR(upload.Open(Through::kBuffer, whole, {}));
+  off_t offset = 0;
+  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> room) {
+    const ssize_t got = pread(bytes.file.get(), room.data(), room.size(), offset);
+    offset += got;
+    return got == std::ssize(room) ? call.Check() : SystemError("pread");
+  }));
+  RETURN_IF_ERROR(upload.Finish().status());
+  std::move(discard).Cancel();
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> OpenOn(Session& session,
+                                               const std::shared_ptr<Device>& device,
+                                               const std::shared_ptr<const SharedBytes>& bytes,
+                                               const Call& call) {
+  // A discrete device could reach it too, but at the speed of its bus.
+  const bool in_place =
+      device->info().unified_memory() && bytes->size <= device->info().limits().max_buffer_bytes();
+  auto buffer = in_place ? Borrow(session, device, bytes, call) : Unsupported("");
+  if (absl::IsUnimplemented(buffer.status())) buffer = CopyOnto(session, *device, *bytes, call);
+  RETURN_IF_ERROR(buffer.status());
+  const Session::Lock state(session);
+  (*buffer)->shared = bytes;
+  (*buffer)->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+  return buffer;
+}
+
+v1::SharedBuffer Present(Session& session, const Buffer& buffer, const SharedBytes& bytes) {
+  v1::SharedBuffer response;
+  *response.mutable_layout() = bytes.layout;
+  *response.mutable_buffer() =
+      session.Inspect([&](const SessionState&) { return Describe(buffer); });
+  return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SharedBuffer> ShareBuffer(Session& session,
+                                             const v1::ShareBufferRequest& request,
+                                             const Call& call) {
+  if (const size_t size = request.layout().ByteSizeLong(); size > kMaxLayoutBytes)
+    return LimitExceeded("the layout has ", size, " bytes; the limit is ", kMaxLayoutBytes);
+  Shelf& shelf = session.tenant().shelf();
+  RETURN_IF_ERROR(shelf.CheckRoom(request.name()));
+  ASSIGN_OR_RETURN(const auto source, session.Share<Buffer>(request.range().buffer()));
+  ASSIGN_OR_RETURN(const auto bytes, Snapshot(session, *source->device, request, call));
+  ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, source->device, bytes, call));
+  const absl::Status added = shelf.Add(request.name(), bytes);
+  if (added.ok()) return Present(session, *buffer, *bytes);
+  Discard(session, buffer);
+  return added;
+}
+
+absl::StatusOr<v1::SharedBuffer> OpenSharedBuffer(Session& session,
+                                                  const v1::OpenSharedBufferRequest& request,
+                                                  const Call& call) {
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  ASSIGN_OR_RETURN(const auto bytes, session.tenant().shelf().Find(request.name()));
+  ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, device, bytes, call));
+  return Present(session, *buffer, *bytes);
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,82 @@
+#include "server/rpc/bulk.h"
+
+#include "base/grpc_support.h"
+#include "base/status_macros.h"
+#include "server/core/upload_cache.h"
+
+namespace acceld::rpc {
+namespace {
+
+// `request` is the call's first.
+absl::Status Receive(const core::Session& session, v1::WriteBufferRequest& request,
+                     Exchange& exchange, core::Upload& upload) {
+  const bool sized = request.range().has_size();
+  std::optional<core::UploadKeeper> keeper;
+  if (!request.cache_sha256().empty()) {
+    RETURN_IF_ERROR(core::CheckDigest(request.cache_sha256()));
+    if (!sized) return InvalidArgument("a write that is to be cached needs the size of its range");
+    keeper.emplace(session, request.cache_sha256(), upload.remaining());
+  }
+  while (true) {
+    RETURN_IF_ERROR(upload.Write(request.data()));
+    if (keeper) keeper->Add(request.data());
+    ASSIGN_OR_RETURN(const bool more, exchange.Read(request));
+    if (!more) break;
+    if (request.has_range() || !request.waits().empty() || !request.cache_sha256().empty() ||
+        request.write_id() != 0) {
+      return InvalidArgument(
+          "only the first message of a write may have a range, waits, a hash or an id");
+    }
+  }
+  ASSIGN_OR_RETURN(const uint64_t size, upload.Finish());
+  if (sized && upload.remaining() > 0) {
+    return InvalidArgument("the write ended after ", size, " of its ", size + upload.remaining(),
+                           " bytes");
+  }
+  return keeper ? keeper->Finish() : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange) {
+  v1::WriteBufferRequest request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
+  core::Upload upload(call.session(), call.call());
+  const auto interrupt = [&] { exchange.context().TryCancel(); };
+  const auto write = [&](uint64_t& landed) -> absl::Status {
+    RETURN_IF_ERROR(upload.Open(through, request.range(), request.waits()));
+    const absl::Status status = Receive(call.session(), request, exchange, upload);
+    landed = upload.retired();
+    return status;
+  };
+  RETURN_IF_ERROR(call.session().writes().Run(request.write_id(), interrupt, write));
+  v1::WriteBufferResponse response;
+  response.set_size(upload.retired());
+  exchange.WriteLast(response);
+  return absl::OkStatus();
+}
+
+absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange) {
+  v1::ReadBufferRequest request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
+  core::Download download(call.session(), call.call());
+  const auto open = [&]() -> absl::StatusOr<std::string> {
+    RETURN_IF_ERROR(download.Open(through, request.range(), request.waits()));
+    return "";
+  };
+  // If the news of failed work was lost, a second try must not get the stale bytes.
+  const std::string_view key = Metadata(exchange.context(), kRetryKey);
+  RETURN_IF_ERROR((key.empty() ? open()
+                               : call.session().retries().Run(key, "read", call.call(), open,
+                                                              /*store_success=*/false))
+                      .status());
+  while (true) {
+    v1::ReadBufferResponse response;
+    ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
+    if (chunk.empty()) return absl::OkStatus();
+    response.set_data(chunk);
+    RETURN_IF_ERROR(exchange.Write(response));
+  }
+}
+
+}  // namespace acceld::rpc

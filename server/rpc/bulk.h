@@ -1,0 +1,13 @@
+// The calls that move bulk bytes. Each runs on its call's thread.
+#pragma once
+
+#include "server/core/transfers.h"
+#include "server/rpc/exchange.h"
+#include "server/rpc/session_call.h"
+
+namespace acceld::rpc {
+
+absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange);
+absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange);
+
+}  // namespace acceld::rpc

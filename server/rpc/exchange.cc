@@ -1,0 +1,82 @@
+#include "server/rpc/exchange.h"
+
+#include <grpcpp/support/proto_buffer_reader.h>
+
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/wire_format_lite.h"
+
+namespace acceld::rpc {
+namespace {
+
+using google::protobuf::Descriptor;
+using google::protobuf::FieldDescriptor;
+using google::protobuf::io::CodedInputStream;
+using Wire = google::protobuf::internal::WireFormatLite;
+
+// What a message of 4 MiB can have at the very most.
+constexpr int64_t kMaxFields = int64_t{1} << 21;
+
+// Stops early once `count` is over the limit. The API's messages do not contain themselves, so the
+// depth is bounded.
+bool CountFields(CodedInputStream& input, const Descriptor& type, int64_t& count) {
+  for (uint32_t tag = 0; count <= kMaxFields && (tag = input.ReadTag()) != 0; ++count) {
+    // Nothing in the API is a group, and skipping one would leave its fields uncounted.
+    if (Wire::GetTagWireType(tag) == Wire::WIRETYPE_START_GROUP) return false;
+    const FieldDescriptor* field = type.FindFieldByNumber(Wire::GetTagFieldNumber(tag));
+    int size = 0;
+    if (Wire::GetTagWireType(tag) != Wire::WIRETYPE_LENGTH_DELIMITED || field == nullptr) {
+      if (!Wire::SkipField(&input, tag)) return false;
+    } else if (!input.ReadVarintSizeAsInt(&size)) {
+      return false;
+    } else if (field->message_type() != nullptr) {
+      const auto limit = input.PushLimit(size);
+      if (!CountFields(input, *field->message_type(), count)) return false;
+      input.PopLimit(limit);
+    } else {
+      if (field->is_packable()) count += size / 2;
+      if (!input.Skip(size)) return false;
+    }
+  }
+  return true;
+}
+
+// Two bytes on the wire can be a hundred in memory, so a large request's fields are counted first.
+absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
+  bool sound = true;
+  if (bytes.Length() > 2 * kMaxFields) {
+    grpc::ProtoBufferReader reader(&bytes);
+    CodedInputStream input(&reader);
+    int64_t count = 0;
+    sound = CountFields(input, *request.GetDescriptor(), count);
+    if (count > kMaxFields) {
+      return LimitExceeded("the request has more than ", kMaxFields, " fields, which is the limit");
+    }
+  }
+  if (sound &&
+      grpc::SerializationTraits<google::protobuf::MessageLite>::Deserialize(&bytes, &request).ok())
+    return absl::OkStatus();
+  return InvalidArgument("the request cannot be parsed as ", request.GetTypeName());
+}
+
+}  // namespace
+
+absl::StatusOr<bool> Exchange::Read(Message& request) {
+  grpc::ByteBuffer bytes;
+  if (!stream_.Read(&bytes)) return false;
+  RETURN_IF_ERROR(ParseRequest(bytes, request));
+  return true;
+}
+
+absl::Status Exchange::ReadFirst(Message& request) {
+  ASSIGN_OR_RETURN(const bool present, Read(request));
+  return present ? absl::OkStatus() : InvalidArgument("the call has no first message");
+}
+
+absl::Status Exchange::Write(const Message& response) {
+  if (stream_.Write(response)) return absl::OkStatus();
+  return MakeError(v1::ERROR_REASON_CANCELLED, "the client has gone");
+}
+
+}  // namespace acceld::rpc
