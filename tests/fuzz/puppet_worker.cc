@@ -1,0 +1,37 @@
+// A worker that does nothing but say each Speech that it is asked to load.
+#include "server/worker/control.h"
+#include "server/worker/wire.h"
+#include "tests/fuzz/scenario.pb.h"
+
+namespace acceld::fuzz {
+namespace {
+
+void Say(Speech speech, uint64_t id, RingChannel& channel) {
+  std::string messages;
+  for (const Speech::Reply& reply : speech.replies()) {
+    const std::string_view words(reinterpret_cast<const char*>(reply.words().data()),
+                                 reply.words().size() * sizeof(uint64_t));
+    AppendMessage(messages, reply.type(), words, reply.error().SerializeAsString());
+  }
+  channel.Send(messages);
+  if (speech.answer().id() == 0) speech.mutable_answer()->set_id(id);
+  worker::SendReply(worker::kControlFd, speech.answer()).IgnoreError();
+  if (speech.has_aside()) worker::SendReply(worker::kControlFd, speech.aside()).IgnoreError();
+}
+
+}  // namespace
+}  // namespace acceld::fuzz
+
+int main() {
+  namespace worker = acceld::worker;
+  using acceld::RingChannel;
+  RingChannel channel(
+      *acceld::SharedMemory::Attach(acceld::Fd(worker::kRingsFd), RingChannel::kMemorySize),
+      acceld::Fd(worker::kDoorbellFd), RingChannel::Side::kPeer, acceld::wire::kMaxRequestBytes);
+  for (worker::ControlRequest request;
+       worker::ReceiveControl(worker::kControlFd, request, SIZE_MAX).ok();) {
+    acceld::fuzz::Speech speech;
+    (void)speech.ParseFromString(request.load().source().code());
+    acceld::fuzz::Say(std::move(speech), request.id(), channel);
+  }
+}

@@ -1,0 +1,60 @@
+// A worker that says anything, while the session has work on it and uses what it describes.
+#include "tests/fuzz/rig.h"
+#include "tests/fuzz/target.h"
+
+namespace acceld::fuzz {
+namespace {
+
+// The types of wire.h, in its order.
+static_assert(static_cast<int>(wire::Type::kProgress) == 14);
+
+constexpr auto kSpeeches = std::to_array<std::string_view>({
+    R"(steps { batch {
+        commands { allocate_buffer { id: 1 device: $00 size: 64 } }
+        commands { allocate_buffer { id: 2 device: $00 size: 64 } }
+        commands { allocate_buffer { id: 3 device: $00 size: 64 } }
+        commands { submit { queue: $01 timed: true fill { range { buffer: 1 } } } }
+        commands { submit { queue: $01 barrier {} } }
+        commands { free_buffer { buffer: 3 } } }
+      speech {
+        replies { type: 17 words: [1, 4096, 0] }
+        replies { type: 18 words: 2 error { message: 'no' detail { reason: ERROR_REASON_OUT_OF_MEMORY } } }
+        replies { type: 15 words: [$01, 1, 5, 9] }
+        replies { type: 14 words: [$01, 1] }
+        replies { type: 16 words: [$01, 2] error { code: 3 detail { origin { value: 1 } } } }
+        replies { type: 19 words: [1, 0, 0, 8, 4096, 0, 0, 0, 0, 0, 0] } } }
+      steps { batch { commands { free_buffer { buffer: 2 } } }
+        speech { replies { type: 20 words: 0 error { message: 'gone' } } } })",
+    R"(steps { batch { commands { allocate_buffer { id: 1 device: $00 size: 64 } } }
+      speech { answer { program_bytes: 4096 program { kernels { name: 'a' parameter_bytes: 16
+        max_block_threads: 4 bindings { } parameters { size: 8 type: TYPE_POINTER }
+        parameters { offset: 8 size: 8 } } } } } }
+      steps { batch {
+        commands { submit { queue: $01 launch { program: $02 grid { x: 1 } block { x: 1 }
+          arguments { buffer { buffer: 1 } } arguments { buffer { buffer: 1 } } arguments { u64: 1 } } } }
+        commands { unload_program { program: $02 } } }
+      speech { replies { type: 14 words: [$01, 1] } answer { error { code: 3 } } aside { stray_bytes: 1 } } })",
+});
+
+void RunReplies(std::string_view input) {
+  Scenario scenario;
+  if (!scenario.ParseFromString(input)) return;
+  Rig rig("tests/fuzz/puppet_worker");
+  for (const Scenario::Step& step : scenario.steps()) {
+    rig.Take(step);
+    // Never empty, which a program may not be.
+    Speech speech = step.speech();
+    speech.mutable_answer();
+    rig.Load(speech.SerializeAsString()).IgnoreError();
+  }
+}
+
+}  // namespace
+
+Target MakeTarget() {
+  Target target{.run = RunReplies, .rounds = 150, .type = &Scenario::default_instance()};
+  for (const std::string_view seed : kSpeeches) target.seeds.push_back(Seed(seed));
+  return target;
+}
+
+}  // namespace acceld::fuzz
