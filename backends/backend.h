@@ -7,6 +7,7 @@
 // before. What only some devices can do is in features.h.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,6 +16,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
@@ -102,6 +104,10 @@ struct Fill {
 
 // The views last only for the call.
 struct Dispatch {
+  const v1::Kernel& layout() const {
+    return program->description().kernels(static_cast<int>(kernel));
+  }
+
   const Program* program = nullptr;
   uint32_t kernel = 0;
   Extent grid{};
@@ -114,11 +120,28 @@ struct Dispatch {
   // Each of these needs its v1::Feature. The cluster is all zeros where the launch gives none.
   Extent cluster{};
   bool cooperative = false;
+  Extent global_offset{};
   // With a buffer, it takes the place of `grid`.
   Range indirect_grid;
 };
 
 using Command = std::variant<Copy, StridedCopy, Fill, Dispatch>;
+
+// For a driver that has no strided copy, or does not take this one.
+inline absl::Status CopyByRows(const StridedCopy& copy,
+                               absl::FunctionRef<absl::Status(const Copy&)> enqueue) {
+  absl::Status status;
+  copy.shape.ForEachRow([&](uint64_t from, uint64_t to) {
+    const Range row{copy.source.buffer, copy.source.offset + from, copy.shape.row_bytes};
+    if (status.ok()) status = enqueue({row, copy.target.buffer, copy.target.offset + to});
+  });
+  return status;
+}
+
+// For a driver that takes device addresses as pointers.
+inline void* PointerTo(const Buffer* buffer, uint64_t offset) {
+  return std::bit_cast<void*>(buffer->properties().address + offset);
+}
 
 // Runs commands in order; each sees the writes of those before it.
 class Queue : public Object {
@@ -166,9 +189,11 @@ class Device : public Object {
   // `size` is a positive multiple of 4, and `type` is one that the device lists.
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) = 0;
   // Lets the device reach the caller's pages, which may be read-only. Null declines.
-  virtual std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) = 0;
+  virtual std::unique_ptr<Buffer> ImportHostMemory(std::span<char> /*memory*/) { return nullptr; }
   // Bytes taken from the driver that no Buffer occupies.
-  virtual uint64_t UnusedBytes() = 0;
+  virtual uint64_t UnusedBytes() { return 0; }
+  // Whether ranges of one Buffer, at multiples of 256 bytes, may stand in for separate buffers.
+  virtual bool SuitsSlabs() const { return true; }
 
   // These three may be called from a second thread, so that compiling holds up no work.
   // Everything besides the source that decides what Compile makes of `format`. Empty for a format

@@ -1,6 +1,11 @@
 #include "backends/describe.h"
 
+#include <sys/utsname.h>
+
+#include "absl/strings/str_format.h"
+#include "base/crypto.h"
 #include "base/host.h"
+#include "base/names.h"
 
 namespace acceld::backend {
 
@@ -16,13 +21,50 @@ void AddHostHeap(v1::Device& device, std::initializer_list<v1::MemoryType> types
   AddHeap(device, kHostHeapId, UsableMemory(), types);
 }
 
-void AddCommonNumberFormats(v1::Device& device) {
+void AddHeaps(v1::Device& device, uint64_t local_bytes) {
+  device.set_unified_memory(device.type() != v1::DEVICE_TYPE_DISCRETE_GPU);
+  if (device.unified_memory()) {
+    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
+                         v1::MEMORY_TYPE_HOST_CACHED});
+  } else {
+    AddHeap(device, device.uuid(), local_bytes, {v1::MEMORY_TYPE_DEVICE_LOCAL});
+    AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
+  }
+}
+
+void AddCommonNumberFormats(v1::Device& device, bool also_f64) {
   for (const v1::NumberFormat format :
        {v1::NUMBER_FORMAT_I8, v1::NUMBER_FORMAT_U8, v1::NUMBER_FORMAT_I16, v1::NUMBER_FORMAT_U16,
         v1::NUMBER_FORMAT_I32, v1::NUMBER_FORMAT_U32, v1::NUMBER_FORMAT_I64, v1::NUMBER_FORMAT_U64,
-        v1::NUMBER_FORMAT_F32, v1::NUMBER_FORMAT_F64}) {
+        v1::NUMBER_FORMAT_F32}) {
     device.add_number_formats(format);
   }
+  if (also_f64) device.add_number_formats(v1::NUMBER_FORMAT_F64);
+}
+
+std::string VendorName(uint32_t id) {
+  switch (id) {
+    case 0x10DE:
+      return "NVIDIA";
+    case 0x1002:
+      return "AMD";
+    case 0x8086:
+      return "Intel";
+    case 0x10005:
+      return "Mesa";
+    default:
+      return absl::StrFormat("0x%04x", id);
+  }
+}
+
+std::string PciAddress(uint32_t domain, uint32_t bus, uint32_t device, uint32_t function) {
+  return absl::StrFormat("%04x:%02x:%02x.%x", domain, bus, device, function);
+}
+
+std::string MadeUpUuid(std::string_view traits) {
+  utsname system{};
+  uname(&system);
+  return FormatUuid(Sha256(absl::StrCat(traits, " of ", system.nodename)).data());
 }
 
 }  // namespace acceld::backend

@@ -44,6 +44,12 @@ void Options::ReadSize(const std::string& key, uint64_t& value) {
   });
 }
 
+void Options::ReadChoice(const std::string& key, std::initializer_list<std::string_view> choices,
+                         std::string& value) {
+  Parse(key, absl::StrJoin(choices, " or "),
+        [&](const std::string& text) { return std::ranges::count(choices, value = text) > 0; });
+}
+
 absl::Status Options::Finish() const {
   if (!status_.ok() || values_.empty()) return status_;
   return absl::InvalidArgumentError(absl::StrCat("there is no option ", values_.begin()->first,

@@ -21,6 +21,8 @@ class Options {
   void Read(const std::string& key, uint32_t& value);
   void Read(const std::string& key, absl::Duration& value);
   void ReadSize(const std::string& key, uint64_t& value);
+  void ReadChoice(const std::string& key, std::initializer_list<std::string_view> choices,
+                  std::string& value);
 
   // InvalidArgument for the first bad value, or for a key that nothing read.
   absl::Status Finish() const;

@@ -6,8 +6,19 @@
 #include "backends/cpu/driver.h"
 #include "backends/cuda/driver.h"
 #include "backends/dummy/driver.h"
+#include "backends/opencl/driver.h"
+#include "backends/opengl/driver.h"
 #include "backends/vulkan/driver.h"
+#include "backends/wgpu/driver.h"
+#include "base/errors.h"
 #include "base/status_macros.h"
+
+#ifdef ACCELD_HAS_LEVEL_ZERO
+#include "backends/level_zero/driver.h"
+#endif
+#ifdef ACCELD_HAS_ROCM
+#include "backends/rocm/driver.h"
+#endif
 
 namespace acceld::backend {
 
@@ -15,7 +26,20 @@ std::span<const Registration> Registrations() {
   // Where one GPU appears under several backends, "auto" takes the earliest here.
   static constexpr auto kAll = std::to_array<Registration>({
       {v1::BACKEND_KIND_CUDA, true, cuda::CreateDriver},
+#ifdef ACCELD_HAS_ROCM
+      {v1::BACKEND_KIND_ROCM, true, rocm::CreateDriver},
+#else
+      {v1::BACKEND_KIND_ROCM, true, nullptr},
+#endif
+#ifdef ACCELD_HAS_LEVEL_ZERO
+      {v1::BACKEND_KIND_LEVEL_ZERO, true, level_zero::CreateDriver},
+#else
+      {v1::BACKEND_KIND_LEVEL_ZERO, true, nullptr},
+#endif
       {v1::BACKEND_KIND_VULKAN, true, vulkan::CreateDriver},
+      {v1::BACKEND_KIND_OPENCL, true, opencl::CreateDriver},
+      {v1::BACKEND_KIND_OPENGL, true, opengl::CreateDriver},
+      {v1::BACKEND_KIND_WGPU, true, wgpu::CreateDriver},
       {v1::BACKEND_KIND_CPU, true, cpu::CreateDriver},
       {v1::BACKEND_KIND_DUMMY, false, dummy::CreateDriver},
   });
@@ -25,6 +49,9 @@ std::span<const Registration> Registrations() {
 absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Options options) {
   const auto entry = std::ranges::find(Registrations(), kind, &Registration::kind);
   if (entry == Registrations().end()) return absl::UnimplementedError("not implemented");
+  if (entry->create == nullptr)
+    return Unavailable(
+        "acceld was built without this vendor's headers; build it where apt has them");
   std::unique_ptr<Driver> driver = entry->create(options);
   RETURN_IF_ERROR(options.Finish());
   return driver;

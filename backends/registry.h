@@ -14,7 +14,7 @@ struct Registration {
   v1::BackendKind kind;
   // Whether it is on when the daemon is given no list of backends.
   bool on_by_default;
-  // Only reads `options`; the driver is loaded on first use.
+  // Only reads `options`; the driver is loaded on first use. Null if it was not built.
   std::unique_ptr<Driver> (*create)(Options& options);
 };
 

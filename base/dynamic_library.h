@@ -12,6 +12,12 @@
 // The name of `function` as a string, after any macro that maps it to a versioned symbol.
 #define ACCELD_SYMBOL(function) #function
 
+// For a list of functions: a member that points to each, and a statement that binds that member of
+// `api` from `library` and keeps the first error in `bound`.
+#define ACCELD_DECLARE(name) \
+  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define ACCELD_BIND(name) bound.Update(library.Bind(ACCELD_SYMBOL(name), api.name));
+
 namespace acceld {
 
 // Never unloaded: drivers leave threads and exit handlers behind. Thread-safe.

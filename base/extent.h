@@ -1,6 +1,7 @@
 // A launch's grid or block as plain numbers.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -22,6 +23,14 @@ inline v1::Dim3 ToDim3(const Extent& extent) {
   dim.set_y(extent[1]);
   dim.set_z(extent[2]);
   return dim;
+}
+
+// Lengths that do not fit become the greatest that does.
+inline Extent Narrow(const std::array<size_t, 3>& lengths) {
+  const auto narrow = [](size_t length) -> uint32_t {
+    return std::min<size_t>(length, UINT32_MAX);
+  };
+  return {narrow(lengths[0]), narrow(lengths[1]), narrow(lengths[2])};
 }
 
 inline std::string FormatExtent(const Extent& extent) {

@@ -1,5 +1,7 @@
 """Build macros: protobuf and gRPC code generation, merged sources, tests, embedded files and the bin/ folder."""
 
+load("@headers//:found.bzl", "FOUND")
+
 def _protoc(name, srcs, imports, endings, flags, tools = []):
     outs = [src[:-len(".proto")] + ending for src in srcs for ending in endings]
     native.genrule(
@@ -79,6 +81,10 @@ def mergeable(name, srcs):
         "//bazel:merged": [name + ".merged.cc"] + [src for src in srcs if src not in sources],
         "//conditions:default": srcs,
     })
+
+def needs_headers(folder):
+    """The tags of a target that is left out of `//...` where that vendor's headers are missing."""
+    return [] if folder in FOUND else ["manual"]
 
 def acceld_test(name, srcs = None, deps = [], size = "small", **kwargs):
     """A GoogleTest program, by default from `name`.cc."""

@@ -25,9 +25,9 @@ def _clang_tidy_impl(target, ctx):
     flags.add_all(context.defines, format_each = "-D%s")
     flags.add_all(context.quote_includes, before_each = "-iquote")
 
-    # Generated headers are not ours to tidy, but the client library's are.
+    # Generated and vendors' headers are not ours to tidy, but the client library's are.
     for folder in context.system_includes.to_list():
-        flags.add("-isystem" if folder.startswith("bazel-out/") else "-iquote", folder)
+        flags.add("-isystem" if folder.startswith(("bazel-out/", "external/")) else "-iquote", folder)
 
     sources = [source.path for source in ctx.rule.files.srcs if source.extension == "cc"]
     if not sources:

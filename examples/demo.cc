@@ -37,13 +37,16 @@ uint32_t Reference(int column, int row) {
 }
 
 absl::StatusOr<acceld::Program> LoadMandelbrot(const acceld::Device& device) {
-  for (const int format : device.info().kernel_formats()) {
-    if (format == acceld::v1::KERNEL_FORMAT_CUDA)
-      return device.Load(acceld::v1::KERNEL_FORMAT_CUDA, kMandelbrotCuda);
-    if (format == acceld::v1::KERNEL_FORMAT_GLSL)
-      return device.Load(acceld::v1::KERNEL_FORMAT_GLSL, kMandelbrotGlsl);
-    if (format == acceld::v1::KERNEL_FORMAT_C)
-      return device.Load(acceld::v1::KERNEL_FORMAT_C, kMandelbrotC);
+  namespace v1 = acceld::v1;
+  for (const auto& [format, source] :
+       std::initializer_list<std::pair<v1::KernelFormat, const char*>>{
+           {v1::KERNEL_FORMAT_CUDA, kMandelbrotCuda},
+           {v1::KERNEL_FORMAT_HIP, kMandelbrotCuda},
+           {v1::KERNEL_FORMAT_GLSL, kMandelbrotGlsl},
+           {v1::KERNEL_FORMAT_OPENCL, kMandelbrotOpenCl},
+           {v1::KERNEL_FORMAT_C, kMandelbrotC}}) {
+    if (std::ranges::count(device.info().kernel_formats(), format) > 0)
+      return device.Load(format, source);
   }
   return acceld::Unsupported("the demo has no kernel for ", device.info().name());
 }
@@ -103,7 +106,12 @@ absl::Status Demo() {
   ASSIGN_OR_RETURN(const acceld::Session session, client.OpenSession({.name = "demo"}));
   std::vector<Counts> panels;
   for (const acceld::v1::Device& device : listing.devices()) {
-    ASSIGN_OR_RETURN(panels.emplace_back(), Compute(session, device.name()));
+    auto counts = Compute(session, device.name());
+    if (absl::IsUnimplemented(counts.status())) {
+      std::cout << counts.status().message() << '\n';
+      continue;
+    }
+    ASSIGN_OR_RETURN(panels.emplace_back(), std::move(counts));
   }
   return Draw(panels, absl::GetFlag(FLAGS_output));
 }

@@ -37,6 +37,9 @@ create_environment() (
   for package in "${lone[@]}"; do
     "$installer" install "${flags[@]}" --no-deps "$package" || die "could not install $package"
   done
+  while read -r package; do
+    add_debian_headers "$package" "$prefix" || echo "dev: going on without $package"
+  done < <(sed -n 's/^# deb: //p' "$spec")
   if [[ -d $prefix/share/bazel/install ]]; then
     # Bazel calls its install base corrupt unless every mtime is over 9 years ahead.
     find "$prefix/share/bazel/install" -type f -exec touch -d '+20 years' {} + || exit 1
@@ -44,9 +47,33 @@ create_environment() (
   touch "$prefix/.complete"
 )
 
+# Unpacks the headers of the Debian package $1 into the environment $2. It needs no root.
+add_debian_headers() (
+  local folder=$2/debian/$1
+  mkdir -p "$folder/partial" && cd "$folder" && type -P apt-get >/dev/null || exit 1
+  local apt=(apt-get -qq -o "Dir::State::Lists=$folder" -o "Dir::Cache=$folder")
+  apt-get -qq download "$1" 2>/dev/null || { "${apt[@]}" update && "${apt[@]}" download "$1"; } 2>/dev/null || exit 1
+  dpkg-deb -x ./*.deb . && cp -r usr/include/. "$2/include/" && rm -rf "$folder"
+)
+
+# Software drivers and vendors' runtimes for the backends that a plain daemon does without. Their
+# loaders are also given the host's own drivers.
+use_runtimes() {
+  local compute graphics
+  compute=$(environment compute)
+  graphics=$(environment graphics)
+  find /etc/OpenCL/vendors -name '*.icd' ! -name '*pocl*' \
+    -exec ln -sft "$compute/etc/OpenCL/vendors" {} + 2>/dev/null || true
+  # EGL's loader looks in etc/ and in the host's folders, but not where Mesa's package lists itself.
+  [[ -e $graphics/etc/glvnd ]] || { mkdir -p "$graphics/etc" && cp -r "$graphics/share/glvnd" "$graphics/etc/"; }
+  [[ ${ACCELD_RUNTIME_PATH:-} == *"$compute"* ]] ||
+    export ACCELD_RUNTIME_PATH=${ACCELD_RUNTIME_PATH:+$ACCELD_RUNTIME_PATH:}$compute:$graphics
+}
+
 use_build_tools() {
   ACCELD_ENV=$(environment build)
-  export ACCELD_ENV
+  ACCELD_HEADERS=$(environment headers)
+  export ACCELD_ENV ACCELD_HEADERS
   # The CPU backend's compiler, and lavapipe beside (not instead of) the host's Vulkan drivers.
   export ACCELD_CC=${ACCELD_CC:-$ACCELD_ENV/bin/x86_64-conda-linux-gnu-gcc}
   local lavapipe=$ACCELD_ENV/share/vulkan/icd.d/lvp_icd.x86_64.json
@@ -56,6 +83,7 @@ use_build_tools() {
 
 use_test_tools() {
   use_build_tools
+  use_runtimes
   test_env=$(environment test)
   export PATH=$test_env/bin:$PATH
   # The packaged manifest names its library without a folder, which the loader cannot find here.

@@ -17,8 +17,9 @@ fuzz() {
     folder=${state_dir:?}/fuzzing/$name
     mkdir -p "$folder/corpus"
     echo "dev: fuzzing $name for $seconds s, in $folder"
+    # Leaks are looked for once, at the end: between inputs that races with threads which are ending.
     (cd "${root:?}/bazel-bin" && "$programs/${name}_fuzzer" -max_total_time="$seconds" -timeout=60 \
-      -max_len=4096 -print_final_stats=1 -artifact_prefix="$folder/" "$folder/corpus") \
+      -max_len=4096 -detect_leaks=0 -print_final_stats=1 -artifact_prefix="$folder/" "$folder/corpus") \
       >"$folder/log" 2>&1 || {
       tail -n 60 "$folder/log"
       die "$name has a finding"

@@ -10,10 +10,8 @@
 #include "backends/describe.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
-#include "base/crypto.h"
 #include "base/errors.h"
 #include "base/host.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {
@@ -66,7 +64,7 @@ class CpuDriver final : public Driver, public HostUser {
     device.set_type(v1::DEVICE_TYPE_CPU);
     device.set_model(CpuInfo("model name"));
     device.set_vendor(CpuInfo("vendor_id"));
-    device.set_uuid(FormatUuid(Sha256(absl::StrCat("cpu of ", system.nodename)).data()));
+    device.set_uuid(MadeUpUuid("cpu"));
     device.set_driver_version(compiler->substr(0, compiler->find('\n')));
     device.set_architecture(system.machine);
     device.set_compute_units(std::max(settings_.threads, 1U));

@@ -1,7 +1,7 @@
 #include "backends/cuda/api.h"
 
 #include "absl/base/no_destructor.h"
-#include "base/dynamic_library.h"
+#include "backends/runtime_library.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -11,16 +11,15 @@ namespace {
 constexpr int kMinVersion = 12040;
 
 absl::StatusOr<Api> Load() {
-  ASSIGN_OR_RETURN(const DynamicLibrary library, DynamicLibrary::Open({"libcuda.so.1"}));
+  ASSIGN_OR_RETURN(const DynamicLibrary library,
+                   OpenRuntime({"libcuda.so.1"}, "for an NVIDIA GPU, install its driver"));
   Api api;
   RETURN_IF_ERROR(library.Bind("cuDriverGetVersion", api.cuDriverGetVersion));
   if (api.cuDriverGetVersion(&api.version) != CUDA_SUCCESS || api.version < kMinVersion) {
     return Unavailable("the NVIDIA driver is too old: CUDA 12.4 or later is needed");
   }
   absl::Status bound;
-#define ACCELD_BIND(name) bound.Update(library.Bind(ACCELD_SYMBOL(name), api.name));
   ACCELD_CUDA_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
   RETURN_IF_ERROR(bound);
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {
     return Unavailable("cuInit: ", api.Explain(result));

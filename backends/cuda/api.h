@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "base/dynamic_library.h"
 
 // cuda.h would pick a version of this one that drivers before CUDA 12.8 lack.
 #undef cuEventElapsedTime
@@ -94,10 +95,7 @@ struct Api {
   // 0 for an attribute that the driver does not know.
   int Attribute(CUdevice device, CUdevice_attribute attribute) const;
 
-#define ACCELD_DECLARE(name) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   ACCELD_CUDA_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
 
   // 13000 for CUDA 13.0.
   int version = 0;

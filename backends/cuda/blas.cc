@@ -41,9 +41,9 @@ class Cublas final : public Blas {
   absl::Status Start(int driver_major) {
     ASSIGN_OR_RETURN(const DynamicLibrary file, OpenToolkitLibrary("cublas", driver_major));
     absl::Status bound;
-#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
-    ACCELD_CUBLAS_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+#define ACCELD_BIND_MEMBER(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
+    ACCELD_CUBLAS_FUNCTIONS(ACCELD_BIND_MEMBER)
+#undef ACCELD_BIND_MEMBER
     RETURN_IF_ERROR(bound);
     RETURN_IF_ERROR(Check(api_.cublasCreate(&handle_)));
     // Otherwise partial sums may be rounded to the output's format.
@@ -84,10 +84,7 @@ class Cublas final : public Blas {
   }
 
   struct {
-#define ACCELD_DECLARE(name) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
     ACCELD_CUBLAS_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
   } api_;
   cublasHandle_t handle_ = nullptr;
 };

@@ -2,6 +2,7 @@
 #include "backends/cuda/image.h"
 #include "backends/cuda/nvml.h"
 #include "backends/cuda/nvrtc.h"
+#include "backends/kernel_symbols.h"
 #include "base/bytes.h"
 #include "base/file.h"
 #include "base/text.h"

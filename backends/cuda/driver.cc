@@ -4,7 +4,6 @@
 
 #include <array>
 
-#include "absl/strings/str_format.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/blas.h"
 #include "backends/cuda/graph.h"
@@ -86,9 +85,9 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
   device.set_model(model.data());
   device.set_vendor("NVIDIA");
   device.set_uuid(FormatUuid(uuid.bytes));
-  device.set_pci_address(absl::StrFormat("%04x:%02x:%02x.0", get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
-                                         get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
-                                         get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)));
+  device.set_pci_address(PciAddress(get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                                    get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                                    get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0));
   device.set_driver_version(
       absl::StrCat("CUDA ", api.version / 1000, ".", api.version % 1000 / 10));
   device.set_architecture(Architecture(api, handle));

@@ -1,13 +1,8 @@
 #include "backends/cuda/image.h"
 
-#include <cxxabi.h>
-
-#include <cstdlib>
 #include <map>
-#include <memory>
 
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "backends/elf.h"
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -101,21 +96,6 @@ uint64_t VariableBytes(std::string_view image) {
       bytes += std::clamp(header.sh_size, symbol_bytes[i], kMaxSectionBytes);
   }
   return bytes;
-}
-
-std::string SourceName(const std::string& symbol) {
-  if (!symbol.starts_with("_Z")) return symbol;
-  const std::unique_ptr<char, decltype(&std::free)> demangled(
-      abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free);
-  if (demangled == nullptr) return symbol;
-  std::string_view name = absl::StripPrefix(demangled.get(), "void ");
-  // Drop the parameter list, which may itself hold parentheses.
-  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty());) {
-    depth += static_cast<int>(name.back() == ')') - static_cast<int>(name.back() == '(');
-    name.remove_suffix(1);
-    if (depth == 0) break;
-  }
-  return std::string(name);
 }
 
 }  // namespace acceld::backend::cuda

@@ -1,7 +1,6 @@
-// Checks on CUDA binaries, and their kernels' names. Needs no driver. Thread-safe.
+// Checks on CUDA binaries. Needs no driver. Thread-safe.
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -16,8 +15,5 @@ absl::Status CheckImage(v1::KernelFormat format, std::string_view image);
 // The size of the __device__ and __constant__ variables of a cubin that CheckImage has passed. 0
 // for other formats, which only the driver can read.
 uint64_t VariableBytes(std::string_view image);
-
-// "reduce<float>" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
-std::string SourceName(const std::string& symbol);
 
 }  // namespace acceld::backend::cuda

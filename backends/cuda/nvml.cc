@@ -20,9 +20,9 @@ class NvmlDevice final : public Nvml {
   absl::Status Start(std::string_view uuid, const std::string& library) {
     ASSIGN_OR_RETURN(const DynamicLibrary file, DynamicLibrary::Open({library}));
     absl::Status bound;
-#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
-    ACCELD_NVML_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+#define ACCELD_BIND_MEMBER(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
+    ACCELD_NVML_FUNCTIONS(ACCELD_BIND_MEMBER)
+#undef ACCELD_BIND_MEMBER
     RETURN_IF_ERROR(bound);
     nvmlReturn_t result = api_.nvmlInit();
     if (result == NVML_SUCCESS)
@@ -53,10 +53,7 @@ class NvmlDevice final : public Nvml {
 
  private:
   struct {
-#define ACCELD_DECLARE(name) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
     ACCELD_NVML_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
   } api_;
   nvmlDevice_t device_ = {};
 };

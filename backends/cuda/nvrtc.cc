@@ -57,10 +57,7 @@ struct Nvrtc::Library {
     return log;
   }
 
-#define ACCELD_DECLARE(name) \
-  decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   ACCELD_NVRTC_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
   std::vector<std::string> include_options;
 };
 
@@ -68,9 +65,9 @@ absl::StatusOr<Nvrtc> Nvrtc::Load(int driver_major) {
   ASSIGN_OR_RETURN(const DynamicLibrary file, OpenToolkitLibrary("nvrtc", driver_major));
   auto library = std::make_shared<Library>();
   absl::Status bound;
-#define ACCELD_BIND(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), library->name));
-  ACCELD_NVRTC_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+#define ACCELD_BIND_MEMBER(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), library->name));
+  ACCELD_NVRTC_FUNCTIONS(ACCELD_BIND_MEMBER)
+#undef ACCELD_BIND_MEMBER
   RETURN_IF_ERROR(bound);
   library->include_options = IncludeOptions(reinterpret_cast<const void*>(library->nvrtcVersion));
   return Nvrtc(std::move(library));

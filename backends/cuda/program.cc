@@ -3,8 +3,8 @@
 #include <array>
 #include <map>
 
-#include "absl/strings/str_split.h"
 #include "backends/cuda/image.h"
+#include "backends/kernel_symbols.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -83,14 +83,6 @@ absl::Status Describe(const Context& context, CUfunction function, v1::Kernel& k
                    "cuFuncSetAttribute");
 }
 
-// The linker's name for a variable in a namespace: "ns::table".
-std::string Mangle(std::string_view name) {
-  std::string symbol = "_ZN";
-  for (const std::string_view part : absl::StrSplit(name, "::"))
-    absl::StrAppend(&symbol, part.size(), part);
-  return symbol + "E";
-}
-
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Program>> CudaProgram::Load(const Context& context,
@@ -108,7 +100,7 @@ CudaProgram::~CudaProgram() { context_.Enter().cuModuleUnload(module_); }
 
 absl::StatusOr<std::unique_ptr<Buffer>> CudaProgram::FindSymbol(const std::string& name) const {
   const Api& api = context_.Enter();
-  for (const std::string& symbol : {name, Mangle(name)}) {
+  for (const std::string& symbol : {name, MangleVariable(name)}) {
     CUdeviceptr address = 0;
     size_t size = 0;
     const CUresult result = api.cuModuleGetGlobal(&address, &size, module_, symbol.c_str());
@@ -156,12 +148,7 @@ absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const Binary&
   }
   for (const auto& [symbol, function] : by_symbol) {
     v1::Kernel& kernel = *mutable_description().add_kernels();
-    const auto asked = std::ranges::find(binary.symbols, symbol) - binary.symbols.begin();
-    const bool instantiated =
-        asked < std::min<int64_t>(std::ssize(binary.symbols), source.instantiations_size());
-    kernel.set_name(instantiated ? source.instantiations(static_cast<int>(asked))
-                                 : SourceName(symbol));
-    if (kernel.name() != symbol) kernel.set_symbol(symbol);
+    NameKernel(symbol, source, binary, kernel);
     RETURN_IF_ERROR(Describe(context_, function, kernel));
     functions_.push_back(function);
   }

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "absl/time/clock.h"
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/program.h"
-#include "base/clock.h"
+#include "backends/marker_queue.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -117,16 +116,9 @@ absl::StatusOr<uint64_t> CudaQueue::Completed() {
 }
 
 absl::StatusOr<uint64_t> CudaQueue::Wait(uint64_t value, absl::Duration timeout) {
-  // cuEventSynchronize has no timeout, and either burns a core or needs slower events. Pauses
-  // that grow with the wait add about 1% to it, and cost next to no CPU under a long kernel.
+  // cuEventSynchronize has no timeout, and either burns a core or needs slower events.
   context_.Enter();
-  const absl::Time start = MonotonicNow();
-  while (true) {
-    ASSIGN_OR_RETURN(const uint64_t completed, Completed());
-    const absl::Duration waited = MonotonicNow() - start;
-    if (completed >= value || waited >= timeout) return completed;
-    absl::SleepFor(std::clamp(waited / 64, absl::Microseconds(10), absl::Milliseconds(1)));
-  }
+  return PollUntil(*this, value, timeout);
 }
 
 }  // namespace acceld::backend::cuda

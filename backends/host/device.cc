@@ -21,10 +21,10 @@ class HostBuffer final : public Buffer {
  public:
   enum class Origin : uint8_t { kHeap, kMapping, kBorrowed };
 
-  HostBuffer(void* memory, uint64_t size, Origin origin)
+  HostBuffer(void* memory, uint64_t size, Origin origin, bool reachable = true)
       : Buffer({.size = size,
                 .host = static_cast<char*>(memory),
-                .address = reinterpret_cast<uintptr_t>(memory),
+                .address = reachable ? reinterpret_cast<uintptr_t>(memory) : 0,
                 .zeroed = origin == Origin::kMapping}),
         origin_(origin) {}
 
@@ -37,18 +37,26 @@ class HostBuffer final : public Buffer {
   const Origin origin_;
 };
 
-}  // namespace
-
-absl::StatusOr<std::unique_ptr<Buffer>> HostDevice::Allocate(uint64_t size, v1::MemoryType) {
+absl::StatusOr<std::unique_ptr<Buffer>> AllocateOnHost(uint64_t size, bool reachable) {
   if (size < kMinMappedSize) {
     void* memory = std::aligned_alloc(kAlignment, RoundUp(size, kAlignment));
     if (memory == nullptr) return DriverOutOfMemory(size, 0);
-    return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kHeap);
+    return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kHeap, reachable);
   }
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return DriverOutOfMemory(size, 0);
-  return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kMapping);
+  return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kMapping, reachable);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Buffer>> AllocateUnreachable(uint64_t size) {
+  return AllocateOnHost(size, /*reachable=*/false);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> HostDevice::Allocate(uint64_t size, v1::MemoryType) {
+  return AllocateOnHost(size, /*reachable=*/true);
 }
 
 std::unique_ptr<Buffer> HostDevice::ImportHostMemory(std::span<char> memory) {

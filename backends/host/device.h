@@ -1,13 +1,9 @@
 // The part of a device that is just host memory and threads, for the CPU and dummy backends.
 #pragma once
 
-#include "absl/functional/any_invocable.h"
-#include "backends/backend.h"
+#include "backends/host/task_queue.h"
 
 namespace acceld::backend::host {
-
-// Work for a queue's thread. An error loses the device.
-using Task = absl::AnyInvocable<absl::Status()>;
 
 // Every program of a HostDevice is one of these.
 class HostProgram : public Program {
@@ -23,12 +19,14 @@ class HostDevice : public Device {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override;
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override;
-  uint64_t UnusedBytes() override { return 0; }
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override;
 
  private:
   const absl::Duration latency_;
 };
+
+// Host memory that has no address for kernels, as a Stager takes it.
+absl::StatusOr<std::unique_ptr<Buffer>> AllocateUnreachable(uint64_t size);
 
 // What all such devices have in common: memory properties, number formats and launch limits.
 v1::Device DescribeHostDevice();

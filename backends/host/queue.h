@@ -1,45 +1,18 @@
-// A queue that runs its commands on a thread of its own.
+// A queue whose commands are done by the host's own processors.
 #pragma once
 
-#include <deque>
-#include <memory>
-#include <thread>
-#include <vector>
-
-#include "absl/synchronization/mutex.h"
 #include "backends/host/device.h"
 
 namespace acceld::backend::host {
 
-class HostQueue final : public Queue {
+class HostQueue final : public TaskQueue {
  public:
-  explicit HostQueue(absl::Duration latency);
-  ~HostQueue() override;
+  explicit HostQueue(absl::Duration latency) : latency_(latency) {}
 
   absl::Status Enqueue(const Command& command) override;
-  absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
-  absl::Status Signal(uint64_t value) override;
-  absl::Status EnqueueTimestamp() override;
-  absl::StatusOr<int64_t> TakeTimestamp() override;
-  absl::StatusOr<uint64_t> Completed() override;
-  absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
  private:
-  class Timeline;
-
-  void Run();
-
   const absl::Duration latency_;
-  // Shared with the tasks of other queues that wait for it.
-  const std::shared_ptr<Timeline> timeline_;
-  std::vector<Task> recorded_;
-
-  absl::Mutex mutex_;
-  absl::CondVar work_arrived_;
-  std::vector<Task> started_ ABSL_GUARDED_BY(mutex_);
-  std::deque<int64_t> timestamps_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::thread thread_;
 };
 
 }  // namespace acceld::backend::host

@@ -4,7 +4,6 @@
 #include <array>
 #include <span>
 
-#include "absl/strings/str_format.h"
 #include "backends/describe.h"
 #include "base/errors.h"
 #include "base/names.h"
@@ -20,7 +19,6 @@ constexpr std::array kWantedExtensions = {
     VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME};
 
 // Vulkan cannot report what a logical device costs, so this is an allowance.
-constexpr uint64_t kGpuWorkerOverhead = 64 * kMiB;
 
 template <typename Head, typename Link>
 void Chain(Head& head, Link& link, bool wanted = true) {
@@ -101,21 +99,6 @@ v1::DeviceType TypeOf(const Adapter& adapter) {
   }
 }
 
-std::string VendorName(uint32_t id) {
-  switch (id) {
-    case 0x10DE:
-      return "NVIDIA";
-    case 0x1002:
-      return "AMD";
-    case 0x8086:
-      return "Intel";
-    case VK_VENDOR_ID_MESA:
-      return "Mesa";
-    default:
-      return absl::StrFormat("0x%04x", id);
-  }
-}
-
 void DescribeHeaps(const VkPhysicalDeviceMemoryProperties& memory, v1::Device& device) {
   constexpr VkMemoryPropertyFlags kUnified = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT |
                                              VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
@@ -129,13 +112,7 @@ void DescribeHeaps(const VkPhysicalDeviceMemoryProperties& memory, v1::Device& d
     }
     if ((type.propertyFlags & kUnified) == kUnified) unified_bytes = std::max(unified_bytes, size);
   }
-  if (device.unified_memory()) {
-    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
-                         v1::MEMORY_TYPE_HOST_CACHED});
-  } else {
-    AddHeap(device, device.uuid(), local_bytes, {v1::MEMORY_TYPE_DEVICE_LOCAL});
-    AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
-  }
+  AddHeaps(device, local_bytes);
   // A small window into the device's memory does not count.
   if (unified_bytes == local_bytes) {
     device.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_UNIFIED);
@@ -212,19 +189,17 @@ v1::Device Adapter::Describe() const {
   device.set_vendor(VendorName(core.vendorID));
   device.set_uuid(FormatUuid(properties11.deviceUUID));
   if (HasExtension(VK_EXT_PCI_BUS_INFO_EXTENSION_NAME)) {
-    device.set_pci_address(absl::StrFormat("%04x:%02x:%02x.%x", pci.pciDomain, pci.pciBus,
-                                           pci.pciDevice, pci.pciFunction));
+    device.set_pci_address(PciAddress(pci.pciDomain, pci.pciBus, pci.pciDevice, pci.pciFunction));
   }
   device.set_driver_version(absl::StrCat(properties12.driverName, " ", properties12.driverInfo));
   device.set_architecture(absl::StrCat("vulkan", VK_API_VERSION_MAJOR(core.apiVersion), ".",
                                        VK_API_VERSION_MINOR(core.apiVersion)));
-  device.set_unified_memory(device.type() != v1::DEVICE_TYPE_DISCRETE_GPU);
   device.set_coherent_memory(true);
   device.set_device_addresses(HasAddresses());
   device.add_features(v1::FEATURE_INDIRECT_LAUNCH);
   if (timestamp_bits > 0) device.add_features(v1::FEATURE_TIMESTAMPS);
   if (device.type() != v1::DEVICE_TYPE_SOFTWARE)
-    device.set_worker_overhead_bytes(kGpuWorkerOverhead);
+    device.set_worker_overhead_bytes(kGraphicsWorkerBytes);
   device.add_kernel_formats(v1::KERNEL_FORMAT_GLSL);
   device.add_kernel_formats(v1::KERNEL_FORMAT_SPIRV);
   DescribeHeaps(memory, device);

@@ -1,7 +1,7 @@
 #include "backends/vulkan/api.h"
 
 #include "absl/log/log.h"
-#include "base/dynamic_library.h"
+#include "backends/runtime_library.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -32,7 +32,8 @@ absl::Status Failure(VkResult result, std::string_view call) {
 }
 
 absl::StatusOr<std::unique_ptr<Instance>> Instance::Create(bool validate) {
-  ASSIGN_OR_RETURN(const DynamicLibrary loader, DynamicLibrary::Open({"libvulkan.so.1"}));
+  ASSIGN_OR_RETURN(const DynamicLibrary loader,
+                   OpenRuntime({"libvulkan.so.1"}, "install the Vulkan loader and a driver"));
   auto instance = std::make_unique<Instance>();
   PFN_vkCreateInstance create = nullptr;
   RETURN_IF_ERROR(loader.Bind("vkGetInstanceProcAddr", instance->vkGetInstanceProcAddr));
@@ -61,9 +62,9 @@ absl::StatusOr<std::unique_ptr<Instance>> Instance::Create(bool validate) {
   const auto find = [&](const char* name) {
     return instance->vkGetInstanceProcAddr(instance->handle, name);
   };
-#define ACCELD_BIND(name) instance->name = reinterpret_cast<PFN_##name>(find(#name));
-  ACCELD_VULKAN_INSTANCE_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+#define ACCELD_VULKAN_BIND(name) instance->name = reinterpret_cast<PFN_##name>(find(#name));
+  ACCELD_VULKAN_INSTANCE_FUNCTIONS(ACCELD_VULKAN_BIND)
+#undef ACCELD_VULKAN_BIND
   if (!validate) return instance;
 
   const VkDebugUtilsMessengerCreateInfoEXT messenger{

@@ -25,11 +25,11 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(const Instance& instanc
   auto context = std::make_unique<Context>(instance, adapter);
   RETURN_IF_ERROR(Check(instance.vkCreateDevice(adapter.handle, &info, nullptr, &context->device),
                         "vkCreateDevice"));
-#define ACCELD_BIND(name) \
-  context->name =         \
+#define ACCELD_VULKAN_BIND(name) \
+  context->name =                \
       reinterpret_cast<PFN_##name>(instance.vkGetDeviceProcAddr(context->device, #name));
-  ACCELD_VULKAN_DEVICE_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+  ACCELD_VULKAN_DEVICE_FUNCTIONS(ACCELD_VULKAN_BIND)
+#undef ACCELD_VULKAN_BIND
   for (uint32_t i = 0; i < queues.queueCount; ++i) {
     context->vkGetDeviceQueue(context->device, adapter.queue_family, i,
                               &context->queues.emplace_back());

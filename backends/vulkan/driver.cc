@@ -2,7 +2,7 @@
 
 #include "backends/features.h"
 #include "backends/host_needs.h"
-#include "backends/vulkan/glsl.h"
+#include "backends/shaders/glsl.h"
 #include "backends/vulkan/graph.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/program.h"
@@ -35,11 +35,11 @@ class VulkanDevice final : public Device, public MemoryMeter {
   std::optional<uint64_t> DriverBytes() override { return allocator_->OtherBytes(); }
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
-    return format == v1::KERNEL_FORMAT_GLSL ? GlslCompilerIdentity() : "";
+    return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
   }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return CompileGlsl(source);
+    return shaders::CompileGlsl(source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -74,20 +74,7 @@ class VulkanDriver final : public Driver, public HostUser {
     return devices;
   }
 
-  HostNeeds Needs() const override {
-    HostNeeds needs{.readable = {"/etc/vulkan", "/etc/glvnd", "/etc/drirc", "/etc/nvidia",
-                                 "/proc/driver/nvidia", "/usr/local/nvidia"},
-                    .devices = {"/dev/dri", "/dev/nvidia*", "/dev/dxg"}};
-    // Where the loaders look for manifests.
-    for (const char* variable :
-         {"VK_DRIVER_FILES", "VK_ADD_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LAYER_PATH",
-          "VK_ADD_LAYER_PATH", "__EGL_VENDOR_LIBRARY_FILENAMES", "__EGL_VENDOR_LIBRARY_DIRS"}) {
-      std::ranges::copy(PathsIn(variable), std::back_inserter(needs.readable));
-    }
-    for (const std::string& folder : PathsIn("XDG_DATA_DIRS"))
-      needs.readable.push_back(folder + "/vulkan");
-    return needs;
-  }
+  HostNeeds Needs() const override { return GpuNeeds({}); }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
     RETURN_IF_ERROR(Start());

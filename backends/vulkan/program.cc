@@ -1,7 +1,7 @@
 #include "backends/vulkan/program.h"
 
+#include "backends/shaders/spirv.h"
 #include "backends/vulkan/requirements.h"
-#include "backends/vulkan/spirv.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -59,10 +59,10 @@ absl::StatusOr<Pipeline> CreatePipeline(const Context& context, VkShaderModule m
 absl::StatusOr<std::unique_ptr<Program>> VulkanProgram::Load(const Context& context,
                                                              const v1::ProgramSource& source,
                                                              std::string_view spirv) {
-  const SpirvRules rules{
+  const shaders::SpirvRules rules{
       .vulkan13 = context.adapter.IsVulkan13(),
       .scalar_block_layout = context.adapter.features12.scalarBlockLayout == VK_TRUE};
-  ASSIGN_OR_RETURN(const Shader shader, PrepareShader(source, spirv, rules));
+  ASSIGN_OR_RETURN(const shaders::Shader shader, shaders::PrepareShader(source, spirv, rules));
   RETURN_IF_ERROR(
       WithContext(CheckRequirements(shader.reflection, context.adapter), source.name()));
   const VkShaderModuleCreateInfo info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,

@@ -142,7 +142,7 @@ absl::Status CheckKernel(const v1::Kernel& kernel, const VkPhysicalDeviceLimits&
 
 }  // namespace
 
-absl::Status CheckRequirements(const Reflection& shader, const Adapter& adapter) {
+absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter) {
   for (const uint32_t number : shader.capabilities) {
     const auto capability = spv::Capability{number};
     if (HasCapability(adapter, capability) == 0) {

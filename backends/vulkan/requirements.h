@@ -1,14 +1,14 @@
 // Checks what a shader needs against what a device has. Thread-safe.
 #pragma once
 
+#include "backends/shaders/reflection.h"
 #include "backends/vulkan/adapter.h"
-#include "backends/vulkan/reflection.h"
 
 namespace acceld::backend::vulkan {
 
 // The most buffers that one kernel may bind.
 inline constexpr uint32_t kMaxBindings = 256;
 
-absl::Status CheckRequirements(const Reflection& shader, const Adapter& adapter);
+absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter);
 
 }  // namespace acceld::backend::vulkan

@@ -32,6 +32,11 @@ void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& act
   run.add_option("--timeout", options.timeout, "How long the kernel may take");
   run.add_option("--cluster", options.cluster, "Workgroups in a cluster");
   run.add_flag("--cooperative", options.cooperative, "Run all workgroups at once");
+  run.add_option("--global_offset", options.global_offset,
+                 "Added to each global index: 64, or 64x8")
+      ->delimiter('x')
+      ->expected(1, 3)
+      ->allow_extra_args(false);
   run.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
       ->allow_extra_args(false);
   CLI::Option* time =
@@ -70,6 +75,13 @@ absl::Status PrintToken(const Client&) {
   return absl::OkStatus();
 }
 
+// Returns only if it cannot be started.
+absl::Status StartSelftest(const std::string& device) {
+  const std::string program = NeighbourProgram("acceld-selftest");
+  execl(program.c_str(), program.c_str(), device.c_str(), nullptr);
+  return absl::ErrnoToStatus(errno, "cannot start " + program);
+}
+
 absl::Status Perform(const Action& action, const std::string& address, Credentials credentials,
                      const std::string& token_file) {
   if (!token_file.empty()) {
@@ -83,6 +95,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Looks at an acceld daemon, and runs kernels on it.", "accelctl");
   std::string address;
   std::string token_file;
+  std::string device;
   Credentials credentials;
   uint64_t session = 0;
   bool json = false;
@@ -129,6 +142,9 @@ int Main(int argc, char** argv) {
       ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })
       ->add_option("id", session, "As `sessions` lists it")
       ->required();
+  app.add_subcommand("selftest", "Check this host's devices, through a daemon of its own")
+      ->callback([&] { action = [&](const Client&) { return StartSelftest(device); }; })
+      ->add_option("device", device, "rocm, or rocm:1; by default the first of each backend");
   app.add_subcommand("token", "Make a bearer token, and its hash for the config file")
       ->callback([&] { action = PrintToken; });
   try {

@@ -79,7 +79,8 @@ absl::StatusOr<Job> Prepare(const RunOptions& options) {
   AddPairs(options.constants, *job.source.mutable_constants());
   for (const std::string& header : options.headers)
     RETURN_IF_ERROR(AddHeader(header, options.file, job.source));
-  if (format == v1::KERNEL_FORMAT_CUDA && options.entry.ends_with('>')) {
+  if ((format == v1::KERNEL_FORMAT_CUDA || format == v1::KERNEL_FORMAT_HIP) &&
+      options.entry.ends_with('>')) {
     job.source.add_instantiations(options.entry);
   }
   ASSIGN_OR_RETURN(job.shape.grid, ParseDim(options.grid));
@@ -92,6 +93,9 @@ absl::StatusOr<Job> Prepare(const RunOptions& options) {
     ASSIGN_OR_RETURN(job.shape.cluster, ParseDim(options.cluster));
   }
   job.shape.cooperative = options.cooperative;
+  if (options.global_offset.size() > job.shape.global_offset.size())
+    return InvalidArgument("--global_offset takes one to three numbers");
+  std::ranges::copy(options.global_offset, job.shape.global_offset.begin());
   ASSIGN_OR_RETURN(job.timeout, ParseTime(options.timeout));
   for (const std::string& text : options.arguments) {
     ASSIGN_OR_RETURN(RunArgument argument, ParseRunArgument(text));

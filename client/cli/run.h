@@ -18,6 +18,7 @@ struct RunOptions {
   std::string block;
   std::string cluster;
   bool cooperative = false;
+  std::vector<uint32_t> global_offset;
   std::string shared = "0";
   std::string timeout = "60s";
   bool time = false;

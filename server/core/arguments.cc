@@ -43,6 +43,16 @@ absl::Status PackGrid(const v1::Launch& launch, const v1::Device& device, RangeR
                          buffer, "; it needs 12, at a multiple of 4");
 }
 
+absl::Status PackOffset(const v1::Launch& launch, const v1::Device& device, PackedLaunch& packed) {
+  packed.global_offset = {};
+  if (launch.global_offset_size() > std::ssize(packed.global_offset))
+    return InvalidArgument("the global offset has ", launch.global_offset_size(),
+                           " axes; it takes up to 3");
+  std::ranges::copy(launch.global_offset(), packed.global_offset.begin());
+  return packed.global_offset == Extent{} ? absl::OkStatus()
+                                          : CheckFeature(device, v1::FEATURE_GLOBAL_OFFSET);
+}
+
 absl::Status PackCluster(const v1::Launch& launch, const v1::Kernel& kernel,
                          const v1::Device& device, PackedLaunch& packed) {
   packed.cluster = {};
@@ -65,6 +75,17 @@ absl::Status PackCluster(const v1::Launch& launch, const v1::Kernel& kernel,
   return absl::OkStatus();
 }
 
+// The launch's own, and what its arguments ask for.
+uint64_t DynamicSharedBytes(const v1::Launch& launch, const v1::Kernel& kernel,
+                            const PackedLaunch& packed) {
+  uint64_t bytes = launch.shared_bytes();
+  for (const v1::Parameter& parameter : kernel.parameters()) {
+    if (parameter.type() == v1::Parameter::TYPE_WORKGROUP_MEMORY)
+      bytes += ReadAt<uint32_t>(packed.parameters, parameter.offset()).value_or(0);
+  }
+  return bytes;
+}
+
 absl::Status PackBlock(const v1::Launch& launch, const v1::Kernel& kernel,
                        const v1::DeviceLimits& limits, PackedLaunch& packed) {
   if (!launch.has_block() && !kernel.has_block()) {
@@ -76,7 +97,7 @@ absl::Status PackBlock(const v1::Launch& launch, const v1::Kernel& kernel,
     return InvalidArgument("the block is ", FormatExtent(packed.block),
                            ", but the kernel fixes it at ", FormatExtent(ToExtent(kernel.block())));
   }
-  return CheckWorkgroup(kernel, Volume(packed.block), launch.shared_bytes());
+  return absl::OkStatus();
 }
 
 // Places arguments one after another.
@@ -290,7 +311,7 @@ absl::Status CheckFeature(const v1::Device& device, v1::Feature feature) {
   return Unsupported("the device lacks the feature ", NameOf(feature));
 }
 
-absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint32_t shared_bytes) {
+absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint64_t shared_bytes) {
   if (threads > kernel.max_block_threads()) {
     return InvalidArgument("the block has ", threads, " threads; the limit is ",
                            kernel.max_block_threads());
@@ -318,9 +339,13 @@ absl::Status CheckLayout(const v1::Kernel& kernel) {
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
                         const v1::Device& device, RangeResolver resolve, PackedLaunch& packed) {
   absl::Status status = PackGrid(launch, device, resolve, packed);
+  if (status.ok()) status = PackOffset(launch, device, packed);
   if (status.ok()) status = PackCluster(launch, kernel, device, packed);
   if (status.ok()) status = PackBlock(launch, kernel, device.limits(), packed);
   if (status.ok()) status = PackArguments(launch, kernel, Packer(kernel, device, resolve, packed));
+  if (status.ok())
+    status =
+        CheckWorkgroup(kernel, Volume(packed.block), DynamicSharedBytes(launch, kernel, packed));
   return status.ok() ? status : WithContext(status, "kernel " + kernel.name());
 }
 

@@ -16,6 +16,7 @@ struct PackedLaunch {
   Extent grid{};
   Extent block{};
   Extent cluster{};
+  Extent global_offset{};
   wire::Range indirect_grid{};
   std::vector<wire::Range> bindings;
   std::vector<wire::Patch> patches;
@@ -28,7 +29,7 @@ absl::Status CheckFeature(const v1::Device& device, v1::Feature feature);
 
 // A layout comes from a worker, so it must pass this before PackLaunch relies on it.
 absl::Status CheckLayout(const v1::Kernel& kernel);
-absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint32_t shared_bytes);
+absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint64_t shared_bytes);
 
 // Overwrites `packed`, and reuses its memory.
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,

@@ -4,8 +4,10 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/errors.h"
+#include "base/host.h"
 #include "base/names.h"
 #include "base/text.h"
 
@@ -14,6 +16,26 @@ namespace {
 
 bool IsUsable(const v1::Device& device) {
   return !device.heaps().empty() && device.limits().allocation_granularity() > 0;
+}
+
+// The backend that comes first knows best what a GPU is, and where its memory lies.
+void Identify(v1::Device& device, const v1::Device& first) {
+  const v1::Heap& own = first.heaps(0);
+  if (device.heaps(0).id() == kHostHeapId && own.id() != kHostHeapId) {
+    // It took the GPU for an integrated one.
+    v1::Heap& host = *device.mutable_heaps(0);
+    host.mutable_memory_types()->erase(
+        std::ranges::remove(*host.mutable_memory_types(), v1::MEMORY_TYPE_DEVICE_LOCAL).begin(),
+        host.memory_types().end());
+    device.add_heaps()->add_memory_types(v1::MEMORY_TYPE_DEVICE_LOCAL);
+    device.mutable_heaps()->SwapElements(0, device.heaps_size() - 1);
+  }
+  if (device.unified_memory() != first.unified_memory())
+    device.mutable_heaps(0)->set_size_bytes(own.size_bytes());
+  device.mutable_heaps(0)->set_id(own.id());
+  device.set_uuid(first.uuid());
+  device.set_type(first.type());
+  device.set_unified_memory(first.unified_memory());
 }
 
 template <typename Enum, typename Wanted, typename Has>
@@ -73,10 +95,15 @@ std::string Shortfall(const CatalogDevice& device, const v1::DeviceRequirements&
 
 }  // namespace
 
+bool MeansAny(std::string_view name) {
+  name = absl::StripAsciiWhitespace(name);
+  return name.empty() || absl::EqualsIgnoreCase(name, "auto");
+}
+
 bool HasName(const v1::Device& device, std::string_view name) {
   // nvidia-smi puts "GPU-" before a UUID.
-  return name.empty() || name == "auto" || name == device.name() ||
-         name == NameOf(device.backend()) || absl::StripPrefix(name, "gpu-") == device.uuid();
+  return MeansAny(name) || name == device.name() || name == NameOf(device.backend()) ||
+         absl::StripPrefix(name, "gpu-") == device.uuid();
 }
 
 int CatalogDevice::HeapOf(v1::MemoryType type) const {
@@ -115,14 +142,16 @@ void Catalog::UnifyHeaps() {
                     other.info.pci_address() == device.pci_address();
            }) == 1;
   };
-  std::map<std::string, std::string> heap_at_address;
   std::map<std::string, uint64_t> heap_sizes;
   for (CatalogDevice& device : devices_) {
-    for (v1::Heap& heap : *device.info.mutable_heaps()) {
-      if (heap.id() == device.info.uuid() && alone_at_address(device.info)) {
-        heap.set_id(
-            heap_at_address.try_emplace(device.info.pci_address(), heap.id()).first->second);
-      }
+    v1::Device& info = device.info;
+    const auto first = std::ranges::find_if(devices_, [&](const CatalogDevice& other) {
+      return other.info.uuid() == info.uuid() ||
+             (other.info.pci_address() == info.pci_address() && alone_at_address(info) &&
+              alone_at_address(other.info));
+    });
+    if (first->info.backend() != info.backend()) Identify(info, first->info);
+    for (const v1::Heap& heap : info.heaps()) {
       uint64_t& size = heap_sizes.try_emplace(heap.id(), heap.size_bytes()).first->second;
       size = std::min(size, heap.size_bytes());
     }

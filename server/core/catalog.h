@@ -22,6 +22,8 @@ struct CatalogDevice {
 
 // `name` is as in a v1::DeviceSelector, in lower case.
 bool HasName(const v1::Device& device, std::string_view name);
+// Whether it is "auto", or empty.
+bool MeansAny(std::string_view name);
 
 class Catalog {
  public:

@@ -116,6 +116,33 @@ TEST(Budgets, OneGpuUnderTwoBackendsIsOneHeap) {
   }
 }
 
+TEST(Budgets, BackendsThatKnowLessOfAGpuTakeItsIdentityFromTheFirst) {
+  std::vector probes = {
+      Gpu(v1::BACKEND_KIND_CUDA, "gpu", 1000), Gpu(v1::BACKEND_KIND_OPENCL, "made-up", 990),
+      Gpu(v1::BACKEND_KIND_OPENGL, "gpu", 7), Gpu(v1::BACKEND_KIND_WGPU, "elsewhere", 50)};
+  probes[0].devices[0].set_type(v1::DEVICE_TYPE_DISCRETE_GPU);
+  v1::Device& mistaken = probes[2].devices[0];
+  mistaken.clear_pci_address();
+  mistaken.set_unified_memory(true);
+  mistaken.mutable_heaps(0)->set_id("host");
+  mistaken.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_DEVICE_LOCAL);
+  mistaken.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_HOST_CACHED);
+  probes[3].devices[0].set_pci_address("0000:02:00.0");
+  const Catalog catalog(probes);
+  for (const CatalogDevice& device : std::span(catalog.devices()).first(3)) {
+    EXPECT_EQ(device.info.uuid(), "gpu");
+    EXPECT_EQ(device.info.type(), v1::DEVICE_TYPE_DISCRETE_GPU);
+    EXPECT_EQ(device.info.heaps(0).id(), "gpu");
+    EXPECT_EQ(device.info.heaps(0).size_bytes(), 990U);
+  }
+  EXPECT_EQ(catalog.devices()[2].HeapOf(v1::MEMORY_TYPE_DEVICE_LOCAL), 0);
+  EXPECT_EQ(catalog.devices()[2]
+                .info.heaps(catalog.devices()[2].HeapOf(v1::MEMORY_TYPE_HOST_CACHED))
+                .id(),
+            "host");
+  EXPECT_EQ(catalog.devices()[3].info.heaps(0).id(), "elsewhere");
+}
+
 TEST(Budgets, BadRulesAreNamed) {
   const Catalog catalog({Gpu(v1::BACKEND_KIND_CUDA, "gpu", 1000)});
   for (const char* rule :

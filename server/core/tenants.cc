@@ -100,6 +100,12 @@ absl::StatusOr<std::vector<const CatalogDevice*>> Tenant::Select(
   ASSIGN_OR_RETURN(auto matches, catalog.Select(selector));
   const v1::Device& best = matches.front()->info;
   std::erase_if(matches, [this](const CatalogDevice* device) { return !MayUse(device->info); });
+  if (MeansAny(selector.name())) {
+    std::set<std::string_view> seen;
+    std::erase_if(matches, [&](const CatalogDevice* device) {
+      return !seen.insert(device->info.uuid()).second;
+    });
+  }
   if (!matches.empty()) return matches;
   return MakeError(v1::ERROR_REASON_PERMISSION_DENIED,
                    absl::StrCat("tenant \"", name_, "\" may not use ", best.name()));

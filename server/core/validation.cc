@@ -205,6 +205,7 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                             static_cast<uint32_t>(packed_.maps.size()),
                             packed_.cluster,
                             launch.cooperative(),
+                            packed_.global_offset,
                             packed_.indirect_grid};
   operation_->kernel = layout.name();
   operation_->kind = wire::OperationKind::kLaunch;

@@ -8,20 +8,42 @@
 namespace acceld::worker {
 namespace {
 
-constexpr auto kPassedPrefixes = std::to_array<std::string_view>(
-    {"PATH=", "LD_LIBRARY_PATH=", "XDG_DATA_DIRS=", "ACCELD_CC=", "ACCELD_POLLING=", "CUDA_",
-     "CUBLAS_", "NVIDIA_", "VK_", "__EGL_", "__GL_", "MESA_", "LP_",
-     "ASAN_OPTIONS=", "TSAN_OPTIONS=", "UBSAN_OPTIONS="});
+constexpr auto kPassedPrefixes = std::to_array<std::string_view>({"PATH=",
+                                                                  "LD_LIBRARY_PATH=",
+                                                                  "XDG_DATA_DIRS=",
+                                                                  "ACCELD_CC=",
+                                                                  "ACCELD_POLLING=",
+                                                                  "CUDA_",
+                                                                  "CUBLAS_",
+                                                                  "NVIDIA_",
+                                                                  "VK_",
+                                                                  "__EGL_",
+                                                                  "__GL_",
+                                                                  "MESA_",
+                                                                  "LP_",
+                                                                  "GALLIUM_",
+                                                                  "EGL_",
+                                                                  "OCL_",
+                                                                  "POCL_",
+                                                                  "ZE_",
+                                                                  "HIP_",
+                                                                  "HSA_",
+                                                                  "ROCR_",
+                                                                  "ACCELD_RUNTIME_PATH=",
+                                                                  "ASAN_OPTIONS=",
+                                                                  "TSAN_OPTIONS=",
+                                                                  "UBSAN_OPTIONS="});
 
 }  // namespace
 
 std::vector<std::string> WorkerVariables(const std::string& scratch) {
   // A driver's own cache would carry one tenant's code to another. The first of two values counts.
   std::vector<std::string> variables = {"CUDA_CACHE_DISABLE=1", "MESA_SHADER_CACHE_DISABLE=true",
-                                        "__GL_SHADER_DISK_CACHE=0"};
+                                        "__GL_SHADER_DISK_CACHE=0", "NEO_CACHE_PERSISTENT=0",
+                                        "AMD_COMGR_CACHE=0"};
   if (!scratch.empty())
     variables.insert(variables.end(),
-                     {"HOME=" + scratch, "TMPDIR=" + scratch, "XDG_RUNTIME_DIR=" + scratch});
+                     {"HOME=" + scratch, "TMPDIR=" + scratch, "POCL_CACHE_DIR=" + scratch, "XDG_RUNTIME_DIR=" + scratch});
   for (char* const* next = environ; *next != nullptr; ++next) {
     const std::string_view variable = *next;
     const auto begins_it = [&](std::string_view prefix) { return variable.starts_with(prefix); };

@@ -217,7 +217,8 @@ struct Launch {
   uint32_t map_count;
   // These are as in backend::Dispatch. The range is empty where the launch gives the grid.
   Extent cluster;
-  uint64_t cooperative;
+  uint32_t cooperative;
+  Extent global_offset;
   Range indirect_grid;
 };
 

@@ -58,9 +58,9 @@ class NativeCuda final : public Subject {
   absl::Status Start(const Setup& setup) {
     ASSIGN_OR_RETURN(const DynamicLibrary library, DynamicLibrary::Open({setup.libcuda}));
     absl::Status bound;
-#define ACCELD_BIND(name) bound.Update(library.Bind(ACCELD_SYMBOL(name), name##_));
-    ACCELD_NATIVE_FUNCTIONS(ACCELD_BIND)
-#undef ACCELD_BIND
+#define ACCELD_BIND_MEMBER(name) bound.Update(library.Bind(ACCELD_SYMBOL(name), name##_));
+    ACCELD_NATIVE_FUNCTIONS(ACCELD_BIND_MEMBER)
+#undef ACCELD_BIND_MEMBER
     RETURN_IF_ERROR(bound);
     ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
     CALL(cuInit, 0);
@@ -160,10 +160,10 @@ class NativeCuda final : public Subject {
 
   absl::Status Finish() { return Check(cuStreamSynchronize_(stream_), "cuStreamSynchronize"); }
 
-#define ACCELD_DECLARE(name) \
+#define ACCELD_DECLARE_MEMBER(name) \
   decltype(&::name) name##_ = nullptr;  // NOLINT(bugprone-macro-parentheses)
-  ACCELD_NATIVE_FUNCTIONS(ACCELD_DECLARE)
-#undef ACCELD_DECLARE
+  ACCELD_NATIVE_FUNCTIONS(ACCELD_DECLARE_MEMBER)
+#undef ACCELD_DECLARE_MEMBER
 
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;

@@ -17,6 +17,9 @@ absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device) {
          layout(local_size_x = 1) in;
          layout(binding = 0) buffer Counter { uint counter; };
          void main() { ++counter; })"},
+      {v1::KERNEL_FORMAT_HIP,
+       R"(extern "C" __global__ void count(unsigned* counter) { ++*counter; })"},
+      {v1::KERNEL_FORMAT_OPENCL, "kernel void count(global uint* counter) { ++*counter; }"},
       {v1::KERNEL_FORMAT_C,
        "ACCELD_KERNEL void count(const acceld_group* g, uint32_t* counter) { ++*counter; }"},
       {v1::KERNEL_FORMAT_DUMMY, "count(buffer) increment"},
@@ -59,6 +62,7 @@ absl::StatusOr<std::unique_ptr<Subject>> OpenSubject(const Setup& setup, bool lo
   }
   if (setup.device.backend() == v1::BACKEND_KIND_CUDA) return CudaSubject(setup);
   if (setup.device.backend() == v1::BACKEND_KIND_VULKAN) return VulkanSubject(setup);
+  if (setup.device.backend() == v1::BACKEND_KIND_OPENCL) return OpenClSubject(setup);
   return BackendSubject(setup);
 }
 

@@ -49,7 +49,8 @@ absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& addres
 absl::StatusOr<std::unique_ptr<Subject>> StockSubject(const Setup& setup);
 absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const Setup& setup);
 absl::StatusOr<std::unique_ptr<Subject>> VulkanSubject(const Setup& setup);
-// For a device with no vendor's API: acceld's backend, called in this process.
+absl::StatusOr<std::unique_ptr<Subject>> OpenClSubject(const Setup& setup);
+// For any other device: acceld's backend, called in this process.
 absl::StatusOr<std::unique_ptr<Subject>> BackendSubject(const Setup& setup);
 
 }  // namespace acceld::bench

@@ -303,6 +303,8 @@ TEST_P(KernelConformance, AWaitHoldsAQueueBehindASlowKernel) {
 }
 
 TEST_P(KernelConformance, DefinesReachTheCompiler) {
+  if (target_->info().model() == "Test library on the host")
+    GTEST_SKIP() << "the HIP test library runs only kernels that were built into it";
   const Span out = Put(Words{0});
   for (const uint32_t value : {7, 9}) {
     v1::ProgramSource source = Source("constant");

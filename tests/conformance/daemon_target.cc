@@ -132,7 +132,8 @@ class DaemonTarget final : public Target {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Target>> OpenThroughDaemon(v1::BackendKind backend) {
-  auto device = Must(Connect(shared_daemon->address())).OpenDevice(NameOf(backend));
+  auto device = Must(Connect(shared_daemon->address()))
+                    .OpenDevice(ChosenDevice().empty() ? NameOf(backend) : ChosenDevice());
   if (ReasonOf(device.status()) == v1::ERROR_REASON_NO_DEVICE)
     return Unavailable(device.status().message());
   return std::make_unique<DaemonTarget>(Must(std::move(device)));

@@ -209,7 +209,7 @@ bool ValidateVulkan() {
 absl::StatusOr<std::unique_ptr<Target>> OpenDirectly(v1::BackendKind backend) {
   std::map<std::string, std::string> options;
   if (backend == v1::BACKEND_KIND_VULKAN && ValidateVulkan()) options["validate"] = "true";
-  auto driver = Must(backend::CreateDriver(backend, backend::Options(options)));
+  ASSIGN_OR_RETURN(auto driver, backend::CreateDriver(backend, backend::Options(options)));
   const auto devices = driver->Enumerate();
   if (!devices.ok() || devices->empty())
     return Unavailable("no device: ", devices.status().message());

@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "base/extent.h"
@@ -55,6 +56,12 @@ class Target {
 // Each opens the backend's first device. Unavailable, with the reason, if it has none.
 absl::StatusOr<std::unique_ptr<Target>> OpenDirectly(v1::BackendKind backend);
 absl::StatusOr<std::unique_ptr<Target>> OpenThroughDaemon(v1::BackendKind backend);
+
+// What OpenThroughDaemon opens instead, unless it is empty.
+inline std::string& ChosenDevice() {
+  static absl::NoDestructor<std::string> name;
+  return *name;
+}
 
 // Whether to run Vulkan under the validation layers: where they are installed.
 bool ValidateVulkan();

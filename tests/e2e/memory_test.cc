@@ -58,7 +58,8 @@ TEST_P(Memory, EmptyBuffersWork) {
   EXPECT_OK(device.queue().Copy(empty, Must(device.Allocate(0))).Wait());
   EXPECT_OK(device.queue().Fill(empty, 1.0).Wait());
   EXPECT_EQ(Contents(empty), Words{});
-  if (GetParam() == "dummy") return;
+  // wgpu binds no empty range.
+  if (GetParam() == "dummy" || GetParam() == "wgpu") return;
   EXPECT_OK(
       device.queue()
           .Launch(Compiled(device, "saxpy"), {.grid = 1, .block = kBlock}, {empty, empty, 1.0F, 0U})
@@ -119,7 +120,9 @@ TEST_P(Memory, FreeAndUnmapWaitForAPendingCopy) {
   EXPECT_EQ(Must(session.Describe()).buffer_bytes(), 2 * bytes.size());
 }
 
-INSTANTIATE_TEST_SUITE_P(, Memory, ::testing::Values("cuda", "vulkan", "cpu", "dummy"),
+INSTANTIATE_TEST_SUITE_P(, Memory,
+                         ::testing::Values("cuda", "vulkan", "opencl", "opengl", "wgpu", "cpu",
+                                           "dummy"),
                          BackendTest::Name);
 
 using Transfers = DaemonTest;

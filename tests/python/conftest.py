@@ -106,6 +106,18 @@ def kernels():
     return ROOT / "examples/kernels"
 
 
+def with_test_drivers():
+    """A command's prefix, which does for it what tests/drivers/install.cc does for a C++ test."""
+    folder = (ROOT / "bazel-bin/tests/drivers").resolve()
+    return (
+        "env",
+        f"ACCELD_RUNTIME_PATH={folder}:{os.getenv('ACCELD_RUNTIME_PATH', '')}",
+        f"ZE_ENABLE_ALT_DRIVERS={folder}/lib/libze_test.so",
+        "ZE_ENABLE_VALIDATION_LAYER=1",
+        "ZE_ENABLE_PARAMETER_VALIDATION=1",
+    )
+
+
 @pytest.fixture
 def open_device(start):
     """Opens a backend's device through the Python package, in a daemon of its own."""
@@ -114,7 +126,8 @@ def open_device(start):
     def open_it(backend, *flags, local=False, **options):
         if backend == "vulkan" and "VK_ADD_LAYER_PATH" in os.environ:
             flags += ("--backend_option=vulkan.validate=true",)
-        daemon = start(f"--backends={backend}", "--quiet", *flags)
+        wrapper = with_test_drivers() if backend in ("level_zero", "rocm") else ()
+        daemon = start(f"--backends={backend}", "--quiet", *flags, wrapper=wrapper)
         sessions.append(
             acceld.connect(daemon.local_address if local else daemon.address, **options)
         )

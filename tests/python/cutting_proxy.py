@@ -17,6 +17,8 @@ class CuttingProxy:
         # Each connection is cut after a random number of bytes, up to this. 0 cuts none.
         self.cut_within = 0
         self.cuts = 0
+        # Raising this has the connections so far drop all that they carry, as a dead route does.
+        self.generation = 0
         threading.Thread(target=self.accept_all, daemon=True).start()
 
     def close(self):
@@ -40,10 +42,12 @@ class CuttingProxy:
 
     def carry(self, source, sink, seed):
         dice = random.Random(seed)
-        fate, carried = dice.random(), 0
+        fate, carried, generation = dice.random(), 0, self.generation
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
+                if generation != self.generation:
+                    continue
                 within = self.cut_within
                 if within and (carried := carried + len(data)) > fate * within:
                     self.cuts += 1

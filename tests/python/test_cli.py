@@ -9,7 +9,17 @@ import pytest
 SCALE = ["--grid", 4, "--block", 64, "in:x.npy", "out:y.npy:f32:16x16", "u32:256"]
 
 
-@pytest.mark.parametrize(("backend", "ending"), [("cpu", "c"), ("vulkan", "comp"), ("cuda", "cu")])
+@pytest.mark.parametrize(
+    ("backend", "ending"),
+    [
+        ("cpu", "c"),
+        ("vulkan", "comp"),
+        ("cuda", "cu"),
+        ("opencl", "cl"),
+        ("opengl", "comp"),
+        ("wgpu", "wgsl"),
+    ],
+)
 def test_run_matches_numpy(start, kernels, tmp_path, backend, ending):
     daemon = start(f"--backends={backend}")
     if not json.loads(daemon.ctl("devices", "--json"))["devices"]:

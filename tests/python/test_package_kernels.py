@@ -11,7 +11,17 @@ ACCELD_KERNEL void axpy(const acceld_group* g, const float* x, float* y, float a
 }"""
 
 
-@pytest.mark.parametrize(("backend", "ending"), [("cpu", "c"), ("vulkan", "comp"), ("cuda", "cu")])
+@pytest.mark.parametrize(
+    ("backend", "ending"),
+    [
+        ("cpu", "c"),
+        ("vulkan", "comp"),
+        ("cuda", "cu"),
+        ("opencl", "cl"),
+        ("opengl", "comp"),
+        ("wgpu", "wgsl"),
+    ],
+)
 def test_a_kernel_and_its_graph_match_numpy(open_device, kernels, backend, ending):
     device = open_device(backend)
     assert (device.session.devices()[0].name, device.backend) == (

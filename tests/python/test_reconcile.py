@@ -27,7 +27,7 @@ def test_a_4_gib_variable_does_not_slip_past_a_1_gib_budget(open_device, backend
     device = open_device(backend, "--budget=session=1GiB")
     language, source = PROGRAMS[backend]
     before = used(device)
-    with pytest.raises(acceld.OutOfMemory, match="variables.*1 GiB limit") as refusal:
+    with pytest.raises(acceld.OutOfMemory, match=r"variables.*1 GiB limit") as refusal:
         device.compile(source.format(size=4096 * MIB), language)
     assert refusal.value.detail.memory.required_bytes >= 4096 * MIB
     assert used(device) == before

@@ -115,3 +115,13 @@ def test_it_gives_up_after_its_timeout_or_once_the_lease_has_run_out(daemon, pro
     proxy.cut_within = 0
     with pytest.raises(acceld.SessionEnded, match="lease"):
         never.wait(60)
+
+
+def test_a_connection_that_falls_silent_is_replaced_within_the_default_lease(proxy):
+    with acceld.connect(proxy.address) as session:
+        device = session.device()
+        add, counter = device.compile("k(buffer) increment", "dummy").kernel(), device.array([1])
+        assert counter.numpy() == 1
+        proxy.generation += 1
+        add(counter, **ONE).wait(60)
+        assert counter.numpy() == 2

@@ -107,12 +107,14 @@ def test_a_kernel_has_no_privileges_and_cannot_trace(cpu):
     assert (status["NoNewPrivs"], status["Seccomp"], int(status["CapPrm"], 16)) == ("1", "2", 0)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "vulkan", "cuda"])
+@pytest.mark.parametrize(
+    "backend", ["cpu", "vulkan", "cuda", "opencl", "opengl", "level_zero", "rocm"]
+)
 def test_a_source_cannot_include_the_daemons_files(open_device, backend, tmp_path):
     (tmp_path / "private.h").write_text("#error the_private_text\n")
     device = open_device(backend)
     start = "#version 450\n#extension GL_GOOGLE_include_directive : enable\n"
-    source = f'{start if backend == "vulkan" else ""}#include "{tmp_path}/private.h"\n'
+    source = f'{start if device.formats[0] == "glsl" else ""}#include "{tmp_path}/private.h"\n'
     with pytest.raises(acceld.CompileError) as raised:
         device.compile(source, device.formats[0])
     assert "private.h" in raised.value.log
@@ -194,7 +196,7 @@ def test_doctor_and_the_log_tell_of_gaps(start, tmp_path):
 
 
 def hide(system_call):
-    """Has it fail in this process and its children, and seccomp's prctl too, as on an old kernel."""
+    """Has it and seccomp's prctl fail in this process and its children, as on an old kernel."""
     load, jump_if_equal, answer, enosys, allow = 0x20, 0x15, 0x06, 0x50026, 0x7FFF0000
     prctl, first_argument, set_no_new_privs, set_seccomp, by_filter = 157, 16, 38, 22, 2
     steps = [

@@ -17,7 +17,9 @@ def random_index(chance, shape, lengths):
     )
 
 
-@pytest.mark.parametrize("backend", ["cpu", "vulkan", "cuda"])
+@pytest.mark.parametrize(
+    "backend", ["cpu", "vulkan", "cuda", "opencl", "opengl", "wgpu", "level_zero", "rocm"]
+)
 def test_boxes_are_copied_and_nothing_around_them(open_device, backend):
     device = open_device(backend)
     chance = random.Random(1)

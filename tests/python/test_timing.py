@@ -23,7 +23,9 @@ ENDLESS = {
     "vulkan": """#version 450
         layout(binding = 0) volatile buffer B { int x; };
         void main() { while (x == 0); }""",
+    "opencl": "kernel void k(volatile global int* x) { while (!*x); }",
 }
+ENDLESS |= {"opengl": ENDLESS["vulkan"], "level_zero": ENDLESS["opencl"]}
 
 
 def scripted(device, line):
@@ -40,7 +42,7 @@ def await_queued(device):
         assert time.monotonic() < deadline
 
 
-@pytest.mark.parametrize("backend", ["cpu", "vulkan", "cuda"])
+@pytest.mark.parametrize("backend", ["cpu", "vulkan", "cuda", "opencl", "opengl", "level_zero"])
 def test_any_command_has_timestamps_in_the_order_that_it_ran(open_device, backend):
     device = open_device(backend)
     kernel = device.compile(ENDLESS[backend], device.formats[0]).kernel()

@@ -9,15 +9,21 @@
 namespace acceld::test {
 
 std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::string_view name) {
-  const std::map<int, std::string_view> texts = {{v1::KERNEL_FORMAT_CUDA, kCudaKernels},
-                                                 {v1::KERNEL_FORMAT_GLSL, kGlslKernels},
-                                                 {v1::KERNEL_FORMAT_C, kCKernels}};
+  const std::map<int, std::string_view> texts = {
+      {v1::KERNEL_FORMAT_CUDA, kCudaKernels}, {v1::KERNEL_FORMAT_GLSL, kGlslKernels},
+      {v1::KERNEL_FORMAT_HIP, kCudaKernels},  {v1::KERNEL_FORMAT_OPENCL, kOpenClKernels},
+      {v1::KERNEL_FORMAT_WGSL, kWgslKernels}, {v1::KERNEL_FORMAT_C, kCKernels}};
   for (const int format : device.kernel_formats()) {
     if (!texts.contains(format)) continue;
     v1::ProgramSource source;
     source.set_format(static_cast<v1::KernelFormat>(format));
     source.set_name(name);
-    source.set_code(texts.at(format));
+    std::string_view text = texts.at(format);
+    if (format == v1::KERNEL_FORMAT_WGSL) {
+      text.remove_prefix(text.find(absl::StrCat("// == ", name)));
+      text = text.substr(0, text.find("\n// == "));
+    }
+    source.set_code(text);
     (*source.mutable_defines())[absl::AsciiStrToUpper(name)] = "1";
     return source;
   }

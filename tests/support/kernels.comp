@@ -1,5 +1,5 @@
 #version 450
-// The kernels of kernels.h for Vulkan. A macro chooses one.
+// The kernels of kernels.h in GLSL. A macro chooses one.
 #ifdef COORDINATES
 layout(local_size_x = 4, local_size_y = 4, local_size_z = 4) in;
 #else

@@ -1,4 +1,4 @@
-// The kernels of kernels.h for CUDA. A macro chooses one.
+// The kernels of kernels.h for CUDA and HIP. A macro chooses one.
 #define KERNEL extern "C" __global__ void
 #define INDEX (blockIdx.x * blockDim.x + threadIdx.x)
 

@@ -75,6 +75,8 @@ struct LaunchShape {
   bool cooperative = false;
   // Holds three 32-bit counts, which take the place of `grid`.
   std::optional<BufferRange> indirect_grid;
+  // Added to every thread's global index.
+  std::array<uint32_t, 3> global_offset{};
 };
 
 // One argument of a launch: a buffer, a range, a number, a tensor map or a plain struct.

@@ -24,6 +24,8 @@ _OPTIONS = (
     # A connection that has fallen silent must be replaced well within the default lease.
     ("grpc.keepalive_time_ms", 5_000),
     ("grpc.keepalive_timeout_ms", 10_000),
+    # Recent versions of gRPC go by this one instead, which is a minute by default.
+    ("grpc.http2.ping_timeout_ms", 10_000),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1_000),
     ("grpc.http2.max_pings_without_data", 0),

@@ -108,7 +108,7 @@ def _read_contents(file: BinaryIO, path: Path) -> saved_pb2.SavedBuffers:
     if file.read(_SHA256_BYTES) != hashlib.sha256(header + table).digest():
         raise _damaged(path, "its table of contents fails its checksum")
     try:
-        contents = saved_pb2.SavedBuffers.FromString(table)
+        contents: saved_pb2.SavedBuffers = saved_pb2.SavedBuffers.FromString(table)
     except DecodeError:
         raise _damaged(path, "its table of contents cannot be parsed") from None
     promised = sum(entry.size + _SHA256_BYTES for entry in contents.entries)

@@ -98,6 +98,7 @@ class Kernel:
         shared_bytes: int = 0,
         cluster: Extent | None = None,
         cooperative: bool = False,
+        global_offset: Extent | None = None,
         queue: Queue | None = None,
         after: After = None,
         timed: bool = False,
@@ -113,7 +114,9 @@ class Kernel:
             queue = self._program.device
         else:
             self._program.id_in(queue.device)
-        body = self._encode(arguments, grid, block, shared_bytes, cluster, cooperative)
+        body = self._encode(
+            arguments, grid, block, shared_bytes, cluster, cooperative, global_offset
+        )
         return queue._submit(LAUNCH, body, after, (self, arguments, grid), timed, time_limit)
 
     def benchmark(
@@ -124,6 +127,7 @@ class Kernel:
         shared_bytes: int = 0,
         cluster: Extent | None = None,
         cooperative: bool = False,
+        global_offset: Extent | None = None,
         warmup_runs: int | None = None,
         runs: int | None = None,
         flush_cache: bool = False,
@@ -136,7 +140,9 @@ class Kernel:
         cache before each run. `exclusive` holds back other sessions' work, for a few seconds at
         most. `time_limit` is for each run, and 10 s by default.
         """
-        body = self._encode(arguments, grid, block, shared_bytes, cluster, cooperative)
+        body = self._encode(
+            arguments, grid, block, shared_bytes, cluster, cooperative, global_offset
+        )
         return timings.measure(
             self._program.device,
             timings.LAUNCH,
@@ -174,7 +180,7 @@ class Kernel:
 
 @functools.lru_cache(maxsize=1024, typed=True)
 def _encode_shape(
-    grid: Any, block: Any, shared_bytes: int, cluster: Any, cooperative: bool
+    grid: Any, block: Any, shared_bytes: int, cluster: Any, cooperative: bool, offset: Any
 ) -> bytes:
     extents = (
         _wire.nested(field, _encode_extent(name, extent))
@@ -182,6 +188,8 @@ def _encode_shape(
         if extent is not None
     )
     fields = b"".join(extents) + _wire.number(6, _count("shared_bytes", shared_bytes))
+    for start in offset if isinstance(offset, Sequence) else [offset] * (offset is not None):
+        fields += _wire.number(11, _count("global_offset", start))
     return fields + _wire.number(9, 1) if cooperative else fields
 
 

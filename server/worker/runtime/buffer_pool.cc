@@ -59,9 +59,10 @@ absl::StatusOr<BufferPool::Slab*> BufferPool::SlabWithRoom(uint64_t size, Placem
     return best->second;
   }
   // A class doubles, so a session with few buffers holds no more than it uses.
-  const uint64_t slots = small ? std::clamp<uint64_t>(class_slots_[{placement, slot_size}], 1,
-                                                      kMaxSlabBytes / slot_size)
-                               : 1;
+  const uint64_t slots =
+      small && device_.SuitsSlabs()
+          ? std::clamp<uint64_t>(class_slots_[{placement, slot_size}], 1, kMaxSlabBytes / slot_size)
+          : 1;
   auto slab = AddSlab(placement, slot_size, slots);
   if (!absl::IsResourceExhausted(slab.status()) || (slots == 1 && empty_bytes_ == 0)) return slab;
   RETURN_IF_ERROR(Trim());

@@ -13,6 +13,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "backends/access.h"
 #include "backends/registry.h"
 #include "base/errors.h"
 #include "base/spin.h"
@@ -54,9 +55,14 @@ ControlReply ListBackends() {
 
 absl::Status Probe(const DriverConfig& config) {
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(config));
-  ASSIGN_OR_RETURN(const auto devices, driver->Enumerate());
+  const auto devices = driver->Enumerate();
+  if (!devices.ok()) {
+    const std::string locked = backend::ExplainLockedNode(backend::NeedsOf(*driver));
+    return locked.empty() ? devices.status()
+                          : Unavailable(devices.status().message(), "; ", locked);
+  }
   ControlReply reply;
-  reply.mutable_devices()->Assign(devices.begin(), devices.end());
+  reply.mutable_devices()->Assign(devices->begin(), devices->end());
   if (config.has_sandbox()) {
     *reply.mutable_sandbox() = Survey(*driver, config.sandbox());
     ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));

@@ -121,7 +121,8 @@ absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
   }
   return sink.Enqueue(backend::Dispatch{&programs_.Get(launch.program), launch.kernel, launch.grid,
                                         launch.block, launch.shared_bytes, parameters_, bindings_,
-                                        launch.cluster, launch.cooperative != 0, counts});
+                                        launch.cluster, launch.cooperative != 0,
+                                        launch.global_offset, counts});
 }
 
 }  // namespace acceld::worker

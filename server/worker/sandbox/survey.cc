@@ -1,6 +1,5 @@
 #include "server/worker/sandbox/survey.h"
 
-#include <glob.h>
 #include <link.h>
 #include <unistd.h>
 
@@ -32,11 +31,7 @@ class PathSet {
   }
 
   void AddMatches(const std::string& pattern) {
-    glob_t matches{};
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): only with GLOB_TILDE.
-    glob(pattern.c_str(), GLOB_BRACE, nullptr, &matches);
-    for (size_t i = 0; i < matches.gl_pathc; ++i) Add(matches.gl_pathv[i]);
-    globfree(&matches);
+    for (const std::string& path : backend::Glob(pattern)) Add(path);
   }
 
   // The folder of a program or a library, and those beside it that are parts of one installation.
@@ -67,14 +62,6 @@ class PathSet {
   std::set<std::string> paths_;
 };
 
-Path FindProgram(const std::string& name) {
-  if (name.find('/') != std::string::npos) return name;
-  for (const Path folder : backend::PathsIn("PATH")) {
-    if (access((folder / name).c_str(), X_OK) == 0) return folder / name;
-  }
-  return {};
-}
-
 int AddLibrary(dl_phdr_info* library, size_t, void* paths) {
   if (library->dlpi_name[0] == '/')
     static_cast<PathSet*>(paths)->AddInstallationOf(library->dlpi_name);
@@ -84,13 +71,18 @@ int AddLibrary(dl_phdr_info* library, size_t, void* paths) {
 }  // namespace
 
 SandboxConfig Survey(const backend::Driver& driver, const SandboxConfig& asked) {
-  const auto* user = dynamic_cast<const backend::HostUser*>(&driver);
-  const backend::HostNeeds needs = user != nullptr ? user->Needs() : backend::HostNeeds();
+  const backend::HostNeeds needs = backend::NeedsOf(driver);
   PathSet readable;
   for (const char* pattern : kSystemPaths) readable.AddMatches(pattern);
   for (const std::string& pattern : needs.readable) readable.AddMatches(pattern);
   for (const std::string& path : asked.readable_paths()) readable.Add(path);
-  for (const std::string& name : needs.programs) readable.AddInstallationOf(FindProgram(name));
+  for (const std::string& name : needs.programs)
+    readable.AddInstallationOf(backend::FindProgram(name));
+  for (const Path prefix : backend::PathsIn(backend::kRuntimePathVariable)) {
+    readable.AddInstallation(prefix / "bin");
+    for (const char* part : {"lib", "share", "etc/OpenCL", "etc/glvnd"})
+      readable.Add(prefix / part);
+  }
   for (const std::string& folder : backend::PathsIn("LD_LIBRARY_PATH")) {
     if (folder.starts_with('/')) readable.AddInstallation(folder);
   }

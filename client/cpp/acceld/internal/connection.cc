@@ -89,6 +89,8 @@ std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
     // A connection that has fallen silent must be replaced well within the default lease.
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5000);
     arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
+    // Recent versions of gRPC go by this one instead, which is a minute by default.
+    arguments.SetInt("grpc.http2.ping_timeout_ms", 10'000);
     arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
     arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
     arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);

@@ -54,6 +54,8 @@ void EncodeLaunch(const SessionState& session, const Kernel& kernel, const Launc
   }
   if (shape.cluster) Encode(*shape.cluster, *out.mutable_cluster());
   out.set_cooperative(shape.cooperative);
+  if (shape.global_offset != decltype(shape.global_offset){})
+    out.mutable_global_offset()->Add(shape.global_offset.begin(), shape.global_offset.end());
   if (shape.block) Encode(*shape.block, *out.mutable_block());
   out.set_shared_bytes(shape.shared_bytes);
   for (const Argument& argument : arguments)

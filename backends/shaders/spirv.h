@@ -3,15 +3,18 @@
 #pragma once
 
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "backends/vulkan/reflection.h"
+#include "backends/shaders/reflection.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 
 struct SpirvRules {
   bool vulkan13 = false;
   bool scalar_block_layout = false;
+  // For wgpu. See Reflect.
+  bool web = false;
 };
 
 struct Shader {
@@ -19,9 +22,14 @@ struct Shader {
   Reflection reflection;
 };
 
+// The source's values for the constants that a program declares, by id, each checked for its type.
+using ConstantValues = std::unordered_map<uint32_t, std::string>;
+absl::StatusOr<ConstantValues> MatchConstants(const v1::ProgramSource& source,
+                                              const v1::Program& declared);
+
 // Validates `code`, and bakes the source's specialization constants into it. Baking, rather than
 // leaving it to the driver, lets workgroup and array sizes be checked as they will really be.
 absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::string_view code,
                                      const SpirvRules& rules);
 
-}  // namespace acceld::backend::vulkan
+}  // namespace acceld::backend::shaders

@@ -1,12 +1,12 @@
 // The part of the Vulkan backend that needs no device.
-#include "backends/vulkan/spirv.h"
+#include "backends/shaders/spirv.h"
 
 #include <random>
 
-#include "backends/vulkan/glsl.h"
+#include "backends/shaders/glsl.h"
 #include "tests/support/matchers.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 namespace {
 
 using test::IsInvalid;
@@ -89,4 +89,4 @@ TEST_F(Spirv, DamagedModulesAreRefusedOrReflected) {
 }
 
 }  // namespace
-}  // namespace acceld::backend::vulkan
+}  // namespace acceld::backend::shaders

@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 
 struct Reflection {
   // Its compute entry points and specialization constants. Sizes that depend on a constant are
@@ -20,6 +20,10 @@ struct Reflection {
 };
 
 // `words` has passed the validator. Resources other than single buffers are Unsupported.
-absl::StatusOr<Reflection> Reflect(std::span<const uint32_t> words);
+// With `web`, a block's least size is WebGPU's: padded, and with one element of an open array.
+absl::StatusOr<Reflection> Reflect(std::span<const uint32_t> words, bool web);
 
-}  // namespace acceld::backend::vulkan
+// Into the order of their arguments.
+void SortBindings(v1::Kernel& kernel);
+
+}  // namespace acceld::backend::shaders

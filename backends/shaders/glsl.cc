@@ -1,16 +1,17 @@
-#include "backends/vulkan/glsl.h"
+#include "backends/shaders/glsl.h"
 
 #include <glslang/build_info.h>
 
 #include <filesystem>
 #include <shaderc/shaderc.hpp>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 namespace {
 
 absl::Status ApplyOption(std::string_view option, shaderc::CompileOptions& options) {
@@ -64,22 +65,19 @@ class Includer final : public shaderc::CompileOptions::IncluderInterface {
   const google::protobuf::Map<std::string, std::string>& headers_;
 };
 
-}  // namespace
-
-std::string GlslCompilerIdentity() {
-  return absl::StrCat("glslang ", GLSLANG_VERSION_MAJOR, ".", GLSLANG_VERSION_MINOR, ".",
-                      GLSLANG_VERSION_PATCH, " vulkan1.2");
-}
-
-absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
+template <typename Step>
+absl::StatusOr<Binary> RunShaderc(const v1::ProgramSource& source, Step step) {
   shaderc::CompileOptions options;
   options.SetTargetEnvironment(shaderc_target_env_vulkan, shaderc_env_version_vulkan_1_2);
   options.SetIncluder(std::make_unique<Includer>(source));
   for (const auto& [name, value] : source.defines()) options.AddMacroDefinition(name, value);
   for (const std::string& option : source.options()) RETURN_IF_ERROR(ApplyOption(option, options));
   const std::string_view code = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");
-  const shaderc::SpvCompilationResult result = shaderc::Compiler().CompileGlslToSpv(
-      code.data(), code.size(), shaderc_compute_shader, source.name().c_str(), options);
+  // glslang would take it for version 110, and print all of its built-in functions.
+  if (!absl::StrContains(code, "version"))
+    return CompileFailed(source.name(), "error: it has no #version line");
+  const auto result =
+      step(code.data(), code.size(), shaderc_compute_shader, source.name().c_str(), options);
   if (result.GetCompilationStatus() != shaderc_compilation_status_success) {
     return CompileFailed(source.name(), result.GetErrorMessage());
   }
@@ -88,4 +86,24 @@ absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
                 .log = result.GetErrorMessage()};
 }
 
-}  // namespace acceld::backend::vulkan
+}  // namespace
+
+std::string GlslCompilerIdentity() {
+  return absl::StrCat("glslang ", GLSLANG_VERSION_MAJOR, ".", GLSLANG_VERSION_MINOR, ".",
+                      GLSLANG_VERSION_PATCH, " vulkan1.2");
+}
+
+absl::StatusOr<std::string> PreprocessGlsl(const v1::ProgramSource& source) {
+  ASSIGN_OR_RETURN(Binary text, RunShaderc(source, [](auto&&... arguments) {
+                     return shaderc::Compiler().PreprocessGlsl(arguments...);
+                   }));
+  return std::move(text.code);
+}
+
+absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
+  return RunShaderc(source, [](auto&&... arguments) {
+    return shaderc::Compiler().CompileGlslToSpv(arguments...);
+  });
+}
+
+}  // namespace acceld::backend::shaders

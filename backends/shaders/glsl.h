@@ -3,10 +3,12 @@
 
 #include "backends/backend.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 
 std::string GlslCompilerIdentity();
 
+// With its macros and headers expanded.
+absl::StatusOr<std::string> PreprocessGlsl(const v1::ProgramSource& source);
 absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source);
 
-}  // namespace acceld::backend::vulkan
+}  // namespace acceld::backend::shaders

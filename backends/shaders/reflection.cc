@@ -1,35 +1,25 @@
-#include "backends/vulkan/reflection.h"
-
-#include <spirv-tools/libspirv.h>
+#include "backends/shaders/reflection.h"
 
 #include <algorithm>
-#include <glslang/SPIRV/spirv.hpp11>
+#include <bit>
 #include <map>
 #include <optional>
+#include <ranges>
 #include <set>
 
+#include "backends/shaders/module.h"
+#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/extent.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 namespace {
 
 using Id = uint32_t;
-using Words = std::span<const uint32_t>;
 
 // Sizes stop here, far beyond any limit, so that no product of two can overflow.
 uint64_t Clamp(uint64_t size) { return std::min<uint64_t>(size, UINT32_MAX); }
-
-std::string LiteralString(Words words) { return reinterpret_cast<const char*>(words.data()); }
-
-v1::NumberFormat FormatOf(spv::Op op, Words operands) {
-  const char* kind = "f";
-  if (op == spv::Op::OpTypeInt) kind = operands[2] != 0 ? "i" : "u";
-  return ParseName<v1::NumberFormat>(absl::StrCat(kind, operands[1]))
-      .value_or(v1::NUMBER_FORMAT_UNSPECIFIED);
-}
 
 // An id, or a member of a struct.
 struct Annotated {
@@ -58,6 +48,7 @@ struct Node : Annotated {
   // A variable's or constant's type; what a pointer points to; an array's or matrix's element.
   Id type = 0;
   uint64_t size = 0;
+  uint64_t alignment = 1;
   // A constant's low word; the length of a vector or matrix.
   uint32_t value = 0;
   // Of a number, or of a vector or array that has no gaps.
@@ -73,6 +64,8 @@ struct Node : Annotated {
 
 class Reflector {
  public:
+  explicit Reflector(bool web) : web_(web) {}
+
   void Add(const spv_parsed_instruction_t& instruction) {
     const auto op = spv::Op{instruction.opcode};
     const Words operands(instruction.words + 1, instruction.num_words - 1);
@@ -97,9 +90,7 @@ class Reflector {
       for (const Id variable : VariablesOf(function)) {
         RETURN_IF_ERROR(AddVariable(nodes_[variable], kernel));
       }
-      std::ranges::sort(*kernel.mutable_bindings(), {}, [](const v1::Binding& binding) {
-        return std::pair(binding.set(), binding.binding());
-      });
+      SortBindings(kernel);
     }
     return std::move(result_);
   }
@@ -167,7 +158,7 @@ class Reflector {
         break;
       case spv::Op::OpTypeInt:
       case spv::Op::OpTypeFloat:
-        type.size = operands[1] / 8;
+        type.size = type.alignment = std::max(operands[1] / 8, 1U);
         type.format = FormatOf(op, operands);
         break;
       case spv::Op::OpTypeVector:
@@ -176,6 +167,9 @@ class Reflector {
         break;
       case spv::Op::OpTypeArray:
         DefineSequence(type, operands[1], nodes_[operands[2]].value);
+        break;
+      case spv::Op::OpTypeRuntimeArray:
+        if (web_) DefineSequence(type, operands[1], 1);
         break;
       case spv::Op::OpTypeStruct:
         DefineStruct(type, operands.subspan(1));
@@ -195,6 +189,8 @@ class Reflector {
     type.type = element_id;
     type.value = length;
     type.size = Clamp(stride * length);
+    type.alignment =
+        element.alignment * (type.op == spv::Op::OpTypeVector ? std::bit_ceil(length) : 1);
     if (stride == element.size) type.format = element.format;
   }
 
@@ -212,6 +208,7 @@ class Reflector {
       }
       if (member.size == part.size) member.format = part.format;
       type.size = Clamp(std::max(type.size, member.offset + member.size));
+      type.alignment = std::max(type.alignment, part.alignment);
     }
   }
 
@@ -295,15 +292,20 @@ class Reflector {
         Clamp(std::max<uint64_t>(kernel.parameter_bytes(), (block.size + 3) / 4 * 4)));
   }
 
-  static absl::Status AddBinding(const Node& variable, const Node& type, v1::Kernel& kernel) {
+  absl::Status AddBinding(const Node& variable, const Node& type, v1::Kernel& kernel) const {
     v1::Binding binding;
     binding.set_name(variable.name.empty() ? type.name : variable.name);
     binding.set_set(variable.Find(spv::Decoration::DescriptorSet).value_or(0));
     binding.set_binding(variable.Find(spv::Decoration::Binding).value_or(0));
-    binding.set_min_bytes(type.size);
+    binding.set_min_bytes(web_ ? RoundUp(type.size, type.alignment) : type.size);
     const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
                          type.Find(spv::Decoration::BufferBlock);
     binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);
+    const auto is_read_only = [](const Annotated& part) {
+      return part.Find(spv::Decoration::NonWritable).has_value();
+    };
+    binding.set_read_only(!storage || is_read_only(variable) ||
+                          std::ranges::all_of(std::views::values(type.members), is_read_only));
     const std::string place = absl::StrCat("set ", binding.set(), ", binding ", binding.binding());
     if (type.op != spv::Op::OpTypeStruct) {
       return Unsupported(
@@ -317,12 +319,14 @@ class Reflector {
         return InvalidArgument(place, " is both a uniform and a storage buffer");
       }
       other.set_min_bytes(std::max(other.min_bytes(), binding.min_bytes()));
+      other.set_read_only(other.read_only() && binding.read_only());
       return absl::OkStatus();
     }
     *kernel.add_bindings() = std::move(binding);
     return absl::OkStatus();
   }
 
+  const bool web_;
   std::map<Id, Node> nodes_;
   std::set<Id> variables_;
   std::vector<std::pair<std::string, Id>> entry_points_;
@@ -333,19 +337,16 @@ class Reflector {
 
 }  // namespace
 
-absl::StatusOr<Reflection> Reflect(std::span<const uint32_t> words) {
-  Reflector reflector;
-  const std::unique_ptr<spv_context_t, decltype(&spvContextDestroy)> context(
-      spvContextCreate(SPV_ENV_UNIVERSAL_1_6), &spvContextDestroy);
-  const auto add = [](void* self, const spv_parsed_instruction_t* instruction) {
-    static_cast<Reflector*>(self)->Add(*instruction);
-    return SPV_SUCCESS;
-  };
-  if (spvBinaryParse(context.get(), &reflector, words.data(), words.size(), nullptr, add,
-                     nullptr) != SPV_SUCCESS) {
-    return InvalidArgument("the SPIR-V cannot be parsed");
-  }
+void SortBindings(v1::Kernel& kernel) {
+  std::ranges::sort(*kernel.mutable_bindings(), {}, [](const v1::Binding& binding) {
+    return std::pair(binding.set(), binding.binding());
+  });
+}
+
+absl::StatusOr<Reflection> Reflect(std::span<const uint32_t> words, bool web) {
+  Reflector reflector(web);
+  RETURN_IF_ERROR(ForEachInstruction(words, [&](const auto& next) { reflector.Add(next); }));
   return reflector.Finish();
 }
 
-}  // namespace acceld::backend::vulkan
+}  // namespace acceld::backend::shaders

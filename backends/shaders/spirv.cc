@@ -1,46 +1,30 @@
-#include "backends/vulkan/spirv.h"
+#include "backends/shaders/spirv.h"
 
 #include <cfloat>
-#include <cstring>
-#include <glslang/SPIRV/spirv.hpp11>
-#include <spirv-tools/libspirv.hpp>
 #include <spirv-tools/optimizer.hpp>
-#include <unordered_map>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "base/bytes.h"
+#include "backends/shaders/module.h"
 #include "base/errors.h"
+#include "base/extent.h"
 #include "base/names.h"
 #include "base/status_macros.h"
 
-namespace acceld::backend::vulkan {
+namespace acceld::backend::shaders {
 namespace {
-
-using ConstantValues = std::unordered_map<uint32_t, std::string>;
 
 spv_target_env Environment(const SpirvRules& rules) {
   return rules.vulkan13 ? SPV_ENV_VULKAN_1_3 : SPV_ENV_VULKAN_1_2;
 }
 
-spvtools::MessageConsumer AppendTo(std::string& log) {
-  return [&log](spv_message_level_t, const char*, const spv_position_t&, const char* message) {
-    absl::StrAppend(&log, "error: ", message, "\n");
-  };
-}
-
-absl::Status Validate(std::string_view name, const std::vector<uint32_t>& words,
-                      const SpirvRules& rules) {
-  std::string log;
-  spvtools::SpirvTools tools(Environment(rules));
-  tools.SetMessageConsumer(AppendTo(log));
+absl::Status ValidateShader(std::string_view name, Words words, const SpirvRules& rules) {
   spvtools::ValidatorOptions options;
   options.SetUniformBufferStandardLayout(true);
   options.SetScalarBlockLayout(rules.scalar_block_layout);
   options.SetAllowLocalSizeId(rules.vulkan13);
-  if (tools.Validate(words.data(), words.size(), options)) return absl::OkStatus();
-  return CompileFailed(name, log);
+  return Validate(name, words, Environment(rules), options);
 }
 
 // The optimiser keeps a constant's default when it cannot read the value, so check it here.
@@ -68,6 +52,48 @@ absl::StatusOr<std::string> CheckValue(v1::NumberFormat format, const std::strin
                          bits == 0 ? "boolean" : "value of type " + NameOf(format));
 }
 
+absl::StatusOr<std::vector<uint32_t>> Specialize(std::string_view name,
+                                                 const std::vector<uint32_t>& words,
+                                                 const ConstantValues& values,
+                                                 const SpirvRules& rules) {
+  std::string log;
+  spvtools::Optimizer optimizer(Environment(rules));
+  optimizer.SetMessageConsumer(AppendTo(log));
+  optimizer.RegisterPass(spvtools::CreateSetSpecConstantDefaultValuePass(values))
+      .RegisterPass(spvtools::CreateFreezeSpecConstantValuePass())
+      .RegisterPass(spvtools::CreateFoldSpecConstantOpAndCompositePass());
+  std::vector<uint32_t> specialized;
+  if (!optimizer.Run(words.data(), words.size(), &specialized, {}, /*skip_validation=*/true)) {
+    return CompileFailed(name, log);
+  }
+  RETURN_IF_ERROR(ValidateShader(name, specialized, rules));
+  return specialized;
+}
+
+// wgpu refuses a buffer that is only written. It also ignores the built-in constant in which
+// glslang gives a specialized workgroup size.
+void SuitWgpu(Shader& shader) {
+  constexpr size_t kHeaderWords = 5;
+  const auto& kernels = shader.reflection.program.kernels();
+  std::vector<uint32_t> kept(shader.words.begin(), shader.words.begin() + kHeaderWords);
+  for (auto rest = std::span(shader.words).subspan(kHeaderWords); !rest.empty();
+       rest = rest.subspan(rest[0] >> 16)) {
+    const auto op = spv::Op{rest[0] & 0xFFFF};
+    if ((op == spv::Op::OpDecorate && spv::Decoration{rest[2]} == spv::Decoration::NonReadable) ||
+        (op == spv::Op::OpMemberDecorate &&
+         spv::Decoration{rest[3]} == spv::Decoration::NonReadable)) {
+      continue;
+    }
+    if (op == spv::Op::OpExecutionMode &&
+        spv::ExecutionMode{rest[2]} == spv::ExecutionMode::LocalSize && kernels.size() == 1)
+      std::ranges::copy(ToExtent(kernels[0].block()), &rest[3]);
+    std::ranges::copy(rest.first(rest[0] >> 16), std::back_inserter(kept));
+  }
+  shader.words = std::move(kept);
+}
+
+}  // namespace
+
 absl::StatusOr<ConstantValues> MatchConstants(const v1::ProgramSource& source,
                                               const v1::Program& declared) {
   ConstantValues values;
@@ -90,48 +116,21 @@ absl::StatusOr<ConstantValues> MatchConstants(const v1::ProgramSource& source,
   return values;
 }
 
-absl::StatusOr<std::vector<uint32_t>> Specialize(std::string_view name,
-                                                 const std::vector<uint32_t>& words,
-                                                 const ConstantValues& values,
-                                                 const SpirvRules& rules) {
-  std::string log;
-  spvtools::Optimizer optimizer(Environment(rules));
-  optimizer.SetMessageConsumer(AppendTo(log));
-  optimizer.RegisterPass(spvtools::CreateSetSpecConstantDefaultValuePass(values))
-      .RegisterPass(spvtools::CreateFreezeSpecConstantValuePass())
-      .RegisterPass(spvtools::CreateFoldSpecConstantOpAndCompositePass());
-  std::vector<uint32_t> specialized;
-  if (!optimizer.Run(words.data(), words.size(), &specialized, {}, /*skip_validation=*/true)) {
-    return CompileFailed(name, log);
-  }
-  RETURN_IF_ERROR(Validate(name, specialized, rules));
-  return specialized;
-}
-
-}  // namespace
-
 absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::string_view code,
                                      const SpirvRules& rules) {
-  if (ReadAt<uint32_t>(code, 0) != spv::MagicNumber) {
-    return InvalidArgument(source.name(), " is not SPIR-V: it has the wrong signature");
-  }
-  if (code.size() % sizeof(uint32_t) != 0) {
-    return InvalidArgument(source.name(), " is truncated: its ", code.size(),
-                           " bytes are not a multiple of 4");
-  }
   Shader shader;
-  shader.words.resize(code.size() / sizeof(uint32_t));
-  std::memcpy(shader.words.data(), code.data(), code.size());
-  RETURN_IF_ERROR(Validate(source.name(), shader.words, rules));
-  ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words));
+  ASSIGN_OR_RETURN(shader.words, ToWords(source.name(), code));
+  RETURN_IF_ERROR(ValidateShader(source.name(), shader.words, rules));
+  ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
   const v1::Program declared = shader.reflection.program;
   ASSIGN_OR_RETURN(const ConstantValues values, MatchConstants(source, declared));
-  if (declared.constants().empty()) return shader;
-
-  ASSIGN_OR_RETURN(shader.words, Specialize(source.name(), shader.words, values, rules));
-  ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words));
-  *shader.reflection.program.mutable_constants() = declared.constants();
+  if (!declared.constants().empty()) {
+    ASSIGN_OR_RETURN(shader.words, Specialize(source.name(), shader.words, values, rules));
+    ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
+    *shader.reflection.program.mutable_constants() = declared.constants();
+  }
+  if (rules.web) SuitWgpu(shader);
   return shader;
 }
 
-}  // namespace acceld::backend::vulkan
+}  // namespace acceld::backend::shaders

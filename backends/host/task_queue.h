@@ -1,0 +1,51 @@
+// A queue that runs tasks on a thread of its own.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+#include "backends/backend.h"
+
+namespace acceld::backend::host {
+
+// Work for a queue's thread. An error loses the device.
+using Task = absl::AnyInvocable<absl::Status()>;
+
+class TaskQueue : public Queue {
+ public:
+  TaskQueue();
+  ~TaskQueue() override;
+
+  absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
+  absl::Status Signal(uint64_t value) override;
+  absl::Status EnqueueTimestamp() override;
+  absl::StatusOr<int64_t> TakeTimestamp() override;
+  absl::StatusOr<uint64_t> Completed() override;
+  absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
+
+ protected:
+  // It starts with the next Signal.
+  void Record(Task task) { recorded_.push_back(std::move(task)); }
+
+ private:
+  class Timeline;
+
+  void Run();
+
+  // Shared with the tasks of other queues that wait for it.
+  const std::shared_ptr<Timeline> timeline_;
+  std::vector<Task> recorded_;
+
+  absl::Mutex mutex_;
+  absl::CondVar work_arrived_;
+  std::vector<Task> started_ ABSL_GUARDED_BY(mutex_);
+  std::deque<int64_t> timestamps_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
+
+}  // namespace acceld::backend::host

@@ -1,0 +1,21 @@
+// The linker's names for the kernels and variables of CUDA and HIP programs. Thread-safe.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "backends/backend.h"
+
+namespace acceld::backend {
+
+// "reduce<float>" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
+std::string SourceName(const std::string& symbol);
+
+// Sets its name and its symbol. An instantiation that the source lists is spelled as it is there.
+void NameKernel(const std::string& symbol, const v1::ProgramSource& source, const Binary& binary,
+                v1::Kernel& kernel);
+
+// For a variable in a namespace: "ns::table".
+std::string MangleVariable(std::string_view name);
+
+}  // namespace acceld::backend

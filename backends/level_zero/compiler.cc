@@ -1,0 +1,74 @@
+#include "backends/level_zero/compiler.h"
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/strip.h"
+#include "backends/header_folder.h"
+#include "backends/host_needs.h"
+#include "base/errors.h"
+#include "base/process.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::level_zero {
+namespace {
+
+// Returns what it printed. The daemon limits its time and memory.
+absl::StatusOr<std::string> RunTool(const std::vector<std::string>& argv,
+                                    std::string_view source_name,
+                                    const HeaderFolder& headers = {}) {
+  ASSIGN_OR_RETURN(const ProcessOutput output,
+                   RunProcess(argv, absl::InfiniteDuration(), {}, {.own_group = false}));
+  std::string log = headers.Tidy(output.text);
+  if (output.wait_status == 0) return log;
+  return CompileFailed(
+      source_name,
+      log.empty() ? absl::StrCat(argv[0], " ", DescribeExit(output.wait_status)) : log);
+}
+
+}  // namespace
+
+std::optional<Compiler> Compiler::Find() {
+  // Before 15, clang needs a header that it may not have.
+  for (int version = 40; version >= 14; --version) {
+    const std::string suffix = version > 14 ? absl::StrCat("-", version) : "";
+    Compiler found{FindProgram("clang" + suffix), FindProgram("llvm-spirv" + suffix)};
+    if (!found.clang.empty() && !found.translator.empty()) return found;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<std::string> Compiler::Identity() const {
+  return RunTool({clang, "--version"}, "clang");
+}
+
+absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const {
+  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
+  const std::string stem = folder.path() / "kernel";
+  RETURN_IF_ERROR(WriteFile(stem + ".cl",
+                            absl::StrCat("#line 1 \"", absl::CEscape(source.name()), "\"\n",
+                                         absl::StripPrefix(source.code(), "\xEF\xBB\xBF"), "\n")));
+  // The driver optimises, and LLVM's own passes make code that SPIR-V cannot express.
+  std::vector<std::string> argv = {clang,
+                                   "--target=spir64",
+                                   "-c",
+                                   "-emit-llvm",
+                                   "-O2",
+                                   "-Xclang",
+                                   "-disable-llvm-passes",
+                                   "-fno-discard-value-names"};
+  std::ranges::copy(headers.Options(), std::back_inserter(argv));
+  for (const auto& [name, value] : source.defines())
+    argv.push_back(absl::StrCat("-D", name, "=", value));
+  argv.insert(argv.end(), source.options().begin(), source.options().end());
+  argv.insert(argv.end(), {stem + ".cl", "-o", stem + ".bc"});
+  Binary binary;
+  ASSIGN_OR_RETURN(binary.log, RunTool(argv, source.name(), headers));
+  RETURN_IF_ERROR(
+      RunTool({translator, "--spirv-max-version=1.2", stem + ".bc", "-o", stem + ".spv"},
+              source.name())
+          .status());
+  ASSIGN_OR_RETURN(binary.code, ReadFile(stem + ".spv"));
+  return binary;
+}
+
+}  // namespace acceld::backend::level_zero

@@ -1,0 +1,19 @@
+// Lists, describes and opens the devices of all OpenCL platforms. Thread-safe.
+#pragma once
+
+#include <vector>
+
+#include "acceld/v1/device.pb.h"
+#include "backends/opencl/api.h"
+
+namespace acceld::backend::opencl {
+
+// None is open yet. GPUs come first, and there is at least one device.
+absl::StatusOr<std::vector<Context>> ListDevices();
+absl::StatusOr<Context> OpenContext(const Context& listed);
+
+// `index` is its place in the list.
+v1::Device Describe(const Context& context, size_t index);
+std::string PlatformInfo(const Context& context, cl_platform_info name);
+
+}  // namespace acceld::backend::opencl

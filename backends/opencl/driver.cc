@@ -1,0 +1,98 @@
+#include "backends/opencl/driver.h"
+
+#include "backends/host/device.h"
+#include "backends/host_needs.h"
+#include "backends/opencl/buffer.h"
+#include "backends/opencl/devices.h"
+#include "backends/opencl/program.h"
+#include "backends/opencl/queue.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::opencl {
+namespace {
+
+class ClDevice final : public Device {
+ public:
+  explicit ClDevice(Context context) : context_(std::move(context)) {}
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
+    if (type != v1::MEMORY_TYPE_DEVICE_LOCAL) return host::AllocateUnreachable(size);
+    cl_int result = CL_SUCCESS;
+    cl_mem memory = context_.api.clCreateBuffer(context_.handle.get(), CL_MEM_READ_WRITE, size,
+                                                nullptr, &result);
+    if (result != CL_SUCCESS) return DriverOutOfMemory(size, 0);
+    return std::make_unique<ClBuffer>(context_.api, memory, size);
+  }
+
+  // To use a buffer while another queue uses a sub-buffer of it is undefined.
+  bool SuitsSlabs() const override { return false; }
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override {
+    return absl::StrCat(PlatformInfo(context_, CL_PLATFORM_VERSION), "\n",
+                        context_.Info<std::string>(CL_DEVICE_NAME), "\n",
+                        context_.Info<std::string>(CL_DEVICE_VERSION), "\n",
+                        context_.Info<std::string>(CL_DRIVER_VERSION));
+  }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    return BuildProgram(context_, source);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    return ClProgram::Load(context_, source, binary);
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
+    return CreateClQueue(context_, *this);
+  }
+
+ private:
+  const Context context_;
+};
+
+class ClDriver final : public Driver, public HostUser {
+ public:
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    RETURN_IF_ERROR(Start());
+    std::vector<v1::Device> devices;
+    for (const Context& context : found_) devices.push_back(Describe(context, devices.size()));
+    return devices;
+  }
+
+  HostNeeds Needs() const override {
+    HostNeeds needs = GpuNeeds({"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"});
+    needs.readable.insert(needs.readable.end(), {"/etc/OpenCL", "/opt/rocm*", "/opt/intel"});
+    needs.devices.emplace_back("/dev/kfd");
+    // PoCL runs a linker for each kernel.
+    if (std::ranges::any_of(found_, [](const Context& context) {
+          return PlatformInfo(context, CL_PLATFORM_NAME) == "Portable Computing Language";
+        })) {
+      needs.programs = {"ld"};
+    }
+    return needs;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
+    RETURN_IF_ERROR(Start());
+    if (index >= found_.size()) return Unavailable("the device has disappeared");
+    ASSIGN_OR_RETURN(Context context, OpenContext(found_[index]));
+    return std::make_unique<ClDevice>(std::move(context));
+  }
+
+ private:
+  absl::Status Start() {
+    if (!found_.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(found_, ListDevices());
+    return absl::OkStatus();
+  }
+
+  std::vector<Context> found_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options&) { return std::make_unique<ClDriver>(); }
+
+}  // namespace acceld::backend::opencl

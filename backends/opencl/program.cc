@@ -1,0 +1,194 @@
+#include "backends/opencl/program.h"
+
+#include <array>
+#include <map>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "backends/built.h"
+#include "backends/header_folder.h"
+#include "backends/opencl/signature.h"
+#include "backends/shaders/signature.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::opencl {
+namespace {
+
+// Returns the log.
+absl::StatusOr<std::string> Build(const Context& context, cl_program program, std::string_view name,
+                                  const std::string& options, const HeaderFolder& headers = {}) {
+  const Api& api = context.api;
+  const cl_int result =
+      api.clBuildProgram(program, 1, &context.device, options.c_str(), nullptr, nullptr);
+  std::string log = headers.Tidy(
+      Ask<std::string>(api.clGetProgramBuildInfo, program, context.device, CL_PROGRAM_BUILD_LOG));
+  if (result == CL_SUCCESS) return log;
+  if (result == CL_OUT_OF_HOST_MEMORY) return Check(result, "clBuildProgram");
+  if (result == CL_INVALID_BUILD_OPTIONS)
+    log = absl::StrCat("error: bad options: ", options, "\n", log);
+  return CompileFailed(name, log.empty() ? absl::StrCat("OpenCL error ", result) : log);
+}
+
+absl::StatusOr<Owned<cl_kernel>> CreateKernel(const Api& api, cl_program program,
+                                              const std::string& name) {
+  cl_int result = CL_SUCCESS;
+  auto kernel = Own(api.clCreateKernel(program, name.c_str(), &result), api.clReleaseKernel);
+  RETURN_IF_ERROR(Check(result, "clCreateKernel of " + name));
+  return kernel;
+}
+
+// Macros go here and not among the options, where a driver would split a value at its spaces.
+std::string TextOf(const v1::ProgramSource& source) {
+  std::string text;
+  for (const auto& [name, value] : source.defines())
+    absl::StrAppend(&text, "#define ", name, " ", value, "\n");
+  absl::StrAppend(&text, "#line 1 \"", absl::CEscape(source.name()), "\"\n",
+                  absl::StripPrefix(source.code(), "\xEF\xBB\xBF"), "\n");
+  return text;
+}
+
+absl::StatusOr<Owned<cl_program>> CreateProgram(const Context& context,
+                                                const v1::ProgramSource& source) {
+  const Api& api = context.api;
+  cl_int result = CL_SUCCESS;
+  cl_program program = nullptr;
+  if (source.format() == v1::KERNEL_FORMAT_OPENCL) {
+    const std::string text = TextOf(source);
+    const char* start = text.data();
+    const size_t size = text.size();
+    program = api.clCreateProgramWithSource(context.handle.get(), 1, &start, &size, &result);
+  } else {
+    program = api.clCreateProgramWithIL(context.handle.get(), source.code().data(),
+                                        source.code().size(), &result);
+  }
+  if (result == CL_SUCCESS) return Own(program, api.clReleaseProgram);
+  return CompileFailed(source.name(),
+                       absl::StrCat("the driver refuses it, with error ", result, ". It takes ",
+                                    context.Info<std::string>(CL_DEVICE_IL_VERSION)));
+}
+
+// No call tells it. So the source is built again with more kernels, each of which fixes its
+// workgroup size at one digit of the answer.
+absl::StatusOr<uint32_t> MeasureType(const Context& context, v1::ProgramSource source,
+                                     const std::string& options, const std::string& type) {
+  constexpr uint32_t kBase = 64;
+  constexpr std::array<uint32_t, 3> kPlaces = {1, kBase, kBase * kBase};
+  for (const uint32_t place : kPlaces) {
+    absl::StrAppend(source.mutable_code(), "\n__attribute__((reqd_work_group_size(sizeof(", type,
+                    ") / ", place, " % ", kBase, " + 1, 1, 1))) kernel void acceld_digit_", place,
+                    "(void) {}");
+  }
+  ASSIGN_OR_RETURN(const auto program, CreateProgram(context, source));
+  if (!Build(context, program.get(), source.name(), options).ok())
+    return Unsupported("the size of ", type, " cannot be found; give it a typedef");
+  uint32_t size = 0;
+  for (const uint32_t place : kPlaces) {
+    ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program.get(),
+                                                     absl::StrCat("acceld_digit_", place)));
+    size += (FixedBlock(context, kernel.get())[0] - 1) * place;
+  }
+  return size;
+}
+
+absl::StatusOr<v1::Program> ReflectSource(const Context& context, cl_program program,
+                                          const v1::ProgramSource& source,
+                                          const std::string& options) {
+  std::map<std::string, absl::StatusOr<uint32_t>> sizes;
+  const auto measure = [&](const std::string& type) {
+    if (!sizes.contains(type)) sizes[type] = MeasureType(context, source, options, type);
+    return sizes[type];
+  };
+  v1::Program layout;
+  const auto names =
+      Ask<std::string>(context.api.clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
+  for (const std::string_view name : absl::StrSplit(names, ';', absl::SkipEmpty())) {
+    v1::Kernel& described = *layout.add_kernels();
+    described.set_name(name);
+    ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program, described.name()));
+    RETURN_IF_ERROR(WithContext(DescribeSignature(context, kernel.get(), measure, described),
+                                absl::StrCat("kernel ", name)));
+  }
+  return layout;
+}
+
+absl::StatusOr<std::string> BinaryOf(const Api& api, cl_program program) {
+  std::string code(Ask<size_t>(api.clGetProgramInfo, program, CL_PROGRAM_BINARY_SIZES), '\0');
+  char* start = code.data();
+  RETURN_IF_ERROR(Check(api.clGetProgramInfo(program, CL_PROGRAM_BINARIES, sizeof(start),
+                                             static_cast<void*>(&start), nullptr),
+                        "clGetProgramInfo"));
+  return code;
+}
+
+void DescribeNeeds(const Context& context, cl_kernel handle, v1::Kernel& kernel) {
+  const auto ask = [&](cl_kernel_work_group_info name) {
+    return Ask<uint64_t>(context.api.clGetKernelWorkGroupInfo, handle, context.device, name);
+  };
+  const auto shared = context.Info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+  kernel.set_max_block_threads(ask(CL_KERNEL_WORK_GROUP_SIZE));
+  kernel.set_local_bytes(ask(CL_KERNEL_PRIVATE_MEM_SIZE));
+  kernel.set_static_shared_bytes(std::min<uint64_t>(ask(CL_KERNEL_LOCAL_MEM_SIZE), UINT32_MAX));
+  kernel.set_max_dynamic_shared_bytes(shared -
+                                      std::min<uint64_t>(shared, kernel.static_shared_bytes()));
+}
+
+}  // namespace
+
+absl::StatusOr<Binary> BuildProgram(const Context& context, const v1::ProgramSource& source) {
+  Built built;
+  std::vector<std::string> options(source.options().begin(), source.options().end());
+  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  const bool is_text = source.format() == v1::KERNEL_FORMAT_OPENCL;
+  if (is_text) {
+    options.emplace_back("-cl-kernel-arg-info");
+    std::ranges::copy(headers.Options(), std::back_inserter(options));
+  } else {
+    ASSIGN_OR_RETURN(built.layout, shaders::ReflectKernels(source.name(), source.code(),
+                                                           shaders::Buffers::kAsBindings));
+  }
+  const std::string flags = absl::StrJoin(options, " ");
+  ASSIGN_OR_RETURN(const auto program, CreateProgram(context, source));
+  ASSIGN_OR_RETURN(std::string log, Build(context, program.get(), source.name(), flags, headers));
+  // A driver tells of arguments only for a program that it has made from source.
+  if (is_text) {
+    ASSIGN_OR_RETURN(built.layout, ReflectSource(context, program.get(), source, flags));
+  }
+  if (built.layout.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");
+  ASSIGN_OR_RETURN(built.code, BinaryOf(context.api, program.get()));
+  return Binary{.code = built.Pack(), .log = std::move(log)};
+}
+
+absl::StatusOr<std::unique_ptr<Program>> ClProgram::Load(const Context& context,
+                                                         const v1::ProgramSource& source,
+                                                         const Binary& binary) {
+  const Api& api = context.api;
+  ASSIGN_OR_RETURN(Built built, Built::Unpack(binary.code));
+  const auto* start = reinterpret_cast<const unsigned char*>(built.code.data());
+  const size_t size = built.code.size();
+  cl_int result = CL_SUCCESS;
+  const auto handle = Own(api.clCreateProgramWithBinary(context.handle.get(), 1, &context.device,
+                                                        &size, &start, nullptr, &result),
+                          api.clReleaseProgram);
+  RETURN_IF_ERROR(Check(result, "clCreateProgramWithBinary"));
+  RETURN_IF_ERROR(Build(context, handle.get(), source.name(), "").status());
+
+  auto program = std::make_unique<ClProgram>();
+  const auto shared = context.Info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
+  for (v1::Kernel& kernel : *built.layout.mutable_kernels()) {
+    ASSIGN_OR_RETURN(auto made, CreateKernel(api, handle.get(), kernel.name()));
+    DescribeNeeds(context, made.get(), kernel);
+    if (kernel.static_shared_bytes() > shared) {
+      return InvalidArgument("kernel ", kernel.name(), " has ", kernel.static_shared_bytes(),
+                             " bytes of workgroup memory; the limit is ", shared);
+    }
+    program->kernels_.push_back(std::move(made));
+  }
+  program->mutable_description() = std::move(built.layout);
+  program->set_variable_bytes(Ask<size_t>(api.clGetProgramBuildInfo, handle.get(), context.device,
+                                          CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE));
+  return program;
+}
+
+}  // namespace acceld::backend::opencl

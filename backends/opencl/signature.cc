@@ -1,0 +1,88 @@
+#include "backends/opencl/signature.h"
+
+#include <array>
+#include <bit>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "backends/shaders/signature.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::opencl {
+namespace {
+
+using shaders::KernelArgument;
+
+constexpr auto kNumberTypes = std::to_array<std::pair<std::string_view, v1::NumberFormat>>({
+    {"char", v1::NUMBER_FORMAT_I8},
+    {"uchar", v1::NUMBER_FORMAT_U8},
+    {"short", v1::NUMBER_FORMAT_I16},
+    {"ushort", v1::NUMBER_FORMAT_U16},
+    {"int", v1::NUMBER_FORMAT_I32},
+    {"uint", v1::NUMBER_FORMAT_U32},
+    {"long", v1::NUMBER_FORMAT_I64},
+    {"ulong", v1::NUMBER_FORMAT_U64},
+    {"half", v1::NUMBER_FORMAT_F16},
+    {"float", v1::NUMBER_FORMAT_F32},
+    {"double", v1::NUMBER_FORMAT_F64},
+});
+
+// False unless `type` is a built-in number or vector.
+bool SizeByName(std::string_view type, KernelArgument& argument) {
+  for (const auto& [name, format] : kNumberTypes) {
+    std::string_view rest = type;
+    uint32_t length = 1;
+    if (!absl::ConsumePrefix(&rest, name)) continue;
+    if (!rest.empty() && !(absl::SimpleAtoi(rest, &length) && length > 1 && length <= 16)) continue;
+    argument.format = format;
+    argument.size = SizeOf(format) * std::bit_ceil(length);
+    return true;
+  }
+  return false;
+}
+
+absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel, cl_uint index,
+                                        Measure measure) {
+  const auto info = context.api.clGetKernelArgInfo;
+  const auto type = Ask<std::string>(info, kernel, index, CL_KERNEL_ARG_TYPE_NAME);
+  const auto space = Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER);
+  KernelArgument argument{.name = Ask<std::string>(info, kernel, index, CL_KERNEL_ARG_NAME)};
+  if (type == "sampler_t" || type == "queue_t" ||
+      Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER) !=
+          CL_KERNEL_ARG_ACCESS_NONE) {
+    return Unsupported("\"", argument.name, "\" is of type ", type, "; only buffers can be bound");
+  }
+  if (space == CL_KERNEL_ARG_ADDRESS_LOCAL) {
+    argument.kind = KernelArgument::Kind::kWorkgroupMemory;
+  } else if (space != CL_KERNEL_ARG_ADDRESS_PRIVATE) {
+    argument.kind = KernelArgument::Kind::kBuffer;
+    argument.read_only = (Ask<cl_bitfield>(info, kernel, index, CL_KERNEL_ARG_TYPE_QUALIFIER) &
+                          CL_KERNEL_ARG_TYPE_CONST) != 0;
+  } else if (!SizeByName(type, argument)) {
+    ASSIGN_OR_RETURN(argument.size, measure(type));
+  }
+  return argument;
+}
+
+}  // namespace
+
+absl::Status DescribeSignature(const Context& context, cl_kernel handle, Measure measure,
+                               v1::Kernel& kernel) {
+  const auto count = Ask<cl_uint>(context.api.clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS);
+  for (cl_uint index = 0; index < count; ++index) {
+    ASSIGN_OR_RETURN(const KernelArgument argument, Classify(context, handle, index, measure));
+    shaders::AddArgument(argument, shaders::Buffers::kAsBindings, kernel);
+  }
+  if (const Extent block = FixedBlock(context, handle); block[0] != 0)
+    *kernel.mutable_block() = ToDim3(block);
+  return absl::OkStatus();
+}
+
+Extent FixedBlock(const Context& context, cl_kernel handle) {
+  return Narrow(Ask<std::array<size_t, 3>>(context.api.clGetKernelWorkGroupInfo, handle,
+                                           context.device, CL_KERNEL_COMPILE_WORK_GROUP_SIZE));
+}
+
+}  // namespace acceld::backend::opencl

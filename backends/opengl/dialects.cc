@@ -1,0 +1,237 @@
+#include "backends/opengl/dialects.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "backends/shaders/tokens.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::opengl {
+namespace {
+
+using Tokens = std::span<const std::string_view>;
+using Place = Dialects::Place;
+
+// The source's own text from the first token to the last.
+std::string_view Spanned(Tokens tokens) {
+  if (tokens.empty()) return {};
+  return {tokens.front().begin(), tokens.back().end()};
+}
+
+// How many tokens come before the first of `signs` that is outside all brackets.
+size_t CountUntil(Tokens tokens, std::string_view signs) {
+  int depth = 0;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const char sign = tokens[i][0];
+    if (depth == 0 && signs.find(sign) != std::string_view::npos) return i;
+    depth += static_cast<int>(sign == '(' || sign == '[' || sign == '{') -
+             static_cast<int>(sign == ')' || sign == ']' || sign == '}');
+  }
+  return tokens.size();
+}
+
+// Takes the tokens before the first of `signs`, and drops that.
+Tokens TakeUntil(Tokens& tokens, std::string_view signs) {
+  const Tokens taken = tokens.first(CountUntil(tokens, signs));
+  tokens = tokens.subspan(std::min(taken.size() + 1, tokens.size()));
+  return taken;
+}
+
+// A function, or anything else up to its semicolon.
+Tokens TakeDeclaration(Tokens& tokens) {
+  size_t length = CountUntil(tokens, ";{");
+  if (length > 0 && length < tokens.size() && tokens[length] == "{" && tokens[length - 1] == ")") {
+    length += 1 + CountUntil(tokens.subspan(length + 1), "}");
+  } else {
+    length = CountUntil(tokens, ";");
+  }
+  const Tokens taken = tokens.first(std::min(length + 1, tokens.size()));
+  tokens = tokens.subspan(taken.size());
+  return taken;
+}
+
+// A declaration of a uniform, or of a uniform or storage block.
+struct Resource {
+  enum class Kind : uint8_t { kBlock, kPushConstants, kLoose };
+
+  // From its start to its storage keyword, and what follows that.
+  Tokens head;
+  Tokens tail;
+  Kind kind = Kind::kBlock;
+  Place place;
+  bool is_placed = false;
+  // Those that both dialects keep: each begins with a comma, or with a space.
+  std::string layout;
+  std::string qualifiers;
+};
+
+absl::Status ReadLayout(Tokens list, Resource& resource) {
+  while (!list.empty()) {
+    const Tokens item = TakeUntil(list, ",");
+    const std::string_view key = item.empty() ? "" : item[0];
+    if (key == "set" || key == "binding") {
+      uint32_t& number = key == "set" ? resource.place.set : resource.place.binding;
+      resource.is_placed |= key == "binding";
+      if (item.size() != 3 || !absl::SimpleAtoi(absl::StripSuffix(item[2], "u"), &number))
+        return Unsupported("\"", Spanned(item), "\": on OpenGL it must be a plain number");
+    } else if (key == "push_constant") {
+      resource.kind = Resource::Kind::kPushConstants;
+    } else if (key != "shared" && key != "packed") {  // A client could not know those layouts.
+      absl::StrAppend(&resource.layout, ", ", Spanned(item));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Such as `usampler2D picture`.
+bool DeclaresOpaque(std::string_view type, std::string_view name) {
+  if (!absl::ascii_isalpha(name[0]) && name[0] != '_') return false;
+  return std::ranges::any_of(
+      std::array{"image", "sampler", "texture", "atomic_uint"}, [&](std::string_view opaque) {
+        return type.starts_with(opaque) || type.substr(1).starts_with(opaque);
+      });
+}
+
+// Nothing for any other declaration, and for a default such as `layout(std430) buffer;`.
+absl::StatusOr<std::optional<Resource>> ReadResource(Tokens declaration) {
+  const Tokens front = declaration.first(CountUntil(declaration, "{"));
+  const auto keyword = std::ranges::find_if(
+      front, [](std::string_view token) { return token == "uniform" || token == "buffer"; });
+  if (front.end() - keyword < 2 || keyword[1] == ";") return std::nullopt;
+  const size_t length = keyword - front.begin() + 1;
+  Resource resource{.head = declaration.first(length), .tail = declaration.subspan(length)};
+  resource.place.uniform = *keyword == "uniform";
+  for (Tokens rest = resource.head.first(length - 1); !rest.empty();) {
+    if (rest.size() > 1 && rest[0] == "layout" && rest[1] == "(") {
+      rest = rest.subspan(2);
+      RETURN_IF_ERROR(ReadLayout(TakeUntil(rest, ")"), resource));
+    } else {
+      absl::StrAppend(&resource.qualifiers, " ", rest[0]);
+      rest = rest.subspan(1);
+    }
+  }
+  if (front.size() < declaration.size()) return resource;
+  if (std::ranges::adjacent_find(resource.tail, DeclaresOpaque) != resource.tail.end())
+    return Unsupported("\"", Spanned(declaration), "\": only buffers can be bound");
+  resource.kind = Resource::Kind::kLoose;
+  return resource;
+}
+
+// The uniforms outside any block, without their initial values, as the body of one.
+std::string Gather(const std::vector<Resource>& resources) {
+  std::string members;
+  for (const Resource& resource : resources) {
+    if (resource.kind != Resource::Kind::kLoose) continue;
+    std::vector<std::string> names;
+    for (Tokens rest = resource.tail; !rest.empty();) {
+      Tokens declarator = TakeUntil(rest, ",;");
+      names.push_back(absl::StrJoin(TakeUntil(declarator, "="), " "));
+    }
+    absl::StrAppend(&members, absl::StrJoin(names, ", "), "; ");
+  }
+  return absl::StrCat(" acceld_Uniforms { ", members, "};");
+}
+
+// Blocks without a binding come last, in the order declared.
+std::vector<Place> AssignPlaces(std::vector<Resource>& resources) {
+  Place last;
+  for (const Resource& resource : resources) {
+    if (resource.is_placed) last = std::max(last, {resource.place.set, resource.place.binding + 1});
+  }
+  std::vector<Place> places;
+  for (Resource& resource : resources) {
+    if (resource.kind != Resource::Kind::kBlock) continue;
+    if (!resource.is_placed) resource.place = {last.set, last.binding++, resource.place.uniform};
+    places.push_back(resource.place);
+  }
+  std::ranges::sort(places);
+  places.erase(std::ranges::unique(places).begin(), places.end());
+  return places;
+}
+
+// Copies a text, with replacements that leave its lines where they were.
+class Rewriter {
+ public:
+  explicit Rewriter(std::string_view text) : rest_(text) {}
+
+  void Replace(std::string_view part, std::string_view replacement) {
+    const size_t before = part.data() - rest_.data();
+    absl::StrAppend(&done_, rest_.substr(0, before), replacement,
+                    std::string(std::ranges::count(part, '\n'), '\n'));
+    rest_.remove_prefix(before + part.size());
+  }
+  std::string Finish() const { return absl::StrCat(done_, rest_); }
+
+ private:
+  std::string_view rest_;
+  std::string done_;
+};
+
+// The preprocessor leaves these to name the files that were included.
+std::string WithoutGlslangDirectives(std::string_view text) {
+  std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
+  for (std::string_view& line : lines) {
+    if (line.starts_with("#extension GL_GOOGLE_")) line = {};
+    if (line.starts_with("#line")) line = line.substr(0, line.find('"'));
+  }
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace
+
+absl::StatusOr<Dialects> Translate(std::string_view text) {
+  const std::vector<std::string_view> tokens = shaders::Tokenize(text);
+  std::vector<Resource> resources;
+  for (Tokens rest = tokens; !rest.empty();) {
+    ASSIGN_OR_RETURN(auto resource, ReadResource(TakeDeclaration(rest)));
+    if (resource) resources.push_back(*std::move(resource));
+  }
+  Dialects result{.places = AssignPlaces(resources)};
+  Rewriter vulkan(text);
+  Rewriter opengl(text);
+  if (!tokens.empty()) {
+    // Vulkan's defaults. OpenGL's own leave the offsets to the driver.
+    opengl.Replace(tokens[0].substr(0, 0), "layout(std430) buffer; layout(std140) uniform; ");
+  }
+  const auto parameters_slot = std::ranges::count(result.places, false, &Place::uniform);
+  std::string gathered = Gather(resources);
+  for (const Resource& resource : resources) {
+    std::string_view replaced = Spanned(resource.head);
+    if (resource.kind == Resource::Kind::kBlock) {
+      const auto place = std::ranges::lower_bound(result.places, resource.place);
+      const auto declare = [&](int64_t binding) {
+        return absl::StrCat("layout(binding = ", binding, resource.layout, ")", resource.qualifiers,
+                            " ", resource.head.back());
+      };
+      vulkan.Replace(replaced, declare(place - result.places.begin()));
+      opengl.Replace(
+          replaced, declare(std::ranges::count(result.places.begin(), place, resource.place.uniform,
+                                               &Place::uniform)));
+      continue;
+    }
+    const bool loose = resource.kind == Resource::Kind::kLoose;
+    if (loose) replaced = {replaced.begin(), resource.tail.back().end()};
+    const std::string body = loose ? std::exchange(gathered, "") : "";
+    const std::string layout = loose ? "" : resource.layout;
+    const bool dropped = loose && body.empty();
+    vulkan.Replace(replaced,
+                   dropped ? "" : absl::StrCat("layout(push_constant", layout, ") uniform", body));
+    opengl.Replace(replaced, dropped ? ""
+                                     : absl::StrCat("layout(std430, binding = ", parameters_slot,
+                                                    layout, ") readonly buffer", body));
+  }
+  result.vulkan = vulkan.Finish();
+  result.opengl = WithoutGlslangDirectives(opengl.Finish());
+  if (!absl::StrContains(text, "local_size_")) result.opengl += "\nlayout(local_size_x = 1) in;\n";
+  return result;
+}
+
+}  // namespace acceld::backend::opengl

@@ -1,0 +1,93 @@
+// The part of the ROCm backend that needs no GPU, with the real hiprtc.
+#include "backends/kernel_symbols.h"
+#include "backends/rocm/code_object.h"
+#include "backends/rocm/hiprtc.h"
+#include "base/bytes.h"
+#include "base/text.h"
+#include "tests/support/matchers.h"
+
+namespace acceld::backend::rocm {
+namespace {
+
+using test::IsInvalid;
+using test::Must;
+
+class HipCompiler : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!compiler_.ok()) GTEST_SKIP() << compiler_.status().message();
+    source_.set_name("mine.hip");
+    source_.set_code(R"(
+      #include <hip/hip_runtime.h>
+      #include "lib/pair.h"
+      __device__ char table[MIB << 20];
+      namespace ns {
+      template <typename T> __global__ void __launch_bounds__(128) scale(char c, T* x, Pair p) {
+        __shared__ T tile[100];
+        tile[threadIdx.x] = x[blockIdx.x * blockDim.x + threadIdx.x] + table[c];
+        __syncthreads();
+        x[threadIdx.x] = tile[99 - threadIdx.x] * p.a + p.b;
+      }
+      })");
+    (*source_.mutable_headers())["lib/pair.h"] = "struct Pair { int a; double b; };";
+    (*source_.mutable_defines())["MIB"] = "64";
+    source_.add_instantiations("ns::scale<float>");
+  }
+
+  absl::StatusOr<Binary> Compile(std::string_view target) const {
+    return compiler_->Compile(source_, target);
+  }
+
+  const absl::StatusOr<Hiprtc> compiler_ = Hiprtc::Load();
+  v1::ProgramSource source_;
+};
+
+TEST_F(HipCompiler, CodeForEachArchitectureTellsItsKernelsLayout) {
+  for (const char* target : {"gfx90a", "gfx942:sramecc+:xnack-", "gfx1100"}) {
+    const Binary binary = Must(Compile(target));
+    const CodeObject object = Must(CodeObject::Read(binary.code, ProcessorOf(target)));
+    ASSERT_EQ(object.program.kernels_size(), 1);
+    const v1::Kernel& kernel = object.program.kernels(0);
+    EXPECT_EQ(kernel.name(), binary.symbols.at(0));
+    EXPECT_EQ(SourceName(kernel.name()), "ns::scale<float>");
+    std::vector<std::tuple<uint32_t, uint32_t, bool>> places;
+    for (const v1::Parameter& parameter : kernel.parameters())
+      places.emplace_back(parameter.offset(), parameter.size(),
+                          parameter.type() == v1::Parameter::TYPE_POINTER);
+    EXPECT_EQ(places, (decltype(places){{0, 1, false}, {8, 8, true}, {16, 16, false}}));
+    EXPECT_EQ(kernel.max_block_threads(), 128U);
+    EXPECT_EQ(kernel.static_shared_bytes(), 400U);
+    EXPECT_EQ(object.variable_bytes / kMiB, 64U);
+    EXPECT_TRUE(IsInvalid(CodeObject::Read(binary.code, "gfx906"), "the device is a gfx906"));
+  }
+}
+
+TEST_F(HipCompiler, AnErrorNamesItsFileAndLine) {
+  source_.mutable_defines()->clear();
+  EXPECT_TRUE(test::Fails(Compile("gfx90a"), v1::ERROR_REASON_COMPILE_FAILED, "mine.hip:4", "MIB"));
+}
+
+TEST_F(HipCompiler, ABundleGivesTheDevicesCodeAndNoDamageIsReadPast) {
+  const std::string code = Must(Compile("gfx90a")).code;
+  const auto entry = [](uint64_t offset, uint64_t size, std::string_view target) {
+    return absl::StrCat(BytesOf(std::array{offset, size, uint64_t{target.size()}}), target);
+  };
+  std::string bundle =
+      absl::StrCat("__CLANG_OFFLOAD_BUNDLE__", BytesOf(uint64_t{2}),
+                   entry(256, 0, "host-x86_64-unknown-linux--"),
+                   entry(256, code.size(), "hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-"));
+  bundle.resize(256);
+  bundle += code;
+  EXPECT_EQ(Must(CodeObject::Read(bundle, "gfx90a")).elf, code);
+  EXPECT_TRUE(IsInvalid(CodeObject::Read(bundle, "gfx942"), "only for [gfx90a]"));
+  for (size_t at = 0; at < bundle.size(); ++at) {
+    ASSERT_FALSE(CodeObject::Read(bundle.substr(0, at), "gfx90a").ok()) << at;
+    std::string damaged = bundle;
+    damaged[at] = static_cast<char>(~damaged[at]);
+    const auto object = CodeObject::Read(damaged, "gfx90a");
+    ASSERT_TRUE(!object.ok() || object->elf.end() <= std::string_view(damaged).end()) << at;
+  }
+}
+
+}  // namespace
+}  // namespace acceld::backend::rocm

@@ -1,0 +1,180 @@
+#include "backends/rocm/driver.h"
+
+#include "backends/describe.h"
+#include "backends/host_needs.h"
+#include "backends/rocm/code_object.h"
+#include "backends/rocm/hiprtc.h"
+#include "backends/rocm/program.h"
+#include "backends/rocm/queue.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::rocm {
+namespace {
+
+// An estimate, for the queues and the scratch memory of a process.
+constexpr uint64_t kContextBytes = 256 * kMiB;
+
+absl::StatusOr<hipDeviceProp_t> PropertiesOf(const Api& api, int index) {
+  // With room for what a newer runtime adds at the end.
+  std::array<hipDeviceProp_t, 2> properties{};
+  RETURN_IF_ERROR(
+      api.Check(api.hipGetDeviceProperties(properties.data(), index), "hipGetDeviceProperties"));
+  return properties[0];
+}
+
+// Such as 60342134, for 6.3.
+int RuntimeVersion(const Api& api) {
+  int version = 0;
+  return api.hipRuntimeGetVersion(&version) == hipSuccess ? version : 0;
+}
+
+void DescribeLimits(const hipDeviceProp_t& properties, v1::DeviceLimits& limits) {
+  limits.set_max_buffer_bytes(properties.totalGlobalMem);
+  limits.set_max_allocations(1 << 20);
+  limits.set_allocation_granularity(256);
+  *limits.mutable_max_grid() = ToDim3(std::bit_cast<Extent>(properties.maxGridSize));
+  *limits.mutable_max_block() = ToDim3(std::bit_cast<Extent>(properties.maxThreadsDim));
+  limits.set_max_block_threads(properties.maxThreadsPerBlock);
+  limits.set_max_shared_bytes(properties.sharedMemPerBlock);
+  limits.set_subgroup_size(properties.warpSize);
+  limits.set_max_unit_threads(properties.maxThreadsPerMultiProcessor);
+}
+
+absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_compiler) {
+  ASSIGN_OR_RETURN(const hipDeviceProp_t properties, PropertiesOf(api, index));
+  v1::Device device;
+  device.set_type(properties.integrated != 0 ? v1::DEVICE_TYPE_INTEGRATED_GPU
+                                             : v1::DEVICE_TYPE_DISCRETE_GPU);
+  device.set_architecture(ProcessorOf(static_cast<const char*>(properties.gcnArchName)));
+  device.set_model(properties.name[0] != '\0' ? properties.name : device.architecture());
+  device.set_vendor("AMD");
+  device.set_pci_address(
+      PciAddress(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID, 0));
+  // Most consumer GPUs have none, and say so with an X.
+  hipUUID uuid{};
+  const bool has_uuid = api.hipDeviceGetUuid(&uuid, index) == hipSuccess && uuid.bytes[0] != 'X' &&
+                        uuid.bytes[0] != '\0';
+  device.set_uuid(has_uuid ? FormatUuid(uuid.bytes)
+                           : MadeUpUuid(absl::StrCat("rocm ", index, device.pci_address())));
+  const int version = RuntimeVersion(api);
+  device.set_driver_version(
+      absl::StrCat("HIP ", version / 10'000'000, ".", version / 100'000 % 100));
+  device.set_compute_units(properties.multiProcessorCount);
+  device.set_cache_bytes(properties.l2CacheSize);
+  device.set_coherent_memory(true);
+  device.set_device_addresses(true);
+  device.set_worker_overhead_bytes(kContextBytes);
+  AddHeaps(device, properties.totalGlobalMem);
+  DescribeLimits(properties, *device.mutable_limits());
+  AddCommonNumberFormats(device);
+  device.add_number_formats(v1::NUMBER_FORMAT_F16);
+  device.add_features(v1::FEATURE_SYMBOLS);
+  device.add_features(v1::FEATURE_TIMESTAMPS);
+  if (has_compiler) device.add_kernel_formats(v1::KERNEL_FORMAT_HIP);
+  device.add_kernel_formats(v1::KERNEL_FORMAT_HSACO);
+  return device;
+}
+
+class HipBuffer final : public Buffer {
+ public:
+  HipBuffer(const Properties& properties, Owned<void*> memory)
+      : Buffer(properties), memory_(std::move(memory)) {}
+
+ private:
+  const Owned<void*> memory_;
+};
+
+class HipDevice final : public Device {
+ public:
+  explicit HipDevice(Context context) : hip_(std::move(context)) {}
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
+    const bool local = type == v1::MEMORY_TYPE_DEVICE_LOCAL;
+    void* memory = nullptr;
+    const hipError_t result =
+        local ? hip_.hipMalloc(&memory, size)
+              : hip_.hipHostMalloc(&memory, size, hipHostMallocMapped | hipHostMallocCoherent);
+    if (result == hipErrorOutOfMemory) return DriverOutOfMemory(size, 0);
+    RETURN_IF_ERROR(hip_.Check(result, "allocating"));
+    if (!local) return Pinned(Own(memory, hip_.hipHostFree), size);
+    return std::make_unique<HipBuffer>(
+        Buffer::Properties{.size = size, .address = reinterpret_cast<uintptr_t>(memory)},
+        Own(memory, hip_.hipFree));
+  }
+
+  std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
+    void* start = memory.data();
+    if (hip_.hipHostRegister(start, memory.size(), hipHostRegisterMapped) != hipSuccess)
+      return nullptr;
+    return Pinned(Own(start, hip_.hipHostUnregister), memory.size()).value_or(nullptr);
+  }
+
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
+    if (format != v1::KERNEL_FORMAT_HIP) return "";
+    RETURN_IF_ERROR(Hiprtc::Load().status());
+    return absl::StrCat("hiprtc ", RuntimeVersion(hip_), " ", hip_.target);
+  }
+
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+    ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());
+    return compiler.Compile(source, hip_.target);
+  }
+
+  absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
+                                                const Binary& binary) override {
+    return HipProgram::Load(hip_, source, binary);
+  }
+
+  absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override { return CreateHipQueue(hip_); }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Buffer>> Pinned(Owned<void*> memory, uint64_t size) const {
+    void* address = nullptr;
+    RETURN_IF_ERROR(hip_.Check(hip_.hipHostGetDevicePointer(&address, memory.get(), 0),
+                               "hipHostGetDevicePointer"));
+    const Buffer::Properties properties{size, static_cast<char*>(memory.get()),
+                                        reinterpret_cast<uintptr_t>(address)};
+    return std::make_unique<HipBuffer>(properties, std::move(memory));
+  }
+
+  const Context hip_;
+};
+
+class HipDriver final : public Driver, public HostUser {
+ public:
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    ASSIGN_OR_RETURN(const Api api, Api::Load());
+    int count = 0;
+    if (const hipError_t result = api.hipGetDeviceCount(&count);
+        result != hipSuccess || count == 0) {
+      return Unavailable("HIP finds no device (", api.hipGetErrorName(result),
+                         "); it needs the amdgpu driver, /dev/kfd and a GPU that ROCm supports");
+    }
+    const bool has_compiler = Hiprtc::Load().ok();
+    std::vector<v1::Device> devices(count);
+    for (int i = 0; i < count; ++i) {
+      ASSIGN_OR_RETURN(devices[i], Describe(api, i, has_compiler));
+    }
+    return devices;
+  }
+
+  HostNeeds Needs() const override {
+    return {.readable = {"/opt/rocm*", "/opt/amdgpu"}, .devices = {"/dev/kfd", "/dev/dri"}};
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
+    ASSIGN_OR_RETURN(const Api api, Api::Load());
+    ASSIGN_OR_RETURN(const hipDeviceProp_t properties, PropertiesOf(api, static_cast<int>(index)));
+    Context context{api, static_cast<int>(index), static_cast<const char*>(properties.gcnArchName),
+                    static_cast<uint32_t>(properties.sharedMemPerBlock)};
+    RETURN_IF_ERROR(context.Enter());
+    return std::make_unique<HipDevice>(std::move(context));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options&) { return std::make_unique<HipDriver>(); }
+
+}  // namespace acceld::backend::rocm

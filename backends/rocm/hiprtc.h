@@ -1,0 +1,34 @@
+// Compiles HIP C++ to a code object with hiprtc, opened at run time. Needs no device. Thread-safe.
+#pragma once
+
+#include <hip/hiprtc.h>
+
+#include "backends/backend.h"
+#include "base/dynamic_library.h"
+
+namespace acceld::backend::rocm {
+
+#define ACCELD_HIPRTC_FUNCTIONS(X) \
+  X(hiprtcAddNameExpression)       \
+  X(hiprtcCompileProgram)          \
+  X(hiprtcCreateProgram)           \
+  X(hiprtcDestroyProgram)          \
+  X(hiprtcGetCode)                 \
+  X(hiprtcGetCodeSize)             \
+  X(hiprtcGetErrorString)          \
+  X(hiprtcGetLoweredName)          \
+  X(hiprtcGetProgramLog)           \
+  X(hiprtcGetProgramLogSize)
+
+class Hiprtc {
+ public:
+  static absl::StatusOr<Hiprtc> Load();
+
+  // `target` is such as "gfx90a" or "gfx942:sramecc+:xnack-".
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source, std::string_view target) const;
+
+ private:
+  ACCELD_HIPRTC_FUNCTIONS(ACCELD_DECLARE)
+};
+
+}  // namespace acceld::backend::rocm

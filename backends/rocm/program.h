@@ -1,0 +1,27 @@
+// A loaded HIP module.
+#pragma once
+
+#include "backends/features.h"
+#include "backends/rocm/api.h"
+
+namespace acceld::backend::rocm {
+
+class HipProgram final : public Program, public SymbolTable {
+ public:
+  static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
+                                                       const v1::ProgramSource& source,
+                                                       const Binary& binary);
+  HipProgram(const Context& context, std::string_view image) : hip_(context), image_(image) {}
+
+  hipFunction_t function(uint32_t kernel) const { return functions_[kernel]; }
+  absl::StatusOr<std::unique_ptr<Buffer>> FindSymbol(const std::string& name) const override;
+
+ private:
+  const Context& hip_;
+  // The runtime may go on reading it.
+  const std::string image_;
+  Owned<hipModule_t> module_;
+  std::vector<hipFunction_t> functions_;
+};
+
+}  // namespace acceld::backend::rocm

@@ -1,0 +1,235 @@
+#include "backends/shaders/signature.h"
+
+#include <algorithm>
+#include <glslang/SPIRV/spirv.hpp11>
+#include <map>
+
+#include "backends/shaders/module.h"
+#include "base/bytes.h"
+#include "base/errors.h"
+#include "base/names.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::shaders {
+namespace {
+
+using Kind = KernelArgument::Kind;
+
+// What is known about an id. Each kind of id uses the fields that apply to it.
+struct Entity {
+  std::string name;
+  spv::Op op = spv::Op::OpNop;
+  // A parameter's type, or what a pointer points to.
+  uint32_t type = 0;
+  // A type's, up to UINT32_MAX. For a constant, its low word.
+  uint64_t size = 0;
+  uint64_t alignment = 1;
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+  spv::StorageClass storage{};
+  bool packed = false;
+  bool by_value = false;
+  bool read_only = false;
+  bool is_unsigned = false;
+  std::vector<uint32_t> parameters;
+  Extent block{};
+};
+
+class SignatureReader {
+ public:
+  void Add(const spv_parsed_instruction_t& instruction) {
+    const auto op = spv::Op{instruction.opcode};
+    const Words operands(instruction.words + 1, instruction.num_words - 1);
+    if (instruction.result_id == 0) {
+      Annotate(op, operands);
+      return;
+    }
+    Entity& entity = entities_[instruction.result_id];
+    entity.op = op;
+    entity.type = instruction.type_id;
+    if (op == spv::Op::OpFunction) {
+      function_ = &entity;
+    } else if (op == spv::Op::OpFunctionParameter) {
+      function_->parameters.push_back(instruction.result_id);
+    } else if (op == spv::Op::OpConstant) {
+      entity.size = operands[2];
+    } else {
+      DefineType(entity, operands);
+    }
+  }
+
+  absl::StatusOr<v1::Program> Finish(Buffers buffers) {
+    if (!has_wide_addresses_) return InvalidArgument("it is not for 64-bit OpenCL devices");
+    v1::Program program;
+    for (const auto& [name, id] : entry_points_) {
+      const Entity& function = entities_[id];
+      v1::Kernel& kernel = *program.add_kernels();
+      kernel.set_name(name);
+      if (function.block != Extent{}) *kernel.mutable_block() = ToDim3(function.block);
+      for (const uint32_t parameter : function.parameters) {
+        const auto argument = Classify(entities_[parameter]);
+        RETURN_IF_ERROR(WithContext(argument.status(), "kernel " + name));
+        AddArgument(*argument, buffers, kernel);
+      }
+    }
+    return program;
+  }
+
+ private:
+  void Annotate(spv::Op op, Words operands) {
+    if (op == spv::Op::OpMemoryModel) {
+      has_wide_addresses_ = spv::AddressingModel{operands[0]} == spv::AddressingModel::Physical64;
+    } else if (op == spv::Op::OpEntryPoint &&
+               spv::ExecutionModel{operands[0]} == spv::ExecutionModel::Kernel) {
+      entry_points_.emplace_back(LiteralString(operands.subspan(2)), operands[1]);
+    } else if (op == spv::Op::OpExecutionMode &&
+               spv::ExecutionMode{operands[1]} == spv::ExecutionMode::LocalSize) {
+      entities_[operands[0]].block = {operands[2], operands[3], operands[4]};
+    } else if (op == spv::Op::OpName) {
+      entities_[operands[0]].name = LiteralString(operands.subspan(1));
+    } else if (op == spv::Op::OpDecorate) {
+      Decorate(entities_[operands[0]], operands.subspan(1));
+    } else if (op == spv::Op::OpGroupDecorate) {
+      const Entity group = entities_[operands[0]];
+      for (const uint32_t id : operands.subspan(1)) {
+        entities_[id].packed |= group.packed;
+        entities_[id].by_value |= group.by_value;
+      }
+    }
+  }
+
+  static void Decorate(Entity& entity, Words operands) {
+    const auto decoration = spv::Decoration{operands[0]};
+    entity.packed |= decoration == spv::Decoration::CPacked;
+    if (decoration != spv::Decoration::FuncParamAttr) return;
+    const auto attribute = spv::FunctionParameterAttribute{operands[1]};
+    entity.by_value |= attribute == spv::FunctionParameterAttribute::ByVal;
+    entity.read_only |= attribute == spv::FunctionParameterAttribute::NoWrite;
+    entity.is_unsigned |= attribute == spv::FunctionParameterAttribute::Zext;
+  }
+
+  void DefineType(Entity& type, Words operands) {
+    switch (type.op) {
+      case spv::Op::OpTypeInt:
+      case spv::Op::OpTypeFloat:
+        type.size = type.alignment = std::max(operands[1] / 8, 1U);
+        type.format = FormatOf(type.op, operands);
+        break;
+      case spv::Op::OpTypeVector:  // One of three takes the room of four.
+        type.size = type.alignment = entities_[operands[1]].size * std::bit_ceil(operands[2]);
+        type.format = entities_[operands[1]].format;
+        break;
+      case spv::Op::OpTypeArray:
+        type.size = entities_[operands[1]].size * entities_[operands[2]].size;
+        type.alignment = entities_[operands[1]].alignment;
+        break;
+      case spv::Op::OpTypeStruct:
+        for (const uint32_t member : operands.subspan(1)) {
+          const uint64_t alignment = type.packed ? 1 : entities_[member].alignment;
+          type.size = RoundUp(type.size, alignment) + entities_[member].size;
+          type.alignment = std::max(type.alignment, alignment);
+        }
+        type.size = RoundUp(type.size, type.alignment);
+        break;
+      case spv::Op::OpTypePointer:
+        type.size = type.alignment = sizeof(uint64_t);
+        type.storage = spv::StorageClass{operands[1]};
+        type.type = operands[2];
+        break;
+      default:
+        break;
+    }
+    type.size = std::min<uint64_t>(type.size, UINT32_MAX);
+    type.alignment = std::max<uint64_t>(type.alignment, 1);
+  }
+
+  absl::StatusOr<KernelArgument> Classify(const Entity& parameter) {
+    const Entity& declared = entities_[parameter.type];
+    KernelArgument argument{.name = parameter.name, .read_only = parameter.read_only};
+    if (declared.op == spv::Op::OpTypePointer && !parameter.by_value) {
+      const bool shared = declared.storage == spv::StorageClass::Workgroup;
+      argument.kind = shared ? Kind::kWorkgroupMemory : Kind::kBuffer;
+      return argument;
+    }
+    const Entity& type = parameter.by_value ? entities_[declared.type] : declared;
+    if (type.size == 0) {
+      return Unsupported("argument \"", parameter.name,
+                         "\" is an image, a sampler or the like; only buffers can be bound");
+    }
+    argument.size = type.size;
+    argument.format = type.format;
+    // A kernel's integers have no sign, but for a hint on narrow ones.
+    if (NameOf(type.format).starts_with('u') && !parameter.is_unsigned)
+      argument.format =
+          ParseName<v1::NumberFormat>(NameOf(type.format).replace(0, 1, "i")).value_or(type.format);
+    return argument;
+  }
+
+  std::map<uint32_t, Entity> entities_;
+  std::vector<std::pair<std::string, uint32_t>> entry_points_;
+  Entity* function_ = nullptr;
+  bool has_wide_addresses_ = false;
+};
+
+}  // namespace
+
+void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& kernel) {
+  if (argument.kind == Kind::kBuffer && buffers == Buffers::kAsBindings) {
+    const int index = kernel.bindings_size() + kernel.parameters_size();
+    v1::Binding& binding = *kernel.add_bindings();
+    binding.set_name(argument.name);
+    binding.set_type(v1::Binding::TYPE_STORAGE);
+    binding.set_binding(index);
+    binding.set_read_only(argument.read_only);
+    return;
+  }
+  v1::Parameter& parameter = *kernel.add_parameters();
+  parameter.set_name(argument.name);
+  if (argument.kind == Kind::kValue) {
+    parameter.set_type(v1::Parameter::TYPE_VALUE);
+    parameter.set_size(argument.size);
+    parameter.set_number_format(argument.format);
+  } else if (argument.kind == Kind::kBuffer) {
+    parameter.set_type(v1::Parameter::TYPE_POINTER);
+    parameter.set_size(sizeof(uint64_t));
+  } else {
+    parameter.set_type(v1::Parameter::TYPE_WORKGROUP_MEMORY);
+    parameter.set_size(sizeof(uint32_t));
+    parameter.set_number_format(v1::NUMBER_FORMAT_U32);
+  }
+  // Drivers read a number in place.
+  const uint64_t offset =
+      RoundUp(kernel.parameter_bytes(), std::clamp(std::bit_floor(parameter.size()), 1U, 8U));
+  parameter.set_offset(offset);
+  kernel.set_parameter_bytes(std::min<uint64_t>(offset + parameter.size(), INT32_MAX));
+}
+
+absl::Status SetParameters(const Dispatch& dispatch,
+                           absl::FunctionRef<absl::Status(uint32_t, size_t, const void*)> set) {
+  const v1::Kernel& kernel = dispatch.layout();
+  auto binding = kernel.bindings().begin();
+  uint32_t index = 0;
+  for (const v1::Parameter& parameter : kernel.parameters()) {
+    for (; binding != kernel.bindings().end() && binding->binding() == index; ++binding) ++index;
+    if (parameter.type() == v1::Parameter::TYPE_WORKGROUP_MEMORY) {
+      // No driver takes 0.
+      const auto bytes = ReadAt<uint32_t>(dispatch.parameters, parameter.offset()).value_or(0);
+      RETURN_IF_ERROR(set(index++, std::max(bytes, 1U), nullptr));
+    } else {
+      RETURN_IF_ERROR(set(index++, parameter.size(), &dispatch.parameters[parameter.offset()]));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Program> ReflectKernels(std::string_view name, std::string_view spirv,
+                                           Buffers buffers) {
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> words, ToWords(name, spirv));
+  RETURN_IF_ERROR(Validate(name, words, SPV_ENV_UNIVERSAL_1_6, {}));
+  SignatureReader reader;
+  RETURN_IF_ERROR(ForEachInstruction(words, [&](const auto& next) { reader.Add(next); }));
+  auto program = reader.Finish(buffers);
+  RETURN_IF_ERROR(WithContext(program.status(), name));
+  return program;
+}
+
+}  // namespace acceld::backend::shaders

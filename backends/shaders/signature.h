@@ -1,0 +1,43 @@
+// The arguments of an OpenCL kernel, as OpenCL and Level Zero both take them: one by one.
+// Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "backends/backend.h"
+
+namespace acceld::backend::shaders {
+
+struct KernelArgument {
+  enum class Kind : uint8_t { kValue, kBuffer, kWorkgroupMemory };
+
+  std::string name;
+  Kind kind = Kind::kValue;
+  // Of a value.
+  uint32_t size = 0;
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+  // Of a buffer.
+  bool read_only = false;
+};
+
+// How a kernel is given a buffer. A Binding's `binding` is the argument's index.
+enum class Buffers : uint8_t { kAsBindings, kAsAddresses };
+
+// Appends to the kernel's bindings or parameters.
+void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& kernel);
+
+// Calls `set` for each parameter of `dispatch`, with its index among all of the arguments. For
+// workgroup memory `value` is null.
+absl::Status SetParameters(
+    const Dispatch& dispatch,
+    absl::FunctionRef<absl::Status(uint32_t index, size_t size, const void* value)> set);
+
+// Validates a module of the OpenCL kind, and describes its kernels' names, arguments and fixed
+// workgroup sizes.
+absl::StatusOr<v1::Program> ReflectKernels(std::string_view name, std::string_view spirv,
+                                           Buffers buffers);
+
+}  // namespace acceld::backend::shaders

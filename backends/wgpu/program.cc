@@ -1,0 +1,148 @@
+#include "backends/wgpu/program.h"
+
+#include "absl/strings/strip.h"
+#include "backends/shaders/spirv.h"
+#include "backends/wgpu/wgsl.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+#include "utf8_validity.h"
+
+namespace acceld::backend::wgpu {
+namespace {
+
+struct Module {
+  Owned<WGPUShaderModule> handle;
+  WgslModule contents;
+};
+
+// To pass an object that wgpu has refused to another of its calls would abort the process.
+absl::Status CheckBuild(std::string_view name) {
+  const absl::Status status = TakeError();
+  return absl::IsInvalidArgument(status) ? CompileFailed(name, status.message()) : status;
+}
+
+absl::StatusOr<Owned<WGPUShaderModule>> CreateModule(const Context& context, std::string_view name,
+                                                     const WGPUChainedStruct& code) {
+  const WGPUShaderModuleDescriptor descriptor{&code, View(name)};
+  auto handle = Own(context.wgpuDeviceCreateShaderModule(context.device.get(), &descriptor),
+                    context.wgpuShaderModuleRelease);
+  RETURN_IF_ERROR(CheckBuild(name));
+  return handle;
+}
+
+absl::StatusOr<Module> FromWgsl(const Context& context, const v1::ProgramSource& source,
+                                std::string_view text) {
+  if (!utf8_range::IsStructurallyValid(text))
+    return CompileFailed(source.name(), "error: it is not text in UTF-8");
+  const WGPUShaderSourceWGSL code{{.sType = WGPUSType_ShaderSourceWGSL}, View(text)};
+  Module module;
+  ASSIGN_OR_RETURN(module.handle, CreateModule(context, source.name(), code.chain));
+  ASSIGN_OR_RETURN(module.contents, ReflectWgsl(source, text));
+  return module;
+}
+
+absl::StatusOr<Module> FromSpirv(const Context& context, const v1::ProgramSource& source,
+                                 std::string_view spirv) {
+  ASSIGN_OR_RETURN(shaders::Shader shader, shaders::PrepareShader(source, spirv, {.web = true}));
+  const WGPUShaderSourceSPIRV code{{.sType = WGPUSType_ShaderSourceSPIRV},
+                                   static_cast<uint32_t>(shader.words.size()),
+                                   shader.words.data()};
+  ASSIGN_OR_RETURN(auto handle, CreateModule(context, source.name(), code.chain));
+  return Module{std::move(handle), {std::move(shader.reflection.program)}};
+}
+
+absl::Status CheckNeeds(const WGPULimits& limits, const v1::Kernel& kernel) {
+  if (kernel.static_shared_bytes() > limits.maxComputeWorkgroupStorageSize) {
+    return Unsupported("kernel ", kernel.name(), " has ", kernel.static_shared_bytes(),
+                       " bytes of workgroup memory; the limit is ",
+                       limits.maxComputeWorkgroupStorageSize);
+  }
+  for (const v1::Binding& binding : kernel.bindings()) {
+    if (binding.set() < limits.maxBindGroups) continue;
+    return Unsupported("\"", binding.name(), "\" is in group ", binding.set(),
+                       ", but the device has ", limits.maxBindGroups);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<Owned<WGPUBindGroupLayout>> CreateGroups(const Context& context,
+                                                     const v1::Kernel& kernel) {
+  std::vector<std::vector<WGPUBindGroupLayoutEntry>> entries;
+  for (const v1::Binding& binding : kernel.bindings()) {
+    const auto type = binding.type() == v1::Binding::TYPE_UNIFORM ? WGPUBufferBindingType_Uniform
+                      : binding.read_only() ? WGPUBufferBindingType_ReadOnlyStorage
+                                            : WGPUBufferBindingType_Storage;
+    entries.resize(binding.set() + 1);
+    // With the size, wgpu finds now what it would otherwise find in the middle of a queue's work.
+    entries.back().push_back({.binding = binding.binding(),
+                              .visibility = WGPUShaderStage_Compute,
+                              .buffer = {.type = type, .minBindingSize = binding.min_bytes()}});
+  }
+  std::vector<Owned<WGPUBindGroupLayout>> groups;
+  for (const auto& group : entries) {
+    const WGPUBindGroupLayoutDescriptor descriptor{.entryCount = group.size(),
+                                                   .entries = group.data()};
+    groups.push_back(Own(context.wgpuDeviceCreateBindGroupLayout(context.device.get(), &descriptor),
+                         context.wgpuBindGroupLayoutRelease));
+  }
+  return groups;
+}
+
+absl::StatusOr<Pipeline> CreatePipeline(const Context& context, std::string_view name,
+                                        const Module& module, const v1::Kernel& kernel) {
+  RETURN_IF_ERROR(WithContext(CheckNeeds(context.limits, kernel), name));
+  Pipeline pipeline{CreateGroups(context, kernel)};
+  RETURN_IF_ERROR(CheckBuild(name));
+  std::vector<WGPUBindGroupLayout> groups(pipeline.groups.size());
+  std::ranges::transform(pipeline.groups, groups.begin(),
+                         [](const auto& group) { return group.get(); });
+  const WGPUPushConstantRange range{WGPUShaderStage_Compute, 0, kernel.parameter_bytes()};
+  const WGPUPipelineLayoutExtras extras{
+      {.sType = Standard(WGPUSType_PipelineLayoutExtras)}, range.end > 0 ? 1U : 0U, &range};
+  const WGPUPipelineLayoutDescriptor arguments{&extras.chain, {}, groups.size(), groups.data()};
+  const auto layout = Own(context.wgpuDeviceCreatePipelineLayout(context.device.get(), &arguments),
+                          context.wgpuPipelineLayoutRelease);
+  RETURN_IF_ERROR(CheckBuild(name));
+
+  std::vector<WGPUConstantEntry> constants;
+  constants.reserve(module.contents.overrides.size());
+  for (const auto& [key, value] : module.contents.overrides)
+    constants.push_back({nullptr, View(key), value});
+  const WGPUComputePipelineDescriptor descriptor{
+      .layout = layout.get(),
+      .compute = {nullptr, module.handle.get(), View(kernel.name()), constants.size(),
+                  constants.data()}};
+  pipeline.handle = Own(context.wgpuDeviceCreateComputePipeline(context.device.get(), &descriptor),
+                        context.wgpuComputePipelineRelease);
+  RETURN_IF_ERROR(CheckBuild(name));
+  return pipeline;
+}
+
+}  // namespace
+
+absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source) {
+  if (!source.options().empty())
+    return InvalidArgument("unknown option \"", source.options(0), "\"; WGSL has none");
+  if (!source.headers().empty()) return InvalidArgument("WGSL cannot include headers");
+  // At the end, so that the lines keep their numbers. The order of declarations does not matter.
+  Binary binary{.code = std::string(absl::StripPrefix(source.code(), "\xEF\xBB\xBF"))};
+  for (const auto& [name, value] : source.defines())
+    absl::StrAppend(&binary.code, "\nconst ", name, " = ", value, ";");
+  return binary;
+}
+
+absl::StatusOr<std::unique_ptr<Program>> WgpuProgram::Load(const Context& context,
+                                                           const v1::ProgramSource& source,
+                                                           std::string_view code) {
+  const auto read = source.format() == v1::KERNEL_FORMAT_WGSL ? FromWgsl : FromSpirv;
+  ASSIGN_OR_RETURN(const Module module, read(context, source, code));
+  auto program = std::make_unique<WgpuProgram>();
+  program->mutable_description() = module.contents.program;
+  for (const v1::Kernel& kernel : program->description().kernels()) {
+    ASSIGN_OR_RETURN(program->pipelines_.emplace_back(),
+                     CreatePipeline(context, source.name(), module, kernel));
+  }
+  return program;
+}
+
+}  // namespace acceld::backend::wgpu

@@ -1,0 +1,31 @@
+// A shader module's compute pipelines.
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/wgpu/api.h"
+
+namespace acceld::backend::wgpu {
+
+// WGSL has no preprocessor, so a define becomes a constant.
+absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source);
+
+struct Pipeline {
+  // One for each group up to the highest; those between may be empty.
+  std::vector<Owned<WGPUBindGroupLayout>> groups;
+  Owned<WGPUComputePipeline> handle;
+};
+
+class WgpuProgram final : public Program {
+ public:
+  // `code` is WGSL if the source is, and otherwise SPIR-V.
+  static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
+                                                       const v1::ProgramSource& source,
+                                                       std::string_view code);
+
+  const Pipeline& pipeline(uint32_t kernel) const { return pipelines_[kernel]; }
+
+ private:
+  std::vector<Pipeline> pipelines_;
+};
+
+}  // namespace acceld::backend::wgpu

@@ -1,0 +1,23 @@
+// Reads the kernels and constants of a WGSL module, of which wgpu-native tells nothing. Needs no
+// device. Thread-safe.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+
+namespace acceld::backend::wgpu {
+
+struct WgslModule {
+  v1::Program program;
+  // The values that the source gives its `override` declarations, as a pipeline takes them.
+  std::map<std::string, double> overrides;
+};
+
+// wgpu has accepted `text`. Resources other than single buffers are Unsupported.
+absl::StatusOr<WgslModule> ReflectWgsl(const v1::ProgramSource& source, std::string_view text);
+
+}  // namespace acceld::backend::wgpu

@@ -1,0 +1,27 @@
+// acceld-selftest [DEVICE]: the conformance suite, through a daemon of its own, on the host's
+// drivers.
+#include <filesystem>
+#include <iostream>
+
+#include "base/file.h"
+#include "base/names.h"
+#include "tests/conformance/target.h"
+#include "tests/support/matchers.h"
+
+int main(int argc, char** argv) {
+  ::testing::InitGoogleMock(&argc, argv);
+  const std::string device = argc > 1 ? argv[1] : "";
+  const std::string kind = device.substr(0, device.find(':'));
+  if (argc > 2 || (!kind.empty() && !acceld::ParseName<acceld::v1::BackendKind>(kind))) {
+    std::cerr << "selftest takes a backend or a device, such as rocm or rocm:1\n";
+    return 2;
+  }
+  acceld::conformance::ChosenDevice() = device;
+  GTEST_FLAG_SET(filter, absl::StrCat("*/", kind.empty() ? "*" : kind, "_daemon"));
+  GTEST_FLAG_SET(brief, true);
+  std::filesystem::current_path(acceld::NeighbourProgram(".."));
+  if (RUN_ALL_TESTS() != 0) return 1;
+  if (::testing::UnitTest::GetInstance()->successful_test_count() > 0) return 0;
+  std::cerr << "selftest found nothing to test\n";
+  return 1;
+}
