@@ -31,7 +31,7 @@ template <typename T>
 std::optional<T> ReadAt(std::string_view bytes, uint64_t offset) {
   if (!RangeFits(offset, sizeof(T), bytes.size())) return std::nullopt;
   T value;
-  std::memcpy(&value, bytes.data() + offset, sizeof(T));
+  std::memcpy(static_cast<void*>(&value), bytes.data() + offset, sizeof(T));
   return value;
 }
 

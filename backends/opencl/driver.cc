@@ -57,6 +57,7 @@ class ClDriver final : public Driver, public HostUser {
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
     RETURN_IF_ERROR(Start());
     std::vector<v1::Device> devices;
+    devices.reserve(found_.size());
     for (const Context& context : found_) devices.push_back(Describe(context, devices.size()));
     return devices;
   }

@@ -27,7 +27,6 @@ class Hiprtc {
   // `target` is such as "gfx90a" or "gfx942:sramecc+:xnack-".
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source, std::string_view target) const;
 
- private:
   ACCELD_HIPRTC_FUNCTIONS(ACCELD_DECLARE)
 };
 

@@ -87,7 +87,9 @@ class Allocations {
     const std::scoped_lock lock(mutex_);
     const auto* begin = static_cast<const char*>(start);
     auto entry = sizes_.upper_bound(begin);
-    Require(entry-- != sizes_.begin() && begin + size <= entry->first + *entry->second,
+    Require(entry != sizes_.begin(), "a command's memory is the driver's");
+    --entry;
+    Require(begin + size <= entry->first + *entry->second,
             "a command's memory lies within one allocation");
     return entry->second;
   }

@@ -87,7 +87,8 @@ void Proxy::Carry(const Fd& from, const Fd& to, uint32_t seed) {
     const ssize_t size = watched[0].revents != 0 ? 0 : read(from.get(), chunk.data(), chunk.size());
     if (size <= 0) break;
     const uint64_t within = cut_within_.load();
-    if (within > 0 && (carried += size) > fate % within) {
+    if (within > 0) carried += size;
+    if (within > 0 && carried > fate % within) {
       ++cuts_;
       // The sender learns of it first. Some of its last bytes still arrive, and perhaps late.
       shutdown(from.get(), SHUT_RDWR);
