@@ -46,6 +46,9 @@ bool Inspect(const Api& api, Adapter& adapter) {
            candidate.maxMemoryFillPatternSize >= sizeof(uint32_t);
   });
   adapter.queue_group = group - groups.begin();
+  // Otherwise the length of a tick comes in whole nanoseconds, which is up to 0.4% short.
+  if (adapter.api_version >= ZE_API_VERSION_1_2)
+    adapter.properties.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
   return group != groups.end() &&
          api.zeDeviceGetProperties(adapter.device, &adapter.properties) == ZE_RESULT_SUCCESS;
 }

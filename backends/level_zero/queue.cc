@@ -1,5 +1,6 @@
 #include "backends/level_zero/queue.h"
 
+#include <cmath>
 #include <deque>
 
 #include "backends/level_zero/program.h"
@@ -48,7 +49,10 @@ class ZeQueue final : public MarkerQueue {
     const ze_device_properties_t& device = ze_.adapter.properties;
     const uint64_t mask = UINT64_MAX >> (64 - std::clamp(device.timestampValidBits, 1U, 64U));
     const uint64_t elapsed = (ticks - std::exchange(last_ticks_, ticks)) & mask;
-    return static_cast<int64_t>(nanos_ += elapsed * device.timerResolution);
+    const auto resolution = static_cast<double>(device.timerResolution);
+    const bool per_second = device.stype == ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2;
+    return std::llround(static_cast<double>(all_ticks_ += elapsed) *
+                        (per_second ? 1e9 / resolution : resolution));
   }
 
  private:
@@ -130,7 +134,7 @@ class ZeQueue final : public MarkerQueue {
   uint64_t timestamps_written_ = 0;
   uint64_t timestamps_taken_ = 0;
   uint64_t last_ticks_ = 0;
-  uint64_t nanos_ = 0;
+  uint64_t all_ticks_ = 0;
 };
 
 }  // namespace

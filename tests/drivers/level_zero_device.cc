@@ -24,12 +24,12 @@ ze_result_t Tell(Properties* out, const Properties& properties) {
 }
 
 ze_result_t DescribeDevice(ze_device_handle_t, ze_device_properties_t* out) {
-  return Tell(out, {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES,
+  return Tell(out, {.stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2,
                     .type = ZE_DEVICE_TYPE_CPU,
                     .maxMemAllocSize = kMaxAllocation,
                     .numSubslicesPerSlice = 1,
                     .numSlices = 1,
-                    .timerResolution = kNanosInATick,
+                    .timerResolution = 1'000'000'000 / kNanosInATick,
                     .timestampValidBits = kTimestampBits,
                     .uuid = {{0xac, 0xce, 0x1d, 0x2e}},
                     .name = "Test driver on PoCL"});
