@@ -20,6 +20,7 @@ namespace acceld::backend::wgpu {
   X(wgpuAdapterRequestDevice)                 \
   X(wgpuBindGroupLayoutRelease)               \
   X(wgpuBindGroupRelease)                     \
+  X(wgpuBufferGetConstMappedRange) \
   X(wgpuBufferMapAsync)                       \
   X(wgpuBufferRelease)                        \
   X(wgpuBufferUnmap)                          \
@@ -27,11 +28,14 @@ namespace acceld::backend::wgpu {
   X(wgpuCommandEncoderBeginComputePass)       \
   X(wgpuCommandEncoderClearBuffer)            \
   X(wgpuCommandEncoderCopyBufferToBuffer)     \
+  X(wgpuCommandEncoderFinish) \
   X(wgpuCommandEncoderRelease)                \
   X(wgpuComputePassEncoderDispatchWorkgroups) \
+  X(wgpuComputePassEncoderDispatchWorkgroupsIndirect) \
   X(wgpuComputePassEncoderEnd)                \
   X(wgpuComputePassEncoderRelease)            \
   X(wgpuComputePassEncoderSetBindGroup)       \
+  X(wgpuComputePassEncoderSetPipeline) \
   X(wgpuComputePassEncoderSetPushConstants)   \
   X(wgpuComputePipelineRelease)               \
   X(wgpuCreateInstance)                       \

@@ -220,7 +220,8 @@ Layout Declarations::LayOutStruct(const Declaration& declaration) {
     whole.size = Bounded(static_cast<int64_t>(
         part.offset + std::max(part.size, Bounded(Attribute(member, "size", 0)))));
     whole.alignment = std::max(whole.alignment, alignment);
-    whole.members.emplace_back(member.name, std::move(part));
+    part.name = member.name;
+    whole.members.push_back(std::move(part));
   }
   whole.size = RoundUp(whole.size, whole.alignment);
   return whole;

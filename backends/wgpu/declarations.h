@@ -40,8 +40,9 @@ class Declarations {
     // Of a number, or of a vector or array that has no gaps.
     v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
     // Of a struct.
-    std::vector<std::pair<std::string_view, Layout>> members;
+    std::vector<Layout> members;
     // Within its struct.
+    std::string_view name;
     uint64_t offset = 0;
   };
 

@@ -199,7 +199,8 @@ absl::Status Recorder::Bind(WGPUComputePassEncoder pass, const Dispatch& dispatc
 }
 
 absl::Status Recorder::Run(const Dispatch& dispatch) {
-  if ((held_bytes_ += kBytesHeldByALaunch) > kMaxHeldBytes) RETURN_IF_ERROR(Finish());
+  held_bytes_ += kBytesHeldByALaunch;
+  if (held_bytes_ > kMaxHeldBytes) RETURN_IF_ERROR(Finish());
   std::vector<Range> ranges(dispatch.bindings.begin(), dispatch.bindings.end());
   Range counts = dispatch.indirect_grid;
   std::vector<std::unique_ptr<Buffer>> copies;

@@ -66,10 +66,10 @@ std::set<std::string_view> Reach(const Declarations& module, const Declaration& 
 
 void AddParameters(std::string_view name, Declarations::Layout block, v1::Kernel& kernel) {
   kernel.set_parameter_bytes(RoundUp(block.size, 4));
-  if (block.members.empty()) block.members.emplace_back(name, Declarations::Layout(block));
-  for (const auto& [member, layout] : block.members) {
+  block.name = name;
+  for (const auto& layout : block.members.empty() ? std::vector{block} : block.members) {
     v1::Parameter& parameter = *kernel.add_parameters();
-    parameter.set_name(member);
+    parameter.set_name(layout.name);
     parameter.set_type(v1::Parameter::TYPE_VALUE);
     parameter.set_offset(layout.offset);
     parameter.set_size(layout.size);
