@@ -42,8 +42,8 @@ std::vector<std::string> WorkerVariables(const std::string& scratch) {
                                         "__GL_SHADER_DISK_CACHE=0", "NEO_CACHE_PERSISTENT=0",
                                         "AMD_COMGR_CACHE=0"};
   if (!scratch.empty())
-    variables.insert(variables.end(),
-                     {"HOME=" + scratch, "TMPDIR=" + scratch, "POCL_CACHE_DIR=" + scratch, "XDG_RUNTIME_DIR=" + scratch});
+    variables.insert(variables.end(), {"HOME=" + scratch, "TMPDIR=" + scratch,
+                                       "POCL_CACHE_DIR=" + scratch, "XDG_RUNTIME_DIR=" + scratch});
   for (char* const* next = environ; *next != nullptr; ++next) {
     const std::string_view variable = *next;
     const auto begins_it = [&](std::string_view prefix) { return variable.starts_with(prefix); };
