@@ -60,7 +60,7 @@ def _generated_library(name, outs, deps, **kwargs):
     )
 
 def mergeable(name, srcs):
-    """`srcs`, or under a sanitizer one file of them all, which parses their headers only once.
+    """One file of all `srcs`, which parses their headers only once; or with --config=split, `srcs`.
 
     Args:
       name: of the target that they are for.
@@ -78,8 +78,8 @@ def mergeable(name, srcs):
         tags = ["manual"],
     )
     return select({
-        "//bazel:merged": [name + ".merged.cc"] + [src for src in srcs if src not in sources],
-        "//conditions:default": srcs,
+        "//bazel:split": srcs,
+        "//conditions:default": [name + ".merged.cc"] + [src for src in srcs if src not in sources],
     })
 
 def needs_headers(folder):

@@ -16,12 +16,8 @@ def _clang_tidy_impl(target, ctx):
     if CcInfo not in target or "generated" in ctx.rule.attr.tags:
         return []
     context = target[CcInfo].compilation_context
-    env = ctx.attr._toolchain[cc_common.CcToolchainInfo].built_in_include_directories[0].removesuffix("/include")
     flags = ctx.actions.args()
-    flags.add_all(["-std=c++20", "-DNDEBUG", "--target=x86_64-conda-linux-gnu", "--gcc-toolchain=" + env])
-    flags.add("--sysroot=" + env + "/x86_64-conda-linux-gnu/sysroot")
-    flags.add("-Wthread-safety")
-    flags.add_all([env + "/include", env + "/targets/x86_64-linux/include"], before_each = "-isystem")
+    flags.add_all(["@" + ctx.attr.prelude + ".flags", "-include-pch", ctx.attr.prelude + ".pch"])
     flags.add_all(context.defines, format_each = "-D%s")
     flags.add_all(context.quote_includes, before_each = "-iquote")
 
@@ -48,6 +44,7 @@ clang_tidy = aspect(
     attrs = {
         "lint_env": attr.string(),
         "_config": attr.label(default = "//:.clang-tidy", allow_single_file = True),
-        "_toolchain": attr.label(default = "@conda//:cc"),
+        # What tools/lint.sh has made.
+        "prelude": attr.string(),
     },
 )

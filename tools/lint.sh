@@ -11,6 +11,21 @@ api_reference() {
   PATH=$ACCELD_ENV/bin:$PATH "${test_env:?}/bin/python" tools/api_reference.py proto
 }
 
+# Precompiles bazel/precompiled.h for clang-tidy in the environment $1, which halves its time. Prints
+# the path, without an ending, of the result and of the flags that go with it.
+tidy_prelude() {
+  local flags=(-std=c++20 -DNDEBUG -Wthread-safety --target=x86_64-conda-linux-gnu
+    "--gcc-toolchain=$ACCELD_ENV" "--sysroot=$ACCELD_ENV/x86_64-conda-linux-gnu/sysroot"
+    -isystem "$ACCELD_ENV/include" -isystem "$ACCELD_ENV/targets/x86_64-linux/include") prelude
+  prelude=$1/prelude-$(cat - bazel/precompiled.h <<<"${flags[*]}" | sha256sum | cut -c1-10)
+  if [[ ! -e $prelude.pch ]]; then
+    printf '"%s"\n' "${flags[@]}" >"$prelude.flags"
+    cp bazel/precompiled.h "$prelude.h"
+    clang-22 -x c++-header "${flags[@]}" -fpch-instantiate-templates "$prelude.h" -o "$prelude.pch"
+  fi
+  echo "$prelude"
+}
+
 # usage: lint LINT_ENV [--fix]. With --fix it only reformats, and generates docs/reference.md.
 lint() {
   local lint_env=$1 status=0 cpp bzl scripts
@@ -18,7 +33,7 @@ lint() {
   export PATH=$lint_env/bin:$PATH
   mapfile -t cpp < <(sources '*.cc' '*.h' '*.c' '*.cu' '*.proto')
   mapfile -t bzl < <(sources '*.bzl' '*.bazel' WORKSPACE ':!bazel/no_java')
-  mapfile -t scripts < <(sources '*.sh' dev .ci/run)
+  mapfile -t scripts < <(sources '*.sh' dev .ci/run 'deploy/debian/p*')
   if [[ ${2:-} == --fix ]]; then
     clang-format -i "${cpp[@]}" && buildifier "${bzl[@]}" && ruff check -q --fix-only && ruff format -q &&
       api_reference >docs/reference.md
@@ -38,7 +53,8 @@ lint() {
   mypy --no-error-summary --python-executable "${test_env:?}/bin/python" || status=1
   api_reference | diff docs/reference.md - || status=1
   # As Bazel actions, so that only what a change touches is checked again.
-  bazel build --keep_going --show_result=0 --aspects=//bazel:tidy.bzl%clang_tidy \
-    --aspects_parameters="lint_env=$lint_env" --output_groups=clang_tidy //... || status=1
+  bazel build --config=split --keep_going --show_result=0 --aspects=//bazel:tidy.bzl%clang_tidy \
+    --aspects_parameters="lint_env=$lint_env" \
+    --aspects_parameters="prelude=$(tidy_prelude "$lint_env")" --output_groups=clang_tidy //... || status=1
   return "$status"
 }

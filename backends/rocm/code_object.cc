@@ -4,6 +4,7 @@
 #include <msgpack/object.hpp>
 #include <msgpack/unpack.hpp>
 
+#include "absl/strings/str_join.h"
 #include "backends/elf.h"
 #include "base/bytes.h"
 #include "base/errors.h"

@@ -6,6 +6,9 @@
 #include "base/text.h"
 #include "tests/support/matchers.h"
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libamd_comgr"; }
+
 namespace acceld::backend::rocm {
 namespace {
 

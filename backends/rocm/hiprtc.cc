@@ -23,6 +23,10 @@ std::string Fetch(hiprtcProgram program, hiprtcResult (*measure)(hiprtcProgram, 
 }  // namespace
 
 absl::StatusOr<Hiprtc> Hiprtc::Load() {
+#ifdef __SANITIZE_ADDRESS__
+  // ASan's dlopen hides the folder in which hiprtc would find this.
+  OpenRuntime({"libamd_comgr.so.2"}, "").IgnoreError();
+#endif
   ASSIGN_OR_RETURN(const DynamicLibrary library,
                    OpenRuntime({"libhiprtc.so.7", "libhiprtc.so.6", "libhiprtc.so.5",
                                 "/opt/rocm/lib/libhiprtc.so"},

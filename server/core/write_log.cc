@@ -15,9 +15,10 @@ absl::Status WriteLog::Run(uint64_t id, std::function<void()> interrupt,
   if (id == 0) return write(landed);
   {
     const absl::MutexLock lock(mutex_);
-    if (unfinished_.contains(id) || !running_.emplace(id, std::move(interrupt)).second) {
+    if (unfinished_.contains(id) || running_.contains(id)) {
       return InvalidArgument("write ", id, " has been stopped, or its id is another's");
     }
+    running_[id] = std::move(interrupt);
   }
   const absl::Status status = write(landed);
   const absl::MutexLock lock(mutex_);

@@ -15,7 +15,7 @@
 #include "base/text.h"
 #include "tests/bench/subject.h"
 
-#define CALL(function, ...) RETURN_IF_ERROR(api->Check(api->function(__VA_ARGS__), #function))
+#define API_CALL(function, ...) RETURN_IF_ERROR(api->Check(api->function(__VA_ARGS__), #function))
 
 namespace acceld::bench {
 namespace {
@@ -38,8 +38,8 @@ struct Native {
   }
 
   absl::Status Copy(CUdeviceptr target, CUdeviceptr source, size_t size) const {
-    CALL(cuMemcpyAsync, target, source, size, nullptr);
-    CALL(cuStreamSynchronize, nullptr);
+    API_CALL(cuMemcpyAsync, target, source, size, nullptr);
+    API_CALL(cuStreamSynchronize, nullptr);
     return absl::OkStatus();
   }
 
@@ -209,25 +209,25 @@ absl::StatusOr<Samples> TimeNatively(const Setup& setup, std::string& counters) 
   ASSIGN_OR_RETURN(CUdeviceptr buffer, native.Upload(counters));
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;
-  CALL(cuModuleLoadDataEx, &module, binary.code.data(), 0, nullptr, nullptr);
-  CALL(cuModuleEnumerateFunctions, &kernel, 1, module);
+  API_CALL(cuModuleLoadDataEx, &module, binary.code.data(), 0, nullptr, nullptr);
+  API_CALL(cuModuleEnumerateFunctions, &kernel, 1, module);
   std::vector<std::array<CUevent, 2>> events(kRunsAtOnce);
   for (auto& pair : events) {
-    for (CUevent& event : pair) CALL(cuEventCreate, &event, CU_EVENT_DEFAULT);
+    for (CUevent& event : pair) API_CALL(cuEventCreate, &event, CU_EVENT_DEFAULT);
   }
   Samples samples;
   void* argument = &buffer;
   const auto run = [&]() -> absl::Status {
     for (const auto& [start, end] : events) {
-      CALL(cuEventRecord, start, nullptr);
-      CALL(cuLaunchKernel, kernel, GridFor(counters), 1, 1, kBlock, 1, 1, 0, nullptr, &argument,
-           nullptr);
-      CALL(cuEventRecord, end, nullptr);
+      API_CALL(cuEventRecord, start, nullptr);
+      API_CALL(cuLaunchKernel, kernel, GridFor(counters), 1, 1, kBlock, 1, 1, 0, nullptr, &argument,
+               nullptr);
+      API_CALL(cuEventRecord, end, nullptr);
     }
-    CALL(cuStreamSynchronize, nullptr);
+    API_CALL(cuStreamSynchronize, nullptr);
     for (const auto& [start, end] : events) {
       float milliseconds = 0;
-      CALL(cuEventElapsedTime, &milliseconds, start, end);
+      API_CALL(cuEventElapsedTime, &milliseconds, start, end);
       samples.push_back(1000.0 * milliseconds);
     }
     return absl::OkStatus();

@@ -9,9 +9,10 @@
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
 
-// lavapipe runs in this process, and leaks an LLVM listener for each shader.
+// lavapipe runs in this process, and leaks an LLVM listener for each shader. ROCm's compiler
+// leaks too.
 // NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
-extern "C" const char* __lsan_default_suppressions() { return "leak:libLLVM"; }
+extern "C" const char* __lsan_default_suppressions() { return "leak:libLLVM\nleak:libamd_comgr"; }
 
 namespace acceld::conformance {
 namespace {
