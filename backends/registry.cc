@@ -4,15 +4,18 @@
 #include <array>
 
 #include "backends/cpu/driver.h"
-#include "backends/cuda/driver.h"
+#include "backends/cuda/nvml.h"
 #include "backends/dummy/driver.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+#ifndef ACCELD_LEAN
+#include "backends/cuda/driver.h"
 #include "backends/opencl/driver.h"
 #include "backends/opengl/driver.h"
 #include "backends/vulkan/driver.h"
 #include "backends/wgpu/driver.h"
-#include "base/errors.h"
-#include "base/status_macros.h"
-
+#endif
 #ifdef ACCELD_HAS_LEVEL_ZERO
 #include "backends/level_zero/driver.h"
 #endif
@@ -25,6 +28,7 @@ namespace acceld::backend {
 std::span<const Registration> Registrations() {
   // Where one GPU appears under several backends, "auto" takes the earliest here.
   static constexpr auto kAll = std::to_array<Registration>({
+#ifndef ACCELD_LEAN
       {v1::BACKEND_KIND_CUDA, true, cuda::CreateDriver},
 #ifdef ACCELD_HAS_ROCM
       {v1::BACKEND_KIND_ROCM, true, rocm::CreateDriver},
@@ -40,6 +44,7 @@ std::span<const Registration> Registrations() {
       {v1::BACKEND_KIND_OPENCL, true, opencl::CreateDriver},
       {v1::BACKEND_KIND_OPENGL, true, opengl::CreateDriver},
       {v1::BACKEND_KIND_WGPU, true, wgpu::CreateDriver},
+#endif
       {v1::BACKEND_KIND_CPU, true, cpu::CreateDriver},
       {v1::BACKEND_KIND_DUMMY, false, dummy::CreateDriver},
   });
@@ -55,6 +60,11 @@ absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Optio
   std::unique_ptr<Driver> driver = entry->create(options);
   RETURN_IF_ERROR(options.Finish());
   return driver;
+}
+
+std::optional<Sensors> ReadSensors(std::string_view uuid) {
+  const auto gpu = cuda::Nvml::Open(uuid);
+  return gpu.ok() ? std::optional((*gpu)->ReadSensors()) : std::nullopt;
 }
 
 }  // namespace acceld::backend

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/options.h"
+#include "backends/sensors.h"
 
 namespace acceld::backend {
 
@@ -22,5 +23,8 @@ std::span<const Registration> Registrations();
 
 // Unimplemented for a kind that has no registration, InvalidArgument for bad options.
 absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Options options);
+
+// Of the hardware with that UUID, through its vendor's management library, if the host has one.
+std::optional<Sensors> ReadSensors(std::string_view uuid);
 
 }  // namespace acceld::backend

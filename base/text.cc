@@ -110,6 +110,12 @@ std::string Printable(std::string_view text, size_t max_bytes) {
   }
   std::ranges::replace_if(
       out, [](unsigned char c) { return absl::ascii_iscntrl(c) && c != '\n' && c != '\t'; }, '?');
+  // Terminals obey the C1 controls, and some readers of logs end a line at the other two.
+  for (size_t i = 0; i + 1 < out.size(); ++i) {
+    const std::string_view rest = std::string_view(out).substr(i);
+    if (rest[0] == '\xc2' && static_cast<unsigned char>(rest[1]) < 0xa0) out.replace(i, 2, "??");
+    if (rest.starts_with("\u2028") || rest.starts_with("\u2029")) out.replace(i, 3, "???");
+  }
   if (cut) out += kCut;
   return out;
 }

@@ -13,7 +13,17 @@ from typing import Any
 from google.protobuf import descriptor_pb2
 
 PACKAGE = "acceld.v1"
-FILES = ("service", "session", "command", "program", "timing", "device", "saved", "error")
+FILES = (
+    "service",
+    "session",
+    "command",
+    "program",
+    "timing",
+    "device",
+    "saved",
+    "cluster",
+    "error",
+)
 Place = tuple[int, ...]
 
 # Field numbers in descriptor.proto, by which a comment's place is given.

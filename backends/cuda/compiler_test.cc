@@ -65,8 +65,9 @@ TEST(CudaCompiler, ACubinTellsTheSizeOfItsVariables) {
 TEST(Nvml, AProcessIsFoundInALongListOrNotAtAll) {
   const std::string library = "backends/cuda/libnvml_double.so";
   EXPECT_FALSE(Nvml::Open("other", library).ok());
-  EXPECT_FALSE(Nvml::Open("0a-1b", "./no-such-library").ok());
-  const auto gpu = Must(Nvml::Open("0a-1b", library));
+  const std::string uuid = "d0000000-0000-0000-0000-000000000000";
+  EXPECT_FALSE(Nvml::Open(uuid, "./no-such-library").ok());
+  const auto gpu = Must(Nvml::Open(uuid, library));
   EXPECT_EQ(gpu->BytesOf(150), 150 * kMiB);
   EXPECT_EQ(gpu->BytesOf(7), std::nullopt);
   EXPECT_EQ(gpu->BytesOf(201), std::nullopt);

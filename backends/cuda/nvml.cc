@@ -13,6 +13,9 @@ namespace {
 #define ACCELD_NVML_FUNCTIONS(X)          \
   X(nvmlDeviceGetComputeRunningProcesses) \
   X(nvmlDeviceGetHandleByUUID)            \
+  X(nvmlDeviceGetMemoryInfo)              \
+  X(nvmlDeviceGetPowerUsage)              \
+  X(nvmlDeviceGetUtilizationRates)        \
   X(nvmlInit)
 
 class NvmlDevice final : public Nvml {
@@ -24,10 +27,26 @@ class NvmlDevice final : public Nvml {
     ACCELD_NVML_FUNCTIONS(ACCELD_BIND_MEMBER)
 #undef ACCELD_BIND_MEMBER
     RETURN_IF_ERROR(bound);
+    // Older drivers have only the second, which is deprecated.
+    file.Bind("nvmlDeviceGetTemperatureV", temperature_).IgnoreError();
+    file.Bind("nvmlDeviceGetTemperature", old_temperature_).IgnoreError();
     nvmlReturn_t result = api_.nvmlInit();
     if (result == NVML_SUCCESS)
       result = api_.nvmlDeviceGetHandleByUUID(absl::StrCat("GPU-", uuid).c_str(), &device_);
     return result == NVML_SUCCESS ? absl::OkStatus() : Unavailable("NVML's error ", result);
+  }
+
+  Sensors ReadSensors() const override {
+    Sensors sensors{.celsius = Temperature()};
+    if (nvmlUtilization_t percent{};
+        api_.nvmlDeviceGetUtilizationRates(device_, &percent) == NVML_SUCCESS)
+      sensors.utilization = percent.gpu / 100.0;
+    if (unsigned int milliwatts = 0;
+        api_.nvmlDeviceGetPowerUsage(device_, &milliwatts) == NVML_SUCCESS)
+      sensors.watts = milliwatts / 1000.0;
+    if (nvmlMemory_t memory{}; api_.nvmlDeviceGetMemoryInfo(device_, &memory) == NVML_SUCCESS)
+      sensors.memory_used_bytes = static_cast<double>(memory.used);
+    return sensors;
   }
 
   std::optional<uint64_t> BytesOf(pid_t pid) const override {
@@ -52,6 +71,19 @@ class NvmlDevice final : public Nvml {
   }
 
  private:
+  std::optional<double> Temperature() const {
+    nvmlTemperature_t reading{.version = nvmlTemperature_v1, .sensorType = NVML_TEMPERATURE_GPU};
+    if (temperature_ != nullptr && temperature_(device_, &reading) == NVML_SUCCESS)
+      return reading.temperature;
+    unsigned int degrees = 0;
+    if (old_temperature_ != nullptr &&
+        old_temperature_(device_, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)
+      return degrees;
+    return std::nullopt;
+  }
+
+  decltype(&nvmlDeviceGetTemperatureV) temperature_ = nullptr;
+  nvmlReturn_t (*old_temperature_)(nvmlDevice_t, nvmlTemperatureSensors_t, unsigned int*) = nullptr;
   struct {
     ACCELD_NVML_FUNCTIONS(ACCELD_DECLARE)
   } api_;

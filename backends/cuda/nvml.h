@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "backends/backend.h"
+#include "backends/sensors.h"
 
 namespace acceld::backend::cuda {
 
@@ -15,6 +16,9 @@ class Nvml : public Object {
   // `uuid` is as in a v1::Device.
   static absl::StatusOr<std::unique_ptr<Nvml>> Open(
       std::string_view uuid, const std::string& library = "libnvidia-ml.so.1");
+
+  // Each is unset where the GPU does not tell.
+  virtual Sensors ReadSensors() const = 0;
 
   // What the process `pid` has of the GPU's memory, if NVML lists it. It may number processes as
   // the host does, and not as a container.

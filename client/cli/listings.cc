@@ -1,17 +1,13 @@
 #include "client/cli/listings.h"
 
 #include "base/names.h"
+#include "base/overview.h"
 #include "base/status_macros.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "google/protobuf/json/json.h"
 
 namespace acceld::cli {
-namespace {
-
-std::string SizeOrDash(bool present, uint64_t bytes) { return present ? FormatSize(bytes) : "-"; }
-
-}  // namespace
 
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
@@ -22,6 +18,19 @@ absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   std::string text;
   RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
   return text;
+}
+
+absl::Status ForEachDaemon(const Client& client, std::ostream* headings,
+                           absl::FunctionRef<absl::Status(const Client&)> visit) {
+  ASSIGN_OR_RETURN(const std::vector<Client> daemons, client.Daemons());
+  if (daemons.size() == 1) return visit(daemons[0]);
+  absl::Status status;
+  for (const Client& daemon : daemons) {
+    if (headings != nullptr)
+      *headings << (&daemon == daemons.data() ? "" : "\n") << "== " << daemon.address() << '\n';
+    status.Update(WithContext(visit(daemon), daemon.address()));
+  }
+  return status;
 }
 
 absl::StatusOr<std::string> ListDevices(const Client& client, bool json) {
@@ -51,9 +60,9 @@ absl::StatusOr<std::string> ListBackends(const Client& client, bool json) {
 absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const v1::ServerInfo server, client.GetServerInfo());
   std::string text =
-      absl::StrCat("daemon: acceld ", server.version(), " on ", server.hostname(),
-                   server.draining() ? ", draining\n" : "\n", "tenant: ", server.tenant(),
-                   server.admin() ? ", an admin\n" : "\n");
+      absl::StrCat("daemon: acceld ", server.version(), " (", server.commit(), ") on ",
+                   server.hostname(), server.draining() ? ", draining\n" : "\n",
+                   "tenant: ", server.tenant(), server.admin() ? ", an admin\n" : "\n");
   absl::Status verdict;
   for (const std::string& device : server.quarantined_devices()) {
     absl::StrAppend(&text, device,
@@ -73,32 +82,13 @@ absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const auto listing, client.ListBudgets());
   if (json) return ToJson(listing);
-  Table table = {{"BUDGET", "SCOPE", "USED", "POOLED", "SOFT", "HARD", "AVAILABLE"}};
-  for (const v1::Budget& budget : listing.budgets()) {
-    table.push_back({budget.name(), NameOf(budget.scope()), FormatSize(budget.used_bytes()),
-                     SizeOrDash(budget.scope() != v1::Budget::SCOPE_SESSION, budget.pooled_bytes()),
-                     SizeOrDash(budget.has_soft_limit_bytes(), budget.soft_limit_bytes()),
-                     SizeOrDash(budget.has_hard_limit_bytes(), budget.hard_limit_bytes()),
-                     SizeOrDash(budget.has_available_bytes(), budget.available_bytes())});
-  }
-  return FormatTable(table);
+  return FormatTable(BudgetTable(listing));
 }
 
 absl::StatusOr<std::string> ListSessions(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const auto listing, client.ListSessions());
   if (json) return ToJson(listing);
-  Table table = {{"ID", "TENANT", "AGE", "BUFFERS", "BYTES", "QUEUED", "DEVICES", "NAME"}};
-  const auto describe = [](std::string* out, const v1::SessionInfo::OpenDevice& device) {
-    absl::StrAppend(out, device.name(), device.has_lost() ? " (lost)" : "");
-  };
-  for (const v1::SessionInfo& session : listing.sessions()) {
-    table.push_back({absl::StrCat(session.id()), session.tenant(),
-                     absl::FormatDuration(absl::Seconds(session.age().seconds())),
-                     absl::StrCat(session.buffer_count()), FormatSize(session.buffer_bytes()),
-                     absl::StrCat(session.queued_commands()),
-                     absl::StrJoin(session.devices(), ", ", describe), session.name()});
-  }
-  return FormatTable(table);
+  return FormatTable(SessionTable(listing));
 }
 
 }  // namespace acceld::cli

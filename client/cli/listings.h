@@ -1,6 +1,7 @@
 // accelctl's listings, each as a table or as the JSON form of the daemon's answer.
 #pragma once
 
+#include <ostream>
 #include <string>
 
 #include "acceld/client.h"
@@ -8,6 +9,11 @@
 namespace acceld::cli {
 
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message);
+
+// Those that answer. If there are several, each one's address goes to `headings` first, unless
+// null.
+absl::Status ForEachDaemon(const Client& client, std::ostream* headings,
+                           absl::FunctionRef<absl::Status(const Client&)> visit);
 
 absl::StatusOr<std::string> ListDevices(const Client& client, bool json);
 absl::StatusOr<std::string> ListBackends(const Client& client, bool json);

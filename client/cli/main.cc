@@ -4,6 +4,7 @@
 
 #include "absl/log/initialize.h"
 #include "absl/strings/escaping.h"
+#include "base/commit.h"
 #include "base/crypto.h"
 #include "base/file.h"
 #include "base/status_macros.h"
@@ -11,6 +12,7 @@
 #include "client/cli/listings.h"
 #include "client/cli/run.h"
 #include "client/cli/run_arguments.h"
+#include "client/cli/top.h"
 #include "client/cli/trace.h"
 
 namespace acceld::cli {
@@ -66,6 +68,13 @@ void DefineTrace(CLI::App& app, TraceOptions& options, Action& action) {
   trace.callback([&] { action = [&](const Client& client) { return Trace(client, options); }; });
 }
 
+void DefineTop(CLI::App& app, TopOptions& options, const bool& json, Action& action) {
+  CLI::App& top = *app.add_subcommand("top", "Watch devices, budgets, tenants and sessions");
+  top.add_option("--interval", options.interval, "Between frames; by default 1s");
+  top.add_option("--frames", options.frames, "By default until Ctrl-C, or one without a terminal");
+  top.callback([&] { action = [&](const Client& client) { return Top(client, options, json); }; });
+}
+
 // Only the token goes to standard output, so that it can be put straight into a file.
 absl::Status PrintToken(const Client&) {
   const std::string token = "acceld_" + RandomHex(32);
@@ -101,13 +110,14 @@ int Main(int argc, char** argv) {
   bool json = false;
   RunOptions run_options;
   TraceOptions trace_options;
+  TopOptions top_options;
   Action action;
   app.require_subcommand(1)->fallthrough();
   app.get_formatter()->enable_footer_formatting(false);
-  app.set_version_flag("--version", absl::StrCat("accelctl ", kVersion));
-  app.add_option(
-      "--address", address,
-      "HOST:PORT, tls:HOST:PORT or unix:PATH; by default $ACCELD_ADDRESS, or 127.0.0.1:7420");
+  app.set_version_flag("--version", absl::StrCat("accelctl ", kVersion, " (", kAcceldCommit, ")"));
+  app.add_option("--address", address,
+                 "HOST:PORT, tls:HOST:PORT or unix:PATH, or a list; by default $ACCELD_ADDRESS, or "
+                 "127.0.0.1:7420");
   // Not the token itself: other users can read a command line.
   app.add_option("--token_file", token_file, "Has a bearer token; by default $ACCELD_TOKEN is one");
   app.add_option("--tls_ca", credentials.ca_file,
@@ -116,13 +126,18 @@ int Main(int argc, char** argv) {
                  "The client's; by default $ACCELD_TLS_CERTIFICATE");
   app.add_option("--tls_key", credentials.key_file, "Its key; by default $ACCELD_TLS_KEY");
   app.add_flag("--json", json, "Print a listing or a time as JSON");
+  const auto on_each = [&](const Action& visit) -> Action {
+    return [&, visit](const Client& client) {
+      return ForEachDaemon(client, json ? nullptr : &std::cout, visit);
+    };
+  };
   const auto listing = [&](const char* name, const char* help, auto list) {
     app.add_subcommand(name, help)->callback([&, list] {
-      action = [&, list](const Client& client) -> absl::Status {
+      action = on_each([&, list](const Client& client) -> absl::Status {
         ASSIGN_OR_RETURN(const std::string text, list(client, json));
         std::cout << text;
         return absl::OkStatus();
-      };
+      });
     });
   };
   listing("devices", "List the devices", ListDevices);
@@ -131,12 +146,13 @@ int Main(int argc, char** argv) {
   listing("sessions", "List the open sessions", ListSessions);
   DefineRun(app, run_options, json, action);
   DefineTrace(app, trace_options, action);
+  DefineTop(app, top_options, json, action);
   app.add_subcommand("doctor", "Check the daemon, its sandbox and its backends")->callback([&] {
-    action = [&](const Client& client) -> absl::Status {
+    action = on_each([&](const Client& client) -> absl::Status {
       ASSIGN_OR_RETURN(const Diagnosis diagnosis, Diagnose(client, json));
       std::cout << diagnosis.text;
       return diagnosis.verdict;
-    };
+    });
   });
   app.add_subcommand("end", "End a session")
       ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })

@@ -141,11 +141,10 @@ absl::StatusOr<std::string> Report(const v1::BenchmarkResponse& times, const Run
 
 absl::Status Run(const Client& client, const RunOptions& options, bool json) {
   ASSIGN_OR_RETURN(const Job job, Prepare(options));
-  ASSIGN_OR_RETURN(const Session session,
-                   client.OpenSession({.name = "accelctl run " + job.source.name()}));
-  v1::DeviceRequirements requirements;
-  requirements.add_kernel_formats(job.source.format());
-  ASSIGN_OR_RETURN(const Device device, session.OpenDevice(options.device, requirements));
+  SessionOptions needs{.name = "accelctl run " + job.source.name(), .device = options.device};
+  needs.requirements.add_kernel_formats(job.source.format());
+  ASSIGN_OR_RETURN(const Session session, client.OpenSession(needs));
+  ASSIGN_OR_RETURN(const Device device, session.OpenDevice());
   ASSIGN_OR_RETURN(const Program program, device.Load(job.source));
   std::cerr << program.description().log();
   ASSIGN_OR_RETURN(const Kernel kernel, program.GetKernel(options.entry));

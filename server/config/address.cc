@@ -16,14 +16,6 @@
 namespace acceld::config {
 namespace {
 
-bool IsLoopback(const std::string& host) {
-  in_addr v4{};
-  in6_addr v6{};
-  if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
-  if (inet_pton(AF_INET6, host.c_str(), &v6) == 1) return IN6_IS_ADDR_LOOPBACK(&v6);
-  return host == "localhost";
-}
-
 absl::Status CheckSocketPath(std::string_view path) {
   constexpr size_t kMaxBytes = sizeof(sockaddr_un::sun_path) - 1;
   if (!path.empty() && path.size() <= kMaxBytes) return absl::OkStatus();
@@ -32,6 +24,14 @@ absl::Status CheckSocketPath(std::string_view path) {
 }
 
 }  // namespace
+
+bool IsLoopback(const std::string& host) {
+  in_addr v4{};
+  in6_addr v6{};
+  if (inet_pton(AF_INET, host.c_str(), &v4) == 1) return ntohl(v4.s_addr) >> 24 == IN_LOOPBACKNET;
+  if (inet_pton(AF_INET6, host.c_str(), &v6) == 1) return IN6_IS_ADDR_LOOPBACK(&v6);
+  return host == "localhost";
+}
 
 absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
   const size_t colon = address.rfind(':');

@@ -14,6 +14,7 @@ struct HostPort {
   int port = 0;
 };
 
+bool IsLoopback(const std::string& host);
 absl::StatusOr<HostPort> ParseHostPort(std::string_view address);
 
 // Refuses a malformed address and, unless `allow_remote`, anything that another host could reach.

@@ -25,13 +25,15 @@ absl::StatusOr<std::string> ReadSmallFile(const std::filesystem::path& path) {
 absl::StatusOr<TlsFiles> ReadTls(const YamlValue& section, const std::filesystem::path& folder,
                                  std::string& key_path) {
   TlsFiles files;
-  const std::map<std::string, std::string*> fields = {
-      {"certificate", &files.certificate}, {"key", &files.key}, {"client_ca", &files.client_ca}};
+  const std::map<std::string, std::string*> fields = {{"certificate", &files.certificate},
+                                                      {"key", &files.key},
+                                                      {"client_ca", &files.client_ca},
+                                                      {"peer_ca", &files.peer_ca}};
   ASSIGN_OR_RETURN(const auto entries, section.Entries());
   for (const YamlValue& entry : entries) {
     const auto field = fields.find(entry.key());
     if (field == fields.end())
-      return entry.Error("there is no such key; there are certificate, key and client_ca");
+      return entry.Error("there is no such key; there are certificate, key, client_ca and peer_ca");
     ASSIGN_OR_RETURN(const std::string name, entry.Text());
     // The error would show it.
     if (name.starts_with("-----"))
@@ -70,7 +72,7 @@ absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
   ASSIGN_OR_RETURN(const std::string text, ReadSmallFile(path));
   ASSIGN_OR_RETURN(const YamlValue top, YamlValue::Parse(path, text));
   ASSIGN_OR_RETURN(const auto entries, top.Entries());
-  ConfigFile file;
+  ConfigFile file{.text = text};
   const YamlValue* anonymous = nullptr;
   for (const YamlValue& entry : entries) {
     if (entry.key() == "tls") {

@@ -23,6 +23,7 @@ struct ConfigFile {
     std::string place;
   };
 
+  std::string text;
   std::vector<Flag> flags;
   core::Roster roster;
   std::optional<TlsFiles> tls;

@@ -4,8 +4,11 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "base/addresses.h"
+#include "base/commit.h"
 #include "base/errors.h"
 #include "base/file.h"
 #include "base/names.h"
@@ -32,6 +35,8 @@ struct Text {
   std::string quarantine_after = "30s";
   std::string sandbox = "on";
   std::string max_worker_memory = "4GiB";
+  std::string watch_config = "0";
+  std::string log_format = "auto";
 };
 
 std::string Environment(const char* name) {
@@ -63,12 +68,13 @@ void Define(CLI::App& app, Config& config, Text& text) {
   };
   core::Settings& settings = config.settings;
   app.option_defaults()->always_capture_default();
-  app.set_version_flag("--version", absl::StrCat("acceld ", kVersion));
+  app.set_version_flag("--version", absl::StrCat("acceld ", kVersion, " (", kAcceldCommit, ")"));
   list("--listen", config.listen, "Addresses for clients: HOST:PORT or unix:PATH");
   app.add_flag("--allow_insecure_remote", config.allow_insecure_remote,
                "Listen beyond loopback without TLS and authentication");
   app.add_option("--metrics_listen", text.metrics_listen,
-                 "Address of /metrics, /healthz and /readyz, or none");
+                 "Address of the status page, /metrics, /healthz and /readyz, or none");
+  list("--peers", config.peers, "The daemons that clients may send buffers to: tls:HOST:PORT");
   list("--backends", text.backends, "Backends to use; by default all but dummy");
   list("--backend_option", text.backend_options, "BACKEND.KEY=VALUE, such as dummy.capacity=1GiB");
   list("--budget", config.budgets.hard,
@@ -106,8 +112,12 @@ void Define(CLI::App& app, Config& config, Text& text) {
                  "What a worker and its compiler may take beside its buffers");
   app.add_option("--config", config.file_path, "A YAML file: tenants, TLS and any of these flags");
   app.add_flag("--check_config", config.check_only, "Check the flags and that file, and exit");
+  app.add_option("--watch_config", text.watch_config,
+                 "How often to reload that file if it has changed; 0 for only on SIGHUP");
   app.add_option("--worker", settings.worker_program, "The acceld-worker program");
   app.add_option("--lifeline_fd", config.lifeline_fd, "Stop when this descriptor reaches its end");
+  app.add_option("--log_format", text.log_format, "By default journal under systemd, or else text")
+      ->check(CLI::IsMember({"auto", "text", "json", "journal"}));
   app.add_flag("--quiet", config.quiet, "Log only warnings and errors");
   app.add_flag("--verbose", config.verbose, "Also log what workers print");
 }
@@ -170,6 +180,24 @@ absl::Status CheckAddresses(const Config& config, const ConfigFile& file) {
   return absl::OkStatus();
 }
 
+absl::Status CheckPeers(const Config& config) {
+  const bool secured = AsksForTls(absl::StrJoin(config.peers, ","));
+  for (const std::string& peer : config.peers) {
+    ASSIGN_OR_RETURN(const HostPort address, ParseHostPort(absl::StripPrefix(peer, "tls:")));
+    if (!secured && !config.allow_insecure_remote && !IsLoopback(address.host)) {
+      return InvalidArgument("buffers would cross the network in the open; write tls:", peer,
+                             ", or pass --allow_insecure_remote");
+    }
+  }
+  return absl::OkStatus();
+}
+
+log::Format LogFormatOf(std::string_view name) {
+  if (name == "auto") return log::UsualFormat();
+  if (name == "json") return log::Format::kJson;
+  return name == "journal" ? log::Format::kJournal : log::Format::kText;
+}
+
 absl::Status ReadSandbox(const Text& text, Config& config) {
   worker::ProbeOptions& probe = config.probe;
   probe.sandbox = text.sandbox != "off";
@@ -204,6 +232,11 @@ absl::Status ReadText(const Text& text, Config& config) {
   RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold, /*may_be_zero=*/true));
   RETURN_IF_ERROR(ReadPeriod("--drain_timeout", text.drain_timeout, config.drain_timeout,
                              /*may_be_zero=*/true));
+
+  RETURN_IF_ERROR(
+      ReadPeriod("--watch_config", text.watch_config, config.watch_config, /*may_be_zero=*/true));
+  RETURN_IF_ERROR(WithContext(CheckPeers(config), "--peers"));
+  config.log_format = LogFormatOf(text.log_format);
 
   config.probe.program = settings.worker_program;
   if (text.metrics_listen != "none") {
@@ -277,8 +310,10 @@ absl::StatusOr<ConfigFile> Reread(const Config& running) {
   return file;
 }
 
-absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
-  Config config{.listen = {std::string(kDefaultAddress), DefaultSocket()}};
+absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv,
+                                  const std::vector<std::string>& inherited) {
+  Config config;
+  if (inherited.empty()) config.listen = {std::string(kDefaultAddress), DefaultSocket()};
   config.settings.worker_program = NeighbourProgram("acceld-worker");
   config.settings.cache_dir = DefaultCacheDir();
   Text text;
@@ -294,6 +329,9 @@ absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv) {
     ASSIGN_OR_RETURN(config.file, ReadConfigFile(config.file_path));
   }
   ASSIGN_OR_RETURN(config.flags_from_file, Merge(app, config.file));
+  for (const std::string& address : inherited) {
+    if (std::ranges::count(config.listen, address) == 0) config.listen.push_back(address);
+  }
   RETURN_IF_ERROR(config.Locate(ReadText(text, config)));
   return config;
 }

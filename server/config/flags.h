@@ -8,6 +8,7 @@
 #include "server/config/address.h"
 #include "server/config/file.h"
 #include "server/core/environment.h"
+#include "server/log/log.h"
 
 namespace acceld::config {
 
@@ -29,6 +30,10 @@ struct Config {
   bool allow_insecure_remote = false;
   bool strict_sandbox = false;
   absl::Duration drain_timeout;
+  // How often to look for changes to the file; 0 for never.
+  absl::Duration watch_config;
+  std::vector<std::string> peers;
+  log::Format log_format = log::Format::kText;
   // The daemon stops when this descriptor reaches its end; -1 for none.
   int lifeline_fd = -1;
   bool verbose = false;
@@ -36,7 +41,9 @@ struct Config {
 };
 
 // Prints and exits for --help, --version and an unknown or malformed flag.
-absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv);
+// The `inherited` addresses take the place of the default ones.
+absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv,
+                                  const std::vector<std::string>& inherited = {});
 // The config file as it is now, if the running daemon can take its tenants and TLS files.
 absl::StatusOr<ConfigFile> Reread(const Config& running);
 

@@ -34,9 +34,10 @@ absl::Status CheckTls(const TlsFiles& files) {
   if (X509_check_private_key(certificate.get(), key.get()) != 1) {
     return absl::InvalidArgumentError("the key is not that of the certificate");
   }
-  if (!files.client_ca.empty() &&
-      ReadPem(files.client_ca, PEM_read_bio_X509, X509_free) == nullptr) {
-    return absl::InvalidArgumentError("client_ca has no certificate in PEM");
+  for (const auto& [name, text] :
+       {std::pair("client_ca", &files.client_ca), {"peer_ca", &files.peer_ca}}) {
+    if (!text->empty() && ReadPem(*text, PEM_read_bio_X509, X509_free) == nullptr)
+      return absl::InvalidArgumentError(std::string(name) + " has no certificate in PEM");
   }
   return absl::OkStatus();
 }

@@ -3,7 +3,7 @@
 #include <array>
 #include <climits>
 
-#include "absl/log/log.h"
+#include "base/commit.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
 #include "base/version.h"
@@ -78,6 +78,7 @@ v1::ServerInfo Core::Describe() const {
   gethostname(hostname.data(), HOST_NAME_MAX);
   v1::ServerInfo info;
   info.set_version(kVersion);
+  info.set_commit(kAcceldCommit);
   info.set_boot_id(boot_id_);
   info.set_draining(draining());
   info.mutable_sandbox_gaps()->Assign(catalog_.sandbox_gaps().begin(),
@@ -141,7 +142,7 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   response.mutable_limits()->set_max_queued_commands(settings_.max_queued_commands);
   response.mutable_limits()->set_max_batch_commands(settings_.max_batch_commands);
 
-  const absl::MutexLock lock(mutex_);
+  absl::ReleasableMutexLock lock(mutex_);
   if (draining()) return Unavailable("the daemon is stopping");
   // Under the lock, so that a reload either comes before this or sees the session.
   if (!tenants_.Knows(caller)) return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, kRevoked);
@@ -162,6 +163,8 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   response.mutable_limits()->set_max_queued_bytes(session->limits().max_queued_bytes);
   sessions_[response.token()] = {session, WatchLease(response.token(), lease)};
   OfferToTraces(*session);
+  lock.Release();
+  session->Log(absl::LogSeverity::kInfo, absl::StrCat("opened as \"", session->name(), "\""));
   return response;
 }
 
@@ -244,7 +247,6 @@ void Core::CheckLease(const std::string& token) {
       entry->second.expiry = WatchLease(token, left);
       return;
     }
-    LOG(INFO) << "session " << entry->second.session->id() << ": its lease has run out";
   }
   End(token, SessionEnded("the session's lease has run out"));
 }
@@ -279,7 +281,6 @@ absl::Status Core::EndSession(const Caller& caller, uint64_t id, const Call& cal
   ASSIGN_OR_RETURN(const auto found, FindById(caller, id));
   const std::string why =
       absl::StrCat("the session was ended by tenant \"", caller.tenant->name(), "\"");
-  LOG(INFO) << "session " << id << ": " << why;
   return EndAndReap(found.first, SessionEnded(why), call);
 }
 
@@ -289,9 +290,7 @@ void Core::Reload(const Roster& roster) {
   {
     const absl::MutexLock lock(mutex_);
     for (const auto& [token, entry] : sessions_) {
-      if (tenants_.Knows(entry.session->creator())) continue;
-      LOG(INFO) << "session " << entry.session->id() << ": " << kRevoked;
-      revoked.push_back(token);
+      if (!tenants_.Knows(entry.session->creator())) revoked.push_back(token);
     }
   }
   for (const std::string& token : revoked) End(token, SessionEnded(kRevoked));

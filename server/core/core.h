@@ -27,6 +27,8 @@ class Core {
 
   const Catalog& catalog() const { return catalog_; }
   const Budgets& budgets() const { return budgets_; }
+  const Ledger& ledger() const { return ledger_; }
+  const std::string& boot_id() const { return boot_id_; }
   PressureFeed& pressure() { return pressure_; }
   Timers& timers() { return timers_; }
   const Tenants& tenants() const { return tenants_; }
@@ -58,6 +60,8 @@ class Core {
   bool ready() const;
   // The sum of the open sessions' Session::Activity, if each has one.
   std::optional<uint64_t> Activity() const;
+  // The open ones, oldest first.
+  std::vector<std::shared_ptr<Session>> Sessions() const;
   bool HasSessions() const { return !Sessions().empty(); }
   // Also ends them.
   void Stop();
@@ -69,7 +73,6 @@ class Core {
     Timers::Handle expiry;
   };
 
-  std::vector<std::shared_ptr<Session>> Sessions() const;
   void OfferToTraces(Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Timers::Handle WatchLease(const std::string& token, absl::Duration left);
   void CheckLease(const std::string& token);

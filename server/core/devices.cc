@@ -1,7 +1,6 @@
 #include "server/core/devices.h"
 
 #include "absl/functional/overload.h"
-#include "absl/log/log.h"
 #include "base/host.h"
 #include "base/status_macros.h"
 #include "server/core/holds.h"
@@ -52,6 +51,7 @@ class WorkerListener final : public worker::Listener {
     Device& device = *device_;
     if (!std::exchange(device.started, true)) {
       if (reply.has_error()) {
+        session_->environment().observer.WorkerLost(device.info(), Loss::kFailedStart);
         AbandonDevice(*state, device,
                       WithContext(FromProto(reply.error()), "cannot open " + device.info().name()));
       }
@@ -78,7 +78,7 @@ class WorkerListener final : public worker::Listener {
     Quarantine& quarantine = session_->environment().quarantine;
     if (order_ == nullptr) {
       order_ = quarantine.Impose(device_->info());
-      Detach(*Session::Lock(*session_), cause);
+      Detach(*Session::Lock(*session_), Loss::kStuck, cause);
     }
     return !quarantine.given_up();
   }
@@ -86,7 +86,10 @@ class WorkerListener final : public worker::Listener {
   void OnExit(const absl::Status& cause) override {
     const Session::Lock state(*session_);
     Device& device = *device_;
-    if (std::exchange(order_, nullptr) == nullptr) Detach(*state, cause);
+    if (std::exchange(order_, nullptr) == nullptr) {
+      const Loss death = device.started ? Loss::kCrash : Loss::kFailedStart;
+      Detach(*state, device.link->overstepped() ? Loss::kResources : death, cause);
+    }
     for (HeapCharges& charges : device.charges) {
       for (Reservation* charge : {&charges.used, &charges.driver, &charges.padding, &charges.idle})
         charge->Resize(0);
@@ -97,9 +100,10 @@ class WorkerListener final : public worker::Listener {
   }
 
  private:
-  void Detach(SessionState& state, const absl::Status& cause) {
+  void Detach(SessionState& state, Loss loss, const absl::Status& cause) {
     Device& device = *device_;
-    LoseDevice(state, device, WithContext(cause, "device " + device.info().name() + " is lost"));
+    LoseDevice(state, device, loss,
+               WithContext(cause, "device " + device.info().name() + " is lost"));
     device.last_output = device.link->output().Take(kLastOutputBytes);
     device.link = nullptr;
     device.staging = nullptr;
@@ -301,10 +305,10 @@ void AbandonDevice(SessionState& state, Device& device, const absl::Status& caus
   state.memory.OnDeviceLost(device);
 }
 
-void LoseDevice(SessionState& state, Device& device, const absl::Status& cause) {
+void LoseDevice(SessionState& state, Device& device, Loss loss, const absl::Status& cause) {
   if (!device.lost.ok()) return;
-  LOG(WARNING) << "session " << state.session.id() << ": " << PrintableLine(cause.message(), kKiB);
-  state.session.environment().observer.WorkerLost(device.info());
+  state.session.Log(absl::LogSeverity::kWarning, PrintableLine(cause.message(), kKiB));
+  state.session.environment().observer.WorkerLost(device.info(), loss);
   AbandonDevice(state, device, cause);
   if (device.started) state.events.DeviceLost(device);
 }

@@ -16,7 +16,7 @@ absl::StatusOr<std::shared_ptr<Device>> CloseDevice(SessionState& state, uint64_
 // Fails the device's work with `cause`, and kills its worker. Its ids stay.
 void AbandonDevice(SessionState& state, Device& device, const absl::Status& cause);
 // The same where the client has not asked for it, and so must be told.
-void LoseDevice(SessionState& state, Device& device, const absl::Status& cause);
+void LoseDevice(SessionState& state, Device& device, Loss loss, const absl::Status& cause);
 
 // A queue with the id `id`, known to the device and its worker but not yet in the object table.
 std::shared_ptr<Queue> AddQueue(const std::shared_ptr<Device>& device, TimelineId id);

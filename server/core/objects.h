@@ -196,6 +196,8 @@ struct Operation {
   // What it stands for beyond its body, towards the session's limit on queued bytes.
   uint64_t implied_bytes = 0;
   std::optional<CrossCopy> cross_copy;
+  // Set once it is held.
+  absl::Time held_since;
 };
 
 struct Queue final : Track {
@@ -218,6 +220,8 @@ struct Queue final : Track {
   uint64_t alone = 0;
   // The operation whose latency is being measured, and its start.
   std::optional<std::pair<uint64_t, absl::Time>> sampled;
+  // While the worker has operations: the end of the time that the observer has been told of.
+  std::optional<absl::Time> running_since;
   TimingLog timings;
   // What a trace will be told of operations that have not ended.
   std::deque<v1::TraceEvent> traced;

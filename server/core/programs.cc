@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
@@ -54,7 +55,8 @@ absl::Status CheckLayouts(const v1::Program& program) {
 }
 
 absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>& device,
-                                 const v1::ProgramSource& source, const Call& call) {
+                                 const v1::ProgramSource& source, const Call& call,
+                                 LoadResult& result) {
   RETURN_IF_ERROR(CheckSource(source, *device));
   worker::ControlRequest question;
   worker::ControlRequest::Load& load = *question.mutable_load();
@@ -73,6 +75,9 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
   std::string compiled;
   const auto take = [&](SessionState& state, worker::ControlReply& answer) {
     compiled = std::move(*answer.mutable_binary());
+    result = answer.from_cache() ? LoadResult::kCached
+             : answer.compiled() ? LoadResult::kCompiled
+                                 : LoadResult::kBinary;
     program->device = device;
     program->id = ProgramId{answer.id()};
     program->description = std::move(*answer.mutable_program());
@@ -152,7 +157,12 @@ absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramR
   constexpr std::string_view kCommand = "load_program";
   session.environment().observer.CommandsReceived(kCommand, 1);
   ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
-  return Blame(*device, kCommand, Load(session, device, request.source(), call));
+  const absl::Time start = MonotonicNow();
+  LoadResult result{};
+  auto program = Load(session, device, request.source(), call, result);
+  session.environment().observer.ProgramLoaded(
+      device->info(), program.ok() ? result : LoadResult::kFailed, MonotonicNow() - start);
+  return Blame(*device, kCommand, std::move(program));
 }
 
 absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,

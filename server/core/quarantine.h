@@ -7,9 +7,9 @@
 #include <set>
 #include <string>
 
-#include "absl/log/log.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/device.pb.h"
+#include "server/log/log.h"
 
 namespace acceld::core {
 
@@ -19,10 +19,12 @@ class Quarantine {
   using Order = std::shared_ptr<void>;
 
   Order Impose(const v1::Device& device) {
-    LOG(ERROR) << device.name() << " is quarantined: a worker on it will not die";
+    log::Write(absl::LogSeverity::kError, {{"device", device.name()}},
+               "quarantined: a worker on it will not die");
     const absl::MutexLock lock(mutex_);
     return Order(this, [this, &device, entry = uuids_.insert(device.uuid())](void*) {
-      LOG(INFO) << device.name() << ": no longer waiting for its stuck worker";
+      log::Write(absl::LogSeverity::kInfo, {{"device", device.name()}},
+                 "no longer waiting for its stuck worker");
       const absl::MutexLock lock(mutex_);
       uuids_.erase(entry);
     });

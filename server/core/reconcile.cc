@@ -59,7 +59,7 @@ void OnMeasurement(SessionState& state, Device& device, const worker::ControlRep
   v1::ErrorDetail detail = DetailOf(charged);
   detail.set_reason(v1::ERROR_REASON_DEVICE_LOST);
   detail.set_retryable(false);
-  LoseDevice(state, device,
+  LoseDevice(state, device, Loss::kResources,
              MakeError(detail, absl::StrCat("the worker was ended: ", charged.message())));
 }
 

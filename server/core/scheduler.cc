@@ -11,6 +11,7 @@ namespace acceld::core {
 namespace {
 
 constexpr size_t kMaxTracedTextBytes = 300;
+constexpr absl::Duration kRunReportInterval = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -54,6 +55,7 @@ uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
   if (std::ranges::none_of(blocked_, [&](const auto& known) { return known.get() == &queue; })) {
     blocked_.push_back(std::static_pointer_cast<Queue>(queue.shared_from_this()));
   }
+  operation.held_since = MonotonicNow();
   queue.held.push_back(std::exchange(operation, {}));
   return value;
 }
@@ -113,6 +115,8 @@ absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& op
                                      wait_count},
                      waits_, operation.body);
   queue.forwarded = operation.value;
+  if (!queue.running_since && queue.id != wire::kTransferQueue)
+    queue.running_since = MonotonicNow();
   return Start::kDone;
 }
 
@@ -123,6 +127,7 @@ bool Scheduler::StartHeld(Queue& queue) {
     const auto start = TryStart(queue, operation);
     if (start.ok() && *start == Start::kBlocked) break;
     if (start.ok()) {
+      observer_.OperationWaited(queue.device->info(), MonotonicNow() - operation.held_since);
       queue.held.pop_front();
     } else {
       FailOperation(queue, operation.value, wire::OperationName(operation.kind), start.status());
@@ -193,12 +198,23 @@ void Scheduler::Changed(Track& track) {
       observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->sampled->second);
       queue->sampled.reset();
     }
+    ReportRunTime(*queue);
     for (auto& waits = queue->device_waits; !waits.empty() && waits.front().first <= ended;)
       waits.pop_front();
     if (!queue->traced.empty()) TraceEnded(*queue);
   }
   events_.TrackChanged(track);
   if (!track.watchers.empty()) changed_.push_back(track.shared_from_this());
+}
+
+void Scheduler::ReportRunTime(Queue& queue) {
+  if (!queue.running_since) return;
+  const absl::Time now = MonotonicNow();
+  const absl::Duration time = now - *queue.running_since;
+  const bool idle = queue.timeline.ended() >= queue.forwarded;
+  if (!idle && time < kRunReportInterval) return;
+  observer_.QueueRan(queue.device->info(), time);
+  queue.running_since = idle ? std::nullopt : std::optional(now);
 }
 
 void Scheduler::TraceEnded(Queue& queue) {

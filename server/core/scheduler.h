@@ -61,6 +61,7 @@ class Scheduler {
   // Whether it must stay with the daemon, although what it waits for has ended or is with its
   // worker.
   bool MustHoldBack(const Queue& queue, const Operation& operation) const;
+  void ReportRunTime(Queue& queue);
   void TraceEnded(Queue& queue);
   // An error is the operation's.
   absl::StatusOr<Start> TryStart(Queue& queue, Operation& operation);

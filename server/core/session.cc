@@ -7,6 +7,7 @@
 #include "server/core/time_limits.h"
 #include "server/core/transfers.h"
 #include "server/core/watchdog.h"
+#include "server/log/log.h"
 
 namespace acceld::core {
 namespace {
@@ -162,6 +163,10 @@ absl::Duration Session::LeaseLeft() const {
   return absl::FromUnixNanos(renewed_at_nanos_.load()) + lease_ - environment_.timers.Now();
 }
 
+void Session::Log(absl::LogSeverity severity, std::string_view message) const {
+  log::Write(severity, {{"session", absl::StrCat(id_)}, {"tenant", tenant().name()}}, message);
+}
+
 v1::SessionInfo Session::Describe() {
   v1::SessionInfo info;
   info.set_id(id_);
@@ -173,12 +178,17 @@ v1::SessionInfo Session::Describe() {
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
   info.set_local_lane(state_.stream_door == Door::kLocalLane);
   info.set_queued_commands(state_.QueuedCommands());
+  uint64_t pending = state_.scheduler.queued_commands();
+  state_.objects.ForEach<Gate>([&](const auto& gate) { pending += gate->timeline.ended() == 0; });
+  info.set_pending_sync_points(pending);
   state_.objects.ForEach<Device>([&](const std::shared_ptr<Device>& device) {
     v1::SessionInfo::OpenDevice& entry = *info.add_devices();
     entry.set_id(static_cast<uint64_t>(device->id));
     entry.set_name(device->info().name());
     entry.set_buffer_count(device->buffer_count);
     entry.set_buffer_bytes(device->buffer_bytes);
+    for (const auto& [id, queue] : device->queues)
+      entry.set_queued_operations(entry.queued_operations() + queue->queued_sizes.size());
     if (device->lost.ok()) {
       entry.set_worker_pid(device->link->pid());
       *entry.mutable_pool() = PoolUsageOf(*device);
@@ -212,6 +222,7 @@ void Session::TrimPools() {
 }
 
 void Session::End(const absl::Status& reason) {
+  Log(absl::LogSeverity::kInfo, reason.message());
   const Lock state(*this);
   if (!state->ended.ok()) return;
   state->ended = reason;

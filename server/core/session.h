@@ -47,6 +47,12 @@ struct SessionState {
   absl::Status ended;
   // Bindings whose targets have not ended. They outlive their gates, so they count as queued.
   uint64_t bound_gates = 0;
+  struct Ticket {
+    v1::BufferRange range;
+    absl::Time expiry;
+  };
+  // Those not used yet, by their hashes.
+  absl::flat_hash_map<std::string, Ticket> tickets;
   bool poll_scheduled = false;
   // Whether the watchdog will look again.
   bool watched = false;
@@ -132,6 +138,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // a call is in progress.
   std::optional<uint64_t> Activity();
 
+  void Log(absl::LogSeverity severity, std::string_view message) const;
   v1::SessionInfo Describe();
   // Fails if it has a trace already.
   absl::Status Attach(const std::shared_ptr<Trace>& trace);

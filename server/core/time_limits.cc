@@ -15,7 +15,7 @@ void Expire(SessionState& state, const Point& point, wire::OperationKind kind,
                              ", so the device's worker was ended")),
       wire::OperationName(kind), static_cast<uint64_t>(point.track->id), point.value);
   state.session.environment().observer.CommandFailed(cause);
-  LoseDevice(state, device, cause);
+  LoseDevice(state, device, Loss::kTimeLimit, cause);
 }
 
 }  // namespace

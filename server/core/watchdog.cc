@@ -64,7 +64,7 @@ void Patrol(SessionState& state) {
       continue;
     }
     state.session.environment().observer.CommandFailed(verdict);
-    LoseDevice(state, *device, verdict);
+    LoseDevice(state, *device, Loss::kTimeLimit, verdict);
   }
 }
 

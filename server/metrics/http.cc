@@ -14,7 +14,7 @@ constexpr const char* kMetricsText = "text/plain; version=0.0.4; charset=utf-8";
 
 class HttplibServer final : public HttpServer {
  public:
-  HttplibServer(std::function<std::string()> render, const std::function<Health()>& health) {
+  explicit HttplibServer(const Pages& pages) {
     server_.set_payload_max_length(4096);
     // One connection, one request, so that idle scrapers hold no thread.
     server_.set_keep_alive_max_count(1);
@@ -23,17 +23,21 @@ class HttplibServer final : public HttpServer {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
     });
-    server_.Get("/metrics",
-                [render = std::move(render)](const httplib::Request&, httplib::Response& response) {
-                  response.set_content(render(), kMetricsText);
-                });
+    server_.Get("/", [pages](const httplib::Request&, httplib::Response& response) {
+      response.set_header("Content-Security-Policy",
+                          "default-src 'none'; style-src 'unsafe-inline'");
+      response.set_content(pages.status(), "text/html; charset=utf-8");
+    });
+    server_.Get("/metrics", [pages](const httplib::Request&, httplib::Response& response) {
+      response.set_content(pages.metrics(), kMetricsText);
+    });
     // Never an error: a restart would end the sessions on sound devices, and free no stuck worker.
-    server_.Get("/healthz", [health](const httplib::Request&, httplib::Response& response) {
-      const std::string trouble = health().trouble;
+    server_.Get("/healthz", [pages](const httplib::Request&, httplib::Response& response) {
+      const std::string trouble = pages.health().trouble;
       response.set_content(trouble.empty() ? "ok\n" : trouble, kText);
     });
-    server_.Get("/readyz", [health](const httplib::Request&, httplib::Response& response) {
-      const auto [ready, trouble] = health();
+    server_.Get("/readyz", [pages](const httplib::Request&, httplib::Response& response) {
+      const auto [ready, trouble] = pages.health();
       response.status = ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
       response.set_content(ready ? "ok\n" : trouble.empty() ? "stopping\n" : trouble, kText);
     });
@@ -62,10 +66,9 @@ class HttplibServer final : public HttpServer {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(
-    const std::string& host, int port, std::function<std::string()> render,
-    const std::function<Health()>& health) {
-  auto server = std::make_unique<HttplibServer>(std::move(render), health);
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const std::string& host, int port,
+                                                              const Pages& pages) {
+  auto server = std::make_unique<HttplibServer>(pages);
   if (server->Listen(host, port)) return server;
   return absl::UnavailableError(
       absl::StrCat("cannot serve metrics on ", host, ":", port,

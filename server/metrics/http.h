@@ -1,4 +1,4 @@
-// Serves /metrics, /healthz and /readyz.
+// Serves the status page, /metrics, /healthz and /readyz.
 #pragma once
 
 #include <functional>
@@ -15,12 +15,17 @@ struct Health {
   std::string trouble;
 };
 
+// They are called from the server's threads until it is destroyed.
+struct Pages {
+  std::function<std::string()> metrics;
+  std::function<std::string()> status;
+  std::function<Health()> health;
+};
+
 class HttpServer {
  public:
-  // The functions are called from the server's threads until it is destroyed.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const std::string& host, int port,
-                                                           std::function<std::string()> render,
-                                                           const std::function<Health()>& health);
+                                                           const Pages& pages);
   virtual ~HttpServer() = default;
 
   virtual int port() const = 0;

@@ -1,7 +1,6 @@
 #include "server/metrics/metrics.h"
 
 #include <prometheus/counter.h>
-#include <prometheus/gauge.h>
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
@@ -10,121 +9,31 @@
 #include "absl/synchronization/mutex.h"
 #include "base/errors.h"
 #include "base/names.h"
-#include "base/version.h"
+#include "server/metrics/gauges.h"
+#include "server/metrics/sensor_reader.h"
 
 namespace acceld::metrics {
 namespace {
 
 using prometheus::Counter;
 using prometheus::Family;
-using prometheus::Gauge;
 using prometheus::Histogram;
 using prometheus::Labels;
 using prometheus::Registry;
-
-Labels DeviceLabels(const v1::Device& device) {
-  return {{"backend", NameOf(device.backend())}, {"device", device.name()}};
-}
 
 Histogram::BucketBoundaries LatencyBuckets() {
   return {25e-6, 100e-6, 250e-6, 1e-3, 2.5e-3, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60};
 }
 
-Family<Gauge>& AddGauge(Registry& registry, const std::string& name, const std::string& help) {
-  return prometheus::BuildGauge().Name("acceld_" + name).Help(help).Register(registry);
-}
+// In the order of their enums.
+constexpr std::array kLosses = {"crash", "time_limit", "resources", "stuck", "failed_start"};
+constexpr std::array kLoadResults = {"compiled", "cached", "binary", "failed"};
 
-void Set(Family<Gauge>& family, const Labels& labels, uint64_t value) {
-  family.Add(labels).Set(static_cast<double>(value));
-}
-
-void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing,
-                 Registry& registry) {
-  auto& used = AddGauge(registry, "memory_used_bytes", "Bytes in clients' live buffers.");
-  auto& limit =
-      AddGauge(registry, "memory_limit_bytes", "The least hard limit on a device's memory.");
-  auto& buffers = AddGauge(registry, "buffers", "Clients' live buffers.");
-  auto& workers = AddGauge(registry, "workers", "Running worker processes.");
-  auto& spares =
-      AddGauge(registry, "spare_workers", "Workers that are ready and wait for a session.");
-  auto& padding =
-      AddGauge(registry, "pool_padding_bytes", "What live buffers occupy beyond their sizes.");
-  auto& reserved = AddGauge(registry, "pool_reserved_bytes",
-                            "Bytes taken from the driver for buffers, idle ones included.");
-  auto& quarantined =
-      AddGauge(registry, "device_quarantined", "1 while a worker on the device will not die.");
-  v1::ServerInfo server = core.Describe();
-  for (const core::CatalogDevice& device : core.catalog().devices()) {
-    uint64_t bytes = 0;
-    uint64_t count = 0;
-    uint64_t running = 0;
-    uint64_t padding_bytes = 0;
-    uint64_t reserved_bytes = 0;
-    for (const v1::SessionInfo& session : listing.sessions()) {
-      for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
-        if (open.name() != device.info.name() || open.has_lost()) continue;
-        bytes += open.buffer_bytes();
-        count += open.buffer_count();
-        ++running;
-        padding_bytes += open.pool().padding_bytes();
-        reserved_bytes += open.pool().reserved_bytes();
-      }
-    }
-    const Labels labels = DeviceLabels(device.info);
-    Set(used, labels, bytes);
-    Set(limit, labels, core.budgets().LimitOf(device.info));
-    Set(buffers, labels, count);
-    Set(workers, labels, running);
-    Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
-    Set(padding, labels, padding_bytes);
-    Set(reserved, labels, reserved_bytes);
-    Set(quarantined, labels, core.quarantine().Holds(device.info) ? 1 : 0);
-  }
-  uint64_t queued = 0;
-  for (const v1::SessionInfo& session : listing.sessions()) queued += session.queued_commands();
-  Set(AddGauge(registry, "sessions", "Open sessions."), {}, listing.sessions_size());
-  Set(AddGauge(registry, "queued_commands", "Commands accepted that have not ended."), {}, queued);
-}
-
-void ReadTenants(const core::Core& core, const v1::ListSessionsResponse& listing,
-                 Registry& registry) {
-  auto& sessions = AddGauge(registry, "tenant_sessions", "A tenant's open sessions.");
-  auto& used = AddGauge(registry, "tenant_memory_used_bytes", "Bytes in a tenant's live buffers.");
-  std::map<std::string, Labels> devices;
-  for (const core::CatalogDevice& device : core.catalog().devices())
-    devices[device.info.name()] = DeviceLabels(device.info);
-  const auto used_by = [&](const std::string& tenant, const std::string& device) -> Gauge& {
-    Labels labels = devices.at(device);
-    labels["tenant"] = tenant;
-    return used.Add(labels);
-  };
-  // Each series is there at 0 too, so that it does not come and go.
-  for (const auto& tenant : core.tenants().List()) {
-    sessions.Add({{"tenant", tenant->name()}});
-    for (const auto& [device, labels] : devices) used_by(tenant->name(), device);
-  }
-  for (const v1::SessionInfo& session : listing.sessions()) {
-    sessions.Add({{"tenant", session.tenant()}}).Increment();
-    for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
-      used_by(session.tenant(), open.name()).Increment(static_cast<double>(open.buffer_bytes()));
-    }
-  }
-}
-
-void ReadBudgets(const core::Core& core, Registry& registry) {
-  auto& used =
-      AddGauge(registry, "budget_used_bytes", "Bytes charged to a budget, overhead included.");
-  auto& limit = AddGauge(registry, "budget_limit_bytes", "A budget's hard limit.");
-  auto& pooled = AddGauge(registry, "budget_pooled_bytes",
-                          "Bytes that spare workers and idle pools hold of a budget.");
-  const v1::ListBudgetsResponse listing = core.ListBudgets();
-  for (const v1::Budget& budget : listing.budgets()) {
-    if (budget.scope() == v1::Budget::SCOPE_SESSION) continue;
-    const Labels labels = {{"scope", NameOf(budget.scope())}, {"budget", budget.name()}};
-    Set(used, labels, budget.used_bytes());
-    Set(pooled, labels, budget.pooled_bytes());
-    if (budget.has_hard_limit_bytes()) Set(limit, labels, budget.hard_limit_bytes());
-  }
+Labels DeviceLabelsAnd(const v1::Device& device, const std::string& name,
+                       const std::string& value) {
+  Labels labels = DeviceLabels(device);
+  labels[name] = value;
+  return labels;
 }
 
 // Finds a series by a short key. A family's own search, by labels, takes as long as a launch.
@@ -145,6 +54,18 @@ class SeriesCache {
 
 class PrometheusMetrics final : public Metrics {
  public:
+  PrometheusMetrics(const worker::ProbeOptions& workers, const core::Catalog& catalog)
+      : sensors_(workers, catalog) {
+    // A series that begins at 1 would hide its first event from rate().
+    refusals_.Add({});
+    for (const core::CatalogDevice& device : catalog.devices()) {
+      worker_starts_.Add(DeviceLabels(device.info));
+      kernel_time_.Add(DeviceLabels(device.info));
+      for (const char* cause : kLosses)
+        worker_losses_.Add(DeviceLabelsAnd(device.info, "cause", cause));
+    }
+  }
+
   void CommandsReceived(std::string_view command, uint64_t count) override {
     const auto add = [&]() -> Counter& {
       return commands_.Add({{"command", std::string(command)}});
@@ -161,10 +82,28 @@ class PrometheusMetrics final : public Metrics {
     latency_series_.Find(device.name(), add).Observe(absl::ToDoubleSeconds(latency));
   }
 
+  void OperationWaited(const v1::Device& device, absl::Duration wait) override {
+    const auto add = [&]() -> Histogram& {
+      return operation_wait_.Add(DeviceLabels(device), LatencyBuckets());
+    };
+    wait_series_.Find(device.name(), add).Observe(absl::ToDoubleSeconds(wait));
+  }
+
+  void QueueRan(const v1::Device& device, absl::Duration time) override {
+    const auto add = [&]() -> Counter& { return kernel_time_.Add(DeviceLabels(device)); };
+    kernel_series_.Find(device.name(), add).Increment(absl::ToDoubleSeconds(time));
+  }
+
+  void ProgramLoaded(const v1::Device& device, core::LoadResult result,
+                     absl::Duration time) override {
+    const char* name = kLoadResults.at(static_cast<size_t>(result));
+    program_loads_.Add(DeviceLabelsAnd(device, "result", name), LatencyBuckets())
+        .Observe(absl::ToDoubleSeconds(time));
+  }
+
   void BytesMoved(const v1::Device& device, bool upload, uint64_t bytes) override {
-    Labels labels = DeviceLabels(device);
-    labels["direction"] = upload ? "upload" : "download";
-    transfers_.Add(labels).Increment(static_cast<double>(bytes));
+    transfers_.Add(DeviceLabelsAnd(device, "direction", upload ? "upload" : "download"))
+        .Increment(static_cast<double>(bytes));
   }
 
   void UploadCacheUsed(bool hit) override {
@@ -174,8 +113,9 @@ class PrometheusMetrics final : public Metrics {
     worker_starts_.Add(DeviceLabels(device)).Increment();
   }
 
-  void WorkerLost(const v1::Device& device) override {
-    worker_losses_.Add(DeviceLabels(device)).Increment();
+  void WorkerLost(const v1::Device& device, core::Loss cause) override {
+    worker_losses_.Add(DeviceLabelsAnd(device, "cause", kLosses.at(static_cast<size_t>(cause))))
+        .Increment();
   }
 
   void Pressure(const v1::PressureEvent& event) override {
@@ -187,18 +127,14 @@ class PrometheusMetrics final : public Metrics {
                  absl::Duration latency) override {
     call_latency_.Add({{"method", std::string(method)}}, LatencyBuckets())
         .Observe(absl::ToDoubleSeconds(latency));
-    if (!status.ok()) CountError("call", status);
+    // That only asks; it is refused nothing.
+    if (!status.ok() && method != "FindRoom") CountError("call", status);
   }
 
-  std::string Render(const core::Core& core) const override {
-    Registry gauges;
-    Set(AddGauge(gauges, "build_info", "Always 1."), {{"version", std::string(kVersion)}}, 1);
-    const v1::ListSessionsResponse sessions = core.ListSessions();
-    ReadDevices(core, sessions, gauges);
-    ReadTenants(core, sessions, gauges);
-    ReadBudgets(core, gauges);
+  std::string Render(const core::Core& core) override {
     const prometheus::TextSerializer serializer;
-    return serializer.Serialize(gauges.Collect()) + serializer.Serialize(registry_.Collect());
+    return serializer.Serialize(ReadGauges(core, sensors_.Read())) +
+           serializer.Serialize(registry_.Collect());
   }
 
  private:
@@ -216,11 +152,15 @@ class PrometheusMetrics final : public Metrics {
     const v1::ErrorReason reason =
         v1::ErrorReason_IsValid(claimed) ? claimed : v1::ERROR_REASON_INTERNAL;
     errors_.Add({{"source", source}, {"reason", NameOf(reason)}}).Increment();
+    if (reason == v1::ERROR_REASON_OUT_OF_MEMORY) refusals_.Add({}).Increment();
   }
 
+  SensorReader sensors_;
   Registry registry_;
   SeriesCache<Counter> command_series_;
   SeriesCache<Histogram> latency_series_;
+  SeriesCache<Histogram> wait_series_;
+  SeriesCache<Counter> kernel_series_;
   Family<Counter>& commands_ =
       AddCounter("commands_total", "Commands received, through either door.");
   Family<Counter>& errors_ = AddCounter("errors_total", "Failed calls, and failed commands.");
@@ -230,8 +170,16 @@ class PrometheusMetrics final : public Metrics {
       AddCounter("upload_cache_lookups_total", "Calls of WriteFromCache.");
   Family<Counter>& worker_starts_ = AddCounter("worker_starts_total", "Workers started.");
   Family<Counter>& worker_losses_ =
-      AddCounter("worker_losses_total", "Workers that died while in use.");
+      AddCounter("worker_losses_total", "Workers that ended before their sessions let them go.");
   Family<Counter>& pressure_ = AddCounter("pressure_events_total", "Memory pressure events.");
+  Family<Counter>& refusals_ =
+      AddCounter("memory_refusals_total", "Calls and commands that failed for lack of memory.");
+  Family<Counter>& kernel_time_ = AddCounter(
+      "kernel_seconds_total", "Time that workers had operations to run, summed over queues.");
+  Family<Histogram>& operation_wait_ = AddHistogram(
+      "operation_wait_seconds", "How long the operations that had to wait in the daemon did.");
+  Family<Histogram>& program_loads_ =
+      AddHistogram("program_load_seconds", "Time to compile, if need be, and load a program.");
   Family<Histogram>& operation_latency_ = AddHistogram(
       "operation_latency_seconds", "From an operation's acceptance to its end, sampled.");
   Family<Histogram>& call_latency_ =
@@ -240,6 +188,9 @@ class PrometheusMetrics final : public Metrics {
 
 }  // namespace
 
-std::unique_ptr<Metrics> Metrics::Create() { return std::make_unique<PrometheusMetrics>(); }
+std::unique_ptr<Metrics> Metrics::Create(const worker::ProbeOptions& workers,
+                                         const core::Catalog& catalog) {
+  return std::make_unique<PrometheusMetrics>(workers, catalog);
+}
 
 }  // namespace acceld::metrics

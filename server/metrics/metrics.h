@@ -10,12 +10,13 @@ namespace acceld::metrics {
 
 class Metrics : public core::Observer {
  public:
-  static std::unique_ptr<Metrics> Create();
+  static std::unique_ptr<Metrics> Create(const worker::ProbeOptions& workers,
+                                         const core::Catalog& catalog);
 
   virtual void CallEnded(std::string_view method, const absl::Status& status,
                          absl::Duration latency) = 0;
   // The text format, with gauges read from `core` now.
-  virtual std::string Render(const core::Core& core) const = 0;
+  virtual std::string Render(const core::Core& core) = 0;
 };
 
 }  // namespace acceld::metrics

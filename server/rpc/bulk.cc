@@ -2,6 +2,7 @@
 
 #include "base/grpc_support.h"
 #include "base/status_macros.h"
+#include "server/core/tickets.h"
 #include "server/core/upload_cache.h"
 
 namespace acceld::rpc {
@@ -36,11 +37,8 @@ absl::Status Receive(const core::Session& session, v1::WriteBufferRequest& reque
   return keeper ? keeper->Finish() : absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange) {
-  v1::WriteBufferRequest request;
-  RETURN_IF_ERROR(exchange.ReadFirst(request));
+absl::Status ServeWriteFrom(v1::WriteBufferRequest& request, core::Through through,
+                            const SessionCall& call, Exchange& exchange) {
   core::Upload upload(call.session(), call.call());
   const auto interrupt = [&] { exchange.context().TryCancel(); };
   const auto write = [&](uint64_t& landed) -> absl::Status {
@@ -54,6 +52,33 @@ absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange
   response.set_size(upload.retired());
   exchange.WriteLast(response);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange) {
+  v1::WriteBufferRequest request;
+  RETURN_IF_ERROR(exchange.ReadFirst(request));
+  return ServeWriteFrom(request, through, call, exchange);
+}
+
+absl::Status ServeReceive(const core::Core& core, Exchange& exchange) {
+  ASSIGN_OR_RETURN(const core::Redeemed ticket,
+                   core::RedeemTicket(core.Sessions(), Metadata(exchange.context(), kTicketKey)));
+  ASSIGN_OR_RETURN(const auto turn, ticket.session->tenant().TakeCall());
+  const SessionCall call(ticket.session, exchange.context());
+  RETURN_IF_ERROR(call.status());
+  v1::WriteBufferRequest first;
+  RETURN_IF_ERROR(exchange.ReadFirst(first));
+  if (first.range().size() != ticket.range.size()) {
+    return InvalidArgument("the source has ", first.range().size(),
+                           " bytes, but the ticket is for ", ticket.range.size());
+  }
+  // A ticket gives no other say in the session.
+  v1::WriteBufferRequest request;
+  *request.mutable_range() = ticket.range;
+  request.set_data(first.data());
+  return ServeWriteFrom(request, core::Through::kBuffer, call, exchange);
 }
 
 absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange) {

@@ -10,4 +10,7 @@ namespace acceld::rpc {
 absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange);
 absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange);
 
+// ReceiveBuffer, which checks its ticket before it reads anything.
+absl::Status ServeReceive(const core::Core& core, Exchange& exchange);
+
 }  // namespace acceld::rpc

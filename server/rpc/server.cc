@@ -3,6 +3,8 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <chrono>
@@ -18,9 +20,9 @@
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/execute.h"
 #include "server/rpc/lane_server.h"
+#include "server/rpc/listeners.h"
 #include "server/rpc/service.h"
 #include "server/rpc/tls.h"
-#include "server/rpc/unix_listeners.h"
 
 namespace acceld::rpc {
 namespace {
@@ -71,6 +73,7 @@ class Health final : public grpc::health::v1::Health::Service {
 
  private:
   HealthCheckResponse::ServingStatus StatusOf(std::string_view service) const {
+    if (service == BootService(core_.boot_id())) return HealthCheckResponse::SERVING;
     bool healthy = core_.ready();
     if (!service.empty() && service != v1::Acceld::service_full_name()) {
       const auto& devices = core_.catalog().devices();
@@ -105,35 +108,36 @@ void Configure(grpc::ServerBuilder& builder) {
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(core::Core& core, CallObserver observer)
+  GrpcServer(core::Core& core, const Endpoints& endpoints, CallObserver observer)
       : core_(core),
         doorkeeper_(core.tenants()),
-        service_(CreateService(core, doorkeeper_, std::move(observer))),
+        peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
+        service_(CreateService(core, doorkeeper_, peers_, std::move(observer))),
         health_(core),
         lanes_(core) {}
 
   ~GrpcServer() override {
-    unix_ = nullptr;
+    listeners_ = nullptr;
     if (server_ == nullptr) return;
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
     stream_thread_.join();
   }
 
-  absl::Status Start(const Endpoints& endpoints) {
+  absl::Status Start(Endpoints& endpoints) {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder);
     if (endpoints.tls) tls_.emplace(*endpoints.tls);
-    ASSIGN_OR_RETURN(unix_, UnixListeners::Create(endpoints.for_all_users));
+    ASSIGN_OR_RETURN(listeners_, Listeners::Create(endpoints.for_all_users));
     addresses_ = endpoints.addresses;
     std::map<std::string*, int> ports;
     for (std::string& address : addresses_) {
       if (const std::string path(lane::SocketPath(address)); !path.empty()) {
-        RETURN_IF_ERROR(ListenLocally(path));
+        RETURN_IF_ERROR(ListenLocally(path, endpoints.inherited));
+      } else if (auto socket = endpoints.inherited.extract(address)) {
+        AdoptPort(builder, std::move(socket.mapped()));
       } else {
-        builder.AddListeningPort(address,
-                                 tls_ ? tls_->NewCredentials() : grpc::InsecureServerCredentials(),
-                                 &ports[&address]);
+        builder.AddListeningPort(address, NewCredentials(), &ports[&address]);
       }
     }
     builder.RegisterService(service_.get()).RegisterService(&health_);
@@ -148,23 +152,48 @@ class GrpcServer final : public Server {
     }
     if (server_ == nullptr) return Unavailable("cannot start the gRPC server");
     stream_thread_ = std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, *queue_); });
-    unix_->Start();
+    listeners_->Start();
     return absl::OkStatus();
   }
 
   const std::vector<std::string>& addresses() const override { return addresses_; }
 
   void ReplaceTls(config::TlsFiles files) override {
+    peers_.Trust(files.peer_ca);
     if (tls_) tls_->Replace(std::move(files));
   }
 
  private:
-  absl::Status ListenLocally(const std::string& path) {
-    const absl::Status listening = unix_->Add(
+  std::shared_ptr<grpc::ServerCredentials> NewCredentials() {
+    return tls_ ? tls_->NewCredentials() : grpc::InsecureServerCredentials();
+  }
+
+  void AdoptPort(grpc::ServerBuilder& builder, Fd listener) {
+    using Kind = grpc::ServerBuilder::experimental_type::ExternalConnectionType;
+    const std::shared_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor =
+        builder.experimental().AddExternalConnectionAcceptor(Kind::FROM_FD, NewCredentials());
+    const int number = listener.get();
+    listeners_->Adopt(std::move(listener), [acceptor, number](Fd socket) {
+      const int on = 1;
+      setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+          .listener_fd = number, .fd = socket.Release()};
+      acceptor->HandleNewConnection(&connection);
+    });
+  }
+
+  absl::Status ListenLocally(const std::string& path, std::map<std::string, Fd>& inherited) {
+    const auto listen = [&](const std::string& at, int type, Listeners::Handler handler) {
+      auto socket = inherited.extract("unix:" + at);
+      if (!socket) return listeners_->Add(at, type, std::move(handler));
+      listeners_->Adopt(std::move(socket.mapped()), std::move(handler));
+      return absl::OkStatus();
+    };
+    const absl::Status listening = listen(
         path, SOCK_STREAM, [this](Fd socket) { doorkeeper_.Admit(*server_, std::move(socket)); });
     if (!listening.ok()) return Unavailable("cannot listen on unix:", listening.message());
-    const absl::Status lane = unix_->Add(lane::LanePath(path), SOCK_SEQPACKET,
-                                         [this](Fd socket) { lanes_.Accept(std::move(socket)); });
+    const absl::Status lane = listen(lane::LanePath(path), SOCK_SEQPACKET,
+                                     [this](Fd socket) { lanes_.Accept(std::move(socket)); });
     // Clients do without.
     LOG_IF(WARNING, !lane.ok()) << path << " has no shared-memory lane: " << lane.message();
     return absl::OkStatus();
@@ -173,6 +202,7 @@ class GrpcServer final : public Server {
   core::Core& core_;
   Doorkeeper doorkeeper_;
   std::optional<Tls> tls_;
+  Peers peers_;
   const std::unique_ptr<Service> service_;
   Health health_;
   LaneServer lanes_;
@@ -180,14 +210,14 @@ class GrpcServer final : public Server {
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::string> addresses_;
   std::thread stream_thread_;
-  std::unique_ptr<UnixListeners> unix_;
+  std::unique_ptr<Listeners> listeners_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Core& core, const Endpoints& endpoints,
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(core::Core& core, Endpoints endpoints,
                                                       CallObserver observer) {
-  auto server = std::make_unique<GrpcServer>(core, std::move(observer));
+  auto server = std::make_unique<GrpcServer>(core, endpoints, std::move(observer));
   if (absl::Status status = server->Start(endpoints); !status.ok()) return status;
   return server;
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"
 
@@ -22,12 +24,16 @@ struct Endpoints {
   std::optional<config::TlsFiles> tls;
   // Whether every user of the host may connect to those.
   bool for_all_users = false;
+  // Sockets that listen already, for some of the addresses and their lanes.
+  std::map<std::string, Fd> inherited;
+  // The daemons that SendBuffer may reach, as a client would list them.
+  std::string peers;
 };
 
 class Server {
  public:
   // `core` outlives the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Core& core, const Endpoints& endpoints,
+  static absl::StatusOr<std::unique_ptr<Server>> Start(core::Core& core, Endpoints endpoints,
                                                        CallObserver observer);
   // Stop the core first, so that calls end with a reason instead of being cut off.
   virtual ~Server() = default;

@@ -10,7 +10,9 @@
 #include "server/core/devices.h"
 #include "server/core/programs.h"
 #include "server/core/questions.h"
+#include "server/core/room.h"
 #include "server/core/sharing.h"
+#include "server/core/tickets.h"
 #include "server/core/upload_cache.h"
 #include "server/core/waits.h"
 #include "server/rpc/bulk.h"
@@ -126,12 +128,13 @@ absl::StatusOr<Response> RunCommand(const SessionCall& call, const v1::Command& 
 
 class ServiceImpl final : public Service {
  public:
-  ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, CallObserver observer)
+  ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers, CallObserver observer)
       : core_(core), doorkeeper_(doorkeeper), observer_(std::move(observer)) {
     AddListings();
     AddSessionLife();
     AddSessionCalls();
     AddCommands();
+    AddClusterCalls(peers);
   }
 
  private:
@@ -233,20 +236,42 @@ class ServiceImpl final : public Service {
     AsCommand<v1::Done>("DestroyGate", &Command::mutable_destroy_gate);
   }
 
-  // Every method goes through this, and so has a known caller before any of its bytes are read.
+  void AddClusterCalls(Peers& peers) {
+    InTenant<v1::FindRoomRequest>("FindRoom", [this](auto& caller, auto& request, auto&) {
+      return core::FindRoom(core_, *caller.tenant, request);
+    });
+    InSession("CreateTicket", [this](const SessionCall& call, Exchange& exchange) {
+      return Answer<v1::CreateTicketRequest>(
+          exchange, &call.session().retries(), [&](const auto& request) {
+            return core::CreateTicket(call.session(), core_.boot_id(), request, call.call());
+          });
+    });
+    InSession("SendBuffer", [&peers](const SessionCall& call, Exchange& exchange) {
+      return Answer<v1::SendBufferRequest>(
+          exchange, &call.session().retries(),
+          [&](const auto& request) { return peers.Send(call, exchange.context(), request); });
+    });
+    AddUnchecked("ReceiveBuffer", std::bind_front(ServeReceive, std::cref(core_)));
+  }
+
+  // The method then has a known caller before any of its bytes are read.
   void Add(std::string_view method, std::function<absl::Status(const Caller&, Exchange&)> handle) {
+    AddUnchecked(method, [this, handle = std::move(handle)](Exchange& exchange) -> absl::Status {
+      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(exchange.context()));
+      ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+      return handle(caller, exchange);
+    });
+  }
+
+  void AddUnchecked(std::string_view method, std::function<absl::Status(Exchange&)> handle) {
     const auto* described = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
         absl::StrCat(v1::Acceld::service_full_name(), ".", method));
     CHECK(described != nullptr) << method;
     const auto serve = [this, method, handle = std::move(handle)](ServiceImpl*, Context* context,
                                                                   Exchange::Stream* stream) {
       const absl::Time start = MonotonicNow();
-      const absl::Status status = [&]() -> absl::Status {
-        ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(*context));
-        ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
-        Exchange exchange(*context, *stream);
-        return handle(caller, exchange);
-      }();
+      Exchange exchange(*context, *stream);
+      const absl::Status status = handle(exchange);
       observer_(method, status, MonotonicNow() - start);
       return ToGrpc(status);
     };
@@ -304,9 +329,9 @@ class ServiceImpl final : public Service {
 
 }  // namespace
 
-std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper,
+std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers,
                                        CallObserver observer) {
-  return std::make_unique<ServiceImpl>(core, doorkeeper, std::move(observer));
+  return std::make_unique<ServiceImpl>(core, doorkeeper, peers, std::move(observer));
 }
 
 }  // namespace acceld::rpc

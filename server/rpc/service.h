@@ -5,13 +5,14 @@
 
 #include "acceld/v1/service.grpc.pb.h"
 #include "server/rpc/doorkeeper.h"
+#include "server/rpc/peers.h"
 #include "server/rpc/server.h"
 
 namespace acceld::rpc {
 
 using Service = v1::Acceld::WithRawMethod_Execute<v1::Acceld::Service>;
 
-std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper,
+std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers,
                                        CallObserver observer);
 
 }  // namespace acceld::rpc

@@ -21,6 +21,11 @@ SessionCall::SessionCall(core::Core& core, const core::Caller& caller,
                          const grpc::ServerContext& context)
     : call_(CallOf(context)), status_(Begin(core, caller, context)) {}
 
+SessionCall::SessionCall(std::shared_ptr<core::Session> session, const grpc::ServerContext& context)
+    : call_(CallOf(context)), status_(session->BeginCall()) {
+  if (status_.ok()) session_ = std::move(session);
+}
+
 SessionCall::~SessionCall() {
   if (session_ != nullptr) session_->EndCall();
 }

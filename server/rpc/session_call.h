@@ -20,6 +20,8 @@ core::Call CallOf(const grpc::ServerContext& context);
 class SessionCall {
  public:
   SessionCall(core::Core& core, const core::Caller& caller, const grpc::ServerContext& context);
+  // For a call that has a ticket to the session.
+  SessionCall(std::shared_ptr<core::Session> session, const grpc::ServerContext& context);
   SessionCall(const SessionCall&) = delete;
   SessionCall& operator=(const SessionCall&) = delete;
   ~SessionCall();

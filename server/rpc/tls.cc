@@ -33,7 +33,7 @@ grpc_ssl_certificate_config_reload_status Tls::Fetch(void* listener,
   const absl::MutexLock lock(tls.mutex_);
   if (std::exchange(version, tls.version_) == tls.version_)
     return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
-  const auto& [certificate, key, client_ca] = tls.files_;
+  const auto& [certificate, key, client_ca, peer_ca] = tls.files_;
   const grpc_ssl_pem_key_cert_pair pair{key.c_str(), certificate.c_str()};
   *config = grpc_ssl_server_certificate_config_create(
       client_ca.empty() ? nullptr : client_ca.c_str(), &pair, 1);

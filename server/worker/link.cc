@@ -160,7 +160,9 @@ void Link::SampleAfter(absl::Duration delay) const {
 }
 
 absl::Status Link::Sample(ResourceGuard& guard) {
-  RETURN_IF_ERROR(guard.Check(allowed_bytes_));
+  const absl::Status within = guard.Check(allowed_bytes_);
+  overstepped_ = !within.ok();
+  RETURN_IF_ERROR(within);
   SampleAfter(guard.idle() ? kIdleSampleInterval : kSampleInterval);
   dozing_ = guard.idle();
   return absl::OkStatus();
@@ -200,8 +202,7 @@ void Link::Run(const std::string& program, const DriverConfig& driver, absl::Dur
   std::optional<TempDir> folder;
   if (auto made = TempDir::Create(); made.ok()) folder.emplace(*std::move(made));
   const std::string scratch = folder ? folder->path().native() : "";
-  SpawnOptions options;
-  if (driver.has_sandbox()) options.environment = WorkerVariables(scratch);
+  const SpawnOptions options{.environment = WorkerVariables(driver.has_sandbox(), scratch)};
   auto process = Process::Spawn({program}, numbers, options);
   child_descriptors.clear();
   if (!process.ok()) {

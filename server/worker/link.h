@@ -80,6 +80,8 @@ class Link {
   void EndPolling();
   // Whether there will never be anything more to poll.
   bool finished() const { return finished_.load(std::memory_order_relaxed); }
+  // Whether the worker was ended for taking more of the host than it may.
+  bool overstepped() const { return overstepped_.load(); }
 
   // 0 until the process has started.
   pid_t pid() const { return pid_.load(); }
@@ -122,6 +124,7 @@ class Link {
   std::atomic<bool> said_lost_ = false;
   std::atomic<bool> dozing_ = false;
   std::atomic<bool> finished_ = false;
+  std::atomic<bool> overstepped_ = false;
   std::atomic<pid_t> pid_ = 0;
   std::atomic<size_t> backlog_ = 0;
   std::atomic<uint64_t> allowed_bytes_ = 0;

@@ -19,8 +19,7 @@ namespace {
 absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
   ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
   RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
-  SpawnOptions spawn;
-  if (options.sandbox) spawn.environment = WorkerVariables("");
+  const SpawnOptions spawn{.environment = WorkerVariables(options.sandbox, "")};
   ASSIGN_OR_RETURN(const ProcessOutput output,
                    RunProcess({options.program}, options.timeout, {sockets.second.get()}, spawn));
   if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
@@ -112,6 +111,14 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
     results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
   }
   return results;
+}
+
+absl::StatusOr<SensorReadings> ReadSensors(const ProbeOptions& options,
+                                           const std::vector<std::string>& uuids) {
+  ControlRequest request;
+  request.mutable_read_sensors()->mutable_uuids()->Assign(uuids.begin(), uuids.end());
+  ASSIGN_OR_RETURN(const ControlReply reply, Ask(options, request));
+  return SensorReadings(reply.sensors().begin(), reply.sensors().end());
 }
 
 }  // namespace acceld::worker

@@ -38,4 +38,10 @@ struct ProbeResult {
 // worker program cannot be run, or a backend refuses its options.
 absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options);
 
+using SensorReadings = std::map<std::string, Sensors>;
+
+// By UUID, for those of `uuids` that have sensors.
+absl::StatusOr<SensorReadings> ReadSensors(const ProbeOptions& options,
+                                           const std::vector<std::string>& uuids);
+
 }  // namespace acceld::worker

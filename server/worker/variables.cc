@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "server/worker/libstdcxx.h"
+
 namespace acceld::worker {
 namespace {
 
@@ -36,18 +38,25 @@ constexpr auto kPassedPrefixes = std::to_array<std::string_view>({"PATH=",
 
 }  // namespace
 
-std::vector<std::string> WorkerVariables(const std::string& scratch) {
+std::vector<std::string> WorkerVariables(bool sandboxed, const std::string& scratch) {
+  std::vector<std::string> variables;
+  if (const std::string newer = NewerLibstdcxx(); !newer.empty())
+    variables.push_back("LD_PRELOAD=" + newer);
   // A driver's own cache would carry one tenant's code to another. The first of two values counts.
-  std::vector<std::string> variables = {"CUDA_CACHE_DISABLE=1", "MESA_SHADER_CACHE_DISABLE=true",
-                                        "__GL_SHADER_DISK_CACHE=0", "NEO_CACHE_PERSISTENT=0",
-                                        "AMD_COMGR_CACHE=0"};
-  if (!scratch.empty())
-    variables.insert(variables.end(), {"HOME=" + scratch, "TMPDIR=" + scratch,
-                                       "POCL_CACHE_DIR=" + scratch, "XDG_RUNTIME_DIR=" + scratch});
+  if (sandboxed) {
+    variables.insert(variables.end(),
+                     {"CUDA_CACHE_DISABLE=1", "MESA_SHADER_CACHE_DISABLE=true",
+                      "__GL_SHADER_DISK_CACHE=0", "NEO_CACHE_PERSISTENT=0", "AMD_COMGR_CACHE=0"});
+  }
+  if (sandboxed && !scratch.empty()) {
+    for (const char* name : {"HOME=", "TMPDIR=", "POCL_CACHE_DIR=", "XDG_RUNTIME_DIR="})
+      variables.push_back(name + scratch);
+  }
   for (char* const* next = environ; *next != nullptr; ++next) {
     const std::string_view variable = *next;
     const auto begins_it = [&](std::string_view prefix) { return variable.starts_with(prefix); };
-    if (std::ranges::any_of(kPassedPrefixes, begins_it)) variables.emplace_back(variable);
+    if (!sandboxed || std::ranges::any_of(kPassedPrefixes, begins_it))
+      variables.emplace_back(variable);
   }
   return variables;
 }

@@ -1,4 +1,4 @@
-// The environment of a worker in the sandbox.
+// The environment of a worker.
 #pragma once
 
 #include <string>
@@ -6,8 +6,8 @@
 
 namespace acceld::worker {
 
-// Those of the daemon's variables that drivers and compilers read, and no others, which may be
-// secrets. `scratch` is the only folder that it can write, or empty.
-std::vector<std::string> WorkerVariables(const std::string& scratch);
+// In the sandbox it has only those of the daemon's variables that drivers and compilers read, since
+// others may be secrets. `scratch` is the only folder that it can write, or empty.
+std::vector<std::string> WorkerVariables(bool sandboxed, const std::string& scratch);
 
 }  // namespace acceld::worker

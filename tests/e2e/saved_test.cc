@@ -1,4 +1,4 @@
-// Buffers that outlast their session: in a file, or shared with the tenant's other sessions.
+// Buffers that outlast their session: in a file, on a peer, or shared with other sessions.
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "base/file.h"
@@ -88,6 +88,29 @@ TEST_F(SavedTest, ASharedBufferOutlastsTheSessionThatOfferedIt) {
   EXPECT_OK(reader.Synchronize());
   EXPECT_TRUE(Eventually([&] { return BudgetNamed("dummy").used_bytes() == 0; }));
   EXPECT_TRUE(Fails(reader.OpenShared("weights"), v1::ERROR_REASON_UNKNOWN_OBJECT, "weights"));
+}
+
+TEST_F(SavedTest, ABufferMovesToThePeerThatHasRoom) {
+  const auto small =
+      Must(PrivateDaemon::Start(kDaemonProgram, {"--backends=dummy", "--budget=dummy=1GiB",
+                                                 "--peers=" + daemon_->address()}));
+  const Client both(small->address() + "," + daemon_->address());
+  EXPECT_TRUE(Fails(both.OpenSession({.min_free_bytes = 65 * kGiB}).status(),
+                    v1::ERROR_REASON_OUT_OF_MEMORY, "1 GiB free"));
+  const Session session = Must(both.OpenSession({.device = "dummy:1"}));
+  EXPECT_EQ(session.address(), daemon_->address());
+  const Device roomy = Must(session.OpenDevice());
+  EXPECT_EQ(roomy.info().name(), "dummy:1");
+
+  const std::string bytes = RandomBytes(9 * kMiB + 1, 2);
+  const Buffer source = Must(Must(Must(Connect(small->address())).OpenDevice()).Upload(bytes));
+  const Buffer target = roomy.AllocateAsync(bytes.size());
+  ASSERT_OK(source.SendTo(target));
+  EXPECT_TRUE(std::ranges::equal(Must(target.Read<char>()), bytes));
+  EXPECT_TRUE(Fails(target.SendTo(source), v1::ERROR_REASON_PERMISSION_DENIED, "--peers"));
+  EXPECT_TRUE(Fails(source.SendTo(Must(target.CreateTicket(absl::ZeroDuration()))),
+                    v1::ERROR_REASON_INVALID_ARGUMENT, "expired"));
+  EXPECT_EQ(small->Stop(), 0);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "acceld/buffer.h"
 
-#include "acceld/internal/state.h"
+#include "acceld/internal/encode.h"
+#include "acceld/v1/cluster.pb.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 
@@ -125,5 +126,26 @@ absl::StatusOr<Buffer> Buffer::Share(std::string_view name) const {
 }
 
 void Buffer::Free() const { state_->Release(); }
+
+absl::StatusOr<std::string> Buffer::CreateTicket(absl::Duration lifetime) const {
+  v1::CreateTicketRequest request;
+  request.mutable_range()->set_buffer(id());
+  *request.mutable_lifetime() = internal::ToDurationProto(lifetime);
+  ASSIGN_OR_RETURN(const auto made,
+                   state_->device->session->Call<v1::Ticket>("CreateTicket", request));
+  return made.ticket();
+}
+
+absl::Status Buffer::SendTo(std::string_view ticket) const {
+  v1::SendBufferRequest request;
+  request.mutable_range()->set_buffer(id());
+  request.set_ticket(ticket);
+  return state_->device->session->Call<v1::WriteBufferResponse>("SendBuffer", request).status();
+}
+
+absl::Status Buffer::SendTo(const Buffer& target) const {
+  ASSIGN_OR_RETURN(const std::string ticket, target.CreateTicket());
+  return SendTo(ticket);
+}
 
 }  // namespace acceld

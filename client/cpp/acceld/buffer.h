@@ -127,6 +127,12 @@ class Buffer {
   // Offers its present bytes to the tenant's sessions as `name`, for as long as any of them holds
   // the result or what Device::OpenShared gives. Those are read-only; this buffer stays as it is.
   absl::StatusOr<Buffer> Share(std::string_view name) const;
+  // A secret that lets another daemon overwrite it once, beginning within `lifetime`.
+  absl::StatusOr<std::string> CreateTicket(absl::Duration lifetime = absl::Minutes(1)) const;
+  // Has its daemon send it to a buffer of the same size in any session, on one of that daemon's
+  // --peers. They return when the bytes have arrived.
+  absl::Status SendTo(std::string_view ticket) const;
+  absl::Status SendTo(const Buffer& target) const;
   // Frees it now, for every copy of the handle. Work already submitted is safe.
   void Free() const;
 

@@ -1,6 +1,7 @@
 #include "acceld/client.h"
 
 #include "absl/time/clock.h"
+#include "acceld/internal/cluster.h"
 #include "acceld/internal/encode.h"
 #include "base/status_macros.h"
 
@@ -12,79 +13,119 @@ using internal::ToDurationProto;
 
 constexpr internal::CallOptions kQuery{.timeout = internal::kCallTimeout};
 
-}  // namespace
-
-Client::Client(std::string_view address, const Credentials& credentials)
-    : connection_(std::make_shared<internal::Connection>(
-          internal::Endpoint::Resolve(address, credentials))) {}
-
-absl::StatusOr<v1::ServerInfo> Client::GetServerInfo() const {
-  return connection_->Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), kQuery);
+template <typename Response>
+absl::StatusOr<Response> AskOnly(internal::Cluster& cluster, std::string_view method,
+                                 const google::protobuf::Message& request) {
+  ASSIGN_OR_RETURN(const auto node, cluster.Only());
+  return node->Call<Response>(method, request, kQuery);
 }
 
-absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
-  return connection_->Call<v1::ListBackendsResponse>("ListBackends", v1::ListBackendsRequest(),
-                                                     kQuery);
-}
-
-absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() const {
-  return connection_->Call<v1::ListDevicesResponse>("ListDevices", v1::ListDevicesRequest(),
-                                                    kQuery);
-}
-
-absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices(
-    const v1::DeviceSelector& selector) const {
-  v1::ListDevicesRequest request;
-  *request.mutable_selector() = selector;
-  return connection_->Call<v1::ListDevicesResponse>("ListDevices", request, kQuery);
-}
-
-absl::StatusOr<v1::ListBudgetsResponse> Client::ListBudgets() const {
-  return connection_->Call<v1::ListBudgetsResponse>("ListBudgets", v1::ListBudgetsRequest(),
-                                                    kQuery);
-}
-
-absl::StatusOr<v1::ListSessionsResponse> Client::ListSessions() const {
-  return connection_->Call<v1::ListSessionsResponse>("ListSessions", v1::ListSessionsRequest(),
-                                                     kQuery);
-}
-
-absl::Status Client::EndSession(uint64_t id) const {
-  v1::EndSessionRequest request;
-  request.set_id(id);
-  return connection_->Call<v1::Done>("EndSession", request, kQuery).status();
-}
-
-absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(
-    std::function<void(const v1::PressureEvent&)> on_event) const {
-  return connection_->WatchPressure(std::move(on_event));
-}
-
-absl::StatusOr<std::unique_ptr<Watch>> Client::TraceSession(
-    const v1::TraceSessionRequest& request,
-    std::function<void(const v1::TraceSessionResponse&)> on_news) const {
-  return connection_->TraceSession(request, std::move(on_news));
-}
-
-absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
+absl::StatusOr<Session> OpenOn(const internal::Cluster::Node& node, const SessionOptions& options,
+                               const std::string& device) {
   v1::CreateSessionRequest request;
   request.set_name(options.name);
   if (options.lease) *request.mutable_lease() = ToDurationProto(*options.lease);
   if (options.soft_limit_bytes) request.set_soft_limit_bytes(*options.soft_limit_bytes);
   if (options.hard_limit_bytes) request.set_hard_limit_bytes(*options.hard_limit_bytes);
   ASSIGN_OR_RETURN(auto grant,
-                   connection_->Call<v1::CreateSessionResponse>("CreateSession", request, kQuery));
-  auto state = std::make_shared<internal::SessionState>(connection_, std::move(grant), options);
+                   node->Call<v1::CreateSessionResponse>("CreateSession", request, kQuery));
+  auto state = std::make_shared<internal::SessionState>(node, std::move(grant), options);
+  if (!device.empty()) state->placement = {{"auto", device}, {options.device, device}};
   RETURN_IF_ERROR(state->stream.Start(internal::kCallTimeout));
   return Access::Make<Session>(std::move(state));
 }
+
+}  // namespace
+
+Client::Client(std::string_view address, const Credentials& credentials)
+    : cluster_(
+          std::make_shared<internal::Cluster>(internal::Endpoint::Resolve(address, credentials))) {}
+
+std::string Client::address() const { return cluster_->address(); }
+
+absl::StatusOr<std::vector<Client>> Client::Daemons() const {
+  ASSIGN_OR_RETURN(const auto nodes, cluster_->Daemons());
+  std::vector<Client> clients;
+  clients.reserve(nodes.size());
+  for (const auto& node : nodes)
+    clients.push_back(Client(std::make_shared<internal::Cluster>(node)));
+  return clients;
+}
+
+absl::StatusOr<v1::ServerInfo> Client::GetServerInfo() const {
+  return AskOnly<v1::ServerInfo>(*cluster_, "GetServerInfo", v1::GetServerInfoRequest());
+}
+
+absl::StatusOr<v1::ListBackendsResponse> Client::ListBackends() const {
+  return AskOnly<v1::ListBackendsResponse>(*cluster_, "ListBackends", v1::ListBackendsRequest());
+}
+
+absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices() const {
+  return AskOnly<v1::ListDevicesResponse>(*cluster_, "ListDevices", v1::ListDevicesRequest());
+}
+
+absl::StatusOr<v1::ListDevicesResponse> Client::ListDevices(
+    const v1::DeviceSelector& selector) const {
+  v1::ListDevicesRequest request;
+  *request.mutable_selector() = selector;
+  return AskOnly<v1::ListDevicesResponse>(*cluster_, "ListDevices", request);
+}
+
+absl::StatusOr<v1::ListBudgetsResponse> Client::ListBudgets() const {
+  return AskOnly<v1::ListBudgetsResponse>(*cluster_, "ListBudgets", v1::ListBudgetsRequest());
+}
+
+absl::StatusOr<v1::ListSessionsResponse> Client::ListSessions() const {
+  return AskOnly<v1::ListSessionsResponse>(*cluster_, "ListSessions", v1::ListSessionsRequest());
+}
+
+absl::Status Client::EndSession(uint64_t id) const {
+  v1::EndSessionRequest request;
+  request.set_id(id);
+  return AskOnly<v1::Done>(*cluster_, "EndSession", request).status();
+}
+
+absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(
+    std::function<void(const v1::PressureEvent&)> on_event) const {
+  ASSIGN_OR_RETURN(const auto node, cluster_->Only());
+  return node->WatchPressure(std::move(on_event));
+}
+
+absl::StatusOr<std::unique_ptr<Watch>> Client::TraceSession(
+    const v1::TraceSessionRequest& request,
+    std::function<void(const v1::TraceSessionResponse&)> on_news) const {
+  ASSIGN_OR_RETURN(const auto node, cluster_->Only());
+  return node->TraceSession(request, std::move(on_news));
+}
+
+absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
+  ASSIGN_OR_RETURN(const auto nodes, cluster_->Addresses());
+  const bool has_needs = !options.device.empty() || options.requirements.ByteSizeLong() > 0 ||
+                         options.min_free_bytes > 0;
+  if (nodes.size() == 1 && !has_needs) return OpenOn(nodes[0], options, "");
+  v1::FindRoomRequest request;
+  request.mutable_selector()->set_name(options.device);
+  *request.mutable_selector()->mutable_requirements() = options.requirements;
+  request.set_min_free_bytes(options.min_free_bytes);
+  ASSIGN_OR_RETURN(const auto offers, internal::Cluster::Offers(nodes, request));
+  absl::Status refusal;
+  for (const auto& [node, room] : offers) {
+    auto session = OpenOn(node, options, has_needs ? room.device() : "");
+    if (session.ok()) return session;
+    refusal.Update(session.status());
+  }
+  return refusal;
+}
+
+const std::string& Session::address() const { return state_->connection->endpoint().target; }
 
 uint64_t Session::id() const { return state_->grant.id(); }
 
 absl::StatusOr<Device> Session::OpenDevice(std::string_view name,
                                            const v1::DeviceRequirements& requirements) const {
   v1::OpenDeviceRequest request;
-  request.mutable_selector()->set_name(name);
+  const auto placed = state_->placement.find(name);
+  request.mutable_selector()->set_name(placed != state_->placement.end() ? placed->second : name);
   *request.mutable_selector()->mutable_requirements() = requirements;
   while (true) {
     const uint64_t closed_before = state_->devices_closed.load();

@@ -17,7 +17,7 @@
 
 namespace acceld {
 namespace internal {
-class Connection;
+class Cluster;
 struct SessionState;
 }  // namespace internal
 
@@ -48,6 +48,11 @@ struct SessionOptions {
   uint32_t max_batch_commands = 256;
   // Over a Unix socket, commands and mappings go through shared memory where they can.
   bool shared_memory = true;
+  // With any of these, the session opens only on a daemon that has such a device, with that much
+  // free memory; OpenDevice then gives that device for "auto" and for this name.
+  std::string device;
+  v1::DeviceRequirements requirements;
+  uint64_t min_free_bytes = 0;
 };
 
 using NamedBuffers = std::map<std::string, Buffer>;
@@ -56,6 +61,8 @@ using NamedBuffers = std::map<std::string, Buffer>;
 class Session {
  public:
   uint64_t id() const;
+  // Of the daemon that it is on.
+  const std::string& address() const;
 
   // "cuda:0", "vulkan", a UUID or "auto". After a device is lost, this opens it afresh.
   absl::StatusOr<Device> OpenDevice(std::string_view name = "auto",
@@ -95,12 +102,17 @@ class Watch {
   virtual std::optional<absl::Status> AwaitEnd(absl::Duration timeout) = 0;
 };
 
-// A daemon, and the calls that need no session.
+// One daemon or several, and the calls that need no session.
 class Client {
  public:
   // "host:port", "tls:host:port" or "unix:path". Empty means $ACCELD_ADDRESS, or else
   // 127.0.0.1:7420. It connects on first use, and that is also when bad credentials are an error.
+  // A list with commas, or a name with several addresses, stands for all those daemons.
   explicit Client(std::string_view address = {}, const Credentials& credentials = {});
+
+  std::string address() const;
+  // One for each daemon that answers. The calls down to OpenSession fail if there are several.
+  absl::StatusOr<std::vector<Client>> Daemons() const;
 
   absl::StatusOr<v1::ServerInfo> GetServerInfo() const;
   absl::StatusOr<v1::ListBackendsResponse> ListBackends() const;
@@ -119,10 +131,13 @@ class Client {
       const v1::TraceSessionRequest& request,
       std::function<void(const v1::TraceSessionResponse&)> on_news) const;
 
+  // Of several daemons, on the one with the best device and the most free memory.
   absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;
 
  private:
-  std::shared_ptr<internal::Connection> connection_;
+  explicit Client(std::shared_ptr<internal::Cluster> cluster) : cluster_(std::move(cluster)) {}
+
+  std::shared_ptr<internal::Cluster> cluster_;
 };
 
 inline absl::StatusOr<Session> Connect(std::string_view address = {},

@@ -32,6 +32,14 @@ _OPTIONS = (
 )
 
 
+def encode_request(method: str, fields: dict[str, Any]) -> bytes:
+    try:
+        request = message_factory.GetMessageClass(_METHODS[method].input_type)(**fields)
+    except (TypeError, ValueError) as fault:
+        raise errors.InvalidArgument(f"{method}: {fault}") from None
+    return bytes(request.SerializeToString())
+
+
 class Connection:
     """Channel 0 carries commands; each other has a connection of its own, for bulk bytes."""
 
@@ -78,14 +86,9 @@ class Connection:
         timeout: float | None = None,
     ) -> Any:
         """A unary call. Ctrl-C cancels it."""
-        if not isinstance(fields, bytes):
-            try:
-                request = message_factory.GetMessageClass(_METHODS[name].input_type)(**fields)
-            except (TypeError, ValueError) as fault:
-                raise errors.InvalidArgument(f"{name}: {fault}") from None
-            fields = request.SerializeToString()
+        request = fields if isinstance(fields, bytes) else encode_request(name, fields)
         with self.translated():
-            return self.method(name)(fields, metadata=metadata, timeout=timeout)
+            return self.method(name)(request, metadata=metadata, timeout=timeout)
 
     def close(self) -> None:
         with self._lock:

@@ -14,7 +14,7 @@ from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld.mappings import Mapping
 from acceld.regions import Region, dense_strides
-from acceld.sync import After, SyncPoint, encode_waits, listed
+from acceld.sync import After, SyncPoint, duration_of, encode_waits, listed
 
 if TYPE_CHECKING:
     from acceld.devices import Device
@@ -134,6 +134,20 @@ class Array(Region):
             "layout": _host.layout_of(self.shape, self.dtype),
         }
         return shared_array(self.device, self.device._lease.call("ShareBuffer", request))
+
+    def ticket(self, lifetime: float = 60) -> str:
+        """A secret that lets another daemon overwrite it once, beginning within `lifetime` s."""
+        request = {"range": self._span_in(self.device), "lifetime": duration_of(lifetime)}
+        return str(self.device._lease.call("CreateTicket", request).ticket)
+
+    def send_to(self, target: Array | str) -> None:
+        """Has its daemon send it to an array of as many bytes, or to such an array's `ticket`.
+
+        That may be in any session, on one of this daemon's `--peers`.
+        """
+        ticket = target.ticket() if isinstance(target, Array) else target
+        request = {"range": self._span_in(self.device), "ticket": ticket}
+        self.device._lease.call("SendBuffer", request)
 
     def free(self) -> None:
         """Frees its memory now, for all views of it. Work already submitted is safe."""

@@ -6,11 +6,11 @@ import functools
 import os
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acceld import _saved, errors
+from acceld import _placement, _saved, errors
 from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
 from acceld.arrays import Array
@@ -20,8 +20,11 @@ from acceld.v1 import session_pb2
 
 
 def connect(
-    address: str | None = None,
+    address: str | Sequence[str] | None = None,
     *,
+    device: str | None = None,
+    requirements: Mapping[str, Any] | None = None,
+    min_free_bytes: int = 0,
     name: str = "",
     lease: float | None = None,
     reconnect_timeout: float | None = None,
@@ -40,6 +43,10 @@ def connect(
     `name` labels it in listings. Its `lease`, in seconds, is renewed in the background, and says
     how long its memory stays taken if this process dies. A broken connection is mended unseen, for
     up to `reconnect_timeout`, by default the lease. The limits cap its own memory.
+
+    A list, or a name with several addresses, stands for all those daemons. The session opens on the
+    one with the best device and the most free memory, and stays there. With `device`,
+    `requirements` or `min_free_bytes`, only such a device will do, and `Session.device` gives it.
     """
     request = {
         "name": name,
@@ -47,17 +54,34 @@ def connect(
         "soft_limit_bytes": soft_limit_bytes,
         "hard_limit_bytes": hard_limit_bytes,
     }
-    endpoint = Endpoint(address, token, tls_ca, tls_certificate, tls_key)
-    session = Session(Lease(endpoint, request, max_batch_commands, reconnect_timeout))
-    session._lease.stream.await_greeting(CALL_TIMEOUT)
-    return session
+    nodes = Endpoint(address, token, tls_ca, tls_certificate, tls_key).nodes()
+    has_needs = bool(device or requirements or min_free_bytes)
+    needs = {
+        "selector": {"name": device, "requirements": dict(requirements or {})},
+        "min_free_bytes": min_free_bytes,
+    }
+    offers = _placement.offers(nodes, needs) if has_needs or nodes[1:] else [(nodes[0], "")]
+    refusals = []
+    for node, chosen in offers:
+        placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
+        try:
+            session = Session(
+                Lease(node, request, max_batch_commands, reconnect_timeout), placement
+            )
+            session._lease.stream.await_greeting(CALL_TIMEOUT)
+        except errors.Error as error:
+            refusals.append(error)
+        else:
+            return session
+    raise refusals[0]
 
 
 class Session:
     """It ends with `close` or a `with` block, or once it and all that is in it are collected."""
 
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: Lease, placement: dict[str, str]) -> None:
         self._lease = lease
+        self._placement = placement
         self._lock = threading.Lock()
         self._devices: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
 
@@ -69,6 +93,11 @@ class Session:
         """As in listings."""
         return self._lease.id
 
+    @property
+    def address(self) -> str:
+        """Of the daemon that it is on."""
+        return self._lease.connection.address
+
     def devices(self) -> list[DeviceInfo]:
         """All that the session's tenant may use."""
         return [DeviceInfo(each) for each in self._lease.call_at_once("ListDevices", {}).devices]
@@ -79,7 +108,7 @@ class Session:
         Keywords are fields of `DeviceRequirements`, such as `min_memory_bytes`. After a device is
         lost, this opens it afresh.
         """
-        name = name.name if isinstance(name, DeviceInfo) else name
+        name = name.name if isinstance(name, DeviceInfo) else self._placement.get(name, name)
         opened = self._lease.call(
             "OpenDevice", {"selector": {"name": name, "requirements": requirements}}
         )

@@ -53,6 +53,20 @@ ControlReply ListBackends() {
   return reply;
 }
 
+ControlReply ReadSensors(const ControlRequest::ReadSensors& request) {
+  ControlReply reply;
+  for (const std::string& uuid : request.uuids()) {
+    const auto read = backend::ReadSensors(uuid);
+    if (!read) continue;
+    Sensors& sensors = (*reply.mutable_sensors())[uuid];
+    if (read->utilization) sensors.set_utilization(*read->utilization);
+    if (read->celsius) sensors.set_celsius(*read->celsius);
+    if (read->watts) sensors.set_watts(*read->watts);
+    if (read->memory_used_bytes) sensors.set_memory_used_bytes(*read->memory_used_bytes);
+  }
+  return reply;
+}
+
 absl::Status Probe(const DriverConfig& config) {
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(config));
   const auto devices = driver->Enumerate();
@@ -196,6 +210,8 @@ int main() {
   }
   if (request.has_list()) {
     worker::Answer(worker::ListBackends(), absl::OkStatus());
+  } else if (request.has_read_sensors()) {
+    worker::Answer(worker::ReadSensors(request.read_sensors()), absl::OkStatus());
   } else {
     worker::Answer(
         {}, request.has_probe() ? worker::Probe(request.probe()) : worker::Serve(request.open()));

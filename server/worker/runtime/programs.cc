@@ -46,10 +46,12 @@ absl::StatusOr<backend::Binary> Programs::BinaryOf(const ControlRequest::Load& l
   const std::string compiler_sha256 = Sha256(compiler);
   CachedBinary entry;
   if (entry.ParseFromString(load.cached()) && entry.compiler_sha256() == compiler_sha256) {
+    reply.set_from_cache(true);
     return backend::Binary{
         entry.code(), entry.log(), {entry.symbols().begin(), entry.symbols().end()}};
   }
   ASSIGN_OR_RETURN(backend::Binary binary, device_.Compile(source));
+  reply.set_compiled(true);
   entry.set_compiler_sha256(compiler_sha256);
   entry.set_code(binary.code);
   entry.set_log(binary.log);

@@ -8,7 +8,6 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "acceld/client.h"
-#include "acceld/internal/grpc_queue.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/clock.h"
 #include "base/crypto.h"
@@ -73,27 +72,16 @@ bool IsBreak(const grpc::Status& status) {
           ReasonOf(FromGrpc(status)) == v1::ERROR_REASON_NO_STREAM);
 }
 
-Connection::Connection(absl::StatusOr<Endpoint> endpoint)
+Connection::Connection(Endpoint endpoint)
     : endpoint_(std::move(endpoint)), key_prefix_(RandomHex(12)) {}
 
 std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
   const absl::MutexLock lock(mutex_);
   while (channels_.size() <= index) {
-    grpc::ChannelArguments arguments;
-    // Otherwise channels to one address share a connection.
-    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    grpc::ChannelArguments arguments =
+        ChannelArgumentsFor({endpoint().target, endpoint().authority});
     // Each of gRPC's optional filters is a step for every message.
     arguments.SetInt(GRPC_ARG_MINIMAL_STACK, 1);
-    arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    // A connection that has fallen silent must be replaced well within the default lease.
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 5000);
-    arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
-    // Recent versions of gRPC go by this one instead, which is a minute by default.
-    arguments.SetInt("grpc.http2.ping_timeout_ms", 10'000);
-    arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-    arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-    arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     const auto& tls = endpoint().tls;
     const auto security = tls ? grpc::SslCredentials({tls->ca, tls->key, tls->certificate})
                               : grpc::InsecureChannelCredentials();
@@ -139,7 +127,6 @@ absl::Status Connection::Persist(CallOptions options, Attempt attempt) {
 
 absl::Status Connection::Invoke(std::string_view method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response, const CallOptions& options) {
-  if (!endpoint_.ok()) return endpoint_.status();
   const std::string path = absl::StrCat("/", v1::Acceld::service_full_name(), "/", method);
   return Persist(options, [&](const CallOptions& now, bool&) {
     grpc::CompletionQueue queue;

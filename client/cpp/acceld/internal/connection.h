@@ -93,10 +93,9 @@ struct BulkTarget {
 
 class Connection {
  public:
-  // With an error, every unary call fails with it, and so nothing else is ever reached.
-  explicit Connection(absl::StatusOr<Endpoint> endpoint);
+  explicit Connection(Endpoint endpoint);
 
-  const Endpoint& endpoint() const { return *endpoint_; }
+  const Endpoint& endpoint() const { return endpoint_; }
 
   template <typename Response>
   absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
@@ -133,7 +132,7 @@ class Connection {
   absl::Status Invoke(std::string_view method, const google::protobuf::Message& request,
                       google::protobuf::Message& response, const CallOptions& options);
 
-  const absl::StatusOr<Endpoint> endpoint_;
+  const Endpoint endpoint_;
   const std::string key_prefix_;
   std::atomic<uint64_t> numbers_ = 0;
   // Calls that transfers have in progress, beyond one each.

@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
 #include "acceld/client.h"
+#include "base/addresses.h"
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
@@ -36,13 +36,11 @@ absl::StatusOr<Endpoint> Endpoint::Resolve(std::string_view address, const Crede
   if (!std::ranges::all_of(endpoint.token, absl::ascii_isgraph)) {
     return InvalidArgument("the token has spaces, or characters that are not ASCII");
   }
-  std::string_view rest = endpoint.target;
-  if (!absl::ConsumePrefix(&rest, "tls:")) {
+  if (!AsksForTls(endpoint.target)) {
     if (given.ca_file.empty() && given.certificate_file.empty() && given.key_file.empty())
       return endpoint;
     return InvalidArgument("TLS files were given, but the address is not tls:HOST:PORT");
   }
-  endpoint.target = std::string(absl::StripPrefix(rest, "//"));
   Tls& tls = endpoint.tls.emplace();
   ASSIGN_OR_RETURN(tls.ca, ReadPem(given.ca_file, "ACCELD_TLS_CA"));
   ASSIGN_OR_RETURN(tls.certificate, ReadPem(given.certificate_file, "ACCELD_TLS_CERTIFICATE"));

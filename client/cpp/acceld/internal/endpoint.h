@@ -24,8 +24,9 @@ struct Endpoint {
   // Fills in the defaults, and reads the files.
   static absl::StatusOr<Endpoint> Resolve(std::string_view address, const Credentials& given);
 
-  // As gRPC takes it.
+  // As the user wrote it, or in a Connection as in a NodeAddress.
   std::string target;
+  std::string authority;
   std::optional<Tls> tls;
   std::string token;
 };

@@ -7,9 +7,9 @@
 
 #include "absl/synchronization/notification.h"
 #include "acceld/internal/connection.h"
-#include "acceld/internal/grpc_queue.h"
 #include "base/clock.h"
 #include "base/errors.h"
+#include "base/grpc_support.h"
 
 namespace acceld::internal {
 namespace {

@@ -50,6 +50,8 @@ struct SessionState {
   // Null unless the commands go through the same-host lane.
   std::unique_ptr<LocalLane> lane;
   CommandStream stream;
+  // The names that stand for the device which the session was placed for. Set before it is shared.
+  absl::flat_hash_map<std::string, std::string> placement;
 
   // The daemon gives a device that is open already the same id.
   absl::Mutex devices_mutex;

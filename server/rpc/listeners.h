@@ -1,4 +1,4 @@
-// Accepts connections on Unix sockets, on a thread of its own.
+// Accepts connections on Unix sockets and on inherited ones, on a thread of its own.
 #pragma once
 
 #include <functional>
@@ -11,26 +11,29 @@
 
 namespace acceld::rpc {
 
-class UnixListeners {
+class Listeners {
  public:
   // Gets each connection, which does not block. It must not wait.
   using Handler = std::function<void(Fd socket)>;
 
   // With `for_all_users`, anyone may connect; otherwise the umask decides.
-  static absl::StatusOr<std::unique_ptr<UnixListeners>> Create(bool for_all_users);
-  UnixListeners(bool for_all_users, Waker stopping)
+  static absl::StatusOr<std::unique_ptr<Listeners>> Create(bool for_all_users);
+  Listeners(bool for_all_users, Waker stopping)
       : for_all_users_(for_all_users), stopping_(std::move(stopping)) {}
-  UnixListeners(const UnixListeners&) = delete;
-  UnixListeners& operator=(const UnixListeners&) = delete;
-  // Removes the sockets' files.
-  ~UnixListeners();
+  Listeners(const Listeners&) = delete;
+  Listeners& operator=(const Listeners&) = delete;
+  // Removes the files of the sockets that it made.
+  ~Listeners();
 
   // Before Start. `type` is as for ListenAt.
   absl::Status Add(const std::string& path, int type, Handler handler);
+  // The same, for a socket that listens already.
+  void Adopt(Fd socket, Handler handler);
   void Start();
 
  private:
   struct Listener {
+    // Empty for one that was adopted.
     std::string path;
     Fd socket;
     Handler handler;

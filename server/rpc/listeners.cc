@@ -1,5 +1,6 @@
-#include "server/rpc/unix_listeners.h"
+#include "server/rpc/listeners.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -10,28 +11,35 @@
 
 namespace acceld::rpc {
 
-absl::StatusOr<std::unique_ptr<UnixListeners>> UnixListeners::Create(bool for_all_users) {
+absl::StatusOr<std::unique_ptr<Listeners>> Listeners::Create(bool for_all_users) {
   ASSIGN_OR_RETURN(Waker stopping, Waker::Create());
-  return std::make_unique<UnixListeners>(for_all_users, std::move(stopping));
+  return std::make_unique<Listeners>(for_all_users, std::move(stopping));
 }
 
-UnixListeners::~UnixListeners() {
-  for (const Listener& listener : listeners_) unlink(listener.path.c_str());
+Listeners::~Listeners() {
+  for (const Listener& listener : listeners_) {
+    if (!listener.path.empty()) unlink(listener.path.c_str());
+  }
   stopping_.Wake();
   if (thread_.joinable()) thread_.join();
 }
 
-absl::Status UnixListeners::Add(const std::string& path, int type, Handler handler) {
+absl::Status Listeners::Add(const std::string& path, int type, Handler handler) {
   ASSIGN_OR_RETURN(Fd socket, ListenAt(path, type));
   listeners_.push_back({path, std::move(socket), std::move(handler)});
   return for_all_users_ && chmod(path.c_str(), 0666) != 0 ? SystemError("chmod") : absl::OkStatus();
 }
 
-void UnixListeners::Start() {
+void Listeners::Adopt(Fd socket, Handler handler) {
+  fcntl(socket.get(), F_SETFL, O_NONBLOCK);
+  listeners_.push_back({"", std::move(socket), std::move(handler)});
+}
+
+void Listeners::Start() {
   thread_ = std::thread([this] { AcceptAll(); });
 }
 
-void UnixListeners::AcceptAll() {
+void Listeners::AcceptAll() {
   std::vector<pollfd> watched;
   watched.reserve(listeners_.size() + 1);
   for (const Listener& listener : listeners_) watched.push_back({listener.socket.get(), POLLIN});

@@ -1,0 +1,31 @@
+// A daemon's state as tables, for accelctl and the status page. Thread-safe.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "acceld/v1/session.pb.h"
+#include "base/table.h"
+
+namespace acceld {
+
+Table BudgetTable(const v1::ListBudgetsResponse& budgets);
+Table SessionTable(const v1::ListSessionsResponse& sessions);
+
+struct Overview {
+  struct Section {
+    std::string title;
+    Table table;
+  };
+
+  static Overview Of(const v1::ServerInfo& server, const v1::ListDevicesResponse& devices,
+                     const v1::ListBudgetsResponse& budgets,
+                     const v1::ListSessionsResponse& sessions);
+
+  std::string headline;
+  // What an operator should look into.
+  std::vector<std::string> warnings;
+  std::vector<Section> sections;
+};
+
+}  // namespace acceld

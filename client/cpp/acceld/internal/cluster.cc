@@ -1,0 +1,103 @@
+#include "acceld/internal/cluster.h"
+
+#include <random>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "base/canvass.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::internal {
+namespace {
+
+constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
+constexpr absl::Duration kSurveyGrace = absl::Milliseconds(500);
+
+// Those that answer well. If none does, the error has each one's, and the most telling reason.
+template <typename Response>
+absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> Survey(
+    const std::vector<Cluster::Node>& nodes, const std::string& method,
+    const google::protobuf::Message& request) {
+  Canvass<Response> canvass;
+  for (const Cluster::Node& node : nodes) {
+    canvass.Ask(node->Channel(0), "/acceld.v1.Acceld/" + method, request,
+                [&](auto& context) { node->Prepare(context, {.timeout = kSurveyTimeout}); });
+  }
+  const auto& answers = canvass.Collect(kSurveyGrace);
+  std::vector<std::pair<Cluster::Node, Response>> good;
+  absl::Status telling;
+  std::vector<std::string> reasons;
+  for (size_t i = 0; i < nodes.size(); ++i) {
+    const absl::Status status = FromGrpc(answers[i].status);
+    if (status.ok()) {
+      good.emplace_back(nodes[i], answers[i].response);
+      continue;
+    }
+    if (telling.ok() || absl::IsUnavailable(telling) || absl::IsDeadlineExceeded(telling) ||
+        ReasonOf(status) == v1::ERROR_REASON_OUT_OF_MEMORY) {
+      telling = status;
+    }
+    reasons.push_back(absl::StrCat(nodes[i]->endpoint().target, ": ", status.message()));
+  }
+  if (!good.empty()) return good;
+  if (nodes.size() == 1) return nodes[0]->Translate(answers[0].status);
+  return MakeError(DetailOf(telling), "no daemon will do: " + absl::StrJoin(reasons, "; "));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Cluster::Node>> Cluster::Addresses() {
+  if (only_ != nullptr) return std::vector{only_};
+  RETURN_IF_ERROR(endpoint_.status());
+  const std::vector<NodeAddress> addresses = ResolveNodes(endpoint_->target);
+  if (addresses.empty()) return InvalidArgument("\"", endpoint_->target, "\" is not an address");
+  std::vector<Node> nodes;
+  const absl::MutexLock lock(mutex_);
+  auto before = std::exchange(known_, {});
+  for (const auto& [target, authority] : addresses) {
+    Node& node = before[target];
+    if (node == nullptr) {
+      node = std::make_shared<Connection>(
+          Endpoint{target, authority, endpoint_->tls, endpoint_->token});
+    }
+    nodes.push_back(known_[target] = node);
+  }
+  return nodes;
+}
+
+absl::StatusOr<std::vector<Cluster::Node>> Cluster::Daemons() {
+  ASSIGN_OR_RETURN(std::vector<Node> nodes, Addresses());
+  if (nodes.size() == 1) return nodes;
+  ASSIGN_OR_RETURN(const auto answers,
+                   Survey<v1::ServerInfo>(nodes, "GetServerInfo", v1::GetServerInfoRequest()));
+  nodes.clear();
+  std::set<std::string> seen;
+  for (const auto& [node, info] : answers) {
+    if (seen.insert(info.boot_id()).second) nodes.push_back(node);
+  }
+  return nodes;
+}
+
+absl::StatusOr<Cluster::Node> Cluster::Only() {
+  ASSIGN_OR_RETURN(const std::vector<Node> nodes, Daemons());
+  if (nodes.size() == 1) return nodes[0];
+  return InvalidArgument(address(), " stands for ", nodes.size(), " daemons; name one, such as ",
+                         nodes[0]->endpoint().target);
+}
+
+absl::StatusOr<std::vector<Cluster::Offer>> Cluster::Offers(const std::vector<Node>& nodes,
+                                                            const v1::FindRoomRequest& request) {
+  ASSIGN_OR_RETURN(const auto answers, Survey<v1::Room>(nodes, "FindRoom", request));
+  std::vector<Offer> offers;
+  offers.reserve(answers.size());
+  for (const auto& [node, room] : answers) offers.push_back({node, room});
+  // So that clients which start together spread over equal daemons.
+  std::ranges::shuffle(offers, std::random_device());
+  std::ranges::stable_sort(offers, {}, [](const Offer& offer) {
+    return std::pair(offer.room.rank(), UINT64_MAX - offer.room.free_bytes());
+  });
+  return offers;
+}
+
+}  // namespace acceld::internal

@@ -1,0 +1,133 @@
+#include "server/lifecycle.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+
+#include <array>
+#include <csignal>
+
+#include "absl/log/log.h"
+#include "base/clock.h"
+#include "base/errors.h"
+
+namespace acceld {
+namespace {
+
+class Lifecycle {
+ public:
+  Lifecycle(const config::Config& config, const Fd& signals, const Supervisor& supervisor,
+            core::Core& core, rpc::Server& server)
+      : config_(config), signals_(signals), supervisor_(supervisor), core_(core), server_(server) {}
+
+  void Run() {
+    supervisor_.Notify("READY=1");
+    const bool watching = config_.watch_config > absl::ZeroDuration() && !config_.file_path.empty();
+    uint32_t signal = 0;
+    while (signal != SIGINT && signal != SIGTERM) {
+      signal = AwaitSignal(watching ? config_.watch_config : absl::InfiniteDuration());
+      if (signal == SIGHUP || signal == 0) Reload(/*only_if_changed=*/signal == 0);
+    }
+    supervisor_.Notify("STOPPING=1");
+    if (signal == SIGTERM) Drain();
+    LOG(INFO) << "stopping";
+    core_.Stop();
+  }
+
+ private:
+  // 0 at the timeout. The end of the lifeline counts as SIGINT.
+  uint32_t AwaitSignal(absl::Duration timeout) {
+    std::array<pollfd, 2> watched = {{{signals_.get(), POLLIN}, {config_.lifeline_fd, 0}}};
+    const absl::Time deadline = MonotonicNow() + timeout;
+    while (true) {
+      const absl::Duration left = std::min(deadline, FeedWatchdog()) - MonotonicNow();
+      const timespec wait = absl::ToTimespec(std::clamp(left, {}, absl::Hours(1)));
+      if (ppoll(watched.data(), watched.size(), &wait, nullptr) > 0) {
+        signalfd_siginfo signal{.ssi_signo = SIGINT};
+        if (watched[1].revents != 0 || read(signals_.get(), &signal, sizeof(signal)) > 0)
+          return signal.ssi_signo;
+      }
+      if (MonotonicNow() >= deadline) return 0;
+    }
+  }
+
+  // Returns when it is next due.
+  absl::Time FeedWatchdog() {
+    const absl::Duration interval = supervisor_.watchdog_interval();
+    if (MonotonicNow() - fed_at_ >= interval) {
+      // This takes the locks of the core, the ledger and every session, so a deadlock stops it.
+      core_.ListSessions();
+      supervisor_.Notify("WATCHDOG=1");
+      fed_at_ = MonotonicNow();
+    }
+    return fed_at_ + interval;
+  }
+
+  void Reload(bool only_if_changed) {
+    auto file = config_.file_path.empty() ? InvalidArgument("there is no --config")
+                                          : config::Reread(config_);
+    const absl::Status before = std::exchange(last_reload_, file.status());
+    if (!file.ok()) {
+      LOG_IF(ERROR, !only_if_changed || before.message() != last_reload_.message())
+          << "not reloaded: " << last_reload_.message();
+      return;
+    }
+    if (only_if_changed && file->text == file_.text && file->tls == file_.tls) return;
+    file_ = *std::move(file);
+    if (const auto& tls = file_.tls) server_.ReplaceTls(*tls);
+    core_.Reload(file_.roster);
+    LOG_IF(WARNING, file_.flags != config_.file.flags)
+        << "keys other than tenants, anonymous and tls take a restart";
+    LOG(INFO) << "reloaded " << config_.file_path;
+  }
+
+  // Returns when the sessions have closed or fallen silent, the time is up, or another signal
+  // comes.
+  void Drain() {
+    // Time for a client to fetch the results of work that has just ended.
+    constexpr absl::Duration kSilence = absl::Seconds(5);
+    LOG(INFO) << "draining";
+    core_.Drain();
+    const absl::Time deadline = MonotonicNow() + config_.drain_timeout;
+    // The second part is for reaping the workers.
+    const absl::Duration needed = config_.drain_timeout + config_.settings.quarantine_after;
+    supervisor_.Notify(
+        absl::StrCat("STATUS=draining\nEXTEND_TIMEOUT_USEC=", absl::ToInt64Microseconds(needed)));
+    absl::Time active_at = MonotonicNow();
+    std::optional<uint64_t> activity;
+    while (core_.HasSessions() && MonotonicNow() < std::min(deadline, active_at + kSilence)) {
+      const uint32_t signal = AwaitSignal(absl::Milliseconds(50));
+      if (signal == SIGINT || signal == SIGTERM) return;
+      const auto before = std::exchange(activity, core_.Activity());
+      if (!activity || activity != before) active_at = MonotonicNow();
+    }
+  }
+
+  const config::Config& config_;
+  const Fd& signals_;
+  const Supervisor& supervisor_;
+  core::Core& core_;
+  rpc::Server& server_;
+  config::ConfigFile file_ = config_.file;
+  absl::Status last_reload_;
+  absl::Time fed_at_ = MonotonicNow();
+};
+
+}  // namespace
+
+Fd CatchSignals() {
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  sigaddset(&signals, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return Fd(signalfd(-1, &signals, SFD_CLOEXEC));
+}
+
+void ServeUntilStopped(const config::Config& config, const Fd& signals,
+                       const Supervisor& supervisor, core::Core& core, rpc::Server& server) {
+  Lifecycle(config, signals, supervisor, core, server).Run();
+}
+
+}  // namespace acceld

@@ -1,0 +1,97 @@
+#include "server/log/log.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/globals.h"
+#include "absl/log/log.h"
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/text.h"
+
+namespace acceld::log {
+namespace {
+
+constexpr size_t kMaxMessageBytes = 16 * kKiB;
+
+// Those of the entry that this thread is writing. Abseil's entries have no room for them.
+thread_local const Fields* current_fields = nullptr;
+
+std::string JsonString(std::string_view text) {
+  return absl::StrCat("\"",
+                      absl::StrReplaceAll(PrintableLine(text, kMaxMessageBytes),
+                                          {{"\\", "\\\\"}, {"\"", "\\\""}, {"\t", "\\t"}}),
+                      "\"");
+}
+
+std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields fields) {
+  const std::string time =
+      absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
+  const std::string_view level = absl::LogSeverityName(entry.log_severity());
+  if (format == Format::kJson) {
+    std::string line =
+        absl::StrCat(R"({"time":")", time, R"(","level":")", absl::AsciiStrToLower(level), "\"");
+    for (const auto& [name, value] : fields)
+      absl::StrAppend(&line, ",", JsonString(name), ":", JsonString(value));
+    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message()), "}\n");
+  }
+  // syslog's priorities. The journal adds the time.
+  constexpr std::array kPriorities = {"<6>", "<4>", "<3>", "<2>"};
+  std::string line = format == Format::kJournal
+                         ? kPriorities.at(static_cast<size_t>(entry.log_severity()))
+                         : absl::StrCat(time, " ", level, " ");
+  if (fields.size() > 0)
+    absl::StrAppend(&line, "[", absl::StrJoin(fields, " ", absl::PairFormatter("=")), "] ");
+  return absl::StrCat(line, PrintableLine(entry.text_message(), kMaxMessageBytes), "\n");
+}
+
+class Sink final : public absl::LogSink {
+ public:
+  Sink(Format format, absl::LogSeverity least) : format_(format), least_(least) {}
+
+  void Send(const absl::LogEntry& entry) override {
+    if (entry.log_severity() < least_) return;
+    const std::string line =
+        FormatEntry(format_, entry, current_fields != nullptr ? *current_fields : Fields());
+    (void)std::fputs(line.c_str(), stderr);
+  }
+
+ private:
+  const Format format_;
+  const absl::LogSeverity least_;
+};
+
+}  // namespace
+
+Format UsualFormat() {
+  const char* stream = std::getenv("JOURNAL_STREAM");  // NOLINT(concurrency-mt-unsafe)
+  struct stat file{};
+  return stream != nullptr && fstat(STDERR_FILENO, &file) == 0 &&
+                 absl::StrCat(file.st_dev, ":", file.st_ino) == stream
+             ? Format::kJournal
+             : Format::kText;
+}
+
+void Start(Format format, absl::LogSeverity least) {
+  static absl::NoDestructor<Sink> sink(format, least);
+  absl::AddLogSink(sink.get());
+  // Abseil's own form of a fatal entry has the stack.
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+}
+
+void Write(absl::LogSeverity severity, Fields fields, std::string_view message) {
+  current_fields = &fields;
+  LOG(LEVEL(severity)) << message;
+  current_fields = nullptr;
+}
+
+}  // namespace acceld::log

@@ -1,0 +1,188 @@
+#include "server/metrics/gauges.h"
+
+#include <prometheus/gauge.h>
+#include <prometheus/registry.h>
+
+#include <set>
+
+#include "base/commit.h"
+#include "base/names.h"
+#include "base/version.h"
+
+namespace acceld::metrics {
+namespace {
+
+using prometheus::Family;
+using prometheus::Gauge;
+using prometheus::Labels;
+using prometheus::Registry;
+
+Family<Gauge>& AddGauge(Registry& registry, const std::string& name, const std::string& help) {
+  return prometheus::BuildGauge().Name("acceld_" + name).Help(help).Register(registry);
+}
+
+void Set(Family<Gauge>& family, const Labels& labels, uint64_t value) {
+  family.Add(labels).Set(static_cast<double>(value));
+}
+
+void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing,
+                 Registry& registry) {
+  auto& used = AddGauge(registry, "memory_used_bytes", "Bytes in clients' live buffers.");
+  auto& limit =
+      AddGauge(registry, "memory_limit_bytes", "The least hard limit on a device's memory.");
+  auto& buffers = AddGauge(registry, "buffers", "Clients' live buffers.");
+  auto& workers = AddGauge(registry, "workers", "Running worker processes.");
+  auto& spares =
+      AddGauge(registry, "spare_workers", "Workers that are ready and wait for a session.");
+  auto& padding =
+      AddGauge(registry, "pool_padding_bytes", "What live buffers occupy beyond their sizes.");
+  auto& reserved = AddGauge(registry, "pool_reserved_bytes",
+                            "Bytes taken from the driver for buffers, idle ones included.");
+  auto& operations = AddGauge(registry, "queued_operations",
+                              "Operations accepted for a device that have not ended.");
+  auto& quarantined =
+      AddGauge(registry, "device_quarantined", "1 while a worker on the device will not die.");
+  v1::ServerInfo server = core.Describe();
+  for (const core::CatalogDevice& device : core.catalog().devices()) {
+    uint64_t bytes = 0;
+    uint64_t count = 0;
+    uint64_t running = 0;
+    uint64_t padding_bytes = 0;
+    uint64_t reserved_bytes = 0;
+    uint64_t depth = 0;
+    for (const v1::SessionInfo& session : listing.sessions()) {
+      for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
+        if (open.name() != device.info.name() || open.has_lost()) continue;
+        bytes += open.buffer_bytes();
+        count += open.buffer_count();
+        ++running;
+        depth += open.queued_operations();
+        padding_bytes += open.pool().padding_bytes();
+        reserved_bytes += open.pool().reserved_bytes();
+      }
+    }
+    const Labels labels = DeviceLabels(device.info);
+    Set(used, labels, bytes);
+    Set(limit, labels, core.budgets().LimitOf(device.info));
+    Set(buffers, labels, count);
+    Set(workers, labels, running);
+    Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
+    Set(padding, labels, padding_bytes);
+    Set(reserved, labels, reserved_bytes);
+    Set(operations, labels, depth);
+    Set(quarantined, labels, core.quarantine().Holds(device.info) ? 1 : 0);
+  }
+  uint64_t queued = 0;
+  uint64_t pending = 0;
+  for (const v1::SessionInfo& session : listing.sessions()) {
+    queued += session.queued_commands();
+    pending += session.pending_sync_points();
+  }
+  Set(AddGauge(registry, "pending_sync_points", "Operations and gates that have not ended."), {},
+      pending);
+  Set(AddGauge(registry, "sessions", "Open sessions."), {}, listing.sessions_size());
+  Set(AddGauge(registry, "queued_commands", "Commands accepted that have not ended."), {}, queued);
+}
+
+void ReadTenants(const core::Core& core, const v1::ListSessionsResponse& listing,
+                 Registry& registry) {
+  auto& sessions = AddGauge(registry, "tenant_sessions", "A tenant's open sessions.");
+  auto& used = AddGauge(registry, "tenant_memory_used_bytes", "Bytes in a tenant's live buffers.");
+  auto& reserved = AddGauge(registry, "tenant_memory_reserved_bytes",
+                            "Bytes taken from the driver for a tenant's buffers.");
+  auto& limit = AddGauge(registry, "tenant_memory_limit_bytes",
+                         "The least hard limit on what a tenant has of a device's memory.");
+  std::map<std::string, Labels> devices;
+  for (const core::CatalogDevice& device : core.catalog().devices())
+    devices[device.info.name()] = DeviceLabels(device.info);
+  const auto labels_of = [&](const std::string& tenant, const std::string& device) {
+    Labels labels = devices.at(device);
+    labels["tenant"] = tenant;
+    return labels;
+  };
+  // Each series is there at 0 too, so that it does not come and go.
+  for (const auto& tenant : core.tenants().List()) {
+    sessions.Add({{"tenant", tenant->name()}});
+    for (const core::CatalogDevice& device : core.catalog().devices()) {
+      const Labels labels = labels_of(tenant->name(), device.info.name());
+      used.Add(labels);
+      reserved.Add(labels);
+      uint64_t least = UINT64_MAX;
+      for (const auto& account : tenant->AccountsOf(device.info, 0)) {
+        const v1::Budget budget = core.ledger().Describe(*account);
+        if (budget.has_hard_limit_bytes()) least = std::min(least, budget.hard_limit_bytes());
+      }
+      Set(limit, labels, least);
+    }
+  }
+  for (const v1::SessionInfo& session : listing.sessions()) {
+    sessions.Add({{"tenant", session.tenant()}}).Increment();
+    for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
+      const Labels labels = labels_of(session.tenant(), open.name());
+      used.Add(labels).Increment(static_cast<double>(open.buffer_bytes()));
+      reserved.Add(labels).Increment(static_cast<double>(open.pool().reserved_bytes()));
+    }
+  }
+}
+
+void ReadBudgets(const core::Core& core, Registry& registry) {
+  auto& used =
+      AddGauge(registry, "budget_used_bytes", "Bytes charged to a budget, overhead included.");
+  auto& limit = AddGauge(registry, "budget_limit_bytes", "A budget's hard limit.");
+  auto& pooled = AddGauge(registry, "budget_pooled_bytes",
+                          "Bytes that spare workers and idle pools hold of a budget.");
+  const v1::ListBudgetsResponse listing = core.ListBudgets();
+  for (const v1::Budget& budget : listing.budgets()) {
+    if (budget.scope() == v1::Budget::SCOPE_SESSION) continue;
+    const Labels labels = {{"scope", NameOf(budget.scope())}, {"budget", budget.name()}};
+    Set(used, labels, budget.used_bytes());
+    Set(pooled, labels, budget.pooled_bytes());
+    if (budget.has_hard_limit_bytes()) Set(limit, labels, budget.hard_limit_bytes());
+  }
+}
+
+void ReadHardware(const core::Catalog& catalog, const worker::SensorReadings& readings,
+                  Registry& registry) {
+  auto& utilization =
+      AddGauge(registry, "gpu_utilization_ratio", "Share of time that kernels ran.");
+  auto& celsius = AddGauge(registry, "gpu_temperature_celsius", "A GPU's temperature.");
+  auto& watts = AddGauge(registry, "gpu_power_watts", "A GPU's power draw.");
+  auto& memory = AddGauge(registry, "gpu_memory_used_bytes", "What all processes have of a GPU.");
+  // One GPU counts once, under its first backend.
+  std::set<std::string> seen;
+  for (const core::CatalogDevice& device : catalog.devices()) {
+    const auto found = readings.find(device.info.uuid());
+    if (found == readings.end() || !seen.insert(found->first).second) continue;
+    const worker::Sensors& sensors = found->second;
+    const Labels labels = DeviceLabels(device.info);
+    if (sensors.has_utilization()) utilization.Add(labels).Set(sensors.utilization());
+    if (sensors.has_celsius()) celsius.Add(labels).Set(sensors.celsius());
+    if (sensors.has_watts()) watts.Add(labels).Set(sensors.watts());
+    if (sensors.has_memory_used_bytes()) memory.Add(labels).Set(sensors.memory_used_bytes());
+  }
+}
+
+}  // namespace
+
+prometheus::Labels DeviceLabels(const v1::Device& device) {
+  return {{"backend", NameOf(device.backend())}, {"device", device.name()}};
+}
+
+std::vector<prometheus::MetricFamily> ReadGauges(const core::Core& core,
+                                                 const worker::SensorReadings& sensors) {
+  Registry gauges;
+  Set(AddGauge(gauges, "build_info", "Always 1."),
+      {{"version", std::string(kVersion)}, {"commit", kAcceldCommit}}, 1);
+  Set(AddGauge(gauges, "draining", "1 while the daemon opens no new sessions."), {},
+      core.draining() ? 1 : 0);
+  Set(AddGauge(gauges, "sandbox_gaps", "What the workers' sandbox lacks."), {},
+      core.catalog().sandbox_gaps().size());
+  const v1::ListSessionsResponse sessions = core.ListSessions();
+  ReadDevices(core, sessions, gauges);
+  ReadTenants(core, sessions, gauges);
+  ReadBudgets(core, gauges);
+  ReadHardware(core.catalog(), sensors, gauges);
+  return gauges.Collect();
+}
+
+}  // namespace acceld::metrics

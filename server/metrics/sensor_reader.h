@@ -1,0 +1,29 @@
+// Reads the hardware's sensors through short-lived workers, and only while somebody scrapes. A
+// driver that hangs costs a scrape two seconds. Thread-safe.
+#pragma once
+
+#include <future>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "server/core/catalog.h"
+
+namespace acceld::metrics {
+
+class SensorReader {
+ public:
+  SensorReader(worker::ProbeOptions options, const core::Catalog& catalog);
+
+  // Nothing where there is no recent reading.
+  worker::SensorReadings Read();
+
+ private:
+  worker::ProbeOptions options_;
+  std::vector<std::string> uuids_;
+  absl::Mutex mutex_;
+  std::shared_future<worker::SensorReadings> latest_ ABSL_GUARDED_BY(mutex_);
+  absl::Time asked_at_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace acceld::metrics

@@ -1,0 +1,54 @@
+#include "server/metrics/status_page.h"
+
+#include "absl/strings/str_replace.h"
+#include "base/overview.h"
+
+namespace acceld::metrics {
+namespace {
+
+constexpr std::string_view kPageHead = R"(<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta http-equiv="refresh" content="5">
+<meta name="viewport" content="width=device-width"><title>acceld</title><style>
+:root { color-scheme: light dark; font: 15px system-ui, sans-serif }
+body { max-width: 62em; margin: 1.5em auto; padding: 0 1em }
+h1 { font-size: 1.35em } h2 { font-size: 1.05em; margin: 1.4em 0 .3em }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th { font-size: .75em; opacity: .65 }
+th, td { text-align: left; padding: .3em 1em .3em 0; border-bottom: 1px solid #8884 }
+td { white-space: nowrap } td:last-child { white-space: normal; overflow-wrap: anywhere }
+.warning { border-left: 4px solid #e80; padding: .4em .8em; background: #e802 }
+</style></head><body>
+)";
+
+std::string Element(std::string_view tag, std::string_view text, std::string_view attributes = "") {
+  return absl::StrCat(
+      "<", tag, attributes, ">",
+      absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}}),
+      "</", tag, ">");
+}
+
+}  // namespace
+
+std::string StatusPage(const core::Core& core) {
+  v1::ListDevicesResponse devices;
+  for (const core::CatalogDevice& device : core.catalog().devices())
+    *devices.add_devices() = device.info;
+  const Overview overview =
+      Overview::Of(core.Describe(), devices, core.ListBudgets(), core.ListSessions());
+  std::string page = absl::StrCat(kPageHead, Element("h1", overview.headline), "\n");
+  for (const std::string& warning : overview.warnings)
+    page += Element("p", warning, R"( class="warning")");
+  for (const auto& [title, table] : overview.sections) {
+    absl::StrAppend(&page, Element("h2", title), "<table>\n");
+    for (const auto& row : table) {
+      page += "<tr>";
+      for (const std::string& cell : row)
+        page += Element(&row == &table.front() ? "th" : "td", cell);
+      page += "</tr>\n";
+    }
+    page += "</table>\n";
+  }
+  return page + "<p><a href=\"metrics\">Metrics</a></p></body></html>\n";
+}
+
+}  // namespace acceld::metrics
