@@ -1,18 +1,23 @@
-# A config file to start from; docs/security.md has every key. SIGHUP reloads the tenants.
+# docs/security.md has every key. `systemctl reload acceld` applies changes to tenants and tls.
 listen: [127.0.0.1:7420]
-drain_timeout: 30s
-budget:
-  cuda: 90%
 
+# Whoever is on this host and has no tenant of their own.
+anonymous: local
 tenants:
   ops:
     users: [root]
     admin: true
-  ci:
-    # `accelctl token` makes a token, and prints the line to put here.
-    tokens: []
-    devices: [cuda, vulkan]
-    budget: 16 GiB
-    soft_budget: 12 GiB
-    max_sessions: 32
-    max_kernel_time: 30s
+  local:
+    budget: 80%
+    max_kernel_time: 10m
+
+# To serve other machines, listen on 0.0.0.0:7420, remove `anonymous`, and add such as:
+#
+#   ci:
+#     tokens: ["sha256:HEX"]  # from `accelctl token`
+#     devices: [cuda, vulkan]
+#     budget: 16 GiB
+#     max_kernel_time: 30s
+# tls:
+#   certificate: server.pem
+#   key: server.key  # for the group acceld to read

@@ -1,4 +1,8 @@
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+rule_files: [alerts.yml]
 scrape_configs:
   - job_name: acceld
-    static_configs:
-      - targets: ["127.0.0.1:9420"]
+    file_sd_configs:
+      - files: [targets.yml]

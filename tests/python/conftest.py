@@ -23,6 +23,8 @@ class Daemon:
             "--metrics_listen=127.0.0.1:0",
             f"--cache_dir={folder}/cache",
         ]
+        given = {flag.partition("=")[0] for flag in flags}
+        defaults = [flag for flag in defaults if flag.partition("=")[0] not in given]
         self.log_file = (socket_folder / "log").open("w")
         self.process = subprocess.Popen(
             [*wrapper, "acceld", "--lifeline_fd=0", *defaults, *flags],

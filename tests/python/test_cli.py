@@ -113,7 +113,7 @@ def test_listings(start):
 
 
 def test_bad_flags_stop_the_daemon_with_the_cause(start, tmp_path):
-    running = start("--backends=dummy", "--listen=unix:taken.sock")
+    running = start("--backends=dummy", "--listen=127.0.0.1:0,unix:taken.sock")
     (tmp_path / "file").write_text("precious")
     free = "--listen=127.0.0.1:0"
     for flags, complaint in [

@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 import pytest
 from acceld.v1 import service_pb2
+from helpers import certify
 
 TENANTS = """
     tenants:
@@ -56,6 +57,7 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
             "TraceSession",
             "EndSession",
             "CreateSession",
+            "FindRoom",
         }
         for address in (daemon.address, daemon.local_address):
             with grpc.insecure_channel(address) as channel:
@@ -67,9 +69,13 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
                         ), method.name
                     for other in () if method.name in without_session else ("b", "ops"):
                         metadata = [stolen, ("authorization", f"bearer secret-{other}")]
-                        assert (
-                            code_of(channel, method, metadata) == grpc.StatusCode.PERMISSION_DENIED
-                        ), method.name
+                        # Only a ticket opens that one.
+                        refusal = (
+                            "UNAUTHENTICATED"
+                            if method.name == "ReceiveBuffer"
+                            else "PERMISSION_DENIED"
+                        )
+                        assert code_of(channel, method, metadata).name == refusal, method.name
         assert x.numpy().tolist() == [1, 2, 3]
         exposed = daemon.log() + daemon.get("/metrics")
         assert "secret" not in exposed
@@ -222,33 +228,6 @@ def test_a_reload_ends_the_sessions_of_revoked_tokens_and_no_others(serve, confi
         b.numpy()
     daemon.await_metric('acceld_tenant_sessions{tenant="b"}', 0)
     acceld.connect(daemon.address, token="newer").close()
-
-
-def certify(folder, name, authority=None, hosts=None):
-    """Makes NAME.pem and NAME.key."""
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-noenc",
-    ]
-    command += ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
-    if authority:
-        command += [
-            "-CA",
-            f"{authority}.pem",
-            "-CAkey",
-            f"{authority}.key",
-            "-addext",
-            "basicConstraints=CA:FALSE",
-        ]
-    if hosts:
-        command += ["-addext", f"subjectAltName={hosts}"]
-    subprocess.run(command, cwd=folder, capture_output=True, check=True)
 
 
 @pytest.fixture

@@ -145,7 +145,7 @@ def test_objects_of_another_session_are_refused(start):
 def test_a_missing_daemon_or_device_is_named(start, tmp_path):
     with pytest.raises(acceld.Unavailable, match="cannot reach acceld at unix:"):
         acceld.connect(f"unix:{tmp_path.parent}/none")
-    daemon = start("--backends=dummy")
+    daemon = start("--backends=dummy", "--drain_timeout=0")
     with acceld.connect(daemon.address) as session:
         with pytest.raises(acceld.NoDevice, match="has only 64 GiB"):
             session.device(min_memory_bytes=2**50)

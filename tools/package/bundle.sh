@@ -23,8 +23,15 @@ add() {
 }
 
 for program in "$@"; do
-  add "$program" "$out/bin/${program##*/}"
+  folder=bin
+  [[ $program != *.so ]] || folder=lib
+  add "$program" "$out/$folder/${program##*/}"
 done
+
+# The daemon reads its version from the name, to tell whether the host's is newer.
+libstdcxx=$(basename "$(readlink -f "$env/lib/libstdc++.so.6")")
+mv "$out/lib/libstdc++.so.6" "$out/lib/$libstdcxx"
+ln -s "$libstdcxx" "$out/lib/libstdc++.so.6"
 
 # These are loaded at run time, so ldd does not list them.
 add "$env/lib/libvulkan.so.1" "$out/lib/libvulkan.so.1"

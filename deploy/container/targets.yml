@@ -1,0 +1,1 @@
+- targets: ["acceld:9420"]

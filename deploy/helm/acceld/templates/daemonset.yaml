@@ -1,0 +1,87 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "acceld.labels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "acceld.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "acceld.labels" . | nindent 8 }}
+      annotations:
+        checksum/config: {{ list .Values.config .Values.tls.clientCertificates | toJson | sha256sum | quote }}
+    spec:
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
+      automountServiceAccountToken: false
+      # Services' variables would have the prefix of the daemon's own.
+      enableServiceLinks: false
+      {{- with .Values.runtimeClassName }}
+      runtimeClassName: {{ . }}
+      {{- end }}
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10420
+        runAsGroup: 10420
+        fsGroup: 10420
+        supplementalGroups: {{ toJson .Values.supplementalGroups }}
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: acceld
+          image: "{{ required "set image.repository" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - --config=/etc/acceld/acceld.yaml
+            - --watch_config=10s
+            - --listen=[::]:7420
+            - --metrics_listen=$(POD_IP):9420
+            - --drain_timeout={{ int .Values.drainSeconds }}s
+            - --log_format=json
+            {{- if .Values.peers }}
+            - --peers={{ include "acceld.address" . }}
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- range .Values.env }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 7420}
+            - {name: metrics, containerPort: 9420}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 60
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          # Patient, since a restart ends every session.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/acceld, readOnly: true}
+            - {name: cache, mountPath: /var/cache/acceld}
+            - {name: scratch, mountPath: /tmp}
+      volumes:
+        - name: config
+          projected:
+            defaultMode: 0440
+            sources:
+              - secret: {name: {{ .Release.Name }}-config}
+              - secret: {name: {{ .Values.tls.secretName | default (print .Release.Name "-tls") }}}
+        - name: cache
+          emptyDir: {}
+        - name: scratch
+          emptyDir: {}

@@ -1,0 +1,64 @@
+"""usage: notices.py INSTALL ENVIRONMENT...
+
+Lists the conda packages that an install has something of, and copies their licences.
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+LIBRARY_FOLDERS = {"lib", "targets/x86_64-linux/lib"}
+# These are compiled into the programs, and leave no file of their own.
+COMPILED_IN = {
+    "cli11",
+    "cpp-httplib",
+    "libcublas-dev",
+    "libegl-devel",
+    "libgl-devel",
+    "libvulkan-headers",
+    "msgpack-cxx",
+    "opencl-headers",
+    "spirv-tools",
+    "vulkan-memory-allocator",
+    "webgpu-headers",
+    "wgpu-native",
+}
+
+
+def main() -> None:
+    install, *environments = map(Path, sys.argv[1:])
+    unclaimed = {file.name for file in (install / "lib").glob("lib*")} - {"libacceld_client.so"}
+    libraries = frozenset(unclaimed)
+    folder = install / "share/doc/acceld/third-party"
+    rows = {}
+    for record in (path for each in environments for path in each.glob("conda-meta/*.json")):
+        package = json.loads(record.read_text())
+        files = [Path(file) for file in package["files"]]
+        own = {file.name for file in files if str(file.parent) in LIBRARY_FOLDERS} & libraries
+        has_cuda_headers = any(
+            file.is_relative_to("targets/x86_64-linux/include") for file in files
+        )
+        if not (own or has_cuda_headers or package["name"] in COMPILED_IN):
+            continue
+        unclaimed -= own
+        name = package["name"]
+        rows[name] = f"| {name} | {package['version']} | {package['license']} |"
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        unpacked = Path(package.get("extracted_package_dir") or package["link"]["source"])
+        texts = [*unpacked.glob("info/licenses/**/*"), *unpacked.glob("share/licenses/**/*")]
+        for index, text in enumerate(sorted(filter(Path.is_file, texts))):
+            shutil.copyfile(text, folder / name / f"{index}-{text.name}")
+        if not texts:
+            (folder / name).rmdir()
+            print(f"notices: found no text of {name}'s licence in {unpacked}", file=sys.stderr)
+    if unclaimed:
+        sys.exit(f"notices: no package has {', '.join(sorted(unclaimed))}")
+    lines = ["# What acceld bundles", "", "All are conda-forge's builds.", ""]
+    lines += ["| Package | Version | Licence |", "|---|---|---|", *sorted(rows.values())]
+    lines += ["", "It is also built with the headers of Level Zero and of HIP (MIT)."]
+    (folder / "README.md").write_text("\n".join([*lines, ""]))
+
+
+if __name__ == "__main__":
+    main()
