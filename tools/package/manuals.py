@@ -33,7 +33,8 @@ def read_command(program: Path, *words: str) -> Command:
         command.footer += footer.strip("\n")
         # A line that is indented further goes on with the help above it.
         for entry in re.split(r"\n(?= {1,12}\S)", entries):
-            name, *rest = re.split(r"\s{2,}|\n", re.sub(r"^(-\w,) +", r"\1 ", entry.strip()))
+            line = re.sub(r"^(-\w,) +", r"\1 ", entry.strip())
+            name, *rest = re.split(r"\s{2,}|\n|(?<=\.\.\.) (?=[A-Z])", line)
             if title == "SUBCOMMANDS":
                 command.children.append(read_command(program, name))
             else:
