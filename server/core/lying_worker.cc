@@ -34,9 +34,13 @@ std::string Lie(uint64_t number) {
     case 7:  // Reading this descriptor would block for ever.
       SendPacket(kControlFd, "m", std::array{pipe.read.get(), pipe.write.get()}).IgnoreError();
       break;
-    case 8:
-      SendControl(kControlFd, ControlReply()).IgnoreError();
+    case 8: {
+      // Without an id it could pass for a measurement that the watchdog has just asked for.
+      ControlReply unasked;
+      unasked.set_id(1);
+      SendControl(kControlFd, unasked).IgnoreError();
       break;
+    }
     case 9:
       wire::Append(messages, wire::Timed{{wire::kTransferQueue, 1}, INT64_MAX, INT64_MIN});
       break;
