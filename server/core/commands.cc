@@ -247,11 +247,14 @@ void ApplyBatch(SessionState& state, const v1::Batch& batch) {
   for (const auto& [name, count] : counts) observer.CommandsReceived(name, count);
 }
 
-absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call) {
+absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call,
+                                 WhenFull when_full) {
   const Subject subject = SubjectOf(command);
   session.environment().observer.CommandsReceived(subject.name, 1);
   Session::Lock state(session);
   RETURN_IF_ERROR(state->ended);
+  if (AddsWork(command) && when_full == WhenFull::kWait)
+    RETURN_IF_ERROR(state.Await(call, [&] { return state->HasRoom(); }));
   if (AddsWork(command) && !state->HasRoom()) {
     return MakeError(v1::ERROR_REASON_QUEUE_FULL,
                      absl::StrCat("the session has ", state->QueuedCommands(), " commands and ",

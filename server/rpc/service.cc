@@ -119,8 +119,13 @@ void SetResult(const v1::Command& command, uint64_t result, v1::SyncPoint& respo
 }
 
 template <typename Response>
-absl::StatusOr<Response> RunCommand(const SessionCall& call, const v1::Command& command) {
-  ASSIGN_OR_RETURN(const uint64_t result, core::Execute(call.session(), command, call.call()));
+absl::StatusOr<Response> RunCommand(const SessionCall& call, const Context& context,
+                                    const v1::Command& command) {
+  // A client that streams is held back on both doors alike.
+  const auto when_full =
+      Metadata(context, kAfterBatchKey).empty() ? core::WhenFull::kRefuse : core::WhenFull::kWait;
+  ASSIGN_OR_RETURN(const uint64_t result,
+                   core::Execute(call.session(), command, call.call(), when_full));
   Response response;
   SetResult(command, result, response);
   return response;
@@ -317,7 +322,7 @@ class ServiceImpl final : public Service {
       return Answer<Request>(exchange, &call.session().retries(), [&](Request& request) {
         v1::Command command;
         (command.*field)()->Swap(&request);
-        return RunCommand<Response>(call, command);
+        return RunCommand<Response>(call, exchange.context(), command);
       });
     });
   }

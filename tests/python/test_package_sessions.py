@@ -115,6 +115,14 @@ def test_threads_share_a_session_under_back_pressure(open_device):
     device.synchronize()
 
 
+def test_an_allocation_waits_for_room_in_a_full_session(open_device):
+    device = open_device("dummy", "--max_queued_commands=2")
+    slow = scripted(device, "slow() sleep 200ms")
+    first, _ = slow(**ONE), slow(**ONE)
+    assert device.zeros(2, np.uint32).numpy().tolist() == [0, 0]
+    first.wait(0)
+
+
 def test_work_is_sent_and_the_lease_kept_without_any_call(start):
     daemon = start("--backends=dummy")
     with acceld.connect(daemon.address, lease=1) as session:
