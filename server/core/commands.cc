@@ -227,6 +227,18 @@ bool AddsWork(const v1::Command& command) {
          command.has_create_graph() || command.signal_gate().has_bind();
 }
 
+// Whether room will come by itself, and not only once the client opens a gate.
+bool IsWorkUnderWay(const SessionState& state) {
+  const auto is_running = [](const auto& entry) {
+    const Queue& queue = *entry.second;
+    return queue.forwarded > queue.timeline.ended() || queue.copying_since;
+  };
+  return std::ranges::any_of(state.running, [&](const auto& device) {
+    return !device->freeing.empty() || device->link->backlog() > 0 ||
+           std::ranges::any_of(device->queues, is_running);
+  });
+}
+
 }  // namespace
 
 void ApplyBatch(SessionState& state, const v1::Batch& batch) {
@@ -254,7 +266,7 @@ absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, c
   Session::Lock state(session);
   RETURN_IF_ERROR(state->ended);
   if (AddsWork(command) && when_full == WhenFull::kWait)
-    RETURN_IF_ERROR(state.Await(call, [&] { return state->HasRoom(); }));
+    RETURN_IF_ERROR(state.Await(call, [&] { return state->HasRoom() || !IsWorkUnderWay(*state); }));
   if (AddsWork(command) && !state->HasRoom()) {
     return MakeError(v1::ERROR_REASON_QUEUE_FULL,
                      absl::StrCat("the session has ", state->QueuedCommands(), " commands and ",
