@@ -77,7 +77,7 @@ def test_a_watched_config_file_is_reloaded_when_it_changes(serve, config):
     eventually(
         lambda: acceld.connect(daemon.address, token="new"), [acceld.Unauthenticated]
     ).close()
-    assert daemon.log().count("reloaded") == 2
+    eventually(lambda: daemon.log().count("reloaded") == 2)
 
 
 @pytest.mark.parametrize(
