@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/base/no_destructor.h"
 #include "server/worker/libstdcxx.h"
 
 namespace acceld::worker {
@@ -40,8 +41,8 @@ constexpr auto kPassedPrefixes = std::to_array<std::string_view>({"PATH=",
 
 std::vector<std::string> WorkerVariables(bool sandboxed, const std::string& scratch) {
   std::vector<std::string> variables;
-  if (const std::string newer = NewerLibstdcxx(); !newer.empty())
-    variables.push_back("LD_PRELOAD=" + newer);
+  static const absl::NoDestructor<std::string> newer(NewerLibstdcxx());
+  if (!newer->empty()) variables.push_back("LD_PRELOAD=" + *newer);
   // A driver's own cache would carry one tenant's code to another. The first of two values counts.
   if (sandboxed) {
     variables.insert(variables.end(),

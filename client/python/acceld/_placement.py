@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import queue
 import random
 import time
@@ -30,8 +31,8 @@ def offers(nodes: list[Endpoint], needs: dict[str, Any]) -> list[tuple[Endpoint,
             call = method.future(request, metadata=node.metadata, timeout=_TIMEOUT)
             asked[call] = node
             call.add_done_callback(ended.put)
-        cutoff = time.monotonic() + 2 * _TIMEOUT
-        while asked and not (rooms and time.monotonic() > cutoff):
+        cutoff = math.inf
+        while asked and time.monotonic() <= cutoff:
             # In short waits, which Ctrl-C can interrupt on every system.
             with contextlib.suppress(queue.Empty):
                 call = ended.get(timeout=0.05)
