@@ -7,6 +7,7 @@
 
 #include "backends/backend.h"
 #include "base/errors.h"
+#include "base/file.h"
 
 namespace acceld::backend {
 
@@ -54,6 +55,22 @@ class MatrixLibrary {
   virtual ~MatrixLibrary() = default;
   // As if it were a command.
   virtual absl::Status EnqueueGemm(Queue& queue, const Gemm& gemm) = 0;
+};
+
+// FEATURE_MEMORY_EXPORT, of a Device. For the thread that compiles.
+class MemoryExporter {
+ public:
+  virtual ~MemoryExporter() = default;
+  // Device-local memory for copies alone, and in `descriptor` what another process imports it by.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor) = 0;
+};
+
+// FEATURE_MEMORY_IMPORT, of a Device. For the thread that compiles.
+class MemoryImporter {
+ public:
+  virtual ~MemoryImporter() = default;
+  // What a device with the same UUID has exported.
+  virtual absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) = 0;
 };
 
 // Of a Device whose driver holds back what kernels print. Any thread.

@@ -126,4 +126,11 @@ std::string PrintableLine(std::string_view text, size_t max_bytes) {
   return out;
 }
 
+std::string JsonString(std::string_view text, size_t max_bytes) {
+  return absl::StrCat("\"",
+                      absl::StrReplaceAll(PrintableLine(text, max_bytes),
+                                          {{"\\", "\\\\"}, {"\"", "\\\""}, {"\t", "\\t"}}),
+                      "\"");
+}
+
 }  // namespace acceld

@@ -29,4 +29,7 @@ std::string Printable(std::string_view text, size_t max_bytes);
 // Printable, on one line: for logs and labels.
 std::string PrintableLine(std::string_view text, size_t max_bytes);
 
+// That line as a JSON string, with its quotes.
+std::string JsonString(std::string_view text, size_t max_bytes);
+
 }  // namespace acceld

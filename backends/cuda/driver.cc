@@ -62,7 +62,7 @@ void DescribeFeatures(const Api& api, CUdevice handle, v1::Device& device) {
     if (api.Attribute(handle, attribute) != 0) device.add_features(feature);
   }
   if (Blas::Exists(api.version / 1000)) device.add_features(v1::FEATURE_GEMM);
-  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS}) {
+  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS, v1::FEATURE_MEMORY_IMPORT}) {
     device.add_features(feature);
   }
 }
@@ -126,6 +126,7 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
 class CudaDevice final : public Device,
                          public TensorMapEncoder,
                          public MatrixLibrary,
+ public MemoryImporter,
                          public MemoryMeter,
                          public OutputBuffer {
  public:
@@ -151,6 +152,10 @@ class CudaDevice final : public Device,
 
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
     return allocator_->Import(memory);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) override {
+    return allocator_->Import(size, std::move(descriptor));
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }

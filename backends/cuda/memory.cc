@@ -124,6 +124,27 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   return buffer;
 }
 
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Import(uint64_t size, Fd descriptor) const {
+  const Api& api = context_.Enter();
+  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC handle{.type = CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD,
+                                                .handle = {.fd = descriptor.get()},
+                                                .size = size,
+                                                .flags = CUDA_EXTERNAL_MEMORY_DEDICATED};
+  CUexternalMemory memory = nullptr;
+  RETURN_IF_ERROR(api.Check(api.cuImportExternalMemory(&memory, &handle), "cuImportExternalMemory"));
+  descriptor.Release();  // It is the driver's now.
+  const CUDA_EXTERNAL_MEMORY_BUFFER_DESC whole{.size = size};
+  CUdeviceptr address = 0;
+  const CUresult mapped = api.cuExternalMemoryGetMappedBuffer(&address, memory, &whole);
+  auto buffer = std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
+                                             [&api, memory, address] {
+                                               api.cuMemFree(address);
+                                               api.cuDestroyExternalMemory(memory);
+                                             });
+  RETURN_IF_ERROR(api.Check(mapped, "cuExternalMemoryGetMappedBuffer"));
+  return buffer;
+}
+
 uint64_t Allocator::UnusedBytes() const {
   cuuint64_t reserved = 0;
   cuuint64_t used = 0;

@@ -6,6 +6,7 @@
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/nvml.h"
+#include "base/file.h"
 
 namespace acceld::backend::cuda {
 
@@ -20,6 +21,8 @@ class Allocator : public Object {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
+  // A dedicated allocation of Vulkan's. Any thread.
+  absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) const;
   uint64_t UnusedBytes() const;
   // What `nvml` says this process has, less all that was allocated here. Any thread.
   std::optional<uint64_t> OtherBytes(const Nvml& nvml);

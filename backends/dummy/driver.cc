@@ -13,6 +13,7 @@
 #include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "base/shared_memory.h"
 
 namespace acceld::backend::dummy {
 namespace {
@@ -28,6 +29,7 @@ struct Settings {
   absl::Duration latency;
   bool import_host_memory = true;
   bool fail_open = false;
+  bool one_gpu = false;
   uint64_t fail_allocations_over = UINT64_MAX;
   uint32_t fail_launch = 0;
 };
@@ -93,7 +95,19 @@ class DummyProgram final : public host::HostProgram {
   uint64_t held_bytes_ = 0;
 };
 
-class DummyDevice final : public host::HostDevice, public MemoryMeter {
+class ExternalBuffer final : public Buffer {
+ public:
+  explicit ExternalBuffer(SharedMemory memory)
+      : Buffer({.size = memory.size(), .host = memory.data()}), memory_(std::move(memory)) {}
+
+ private:
+  SharedMemory memory_;
+};
+
+class DummyDevice final : public host::HostDevice,
+                          public MemoryExporter,
+                          public MemoryImporter,
+                          public MemoryMeter {
  public:
   explicit DummyDevice(const Settings& settings)
       : HostDevice(settings.latency), settings_(settings) {}
@@ -107,6 +121,19 @@ class DummyDevice final : public host::HostDevice, public MemoryMeter {
 
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
     return settings_.import_host_memory ? HostDevice::ImportHostMemory(memory) : nullptr;
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor) override {
+    if (size > settings_.fail_allocations_over)
+      return DriverOutOfMemory(size, settings_.fail_allocations_over);
+    ASSIGN_OR_RETURN(SharedMemory memory, SharedMemory::Create("acceld-dummy", size));
+    descriptor = Fd(dup(memory.fd()));
+    return std::make_unique<ExternalBuffer>(std::move(memory));
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) override {
+    ASSIGN_OR_RETURN(SharedMemory memory, SharedMemory::Attach(std::move(descriptor), size));
+    return std::make_unique<ExternalBuffer>(std::move(memory));
   }
 
   std::optional<uint64_t> DriverBytes() override {
@@ -145,7 +172,9 @@ class DummyDriver final : public Driver {
       device.set_type(v1::DEVICE_TYPE_SIMULATED);
       device.set_model("Dummy device");
       device.set_vendor("acceld");
-      device.set_uuid(absl::StrFormat("d0000000-0000-0000-0000-%012x", i));
+      device.set_uuid(absl::StrFormat("d0000000-0000-0000-0000-%012x", settings_.one_gpu ? 0 : i));
+      device.add_features(v1::FEATURE_MEMORY_EXPORT);
+      device.add_features(v1::FEATURE_MEMORY_IMPORT);
       device.set_compute_units(1);
       device.add_kernel_formats(v1::KERNEL_FORMAT_DUMMY);
       device.set_worker_overhead_bytes(settings_.overhead);
@@ -184,6 +213,7 @@ std::unique_ptr<Driver> CreateDriver(Options& options) {
   options.Read("latency", settings.latency);
   options.Read("import_host_memory", settings.import_host_memory);
   options.Read("fail_open", settings.fail_open);
+  options.Read("one_gpu", settings.one_gpu);
   options.ReadSize("fail_allocations_over", settings.fail_allocations_over);
   options.Read("fail_launch", settings.fail_launch);
   return std::make_unique<DummyDriver>(settings);

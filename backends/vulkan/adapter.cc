@@ -16,9 +16,7 @@ namespace {
 constexpr std::array kWantedExtensions = {
     VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
     VK_EXT_PCI_BUS_INFO_EXTENSION_NAME, VK_EXT_ROBUSTNESS_2_EXTENSION_NAME,
-    VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME};
-
-// Vulkan cannot report what a logical device costs, so this is an allowance.
+    VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME, VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME};
 
 template <typename Head, typename Link>
 void Chain(Head& head, Link& link, bool wanted = true) {
@@ -53,6 +51,18 @@ void FindQueueFamily(const Instance& instance, Adapter& adapter) {
   }
 }
 
+bool ExportsMemory(const Instance& instance, const Adapter& adapter) {
+  if (!adapter.HasExtension(VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME)) return false;
+  const VkPhysicalDeviceExternalBufferInfo info{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_EXTERNAL_BUFFER_INFO,
+      .usage = kTransferUsage,
+      .handleType = kOpaqueDescriptor};
+  VkExternalBufferProperties found{VK_STRUCTURE_TYPE_EXTERNAL_BUFFER_PROPERTIES};
+  instance.vkGetPhysicalDeviceExternalBufferProperties(adapter.handle, &info, &found);
+  return (found.externalMemoryProperties.externalMemoryFeatures &
+          VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT) != 0;
+}
+
 // Null for a device that is of no use.
 std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice handle) {
   auto result = std::make_unique<Adapter>();
@@ -62,6 +72,7 @@ std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice hand
   if (a.properties.properties.apiVersion < VK_API_VERSION_1_2) return nullptr;
   FindExtensions(instance, a);
   FindQueueFamily(instance, a);
+  a.exports_memory = ExportsMemory(instance, a);
   instance.vkGetPhysicalDeviceMemoryProperties(handle, &a.memory);
 
   Chain(a.properties, a.properties11);

@@ -10,6 +10,9 @@ namespace acceld::backend::vulkan {
 
 // Buffers are charged in multiples of this: the largest offset alignment that Vulkan allows.
 inline constexpr uint64_t kAllocationGranularity = 256;
+inline constexpr VkBufferUsageFlags kTransferUsage =
+    VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
+inline constexpr auto kOpaqueDescriptor = VK_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD_BIT;
 
 // Its structures point to each other, so it stays where it was made.
 struct Adapter : Object {
@@ -27,6 +30,8 @@ struct Adapter : Object {
   uint32_t queue_count = 0;
   // 0 where that family has no timestamps.
   uint32_t timestamp_bits = 0;
+  // Whether a buffer for transfers can be exported as a descriptor.
+  bool exports_memory = false;
   // The extensions that the backend uses and the device has.
   std::vector<const char*> extensions;
   VkPhysicalDeviceMemoryProperties memory{};

@@ -17,6 +17,7 @@ namespace acceld::backend::vulkan {
   X(vkEnumerateDeviceExtensionProperties)   \
   X(vkEnumeratePhysicalDevices)             \
   X(vkGetDeviceProcAddr)                    \
+  X(vkGetPhysicalDeviceExternalBufferProperties) \
   X(vkGetPhysicalDeviceFeatures2)           \
   X(vkGetPhysicalDeviceMemoryProperties)    \
   X(vkGetPhysicalDeviceProperties2)         \
@@ -63,6 +64,7 @@ namespace acceld::backend::vulkan {
   X(vkGetBufferDeviceAddress)             \
   X(vkGetBufferMemoryRequirements)        \
   X(vkGetDeviceQueue)                     \
+  X(vkGetMemoryFdKHR) \
   X(vkGetMemoryHostPointerPropertiesEXT)  \
   X(vkGetQueryPoolResults)                \
   X(vkGetSemaphoreCounterValue)           \

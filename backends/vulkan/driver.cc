@@ -13,7 +13,7 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-class VulkanDevice final : public Device, public MemoryMeter {
+class VulkanDevice final : public Device, public MemoryExporter, public MemoryMeter {
  public:
   absl::Status Start(const Instance& instance, const Adapter& adapter) {
     ASSIGN_OR_RETURN(context_, Context::Create(instance, adapter));
@@ -29,6 +29,10 @@ class VulkanDevice final : public Device, public MemoryMeter {
 
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
     return allocator_->Import(memory);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor) override {
+    return allocator_->Export(size, descriptor);
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
@@ -65,12 +69,15 @@ class VulkanDevice final : public Device, public MemoryMeter {
 
 class VulkanDriver final : public Driver, public HostUser {
  public:
-  explicit VulkanDriver(bool validate) : validate_(validate) {}
+  VulkanDriver(bool validate, bool exports) : validate_(validate), exports_(exports) {}
 
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
     RETURN_IF_ERROR(Start());
-    std::vector<v1::Device> devices(adapters_.size());
-    std::ranges::transform(adapters_, devices.begin(), &Adapter::Describe);
+    std::vector<v1::Device> devices;
+    for (const auto& adapter : adapters_) {
+      v1::Device& device = devices.emplace_back(adapter->Describe());
+      if (exports_ && adapter->exports_memory) device.add_features(v1::FEATURE_MEMORY_EXPORT);
+    }
     return devices;
   }
 
@@ -93,6 +100,7 @@ class VulkanDriver final : public Driver, public HostUser {
   }
 
   const bool validate_;
+  const bool exports_;
   std::unique_ptr<Instance> instance_;
   std::vector<std::unique_ptr<Adapter>> adapters_;
 };
@@ -101,8 +109,10 @@ class VulkanDriver final : public Driver, public HostUser {
 
 std::unique_ptr<Driver> CreateDriver(Options& options) {
   bool validate = false;
+  bool exports = true;
   options.Read("validate", validate);
-  return std::make_unique<VulkanDriver>(validate);
+  options.Read("export_memory", exports);
+  return std::make_unique<VulkanDriver>(validate, exports);
 }
 
 }  // namespace acceld::backend::vulkan

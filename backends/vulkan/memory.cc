@@ -12,8 +12,6 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-constexpr VkBufferUsageFlags kTransferUsage =
-    VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT;
 constexpr VkBufferUsageFlags kEveryUsage =
     kTransferUsage | VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT | VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
     VK_BUFFER_USAGE_VERTEX_BUFFER_BIT | VK_BUFFER_USAGE_INDEX_BUFFER_BIT |
@@ -25,8 +23,8 @@ constexpr auto kHostPointer = VK_EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT
 class AllocatedBuffer final : public VulkanBuffer {
  public:
   AllocatedBuffer(const Properties& properties, VkBuffer handle, VmaAllocator vma,
-                  VmaAllocation allocation)
-      : VulkanBuffer(properties, handle), vma_(vma), allocation_(allocation) {}
+                  VmaAllocation allocation, bool exported = false)
+      : VulkanBuffer(properties, handle, exported), vma_(vma), allocation_(allocation) {}
   ~AllocatedBuffer() override { vmaDestroyBuffer(vma_, HandleOf(this), allocation_); }
 
  private:
@@ -104,7 +102,10 @@ absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& cont
   return allocator;
 }
 
-Allocator::~Allocator() { vmaDestroyAllocator(vma_); }
+Allocator::~Allocator() {
+  if (exports_ != nullptr) vmaDestroyPool(vma_, exports_);
+  vmaDestroyAllocator(vma_);
+}
 
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
@@ -177,6 +178,43 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   const Buffer::Properties properties{
       .size = memory.size(), .host = memory.data(), .address = AddressOf(context_, buffer->get())};
   return std::make_unique<ImportedBuffer>(properties, *std::move(imported), *std::move(buffer));
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Export(uint64_t size, Fd& descriptor) {
+  const VkExternalMemoryBufferCreateInfo external{
+      .sType = VK_STRUCTURE_TYPE_EXTERNAL_MEMORY_BUFFER_CREATE_INFO,
+      .handleTypes = kOpaqueDescriptor};
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .pNext = &external,
+                                .size = size,
+                                .usage = kTransferUsage};
+  VmaAllocationCreateInfo placement = PlacementOf(v1::MEMORY_TYPE_DEVICE_LOCAL);
+  placement.flags = VMA_ALLOCATION_CREATE_DEDICATED_MEMORY_BIT;
+  // VMA adds to an allocation's chain only for a pool.
+  if (exports_ == nullptr) {
+    VmaPoolCreateInfo pool{.pMemoryAllocateNext = &exportable_};
+    RETURN_IF_ERROR(
+        Check(vmaFindMemoryTypeIndexForBufferInfo(vma_, &info, &placement, &pool.memoryTypeIndex),
+              "vmaFindMemoryTypeIndexForBufferInfo"));
+    RETURN_IF_ERROR(Check(vmaCreatePool(vma_, &pool, &exports_), "vmaCreatePool"));
+  }
+  placement.pool = exports_;
+  VkBuffer handle = VK_NULL_HANDLE;
+  VmaAllocation allocation = nullptr;
+  VmaAllocationInfo placed{};
+  RETURN_IF_ERROR(Check(vmaCreateBuffer(vma_, &info, &placement, &handle, &allocation, &placed),
+                        "vmaCreateBuffer"));
+  auto buffer = std::make_unique<AllocatedBuffer>(Buffer::Properties{.size = size}, handle, vma_,
+                                                  allocation, /*exported=*/true);
+  // The importer must give the allocation's exact size, and knows only the one asked for.
+  if (placed.size != size) return Unsupported("the driver pads memory that it exports");
+  const VkMemoryGetFdInfoKHR wanted{.sType = VK_STRUCTURE_TYPE_MEMORY_GET_FD_INFO_KHR,
+                                    .memory = placed.deviceMemory,
+                                    .handleType = kOpaqueDescriptor};
+  int fd = -1;
+  RETURN_IF_ERROR(Check(context_.vkGetMemoryFdKHR(context_.device, &wanted, &fd), "vkGetMemoryFdKHR"));
+  descriptor = Fd(fd);
+  return buffer;
 }
 
 std::optional<uint64_t> Allocator::OtherBytes() const {

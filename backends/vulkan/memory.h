@@ -3,8 +3,10 @@
 
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
+#include "base/file.h"
 
 struct VmaAllocator_T;
+struct VmaPool_T;
 
 namespace acceld::backend::vulkan {
 
@@ -15,12 +17,18 @@ class VulkanBuffer : public Buffer {
     return static_cast<const VulkanBuffer*>(buffer)->handle_;
   }
 
+ // Whether another process uses it between this one's commands.
+  static bool IsExported(const Buffer* buffer) {
+    return static_cast<const VulkanBuffer*>(buffer)->exported_;
+  }
+
  protected:
-  VulkanBuffer(const Properties& properties, VkBuffer handle)
-      : Buffer(properties), handle_(handle) {}
+  VulkanBuffer(const Properties& properties, VkBuffer handle, bool exported = false)
+      : Buffer(properties), handle_(handle), exported_(exported) {}
 
  private:
   VkBuffer handle_;
+  bool exported_;
 };
 
 class Allocator : public Object {
@@ -31,6 +39,8 @@ class Allocator : public Object {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
+  // For one other thread.
+  absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor);
   uint64_t UnusedBytes() const;
   // What the driver says this process has of the device's own heaps, less all that was allocated
   // here. Any thread.
@@ -39,6 +49,9 @@ class Allocator : public Object {
  private:
   const Context& context_;
   VmaAllocator_T* vma_ = nullptr;
+  VmaPool_T* exports_ = nullptr;
+  VkExportMemoryAllocateInfo exportable_{.sType = VK_STRUCTURE_TYPE_EXPORT_MEMORY_ALLOCATE_INFO,
+                                         .handleTypes = kOpaqueDescriptor};
 };
 
 }  // namespace acceld::backend::vulkan

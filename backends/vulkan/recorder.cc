@@ -31,9 +31,25 @@ absl::Status Recorder::Record(const Command& command) {
 }
 
 absl::Status Recorder::Add(const Copy& copy) {
+  const auto hand_over = [&](uint32_t from, uint32_t to) {
+    for (const Buffer* buffer : {copy.source.buffer, copy.target}) {
+      if (!VulkanBuffer::IsExported(buffer)) continue;
+      const VkBufferMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
+                                          .srcAccessMask = kWrites,
+                                          .dstAccessMask = kReads | kWrites,
+                                          .srcQueueFamilyIndex = from,
+                                          .dstQueueFamilyIndex = to,
+                                          .buffer = VulkanBuffer::HandleOf(buffer),
+                                          .size = VK_WHOLE_SIZE};
+      context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 1, &barrier,
+                                    0, nullptr);
+    }
+  };
+  hand_over(VK_QUEUE_FAMILY_EXTERNAL, context_.adapter.queue_family);
   const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
   context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
                            VulkanBuffer::HandleOf(copy.target), 1, &region);
+  hand_over(context_.adapter.queue_family, VK_QUEUE_FAMILY_EXTERNAL);
   return absl::OkStatus();
 }
 

@@ -7,7 +7,6 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_replace.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -18,10 +17,7 @@ namespace {
 
 volatile std::sig_atomic_t interrupted = 0;
 
-std::string Quote(std::string_view text) {
-  return absl::StrCat(
-      "\"", absl::StrReplaceAll(PrintableLine(text, kKiB), {{"\\", "\\\\"}, {"\"", "\\\""}}), "\"");
-}
+std::string Quote(std::string_view text) { return JsonString(text, kKiB); }
 
 double Microseconds(int64_t nanos) { return static_cast<double>(nanos) / 1000; }
 

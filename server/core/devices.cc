@@ -6,6 +6,7 @@
 #include "server/core/holds.h"
 #include "server/core/reconcile.h"
 #include "server/core/spares.h"
+#include "server/core/bridges.h"
 
 namespace acceld::core {
 namespace {
@@ -303,6 +304,7 @@ void AbandonDevice(SessionState& state, Device& device, const absl::Status& caus
     state.scheduler.Lose(*queue, device.lost);
   }
   state.memory.OnDeviceLost(device);
+  DropBridges(state, &device);
 }
 
 void LoseDevice(SessionState& state, Device& device, Loss loss, const absl::Status& cause) {

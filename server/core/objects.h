@@ -176,6 +176,18 @@ struct CrossCopy {
   wire::Copy ranges;
 };
 
+// Memory that the workers of two devices both have.
+struct Bridge {
+  Buffer* EndOn(const Device& device) const {
+    const auto end =
+        std::ranges::find(ends, &device, [](const auto& buffer) { return buffer->device.get(); });
+    return end != ends.end() ? end->get() : nullptr;
+  }
+
+  Reservation charge;
+  std::vector<std::shared_ptr<Buffer>> ends = {};
+};
+
 // A validated operation, until its worker has it.
 struct Operation {
   uint64_t value = 0;

@@ -67,6 +67,16 @@ uint64_t Scheduler::SubmitInvalid(Queue& queue, std::string_view command,
   return value;
 }
 
+absl::StatusOr<Point> Scheduler::SubmitTransfer(Buffer& buffer, Operation& operation) {
+  RETURN_IF_ERROR(buffer.device->lost);
+  const std::shared_ptr<Queue>& queue = buffer.device->queues.at(wire::kTransferQueue);
+  // Every transfer checks its own chunks, so a failure need not hold up later ones.
+  Resume({queue, queue->timeline.ended()});
+  Point point{queue, Submit(*queue, operation)};
+  buffer.NoteUse(*queue);
+  return point;
+}
+
 bool Scheduler::MustHoldBack(const Queue& queue, const Operation& operation) const {
   const uint64_t ended = queue.timeline.ended();
   const uint64_t holder = queue.device->holder.load();

@@ -39,6 +39,8 @@ class Scheduler {
   uint64_t Submit(Queue& queue, Operation& operation);
   // On a halted queue, `error` may be OK: the operation inherits the halt.
   uint64_t SubmitInvalid(Queue& queue, std::string_view command, const absl::Status& error);
+  // Submits to the daemon's own queue on the device of `buffer`, which `operation` uses.
+  absl::StatusOr<Point> SubmitTransfer(Buffer& buffer, Operation& operation);
 
   // Everything up to `value` has run.
   void Advance(Track& track, uint64_t value);

@@ -8,6 +8,7 @@
 #include "server/core/transfers.h"
 #include "server/core/watchdog.h"
 #include "server/log/log.h"
+#include "server/core/bridges.h"
 
 namespace acceld::core {
 namespace {
@@ -214,6 +215,7 @@ absl::Status Session::Attach(const std::shared_ptr<Trace>& trace) {
 
 void Session::TrimPools() {
   const Lock state(*this);
+  DropBridges(*state, nullptr);
   for (const auto& device : state->running) {
     const auto has_idle = [](const HeapCharges& charges) { return charges.idle.bytes() > 0; };
     if (std::ranges::any_of(device->charges, has_idle) && device->link->backlog() == 0)

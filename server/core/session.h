@@ -43,6 +43,8 @@ struct SessionState {
   Operation operation;
   // Every device whose worker has not been reaped or found stuck, closed or not.
   std::vector<std::shared_ptr<Device>> running;
+  // Those that no copy is using.
+  std::vector<std::unique_ptr<Bridge>> bridges;
   // Why the session ended.
   absl::Status ended;
   // Bindings whose targets have not ended. They outlive their gates, so they count as queued.

@@ -5,6 +5,7 @@
 #include "base/status_macros.h"
 #include "base/stream_copy.h"
 #include "server/core/buffer_queries.h"
+#include "server/core/bridges.h"
 
 namespace acceld::core {
 namespace {
@@ -55,6 +56,7 @@ absl::Status CopyAcross(Session& session, const CrossCopy& copy) {
   const auto& [source, target, target_offset] = copy.ranges;
   RETURN_IF_ERROR(download.Open(copy.source, source));
   RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}));
+  if (const auto outcome = CopyOverBridge(session, copy)) return *outcome;
   while (upload.remaining() > 0) {
     ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
     RETURN_IF_ERROR(upload.Write(chunk));
@@ -125,23 +127,17 @@ absl::Status Transfer::AwaitEarlierWork(Session::Lock& state, const std::vector<
 absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
   const bool upload = direction_ == Staging::Direction::kUpload;
   const Session::Lock state(session_);
-  Device& device = *buffer_->device;
-  RETURN_IF_ERROR(device.lost);
-  const std::shared_ptr<Queue>& queue = device.queues.at(wire::kTransferQueue);
-  // Every transfer checks its own chunks, so a failure need not hold up later ones.
-  Scheduler::Resume({queue, queue->timeline.ended()});
   Operation operation{
       .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
       .body =
           std::string(BytesOf(wire::Transfer{{range_.buffer, range_.offset, size}, slot->offset}))};
-  const Point point{queue, state->scheduler.Submit(*queue, operation)};
-  buffer_->NoteUse(*queue);
+  ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));
   range_.offset += size;
   range_.size -= size;
   in_flight_.push_back({point, size, upload ? nullptr : slot});
   // The slot is the device's until then, even if the client goes away.
   state->scheduler.WhenEnded(point, [slot = std::move(slot)] {});
-  session_.environment().observer.BytesMoved(device.info(), upload, size);
+  session_.environment().observer.BytesMoved(buffer_->device->info(), upload, size);
   return absl::OkStatus();
 }
 

@@ -15,7 +15,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "base/text.h"
 
 namespace acceld::log {
@@ -26,13 +25,6 @@ constexpr size_t kMaxMessageBytes = 16 * kKiB;
 // Those of the entry that this thread is writing. Abseil's entries have no room for them.
 thread_local const Fields* current_fields = nullptr;
 
-std::string JsonString(std::string_view text) {
-  return absl::StrCat("\"",
-                      absl::StrReplaceAll(PrintableLine(text, kMaxMessageBytes),
-                                          {{"\\", "\\\\"}, {"\"", "\\\""}, {"\t", "\\t"}}),
-                      "\"");
-}
-
 std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields fields) {
   const std::string time =
       absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
@@ -41,8 +33,8 @@ std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields field
     std::string line =
         absl::StrCat(R"({"time":")", time, R"(","level":")", absl::AsciiStrToLower(level), "\"");
     for (const auto& [name, value] : fields)
-      absl::StrAppend(&line, ",", JsonString(name), ":", JsonString(value));
-    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message()), "}\n");
+      absl::StrAppend(&line, ",", JsonString(name, kMaxMessageBytes), ":", JsonString(value, kMaxMessageBytes));
+    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message(), kMaxMessageBytes), "}\n");
   }
   // syslog's priorities. The journal adds the time.
   constexpr std::array kPriorities = {"<6>", "<4>", "<3>", "<2>"};

@@ -127,8 +127,9 @@ class PrometheusMetrics final : public Metrics {
                  absl::Duration latency) override {
     call_latency_.Add({{"method", std::string(method)}}, LatencyBuckets())
         .Observe(absl::ToDoubleSeconds(latency));
-    // That only asks; it is refused nothing.
-    if (!status.ok() && method != "FindRoom") CountError("call", status);
+    // For that call, no room is an answer.
+    const bool answered = method == "FindRoom" && !absl::IsUnauthenticated(status);
+    if (!status.ok() && !answered) CountError("call", status);
   }
 
   std::string Render(const core::Core& core) override {

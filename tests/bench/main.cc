@@ -40,7 +40,7 @@ struct Case {
   std::string_view unit;
   absl::StatusOr<Samples> (*run)(const Setup&);
   Sides sides = Sides::kAcceld;
-  // Whether its native side is CUDA's, with cuBLAS.
+  // Whether it is for CUDA, with cuBLAS.
   bool needs_cuda = false;
 };
 
@@ -67,6 +67,8 @@ constexpr auto kCases = std::to_array<Case>({
     {"gemm_bf16", "ms", With<MatrixProduct, Precision::kBf16>, Sides::kNative, true},
     {"kernel_time_short", "us", With<KernelTime, 144>, Sides::kNative, true},
     {"kernel_time_long", "us", With<KernelTime, 1024>, Sides::kNative, true},
+    {"copy_to_vulkan", "GB/s", With<CopyToVulkan, false>, Sides::kAcceld, true},
+    {"copy_to_vulkan_staged", "GB/s", With<CopyToVulkan, true>, Sides::kAcceld, true},
     {"upload_cached", "GB/s", UploadCached},
     {"clients_1", "M/s", With<Clients, 1>},
     {"clients_8", "M/s", With<Clients, 8>},
@@ -197,7 +199,12 @@ absl::StatusOr<std::string> Benchmark() {
       std::cerr << "accelbench: skipped " << chosen->name << ", which needs CUDA and cuBLAS\n";
       continue;
     }
-    ASSIGN_OR_RETURN(results.emplace_back(), MeasureSides(*chosen, setup));
+    auto result = MeasureSides(*chosen, setup);
+    if (!result.ok() && ReasonOf(result.status()) == v1::ERROR_REASON_NO_DEVICE) {
+      std::cerr << "accelbench: skipped " << result.status().message() << '\n';
+      continue;
+    }
+    ASSIGN_OR_RETURN(results.emplace_back(), std::move(result));
   }
   return absl::GetFlag(FLAGS_json) ? ToJson(setup.device, results) : ToTable(setup.device, results);
 }

@@ -159,6 +159,27 @@ absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
   return Times(std::move(seconds), 1e3);
 }
 
+absl::StatusOr<Samples> CopyToVulkan(const Setup& setup, bool staged) {
+  ASSIGN_OR_RETURN(
+      const auto daemon,
+      PrivateDaemon::Start(NeighbourProgram("acceld"),
+                           {"--quiet", "--spare_workers=0", "--backends=cuda,vulkan",
+                            absl::StrCat("--backend_option=vulkan.export_memory=", staged ? "false" : "true")}));
+  ASSIGN_OR_RETURN(const Session session, Connect(daemon->address()));
+  ASSIGN_OR_RETURN(const Device from, session.OpenDevice(setup.device.name()));
+  ASSIGN_OR_RETURN(const Device to, session.OpenDevice("vulkan"));
+  std::vector<uint32_t> values(setup.transfer_bytes / sizeof(uint32_t));
+  std::ranges::generate(values, std::minstd_rand(std::random_device{}()));
+  const Buffer source = from.AllocateAsync(setup.transfer_bytes);
+  const Buffer target = to.AllocateAsync(setup.transfer_bytes);
+  RETURN_IF_ERROR(source.Write(values));
+  ASSIGN_OR_RETURN(Samples seconds,
+                   Repeat(setup, [&] { return to.queue().Copy(source, target).Wait(kTimeout); }));
+  ASSIGN_OR_RETURN(const auto copied, target.Read<uint32_t>());
+  if (copied != values) return Internal("the copy differs from its source");
+  return PerSecond(std::move(seconds), static_cast<double>(setup.transfer_bytes) / 1e9);
+}
+
 absl::StatusOr<Samples> IdleCpu(const Setup& setup, bool of_workers) {
   ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, 8, /*mixed=*/true));
   for (const auto& subject : subjects) RETURN_IF_ERROR(subject->Launch(1));

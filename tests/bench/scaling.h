@@ -16,5 +16,7 @@ absl::StatusOr<Samples> BufferMemory(const Setup& setup);
 absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count);
 // Percent of one core with eight open sessions: for the daemon, or for each of their workers.
 absl::StatusOr<Samples> IdleCpu(const Setup& setup, bool of_workers);
+// GB/s of a copy from the device to Vulkan on the same GPU: within it, or through the host.
+absl::StatusOr<Samples> CopyToVulkan(const Setup& setup, bool staged);
 
 }  // namespace acceld::bench

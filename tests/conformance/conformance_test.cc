@@ -85,6 +85,15 @@ class KernelConformance : public Conformance {
   }
 };
 
+class CompilerConformance : public KernelConformance {
+ protected:
+  void SetUp() override {
+    KernelConformance::SetUp();
+    if (!IsSkipped() && Source("saxpy").format() == v1::KERNEL_FORMAT_HSACO)
+      GTEST_SKIP() << "this host has no compiler for the device";
+  }
+};
+
 TEST_P(Conformance, DescribesItsDevice) {
   const v1::Device& info = target_->info();
   EXPECT_THAT(info.uuid(), ::testing::MatchesRegex("[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
@@ -302,8 +311,8 @@ TEST_P(KernelConformance, AWaitHoldsAQueueBehindASlowKernel) {
   EXPECT_EQ(Get(copy), Words{test::Churned(1, kLaunches * kRounds)});
 }
 
-TEST_P(KernelConformance, DefinesReachTheCompiler) {
-  if (target_->info().model() == "Test library on the host")
+TEST_P(CompilerConformance, DefinesReachTheCompiler) {
+  if (target_->info().model().starts_with("Test library"))
     GTEST_SKIP() << "the HIP test library runs only kernels that were built into it";
   const Span out = Put(Words{0});
   for (const uint32_t value : {7, 9}) {
@@ -314,13 +323,13 @@ TEST_P(KernelConformance, DefinesReachTheCompiler) {
   }
 }
 
-TEST_P(KernelConformance, ACompileErrorCarriesTheLog) {
+TEST_P(CompilerConformance, ACompileErrorCarriesTheLog) {
   const absl::Status status = target_->Load(Source("constant")).status();
   EXPECT_TRUE(test::Fails(status, v1::ERROR_REASON_COMPILE_FAILED, "constant", "VALUE"));
   EXPECT_THAT(DetailOf(status).log(), ::testing::HasSubstr("VALUE"));
 }
 
-TEST_P(KernelConformance, AnUnknownCompilerOptionIsNamed) {
+TEST_P(CompilerConformance, AnUnknownCompilerOptionIsNamed) {
   v1::ProgramSource source = Source("saxpy");
   source.add_options("--no-such-option");
   const absl::Status status = target_->Load(source).status();
@@ -343,6 +352,7 @@ std::string RouteName(const ::testing::TestParamInfo<Route>& info) {
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::ValuesIn(AllRoutes()), RouteName);
 INSTANTIATE_TEST_SUITE_P(, KernelConformance, ::testing::ValuesIn(AllRoutes()), RouteName);
+INSTANTIATE_TEST_SUITE_P(, CompilerConformance, ::testing::ValuesIn(AllRoutes()), RouteName);
 
 }  // namespace
 }  // namespace acceld::conformance

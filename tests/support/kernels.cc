@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "tests/support/kernel_text.h"
+#include "base/file.h"
 
 namespace acceld::test {
 
@@ -27,7 +28,14 @@ std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::str
     (*source.mutable_defines())[absl::AsciiStrToUpper(name)] = "1";
     return source;
   }
-  return std::nullopt;
+  const char* folder = std::getenv("ACCELD_CODE_OBJECTS");  // NOLINT(concurrency-mt-unsafe)
+  if (folder == nullptr || std::ranges::count(device.kernel_formats(), v1::KERNEL_FORMAT_HSACO) == 0)
+    return std::nullopt;
+  v1::ProgramSource source;
+  source.set_format(v1::KERNEL_FORMAT_HSACO);
+  source.set_name(name);
+  source.set_code(ReadFile(absl::StrCat(folder, "/", name, ".hsaco")).value_or(""));
+  return source;
 }
 
 uint32_t Churned(uint32_t value, uint32_t rounds) {

@@ -18,7 +18,8 @@ namespace acceld::test {
 
 inline constexpr uint32_t kBlock = 64;
 
-// Nothing for a device that runs no real kernels. The program has only the kernel `name`.
+// Nothing for a device that runs no real kernels. The program has only the kernel `name`. Without
+// hiprtc, ROCm gets NAME.hsaco from the folder $ACCELD_CODE_OBJECTS.
 std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::string_view name);
 
 // What churn leaves in out[0], given the value that it found there.

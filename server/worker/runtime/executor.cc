@@ -144,13 +144,13 @@ void Executor::Refuse(BufferId id, const absl::Status& error) {
 }
 
 void Executor::BindShared(BufferId id) {
-  Foreign shared{loans_.Take(id)};
-  shared.buffer = device_.ImportHostMemory(shared.memory.bytes());
+  Foreign shared = loans_.Take(id);
+  if (shared.buffer == nullptr) shared.buffer = device_.ImportHostMemory(shared.memory.bytes());
   if (shared.buffer == nullptr) {
     Refuse(id, Unsupported("the driver does not take the host's memory"));
     return;
   }
-  buffers_.emplace(id, BufferPool::Block{{shared.buffer.get(), 0, shared.memory.bytes().size()}});
+  buffers_.emplace(id, BufferPool::Block{{shared.buffer.get(), 0, shared.buffer->properties().size}});
   foreign_.emplace(id, std::move(shared));
 }
 

@@ -41,12 +41,6 @@ class Executor {
   void Watch(const Waker& waker);
 
  private:
-  // A program's variable, or an import of borrowed memory.
-  struct Foreign {
-    MemoryWindow memory;
-    std::unique_ptr<backend::Buffer> buffer;
-  };
-
   Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
            std::unique_ptr<backend::Queue> zeroing_queue);
 

@@ -4,8 +4,29 @@
 
 #include "backends/features.h"
 #include "base/status_macros.h"
+#include "base/socket.h"
 
 namespace acceld::worker {
+namespace {
+
+absl::StatusOr<std::unique_ptr<backend::Buffer>> BuildBridge(backend::Device& device,
+                                                             const ControlRequest::Bridge& bridge,
+                                                             const Fd& socket) {
+  if (bridge.exports()) {
+    ASSIGN_OR_RETURN(auto* exporter, backend::FeatureOf<backend::MemoryExporter>(device));
+    Fd descriptor;
+    ASSIGN_OR_RETURN(auto buffer, exporter->Export(bridge.size(), descriptor));
+    RETURN_IF_ERROR(SendPacket(socket.get(), "m", std::array{descriptor.get()}));
+    return buffer;
+  }
+  ASSIGN_OR_RETURN(auto* importer, backend::FeatureOf<backend::MemoryImporter>(device));
+  if (!WaitReadable(socket.get(), absl::InfinitePast())) return Internal("nothing was exported");
+  ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
+  if (packet.descriptors.empty()) return Internal("the export has no descriptor");
+  return importer->Import(bridge.size(), std::move(packet.descriptors[0]));
+}
+
+}  // namespace
 
 absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& loans,
                             const ControlRequest& request, const Fd& attachment,
@@ -25,7 +46,12 @@ absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& 
   } else if (request.has_measure()) {
     if (const auto bytes = programs.StrayBytes()) reply.set_stray_bytes(*bytes);
   } else if (request.has_borrow()) {
-    RETURN_IF_ERROR(loans.Add(BufferId{request.id()}, attachment, request.borrow().size()));
+    ASSIGN_OR_RETURN(auto window, MemoryWindow::Map(attachment.get(), 0, request.borrow().size(),
+                                                    /*writable=*/false));
+    loans.Add(BufferId{request.id()}, {.memory = std::move(window)});
+  } else if (request.has_bridge()) {
+    ASSIGN_OR_RETURN(auto buffer, BuildBridge(device, request.bridge(), attachment));
+    loans.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});
   } else if (request.has_flush_output()) {
     if (auto* held = dynamic_cast<backend::OutputBuffer*>(&device)) held->FlushOutput();
     (void)std::fflush(stdout);

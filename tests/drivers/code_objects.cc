@@ -1,0 +1,33 @@
+// code_objects FOLDER: compiles the conformance suite's kernels for gfx942, for a host that has no
+// hiprtc. See tests/support/kernels.h.
+#include <iostream>
+
+#include "backends/rocm/hiprtc.h"
+#include "base/file.h"
+#include "base/status_macros.h"
+#include "tests/support/kernels.h"
+
+namespace acceld::test {
+namespace {
+
+absl::Status WriteCodeObjects(const std::filesystem::path& folder) {
+  ASSIGN_OR_RETURN(const auto hiprtc, backend::rocm::Hiprtc::Load());
+  v1::Device device;
+  device.add_kernel_formats(v1::KERNEL_FORMAT_HIP);
+  for (const std::string name :
+       {"saxpy", "coordinates", "group_sum", "histogram", "scan_step", "churn"}) {
+    const v1::ProgramSource source = KernelSource(device, name).value_or(v1::ProgramSource());
+    ASSIGN_OR_RETURN(const backend::Binary binary, hiprtc.Compile(source, "gfx942"));
+    RETURN_IF_ERROR(WriteFile(folder / (name + ".hsaco"), binary.code));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace acceld::test
+
+int main(int argc, char** argv) {
+  const absl::Status status = acceld::test::WriteCodeObjects(argc > 1 ? argv[1] : ".");
+  if (!status.ok()) std::cerr << "code_objects: " << status.message() << '\n';
+  return status.ok() ? 0 : 1;
+}
