@@ -38,6 +38,7 @@ namespace acceld::backend::opencl {
   X(clGetDeviceIDs)                \
   X(clGetDeviceInfo)               \
   X(clGetEventInfo)                \
+  X(clWaitForEvents) \
   X(clGetEventProfilingInfo)       \
   X(clGetKernelArgInfo)            \
   X(clGetKernelInfo)               \

@@ -45,11 +45,12 @@ class ClDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
-    return CreateClQueue(context_, *this);
+    return CreateClQueue(context_, *this, downloads_);
   }
 
  private:
   const Context context_;
+  Downloads downloads_{context_.api};
 };
 
 class ClDriver final : public Driver, public HostUser {

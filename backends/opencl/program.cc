@@ -12,6 +12,7 @@
 #include "backends/shaders/signature.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "absl/strings/str_replace.h"
 
 namespace acceld::backend::opencl {
 namespace {
@@ -24,6 +25,7 @@ absl::StatusOr<std::string> Build(const Context& context, cl_program program, st
       api.clBuildProgram(program, 1, &context.device, options.c_str(), nullptr, nullptr);
   std::string log = headers.Tidy(
       Ask<std::string>(api.clGetProgramBuildInfo, program, context.device, CL_PROGRAM_BUILD_LOG));
+  absl::StrReplaceAll({{"<kernel>", name}}, &log);  // NVIDIA's driver ignores #line.
   if (result == CL_SUCCESS) return log;
   if (result == CL_OUT_OF_HOST_MEMORY) return Check(result, "clBuildProgram");
   if (result == CL_INVALID_BUILD_OPTIONS)
@@ -81,8 +83,10 @@ absl::StatusOr<uint32_t> MeasureType(const Context& context, v1::ProgramSource s
                     "(void) {}");
   }
   ASSIGN_OR_RETURN(const auto program, CreateProgram(context, source));
-  if (!Build(context, program.get(), source.name(), options).ok())
-    return Unsupported("the size of ", type, " cannot be found; give it a typedef");
+  if (const auto log = Build(context, program.get(), source.name(), options); !log.ok()) {
+    return Unsupported("the size of ", type, " cannot be found; give it a typedef (",
+                       log.status().message(), ")");
+  }
   uint32_t size = 0;
   for (const uint32_t place : kPlaces) {
     ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program.get(),

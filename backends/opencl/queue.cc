@@ -18,8 +18,8 @@ using Sizes = std::array<size_t, 3>;
 
 class ClQueue final : public MarkerQueue, private host::Stager {
  public:
-  ClQueue(const Api& api, Device& device, cl_command_queue queue)
-      : Stager(device), api_(api), queue_(Own(queue, api.clReleaseCommandQueue)) {}
+  ClQueue(const Api& api, Device& device, Downloads& downloads, cl_command_queue queue)
+      : Stager(device), api_(api), downloads_(downloads), queue_(Own(queue, api.clReleaseCommandQueue)) {}
 
   absl::Status Enqueue(const Command& command) override { return Stage(command); }
 
@@ -69,15 +69,19 @@ class ClQueue final : public MarkerQueue, private host::Stager {
   }
 
   absl::Status Upload(const char* source, const Range& target) override {
+ RETURN_IF_ERROR(downloads_.AwaitBytes({source, target.size}));
     return Check(api_.clEnqueueWriteBuffer(queue_.get(), ClBuffer::Of(target.buffer), CL_FALSE,
                                            target.offset, target.size, source, 0, nullptr, nullptr),
                  "clEnqueueWriteBuffer");
   }
 
   absl::Status Download(const Range& source, char* target) override {
-    return Check(api_.clEnqueueReadBuffer(queue_.get(), ClBuffer::Of(source.buffer), CL_FALSE,
-                                          source.offset, source.size, target, 0, nullptr, nullptr),
-                 "clEnqueueReadBuffer");
+    cl_event event = nullptr;
+    RETURN_IF_ERROR(Check(api_.clEnqueueReadBuffer(queue_.get(), ClBuffer::Of(source.buffer), CL_FALSE,
+                                          source.offset, source.size, target, 0, nullptr, &event),
+                 "clEnqueueReadBuffer"));
+    downloads_.Add({target, source.size}, event);
+    return absl::OkStatus();
   }
 
   absl::Status Run(const Copy& copy) override {
@@ -142,18 +146,19 @@ class ClQueue final : public MarkerQueue, private host::Stager {
   }
 
   const Api& api_;
+  Downloads& downloads_;
   const Owned<cl_command_queue> queue_;
   std::deque<Owned<cl_event>> timestamps_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device) {
-  cl_int result = CL_SUCCESS;
+absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device, Downloads& downloads) {
+ cl_int result = CL_SUCCESS;
   cl_command_queue queue = context.api.clCreateCommandQueue(context.handle.get(), context.device,
                                                             CL_QUEUE_PROFILING_ENABLE, &result);
   RETURN_IF_ERROR(Check(result, "clCreateCommandQueue"));
-  return std::make_unique<ClQueue>(context.api, device, queue);
+  return std::make_unique<ClQueue>(context.api, device, downloads, queue);
 }
 
 }  // namespace acceld::backend::opencl

@@ -3,9 +3,10 @@
 
 #include "backends/backend.h"
 #include "backends/opencl/api.h"
+#include "backends/opencl/downloads.h"
 
 namespace acceld::backend::opencl {
 
-absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device);
+absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device, Downloads& downloads);
 
 }  // namespace acceld::backend::opencl

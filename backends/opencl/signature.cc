@@ -43,6 +43,19 @@ bool SizeByName(std::string_view type, KernelArgument& argument) {
   return false;
 }
 
+// For a driver that refuses every size but the right one, as NVIDIA's does.
+bool SizeByTrial(const Api& api, cl_kernel kernel, cl_uint index, KernelArgument& argument) {
+  constexpr uint32_t kMostBytes = 32 << 10;
+  const std::string zeros(kMostBytes + 1, '\0');
+  const auto takes = [&](uint32_t size) {
+    return api.clSetKernelArg(kernel, index, size, zeros.data()) == CL_SUCCESS;
+  };
+  for (argument.size = 1; argument.size <= kMostBytes; ++argument.size) {
+    if (takes(argument.size)) return !takes(argument.size + 1);
+  }
+  return false;
+}
+
 absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel, cl_uint index,
                                         Measure measure) {
   const auto info = context.api.clGetKernelArgInfo;
@@ -60,7 +73,7 @@ absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel
     argument.kind = KernelArgument::Kind::kBuffer;
     argument.read_only = (Ask<cl_bitfield>(info, kernel, index, CL_KERNEL_ARG_TYPE_QUALIFIER) &
                           CL_KERNEL_ARG_TYPE_CONST) != 0;
-  } else if (!SizeByName(type, argument)) {
+  } else if (!SizeByName(type, argument) && !SizeByTrial(context.api, kernel, index, argument)) {
     ASSIGN_OR_RETURN(argument.size, measure(type));
   }
   return argument;

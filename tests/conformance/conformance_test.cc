@@ -221,10 +221,12 @@ TEST_P(KernelConformance, SaxpyIsRightInEveryMemoryType) {
 }
 
 TEST_P(KernelConformance, ArgumentsMayBeRangesOfBuffers) {
-  std::vector<float> values(192, 1);
+  const uint32_t bytes = std::max(target_->info().limits().storage_offset_alignment(), 256U);
+  const uint32_t count = bytes / sizeof(float);
+  std::vector<float> values(size_t{3} * count, 1);
   const Span all = Put(values);
-  Run(Load("saxpy"), 64, {Span{all.buffer, 0, 256}, Span{all.buffer, 256, 256}, 3.0F, 64U});
-  std::fill_n(values.begin() + 64, 64, 4);
+  Run(Load("saxpy"), count, {Span{all.buffer, 0, bytes}, Span{all.buffer, bytes, bytes}, 3.0F, count});
+  std::fill_n(values.begin() + count, count, 4);
   EXPECT_EQ(Get<float>(all), values);
 }
 

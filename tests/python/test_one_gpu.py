@@ -95,7 +95,7 @@ def test_a_copy_goes_through_the_host_where_a_driver_will_not_export(start):
     daemon = start(*TWINS, "--backend_option=dummy.fail_allocations_over=40MiB")
     with acceld.connect(daemon.address) as session:
         one, other = map(session.device, session.devices())
-        y = other.empty(MIB, np.int64)
-        one.copy(one.array(np.arange(MIB)), y)
+        x, y = one.array(np.arange(MIB)), other.empty(MIB, np.int64)
+        one.copy(x, y)
         assert np.array_equal(y.numpy(), np.arange(MIB))
         assert heap_of(one).pooled_bytes == 0

@@ -61,10 +61,10 @@ def test_what_launches_take_is_charged_and_too_much_ends_the_worker(open_device)
 
 def test_the_stack_of_a_cuda_kernel_is_charged(open_device):
     device = open_device("cuda", "--budget=session=2GiB")
-    source = """__global__ void k(int i) {
-        volatile int deep[16384];
-        deep[i] = 1;
-        while (deep[i / 2 * 2]) {}
+    source = """__global__ void k(volatile int* x) {
+        int deep[16384];
+        for (int i = 0; i < 16384; ++i) deep[i] = x[0];
+        while (deep[x[0]] == x[0]) {}
     }"""
     with pytest.raises((acceld.DeviceLost, acceld.OutOfMemory), match="2 GiB limit"):
-        device.compile(source, "cuda").kernel()(np.int32(0), **ONE).wait(10)
+        device.compile(source, "cuda").kernel()(device.zeros(1, np.int32), **ONE).wait(10)

@@ -5,6 +5,7 @@ import subprocess
 import acceld
 import numpy as np
 import pytest
+from helpers import need
 
 # As OpenGL programs have it: loose uniforms, and bindings that each kind of block numbers itself.
 PLAIN_OPENGL = """#version 430
@@ -120,6 +121,7 @@ def test_wgpu_takes_spirv_with_a_specialized_workgroup(wgpu, tmp_path):
         layout(local_size_x_id = 0) in;
         layout(binding = 0) writeonly buffer B { uint x[]; };
         void main() { x[gl_LocalInvocationIndex] = gl_WorkGroupSize.x; }""")
+    need("glslc")
     subprocess.run(["glslc", "k.comp", "-o", "k.spv"], cwd=tmp_path, check=True)
     x = wgpu.zeros(4, np.uint32)
     wgpu.compile(tmp_path / "k.spv", constants={0: 3}).kernel()(x, grid=1)

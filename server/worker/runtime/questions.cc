@@ -4,6 +4,7 @@
 
 #include "backends/features.h"
 #include "base/status_macros.h"
+#include "base/process.h"
 #include "base/socket.h"
 
 namespace acceld::worker {

@@ -40,6 +40,8 @@ constexpr uint64_t kMakeFile = 1 << 8;
 // All that version 1 has. The system call filter refuses what later ones added: truncating a file
 // that is not open for writing, and TCP.
 constexpr uint64_t kAllRights = (1 << 13) - 1;
+// From version 2 on. Without it no file can move to another folder, which PoCL 3 to 5 need.
+constexpr uint64_t kMoveFile = 1 << 13;
 constexpr uint64_t kFileRights = kExecute | kWriteFile | kReadFile;
 constexpr uint64_t kRead = kExecute | kReadFile | kReadFolder;
 // Abstract sockets and signals.
@@ -82,7 +84,8 @@ absl::Status RestrictFiles(const SandboxConfig& config) {
         "Landlock is unavailable, so kernels and compilers can read and change the daemon's "
         "files; it needs Linux 5.13 or later, with landlock in its lsm= list");
   }
-  const RulesetAttributes handled{.files = kAllRights,
+  const uint64_t move = version >= 2 ? kMoveFile : 0;
+  const RulesetAttributes handled{.files = kAllRights | move,
                                   .scopes = version >= kScopesVersion ? kAllScopes : 0};
   Fd fd(static_cast<int>(syscall(kCreateRuleset, &handled, sizeof(handled), 0)));
   if (!fd.valid()) return absl::ErrnoToStatus(errno, "cannot make a Landlock ruleset");
@@ -99,7 +102,7 @@ absl::Status RestrictFiles(const SandboxConfig& config) {
   if (const char* scratch =
           std::getenv("TMPDIR")) {  // NOLINT(concurrency-mt-unsafe): nothing sets it.
     RETURN_IF_ERROR(
-        rules.Allow(scratch, kUse | kMakeFile | kMakeFolder | kRemoveFile | kRemoveFolder));
+        rules.Allow(scratch, kUse | kMakeFile | kMakeFolder | kRemoveFile | kRemoveFolder | move));
   }
   return rules.Enforce();
 }
