@@ -203,6 +203,10 @@ class Device : public Object {
   // `binary` may be any bytes at all.
   virtual absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
                                                         const Binary& binary) = 0;
+  // Whether Load may run some of the program, as a library's constructors do.
+  virtual bool LoadRunsCode() const { return false; }
+  // Why a kernel here has no operating system to call, as a clause of a refusal.
+  virtual std::string_view Confinement() const = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() = 0;
 

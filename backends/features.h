@@ -90,11 +90,11 @@ class MemoryMeter {
   virtual std::optional<uint64_t> DriverBytes() = 0;
 };
 
-// The daemon checks features first, so this fails only for a backend that lists one in error.
+// The daemon checks a device's features first, so this fails only for a translated program.
 template <typename Interface, typename Implementation>
 absl::StatusOr<Interface*> FeatureOf(Implementation& object) {
   if (auto* found = dynamic_cast<Interface*>(&object)) return found;
-  return Unsupported("the backend lacks a feature that it lists");
+  return Unsupported("the program lacks that feature");
 }
 
 }  // namespace acceld::backend

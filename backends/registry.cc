@@ -13,6 +13,7 @@
 #include "backends/cuda/driver.h"
 #include "backends/opencl/driver.h"
 #include "backends/opengl/driver.h"
+#include "backends/pjrt/driver.h"
 #include "backends/vulkan/driver.h"
 #include "backends/wgpu/driver.h"
 #endif
@@ -44,6 +45,9 @@ std::span<const Registration> Registrations() {
       {v1::BACKEND_KIND_OPENCL, true, opencl::CreateDriver},
       {v1::BACKEND_KIND_OPENGL, true, opengl::CreateDriver},
       {v1::BACKEND_KIND_WGPU, true, wgpu::CreateDriver},
+      {v1::BACKEND_KIND_TPU, true, pjrt::CreateTpuDriver},
+      {v1::BACKEND_KIND_NEURON, true, pjrt::CreateNeuronDriver},
+      {v1::BACKEND_KIND_PJRT, true, pjrt::CreateDriver},
 #endif
       {v1::BACKEND_KIND_CPU, true, cpu::CreateDriver},
       {v1::BACKEND_KIND_DUMMY, false, dummy::CreateDriver},

@@ -91,6 +91,7 @@ absl::Status MakeError(v1::ErrorDetail detail, std::string_view message) {
   detail.set_log(Printable(detail.log(), kMaxLogBytes));
   detail.set_device(Printable(detail.device(), kMaxLabelBytes));
   detail.set_command(Printable(detail.command(), kMaxLabelBytes));
+  detail.set_call(Printable(detail.call(), kMaxLabelBytes));
   if (IsTransient(detail.reason())) detail.set_retryable(true);
   absl::Status status(CodeOf(detail.reason()), Printable(message, kMaxMessageBytes));
   status.SetPayload(kDetailUrl, absl::Cord(detail.SerializeAsString()));

@@ -28,6 +28,7 @@ std::optional<int> Parse(const google::protobuf::EnumDescriptor& type, std::stri
 
 uint32_t SizeOf(v1::NumberFormat format) {
   switch (format) {
+    case v1::NUMBER_FORMAT_BOOL:
     case v1::NUMBER_FORMAT_I8:
     case v1::NUMBER_FORMAT_U8:
       return 1;

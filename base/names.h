@@ -38,7 +38,9 @@ std::string JoinNames(const Values& values) {
 
 // Bytes in one number; 0 for an unspecified format.
 uint32_t SizeOf(v1::NumberFormat format);
-inline bool IsFloat(v1::NumberFormat format) { return format >= v1::NUMBER_FORMAT_F16; }
+inline bool IsFloat(v1::NumberFormat format) {
+  return format >= v1::NUMBER_FORMAT_F16 && format <= v1::NUMBER_FORMAT_F64;
+}
 
 // 16 bytes as 8-4-4-4-12 hexadecimal digits.
 std::string FormatUuid(const void* bytes);

@@ -24,15 +24,20 @@ absl::StatusOr<ProcessOutput> Run(const std::vector<std::string>& argv) {
 absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSource& source,
                                    std::string_view text, const std::vector<std::string>& flags) {
   ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
-  const std::string input = folder.path() / "kernel.c";
+  const bool is_cpp = source.format() == v1::KERNEL_FORMAT_CPP;
+  const std::string input = folder.path() / (is_cpp ? "kernel.cc" : "kernel.c");
   const std::string output = folder.path() / "kernel.out";
   RETURN_IF_ERROR(WriteFile(input, text));
   ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
 
   // The caller's options come after ours, so that they win.
-  std::vector<std::string> argv = {cc, "-std=gnu17", "-O3", "-march=native", "-fPIC", "-pipe"};
-  argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fno-semantic-interposition",
-                           "-Werror=implicit-function-declaration"});
+  std::vector<std::string> argv = {cc, "-O3", "-march=native", "-fPIC", "-pipe"};
+  argv.insert(argv.end(), {"-fopenmp-simd", "-fno-math-errno", "-fno-semantic-interposition"});
+  if (is_cpp) {
+    argv.insert(argv.end(), {"-std=gnu++17", "-fno-exceptions", "-fno-strict-aliasing"});
+  } else {
+    argv.insert(argv.end(), {"-std=gnu17", "-Werror=implicit-function-declaration"});
+  }
   std::ranges::copy(headers.Options(), std::back_inserter(argv));
   for (const auto& [name, value] : source.defines()) {
     argv.push_back(absl::StrCat("-D", name, "=", value));

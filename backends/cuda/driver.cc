@@ -170,6 +170,8 @@ class CudaDevice final : public Device,
     return absl::StrCat(nvrtc.Identity(), " ", Architecture(*context_.api, context_.device));
   }
 
+  std::string_view Confinement() const override { return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system"; }
+
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
     return nvrtc.Compile(source, Architecture(*context_.api, context_.device));

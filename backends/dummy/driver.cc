@@ -142,6 +142,8 @@ class DummyDevice final : public host::HostDevice,
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
 
+  std::string_view Confinement() const override { return "the dummy device only acts out what a real one would do"; }
+
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return Binary{.code = source.code()};
   }

@@ -41,6 +41,7 @@ absl::Status ParseBehaviour(std::string_view text, ScriptKernel& kernel) {
     if (absl::ParseDuration(text, &kernel.sleep)) return absl::OkStatus();
     return InvalidArgument("\"", text, "\" is not a duration");
   }
+  if (absl::ConsumePrefix(&text, "call ")) return InvalidArgument("undefined symbol: ", text);
   if (const bool held = absl::ConsumePrefix(&text, "hold ");
       held || absl::ConsumePrefix(&text, "take ")) {
     kernel.behaviour = held ? Behaviour::kHold : Behaviour::kTake;

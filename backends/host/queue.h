@@ -5,7 +5,7 @@
 
 namespace acceld::backend::host {
 
-class HostQueue final : public TaskQueue {
+class HostQueue : public TaskQueue {
  public:
   explicit HostQueue(absl::Duration latency) : latency_(latency) {}
 

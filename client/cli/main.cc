@@ -20,14 +20,39 @@ namespace {
 
 using Action = std::function<absl::Status(const Client&)>;
 
+void DefineSource(CLI::App& command, SourceOptions& options) {
+  command.add_option("file", options.file, "Source or binary")->required();
+  command.add_option("--format", options.format, "By default, from the file's ending");
+  command.add_option("--target", options.target, "For Slang: cuda, spirv, wgsl, glsl, cpp, msl or hlsl");
+  command.add_option("--entry", options.entry, "The kernel, if there are several");
+  command.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
+      ->allow_extra_args(false);
+  command.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
+  command.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")
+      ->allow_extra_args(false);
+  command.add_option("--constant", options.constants,
+                 "A specialization constant: ID=VALUE or NAME=VALUE")
+      ->allow_extra_args(false);
+}
+
+void DefineChecks(CLI::App& app, SourceOptions& options, std::string& output, Action& action) {
+  CLI::App& compile = *app.add_subcommand("compile", "Translate Slang to a target's code");
+  DefineSource(compile, options);
+  compile.get_option("--target")->required();
+  compile.add_option("-o,--output", output, "By default, standard output");
+  compile.callback([&] { action = [&](const Client& client) { return Compile(client, options, output); }; });
+  CLI::App& validate = *app.add_subcommand("validate", "Ask whether a device would take a program");
+  DefineSource(validate, options);
+  validate.add_option("--device", options.device, "cuda:0, a kind, a UUID, or auto");
+  validate.callback([&] { action = [&](const Client& client) { return Validate(client, options); }; });
+}
+
 void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& action) {
   CLI::App& run = *app.add_subcommand("run", "Run one kernel, from files to files");
   run.footer(std::string(kArgumentHelp));
-  run.add_option("file", options.file, "Source or binary")->required();
+  DefineSource(run, options);
   run.add_option("arguments", options.arguments, "See below");
   run.add_option("--device", options.device, "cuda:0, a kind, a UUID, or auto");
-  run.add_option("--format", options.format, "By default, from the file's ending");
-  run.add_option("--entry", options.entry, "The kernel, if there are several");
   run.add_option("--grid", options.grid, "Workgroups: 4, or 4x4");
   run.add_option("--block", options.block, "Threads in a workgroup; a shader has its own");
   run.add_option("--shared", options.shared, "Dynamic workgroup memory");
@@ -39,8 +64,6 @@ void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& act
       ->delimiter('x')
       ->expected(1, 3)
       ->allow_extra_args(false);
-  run.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
-      ->allow_extra_args(false);
   CLI::Option* time =
       run.add_flag("--time", options.time, "Then run it again and again, and print its time");
   BenchmarkOptions& benchmark = options.benchmark;
@@ -51,12 +74,6 @@ void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& act
       ->needs(time);
   run.add_flag("--exclusive", benchmark.exclusive, "Hold back other sessions' work meanwhile")
       ->needs(time);
-  run.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
-  run.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")
-      ->allow_extra_args(false);
-  run.add_option("--constant", options.constants,
-                 "A specialization constant: ID=VALUE or NAME=VALUE")
-      ->allow_extra_args(false);
   run.callback([&] { action = [&](const Client& client) { return Run(client, options, json); }; });
 }
 
@@ -105,6 +122,7 @@ int Main(int argc, char** argv) {
   std::string address;
   std::string token_file;
   std::string device;
+  std::string output;
   Credentials credentials;
   uint64_t session = 0;
   bool json = false;
@@ -145,6 +163,7 @@ int Main(int argc, char** argv) {
   listing("budgets", "List the memory budgets", ListBudgets);
   listing("sessions", "List the open sessions", ListSessions);
   DefineRun(app, run_options, json, action);
+  DefineChecks(app, run_options, output, action);
   DefineTrace(app, trace_options, action);
   DefineTop(app, top_options, json, action);
   app.add_subcommand("doctor", "Check the daemon, its sandbox and its backends")->callback([&] {

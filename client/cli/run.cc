@@ -1,12 +1,12 @@
 #include "client/cli/run.h"
 
-#include <array>
+
 #include <iostream>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/strip.h"
+
+
 #include "base/file.h"
-#include "base/names.h"
+
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"
@@ -22,67 +22,10 @@ struct Job {
   std::vector<RunArgument> arguments;
 };
 
-absl::StatusOr<v1::KernelFormat> FormatOf(const RunOptions& options) {
-  // Other endings are the format's own name.
-  static constexpr auto kEndings = std::to_array<std::pair<std::string_view, v1::KernelFormat>>({
-      {"cu", v1::KERNEL_FORMAT_CUDA},
-      {"comp", v1::KERNEL_FORMAT_GLSL},
-      {"spv", v1::KERNEL_FORMAT_SPIRV},
-      {"cl", v1::KERNEL_FORMAT_OPENCL},
-      {"mlir", v1::KERNEL_FORMAT_STABLEHLO},
-  });
-  if (!options.format.empty()) {
-    if (const auto format = ParseName<v1::KernelFormat>(options.format)) return *format;
-    return InvalidArgument("there is no format \"", options.format,
-                           "\"; `accelctl devices` lists those in use");
-  }
-  const std::string ending = absl::AsciiStrToLower(
-      absl::StripPrefix(std::filesystem::path(options.file).extension().native(), "."));
-  for (const auto& [known, format] : kEndings) {
-    if (ending == known) return format;
-  }
-  if (const auto format = ParseName<v1::KernelFormat>(ending)) return *format;
-  return InvalidArgument("cannot tell the format of ", options.file,
-                         " from its ending; give --format");
-}
-
-void AddPairs(const std::vector<std::string>& pairs,
-              google::protobuf::Map<std::string, std::string>& map) {
-  for (const std::string& pair : pairs) {
-    const size_t equals = pair.find('=');
-    map[pair.substr(0, equals)] = equals == std::string::npos ? "1" : pair.substr(equals + 1);
-  }
-}
-
-// A header goes by its path from the source's folder, or else by its file name.
-absl::Status AddHeader(const std::string& flag, const std::filesystem::path& program,
-                       v1::ProgramSource& source) {
-  const size_t equals = flag.find('=');
-  const std::filesystem::path path = flag.substr(equals + 1);
-  std::string name = std::filesystem::absolute(path).lexically_normal().lexically_relative(
-      std::filesystem::absolute(program).lexically_normal().parent_path());
-  if (name.starts_with("../")) name = path.filename();
-  if (equals != std::string::npos) name = flag.substr(0, equals);
-  ASSIGN_OR_RETURN((*source.mutable_headers())[PrintableLine(name, kKiB)], ReadFile(path));
-  return absl::OkStatus();
-}
-
 // Everything that can fail without the daemon.
 absl::StatusOr<Job> Prepare(const RunOptions& options) {
   Job job;
-  ASSIGN_OR_RETURN(const v1::KernelFormat format, FormatOf(options));
-  job.source.set_format(format);
-  ASSIGN_OR_RETURN(*job.source.mutable_code(), ReadFile(options.file));
-  job.source.set_name(PrintableLine(std::filesystem::path(options.file).filename().native(), 200));
-  job.source.mutable_options()->Assign(options.options.begin(), options.options.end());
-  AddPairs(options.defines, *job.source.mutable_defines());
-  AddPairs(options.constants, *job.source.mutable_constants());
-  for (const std::string& header : options.headers)
-    RETURN_IF_ERROR(AddHeader(header, options.file, job.source));
-  if ((format == v1::KERNEL_FORMAT_CUDA || format == v1::KERNEL_FORMAT_HIP) &&
-      options.entry.ends_with('>')) {
-    job.source.add_instantiations(options.entry);
-  }
+  ASSIGN_OR_RETURN(job.source, ReadSource(options));
   ASSIGN_OR_RETURN(job.shape.grid, ParseDim(options.grid));
   if (!options.block.empty()) {
     ASSIGN_OR_RETURN(job.shape.block, ParseDim(options.block));
@@ -141,10 +84,7 @@ absl::StatusOr<std::string> Report(const v1::BenchmarkResponse& times, const Run
 
 absl::Status Run(const Client& client, const RunOptions& options, bool json) {
   ASSIGN_OR_RETURN(const Job job, Prepare(options));
-  SessionOptions needs{.name = "accelctl run " + job.source.name(), .device = options.device};
-  needs.requirements.add_kernel_formats(job.source.format());
-  ASSIGN_OR_RETURN(const Session session, client.OpenSession(needs));
-  ASSIGN_OR_RETURN(const Device device, session.OpenDevice());
+  ASSIGN_OR_RETURN(const Device device, OpenDeviceFor(client, "run", options.device, job.source));
   ASSIGN_OR_RETURN(const Program program, device.Load(job.source));
   std::cerr << program.description().log();
   ASSIGN_OR_RETURN(const Kernel kernel, program.GetKernel(options.entry));

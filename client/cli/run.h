@@ -4,16 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "acceld/client.h"
+#include "client/cli/source.h"
 
 namespace acceld::cli {
 
 // The flags, as they were typed.
-struct RunOptions {
-  std::string file;
-  std::string format;
-  std::string device = "auto";
-  std::string entry;
+struct RunOptions : SourceOptions {
   std::string grid = "1";
   std::string block;
   std::string cluster;
@@ -23,10 +19,6 @@ struct RunOptions {
   std::string timeout = "60s";
   bool time = false;
   BenchmarkOptions benchmark;
-  std::vector<std::string> headers;
-  std::vector<std::string> defines;
-  std::vector<std::string> options;
-  std::vector<std::string> constants;
   std::vector<std::string> arguments;
 };
 

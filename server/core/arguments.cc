@@ -14,6 +14,7 @@ namespace {
 constexpr uint32_t kMaxParameterBytes = 64 * kKiB;
 constexpr int kMaxBindings = 1024;
 constexpr uint64_t kAddressBytes = sizeof(uint64_t);
+constexpr uint64_t kTensorAlignment = 16;
 
 absl::Status CheckExtent(std::string_view what, const Extent& extent, const v1::Dim3& limit) {
   const Extent most = ToExtent(limit);
@@ -100,6 +101,23 @@ absl::Status PackBlock(const v1::Launch& launch, const v1::Kernel& kernel,
   return absl::OkStatus();
 }
 
+absl::Status PackShape(const v1::Launch& launch, const v1::Kernel& kernel, const v1::Device& device,
+                       RangeResolver resolve, PackedLaunch& packed) {
+  if (!kernel.whole_device()) {
+    RETURN_IF_ERROR(PackGrid(launch, device, resolve, packed));
+    RETURN_IF_ERROR(PackOffset(launch, device, packed));
+    RETURN_IF_ERROR(PackCluster(launch, kernel, device, packed));
+    return PackBlock(launch, kernel, device.limits(), packed);
+  }
+  packed = {};
+  if ((launch.has_grid() && Volume(ToExtent(launch.grid())) != 1) || launch.has_block() ||
+      launch.has_cluster() || launch.cooperative() || launch.has_indirect_grid() ||
+      std::ranges::any_of(launch.global_offset(), std::identity())) {
+    return InvalidArgument("it shapes its launches itself, so it takes no grid, block or the like");
+  }
+  return absl::OkStatus();
+}
+
 // Places arguments one after another.
 class Packer {
  public:
@@ -171,10 +189,15 @@ class Packer {
     // A uniform block has no open end, so the rest of a large buffer need not be bound.
     if (uniform)
       range.size = std::min(range.size, RoundUp(std::max<uint64_t>(binding.min_bytes(), 1), 16));
-    const uint64_t alignment =
+    uint64_t alignment =
         uniform ? limits.uniform_offset_alignment() : limits.storage_offset_alignment();
-    const uint64_t most =
-        uniform ? limits.max_uniform_binding_bytes() : limits.max_storage_binding_bytes();
+    uint64_t most = uniform ? limits.max_uniform_binding_bytes() : limits.max_storage_binding_bytes();
+    // Only the tensor is bound, or parts of the workspace.
+    if (binding.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
+      alignment = std::max(alignment, kTensorAlignment);
+      most = 0;
+    }
+    if (most == 0) most = limits.max_buffer_bytes();
     if (alignment > 1 && range.offset % alignment != 0) {
       return InvalidArgument("offset ", range.offset, " into buffer ", range.buffer,
                              " is not a multiple of ", alignment, ", as \"", binding.name(),
@@ -338,10 +361,7 @@ absl::Status CheckLayout(const v1::Kernel& kernel) {
 
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
                         const v1::Device& device, RangeResolver resolve, PackedLaunch& packed) {
-  absl::Status status = PackGrid(launch, device, resolve, packed);
-  if (status.ok()) status = PackOffset(launch, device, packed);
-  if (status.ok()) status = PackCluster(launch, kernel, device, packed);
-  if (status.ok()) status = PackBlock(launch, kernel, device.limits(), packed);
+  absl::Status status = PackShape(launch, kernel, device, resolve, packed);
   if (status.ok()) status = PackArguments(launch, kernel, Packer(kernel, device, resolve, packed));
   if (status.ok())
     status =

@@ -115,6 +115,10 @@ int CatalogDevice::HeapOf(v1::MemoryType type) const {
 
 Catalog::Catalog(const std::vector<worker::ProbeResult>& probes) {
   for (const worker::ProbeResult& probe : probes) {
+    if (probe.driver.backend() == v1::BACKEND_KIND_UNSPECIFIED) {
+      bare_worker_ = probe.driver;
+      continue;
+    }
     v1::Backend& backend = backends_.emplace_back();
     backend.set_kind(probe.driver.backend());
     backend.set_reason(probe.reason);

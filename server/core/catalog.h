@@ -33,6 +33,8 @@ class Catalog {
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
   const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }
+  // For a worker without a device.
+  const worker::DriverConfig& bare_worker() const { return bare_worker_; }
 
   // The matches, best first. Never empty: the error says why nothing matches.
   absl::StatusOr<std::vector<const CatalogDevice*>> Select(
@@ -45,6 +47,7 @@ class Catalog {
   std::vector<v1::Backend> backends_;
   std::vector<CatalogDevice> devices_;
   std::set<std::string> sandbox_gaps_;
+  worker::DriverConfig bare_worker_;
 };
 
 }  // namespace acceld::core

@@ -7,6 +7,20 @@
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 
 namespace acceld::core {
+namespace {
+
+// One entry serves all sizes, as its kernels do.
+v1::TensorProgram StructureOf(v1::TensorProgram program) {
+  for (v1::TensorNode& node : *program.mutable_nodes()) {
+    node.clear_shape();
+    node.clear_starts();
+    node.clear_steps();
+    node.clear_value();
+  }
+  return program;
+}
+
+}  // namespace
 
 std::string CompileCache::Key(const v1::Device& device, const v1::ProgramSource& source) {
   std::string input = Sha256(absl::StrCat(kVersion, " ", device.backend(), " ",
@@ -15,7 +29,11 @@ std::string CompileCache::Key(const v1::Device& device, const v1::ProgramSource&
     google::protobuf::io::StringOutputStream sink(&input);
     google::protobuf::io::CodedOutputStream coded(&sink);
     coded.SetSerializationDeterministic(true);  // Sorts the maps.
-    source.SerializeToCodedStream(&coded);
+    if (source.has_tensor_program()) {
+      StructureOf(source.tensor_program()).SerializeToCodedStream(&coded);
+    } else {
+      source.SerializeToCodedStream(&coded);
+    }
   }
   return Sha256(input);
 }

@@ -26,6 +26,7 @@ class Core {
   ~Core();
 
   const Catalog& catalog() const { return catalog_; }
+  const Environment& environment() const { return environment_; }
   const Budgets& budgets() const { return budgets_; }
   const Ledger& ledger() const { return ledger_; }
   const std::string& boot_id() const { return boot_id_; }

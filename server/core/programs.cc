@@ -1,6 +1,6 @@
 #include "server/core/programs.h"
 
-#include "absl/strings/str_split.h"
+
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/names.h"
@@ -9,28 +9,14 @@
 #include "server/core/compile_cache.h"
 #include "server/core/questions.h"
 #include "server/core/reconcile.h"
+#include "server/core/sources.h"
 
 namespace acceld::core {
 namespace {
 
-constexpr size_t kMaxNameBytes = 200;
 constexpr size_t kMaxSymbolBytes = 4 * kKiB;
-constexpr size_t kMaxHeaders = 4096;
 
-// A compiler may get its headers as files.
-absl::Status CheckHeaderName(const std::string& name) {
-  const auto is_plain = [](std::string_view part) {
-    return !part.empty() && part != "." && part != "..";
-  };
-  const std::vector<std::string_view> parts = absl::StrSplit(name, '/');
-  if (name == PrintableLine(name, kMaxNameBytes) && std::ranges::all_of(parts, is_plain))
-    return absl::OkStatus();
-  return InvalidArgument("header \"", PrintableLine(name, kMaxNameBytes),
-                         "\" needs a relative name of up to ", kMaxNameBytes,
-                         " bytes, with no \".\" or \"..\" as a part");
-}
-
-absl::Status CheckSource(const v1::ProgramSource& source, const Device& device) {
+absl::Status CheckFormat(const v1::ProgramSource& source, const Device& device) {
   const auto& formats = device.info().kernel_formats();
   const std::string taken = JoinNames<v1::KernelFormat>(formats);
   if (source.format() == v1::KERNEL_FORMAT_UNSPECIFIED) {
@@ -40,12 +26,6 @@ absl::Status CheckSource(const v1::ProgramSource& source, const Device& device) 
     return Unsupported(device.info().name(), " does not take ", NameOf(source.format()),
                        " programs; it takes ", taken);
   }
-  if (source.code().empty()) return InvalidArgument("the program is empty");
-  if (source.headers().size() > kMaxHeaders) {
-    return LimitExceeded("the program has ", source.headers().size(), " headers; the limit is ",
-                         kMaxHeaders);
-  }
-  for (const auto& [name, contents] : source.headers()) RETURN_IF_ERROR(CheckHeaderName(name));
   return absl::OkStatus();
 }
 
@@ -54,27 +34,36 @@ absl::Status CheckLayouts(const v1::Program& program) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>& device,
-                                 const v1::ProgramSource& source, const Call& call,
-                                 LoadResult& result) {
-  RETURN_IF_ERROR(CheckSource(source, *device));
+// `take` gets the worker's answer, whose binary goes to the cache.
+absl::Status AskToLoad(Session& session, Device& device, const v1::ProgramSource& source,
+                       bool only_check, const Call& call, AnswerTaker take) {
+  RETURN_IF_ERROR(CheckFormat(source, device));
   worker::ControlRequest question;
   worker::ControlRequest::Load& load = *question.mutable_load();
-  *load.mutable_source() = source;
-  load.mutable_source()->set_name(
-      source.name().empty() ? "program" : PrintableLine(source.name(), kMaxNameBytes));
+  ASSIGN_OR_RETURN(*load.mutable_source(), CheckSource(source));
+  load.set_only_check(only_check);
 
   const uint64_t cache_bytes = session.environment().settings.cache_bytes;
   const std::string folder = session.CacheFolder("programs", cache_bytes);
   const CompileCache cache(folder, cache_bytes);
-  const std::string key = CompileCache::Key(device->info(), load.source());
+  const std::string key = CompileCache::Key(device.info(), load.source());
   load.set_cached(cache.Find(key));
   load.set_wants_binary(!folder.empty());
 
-  auto program = std::make_shared<Program>();
   std::string compiled;
-  const auto take = [&](SessionState& state, worker::ControlReply& answer) {
+  RETURN_IF_ERROR(Ask(session, device, std::move(question), call, [&](auto& state, auto& answer) {
     compiled = std::move(*answer.mutable_binary());
+    return take(state, answer);
+  }));
+  if (!compiled.empty()) cache.Store(key, compiled);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>& device,
+                                 const v1::ProgramSource& source, const Call& call,
+                                 LoadResult& result) {
+  auto program = std::make_shared<Program>();
+  const auto take = [&](SessionState& state, worker::ControlReply& answer) {
     result = answer.from_cache() ? LoadResult::kCached
              : answer.compiled() ? LoadResult::kCompiled
                                  : LoadResult::kBinary;
@@ -91,8 +80,7 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
     }
     return sound;
   };
-  RETURN_IF_ERROR(Ask(session, *device, std::move(question), call, take));
-  if (!compiled.empty()) cache.Store(key, compiled);
+  RETURN_IF_ERROR(AskToLoad(session, *device, source, /*only_check=*/false, call, take));
   return program->description;
 }
 
@@ -163,6 +151,25 @@ absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramR
   session.environment().observer.ProgramLoaded(
       device->info(), program.ok() ? result : LoadResult::kFailed, MonotonicNow() - start);
   return Blame(*device, kCommand, std::move(program));
+}
+
+absl::StatusOr<v1::ValidateResponse> Validate(Session& session, const v1::LoadProgramRequest& request,
+                                              const Call& call) {
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  const absl::Status verdict = device->Locate(AskToLoad(session, *device, request.source(),
+      /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
+  v1::ValidateResponse response;
+  if (verdict.ok()) return response;
+  switch (ReasonOf(verdict)) {
+    case v1::ERROR_REASON_COMPILE_FAILED:
+    case v1::ERROR_REASON_INVALID_ARGUMENT:
+    case v1::ERROR_REASON_LIMIT_EXCEEDED:
+    case v1::ERROR_REASON_UNSUPPORTED:
+      *response.mutable_error() = ToProto(verdict);
+      return response;
+    default:
+      return BlameCommand(verdict, "validate");
+  }
 }
 
 absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,

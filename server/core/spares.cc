@@ -85,7 +85,7 @@ absl::StatusOr<std::shared_ptr<worker::Link>> Spares::StartWorker(
   worker::ControlRequest::Open open;
   *open.mutable_driver() = device.driver;
   open.set_index(device.index);
-  *open.mutable_formats() = device.info.kernel_formats();
+  *open.mutable_device() = device.info;
   open.set_native_graphs(environment_.settings.native_graphs);
   auto link = worker::Link::Start(environment_.settings.worker_program, open,
                                   environment_.settings.quarantine_after, std::move(listener),

@@ -18,6 +18,7 @@
 #include "server/rpc/bulk.h"
 #include "server/rpc/session_call.h"
 #include "server/rpc/watches.h"
+#include "server/core/translation.h"
 
 namespace acceld::rpc {
 namespace {
@@ -169,6 +170,9 @@ class ServiceImpl final : public Service {
       CopyVisible(caller, core_.ListSessions().sessions(), *listing.mutable_sessions());
       return Fine(std::move(listing));
     });
+    InTenant<v1::CompileRequest>("Compile", [this](auto& caller, auto& request, auto& context) {
+      return core::Compile(core_.environment(), *caller.tenant, request, CallOf(context));
+    });
     Add("WatchPressure", std::bind_front(StreamPressure, std::ref(core_)));
     Add("TraceSession", std::bind_front(StreamTrace, std::ref(core_)));
   }
@@ -208,6 +212,7 @@ class ServiceImpl final : public Service {
     Unary("ShareBuffer", core::ShareBuffer);
     Unary("OpenSharedBuffer", core::OpenSharedBuffer);
     Unary("LoadProgram", core::LoadProgram);
+    Unary("Validate", core::Validate);
     Unary("GetProgram", core::GetProgram);
     Unary("GetOccupancy", core::GetOccupancy);
     Unary("OpenSymbol", core::OpenSymbol);

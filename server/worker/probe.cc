@@ -79,6 +79,10 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
 absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options) {
   ControlRequest list;
   list.mutable_list();
+  if (options.sandbox) {
+    list.mutable_list()->mutable_sandbox()->mutable_readable_paths()->Assign(
+        options.readable_paths.begin(), options.readable_paths.end());
+  }
   ASSIGN_OR_RETURN(const ControlReply implemented, Ask(options, list));
 
   std::vector<ProbeResult> results;
@@ -110,6 +114,8 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
     results.push_back({.reason = "not implemented"});
     results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
   }
+  results.emplace_back();
+  if (options.sandbox) *results.back().driver.mutable_sandbox() = implemented.sandbox();
   return results;
 }
 

@@ -34,7 +34,8 @@ struct ProbeResult {
   std::vector<std::string> sandbox_gaps;
 };
 
-// One result for every kind: first the implemented ones, in order of preference. Fails if the
+// One result for every kind: first the implemented ones, in order of preference. The last has no
+// kind, and is for a worker without a device. Fails if the
 // worker program cannot be run, or a backend refuses its options.
 absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options);
 

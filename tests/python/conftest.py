@@ -128,6 +128,8 @@ def open_device(start):
     def open_it(backend, *flags, local=False, **options):
         if backend == "vulkan" and "VK_ADD_LAYER_PATH" in os.environ:
             flags += ("--backend_option=vulkan.validate=true",)
+        if backend == "pjrt" and (plugin := os.getenv("ACCELD_TEST_PJRT_PLUGIN")):
+            flags += (f"--backend_option=pjrt.plugin={plugin}",)
         wrapper = with_test_drivers() if backend in ("level_zero", "rocm") else ()
         daemon = start(f"--backends={backend}", "--quiet", *flags, wrapper=wrapper)
         sessions.append(

@@ -1,4 +1,4 @@
-# What `./dev test` and `./dev exec` add: stock clients and the Vulkan validation layers.
+# What `./dev test` and `./dev exec` add: stock clients, the Vulkan validation layers and a PJRT plugin.
 channels: [conda-forge]
 dependencies:
   - python=3.12
@@ -10,3 +10,4 @@ dependencies:
   - grpcurl=1.9.3
   - jq=1.8
   - vulkan-validation-layers=1.4.341
+# wheel: xla-cpu-pjrt==0.0.1 55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc pjrt=*.so

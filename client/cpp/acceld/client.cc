@@ -79,6 +79,11 @@ absl::StatusOr<v1::ListSessionsResponse> Client::ListSessions() const {
   return AskOnly<v1::ListSessionsResponse>(*cluster_, "ListSessions", v1::ListSessionsRequest());
 }
 
+absl::StatusOr<v1::CompileResponse> Client::Compile(const v1::CompileRequest& request) const {
+  ASSIGN_OR_RETURN(const auto node, cluster_->Only());
+  return node->Call<v1::CompileResponse>("Compile", request, {.timeout = absl::InfiniteDuration()});
+}
+
 absl::Status Client::EndSession(uint64_t id) const {
   v1::EndSessionRequest request;
   request.set_id(id);

@@ -123,6 +123,8 @@ class Client {
   absl::StatusOr<v1::ListSessionsResponse> ListSessions() const;
   // By its id in that listing. Only an admin may end another tenant's.
   absl::Status EndSession(uint64_t id) const;
+  // Translates Slang to the code of a target.
+  absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) const;
   // These two return once they are watching.
   absl::StatusOr<std::unique_ptr<Watch>> WatchPressure(
       std::function<void(const v1::PressureEvent&)> on_event) const;

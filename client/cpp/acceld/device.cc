@@ -189,6 +189,15 @@ absl::StatusOr<Program> Device::Load(const v1::ProgramSource& source,
   return Access::Make<Program>(std::make_shared<internal::ProgramState>(state_, std::move(loaded)));
 }
 
+absl::Status Device::Validate(const v1::ProgramSource& source, absl::Duration timeout) const {
+  v1::LoadProgramRequest request;
+  request.set_device(state_->description.id());
+  *request.mutable_source() = source;
+  ASSIGN_OR_RETURN(const auto verdict,
+                   state_->session->Call<v1::ValidateResponse>("Validate", request, timeout));
+  return verdict.has_error() ? FromProto(verdict.error()) : absl::OkStatus();
+}
+
 absl::StatusOr<Program> Device::Load(v1::KernelFormat format, std::string_view code) const {
   v1::ProgramSource source;
   source.set_format(format);

@@ -101,6 +101,9 @@ class Device {
   absl::StatusOr<Program> Load(const v1::ProgramSource& source,
                                absl::Duration timeout = absl::InfiniteDuration()) const;
   absl::StatusOr<Program> Load(v1::KernelFormat format, std::string_view code) const;
+  // What Load would fail with, but for a lack of memory. None of the program runs.
+  absl::Status Validate(const v1::ProgramSource& source,
+                        absl::Duration timeout = absl::InfiniteDuration()) const;
 
   GraphRecorder Record() const;
 

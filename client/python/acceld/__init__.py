@@ -39,6 +39,9 @@ from acceld.queues import Queue
 from acceld.regions import Region
 from acceld.sessions import Session, connect
 from acceld.sync import Gate, SyncPoint, wait_all, wait_any
+from acceld.tensor_functions import arange, broadcast_to, ceil, concatenate, cos, erf, exp, floor, full, isnan, log, maximum, minimum, rsqrt, sigmoid, sin, sqrt, tanh, where
+from acceld.tensor_programs import TensorFunction, evaluate, jit
+from acceld.tensors import Operand, Tensor, matmul, tensor
 from acceld.timings import Timings
 from acceld.triton_kernels import TritonKernel
 
@@ -79,7 +82,7 @@ __all__ = [
     "Unavailable",
     "UnknownObject",
     "Unsupported",
-    "connect",
+    "connect", "arange", "broadcast_to", "ceil", "concatenate", "cos", "erf", "exp", "floor", "full", "isnan", "log", "maximum", "minimum", "rsqrt", "sigmoid", "sin", "sqrt", "tanh", "where", "TensorFunction", "evaluate", "jit", "Operand", "Tensor", "matmul", "tensor", 
     "wait_all",
     "wait_any",
 ]

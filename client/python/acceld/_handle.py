@@ -23,11 +23,11 @@ class Handle:
 
     __slots__ = ("_release", "device", "id")
 
-    def __init__(self, device: Device, kind: str, object_id: int) -> None:
+    def __init__(self, device: Device, kind: str, object_id: int, owned: bool = True) -> None:
         self.device = device
         self.id = object_id
         # A list, since popping from one is atomic.
-        self._release = [encode(**{_RELEASES[kind]: {kind: object_id}})]
+        self._release = [encode(**{_RELEASES[kind]: {kind: object_id}})] if owned else []
 
     @property
     def released(self) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _bulk, _host, _wire, errors
+from acceld import _bulk, _host, _indexing, _wire, errors
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld.mappings import Mapping
@@ -39,24 +39,19 @@ class Array(Region):
     @overload
     def __getitem__(self, index: int | slice) -> Array: ...
     @overload
-    def __getitem__(self, index: tuple[Any, ...]) -> Region: ...
-    def __getitem__(self, index: Any) -> Region:
+    def __getitem__(self, index: Any) -> Any: ...
+    def __getitem__(self, index: Any) -> Any:
         """A view. Without gaps it is an `Array`, as one row or consecutive rows are."""
         if isinstance(index, slice) and index.step not in (None, 1):
             raise errors.InvalidArgument("rows with a step are not contiguous: write x[::2, ...]")
         view = super().__getitem__(index)
-        if view.strides != dense_strides(view.shape, self.dtype.itemsize):
+        if not isinstance(view, Region) or view.strides != dense_strides(view.shape, self.dtype.itemsize):
             return view
         return Array(self._buffer, view.shape, self.dtype, view._offset)
 
     def reshape(self, *shape: Any) -> Array:
         """A view with another shape, as in NumPy."""
-        try:
-            # This takes no memory, and has NumPy apply its rules.
-            result = np.broadcast_to(np.uint8(0), self.size).reshape(*shape).shape
-        except ValueError as fault:
-            raise errors.InvalidArgument(str(fault)) from None
-        return Array(self._buffer, result, self.dtype, self._offset)
+        return Array(self._buffer, _indexing.reshaped(self.size, *shape), self.dtype, self._offset)
 
     def view(self, dtype: DTypeLike) -> Array:
         """A view of the same bytes as another type. That changes the length of the last axis."""

@@ -6,16 +6,16 @@ import contextlib
 import math
 import os
 from collections import abc
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _host, errors, graphs
+from acceld import _host, _sources, errors, graphs
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld._stream import encode
+from acceld._tensor_graph import RecentPrograms
 from acceld.arrays import Array, shape_of, shared_array
 from acceld.programs import Program
 from acceld.queues import Queue
@@ -23,9 +23,6 @@ from acceld.v1 import device_pb2, session_pb2
 
 if TYPE_CHECKING:
     from acceld.sessions import Session
-
-_FORMAT_OF_ENDING = {".cu": "cuda", ".comp": "glsl", ".spv": "spirv", ".cl": "opencl"}
-
 
 class DeviceInfo:
     """What a device is and can do."""
@@ -65,6 +62,7 @@ class Device(DeviceInfo, Queue):
             self, session._lease, session._lease.stream.register(opened.queue, opened.id), None
         )
         self.session = session
+        self._recent_programs = RecentPrograms()
 
     def empty(
         self,
@@ -124,6 +122,7 @@ class Device(DeviceInfo, Queue):
         source: str | bytes | os.PathLike[str],
         format: str | None = None,
         *,
+        target: str | None = None,
         name: str = "",
         options: abc.Sequence[str] = (),
         defines: abc.Mapping[str, object] | None = None,
@@ -136,30 +135,26 @@ class Device(DeviceInfo, Queue):
 
         `constants` are a shader's specialization constants, and `instantiate` lists C++ templates
         such as "reduce<float>". `headers` has the text or the `Path` of each file that the source
-        includes, by its name there. `name` is the file name in the compiler's messages.
+        includes, by its name there. `name` is the file name in the compiler's messages. Slang is
+        translated to `target`, or else to the best that works on the device.
         """
-        if isinstance(source, os.PathLike):
-            path = Path(source)
-            format = format or _FORMAT_OF_ENDING.get(path.suffix, path.suffix[1:])
-            name = name or path.name
-        if format is None:
-            raise errors.InvalidArgument(
-                f"give a format; {self.name} takes {', '.join(self.formats)}"
-            )
-        fields = {
-            "format": _host.enum_value(device_pb2.KernelFormat, "KERNEL_FORMAT_", format),
-            "code": _contents(source),
-            "headers": {header: _contents(text) for header, text in (headers or {}).items()},
-            "name": name,
-            "options": options.split() if isinstance(options, str) else options,
-            "defines": _as_text(defines),
-            "constants": _as_text(constants),
-            "instantiations": [instantiate] if isinstance(instantiate, str) else instantiate,
-        }
-        loaded = self._lease.call(
-            "LoadProgram", {"device": self._timeline.device, "source": fields}, timeout
-        )
+        request = self._load_request(
+            source, format, target=target, name=name, options=options, defines=defines,
+            headers=headers, constants=constants, instantiate=instantiate)
+        loaded = self._lease.call("LoadProgram", request, timeout)
         return Program(Handle(self, "program", loaded.id), loaded)
+
+    def validate(
+        self,
+        source: str | bytes | os.PathLike[str],
+        format: str | None = None,
+        *,
+        timeout: float | None = None,
+        **options: Any,
+    ) -> errors.Error | None:
+        """What `compile` would raise for these arguments, or None. None of the program runs."""
+        verdict = self._lease.call("Validate", self._load_request(source, format, **options), timeout)
+        return errors.from_message(verdict.error) if verdict.HasField("error") else None
 
     def queue(self) -> Queue:
         """A new queue, whose work is ordered with other queues' only through `after`."""
@@ -199,6 +194,14 @@ class Device(DeviceInfo, Queue):
             self._timeline.device, errors.DeviceLost(f"device {self.name} was closed")
         )
 
+    def _load_request(self, source: _sources.Text, format: str | None, **options: Any) -> dict[str, Any]:
+        format = format or _sources.format_of(source)
+        if format is None:
+            raise errors.InvalidArgument(
+                f"give a format; {self.name} takes {', '.join(self.formats)}"
+            )
+        return {"device": self._timeline.device, "source": _sources.encode(source, format, **options)}
+
     def _allocate(self, shape: Any, dtype: DTypeLike, memory: str, wait: bool, zero: bool) -> Array:
         lengths, element = shape_of(shape), _host.device_dtype(dtype)
         request = {
@@ -216,16 +219,3 @@ class Device(DeviceInfo, Queue):
                 lambda new: encode(allocate_buffer={"id": new, **request})
             )
         return Array(Handle(self, "buffer", buffer), lengths, element)
-
-
-def _contents(source: str | bytes | os.PathLike[str]) -> bytes:
-    if isinstance(source, os.PathLike):
-        return Path(source).read_bytes()
-    return source.encode() if isinstance(source, str) else bytes(source)
-
-
-def _as_text(values: abc.Mapping[Any, object] | None) -> dict[str, str]:
-    return {
-        str(key): str(value).lower() if isinstance(value, bool | np.bool_) else str(value)
-        for key, value in (values or {}).items()
-    }

@@ -60,8 +60,14 @@ class TimeLimitExceeded(DeviceLost, Timeout):
 class Unsupported(Error):
     """The device cannot do that."""
 
-    category: str | None = None
-    """The kind of operation that belongs on no device, if that is the reason."""
+    @property
+    def category(self) -> str | None:
+        """Where a program calls what belongs on no device: "channel", "task", "virtual_time", "net"
+        or "dom". `detail.call` names the function.
+        """
+        names = {value: name for name, value in error_pb2.RefusalCategory.items() if value}
+        name = names.get(self.detail.category)
+        return None if name is None else str(name).removeprefix("REFUSAL_CATEGORY_").lower()
 
 
 class NoDevice(Error):

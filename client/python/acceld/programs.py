@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _wire, errors, timings
+from acceld import _host, _wire, errors, timings
 from acceld._handle import Handle
 from acceld.arguments import Encoder
 from acceld.arrays import Array
 from acceld.queues import LAUNCH, Queue
 from acceld.sync import After, SyncPoint
-from acceld.v1 import program_pb2
+from acceld.v1 import device_pb2, program_pb2
 
 # One to three lengths.
 Extent = int | Sequence[int]
@@ -38,6 +38,12 @@ class Program:
     def log(self) -> str:
         """The compiler's warnings."""
         return str(self._description.log)
+
+    @property
+    def target(self) -> str | None:
+        """What Slang was translated to, such as "spirv"."""
+        target = self._description.target
+        return _host.enum_name(device_pb2.KernelFormat, "KERNEL_FORMAT_", target) if target else None
 
     def kernel(self, name: str | None = None) -> Kernel:
         """By its source name, such as "ns::reduce<float>", or its symbol; or the only one."""
@@ -93,7 +99,7 @@ class Kernel:
     def __call__(
         self,
         *arguments: Any,
-        grid: Extent | Array,
+        grid: Extent | Array | None = None,
         block: Extent | None = None,
         shared_bytes: int = 0,
         cluster: Extent | None = None,
@@ -104,7 +110,8 @@ class Kernel:
         timed: bool = False,
         time_limit: float | None = None,
     ) -> SyncPoint:
-        """Launches `grid` workgroups of `block` threads. A shader fixes its own `block`.
+        """Launches `grid` workgroups of `block` threads. A shader fixes its own `block`, and
+        StableHLO takes neither.
 
         An argument is an `Array`, a NumPy scalar or record, a `Struct`, a `TensorMap`, `bytes`, or
         a plain number where the layout gives the type, which CUDA's does not. An array of three
@@ -122,7 +129,7 @@ class Kernel:
     def benchmark(
         self,
         *arguments: Any,
-        grid: Extent | Array,
+        grid: Extent | Array | None = None,
         block: Extent | None = None,
         shared_bytes: int = 0,
         cluster: Extent | None = None,
@@ -165,8 +172,10 @@ class Kernel:
         result: program_pb2.Occupancy = self._program.device._lease.call("GetOccupancy", request)
         return result
 
-    def _encode(self, arguments: Sequence[Any], grid: Extent | Array, *shape: Any) -> bytes:
+    def _encode(self, arguments: Sequence[Any], grid: Extent | Array | None, *shape: Any) -> bytes:
         """A Launch message."""
+        if grid is None and not self.layout.whole_device:
+            raise errors.InvalidArgument(f"kernel {self.name} needs a grid")
         indirect = b""
         if isinstance(grid, Array):
             indirect = _wire.nested(10, grid._range_in(self._program.device))

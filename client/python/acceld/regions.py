@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _bulk, _host, errors
+from acceld import _bulk, _host, _indexing, errors
 from acceld._handle import Handle
+from acceld.tensors import Operand, tensor
 from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
 
 
-class Region:
+class Region(Operand):
     """A view that may have gaps, such as `x[2:6, ::2]`, or be transposed. An `Array` has neither.
 
     It can be read, copied to and from, multiplied, and described by a `TensorMap`. As an argument
-    of a kernel it is the address of its first element.
+    of a kernel it is the address of its first element. Its operators give a `Tensor`.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_offset", "_strides", "dtype", "shape")
@@ -97,14 +98,11 @@ class Region:
     def __repr__(self) -> str:
         return f"<acceld.{type(self).__name__} {self.shape} of {self.dtype} on {self.device.name}>"
 
-    def __getitem__(self, index: Any) -> Region:
-        """A view, by integers, slices with positive steps, and one `...`."""
-        parts = list(index) if isinstance(index, tuple) else [index]
-        at = next((i for i, part in enumerate(parts) if part is ...), len(parts))
-        parts[at : at + 1] = []
-        if len(parts) > self.ndim:
-            raise IndexError(f"{self!r} has only {self.ndim} axes")
-        parts[at:at] = [slice(None)] * (self.ndim - len(parts))
+    def __getitem__(self, index: Any) -> Any:
+        """A view, by integers, slices with positive steps, and one `...`; or else a `Tensor`."""
+        parts = _indexing.expand(index, self.ndim)
+        if not all(map(_indexing.is_basic, parts)):
+            return tensor(self)[index]
         offset, shape, strides = self._offset, [], []
         for part, length, stride in zip(parts, self.shape, self.strides, strict=True):
             chosen = range(length)[part]

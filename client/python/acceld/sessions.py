@@ -10,13 +10,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acceld import _placement, _saved, errors
+from acceld import _placement, _saved, _sources, errors
 from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
 from acceld.arrays import Array
 from acceld.devices import Device, DeviceInfo
 from acceld.sync import DEFAULT_TIMEOUT, Gate, duration_of
-from acceld.v1 import session_pb2
+from acceld.v1 import program_pb2, session_pb2
 
 
 def connect(
@@ -116,6 +116,17 @@ class Session:
             device = self._devices.get(opened.id) or Device(self, opened)
             self._devices[opened.id] = device
             return device
+
+    def compile(
+        self, source: str | bytes | os.PathLike[str], target: str, *, kernel: str = "", **options: Any
+    ) -> program_pb2.CompileResponse:
+        """Translates Slang to "cuda", "spirv", "wgsl", "glsl", "cpp", "msl" or "hlsl", on no device.
+
+        The result has the `code`, as bytes. `kernel` picks one; other keywords are `Device.compile`'s.
+        """
+        request = {"source": _sources.encode(source, "slang", target=target, **options), "kernel": kernel}
+        result: program_pb2.CompileResponse = self._lease.call("Compile", request)
+        return result
 
     def gate(self, timeout: float = 60) -> Gate:
         """A gate that fails unless it is decided within `timeout` seconds."""

@@ -118,7 +118,12 @@ void Executor::Watch(const Waker& waker) {
 }
 
 void Executor::CreateQueue(TimelineId id) {
-  lanes_[id] = std::make_unique<Lane>(id, device_, device_.CreateQueue());
+  lanes_[id] = std::make_unique<Lane>(id, device_, device_.CreateQueue(), [this] { return TrialsIfIdle(); });
+}
+
+compile::Trials* Executor::TrialsIfIdle() {
+  if (!std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); })) return nullptr;
+  return rehearsal_ ? &*rehearsal_ : &rehearsal_.emplace(device_, pool_);
 }
 
 absl::Status Executor::Allocate(const wire::Allocate& request) {

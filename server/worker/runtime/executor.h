@@ -15,6 +15,7 @@
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/wire.h"
+#include "server/worker/runtime/rehearsal.h"
 
 namespace acceld::worker {
 
@@ -47,6 +48,7 @@ class Executor {
   // Has the driver do what it leaves for the first allocation, fill and copy.
   absl::Status WarmUp();
   void CreateQueue(TimelineId id);
+  compile::Trials* TrialsIfIdle();
   absl::Status Allocate(const wire::Allocate& request);
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
@@ -73,6 +75,7 @@ class Executor {
   Translator translator_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;
+  std::optional<Rehearsal> rehearsal_;
 
   std::string replies_;
   uint64_t frees_ = 0;

@@ -16,9 +16,9 @@ absl::Status Graph::Recording::Enqueue(const backend::Command& command) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<backend::Range> Graph::Recording::Stage(std::string_view bytes) {
+absl::StatusOr<backend::Range> Graph::Recording::Stage(std::string_view bytes, uint32_t alignment) {
   if (constants_ == nullptr) return Unsupported("the bytes would have to outlive the replay");
-  return constants_->Stage(bytes, UINT64_MAX);
+  return constants_->Stage(bytes, alignment, UINT64_MAX);
 }
 
 Graph::Graph(backend::Device& device, Translator& translator, std::string_view nodes,

@@ -40,7 +40,7 @@ class Graph {
     absl::Status Enqueue(const backend::Gemm&) override {
       return Unsupported("a library's work cannot be recorded");
     }
-    absl::StatusOr<backend::Range> Stage(std::string_view bytes) override;
+    absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override;
     const std::vector<backend::Command>& commands() const { return commands_; }
 
    private:

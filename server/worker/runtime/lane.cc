@@ -11,6 +11,7 @@ namespace acceld::worker {
 
 absl::Status Lane::Begin(uint64_t value, BufferPool& pool) {
   current_ = value;
+  untouched_ = true;
   RETURN_IF_ERROR(queue_.status());
   return pool.OrderAfterZeroing(**queue_, zeroing_seen_);
 }
@@ -24,6 +25,7 @@ absl::Status Lane::WaitFor(Lane& other, uint64_t value) {
 
 absl::Status Lane::Enqueue(const backend::Gemm& gemm) {
   ASSIGN_OR_RETURN(auto* library, backend::FeatureOf<backend::MatrixLibrary>(device_));
+  untouched_ = false;
   return library->EnqueueGemm(**queue_, gemm);
 }
 
@@ -66,6 +68,12 @@ absl::Status Lane::Report(std::string& replies) {
     wire::Append(replies, wire::Progress{{id_, completed}});
   }
   return absl::OkStatus();
+}
+
+absl::Status Lane::Drain() {
+  if (queue_.ok()) RETURN_IF_ERROR((*queue_)->Wait(signalled_, absl::InfiniteDuration()).status());
+  std::string unheard;
+  return Report(unheard);
 }
 
 void Lane::Watch(const Waker& waker) {

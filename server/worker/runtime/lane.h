@@ -15,18 +15,20 @@
 #include "server/worker/runtime/translator.h"
 #include "server/worker/runtime/upload_arena.h"
 #include "server/worker/wire.h"
+#include <functional>
 
 namespace acceld::worker {
 
 // "Lost on error" marks the methods whose failure ends the device.
 class Lane final : public CommandSink {
  public:
-  // If `queue` is an error, every operation fails with it.
+  // If `queue` is an error, every operation fails with it. `trials` gives null unless the device is idle.
   Lane(TimelineId id, backend::Device& device,
-       absl::StatusOr<std::unique_ptr<backend::Queue>> queue)
-      : id_(id), device_(device), uploads_(device), queue_(std::move(queue)) {}
+       absl::StatusOr<std::unique_ptr<backend::Queue>> queue, std::function<compile::Trials*()> trials = nullptr)
+      : id_(id), device_(device), uploads_(device), queue_(std::move(queue)), trials_(std::move(trials)) {}
 
   bool busy() const { return reported_ != signalled_; }
+  bool idle() const { return reported_ == ended_; }
   bool halted() const { return failed_at_ != 0; }
   void Resume() { failed_at_ = 0; }
 
@@ -36,12 +38,16 @@ class Lane final : public CommandSink {
   // From here to the operation's end.
   absl::Status StartTimer() { return timer_.Start(**queue_, {id_, current_}); }
   absl::Status Enqueue(const backend::Command& command) override {
+    untouched_ = false;
     return (*queue_)->Enqueue(command);
   }
   absl::Status Enqueue(const backend::Gemm& gemm) override;
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
-  absl::StatusOr<backend::Range> Stage(std::string_view bytes) override {
-    return uploads_.Stage(bytes, current_);
+  absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override {
+    return uploads_.Stage(bytes, alignment, current_);
+  }
+  compile::Trials* trials() override {
+    return untouched_ && !timer_.running() && trials_ ? trials_() : nullptr;
   }
   // Copies on the host once the operation has finished, and before that is reported.
   void CopyAfterwards(std::span<char> target, const char* source);
@@ -54,6 +60,8 @@ class Lane final : public CommandSink {
   absl::Status Report(std::string& replies);
   // Has `waker` woken when there is news.
   void Watch(const Waker& waker);
+  // Waits for what has been started, and tells nobody. Lost on error.
+  absl::Status Drain();
 
  private:
   struct HostCopy {
@@ -66,11 +74,14 @@ class Lane final : public CommandSink {
   backend::Device& device_;
   UploadArena uploads_;
   const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
+  const std::function<compile::Trials*()> trials_;
   std::optional<QueueWatcher> watcher_;
   std::deque<HostCopy> host_copies_;
   OperationTimer timer_;
 
   uint64_t current_ = 0;
+  // Whether that operation has enqueued nothing.
+  bool untouched_ = false;
   uint64_t ended_ = 0;
   uint64_t signalled_ = 0;
   uint64_t reported_ = 0;

@@ -23,6 +23,7 @@
 #include "server/worker/runtime/questions.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"
+#include "server/compile/slang/compiler.h"
 
 namespace acceld::worker {
 namespace {
@@ -43,8 +44,9 @@ absl::StatusOr<std::unique_ptr<backend::Driver>> CreateDriver(const DriverConfig
       config.backend(), backend::Options({config.options().begin(), config.options().end()}));
 }
 
-ControlReply ListBackends() {
+ControlReply ListBackends(const ControlRequest::List& list) {
   ControlReply reply;
+  if (list.has_sandbox()) *reply.mutable_sandbox() = Survey({}, list.sandbox());
   for (const backend::Registration& registration : backend::Registrations()) {
     ControlReply::Implemented& entry = *reply.add_backends();
     entry.set_backend(registration.kind);
@@ -77,8 +79,9 @@ absl::Status Probe(const DriverConfig& config) {
   }
   ControlReply reply;
   reply.mutable_devices()->Assign(devices->begin(), devices->end());
+  std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
   if (config.has_sandbox()) {
-    *reply.mutable_sandbox() = Survey(*driver, config.sandbox());
+    *reply.mutable_sandbox() = Survey(backend::NeedsOf(*driver), config.sandbox());
     ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
     reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
   }
@@ -96,6 +99,17 @@ absl::Status Probe(const DriverConfig& config) {
     const absl::Status status = AnswerQuestion(device, programs, loans, request, attachment, reply);
     Answer(std::move(reply), status);
   }
+}
+
+// For a worker without a device. Returns only on failure.
+absl::Status AnswerOneCompile() {
+  Answer({}, absl::OkStatus());
+  ControlRequest request;
+  RETURN_IF_ERROR(ReceiveControl(kControlFd, request, SIZE_MAX));
+  ControlReply reply;
+  ASSIGN_OR_RETURN(*reply.mutable_translation(), compile::slang::Translate(request.compile()));
+  Answer(std::move(reply), absl::OkStatus());
+  Exit(0);
 }
 
 // Changes every 50 ms, and costs next to nothing.
@@ -141,14 +155,15 @@ absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& wake
 // Returns only if the device cannot be opened.
 absl::Status Serve(const ControlRequest::Open& open) {
   if (open.driver().has_sandbox()) RETURN_IF_ERROR(EnterSandbox(open.driver().sandbox()).status());
+  if (!open.has_device()) return AnswerOneCompile();
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Attach(Fd(kRingsFd), RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
   ASSIGN_OR_RETURN(const Waker waker, Waker::Create());
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
   ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
-  Programs programs(*device);
+  Programs programs(*device, open.device());
   Loans loans;
-  for (const int format : open.formats()) {
+  for (const int format : open.device().kernel_formats()) {
     device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
   }
   ASSIGN_OR_RETURN(
@@ -209,7 +224,7 @@ int main() {
     return 2;
   }
   if (request.has_list()) {
-    worker::Answer(worker::ListBackends(), absl::OkStatus());
+    worker::Answer(worker::ListBackends(request.list()), absl::OkStatus());
   } else if (request.has_read_sensors()) {
     worker::Answer(worker::ReadSensors(request.read_sensors()), absl::OkStatus());
   } else {

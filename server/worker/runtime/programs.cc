@@ -2,12 +2,14 @@
 
 #include "absl/time/clock.h"
 #include "backends/features.h"
-#include "base/crypto.h"
+
 #include "base/errors.h"
-#include "base/names.h"
+
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"
+#include "server/compile/slang/compiler.h"
+#include "server/compile/slang/program.h"
 
 namespace acceld::worker {
 namespace {
@@ -30,35 +32,18 @@ void CleanNames(v1::Program& program) {
 
 }  // namespace
 
-absl::StatusOr<backend::Binary> Programs::BinaryOf(const ControlRequest::Load& load,
-                                                   ControlReply& reply) {
+void AddPortableFormats(v1::Device& device) {
+  if (!compile::slang::TargetsOf(device).empty() && compile::slang::CompilerIdentity().ok())
+    device.add_kernel_formats(v1::KERNEL_FORMAT_SLANG);
+  if (compile::tensor::RunsTensors(device)) device.add_kernel_formats(v1::KERNEL_FORMAT_TENSOR);
+}
+
+absl::StatusOr<std::unique_ptr<backend::Program>> Programs::Build(compile::Builder& builder,
+                                                                  const ControlRequest::Load& load) {
   const v1::ProgramSource& source = load.source();
-  ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
-  if (compiler.empty()) {
-    if (!source.options().empty() || !source.defines().empty() || !source.headers().empty() ||
-        !source.instantiations().empty()) {
-      return InvalidArgument(
-          NameOf(source.format()),
-          " is not compiled, so it takes no options, defines, headers or instantiations");
-    }
-    return backend::Binary{.code = source.code()};
-  }
-  const std::string compiler_sha256 = Sha256(compiler);
-  CachedBinary entry;
-  if (entry.ParseFromString(load.cached()) && entry.compiler_sha256() == compiler_sha256) {
-    reply.set_from_cache(true);
-    return backend::Binary{
-        entry.code(), entry.log(), {entry.symbols().begin(), entry.symbols().end()}};
-  }
-  ASSIGN_OR_RETURN(backend::Binary binary, device_.Compile(source));
-  reply.set_compiled(true);
-  entry.set_compiler_sha256(compiler_sha256);
-  entry.set_code(binary.code);
-  entry.set_log(binary.log);
-  entry.mutable_symbols()->Assign(binary.symbols.begin(), binary.symbols.end());
-  if (load.wants_binary() && entry.ByteSizeLong() <= kMaxCachedBinaryBytes)
-    reply.set_binary(entry.SerializeAsString());
-  return binary;
+  if (source.format() == v1::KERNEL_FORMAT_SLANG) return compile::slang::Load(builder, source);
+  if (source.format() == v1::KERNEL_FORMAT_TENSOR) return tensors_.Load(builder, source);
+  return builder.Build(source, load.only_check());
 }
 
 std::optional<uint64_t> Programs::DriverBytes() {
@@ -82,23 +67,26 @@ std::optional<uint64_t> Programs::StrayBytes() {
 
 absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply) {
   const v1::ProgramSource& source = load.source();
-  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(load, reply));
+  compile::Builder builder(device_, info_, load.cached());
   const auto before = DriverBytes();
-  ASSIGN_OR_RETURN(auto program, device_.Load(source, binary));
+  ASSIGN_OR_RETURN(auto program, Build(builder, load));
+  reply.set_compiled(builder.compiles() > 0);
+  reply.set_from_cache(builder.compiles() == 0 && builder.used_cache());
+  if (reply.compiled() && load.wants_binary() && builder.entry().ByteSizeLong() <= kMaxCachedBinaryBytes)
+    reply.set_binary(builder.entry().SerializeAsString());
+  if (program == nullptr) return absl::OkStatus();
   v1::Program description = program->description();
-  if (description.kernels().empty()) return InvalidArgument(source.name(), " has no kernels");
+  
   if (!source.constants().empty() && description.constants().empty()) {
     return InvalidArgument(source.name(), " has no specialization constants");
   }
-  if (std::ssize(binary.symbols) != source.instantiations_size()) {
-    return InvalidArgument(NameOf(source.format()), " has no templates to instantiate");
-  }
   CleanNames(description);
-  description.set_log(Printable(binary.log, kMaxLogBytes));
+  description.set_log(Printable(builder.log(), kMaxLogBytes));
   if (description.ByteSizeLong() > 3 * kMiB) {
     return LimitExceeded(source.name(), " has ", description.kernels_size(),
                          " kernels, whose layouts take more than 3 MiB");
   }
+  if (load.only_check()) return absl::OkStatus();
   *reply.mutable_program() = std::move(description);
   const uint64_t growth = before ? std::max(DriverBytes().value_or(0), *before) - *before : 0;
   const uint64_t taken = std::max(program->variable_bytes(), growth);
@@ -112,9 +100,12 @@ absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, Cont
   return absl::OkStatus();
 }
 
-const backend::Program& Programs::Get(ProgramId id) {
+Programs::Launchable Programs::Get(ProgramId id) {
   const absl::MutexLock lock(mutex_);
-  return *loaded_.at(id);
+  const backend::Program* program = loaded_.at(id).get();
+  // Only such a program has a target, and this is quicker than a dynamic_cast.
+  const bool is_composite = program->description().target() != v1::KERNEL_FORMAT_UNSPECIFIED;
+  return {program, is_composite ? static_cast<const compile::Composite*>(program) : nullptr};
 }
 
 absl::StatusOr<std::shared_ptr<const backend::Program>> Programs::Share(ProgramId id) {

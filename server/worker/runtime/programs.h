@@ -11,15 +11,26 @@
 #include "backends/backend.h"
 #include "server/worker/control.pb.h"
 #include "server/worker/wire.h"
+#include "server/compile/composite.h"
+#include "server/compile/tensor/program.h"
 
 namespace acceld::worker {
 
+// Adds the formats that this layer translates to a backend's own.
+void AddPortableFormats(v1::Device& device);
+
 class Programs {
  public:
-  explicit Programs(backend::Device& device) : device_(device) {}
+  struct Launchable {
+    const backend::Program* program = nullptr;
+    // The same, if it is one.
+    const compile::Composite* composite = nullptr;
+  };
+
+  Programs(backend::Device& device, const v1::Device& info) : device_(device), info_(info) {}
 
   absl::Status Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply);
-  const backend::Program& Get(ProgramId id);
+  Launchable Get(ProgramId id);
   // For the other thread, whose question may cross the program's unloading.
   absl::StatusOr<std::shared_ptr<const backend::Program>> Share(ProgramId id);
   absl::StatusOr<std::unique_ptr<backend::Buffer>> FindSymbol(ProgramId id,
@@ -29,10 +40,12 @@ class Programs {
   std::optional<uint64_t> StrayBytes();
 
  private:
-  absl::StatusOr<backend::Binary> BinaryOf(const ControlRequest::Load& load, ControlReply& reply);
+  absl::StatusOr<std::unique_ptr<backend::Program>> Build(compile::Builder& builder, const ControlRequest::Load& load);
   std::optional<uint64_t> DriverBytes();
 
   backend::Device& device_;
+  const v1::Device& info_;
+  compile::tensor::Loader tensors_;
   uint64_t last_driver_bytes_ = 0;
   // Falls only once the programs are gone.
   std::atomic<uint64_t> reported_bytes_ = 0;

@@ -14,7 +14,7 @@ using wire::Take;
 
 absl::Status Write(CommandSink& sink, const backend::Range& target, std::string_view bytes) {
   if (bytes.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const backend::Range staged, sink.Stage(bytes));
+  ASSIGN_OR_RETURN(const backend::Range staged, sink.Stage(bytes, /*alignment=*/16));
   return sink.Enqueue(backend::Copy{staged, target.buffer, target.offset});
 }
 
@@ -119,10 +119,12 @@ absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
   if (launch.indirect_grid.size > 0) {
     ASSIGN_OR_RETURN(counts, Resolve(launch.indirect_grid));
   }
-  return sink.Enqueue(backend::Dispatch{&programs_.Get(launch.program), launch.kernel, launch.grid,
+  const auto [program, composite] = programs_.Get(launch.program);
+  const backend::Dispatch dispatch{program, launch.kernel, launch.grid,
                                         launch.block, launch.shared_bytes, parameters_, bindings_,
                                         launch.cluster, launch.cooperative != 0,
-                                        launch.global_offset, counts});
+                                        launch.global_offset, counts};
+  return composite != nullptr ? composite->Enqueue(dispatch, sink) : sink.Enqueue(dispatch);
 }
 
 }  // namespace acceld::worker

@@ -13,15 +13,7 @@
 
 namespace acceld::worker {
 
-// Where commands go: a queue, or a recording.
-class CommandSink {
- public:
-  virtual ~CommandSink() = default;
-  virtual absl::Status Enqueue(const backend::Command& command) = 0;
-  virtual absl::Status Enqueue(const backend::Gemm& gemm) = 0;
-  // A copy of `bytes` (64 KiB at most) for the next command to read.
-  virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes) = 0;
-};
+using compile::CommandSink;
 
 // A failed allocation keeps its id.
 using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Block>>;

@@ -10,12 +10,13 @@ namespace acceld::worker {
 namespace {
 
 constexpr uint64_t kChunkBytes = 128 * kKiB;
-constexpr uint64_t kAlignment = 16;
+
 constexpr size_t kIdleChunks = 4;
 
 }  // namespace
 
-absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint64_t value) {
+absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint32_t alignment, uint64_t value) {
+  if (!chunks_.empty()) chunks_.back().used = RoundUp(chunks_.back().used, alignment);
   if (chunks_.empty() || chunks_.back().used + bytes.size() > kChunkBytes) {
     Chunk next;
     if (!chunks_.empty() && chunks_.front().last_use <= completed_) {
@@ -29,7 +30,7 @@ absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint64
   Chunk& chunk = chunks_.back();
   const backend::Range range{chunk.buffer.get(), chunk.used, bytes.size()};
   std::memcpy(chunk.buffer->properties().host + chunk.used, bytes.data(), bytes.size());
-  chunk.used += RoundUp(bytes.size(), kAlignment);
+  chunk.used += bytes.size();
   chunk.last_use = value;
   return range;
 }

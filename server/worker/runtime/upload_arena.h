@@ -14,7 +14,7 @@ class UploadArena {
   explicit UploadArena(backend::Device& device) : device_(device) {}
 
   // A copy of `bytes` (64 KiB at most) that the device can read until the queue reaches `value`.
-  absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint64_t value);
+  absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment, uint64_t value);
   void Retire(uint64_t completed);
 
  private:

@@ -70,8 +70,8 @@ int AddLibrary(dl_phdr_info* library, size_t, void* paths) {
 
 }  // namespace
 
-SandboxConfig Survey(const backend::Driver& driver, const SandboxConfig& asked) {
-  const backend::HostNeeds needs = backend::NeedsOf(driver);
+SandboxConfig Survey(const backend::HostNeeds& needs, const SandboxConfig& asked) {
+  
   PathSet readable;
   for (const char* pattern : kSystemPaths) readable.AddMatches(pattern);
   for (const std::string& pattern : needs.readable) readable.AddMatches(pattern);

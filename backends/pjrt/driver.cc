@@ -1,0 +1,187 @@
+#include "backends/pjrt/driver.h"
+
+#include <filesystem>
+#include <span>
+
+#include "absl/strings/match.h"
+#include "backends/cuda/driver.h"
+#include "backends/describe.h"
+#include "backends/host/device.h"
+#include "backends/host_needs.h"
+#include "backends/pjrt/device.h"
+#include "base/errors.h"
+#include "base/status_macros.h"
+
+namespace acceld::backend::pjrt {
+namespace {
+
+// An estimate of what XLA's streams and libraries take of a GPU, beside CUDA's context.
+constexpr uint64_t kXlaGpuBytes = 256 * kMiB;
+
+struct Settings {
+  std::string plugin;
+  // What to do if there is none.
+  std::string_view advice;
+  std::string client_options;
+  // For a plugin that does not tell.
+  uint64_t capacity = 0;
+};
+
+// A library of a Python package, wherever the PATH's Pythons and the system keep those.
+std::string FindInPackages(const std::string& package, const std::string& library) {
+  std::vector<std::string> prefixes = PathsIn(kRuntimePathVariable);
+  for (const std::string& folder : PathsIn("PATH")) prefixes.push_back(folder + "/..");
+  prefixes.insert(prefixes.end(), {"/usr/local", "/usr", "/opt/aws*"});
+  for (const std::string& prefix : prefixes) {
+    const auto found =
+        Glob(absl::StrCat(prefix, "/lib/{,python3*/{site,dist}-packages/", package, "/}", library));
+    std::error_code error;
+    if (!found.empty()) return std::filesystem::canonical(found.back(), error);
+  }
+  return "";
+}
+
+std::map<std::string, std::string> ClientOptions(const Settings& settings) {
+  std::map<std::string, std::string> options;
+  // XLA's GPU client would take three quarters of the memory, and never give any back.
+  const std::string name = std::filesystem::path(settings.plugin).filename();
+  if (absl::StrContains(name, "cuda") || absl::StrContains(name, "rocm") || absl::StrContains(name, "gpu"))
+    options = {{"preallocate", "false"}, {"allocator", "platform"}};
+  for (const std::string_view item : absl::StrSplit(settings.client_options, ' ', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> option = absl::StrSplit(item, absl::MaxSplits('=', 1));
+    options[option.first] = option.second;
+  }
+  return options;
+}
+
+class PjrtDriver final : public Driver, public HostUser {
+ public:
+  PjrtDriver(Options& options, Settings settings) : settings_(std::move(settings)) {
+    options.Read("plugin", settings_.plugin);
+    options.Read("client_options", settings_.client_options);
+    options.ReadSize("capacity", settings_.capacity);
+  }
+
+  absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
+    ASSIGN_OR_RETURN(const auto handles, Start());
+    std::vector<v1::Device> devices;
+    for (PJRT_Device* handle : handles) {
+      ASSIGN_OR_RETURN(devices.emplace_back(), Describe(handle));
+    }
+    return devices;
+  }
+
+  HostNeeds Needs() const override {
+    HostNeeds needs = GpuNeeds({});
+    needs.readable.insert(needs.readable.end(), {"/usr/local/cuda*", "/opt/aws/neuron"});
+    needs.devices.insert(needs.devices.end(), {"/dev/kfd", "/dev/accel*", "/dev/vfio", "/dev/neuron*"});
+    // Its libraries and its compiler are in the packages beside its own.
+    const size_t packages = settings_.plugin.rfind("-packages/");
+    if (packages != std::string::npos)
+      needs.readable.push_back(settings_.plugin.substr(0, packages) + "-packages");
+    needs.programs = {"ptxas", "neuronx-cc"};
+    return needs;
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
+    ASSIGN_OR_RETURN(const auto handles, Start());
+    if (index >= handles.size()) return Unavailable("the device has disappeared");
+    return OpenDevice(plugin_, handles[index]);
+  }
+
+ private:
+  absl::StatusOr<std::span<PJRT_Device* const>> Start() {
+    if (settings_.plugin.empty()) return Unavailable("there is no plugin; ", settings_.advice);
+    if (plugin_.client() == nullptr) {
+      ASSIGN_OR_RETURN(plugin_, Plugin::Open(settings_.plugin, ClientOptions(settings_)));
+    }
+    ASSIGN_OR_RETURN(const auto listed,
+                     ACCELD_PJRT(plugin_, Client_AddressableDevices, .client = plugin_.client()));
+    return std::span(listed.addressable_devices, listed.num_addressable_devices);
+  }
+
+  // So that the GPU has one budget under both backends.
+  static absl::Status IdentifyByCuda(size_t ordinal, v1::Device& device) {
+    Options none({});
+    ASSIGN_OR_RETURN(const auto gpus, cuda::CreateDriver(none)->Enumerate());
+    if (ordinal >= gpus.size()) return Unavailable("CUDA has no device ", ordinal);
+    const v1::Device& gpu = gpus[ordinal];
+    device.set_type(gpu.type());
+    device.set_vendor(gpu.vendor());
+    device.set_uuid(gpu.uuid());
+    device.set_pci_address(gpu.pci_address());
+    device.set_worker_overhead_bytes(gpu.worker_overhead_bytes() + kXlaGpuBytes);
+    AddHeaps(device, gpu.heaps(0).size_bytes());
+    return absl::OkStatus();
+  }
+
+  absl::Status Identify(PJRT_Device* handle, v1::Device& device) const {
+    ASSIGN_OR_RETURN(const auto place, ACCELD_PJRT(plugin_, Device_LocalHardwareId, .device = handle));
+    if (device.architecture() == "cuda") return IdentifyByCuda(place.local_hardware_id, device);
+    device.set_vendor(device.architecture());
+    device.set_uuid(MadeUpUuid(absl::StrCat("pjrt ", device.architecture(), place.local_hardware_id)));
+    if (device.architecture() == "cpu") {
+      device.set_type(v1::DEVICE_TYPE_SOFTWARE);
+      AddHeaps(device, 0);
+      return absl::OkStatus();
+    }
+    const auto memory = ACCELD_PJRT(plugin_, Device_MemoryStats, .device = handle);
+    uint64_t capacity = settings_.capacity;
+    if (capacity == 0 && memory.ok() && memory->bytes_limit_is_set) capacity = memory->bytes_limit;
+    if (capacity == 0)
+      return Unavailable("the plugin does not tell its memory; give the option `capacity`");
+    device.set_type(v1::DEVICE_TYPE_NPU);
+    AddHeap(device, device.uuid(), capacity, {v1::MEMORY_TYPE_DEVICE_LOCAL});
+    AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<v1::Device> Describe(PJRT_Device* handle) const {
+    ASSIGN_OR_RETURN(const auto name, ACCELD_PJRT(plugin_, Client_PlatformName, .client = plugin_.client()));
+    ASSIGN_OR_RETURN(const auto version,
+                     ACCELD_PJRT(plugin_, Client_PlatformVersion, .client = plugin_.client()));
+    ASSIGN_OR_RETURN(const auto about, ACCELD_PJRT(plugin_, Device_GetDescription, .device = handle));
+    ASSIGN_OR_RETURN(const auto kind, ACCELD_PJRT(plugin_, DeviceDescription_Kind,
+                                                  .device_description = about.device_description));
+    v1::Device device = host::DescribeHostDevice();
+    device.set_unified_memory(false);
+    device.set_device_addresses(false);
+    device.set_model(PrintableLine({kind.device_kind, kind.device_kind_size}, 200));
+    device.set_architecture(PrintableLine({name.platform_name, name.platform_name_size}, 200));
+    const PJRT_Api_Version& api = plugin_.api().pjrt_api_version;
+    device.set_driver_version(
+        absl::StrCat("PJRT ", api.major_version, ".", api.minor_version, ", ",
+                     PrintableLine({version.platform_version, version.platform_version_size}, 200)));
+    device.add_number_formats(v1::NUMBER_FORMAT_F16);
+    device.add_number_formats(v1::NUMBER_FORMAT_BF16);
+    device.add_kernel_formats(v1::KERNEL_FORMAT_STABLEHLO);
+    RETURN_IF_ERROR(Identify(handle, device));
+    device.mutable_limits()->set_max_buffer_bytes(device.heaps(0).size_bytes());
+    return device;
+  }
+
+  Settings settings_;
+  Plugin plugin_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  return std::make_unique<PjrtDriver>(
+      options, Settings{.advice = "it needs --backend_option=pjrt.plugin=PATH"});
+}
+
+std::unique_ptr<Driver> CreateTpuDriver(Options& options) {
+  const std::vector<std::string> named = PathsIn("TPU_LIBRARY_PATH");
+  return std::make_unique<PjrtDriver>(
+      options, Settings{.plugin = named.empty() ? FindInPackages("libtpu", "libtpu.so") : named[0],
+                        .advice = "for a TPU, install libtpu"});
+}
+
+std::unique_ptr<Driver> CreateNeuronDriver(Options& options) {
+  return std::make_unique<PjrtDriver>(
+      options, Settings{.plugin = FindInPackages("libneuronxla", "libneuronpjrt.so"),
+                        .advice = "for Trainium or Inferentia, install libneuronxla"});
+}
+
+}  // namespace acceld::backend::pjrt

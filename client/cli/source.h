@@ -1,0 +1,33 @@
+// A program from files, and `accelctl compile` and `validate`.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "acceld/client.h"
+
+namespace acceld::cli {
+
+// The flags, as they were typed.
+struct SourceOptions {
+  std::string file;
+  std::string format;
+  std::string target;
+  std::string device = "auto";
+  std::string entry;
+  std::vector<std::string> headers;
+  std::vector<std::string> defines;
+  std::vector<std::string> options;
+  std::vector<std::string> constants;
+};
+
+absl::StatusOr<v1::ProgramSource> ReadSource(const SourceOptions& options);
+// In a session of its own, one that takes the program's format.
+absl::StatusOr<Device> OpenDeviceFor(const Client& client, std::string_view command,
+                                     const std::string& device, const v1::ProgramSource& source);
+
+// To standard output, if `output` is empty.
+absl::Status Compile(const Client& client, const SourceOptions& options, const std::string& output);
+absl::Status Validate(const Client& client, const SourceOptions& options);
+
+}  // namespace acceld::cli

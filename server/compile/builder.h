@@ -1,0 +1,50 @@
+// Compiles and loads what one load request needs of a backend, through the request's entry of the
+// compile cache, and refuses what belongs on no device. Belongs to the thread that loads.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "backends/backend.h"
+#include "server/worker/control.pb.h"
+
+namespace acceld::compile {
+
+class Builder {
+ public:
+  // `cached` may be any bytes.
+  Builder(backend::Device& device, const v1::Device& info, std::string_view cached);
+
+  const v1::Device& info() const { return info_; }
+  bool Takes(v1::KernelFormat format) const;
+
+  // For a format of the backend's own. With `only_check` none of it runs, and it may be null.
+  absl::StatusOr<std::unique_ptr<backend::Program>> Build(const v1::ProgramSource& source,
+                                                          bool only_check = false);
+  // What `compile` makes of `source`, unless the entry has that from the same `compiler`.
+  absl::StatusOr<backend::Binary> Cached(std::string_view compiler, const v1::ProgramSource& source,
+                                         absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile);
+
+  // The compilers' warnings.
+  std::string& log() { return log_; }
+  uint32_t compiles() const { return compiles_; }
+  bool used_cache() const { return used_cache_; }
+  // The entry, with what has been compiled.
+  const worker::CachedBinaries& entry() const { return entry_; }
+
+ private:
+  absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source);
+  // A refusal, if that is the cause of `error`.
+  absl::Status Explain(const absl::Status& error, const v1::ProgramSource& source) const;
+
+  backend::Device& device_;
+  const v1::Device& info_;
+  worker::CachedBinaries entry_;
+  std::string log_;
+  uint32_t compiles_ = 0;
+  bool used_cache_ = false;
+};
+
+}  // namespace acceld::compile

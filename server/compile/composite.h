@@ -1,0 +1,42 @@
+// A program that is made of a backend's own, and turns one launch into their commands.
+// Belongs to the worker's main thread, once it is loaded.
+#pragma once
+
+#include <string_view>
+
+#include "absl/functional/function_ref.h"
+#include "backends/features.h"
+
+namespace acceld::compile {
+
+class Trials;
+
+// No API asks more of a uniform block's offset.
+inline constexpr uint32_t kUniformAlignment = 256;
+
+// Where commands go: a queue, or a recording.
+class CommandSink {
+ public:
+  virtual ~CommandSink() = default;
+  virtual absl::Status Enqueue(const backend::Command& command) = 0;
+  virtual absl::Status Enqueue(const backend::Gemm& gemm) = 0;
+  // A copy of `bytes` (64 KiB at most) for the next command to read.
+  virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) = 0;
+  // Null unless nothing else uses the device, and the operation has enqueued nothing yet.
+  virtual Trials* trials() { return nullptr; }
+};
+
+// Runs commands at once, to see how long they take.
+class Trials {
+ public:
+  virtual ~Trials() = default;
+  virtual absl::StatusOr<absl::Duration> Time(
+      absl::FunctionRef<absl::Status(CommandSink&)> enqueue) = 0;
+};
+
+class Composite : public backend::Program {
+ public:
+  virtual absl::Status Enqueue(const backend::Dispatch& dispatch, CommandSink& sink) const = 0;
+};
+
+}  // namespace acceld::compile

@@ -1,0 +1,18 @@
+// The operations that belong on no single device, which every backend refuses alike. Thread-safe.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "acceld/v1/error.pb.h"
+
+namespace acceld::compile {
+
+// The refusal of the first of `unresolved` that has a category, or OK. `confinement` is the
+// backend's reason.
+absl::Status Refuse(std::string_view source_name, std::span<const std::string> unresolved,
+                    std::string_view confinement);
+
+}  // namespace acceld::compile

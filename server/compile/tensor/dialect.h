@@ -1,0 +1,45 @@
+// What differs between the languages that kernels are generated in. Thread-safe.
+//
+// The emitter and library.txt write the part of C that they all share, with the types f32, i32, u32,
+// bool and idx, and WGSL's `select` and casts. Only declarations, which begin a line with `let`,
+// `array` or `fn`, have to be rewritten.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "acceld/v1/device.pb.h"
+
+namespace acceld::compile::tensor {
+
+struct Dialect {
+  v1::KernelFormat format{};
+  // It may define a function of the library as a macro, which is then left out.
+  std::string prelude;
+  std::string_view option;
+  std::string_view function_prefix;
+  std::string_view float_qualifier;
+  // A buffer's declaration, with $0 its number, $1 its element and $2 its binding.
+  std::string_view input;
+  std::string_view output;
+  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the words of scratch and $4 the body.
+  // It sets `tid` and `wg`.
+  std::string_view kernel;
+  // Before a short loop that should become straight or vector code.
+  std::string_view unroll_pragma;
+  // How many elements a thread works on at once.
+  int unroll = 1;
+  // Whether buffers are arrays of 32-bit words, and parameters a uniform block.
+  bool is_shader = false;
+  bool has_workgroups = true;
+  // Whether a launch can choose its threads without another compile.
+  bool any_block = false;
+};
+
+// Null for a device that takes none of them.
+const Dialect* DialectOf(const v1::Device& device);
+
+// The prelude, the library and `kernel`, in the dialect's own syntax.
+std::string Render(const Dialect& dialect, std::string_view kernel);
+
+}  // namespace acceld::compile::tensor

@@ -1,0 +1,235 @@
+#include <map>
+
+#include "server/compile/tensor/emitter.h"
+#include "server/compile/tensor/formulas.h"
+#include "server/compile/tensor/launch_shapes.h"
+
+namespace acceld::compile::tensor {
+namespace {
+
+std::vector<Format> FormatsOf(const Expression& kernel, const std::vector<int>& buffers) {
+  std::vector<Format> formats(buffers.size());
+  for (const Term& term : kernel.terms) {
+    if (term.kind == Term::Kind::kLoad || term.kind == Term::Kind::kStore)
+      formats[std::ranges::find(buffers, term.source) - buffers.begin()] = term.format;
+  }
+  return formats;
+}
+
+// In the text, term 7 has the value v7, and its place in this row begins at o7.
+class FusedEmitter {
+ public:
+  FusedEmitter(const Fused& fused, const Dialect& dialect)
+      : kernel_(fused.kernel),
+        partial_(fused.partial),
+        dialect_(dialect),
+        buffers_(kernel_.Buffers()),
+        out_(dialect, FormatsOf(kernel_, buffers_)) {
+    for (std::string& word : launch_) word = out_.Word(0);
+  }
+
+  Source Run(uint32_t max_threads) && {
+    // Only a first loop can be done in chunks.
+    bool chunked = partial_ || kernel_.Count(Term::Kind::kReduce) == 0;
+    FindUnit(chunked);
+    for (int term = 0; term < std::ssize(kernel_.terms); ++term) {
+      Prepare(term);
+      if (!at(term).loop.empty()) Loop(term, std::exchange(chunked, false));
+    }
+    return std::move(out_).Finish(max_threads, max_threads);
+  }
+
+ private:
+  const Term& at(int term) const { return kernel_.terms[term]; }
+  static std::string Name(int term) { return absl::StrCat("v", term); }
+
+  // A thread beyond the last unit has empty loops, but still meets the others at barriers.
+  void FindUnit(bool chunked) {
+    if (dialect_.has_workgroups) {
+      out_.Line("let u32 lanes = ", launch_[kLanes], ";");
+      out_.Line("let u32 lane = (tid >> ", launch_[kLaneShift], ") & (lanes - 1u);");
+      out_.Line("let u32 unit = wg * ", launch_[kSlots], " + ((tid >> ", launch_[kSlotShift], ") & (",
+                launch_[kSlots], " - 1u));");
+    } else {
+      out_.Line("let u32 lanes = 1u;\nlet u32 lane = 0u;\nlet u32 unit = wg;");
+    }
+    out_.Line("let u32 live = u32(", launch_[kUnits], " > unit);\nunit = unit * live;");
+    if (chunked && kernel_.shape.empty()) {
+      out_.Line("let u32 part = unit;");
+    } else if (chunked) {
+      // Neighbouring units take the same part of neighbouring rows, which may lie side by side.
+      const std::string count = partial_ ? out_.Word(Elements(kernel_.shape)) : launch_[kChunks];
+      out_.Line("let u32 part = unit ", partial_ ? "/ " : "% ", count, ";");
+      out_.Line("unit = unit ", partial_ ? "% " : "/ ", count, ";");
+    }
+    out_.Unravel("row", "idx(unit)", kernel_.shape);
+  }
+
+  void Prepare(int index) {
+    const Term& term = at(index);
+    if (term.kind == Term::Kind::kConstant) {
+      out_.Line("let ", TypeOf(term.format), " ", Name(index), " = ",
+                FromBits(term.format, out_.Word(term.bits)), ";");
+    } else if (term.has_strides() && term.kind != Term::Kind::kReduce) {
+      const std::string offset = out_.Index(term.offset);
+      out_.Line("let idx o", index, " = ", offset, out_.Steps("row", term.outer),
+                partial_ && term.kind == Term::Kind::kStore ? " + idx(part);" : ";");
+    }
+  }
+
+  // Those that the loop of `root` computes, in order.
+  std::vector<int> TermsIn(int root) const {
+    std::vector<bool> needed(root + 1);
+    needed[root] = true;
+    std::vector<int> terms;
+    for (int term = root; term >= 0; --term) {
+      const bool is_known = at(term).kind == Term::Kind::kConstant || !at(term).loop.empty();
+      if (!needed[term] || (is_known && term != root)) continue;
+      terms.insert(terms.begin(), term);
+      for (const int operand : at(term).operands) needed[operand] = true;
+    }
+    return terms;
+  }
+
+  bool IsPlainLoad(int term) const {
+    return at(term).kind == Term::Kind::kLoad && at(term).operands.empty();
+  }
+
+  // Declares its place at the loop's coordinates, and returns that name.
+  std::string Locate(int index) {
+    const Term& term = at(index);
+    std::string& steps = steps_[index];
+    if (steps.empty()) {
+      steps = out_.Steps("at", term.inner);
+      if (term.pick_length > 0) {
+        const int operand = term.operands[0];
+        absl::StrAppend(&steps, " + idx(picked_by_", TypeOf(at(operand).format), "(", Name(operand),
+                        ", ", out_.Word(term.pick_length), ")) * ");
+        steps += out_.Index(term.pick_stride);
+      }
+    }
+    out_.Line("let idx i", index, " = o", index, steps, ";");
+    return absl::StrCat("i", index);
+  }
+
+  std::string Compute(int index) {
+    const Term& term = at(index);
+    if (term.kind == Term::Kind::kIndex) return "i32(" + Locate(index) + ")";
+    if (term.kind == Term::Kind::kLoad) {
+      const auto buffer = std::ranges::find(buffers_, term.source) - buffers_.begin();
+      return out_.Load(static_cast<int>(buffer), Locate(index));
+    }
+    std::vector<std::string> names(term.operands.size());
+    std::ranges::transform(term.operands, names.begin(), Name);
+    return Formula(term.operation, term.format, at(term.operands.back()).format, names);
+  }
+
+  // For the element `r`, or with `unrolled` the `u`th from it, whose loads are done.
+  void Body(const std::vector<int>& terms, bool unrolled) {
+    const int root = terms.back();
+    out_.Unravel("at", unrolled ? "r + idx(u) * idx(lanes)" : "r", at(root).loop);
+    for (const int term : std::span(terms).first(terms.size() - 1)) {
+      const std::string value =
+          unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]") : Compute(term);
+      out_.Line("let ", TypeOf(at(term).format), " ", Name(term), " = ", value, ";");
+    }
+    const std::string value = Name(at(root).operands[0]);
+    if (at(root).kind == Term::Kind::kStore) {
+      out_.Store(Locate(root), value);
+    } else {
+      const std::string sum = unrolled ? "sums[u]" : Name(root);
+      out_.Line(sum, " = ", Combine(at(root).operation, at(root).format, sum, value), ";");
+    }
+  }
+
+  void BeginUnrolled(bool independent = true) {
+    out_.Line(independent ? dialect_.unroll_pragma : "", "\nfor (int u = 0; u < ", dialect_.unroll,
+              "; ++u) {");
+  }
+
+  // Several loads are under way at once, and a processor gets vector code.
+  void UnrolledLoop(const std::vector<int>& terms) {
+    const int root = terms.back();
+    const Term& loop = at(root);
+    const bool reduces = loop.kind == Term::Kind::kReduce;
+    const int unroll = dialect_.unroll;
+    out_.Line("if (stop > r + ", unroll - 1, " * idx(lanes)) {");
+    if (reduces) {
+      out_.Line("array ", TypeOf(loop.format), " sums[", unroll, "];");
+      BeginUnrolled();
+      out_.Line("sums[u] = ", Name(root), ";\n}");
+    }
+    out_.Line("for (; stop > r + ", unroll - 1, " * idx(lanes); r += ", unroll, " * idx(lanes)) {");
+    for (const int term : terms) {
+      if (!IsPlainLoad(term)) continue;
+      out_.Line("array ", TypeOf(at(term).format), " loaded", term, "[", unroll, "];");
+    }
+    BeginUnrolled();
+    out_.Unravel("at", "r + idx(u) * idx(lanes)", loop.loop);
+    for (const int term : terms) {
+      if (IsPlainLoad(term)) out_.Line("loaded", term, "[u] = ", Compute(term), ";");
+    }
+    out_.Line("}");
+    BeginUnrolled();
+    Body(terms, /*unrolled=*/true);
+    out_.Line("}\n}");
+    if (reduces) {
+      BeginUnrolled(/*independent=*/false);
+      out_.Line(Name(root), " = ", Combine(loop.operation, loop.format, Name(root), "sums[u]"), ";\n}");
+    }
+    out_.Line("}");
+  }
+
+  void Loop(int root, bool chunked) {
+    const Term& loop = at(root);
+    const bool reduces = loop.kind == Term::Kind::kReduce;
+    if (reduces) {
+      out_.Line("let ", TypeOf(loop.format), " ", Name(root), " = ",
+                Identity(loop.operation, loop.format), ";");
+    }
+    out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ", out_.Word(Elements(loop.loop)),
+              ");");
+    if (chunked) {
+      out_.Line("let idx limit = idx((part + 1u) * ", launch_[kChunk], ");");
+      out_.Line("r += idx(part * ", launch_[kChunk], ");\nstop = select(stop, limit, stop > limit);");
+    }
+    const std::vector<int> terms = TermsIn(root);
+    if (dialect_.unroll > 1 && Elements(loop.loop) > 1) UnrolledLoop(terms);
+    out_.Line("for (; stop > r; r += idx(lanes)) {");
+    Body(terms, /*unrolled=*/false);
+    out_.Line("}\n}");
+    if (reduces && dialect_.has_workgroups) JoinLanes(root);
+  }
+
+  // Gives every lane of a unit the result of all.
+  void JoinLanes(int root) {
+    const Term& loop = at(root);
+    const std::string name = Name(root);
+    const std::string& shift = launch_[kLaneShift];
+    out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\nworkgroupBarrier();");
+    out_.Line("{\nlet u32 gap = lanes >> 1u;\nfor (; gap > 0u; gap = gap >> 1u) {\nif (gap > lane) {");
+    out_.Line("let ", TypeOf(loop.format), " other = ",
+              FromBits(loop.format, "scratch[tid + (gap << " + shift + ")]"), ";");
+    out_.Line(name, " = ", Combine(loop.operation, loop.format, name, "other"), ";");
+    out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\n}\nworkgroupBarrier();\n}\n}");
+    out_.Line(name, " = ", FromBits(loop.format, "scratch[tid - (lane << " + shift + ")]"),
+              ";\nworkgroupBarrier();");
+  }
+
+  const Expression& kernel_;
+  const bool partial_;
+  const Dialect& dialect_;
+  const std::vector<int> buffers_;
+  Writer out_;
+  std::array<std::string, kLaunchWords> launch_;
+  // So that a term which is written twice has its parameters once.
+  std::map<int, std::string> steps_;
+};
+
+}  // namespace
+
+Source EmitFused(const Fused& fused, const Dialect& dialect, uint32_t max_threads) {
+  return FusedEmitter(fused, dialect).Run(max_threads);
+}
+
+}  // namespace acceld::compile::tensor

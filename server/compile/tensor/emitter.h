@@ -1,0 +1,20 @@
+// Writes the kernel for a step, in any dialect. Its buffers are those of BuffersOf. Thread-safe.
+#pragma once
+
+#include "server/compile/tensor/plan.h"
+#include "server/compile/tensor/writer.h"
+
+namespace acceld::compile::tensor {
+
+// Its first words are for Workload::Describe to fill in.
+Source EmitFused(const Fused& fused, const Dialect& dialect, uint32_t max_threads);
+
+struct Tiled {
+  Source source;
+  int64_t groups = 0;
+  uint32_t threads = 0;
+};
+
+Tiled EmitProduct(const Product& product, const Dialect& dialect, uint32_t max_threads);
+
+}  // namespace acceld::compile::tensor

@@ -1,0 +1,29 @@
+// Elementwise operations and number formats, as expressions of dialect.h. Any float is computed as
+// an f32 that has been rounded to its format, and a bool as a u32. Thread-safe.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "server/compile/tensor/graph.h"
+
+namespace acceld::compile::tensor {
+
+std::string_view TypeOf(Format format);
+
+// Between a value and the 32 bits of its type.
+std::string ToBits(Format format, std::string_view value);
+std::string FromBits(Format format, std::string_view bits);
+// Between a value and the bits that a buffer has for it.
+std::string Encode(Format format, std::string_view value);
+std::string Decode(Format format, std::string_view bits);
+
+// `operands` are plain names, and the last one has `operand_format`.
+std::string Formula(Operation operation, Format format, Format operand_format,
+                    const std::vector<std::string>& operands);
+
+// What a reduction starts from, and how it takes in a further value.
+std::string Identity(Operation reduction, Format format);
+std::string Combine(Operation reduction, Format format, const std::string& a, const std::string& b);
+
+}  // namespace acceld::compile::tensor

@@ -1,0 +1,87 @@
+#include "server/compile/tensor/launch_shapes.h"
+
+#include <bit>
+
+namespace acceld::compile::tensor {
+namespace {
+
+constexpr int64_t kLeastTunedElements = 1 << 20;
+// Of one loop, for a thread. See kLongestRow.
+constexpr int64_t kMaxIterations = 4096;
+// About what fills a large GPU.
+constexpr int64_t kAmpleThreads = 1 << 16;
+
+int64_t PowerOfTwo(int64_t at_least) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(at_least)));
+}
+uint32_t Log(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
+
+}  // namespace
+
+Workload::Workload(const Fused& fused, const Dialect& dialect, int64_t max_threads)
+    : dialect_(dialect),
+      max_threads_(max_threads),
+      rows_(Elements(fused.kernel.shape)),
+      length_(fused.kernel.LongestLoop()),
+      reduces_(fused.kernel.Count(Term::Kind::kReduce) > 0),
+      partial_(fused.partial) {
+  const auto lies_across = [](const Term& term) {
+    return term.kind == Term::Kind::kLoad && !term.outer.empty() && term.outer.back() == 1 &&
+           std::abs(term.inner.back()) > 1;
+  };
+  across_ = reduces_ && std::ranges::any_of(fused.kernel.terms, lies_across);
+}
+
+LaunchShape Workload::ForElements(int64_t threads, int64_t items) const {
+  const int64_t lanes = std::min(threads, PowerOfTwo(DivideUp(length_, dialect_.unroll)));
+  return {threads, lanes, lanes * items};
+}
+
+LaunchShape Workload::ForRows(int64_t threads, int64_t lanes) const {
+  const int64_t length = PowerOfTwo(partial_ ? kPartLength : length_);
+  lanes = std::min({std::max(lanes, DivideUp(length, kMaxIterations)), length, threads});
+  return {threads, lanes, partial_ ? kPartLength : 0};
+}
+
+std::vector<LaunchShape> Workload::Candidates() const {
+  const int64_t usual = std::min<int64_t>(max_threads_, 256);
+  std::vector<LaunchShape> shapes;
+  const auto add = [&](const LaunchShape& shape) {
+    if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
+  };
+  if (reduces_) {
+    const int64_t to_fill = DivideUp(kAmpleThreads, PowerOfTwo(rows_));
+    add(ForRows(usual, across_ ? std::min(to_fill, usual / 8)
+                               : std::max(PowerOfTwo(length_) / 16, to_fill)));
+  } else {
+    add(ForElements(usual, dialect_.has_workgroups ? 4 : 16384));
+  }
+  if (rows_ * length_ < kLeastTunedElements) return shapes;
+  for (const int64_t threads : {usual, 2 * usual, 4 * usual, usual / 2}) {
+    if (threads != usual && (!dialect_.any_block || threads > max_threads_)) continue;
+    for (const int64_t factor : {1, 2, 4}) {
+      add(reduces_ ? ForRows(threads, threads / (across_ ? 8 * factor : factor * factor))
+                   : ForElements(threads, dialect_.has_workgroups ? 4 * factor : 4096 << (2 * factor - 2)));
+    }
+  }
+  return shapes;
+}
+
+uint32_t Workload::Class() const {
+  return Log(PowerOfTwo(rows_)) << 8 | Log(PowerOfTwo(length_));
+}
+
+int64_t Workload::Describe(const LaunchShape& shape, std::span<uint32_t> words) const {
+  const int64_t chunks = shape.chunk == 0 ? 1 : DivideUp(length_, shape.chunk);
+  const int64_t slots = shape.threads / shape.lanes;
+  words[kUnits] = rows_ * chunks;
+  words[kLanes] = shape.lanes;
+  words[kLaneShift] = across_ ? Log(slots) : 0;
+  words[kSlots] = slots;
+  words[kSlotShift] = across_ ? 0 : Log(shape.lanes);
+  words[kChunk] = shape.chunk;
+  words[kChunks] = chunks;
+  return DivideUp(rows_ * chunks, slots);
+}
+
+}  // namespace acceld::compile::tensor

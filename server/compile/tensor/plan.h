@@ -1,0 +1,67 @@
+// Fusion: turns a graph into few steps, and places what passes between them. Thread-safe.
+#pragma once
+
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "base/shapes.h"
+#include "server/compile/tensor/expression.h"
+
+namespace acceld::compile::tensor {
+
+// What a device allows and prefers.
+struct Target {
+  // For one kernel.
+  int max_buffers = 16;
+  // Of a place in the workspace.
+  uint64_t alignment = 256;
+  bool has_workgroups = true;
+  bool has_gemm = false;
+  bool fuse = true;
+};
+
+// A long reduction gives one result for each so many elements, and a second step reduces those.
+inline constexpr int64_t kPartLength = 8192;
+
+struct Fused {
+  Expression kernel;
+  // Whether its one reduction is such a first step. It stores the results side by side.
+  bool partial = false;
+};
+
+// Into a dense buffer. The last two axes of `a` and `b` are a matrix's, and the others `batch`.
+struct Product {
+  Term a;
+  Term b;
+  int target = 0;
+  Shape batch;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  // Set where the vendor's library does it.
+  std::optional<GemmShape> gemm;
+};
+
+using Step = std::variant<Fused, Product>;
+
+// What a Term's `source` names.
+struct Place {
+  // An argument of the launch. Temporaries are in the last, its workspace.
+  int binding = 0;
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  std::vector<Place> places;
+  uint64_t workspace_bytes = 0;
+};
+
+// Those that it reads, and last the one that it writes.
+std::vector<int> BuffersOf(const Step& step);
+
+Plan MakePlan(const Graph& graph, const Target& target);
+
+}  // namespace acceld::compile::tensor

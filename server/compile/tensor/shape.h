@@ -1,0 +1,49 @@
+// Shapes and strides, in elements. Thread-safe.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+
+namespace acceld::compile::tensor {
+
+using Shape = std::vector<int64_t>;
+using Axes = std::vector<int>;
+
+inline int64_t Elements(std::span<const int64_t> shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+inline int64_t DivideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
+// Row-major. Here and everywhere, an axis of length 1 has a stride of 0.
+inline Shape DenseStrides(const Shape& shape) {
+  Shape strides(shape.size());
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= shape[axis])
+    strides[axis] = shape[axis] == 1 ? 0 : stride;
+  return strides;
+}
+
+inline Shape Pick(const Shape& values, const Axes& axes) {
+  Shape picked;
+  for (const int axis : axes) picked.push_back(values[axis]);
+  return picked;
+}
+
+inline Shape Without(const Shape& values, const Axes& axes) {
+  Shape rest;
+  for (int axis = 0; axis < std::ssize(values); ++axis) {
+    if (std::ranges::count(axes, axis) == 0) rest.push_back(values[axis]);
+  }
+  return rest;
+}
+
+inline std::string FormatShape(const Shape& shape) { return "(" + absl::StrJoin(shape, ", ") + ")"; }
+
+}  // namespace acceld::compile::tensor

@@ -1,0 +1,99 @@
+#include "server/compile/tensor/writer.h"
+
+#include "absl/strings/substitute.h"
+#include "base/bytes.h"
+#include "base/names.h"
+#include "server/compile/tensor/formulas.h"
+
+namespace acceld::compile::tensor {
+namespace {
+
+// Where a shader finds an element that is less than a word.
+struct Fraction {
+  Fraction(size_t buffer, Format format, std::string_view index) {
+    const uint32_t bits = 8 * SizeOf(format);
+    word = absl::Substitute("b$0[$1 / $2u]", buffer, index, 32 / bits);
+    shift = absl::Substitute("($0 % $1u * $2u)", index, 32 / bits, bits);
+    mask = absl::StrCat((1U << bits) - 1, "u");
+  }
+
+  std::string word;
+  std::string shift;
+  std::string mask;
+};
+
+}  // namespace
+
+std::string Writer::Word(int64_t value) {
+  const size_t number = words_.size();
+  words_.push_back(value);
+  return dialect_.is_shader ? absl::Substitute("p[$0][$1]", number / 4, number % 4)
+                            : absl::StrCat("p", number);
+}
+
+// A stride may be negative, and an idx wider than a word.
+std::string Writer::Index(int64_t value) { return "idx(i32(" + Word(value) + "))"; }
+
+void Writer::Unravel(std::string_view name, std::string_view flat, const Shape& shape) {
+  if (shape.empty()) return;
+  Line("let idx ", name, "0 = ", flat, ";");
+  for (size_t axis = shape.size() - 1; axis > 0; --axis) {
+    const std::string length = Word(shape[axis]);
+    Line("let idx ", name, axis, " = idx(u32(", name, "0) % ", length, ");");
+    Line(name, "0 = idx(u32(", name, "0) / ", length, ");");
+  }
+}
+
+std::string Writer::Steps(std::string_view name, std::span<const int64_t> strides) {
+  std::string sum;
+  for (size_t axis = 0; axis < strides.size(); ++axis) {
+    if (strides[axis] == 0) continue;
+    absl::StrAppend(&sum, " + ", name, axis);
+    if (strides[axis] != 1) absl::StrAppend(&sum, " * ", Index(strides[axis]));
+  }
+  return sum;
+}
+
+std::string Writer::Load(int buffer, std::string_view index) const {
+  const Format format = buffers_[buffer];
+  if (!dialect_.is_shader || SizeOf(format) == 4)
+    return Decode(format, absl::Substitute("b$0[$1]", buffer, index));
+  const Fraction part(buffer, format, index);
+  return Decode(format, absl::Substitute("(($0 >> $1) & $2)", part.word, part.shift, part.mask));
+}
+
+void Writer::Store(std::string_view index, std::string_view value) {
+  const Format format = buffers_.back();
+  if (!dialect_.is_shader || SizeOf(format) == 4) {
+    Line("b", buffers_.size() - 1, "[", index, "] = ", Encode(format, value), ";");
+    return;
+  }
+  // Other threads write the rest of the word.
+  const Fraction part(buffers_.size() - 1, format, index);
+  const char* address = dialect_.format == v1::KERNEL_FORMAT_WGSL ? "&" : "";
+  Line("atomicAnd(", address, part.word, ", ~(", part.mask, " << ", part.shift, "));");
+  Line("atomicOr(", address, part.word, ", ", Encode(format, value), " << ", part.shift, ");");
+}
+
+Source Writer::Finish(uint32_t threads, int64_t scratch_words) && {
+  std::string buffers;
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const bool written = i + 1 == buffers_.size();
+    std::string element = absl::StrCat("u", 8 * SizeOf(buffers_[i]));
+    if (dialect_.is_shader) element = written && element != "u32" ? "atomic<u32>" : "u32";
+    absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, element, i + 1);
+  }
+  std::string parameters;
+  if (dialect_.is_shader) {
+    words_.resize(RoundUp(words_.size(), 4));
+    parameters = absl::StrCat(words_.size() / 4);
+  } else {
+    for (size_t i = 0; i < words_.size(); ++i)
+      absl::StrAppend(&parameters, i > 0 ? ", " : "", "u32 p", i);
+  }
+  return {Render(dialect_, absl::Substitute(dialect_.kernel, buffers, parameters, threads,
+                                            scratch_words, body_)),
+          std::move(words_)};
+}
+
+}  // namespace acceld::compile::tensor

@@ -1,0 +1,33 @@
+// Times commands on a queue that the daemon does not know of. Belongs to the worker's main thread.
+#pragma once
+
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "server/worker/runtime/lane.h"
+
+namespace acceld::worker {
+
+class Rehearsal final : public compile::Trials {
+ public:
+  Rehearsal(backend::Device& device, BufferPool& pool)
+      : pool_(pool), lane_(TimelineId{}, device, device.CreateQueue()) {}
+
+  absl::StatusOr<absl::Duration> Time(
+      absl::FunctionRef<absl::Status(CommandSink&)> enqueue) override {
+    const absl::Time start = MonotonicNow();
+    absl::Status outcome = lane_.Begin(++runs_, pool_);
+    if (outcome.ok()) outcome = enqueue(lane_);
+    RETURN_IF_ERROR(lane_.End(outcome, /*coalesce=*/false));
+    RETURN_IF_ERROR(lane_.Drain());
+    lane_.Resume();
+    RETURN_IF_ERROR(outcome);
+    return MonotonicNow() - start;
+  }
+
+ private:
+  BufferPool& pool_;
+  Lane lane_;
+  uint64_t runs_ = 0;
+};
+
+}  // namespace acceld::worker

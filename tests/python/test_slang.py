@@ -1,0 +1,132 @@
+"""One Slang source on every device, and the Compile call."""
+
+import acceld
+import numpy as np
+import pytest
+
+TARGETS = {"cuda": "cuda", "vulkan": "spirv", "opengl": "glsl", "wgpu": "spirv", "cpu": "cpp"}
+EVERY_ARGUMENT = """
+    #include "weights.slang"
+    struct Options { float bias; uint2 range; float steps[2]; bool negate; }
+    StructuredBuffer<float> x;
+    uniform int offset;
+    ConstantBuffer<Options> options;
+
+    float weighed(uint i) { return x[i] * WEIGHT * SCALE + offset; }
+
+    [shader("compute")] [numthreads(4, 2, 1)]
+    void apply(uint lane: SV_GroupIndex, uniform RWByteAddressBuffer out, uniform Options own) {
+      uint count, stride;
+      x.GetDimensions(count, stride);
+      const float sum = weighed(lane) + options.bias + options.steps[1] + own.steps[0] + own.range.y;
+      out.Store(4 * lane, asuint(options.negate ? -sum - count : sum));
+    }
+
+    [shader("compute")] [numthreads(1, 1, 1)]
+    void main(uniform RWStructuredBuffer<Atomic<uint>> count) { count[0].add(1); }"""
+
+
+@pytest.mark.parametrize("backend", ["cuda", "vulkan", "opengl", "wgpu"])
+def test_workgroup_memory_and_atomics_give_one_result_everywhere(open_device, kernels, backend):
+    device = open_device(backend)
+    values = np.random.default_rng(1).integers(0, 1 << 32, 100_003, np.uint32)
+    x = device.array(values)
+    # wgpu's translator has no atomic loads in SPIR-V, and falls back.
+    program = device.compile(kernels / "histogram.slang")
+    assert program.target == TARGETS[backend] or "not as spirv" in program.log
+    bins = device.zeros(16, np.uint32)
+    program.kernel("histogram")(x, bins, len(values), grid=len(values) // 64 + 1)
+    np.testing.assert_array_equal(bins.numpy(), np.bincount(values % 16))
+
+
+@pytest.mark.parametrize(
+    ("backend", "target"), [*((each, None) for each in TARGETS), ("wgpu", "wgsl"), ("vulkan", "glsl")]
+)
+def test_every_kind_of_argument_arrives_alike(open_device, backend, target):
+    device = open_device(backend)
+    headers = {"weights.slang": "static const float WEIGHT = 2;"}
+    program = device.compile(EVERY_ARGUMENT, "slang", target=target, headers=headers, defines={"SCALE": 3})
+    assert program.kernels == ["apply", "main"]
+    assert target in (None, program.target)
+    x, out = device.array(np.arange(9, dtype=np.float32)), device.zeros(8, np.float32)
+    shared = (x, -5, 0.5, 0, 0, 0.0, 100.0, 1)
+    with device.record() as graph:
+        program.kernel("apply")(*shared, out, 0.0, 0, 1000, 0.25, 0.0, 0, grid=1)
+    graph.replay()
+    np.testing.assert_array_equal(out.numpy(), -(6 * np.arange(8) + 1095.75) - 9)
+    count = device.zeros(1, np.uint32)
+    program.kernel("main")(*shared, count, grid=(500, 400))
+    assert count.numpy() == 200_000
+
+
+@pytest.mark.parametrize("backend", TARGETS)
+def test_the_native_target_is_chosen_and_any_other_is_refused(open_device, kernels, backend):
+    device = open_device(backend)
+    program = device.compile(kernels / "scale.slang")
+    assert (program.target, program.log) == (TARGETS[backend], "")
+    y = device.empty(100, np.float32)
+    program.kernel()(device.array(np.arange(100, dtype=np.float32)), y, 100, grid=2)
+    np.testing.assert_array_equal(y.numpy(), 2 * np.arange(100))
+    with pytest.raises(acceld.Unsupported, match=f"msl, but the device runs only {TARGETS[backend]}"):
+        device.compile(kernels / "scale.slang", target="msl")
+    with pytest.raises(acceld.CompileError, match="mine.slang does not compile") as failure:
+        device.compile("\nvoid f() { nonsense; }", "slang", name="mine.slang")
+    assert "mine.slang:2" in failure.value.log
+
+
+def test_a_named_target_never_falls_back(open_device):
+    wgpu = open_device("wgpu")
+    source = """RWStructuredBuffer<uint> x;
+        [shader("compute")] [numthreads(1, 1, 1)] void k() {
+          __target_switch {
+            case wgsl: x[0] = 7;
+            default: x[0] = spirv_asm { OpCapability ShaderClockKHR;
+              OpExtension "SPV_KHR_shader_clock"; result:$$uint2 = OpReadClockKHR Subgroup }.x;
+          }
+        }"""
+    program = wgpu.compile(source, "slang")
+    assert (program.target, "not as spirv" in program.log) == ("wgsl", True)
+    x = wgpu.zeros(1, np.uint32)
+    program.kernel()(x, grid=1)
+    assert x.numpy() == 7
+    with pytest.raises((acceld.CompileError, acceld.Unsupported, acceld.InvalidArgument)):
+        wgpu.compile(source, "slang", target="spirv")
+
+
+def test_the_cpu_says_what_slang_cannot_do_there(cpu, kernels):
+    with pytest.raises(acceld.CompileError, match="unavailable features") as failure:
+        cpu.compile(kernels / "histogram.slang")
+    assert "'cpp' compilation target" in failure.value.log
+    with pytest.raises(acceld.Unsupported, match='"picture" cannot be an argument'):
+        cpu.compile('Texture2D picture; [shader("compute")] [numthreads(1,1,1)] void k() {}', "slang")
+    with pytest.raises(acceld.InvalidArgument, match="only slang has a target"):
+        cpu.compile(kernels / "scale.c", target="cpp")
+
+
+def test_compile_gives_each_targets_code_without_a_device(start, kernels, tmp_path):
+    daemon = start("--backends=dummy")
+    marks = {
+        "cuda": b'extern "C" __global__ void histogram',
+        "spirv": b"\x03\x02\x23\x07",
+        "wgsl": b"@workgroup_size(64",
+        "glsl": b"local_size_x = 64",
+        "msl": b"[[kernel]] void histogram",
+        "hlsl": b"[numthreads(64, 1, 1)]",
+    }
+    with acceld.connect(daemon.address) as session:
+        for target, mark in marks.items():
+            result = session.compile(kernels / "histogram.slang", target)
+            assert (mark in result.code, result.kernels) == (True, ["histogram"]), target
+        options = {"headers": {"weights.slang": "#define WEIGHT 1"}, "defines": {"SCALE": 1}}
+        assert session.compile(EVERY_ARGUMENT, "msl", **options).code.count(b"[[kernel]]") == 2
+        assert session.compile(EVERY_ARGUMENT, "glsl", kernel="main", **options).kernels == ["main"]
+        with pytest.raises(acceld.InvalidArgument, match="name one of apply, main"):
+            session.compile(EVERY_ARGUMENT, "glsl", **options)
+        with pytest.raises(acceld.InvalidArgument, match="the target is ptx"):
+            session.compile(kernels / "scale.slang", "ptx")
+        secret = tmp_path / "secret.slang"
+        secret.write_text((kernels / "scale.slang").read_text())
+        with pytest.raises(acceld.CompileError, match="include"):
+            session.compile(f'#include "{secret}"', "hlsl")
+        assert not session.info().devices
+    assert "scale_Group" in daemon.ctl("compile", kernels / "scale.slang", "--target=cpp")
