@@ -19,12 +19,14 @@ constexpr std::string_view kPreamble = R"(
 #line 1 "<acceld entry points>"
 #ifdef __cplusplus
 #define ACCELD_FORMAT(v) 0
-extern "C" const acceld_kernel acceld_kernels[];
+#define ACCELD_EXTERN extern "C"
 #else
+#define ACCELD_EXTERN extern
 #define ACCELD_FORMAT(v) _Generic((v), int8_t: 1, uint8_t: 2, int16_t: 3, uint16_t: 4, \
     int32_t: 5, uint32_t: 6, long: 7, long long: 7, unsigned long: 8, unsigned long long: 8, \
     float: 11, double: 12, default: 0)
 #endif
+ACCELD_EXTERN __attribute__((visibility("default"))) const acceld_kernel acceld_kernels[];
 #define ACCELD_PARAMETER(s, m) {#m, offsetof(struct s, m), sizeof(((struct s*)0)->m), \
     ACCELD_FORMAT(((struct s*)0)->m), __builtin_classify_type(((struct s*)0)->m) == 5},
 )";
@@ -130,8 +132,7 @@ absl::StatusOr<std::string> GenerateEntryPoints(std::string_view preprocessed) {
   if (names.empty()) {
     return absl::InvalidArgumentError("error: no function is marked ACCELD_KERNEL");
   }
-  return absl::StrCat(code, R"(__attribute__((visibility("default"))) )",
-                      "const acceld_kernel acceld_kernels[] = {", table, " {0, 0, 0, 0}};\n");
+  return absl::StrCat(code, "const acceld_kernel acceld_kernels[] = {", table, " {0, 0, 0, 0}};\n");
 }
 
 }  // namespace acceld::backend::cpu

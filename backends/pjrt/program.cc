@@ -166,6 +166,8 @@ absl::StatusOr<std::unique_ptr<Program>> LoadModule(const Plugin& plugin, PJRT_D
                                     .format_size = kFormat.size()});
   xla::CompileOptions wanted;
   wanted.set_compile_portable_executable(true);
+  // Otherwise a maximum on the CPU may ignore a NaN, against StableHLO's rules.
+  (*wanted.mutable_env_option_overrides())["xla_cpu_enable_fast_min_max"].set_bool_field(false);
   wanted.mutable_executable_build_options()->set_device_ordinal(-1);
   wanted.mutable_executable_build_options()->set_num_replicas(1);
   wanted.mutable_executable_build_options()->set_num_partitions(1);

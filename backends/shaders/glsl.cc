@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
+#include "absl/base/no_destructor.h"
 
 namespace acceld::backend::shaders {
 namespace {
@@ -65,6 +66,12 @@ class Includer final : public shaderc::CompileOptions::IncluderInterface {
   const google::protobuf::Map<std::string, std::string>& headers_;
 };
 
+// glslang builds its tables of built-ins again whenever no compiler is left, in a quarter second.
+const shaderc::Compiler& SharedCompiler() {
+  static const absl::NoDestructor<shaderc::Compiler> compiler;
+  return *compiler;
+}
+
 template <typename Step>
 absl::StatusOr<Binary> RunShaderc(const v1::ProgramSource& source, Step step) {
   shaderc::CompileOptions options;
@@ -95,14 +102,14 @@ std::string GlslCompilerIdentity() {
 
 absl::StatusOr<std::string> PreprocessGlsl(const v1::ProgramSource& source) {
   ASSIGN_OR_RETURN(Binary text, RunShaderc(source, [](auto&&... arguments) {
-                     return shaderc::Compiler().PreprocessGlsl(arguments...);
+                     return SharedCompiler().PreprocessGlsl(arguments...);
                    }));
   return std::move(text.code);
 }
 
 absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
   return RunShaderc(source, [](auto&&... arguments) {
-    return shaderc::Compiler().CompileGlslToSpv(arguments...);
+    return SharedCompiler().CompileGlslToSpv(arguments...);
   });
 }
 

@@ -35,7 +35,7 @@ constexpr auto kDiagnostics = std::to_array<Diagnostic>({
     {"Cannot find symbol "},
     // glslang
     {"error: ", " : no matching overloaded function found"},
-    {"No function definition (body) found:"},
+    {":     ", "("},  // The line after "No function definition (body) found:".
     // naga
     {"no definition in scope for identifier: ", "", true},
     // Slang

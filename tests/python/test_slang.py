@@ -7,7 +7,7 @@ import pytest
 TARGETS = {"cuda": "cuda", "vulkan": "spirv", "opengl": "glsl", "wgpu": "spirv", "cpu": "cpp"}
 EVERY_ARGUMENT = """
     #include "weights.slang"
-    struct Options { float bias; uint2 range; float steps[2]; bool negate; }
+    struct Options { float bias; uint2 range; float steps[2]; FLAG negate; }
     StructuredBuffer<float> x;
     uniform int offset;
     ConstantBuffer<Options> options;
@@ -45,7 +45,9 @@ def test_workgroup_memory_and_atomics_give_one_result_everywhere(open_device, ke
 def test_every_kind_of_argument_arrives_alike(open_device, backend, target):
     device = open_device(backend)
     headers = {"weights.slang": "static const float WEIGHT = 2;"}
-    program = device.compile(EVERY_ARGUMENT, "slang", target=target, headers=headers, defines={"SCALE": 3})
+    # Slang leaves a bool in WGSL's uniform blocks, which cannot hold one.
+    defines = {"SCALE": 3, "FLAG": "uint" if target == "wgsl" else "bool"}
+    program = device.compile(EVERY_ARGUMENT, "slang", target=target, headers=headers, defines=defines)
     assert program.kernels == ["apply", "main"]
     assert target in (None, program.target)
     x, out = device.array(np.arange(9, dtype=np.float32)), device.zeros(8, np.float32)
@@ -80,8 +82,7 @@ def test_a_named_target_never_falls_back(open_device):
         [shader("compute")] [numthreads(1, 1, 1)] void k() {
           __target_switch {
             case wgsl: x[0] = 7;
-            default: x[0] = spirv_asm { OpCapability ShaderClockKHR;
-              OpExtension "SPV_KHR_shader_clock"; result:$$uint2 = OpReadClockKHR Subgroup }.x;
+            default: x[0] = getRealtimeClock().x;
           }
         }"""
     program = wgpu.compile(source, "slang")
@@ -117,8 +118,8 @@ def test_compile_gives_each_targets_code_without_a_device(start, kernels, tmp_pa
         for target, mark in marks.items():
             result = session.compile(kernels / "histogram.slang", target)
             assert (mark in result.code, result.kernels) == (True, ["histogram"]), target
-        options = {"headers": {"weights.slang": "#define WEIGHT 1"}, "defines": {"SCALE": 1}}
-        assert session.compile(EVERY_ARGUMENT, "msl", **options).code.count(b"[[kernel]]") == 2
+        options = {"headers": {"weights.slang": "#define WEIGHT 1"}, "defines": {"SCALE": 1, "FLAG": "uint"}}
+        assert session.compile(EVERY_ARGUMENT, "cuda", **options).code.count(b"__global__ void") == 2
         assert session.compile(EVERY_ARGUMENT, "glsl", kernel="main", **options).kernels == ["main"]
         with pytest.raises(acceld.InvalidArgument, match="name one of apply, main"):
             session.compile(EVERY_ARGUMENT, "glsl", **options)

@@ -106,8 +106,8 @@ class Run {
     if (!source.instantiations().empty())
       return InvalidArgument("slang has no templates to instantiate");
     ASSIGN_OR_RETURN(const char* name, TargetOption(target));
-    // Drivers optimise, and Slang would need another library for that. Its warning 31106 and 31107
-    // are about every entry point that takes both buffers and values.
+    // Drivers optimise. Slang's warnings 31106 and 31107
+    // are about every entry point that takes both buffers and values, and 40100 about any `main`.
     std::vector<std::string> options = {"-target", name, "-O0", "-whole-program",
                                         "-fvk-use-entrypoint-name", "-warnings-disable",
                                         "31106,31107,40100"};

@@ -124,13 +124,14 @@ std::vector<Dialect> AllDialects() {
   return {
       CudaLike(v1::KERNEL_FORMAT_CUDA, kCuda),
       CudaLike(v1::KERNEL_FORMAT_HIP, ""),
+      // Unless scratch is volatile, PoCL 7.1 repeats a load from it after the next barrier.
       {.format = v1::KERNEL_FORMAT_OPENCL,
        .prelude = absl::StrCat(kSelect, kCFamily, kOpenCl),
        .function_prefix = "static inline ",
        .input = "global const $1* restrict b$0, ",
        .output = "global $1* restrict b$0, ",
        .kernel = "__attribute__((reqd_work_group_size($2, 1, 1))) kernel void run($0$1) {\n"
-                 "local u32 scratch[$3];\nconst u32 tid = get_local_id(0);\n"
+                 "volatile local u32 scratch[$3];\nconst u32 tid = get_local_id(0);\n"
                  "const u32 wg = get_group_id(1) * get_num_groups(0) + get_group_id(0);\n$4}\n"},
       // wgpu copies a buffer that one launch binds both ways, as it would the workspace.
       {.format = v1::KERNEL_FORMAT_WGSL,
@@ -211,18 +212,20 @@ const Dialect* DialectOf(const v1::Device& device) {
 }
 
 std::string Render(const Dialect& dialect, std::string_view kernel) {
-  std::string text = dialect.prelude;
-  bool skipping = false;
-  for (const std::string_view line : absl::StrSplit(kLibraryText, '\n')) {
-    if (line.starts_with("fn ")) {
-      const std::string_view head = line.substr(0, line.find('(') + 1);
-      skipping =
-          absl::StrContains(dialect.prelude, absl::StrCat("#define", head.substr(head.rfind(' '))));
-    }
-    if (!skipping) absl::StrAppend(&text, RenderLine(dialect, absl::StripAsciiWhitespace(line)), "\n");
+  // A function calls only those before it, so going backwards finds all that are needed.
+  std::string needed(kernel);
+  std::string_view library = kLibraryText;
+  for (size_t start = 0; (start = library.rfind("fn ")) != std::string_view::npos;) {
+    const std::string_view function = library.substr(start);
+    const std::string_view head = function.substr(0, function.find('(') + 1);
+    const std::string_view name = head.substr(head.rfind(' ') + 1);
+    if (absl::StrContains(needed, name) && !absl::StrContains(dialect.prelude, absl::StrCat("#define ", name)))
+      needed.insert(0, function);
+    library.remove_suffix(function.size());
   }
-  for (const std::string_view line : absl::StrSplit(kernel, '\n'))
-    absl::StrAppend(&text, RenderLine(dialect, line), "\n");
+  std::string text = dialect.prelude;
+  for (const std::string_view line : absl::StrSplit(needed, '\n'))
+    absl::StrAppend(&text, RenderLine(dialect, absl::StripAsciiWhitespace(line)), "\n");
   return text;
 }
 

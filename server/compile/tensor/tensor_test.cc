@@ -69,8 +69,12 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
   size_t kernels = 0;
   for (int round = 0; round < 150; ++round) {
     v1::TensorProgram program;
+    v1::TensorNode& input = *program.add_nodes();
+    input.set_operation(v1::TENSOR_OPERATION_INPUT);
+    input.set_number_format(kF32);
+    input.mutable_shape()->Resize(2, 6);
     program.add_outputs(0);
-    for (int attempt = 0; attempt < 120; ++attempt) {
+    for (int attempt = 0; attempt < 400; ++attempt) {
       program.set_outputs(0, program.nodes_size());
       *program.add_nodes() = RandomNode(random, program.nodes_size());
       if (!Check(program).ok()) program.mutable_nodes()->RemoveLast();
