@@ -35,6 +35,7 @@ ln -s "$libstdcxx" "$out/lib/libstdc++.so.6"
 
 # These are loaded at run time, so ldd does not list them.
 add "$env/lib/libvulkan.so.1" "$out/lib/libvulkan.so.1"
+install -m755 "${ACCELD_HEADERS:?}"/slang/lib/* "$out/lib/"
 for nvrtc in "$env"/lib/libnvrtc.so.?? "$env"/lib/libnvrtc-builtins.so.??.?; do
   install -m755 "$nvrtc" "$out/lib/"
 done

@@ -1,6 +1,6 @@
 """usage: notices.py INSTALL ENVIRONMENT...
 
-Lists the conda packages that an install has something of, and copies their licences.
+Lists the packages that an install has something of, and copies their licences.
 """
 
 import json
@@ -52,11 +52,18 @@ def main() -> None:
         if not texts:
             (folder / name).rmdir()
             print(f"notices: found no text of {name}'s licence in {unpacked}", file=sys.stderr)
+    (folder / "slang").mkdir()
+    shutil.copyfile(environments[-1] / "slang/LICENSE", folder / "slang/LICENSE")
+    unclaimed = {name for name in unclaimed if not name.startswith("libslang-")}
     if unclaimed:
         sys.exit(f"notices: no package has {', '.join(sorted(unclaimed))}")
-    lines = ["# What acceld bundles", "", "All are conda-forge's builds.", ""]
+    lines = ["# What acceld bundles", "", "These are conda-forge's builds.", ""]
     lines += ["| Package | Version | Licence |", "|---|---|---|", *sorted(rows.values())]
-    lines += ["", "It is also built with the headers of Level Zero and of HIP (MIT)."]
+    lines += [
+        "",
+        "Slang (Apache-2.0 with LLVM's exception) is its makers' build, from slangpy.",
+        "acceld is also built with the headers of Level Zero and HIP (MIT), and PJRT (Apache-2.0).",
+    ]
     (folder / "README.md").write_text("\n".join([*lines, ""]))
 
 
