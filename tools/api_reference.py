@@ -18,6 +18,7 @@ FILES = (
     "session",
     "command",
     "program",
+    "tensor",
     "timing",
     "device",
     "saved",

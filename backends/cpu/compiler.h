@@ -1,4 +1,5 @@
-// Turns C, or the C++ that Slang makes, into a shared library, with the host's C compiler as a subprocess. Thread-safe.
+// Turns C, or the C++ that Slang makes, into a shared library, with the host's C compiler as a
+// subprocess. Thread-safe.
 #pragma once
 
 #include <string>

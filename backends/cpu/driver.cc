@@ -35,7 +35,10 @@ class CpuDevice final : public host::HostDevice {
 
   bool LoadRunsCode() const override { return true; }
 
-  std::string_view Confinement() const override { return "a CPU kernel is one call on a sandboxed pool of threads, which the queue's later work waits for"; }
+  std::string_view Confinement() const override {
+    return "a CPU kernel is one call on a sandboxed pool of threads, which the queue's later work "
+           "waits for";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return CompileC(cc_, source);

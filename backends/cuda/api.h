@@ -18,7 +18,7 @@ namespace acceld::backend::cuda {
 #define ACCELD_CUDA_FUNCTIONS(X)                 \
   X(cuCtxSetCurrent)                             \
   X(cuCtxSynchronize)                            \
-  X(cuDestroyExternalMemory) \
+  X(cuDestroyExternalMemory)                     \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceGetCount)                            \
@@ -33,7 +33,7 @@ namespace acceld::backend::cuda {
   X(cuEventElapsedTime)                          \
   X(cuEventQuery)                                \
   X(cuEventRecord)                               \
-  X(cuExternalMemoryGetMappedBuffer) \
+  X(cuExternalMemoryGetMappedBuffer)             \
   X(cuFuncGetAttribute)                          \
   X(cuFuncGetName)                               \
   X(cuFuncGetParamInfo)                          \
@@ -52,7 +52,7 @@ namespace acceld::backend::cuda {
   X(cuGraphExecMemsetNodeSetParams)              \
   X(cuGraphInstantiateWithFlags)                 \
   X(cuGraphLaunch)                               \
-  X(cuImportExternalMemory) \
+  X(cuImportExternalMemory)                      \
   X(cuInit)                                      \
   X(cuLaunchKernel)                              \
   X(cuLaunchKernelEx)                            \

@@ -62,7 +62,8 @@ void DescribeFeatures(const Api& api, CUdevice handle, v1::Device& device) {
     if (api.Attribute(handle, attribute) != 0) device.add_features(feature);
   }
   if (Blas::Exists(api.version / 1000)) device.add_features(v1::FEATURE_GEMM);
-  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS, v1::FEATURE_MEMORY_IMPORT}) {
+  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS,
+                             v1::FEATURE_MEMORY_IMPORT}) {
     device.add_features(feature);
   }
 }
@@ -126,7 +127,7 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
 class CudaDevice final : public Device,
                          public TensorMapEncoder,
                          public MatrixLibrary,
- public MemoryImporter,
+                         public MemoryImporter,
                          public MemoryMeter,
                          public OutputBuffer {
  public:
@@ -170,7 +171,9 @@ class CudaDevice final : public Device,
     return absl::StrCat(nvrtc.Identity(), " ", Architecture(*context_.api, context_.device));
   }
 
-  std::string_view Confinement() const override { return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system"; }
+  std::string_view Confinement() const override {
+    return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());

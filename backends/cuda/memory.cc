@@ -131,7 +131,8 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Import(uint64_t size, Fd desc
                                                 .size = size,
                                                 .flags = CUDA_EXTERNAL_MEMORY_DEDICATED};
   CUexternalMemory memory = nullptr;
-  RETURN_IF_ERROR(api.Check(api.cuImportExternalMemory(&memory, &handle), "cuImportExternalMemory"));
+  RETURN_IF_ERROR(
+      api.Check(api.cuImportExternalMemory(&memory, &handle), "cuImportExternalMemory"));
   descriptor.Release();  // It is the driver's now.
   const CUDA_EXTERNAL_MEMORY_BUFFER_DESC whole{.size = size};
   CUdeviceptr address = 0;

@@ -11,9 +11,9 @@
 #include "backends/host/device.h"
 #include "base/bytes.h"
 #include "base/errors.h"
+#include "base/shared_memory.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "base/shared_memory.h"
 
 namespace acceld::backend::dummy {
 namespace {
@@ -142,7 +142,9 @@ class DummyDevice final : public host::HostDevice,
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
 
-  std::string_view Confinement() const override { return "the dummy device only acts out what a real one would do"; }
+  std::string_view Confinement() const override {
+    return "the dummy device only acts out what a real one would do";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return Binary{.code = source.code()};

@@ -57,7 +57,10 @@ class ZeDevice final : public Device {
                         format == v1::KERNEL_FORMAT_OPENCL ? clang_identity_ : "");
   }
 
-  std::string_view Confinement() const override { return "a Level Zero kernel runs on the device's execution units, and links to nothing of the host's"; }
+  std::string_view Confinement() const override {
+    return "a Level Zero kernel runs on the device's execution units, and links to nothing of the "
+           "host's";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     if (source.format() != v1::KERNEL_FORMAT_OPENCL || !compiler_)

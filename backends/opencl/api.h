@@ -38,7 +38,7 @@ namespace acceld::backend::opencl {
   X(clGetDeviceIDs)                \
   X(clGetDeviceInfo)               \
   X(clGetEventInfo)                \
-  X(clWaitForEvents) \
+  X(clWaitForEvents)               \
   X(clGetEventProfilingInfo)       \
   X(clGetKernelArgInfo)            \
   X(clGetKernelInfo)               \

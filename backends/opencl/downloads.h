@@ -16,9 +16,8 @@ class Downloads {
 
   // Takes over `event`.
   void Add(std::string_view target, cl_event event) {
-    while (!pending_.empty() &&
-           Ask<cl_int>(api_.clGetEventInfo, pending_.front().event.get(),
-                       CL_EVENT_COMMAND_EXECUTION_STATUS) <= CL_COMPLETE) {
+    while (!pending_.empty() && Ask<cl_int>(api_.clGetEventInfo, pending_.front().event.get(),
+                                            CL_EVENT_COMMAND_EXECUTION_STATUS) <= CL_COMPLETE) {
       pending_.pop_front();
     }
     pending_.push_back({target, Own(event, api_.clReleaseEvent)});

@@ -35,7 +35,9 @@ class ClDevice final : public Device {
                         context_.Info<std::string>(CL_DRIVER_VERSION));
   }
 
-  std::string_view Confinement() const override { return "an OpenCL work-item has only its language's built-in functions"; }
+  std::string_view Confinement() const override {
+    return "an OpenCL work-item has only its language's built-in functions";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return BuildProgram(context_, source);

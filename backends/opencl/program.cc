@@ -5,6 +5,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "backends/built.h"
 #include "backends/header_folder.h"
@@ -12,7 +13,6 @@
 #include "backends/shaders/signature.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
-#include "absl/strings/str_replace.h"
 
 namespace acceld::backend::opencl {
 namespace {

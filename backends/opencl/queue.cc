@@ -19,7 +19,10 @@ using Sizes = std::array<size_t, 3>;
 class ClQueue final : public MarkerQueue, private host::Stager {
  public:
   ClQueue(const Api& api, Device& device, Downloads& downloads, cl_command_queue queue)
-      : Stager(device), api_(api), downloads_(downloads), queue_(Own(queue, api.clReleaseCommandQueue)) {}
+      : Stager(device),
+        api_(api),
+        downloads_(downloads),
+        queue_(Own(queue, api.clReleaseCommandQueue)) {}
 
   absl::Status Enqueue(const Command& command) override { return Stage(command); }
 
@@ -69,7 +72,7 @@ class ClQueue final : public MarkerQueue, private host::Stager {
   }
 
   absl::Status Upload(const char* source, const Range& target) override {
- RETURN_IF_ERROR(downloads_.AwaitBytes({source, target.size}));
+    RETURN_IF_ERROR(downloads_.AwaitBytes({source, target.size}));
     return Check(api_.clEnqueueWriteBuffer(queue_.get(), ClBuffer::Of(target.buffer), CL_FALSE,
                                            target.offset, target.size, source, 0, nullptr, nullptr),
                  "clEnqueueWriteBuffer");
@@ -77,9 +80,10 @@ class ClQueue final : public MarkerQueue, private host::Stager {
 
   absl::Status Download(const Range& source, char* target) override {
     cl_event event = nullptr;
-    RETURN_IF_ERROR(Check(api_.clEnqueueReadBuffer(queue_.get(), ClBuffer::Of(source.buffer), CL_FALSE,
-                                          source.offset, source.size, target, 0, nullptr, &event),
-                 "clEnqueueReadBuffer"));
+    RETURN_IF_ERROR(
+        Check(api_.clEnqueueReadBuffer(queue_.get(), ClBuffer::Of(source.buffer), CL_FALSE,
+                                       source.offset, source.size, target, 0, nullptr, &event),
+              "clEnqueueReadBuffer"));
     downloads_.Add({target, source.size}, event);
     return absl::OkStatus();
   }
@@ -153,8 +157,9 @@ class ClQueue final : public MarkerQueue, private host::Stager {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device, Downloads& downloads) {
- cl_int result = CL_SUCCESS;
+absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device,
+                                                     Downloads& downloads) {
+  cl_int result = CL_SUCCESS;
   cl_command_queue queue = context.api.clCreateCommandQueue(context.handle.get(), context.device,
                                                             CL_QUEUE_PROFILING_ENABLE, &result);
   RETURN_IF_ERROR(Check(result, "clCreateCommandQueue"));

@@ -7,6 +7,7 @@
 
 namespace acceld::backend::opencl {
 
-absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device, Downloads& downloads);
+absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device,
+                                                     Downloads& downloads);
 
 }  // namespace acceld::backend::opencl

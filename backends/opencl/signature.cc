@@ -1,7 +1,9 @@
 #include "backends/opencl/signature.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <ranges>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -46,12 +48,14 @@ bool SizeByName(std::string_view type, KernelArgument& argument) {
 // For a driver that refuses every size but the right one, as NVIDIA's does.
 bool SizeByTrial(const Api& api, cl_kernel kernel, cl_uint index, KernelArgument& argument) {
   constexpr uint32_t kMostBytes = 32 << 10;
-  const std::string zeros(kMostBytes + 1, '\0');
+  const std::string zeros(2 * size_t{kMostBytes}, '\0');
   const auto takes = [&](uint32_t size) {
     return api.clSetKernelArg(kernel, index, size, zeros.data()) == CL_SUCCESS;
   };
   for (argument.size = 1; argument.size <= kMostBytes; ++argument.size) {
-    if (takes(argument.size)) return !takes(argument.size + 1);
+    if (!takes(argument.size)) continue;
+    // PoCL also takes three quarters of the size, as for a vector of three.
+    return std::ranges::none_of(std::views::iota(argument.size + 1, 2 * argument.size + 1), takes);
   }
   return false;
 }

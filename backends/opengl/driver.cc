@@ -120,7 +120,9 @@ class GlDevice final : public Device {
     return shaders::GlslCompilerIdentity() + " for opengl";
   }
 
-  std::string_view Confinement() const override { return "an OpenGL compute shader reaches only the blocks that are bound to it"; }
+  std::string_view Confinement() const override {
+    return "an OpenGL compute shader reaches only the blocks that are bound to it";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return PrepareGlsl(source);

@@ -19,7 +19,8 @@ class PjrtQueue final : public host::HostQueue {
     std::visit(absl::Overload(
                    [&](Copy& copy) {
                      copy.source.buffer = Reach(copy.source, kRead);
-                     copy.target = Reach({copy.target, copy.target_offset, copy.source.size}, kOverwrite);
+                     copy.target =
+                         Reach({copy.target, copy.target_offset, copy.source.size}, kOverwrite);
                    },
                    [&](StridedCopy& copy) {
                      copy.source.buffer = Reach(copy.source, kRead);

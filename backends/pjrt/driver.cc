@@ -45,10 +45,13 @@ std::map<std::string, std::string> ClientOptions(const Settings& settings) {
   std::map<std::string, std::string> options;
   // XLA's GPU client would take three quarters of the memory, and never give any back.
   const std::string name = std::filesystem::path(settings.plugin).filename();
-  if (absl::StrContains(name, "cuda") || absl::StrContains(name, "rocm") || absl::StrContains(name, "gpu"))
+  if (absl::StrContains(name, "cuda") || absl::StrContains(name, "rocm") ||
+      absl::StrContains(name, "gpu"))
     options = {{"preallocate", "false"}, {"allocator", "platform"}};
-  for (const std::string_view item : absl::StrSplit(settings.client_options, ' ', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> option = absl::StrSplit(item, absl::MaxSplits('=', 1));
+  for (const std::string_view item :
+       absl::StrSplit(settings.client_options, ' ', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> option =
+        absl::StrSplit(item, absl::MaxSplits('=', 1));
     options[option.first] = option.second;
   }
   return options;
@@ -74,7 +77,8 @@ class PjrtDriver final : public Driver, public HostUser {
   HostNeeds Needs() const override {
     HostNeeds needs = GpuNeeds({});
     needs.readable.insert(needs.readable.end(), {"/usr/local/cuda*", "/opt/aws/neuron"});
-    needs.devices.insert(needs.devices.end(), {"/dev/kfd", "/dev/accel*", "/dev/vfio", "/dev/neuron*"});
+    needs.devices.insert(needs.devices.end(),
+                         {"/dev/kfd", "/dev/accel*", "/dev/vfio", "/dev/neuron*"});
     // Its libraries and its compiler are in the packages beside its own.
     const size_t packages = settings_.plugin.rfind("-packages/");
     if (packages != std::string::npos)
@@ -116,10 +120,12 @@ class PjrtDriver final : public Driver, public HostUser {
   }
 
   absl::Status Identify(PJRT_Device* handle, v1::Device& device) const {
-    ASSIGN_OR_RETURN(const auto place, ACCELD_PJRT(plugin_, Device_LocalHardwareId, .device = handle));
+    ASSIGN_OR_RETURN(const auto place,
+                     ACCELD_PJRT(plugin_, Device_LocalHardwareId, .device = handle));
     if (device.architecture() == "cuda") return IdentifyByCuda(place.local_hardware_id, device);
     device.set_vendor(device.architecture());
-    device.set_uuid(MadeUpUuid(absl::StrCat("pjrt ", device.architecture(), place.local_hardware_id)));
+    device.set_uuid(
+        MadeUpUuid(absl::StrCat("pjrt ", device.architecture(), place.local_hardware_id)));
     if (device.architecture() == "cpu") {
       device.set_type(v1::DEVICE_TYPE_SOFTWARE);
       AddHeaps(device, 0);
@@ -137,10 +143,12 @@ class PjrtDriver final : public Driver, public HostUser {
   }
 
   absl::StatusOr<v1::Device> Describe(PJRT_Device* handle) const {
-    ASSIGN_OR_RETURN(const auto name, ACCELD_PJRT(plugin_, Client_PlatformName, .client = plugin_.client()));
+    ASSIGN_OR_RETURN(const auto name,
+                     ACCELD_PJRT(plugin_, Client_PlatformName, .client = plugin_.client()));
     ASSIGN_OR_RETURN(const auto version,
                      ACCELD_PJRT(plugin_, Client_PlatformVersion, .client = plugin_.client()));
-    ASSIGN_OR_RETURN(const auto about, ACCELD_PJRT(plugin_, Device_GetDescription, .device = handle));
+    ASSIGN_OR_RETURN(const auto about,
+                     ACCELD_PJRT(plugin_, Device_GetDescription, .device = handle));
     ASSIGN_OR_RETURN(const auto kind, ACCELD_PJRT(plugin_, DeviceDescription_Kind,
                                                   .device_description = about.device_description));
     v1::Device device = host::DescribeHostDevice();
@@ -149,9 +157,9 @@ class PjrtDriver final : public Driver, public HostUser {
     device.set_model(PrintableLine({kind.device_kind, kind.device_kind_size}, 200));
     device.set_architecture(PrintableLine({name.platform_name, name.platform_name_size}, 200));
     const PJRT_Api_Version& api = plugin_.api().pjrt_api_version;
-    device.set_driver_version(
-        absl::StrCat("PJRT ", api.major_version, ".", api.minor_version, ", ",
-                     PrintableLine({version.platform_version, version.platform_version_size}, 200)));
+    device.set_driver_version(absl::StrCat(
+        "PJRT ", api.major_version, ".", api.minor_version, ", ",
+        PrintableLine({version.platform_version, version.platform_version_size}, 200)));
     device.add_number_formats(v1::NUMBER_FORMAT_F16);
     device.add_number_formats(v1::NUMBER_FORMAT_BF16);
     device.add_kernel_formats(v1::KERNEL_FORMAT_STABLEHLO);

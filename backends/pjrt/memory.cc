@@ -55,10 +55,10 @@ absl::Status Memory::Download(const Resident& resident, char* target) const {
                 .minor_to_major = minor_to_major.data(),
                 .minor_to_major_size = minor_to_major.size()},
       .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
-  ASSIGN_OR_RETURN(const auto started,
-                   ACCELD_PJRT(plugin_, Buffer_ToHostBuffer, .src = resident.array.get(),
-                               .host_layout = &row_major, .dst = target,
-                               .dst_size = resident.type.bytes));
+  ASSIGN_OR_RETURN(
+      const auto started,
+      ACCELD_PJRT(plugin_, Buffer_ToHostBuffer, .src = resident.array.get(),
+                  .host_layout = &row_major, .dst = target, .dst_size = resident.type.bytes));
   return plugin_.Await(started.event);
 }
 
@@ -92,10 +92,11 @@ absl::StatusOr<Array> Memory::Read(const Range& range, const ArrayType& type) {
   RETURN_IF_ERROR(ReachLocked(start, type.bytes, Access::kChange));
   ASSIGN_OR_RETURN(
       const auto made,
-      ACCELD_PJRT(plugin_, Client_BufferFromHostBuffer, .client = plugin_.client(), .data = start,
-                  .type = type.element, .dims = type.shape.data(), .num_dims = type.shape.size(),
-                  .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
-                  .device = device_));
+      ACCELD_PJRT(
+          plugin_, Client_BufferFromHostBuffer, .client = plugin_.client(), .data = start,
+          .type = type.element, .dims = type.shape.data(), .num_dims = type.shape.size(),
+          .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes,
+          .device = device_));
   const Array array = plugin_.Own(made.buffer, plugin_.api().PJRT_Buffer_Destroy);
   RETURN_IF_ERROR(plugin_.Await(made.done_with_host_buffer));
   if (type.bytes > 0 && !IsMappable(range)) residents_[start] = {type, array};

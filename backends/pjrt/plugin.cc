@@ -49,9 +49,10 @@ absl::StatusOr<Plugin> Plugin::Open(const std::string& path,
   values.reserve(options.size());
   for (const auto& [name, text] : options) values.push_back(NamedValue(name, text));
   const absl::Status started = ACCELD_PJRT(plugin, Plugin_Initialize).status();
-  const auto created = started.ok() ? ACCELD_PJRT(plugin, Client_Create, .create_options = values.data(),
-                                                  .num_options = values.size())
-                                    : started;
+  const auto created = started.ok()
+                           ? ACCELD_PJRT(plugin, Client_Create, .create_options = values.data(),
+                                         .num_options = values.size())
+                           : started;
   if (!created.ok()) return Unavailable(path, " does not start: ", created.status().message());
   plugin.client_ = created->client;
   return plugin;

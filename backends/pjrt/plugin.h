@@ -17,9 +17,7 @@ namespace acceld::backend::pjrt {
 // defaults of the fields that have been added.
 template <typename Fields>
 struct Roomy : Fields {
-  explicit Roomy(const Fields& fields = {}) : Fields(fields) {
-    this->struct_size = sizeof(*this);
-  }
+  explicit Roomy(const Fields& fields = {}) : Fields(fields) { this->struct_size = sizeof(*this); }
 
   std::array<char, 256> later_fields{};
 };
@@ -48,7 +46,8 @@ class Plugin {
   // A handle that `destroy` ends.
   template <typename Raw, typename Fields>
   std::shared_ptr<Raw> Own(Raw* raw, PJRT_Error* (*destroy)(Fields*)) const {
-    return {raw, [*this, destroy](Raw* ended) { Call(destroy, {0, nullptr, ended}).IgnoreError(); }};
+    return {raw,
+            [*this, destroy](Raw* ended) { Call(destroy, {0, nullptr, ended}).IgnoreError(); }};
   }
 
  private:

@@ -40,16 +40,17 @@ absl::StatusOr<xla::Module> OptimizedModule(const Plugin& plugin, PJRT_Executabl
   Roomy<PJRT_Program> program;
   std::string bytes;
   for (int call = 0; call < 2; ++call) {
-    RETURN_IF_ERROR(
-        ACCELD_PJRT(plugin, Executable_OptimizedProgram, .executable = executable, .program = &program)
-            .status());
+    RETURN_IF_ERROR(ACCELD_PJRT(plugin, Executable_OptimizedProgram, .executable = executable,
+                                .program = &program)
+                        .status());
     bytes.resize(program.code_size);
     program.code = bytes.data();
   }
   xla::ModuleWithConfig whole;
   const std::string_view format(program.format, program.format_size);
-  if (format == "hlo_with_config" ? whole.ParseFromString(bytes)
-                                  : format == "hlo" && whole.mutable_hlo_module()->ParseFromString(bytes)) {
+  if (format == "hlo_with_config"
+          ? whole.ParseFromString(bytes)
+          : format == "hlo" && whole.mutable_hlo_module()->ParseFromString(bytes)) {
     return whole.hlo_module();
   }
   return Unsupported("the plugin describes its programs as \"", format, "\", not as HLO");
@@ -57,7 +58,8 @@ absl::StatusOr<xla::Module> OptimizedModule(const Plugin& plugin, PJRT_Executabl
 
 class PjrtProgram final : public host::HostProgram {
  public:
-  PjrtProgram(const Plugin& plugin, PJRT_Device* device, Memory& memory, PJRT_LoadedExecutable* loaded)
+  PjrtProgram(const Plugin& plugin, PJRT_Device* device, Memory& memory,
+              PJRT_LoadedExecutable* loaded)
       : plugin_(plugin),
         device_(device),
         memory_(memory),
@@ -73,14 +75,17 @@ class PjrtProgram final : public host::HostProgram {
     kernel.set_whole_device(true);
     const auto& signature = module.host_program_shape();
     inputs_ = signature.parameters_size();
-    for (const xla::Shape& shape : signature.parameters()) RETURN_IF_ERROR(AddTensor(shape, kernel));
-    if (signature.result().element_type() != kTuple) RETURN_IF_ERROR(AddTensor(signature.result(), kernel));
+    for (const xla::Shape& shape : signature.parameters())
+      RETURN_IF_ERROR(AddTensor(shape, kernel));
+    if (signature.result().element_type() != kTuple)
+      RETURN_IF_ERROR(AddTensor(signature.result(), kernel));
     for (const xla::Shape& shape : signature.result().tuple_shapes())
       RETURN_IF_ERROR(AddTensor(shape, kernel));
     // It may run at any time, so what it then takes is charged for as long as it is loaded.
     const auto needs =
         ACCELD_PJRT(plugin_, Executable_GetCompiledMemoryStats, .executable = executable.get());
-    if (needs.ok()) set_variable_bytes(needs->temp_size_in_bytes + needs->generated_code_size_in_bytes);
+    if (needs.ok())
+      set_variable_bytes(needs->temp_size_in_bytes + needs->generated_code_size_in_bytes);
     return absl::OkStatus();
   }
 
@@ -95,14 +100,15 @@ class PjrtProgram final : public host::HostProgram {
   absl::Status AddTensor(const xla::Shape& shape, v1::Kernel& kernel) {
     const bool is_input = types_.size() < inputs_;
     v1::Binding& binding = *kernel.add_bindings();
-    binding.set_name(absl::StrCat(is_input ? "input " : "output ", types_.size() - (is_input ? 0 : inputs_)));
+    binding.set_name(
+        absl::StrCat(is_input ? "input " : "output ", types_.size() - (is_input ? 0 : inputs_)));
     const auto* element = std::ranges::find(kElements, shape.element_type(), &Element::primitive);
     if (element == kElements.end() || std::ranges::count(shape.is_dynamic_dimension(), true) > 0)
       return Unsupported(binding.name(), " is not an array of plain numbers with a fixed shape");
     ArrayType& type = types_.emplace_back(
         element->type, std::vector(shape.dimensions().begin(), shape.dimensions().end()));
-    type.bytes = std::reduce(type.shape.begin(), type.shape.end(), uint64_t{SizeOf(element->format)},
-                             std::multiplies());
+    type.bytes = std::reduce(type.shape.begin(), type.shape.end(),
+                             uint64_t{SizeOf(element->format)}, std::multiplies());
     binding.set_type(v1::Binding::TYPE_STORAGE);
     binding.set_binding(types_.size() - 1);
     binding.set_min_bytes(type.bytes);
@@ -127,8 +133,8 @@ class PjrtProgram final : public host::HostProgram {
     // A module may ask to reuse an input's memory, which the client still needs.
     std::vector<int64_t> kept(inputs_);
     std::iota(kept.begin(), kept.end(), 0);
-    Roomy<PJRT_ExecuteOptions> options(
-        {.non_donatable_input_indices = kept.data(), .num_non_donatable_input_indices = kept.size()});
+    Roomy<PJRT_ExecuteOptions> options({.non_donatable_input_indices = kept.data(),
+                                        .num_non_donatable_input_indices = kept.size()});
     PJRT_Buffer* const* arguments = arrays.data();
     PJRT_Buffer** results = arrays.data() + inputs_;
     PJRT_Event* done = nullptr;

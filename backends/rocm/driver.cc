@@ -116,7 +116,9 @@ class HipDevice final : public Device {
     return absl::StrCat("hiprtc ", RuntimeVersion(hip_), " ", hip_.target);
   }
 
-  std::string_view Confinement() const override { return "a HIP kernel runs in wavefronts on the GPU, which has no operating system"; }
+  std::string_view Confinement() const override {
+    return "a HIP kernel runs in wavefronts on the GPU, which has no operating system";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());

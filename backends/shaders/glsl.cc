@@ -5,12 +5,12 @@
 #include <filesystem>
 #include <shaderc/shaderc.hpp>
 
+#include "absl/base/no_destructor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
-#include "absl/base/no_destructor.h"
 
 namespace acceld::backend::shaders {
 namespace {
@@ -108,9 +108,8 @@ absl::StatusOr<std::string> PreprocessGlsl(const v1::ProgramSource& source) {
 }
 
 absl::StatusOr<Binary> CompileGlsl(const v1::ProgramSource& source) {
-  return RunShaderc(source, [](auto&&... arguments) {
-    return SharedCompiler().CompileGlslToSpv(arguments...);
-  });
+  return RunShaderc(
+      source, [](auto&&... arguments) { return SharedCompiler().CompileGlslToSpv(arguments...); });
 }
 
 }  // namespace acceld::backend::shaders

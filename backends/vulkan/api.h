@@ -11,16 +11,16 @@
 
 namespace acceld::backend::vulkan {
 
-#define ACCELD_VULKAN_INSTANCE_FUNCTIONS(X) \
-  X(vkCreateDevice)                         \
-  X(vkDestroyInstance)                      \
-  X(vkEnumerateDeviceExtensionProperties)   \
-  X(vkEnumeratePhysicalDevices)             \
-  X(vkGetDeviceProcAddr)                    \
+#define ACCELD_VULKAN_INSTANCE_FUNCTIONS(X)      \
+  X(vkCreateDevice)                              \
+  X(vkDestroyInstance)                           \
+  X(vkEnumerateDeviceExtensionProperties)        \
+  X(vkEnumeratePhysicalDevices)                  \
+  X(vkGetDeviceProcAddr)                         \
   X(vkGetPhysicalDeviceExternalBufferProperties) \
-  X(vkGetPhysicalDeviceFeatures2)           \
-  X(vkGetPhysicalDeviceMemoryProperties)    \
-  X(vkGetPhysicalDeviceProperties2)         \
+  X(vkGetPhysicalDeviceFeatures2)                \
+  X(vkGetPhysicalDeviceMemoryProperties)         \
+  X(vkGetPhysicalDeviceProperties2)              \
   X(vkGetPhysicalDeviceQueueFamilyProperties)
 
 #define ACCELD_VULKAN_DEVICE_FUNCTIONS(X) \
@@ -64,7 +64,7 @@ namespace acceld::backend::vulkan {
   X(vkGetBufferDeviceAddress)             \
   X(vkGetBufferMemoryRequirements)        \
   X(vkGetDeviceQueue)                     \
-  X(vkGetMemoryFdKHR) \
+  X(vkGetMemoryFdKHR)                     \
   X(vkGetMemoryHostPointerPropertiesEXT)  \
   X(vkGetQueryPoolResults)                \
   X(vkGetSemaphoreCounterValue)           \

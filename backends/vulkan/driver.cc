@@ -42,7 +42,9 @@ class VulkanDevice final : public Device, public MemoryExporter, public MemoryMe
     return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
   }
 
-  std::string_view Confinement() const override { return "a Vulkan compute shader reaches only its descriptors and push constants"; }
+  std::string_view Confinement() const override {
+    return "a Vulkan compute shader reaches only its descriptors and push constants";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return shaders::CompileGlsl(source);

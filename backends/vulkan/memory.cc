@@ -212,7 +212,8 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Export(uint64_t size, Fd& des
                                     .memory = placed.deviceMemory,
                                     .handleType = kOpaqueDescriptor};
   int fd = -1;
-  RETURN_IF_ERROR(Check(context_.vkGetMemoryFdKHR(context_.device, &wanted, &fd), "vkGetMemoryFdKHR"));
+  RETURN_IF_ERROR(
+      Check(context_.vkGetMemoryFdKHR(context_.device, &wanted, &fd), "vkGetMemoryFdKHR"));
   descriptor = Fd(fd);
   return buffer;
 }

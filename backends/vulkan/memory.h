@@ -17,7 +17,7 @@ class VulkanBuffer : public Buffer {
     return static_cast<const VulkanBuffer*>(buffer)->handle_;
   }
 
- // Whether another process uses it between this one's commands.
+  // Whether another process uses it between this one's commands.
   static bool IsExported(const Buffer* buffer) {
     return static_cast<const VulkanBuffer*>(buffer)->exported_;
   }

@@ -135,7 +135,9 @@ class WgpuDevice final : public Device {
     return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
   }
 
-  std::string_view Confinement() const override { return "a WebGPU shader reaches only its bind groups, even inside a browser"; }
+  std::string_view Confinement() const override {
+    return "a WebGPU shader reaches only its bind groups, even inside a browser";
+  }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     return source.format() == v1::KERNEL_FORMAT_WGSL ? ApplyDefines(source)

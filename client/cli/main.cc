@@ -23,15 +23,17 @@ using Action = std::function<absl::Status(const Client&)>;
 void DefineSource(CLI::App& command, SourceOptions& options) {
   command.add_option("file", options.file, "Source or binary")->required();
   command.add_option("--format", options.format, "By default, from the file's ending");
-  command.add_option("--target", options.target, "For Slang: cuda, spirv, wgsl, glsl, cpp, msl or hlsl");
+  command.add_option("--target", options.target,
+                     "For Slang: cuda, spirv, wgsl, glsl, cpp, msl or hlsl");
   command.add_option("--entry", options.entry, "The kernel, if there are several");
   command.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
       ->allow_extra_args(false);
   command.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
   command.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")
       ->allow_extra_args(false);
-  command.add_option("--constant", options.constants,
-                 "A specialization constant: ID=VALUE or NAME=VALUE")
+  command
+      .add_option("--constant", options.constants,
+                  "A specialization constant: ID=VALUE or NAME=VALUE")
       ->allow_extra_args(false);
 }
 
@@ -40,11 +42,13 @@ void DefineChecks(CLI::App& app, SourceOptions& options, std::string& output, Ac
   DefineSource(compile, options);
   compile.get_option("--target")->required();
   compile.add_option("-o,--output", output, "By default, standard output");
-  compile.callback([&] { action = [&](const Client& client) { return Compile(client, options, output); }; });
+  compile.callback(
+      [&] { action = [&](const Client& client) { return Compile(client, options, output); }; });
   CLI::App& validate = *app.add_subcommand("validate", "Ask whether a device would take a program");
   DefineSource(validate, options);
   validate.add_option("--device", options.device, "cuda:0, a kind, a UUID, or auto");
-  validate.callback([&] { action = [&](const Client& client) { return Validate(client, options); }; });
+  validate.callback(
+      [&] { action = [&](const Client& client) { return Validate(client, options); }; });
 }
 
 void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& action) {

@@ -1,12 +1,8 @@
 #include "client/cli/run.h"
 
-
 #include <iostream>
 
-
-
 #include "base/file.h"
-
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"

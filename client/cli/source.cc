@@ -84,13 +84,15 @@ absl::StatusOr<v1::ProgramSource> ReadSource(const SourceOptions& options) {
 
 absl::StatusOr<Device> OpenDeviceFor(const Client& client, std::string_view command,
                                      const std::string& device, const v1::ProgramSource& source) {
-  SessionOptions needs{.name = absl::StrCat("accelctl ", command, " ", source.name()), .device = device};
+  SessionOptions needs{.name = absl::StrCat("accelctl ", command, " ", source.name()),
+                       .device = device};
   needs.requirements.add_kernel_formats(source.format());
   ASSIGN_OR_RETURN(const Session session, client.OpenSession(needs));
   return session.OpenDevice();
 }
 
-absl::Status Compile(const Client& client, const SourceOptions& options, const std::string& output) {
+absl::Status Compile(const Client& client, const SourceOptions& options,
+                     const std::string& output) {
   v1::CompileRequest request;
   ASSIGN_OR_RETURN(*request.mutable_source(), ReadSource(options));
   request.set_kernel(options.entry);

@@ -24,7 +24,9 @@ def main() -> None:
 
     folder = Path(flags.model)
     if not folder.is_dir():
-        folder = Path(snapshot_download(flags.model, allow_patterns=["model.safetensors", "tokenizer.json"]))
+        folder = Path(
+            snapshot_download(flags.model, allow_patterns=["model.safetensors", "tokenizer.json"])
+        )
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     weights = {
         name.removeprefix("transformer."): each

@@ -15,16 +15,22 @@ HEAD_WIDTH = 64
 class Gpt2:
     """`weights` have Hugging Face's names. It attends to at most `context` tokens."""
 
-    def __init__(self, device: acceld.Device, weights: Mapping[str, NDArray[Any]], context: int) -> None:
+    def __init__(
+        self, device: acceld.Device, weights: Mapping[str, NDArray[Any]], context: int
+    ) -> None:
         self._device = device
         self._context = context
-        self._weights = {name: device.array(each) for name, each in weights.items() if name != "wte.weight"}
+        self._weights = {
+            name: device.array(each) for name, each in weights.items() if name != "wte.weight"
+        }
         self._layers = sum(name.endswith("ln_1.weight") for name in weights)
         words = weights["wte.weight"]
         self._heads = words.shape[1] // HEAD_WIDTH
         # Some devices bind less at once than the 147 MiB of this table.
         most = device.info.limits.max_storage_binding_bytes or words.nbytes
-        self._words = [device.array(part) for part in np.array_split(words, -(-words.nbytes // most))]
+        self._words = [
+            device.array(part) for part in np.array_split(words, -(-words.nbytes // most))
+        ]
         self._step = acceld.jit(self._next_token)
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:

@@ -24,8 +24,9 @@ class Builder {
   absl::StatusOr<std::unique_ptr<backend::Program>> Build(const v1::ProgramSource& source,
                                                           bool only_check = false);
   // What `compile` makes of `source`, unless the entry has that from the same `compiler`.
-  absl::StatusOr<backend::Binary> Cached(std::string_view compiler, const v1::ProgramSource& source,
-                                         absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile);
+  absl::StatusOr<backend::Binary> Cached(
+      std::string_view compiler, const v1::ProgramSource& source,
+      absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile);
 
   // The compilers' warnings.
   std::string& log() { return log_; }

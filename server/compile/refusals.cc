@@ -31,7 +31,8 @@ constexpr auto kFamilies = std::to_array<Family>({
      "timer_settime timerfd_* select pselect poll ppoll epoll_* emscripten_sleep "
      "emscripten_thread_sleep"},
     {v1::REFUSAL_CATEGORY_NET, "use the network",
-     "socket connect bind listen accept accept4 shutdown send sendto sendmsg sendmmsg recv recvfrom "
+     "socket connect bind listen accept accept4 shutdown send sendto sendmsg sendmmsg recv "
+     "recvfrom "
      "recvmsg recvmmsg getsockopt setsockopt getsockname getpeername getaddrinfo getnameinfo "
      "gethostbyname* gethostbyaddr* curl_* emscripten_fetch* emscripten_websocket_* "
      "emscripten_wget* emscripten_async_wget*"},
@@ -65,9 +66,9 @@ absl::Status Refuse(std::string_view source_name, std::span<const std::string> u
     detail.set_reason(v1::ERROR_REASON_UNSUPPORTED);
     detail.set_category(family->category);
     detail.set_call(function);
-    return MakeError(detail, absl::StrCat(source_name, " calls ", function, " (",
-                                          NameOf(family->category), "), but a program cannot ",
-                                          family->what, ": ", confinement));
+    return MakeError(detail,
+                     absl::StrCat(source_name, " calls ", function, " (", NameOf(family->category),
+                                  "), but a program cannot ", family->what, ": ", confinement));
   }
   return absl::OkStatus();
 }

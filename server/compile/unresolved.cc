@@ -51,9 +51,9 @@ bool IsInName(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
 void SkipQuotes(std::string_view& text, bool also_space) {
   // GCC's are outside ASCII.
-  while (!text.empty() && (text[0] == '\'' || text[0] == '"' || text[0] == '`' ||
-                           !absl::ascii_isascii(text[0]) ||
-                           (also_space && absl::ascii_isspace(text[0])))) {
+  while (!text.empty() &&
+         (text[0] == '\'' || text[0] == '"' || text[0] == '`' || !absl::ascii_isascii(text[0]) ||
+          (also_space && absl::ascii_isspace(text[0])))) {
     text.remove_prefix(1);
   }
 }
@@ -132,7 +132,8 @@ std::vector<std::string> ImportsOf(std::string_view binary) {
 std::vector<std::string> MissingIn(std::string_view log, const v1::ProgramSource& source) {
   std::vector<std::string> names;
   for (const auto& [before, after, any_identifier] : kDiagnostics) {
-    for (size_t at = log.find(before); at != std::string_view::npos; at = log.find(before, at + 1)) {
+    for (size_t at = log.find(before); at != std::string_view::npos;
+         at = log.find(before, at + 1)) {
       std::string_view rest = log.substr(at + before.size());
       SkipQuotes(rest, /*also_space=*/true);
       const std::string_view name = TakeName(rest);

@@ -191,7 +191,8 @@ class Packer {
       range.size = std::min(range.size, RoundUp(std::max<uint64_t>(binding.min_bytes(), 1), 16));
     uint64_t alignment =
         uniform ? limits.uniform_offset_alignment() : limits.storage_offset_alignment();
-    uint64_t most = uniform ? limits.max_uniform_binding_bytes() : limits.max_storage_binding_bytes();
+    uint64_t most =
+        uniform ? limits.max_uniform_binding_bytes() : limits.max_storage_binding_bytes();
     // Only the tensor is bound, or parts of the workspace.
     if (binding.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
       alignment = std::max(alignment, kTensorAlignment);

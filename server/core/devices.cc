@@ -3,10 +3,10 @@
 #include "absl/functional/overload.h"
 #include "base/host.h"
 #include "base/status_macros.h"
+#include "server/core/bridges.h"
 #include "server/core/holds.h"
 #include "server/core/reconcile.h"
 #include "server/core/spares.h"
-#include "server/core/bridges.h"
 
 namespace acceld::core {
 namespace {

@@ -1,6 +1,5 @@
 #include "server/core/programs.h"
 
-
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/names.h"
@@ -153,11 +152,13 @@ absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramR
   return Blame(*device, kCommand, std::move(program));
 }
 
-absl::StatusOr<v1::ValidateResponse> Validate(Session& session, const v1::LoadProgramRequest& request,
+absl::StatusOr<v1::ValidateResponse> Validate(Session& session,
+                                              const v1::LoadProgramRequest& request,
                                               const Call& call) {
   ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
-  const absl::Status verdict = device->Locate(AskToLoad(session, *device, request.source(),
-      /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
+  const absl::Status verdict = device->Locate(
+      AskToLoad(session, *device, request.source(),
+                /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
   v1::ValidateResponse response;
   if (verdict.ok()) return response;
   switch (ReasonOf(verdict)) {

@@ -7,7 +7,9 @@ namespace acceld::core {
 
 absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramRequest& request,
                                         const Call& call);
-absl::StatusOr<v1::ValidateResponse> Validate(Session& session, const v1::LoadProgramRequest& request, const Call& call);
+absl::StatusOr<v1::ValidateResponse> Validate(Session& session,
+                                              const v1::LoadProgramRequest& request,
+                                              const Call& call);
 absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,
                                        const Call& call);
 absl::StatusOr<v1::Occupancy> GetOccupancy(Session& session, const v1::GetOccupancyRequest& request,

@@ -3,12 +3,12 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/core/bridges.h"
 #include "server/core/devices.h"
 #include "server/core/time_limits.h"
 #include "server/core/transfers.h"
 #include "server/core/watchdog.h"
 #include "server/log/log.h"
-#include "server/core/bridges.h"
 
 namespace acceld::core {
 namespace {

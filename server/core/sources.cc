@@ -26,18 +26,21 @@ absl::Status CheckHeaderName(const std::string& name) {
 }
 
 absl::Status CheckContents(const v1::ProgramSource& source) {
-  if (source.target() != v1::KERNEL_FORMAT_UNSPECIFIED && source.format() != v1::KERNEL_FORMAT_SLANG)
+  if (source.target() != v1::KERNEL_FORMAT_UNSPECIFIED &&
+      source.format() != v1::KERNEL_FORMAT_SLANG)
     return InvalidArgument("only slang has a target, and this is ", NameOf(source.format()));
   if (source.format() != v1::KERNEL_FORMAT_TENSOR) {
     if (source.has_tensor_program())
-      return InvalidArgument("it has a tensor program, but its format is ", NameOf(source.format()));
+      return InvalidArgument("it has a tensor program, but its format is ",
+                             NameOf(source.format()));
     return source.code().empty() ? InvalidArgument("the program is empty") : absl::OkStatus();
   }
   if (source.code().empty() && source.options().empty() && source.defines().empty() &&
       source.headers().empty() && source.instantiations().empty()) {
     return absl::OkStatus();
   }
-  return InvalidArgument("a tensor program takes no code, options, defines, headers or instantiations");
+  return InvalidArgument(
+      "a tensor program takes no code, options, defines, headers or instantiations");
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 
 #include "base/status_macros.h"
 #include "base/stream_copy.h"
-#include "server/core/buffer_queries.h"
 #include "server/core/bridges.h"
+#include "server/core/buffer_queries.h"
 
 namespace acceld::core {
 namespace {

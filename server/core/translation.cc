@@ -71,10 +71,11 @@ absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tena
   worker::ControlRequest::Open open;
   *open.mutable_driver() = environment.catalog.bare_worker();
   const auto outcome = std::make_shared<Outcome>();
-  ASSIGN_OR_RETURN(const auto link,
-                   worker::Link::Start(settings.worker_program, open, settings.quarantine_after,
-                                       std::make_unique<CompilerListener>(outcome, std::move(ticket)),
-                                       environment.threads));
+  ASSIGN_OR_RETURN(
+      const auto link,
+      worker::Link::Start(settings.worker_program, open, settings.quarantine_after,
+                          std::make_unique<CompilerListener>(outcome, std::move(ticket)),
+                          environment.threads));
   const absl::Cleanup end = [&] { link->Kill(absl::CancelledError()); };
   link->AllowMemory(settings.max_worker_memory);
   // If this fails the worker has ended, and its cause is the better error.

@@ -33,8 +33,10 @@ std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields field
     std::string line =
         absl::StrCat(R"({"time":")", time, R"(","level":")", absl::AsciiStrToLower(level), "\"");
     for (const auto& [name, value] : fields)
-      absl::StrAppend(&line, ",", JsonString(name, kMaxMessageBytes), ":", JsonString(value, kMaxMessageBytes));
-    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message(), kMaxMessageBytes), "}\n");
+      absl::StrAppend(&line, ",", JsonString(name, kMaxMessageBytes), ":",
+                      JsonString(value, kMaxMessageBytes));
+    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message(), kMaxMessageBytes),
+                        "}\n");
   }
   // syslog's priorities. The journal adds the time.
   constexpr std::array kPriorities = {"<6>", "<4>", "<3>", "<2>"};

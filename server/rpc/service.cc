@@ -13,12 +13,12 @@
 #include "server/core/room.h"
 #include "server/core/sharing.h"
 #include "server/core/tickets.h"
+#include "server/core/translation.h"
 #include "server/core/upload_cache.h"
 #include "server/core/waits.h"
 #include "server/rpc/bulk.h"
 #include "server/rpc/session_call.h"
 #include "server/rpc/watches.h"
-#include "server/core/translation.h"
 
 namespace acceld::rpc {
 namespace {

@@ -160,11 +160,11 @@ absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
 }
 
 absl::StatusOr<Samples> CopyToVulkan(const Setup& setup, bool staged) {
-  ASSIGN_OR_RETURN(
-      const auto daemon,
-      PrivateDaemon::Start(NeighbourProgram("acceld"),
-                           {"--quiet", "--spare_workers=0", "--backends=cuda,vulkan",
-                            absl::StrCat("--backend_option=vulkan.export_memory=", staged ? "false" : "true")}));
+  ASSIGN_OR_RETURN(const auto daemon,
+                   PrivateDaemon::Start(NeighbourProgram("acceld"),
+                                        {"--quiet", "--spare_workers=0", "--backends=cuda,vulkan",
+                                         absl::StrCat("--backend_option=vulkan.export_memory=",
+                                                      staged ? "false" : "true")}));
   ASSIGN_OR_RETURN(const Session session, Connect(daemon->address()));
   ASSIGN_OR_RETURN(const Device from, session.OpenDevice(setup.device.name()));
   ASSIGN_OR_RETURN(const Device to, session.OpenDevice("vulkan"));

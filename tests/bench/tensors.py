@@ -32,7 +32,10 @@ def softmax(x: Any) -> Any:
 
 def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     centred = x - x.mean(axis=-1, keepdims=True)
-    return centred * acceld.rsqrt((centred * centred).mean(axis=-1, keepdims=True) + 1e-5) * weight + bias
+    return (
+        centred * acceld.rsqrt((centred * centred).mean(axis=-1, keepdims=True) + 1e-5) * weight
+        + bias
+    )
 
 
 def normal(*shape: int) -> Any:
@@ -86,13 +89,26 @@ def time_rows(device: acceld.Device, case: str) -> None:
     torch = importlib.import_module("torch")
     functions = {
         "softmax": (softmax, lambda x: torch.softmax(x, -1)),
-        "layer_norm": (layer_norm, lambda x, w, b: torch.nn.functional.layer_norm(x, w.shape, w, b)),
+        "layer_norm": (
+            layer_norm,
+            lambda x, w, b: torch.nn.functional.layer_norm(x, w.shape, w, b),
+        ),
     }
     for shape in SHAPES:
-        values = [normal(*shape), normal(shape[1]), normal(shape[1])][: 1 if case == "softmax" else 3]
-        ours, theirs = acceld.jit(functions[case][0]), torch.compile(functions[case][1], dynamic=False)
-        arrays, tensors = list(map(device.array, values)), [torch.tensor(each).cuda() for each in values]
-        np.testing.assert_allclose(ours(*arrays).numpy(), theirs(*tensors).cpu(), rtol=1e-4, atol=1e-5)
+        values = [normal(*shape), normal(shape[1]), normal(shape[1])][
+            : 1 if case == "softmax" else 3
+        ]
+        ours, theirs = (
+            acceld.jit(functions[case][0]),
+            torch.compile(functions[case][1], dynamic=False),
+        )
+        arrays, tensors = (
+            list(map(device.array, values)),
+            [torch.tensor(each).cuda() for each in values],
+        )
+        np.testing.assert_allclose(
+            ours(*arrays).numpy(), theirs(*tensors).cpu(), rtol=1e-4, atol=1e-5
+        )
         taken = 1e3 * ours.benchmark(*arrays).median
         report(f"{case} {shape}", acceld=taken, compiled=by_events(torch, lambda: theirs(*tensors)))  # noqa: B023
 
@@ -103,7 +119,10 @@ def time_gpt2(device: acceld.Device) -> None:
     torch, transformers, model = map(importlib.import_module, ("torch", "transformers", "model"))
     context = 128
     reference = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).eval()
-    weights = {name: each.detach().numpy().copy() for name, each in reference.transformer.named_parameters()}
+    weights = {
+        name: each.detach().numpy().copy()
+        for name, each in reference.transformer.named_parameters()
+    }
     reference.cuda()
     ours = model.Gpt2(device, weights, context).generate([1])
     tokens: list[list[int]] = [[1], [1]]

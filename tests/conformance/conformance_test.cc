@@ -225,7 +225,8 @@ TEST_P(KernelConformance, ArgumentsMayBeRangesOfBuffers) {
   const uint32_t count = bytes / sizeof(float);
   std::vector<float> values(size_t{3} * count, 1);
   const Span all = Put(values);
-  Run(Load("saxpy"), count, {Span{all.buffer, 0, bytes}, Span{all.buffer, bytes, bytes}, 3.0F, count});
+  Run(Load("saxpy"), count,
+      {Span{all.buffer, 0, bytes}, Span{all.buffer, bytes, bytes}, 3.0F, count});
   std::fill_n(values.begin() + count, count, 4);
   EXPECT_EQ(Get<float>(all), values);
 }

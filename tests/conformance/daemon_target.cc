@@ -20,10 +20,14 @@ class SharedDaemon final : public ::testing::Environment {
       const auto name = [](std::string* out, const backend::Registration& entry) {
         *out += NameOf(entry.kind);
       };
-      daemon_ = Must(PrivateDaemon::Start(
-          test::kDaemonProgram, {"--backends=" + absl::StrJoin(backend::Registrations(), ",", name),
-                                 absl::StrCat("--backend_option=vulkan.validate=",
-                                              ValidateVulkan() ? "true" : "false")}));
+      std::vector<std::string> flags = {"--backends=" +
+                                        absl::StrJoin(backend::Registrations(), ",", name)};
+      for (const backend::Registration& entry : backend::Registrations()) {
+        for (const auto& [key, value] : OptionsFor(entry.kind))
+          flags.push_back(
+              absl::StrCat("--backend_option=", NameOf(entry.kind), ".", key, "=", value));
+      }
+      daemon_ = Must(PrivateDaemon::Start(test::kDaemonProgram, flags));
     }
     return daemon_->address();
   }

@@ -203,14 +203,19 @@ class DirectTarget final : public Target {
 
 }  // namespace
 
-bool ValidateVulkan() {
-  return std::getenv("VK_ADD_LAYER_PATH") != nullptr;  // NOLINT(concurrency-mt-unsafe)
+std::map<std::string, std::string> OptionsFor(v1::BackendKind backend) {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  if (backend == v1::BACKEND_KIND_VULKAN && std::getenv("VK_ADD_LAYER_PATH") != nullptr)
+    return {{"validate", "true"}};
+  const char* plugin = std::getenv("ACCELD_TEST_PJRT_PLUGIN");
+  // NOLINTEND(concurrency-mt-unsafe)
+  if (backend == v1::BACKEND_KIND_PJRT && plugin != nullptr) return {{"plugin", plugin}};
+  return {};
 }
 
 absl::StatusOr<std::unique_ptr<Target>> OpenDirectly(v1::BackendKind backend) {
-  std::map<std::string, std::string> options;
-  if (backend == v1::BACKEND_KIND_VULKAN && ValidateVulkan()) options["validate"] = "true";
-  ASSIGN_OR_RETURN(auto driver, backend::CreateDriver(backend, backend::Options(options)));
+  ASSIGN_OR_RETURN(auto driver,
+                   backend::CreateDriver(backend, backend::Options(OptionsFor(backend))));
   const auto devices = driver->Enumerate();
   if (!devices.ok() || devices->empty())
     return Unavailable("no device: ", devices.status().message());

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -63,7 +64,7 @@ inline std::string& ChosenDevice() {
   return *name;
 }
 
-// Whether to run Vulkan under the validation layers: where they are installed.
-bool ValidateVulkan();
+// Vulkan's validation layers and the tests' PJRT plugin, where those are installed.
+std::map<std::string, std::string> OptionsFor(v1::BackendKind backend);
 
 }  // namespace acceld::conformance

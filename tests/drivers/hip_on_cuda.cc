@@ -25,7 +25,8 @@ void* Find(const char* library, const char* symbol) {
   reinterpret_cast<decltype(&(name))>(Find(library, ACCELD_SYMBOL(name)))
 #define ACCELD_NVRTC(name) ACCELD_CALL("libnvrtc.so.13", name)
 // HIP has CUDA's numbers for its errors.
-#define ACCELD_CUDA(name, ...) static_cast<hipError_t>(ACCELD_CALL("libcuda.so.1", name)(__VA_ARGS__))
+#define ACCELD_CUDA(name, ...) \
+  static_cast<hipError_t>(ACCELD_CALL("libcuda.so.1", name)(__VA_ARGS__))
 
 // HIP's handles are CUDA's, under another type.
 template <typename To, typename From>

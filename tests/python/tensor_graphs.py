@@ -22,7 +22,9 @@ def rounded(values, format):
     if format != "bf16":
         return values
     bits = values.view(np.uint32)
-    nearest = ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(np.float32)
+    nearest = ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(
+        np.float32
+    )
     return np.where(np.isnan(values), values, nearest)
 
 
@@ -42,7 +44,9 @@ class Pair:
         return not self.error.any()
 
     def moved(self, move):
-        return Pair(move(self.lazy), np.asarray(move(self.value)), self.format, np.asarray(move(self.error)))
+        return Pair(
+            move(self.lazy), np.asarray(move(self.value)), self.format, np.asarray(move(self.error))
+        )
 
     def check(self, array, label):
         actual = array.view(np.uint16).numpy() if self.format == "bf16" else array.numpy()
@@ -77,7 +81,10 @@ def smooth(lazy, function, operands, relative=0.0, absolute=0.0):
     values = [each.value.astype("f8") for each in operands]
     value, spread = function(*values), 0.0
     for i, operand in enumerate(operands):
-        ends = [function(*values[:i], values[i] + sign * operand.error, *values[i + 1 :]) for sign in (-1, 1)]
+        ends = [
+            function(*values[:i], values[i] + sign * operand.error, *values[i + 1 :])
+            for sign in (-1, 1)
+        ]
         same = [(end == value) | np.isnan(end) & np.isnan(value) for end in ends]
         change = np.where(same[0] & same[1], 0, np.maximum(*(abs(end - value) for end in ends)))
         # Such an error may reach across a pole or a turn.
@@ -118,7 +125,11 @@ class Generator:
             values = self.random.integers(-most if format == "i32" else 0, most, shape)
         values = rounded(values, format)
         array = self.device.array(values)
-        return exactly(cast(array, format).array() if format == "bf16" else acceld.tensor(array), values, format)
+        return exactly(
+            cast(array, format).array() if format == "bf16" else acceld.tensor(array),
+            values,
+            format,
+        )
 
     def partner(self, x, format=None):
         """Something that broadcasts with it: from the pool, or new."""
@@ -126,7 +137,9 @@ class Generator:
 
         def suits(other):
             tail = shape[len(shape) - other.value.ndim :]
-            fits = other.value.ndim <= len(shape) and all(n in (1, m) for n, m in zip(other.value.shape, tail, strict=True))
+            fits = other.value.ndim <= len(shape) and all(
+                n in (1, m) for n, m in zip(other.value.shape, tail, strict=True)
+            )
             return other is not x and other.format == format and fits
 
         if (known := list(filter(suits, self.pool))) and self.random.random() < 0.6:
@@ -136,20 +149,50 @@ class Generator:
 
     def grow(self):
         while True:
-            x = self.choose(self.pool[-3:]) if self.pool and self.random.random() < 0.85 else self.fresh()
+            x = (
+                self.choose(self.pool[-3:])
+                if self.pool and self.random.random() < 0.85
+                else self.fresh()
+            )
             x.lazy = acceld.tensor(x.lazy)
-            step = self.choose((self.unary, self.binary, self.binary, self.compare, self.convert, self.reduce,
-                                self.normalise, self.multiply, self.view, self.view, self.join, self.gather))
-            if (result := step(x)) is not None and result.value.size < 100_000 and result.value.ndim <= 6:
+            step = self.choose(
+                (
+                    self.unary,
+                    self.binary,
+                    self.binary,
+                    self.compare,
+                    self.convert,
+                    self.reduce,
+                    self.normalise,
+                    self.multiply,
+                    self.view,
+                    self.view,
+                    self.join,
+                    self.gather,
+                )
+            )
+            if (
+                (result := step(x)) is not None
+                and result.value.size < 100_000
+                and result.value.ndim <= 6
+            ):
                 self.pool.append(result)
                 return
 
     def unary(self, x):
         if x.format not in FLOATS:
-            function = self.choose((np.invert, np.abs) if x.format == "bool" else (np.invert, np.abs, np.negative))
-            lazy = {np.invert: x.lazy.__invert__, np.abs: x.lazy.__abs__, np.negative: x.lazy.__neg__}[function]()
+            function = self.choose(
+                (np.invert, np.abs) if x.format == "bool" else (np.invert, np.abs, np.negative)
+            )
+            lazy = {
+                np.invert: x.lazy.__invert__,
+                np.abs: x.lazy.__abs__,
+                np.negative: x.lazy.__neg__,
+            }[function]()
             return exactly(lazy, function(x.value), x.format)
-        name = self.choose(("exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "floor", "ceil", "abs"))
+        name = self.choose(
+            ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "floor", "ceil", "abs")
+        )
         lazy = abs(x.lazy) if name == "abs" else getattr(acceld, name)(x.lazy)
         if name == "abs":
             return Pair(lazy, np.abs(x.value), x.format, x.error)
@@ -167,13 +210,30 @@ class Generator:
         if self.random.random() < 0.5:
             x, y = y, x
         if x.format in FLOATS:
-            name = self.choose(("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "maximum", "minimum"))
+            name = self.choose(
+                ("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "maximum", "minimum")
+            )
         elif x.format == "bool":
             name = self.choose(("__and__", "__or__", "__xor__", "__add__", "maximum"))
         else:
-            name = self.choose(("__add__", "__sub__", "__mul__", "__floordiv__", "__mod__", "__and__", "__xor__", "maximum", "minimum"))
+            name = self.choose(
+                (
+                    "__add__",
+                    "__sub__",
+                    "__mul__",
+                    "__floordiv__",
+                    "__mod__",
+                    "__and__",
+                    "__xor__",
+                    "maximum",
+                    "minimum",
+                )
+            )
         if name[0] == "_":
-            lazy, function = getattr(x.lazy, name)(y.lazy), lambda a, b: getattr(np.asarray(a), name)(b)
+            lazy, function = (
+                getattr(x.lazy, name)(y.lazy),
+                lambda a, b: getattr(np.asarray(a), name)(b),
+            )
         else:
             lazy, function = getattr(acceld, name)(x.lazy, y.lazy), getattr(np, name)
         if x.format not in FLOATS:
@@ -191,14 +251,19 @@ class Generator:
         a = self.partner(which, self.choose(tuple(DTYPES)))
         b = self.partner(which, a.format)
         self.pool.append(which)
-        value, error = np.where(which.value, a.value, b.value), np.where(which.value, a.error, b.error)
+        value, error = (
+            np.where(which.value, a.value, b.value),
+            np.where(which.value, a.error, b.error),
+        )
         return Pair(acceld.where(which.lazy, a.lazy, b.lazy), value, a.format, error)
 
     def convert(self, x):
         format = self.choose(tuple(DTYPES))
         lazy = cast(x.lazy, format)
         if not x.exact:
-            return roughly(lazy, x.value.astype("f8"), format, x.error) if format in FLOATS else None
+            return (
+                roughly(lazy, x.value.astype("f8"), format, x.error) if format in FLOATS else None
+            )
         value = x.value
         if x.format in FLOATS and format in ("i32", "u32"):
             limits = np.iinfo(DTYPES[format])
@@ -210,7 +275,9 @@ class Generator:
         axes = tuple(int(i) for i in np.flatnonzero(self.random.random(x.value.ndim) < 0.5))
         if name == "argmax":
             axes = axes[0] if axes else None
-        count = np.prod(x.value.shape if axes is None else np.array(x.value.shape, int)[np.array(axes, int)])
+        count = np.prod(
+            x.value.shape if axes is None else np.array(x.value.shape, int)[np.array(axes, int)]
+        )
         if (name in ("max", "min", "argmax") and count == 0) or (name == "argmax" and not x.exact):
             return None
         options = {"axis": axes, "keepdims": self.random.random() < 0.5 if keep is None else keep}
@@ -218,13 +285,25 @@ class Generator:
         if name == "argmax":
             return exactly(lazy, x.value.argmax(**options), "i32")
         if name in ("max", "min"):
-            return Pair(lazy, np.asarray(getattr(x.value, name)(**options)), x.format, np.asarray(x.error.max(**options)))
+            return Pair(
+                lazy,
+                np.asarray(getattr(x.value, name)(**options)),
+                x.format,
+                np.asarray(x.error.max(**options)),
+            )
         if name == "sum" and x.format not in FLOATS:
             return exactly(lazy, x.value.sum(**options), "i32" if x.format == "bool" else x.format)
         values, divisor = x.value.astype("f8"), count if name == "mean" else 1
         sizes = np.nan_to_num(np.abs(values), posinf=0)
-        spread = np.sum(x.error + np.where(sizes > 1e30, np.inf, 1e-5 * sizes), **options) / max(divisor, 1)
-        return roughly(lazy, values.sum(**options) / np.float64(divisor), x.format if x.format in FLOATS else "f32", spread)
+        spread = np.sum(x.error + np.where(sizes > 1e30, np.inf, 1e-5 * sizes), **options) / max(
+            divisor, 1
+        )
+        return roughly(
+            lazy,
+            values.sum(**options) / np.float64(divisor),
+            x.format if x.format in FLOATS else "f32",
+            spread,
+        )
 
     def normalise(self, x):
         y = self.reduce(x, self.choose(("max", "mean")), keep=True) if x.format == "f32" else None
@@ -235,7 +314,11 @@ class Generator:
             return None
         batch = x.value.shape[:-2][self.random.integers(3) :]
         shape = (*batch, x.value.shape[-1], self.choose(LENGTHS))
-        y = self.fresh((*batch, shape[-1], shape[-2]), x.format).moved(lambda v: v.mT) if self.random.random() < 0.4 else self.fresh(shape, x.format)
+        y = (
+            self.fresh((*batch, shape[-1], shape[-2]), x.format).moved(lambda v: v.mT)
+            if self.random.random() < 0.4
+            else self.fresh(shape, x.format)
+        )
         if x.format not in FLOATS:
             return exactly(x.lazy @ y.lazy, x.value @ y.value, x.format)
         a, b = x.value.astype("f8"), y.value.astype("f8")
@@ -254,7 +337,13 @@ class Generator:
             if len(lengths) > 1 and self.random.random() < 0.7:
                 lengths[:2] = [lengths[0] * lengths[1]]
             return x.moved(lambda v: v.reshape(lengths))
-        parts = (slice(None), slice(1, None), slice(None, None, -1), slice(None, -1, 2), slice(-2, 0, -3))
+        parts = (
+            slice(None),
+            slice(1, None),
+            slice(None, None, -1),
+            slice(None, -1, 2),
+            slice(-2, 0, -3),
+        )
         index = tuple(self.choose((*parts, -1) if n else parts) for n in shape)
         return x.moved(lambda v: v[(*index, None)])
 
@@ -265,7 +354,10 @@ class Generator:
         shape = list(x.value.shape)
         shape[axis] = self.choose((0, 1, 3))
         parts = [x, self.fresh(tuple(shape), x.format), x][self.random.integers(2) :]
-        value, error = (np.concatenate([getattr(each, field) for each in parts], axis) for field in ("value", "error"))
+        value, error = (
+            np.concatenate([getattr(each, field) for each in parts], axis)
+            for field in ("value", "error")
+        )
         return Pair(acceld.concatenate([each.lazy for each in parts], axis), value, x.format, error)
 
     def gather(self, x):
@@ -273,6 +365,8 @@ class Generator:
             return None
         axis = int(self.random.integers(x.value.ndim))
         length = x.value.shape[axis]
-        indices = self.random.integers(-length, length, self.choose(((), (5,), (2, 3), (0,))), np.int32)
+        indices = self.random.integers(
+            -length, length, self.choose(((), (5,), (2, 3), (0,))), np.int32
+        )
         value, error = (np.asarray(np.take(each, indices, axis)) for each in (x.value, x.error))
         return Pair(x.lazy.take(self.device.array(indices), axis), value, x.format, error)

@@ -99,7 +99,7 @@ def test_listings(start):
     backends = {
         entry["kind"]: entry for entry in json.loads(daemon.ctl("backends", "--json"))["backends"]
     }
-    assert len(backends) == 17
+    assert len(backends) == 18
     assert backends["BACKEND_KIND_DUMMY"]["available"]
     assert backends["BACKEND_KIND_METAL"]["reason"] == "not implemented"
     budgets = {

@@ -39,7 +39,9 @@ def test_programs_copies_and_fills_see_each_others_bytes(pjrt):
             done = queue.fill(memory[a : a + 32 - step % 2], step, after=done)
             model[a : a + 32 - step % 2] = step
         else:
-            done = kernel(memory[a : a + 32], one, memory[b : b + 32], mapped, queue=queue, after=done)
+            done = kernel(
+                memory[a : a + 32], one, memory[b : b + 32], mapped, queue=queue, after=done
+            )
             model[b : b + 32] = last = model[a : a + 32] + 1
     np.testing.assert_array_equal(memory.numpy(), model)
     np.testing.assert_array_equal(mapped.numpy(), last.reshape(4, 8).T)
@@ -77,7 +79,8 @@ def test_a_module_that_jax_exports_gives_jaxs_result(pjrt, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("backend", "library"), [("tpu", "libtpu/libtpu.so"), ("neuron", "libneuronxla/libneuronpjrt.so")]
+    ("backend", "library"),
+    [("tpu", "libtpu/libtpu.so"), ("neuron", "libneuronxla/libneuronpjrt.so")],
 )
 def test_a_vendors_plugin_is_found_in_the_python_on_the_path(start, tmp_path, backend, library):
     if not (plugin := os.getenv("ACCELD_TEST_PJRT_PLUGIN")):
@@ -85,8 +88,12 @@ def test_a_vendors_plugin_is_found_in_the_python_on_the_path(start, tmp_path, ba
 
     def listed():
         wrapper = ["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]
-        text = start(f"--backends={backend}", "--spare_workers=0", wrapper=wrapper).ctl("backends", "--json")
-        return next(each for each in json.loads(text)["backends"] if backend.upper() in each["kind"])
+        text = start(f"--backends={backend}", "--spare_workers=0", wrapper=wrapper).ctl(
+            "backends", "--json"
+        )
+        return next(
+            each for each in json.loads(text)["backends"] if backend.upper() in each["kind"]
+        )
 
     assert "install lib" in listed()["reason"]
     place = tmp_path / "lib/python3.12/site-packages" / library

@@ -46,7 +46,9 @@ def test_every_backend_refuses_every_category_and_nothing_else(open_device, lang
     device = open_device(backend)
     for category, name in CALLS.items():
         source = program(format, kernel, declaration, name)
-        with pytest.raises(acceld.Unsupported, match=rf"calls {name} \({category}\).*: \w+") as refusal:
+        with pytest.raises(
+            acceld.Unsupported, match=rf"calls {name} \({category}\).*: \w+"
+        ) as refusal:
             device.compile(source, format)
         assert (refusal.value.category, refusal.value.detail.call) == (category, name)
     undeclared = device.validate(program(format, kernel, "", "sleep"), format)
@@ -77,7 +79,9 @@ def test_the_cpu_refuses_libcs_own_but_not_dead_code(cpu):
 
 def test_validate_runs_nothing_and_keeps_nothing(start, kernels, tmp_path):
     daemon = start("--backends=cpu")
-    source = "__attribute__((constructor)) void f(void) { __builtin_trap(); }" + program("c", C, "", "", "")
+    source = "__attribute__((constructor)) void f(void) { __builtin_trap(); }" + program(
+        "c", C, "", "", ""
+    )
     with acceld.connect(daemon.address) as session:
         cpu = session.device()
         assert cpu.validate(source, "c") is None

@@ -40,14 +40,17 @@ def test_workgroup_memory_and_atomics_give_one_result_everywhere(open_device, ke
 
 
 @pytest.mark.parametrize(
-    ("backend", "target"), [*((each, None) for each in TARGETS), ("wgpu", "wgsl"), ("vulkan", "glsl")]
+    ("backend", "target"),
+    [*((each, None) for each in TARGETS), ("wgpu", "wgsl"), ("vulkan", "glsl")],
 )
 def test_every_kind_of_argument_arrives_alike(open_device, backend, target):
     device = open_device(backend)
     headers = {"weights.slang": "static const float WEIGHT = 2;"}
     # Slang leaves a bool in WGSL's uniform blocks, which cannot hold one.
     defines = {"SCALE": 3, "FLAG": "uint" if target == "wgsl" else "bool"}
-    program = device.compile(EVERY_ARGUMENT, "slang", target=target, headers=headers, defines=defines)
+    program = device.compile(
+        EVERY_ARGUMENT, "slang", target=target, headers=headers, defines=defines
+    )
     assert program.kernels == ["apply", "main"]
     assert target in (None, program.target)
     x, out = device.array(np.arange(9, dtype=np.float32)), device.zeros(8, np.float32)
@@ -69,7 +72,9 @@ def test_the_native_target_is_chosen_and_any_other_is_refused(open_device, kerne
     y = device.empty(100, np.float32)
     program.kernel()(device.array(np.arange(100, dtype=np.float32)), y, 100, grid=2)
     np.testing.assert_array_equal(y.numpy(), 2 * np.arange(100))
-    with pytest.raises(acceld.Unsupported, match=f"msl, but the device runs only {TARGETS[backend]}"):
+    with pytest.raises(
+        acceld.Unsupported, match=f"msl, but the device runs only {TARGETS[backend]}"
+    ):
         device.compile(kernels / "scale.slang", target="msl")
     with pytest.raises(acceld.CompileError, match="mine.slang does not compile") as failure:
         device.compile("\nvoid f() { nonsense; }", "slang", name="mine.slang")
@@ -99,7 +104,9 @@ def test_the_cpu_says_what_slang_cannot_do_there(cpu, kernels):
         cpu.compile(kernels / "histogram.slang")
     assert "'cpp' compilation target" in failure.value.log
     with pytest.raises(acceld.Unsupported, match='"picture" cannot be an argument'):
-        cpu.compile('Texture2D picture; [shader("compute")] [numthreads(1,1,1)] void k() {}', "slang")
+        cpu.compile(
+            'Texture2D picture; [shader("compute")] [numthreads(1,1,1)] void k() {}', "slang"
+        )
     with pytest.raises(acceld.InvalidArgument, match="only slang has a target"):
         cpu.compile(kernels / "scale.c", target="cpp")
 
@@ -118,8 +125,13 @@ def test_compile_gives_each_targets_code_without_a_device(start, kernels, tmp_pa
         for target, mark in marks.items():
             result = session.compile(kernels / "histogram.slang", target)
             assert (mark in result.code, result.kernels) == (True, ["histogram"]), target
-        options = {"headers": {"weights.slang": "#define WEIGHT 1"}, "defines": {"SCALE": 1, "FLAG": "uint"}}
-        assert session.compile(EVERY_ARGUMENT, "cuda", **options).code.count(b"__global__ void") == 2
+        options = {
+            "headers": {"weights.slang": "#define WEIGHT 1"},
+            "defines": {"SCALE": 1, "FLAG": "uint"},
+        }
+        assert (
+            session.compile(EVERY_ARGUMENT, "cuda", **options).code.count(b"__global__ void") == 2
+        )
         assert session.compile(EVERY_ARGUMENT, "glsl", kernel="main", **options).kernels == ["main"]
         with pytest.raises(acceld.InvalidArgument, match="name one of apply, main"):
             session.compile(EVERY_ARGUMENT, "glsl", **options)

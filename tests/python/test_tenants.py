@@ -145,7 +145,7 @@ def test_the_watchdog_ends_a_stuck_kernel_but_not_a_long_line_of_short_ones(pair
 def test_the_watchdog_ends_a_program_that_never_loads(pair):
     session = connect(pair("max_compile_time: 3s", backends="cpu"))
     kernel = "ACCELD_KERNEL void k(const acceld_group* g) {}\n"
-    stuck = "#include <unistd.h>\n__attribute__((constructor)) void f(void) { pause(); }"
+    stuck = "__attribute__((constructor)) void f(void) { for (;;); }"
     with pytest.raises(acceld.TimeLimitExceeded, match=r"compiled or loaded .* 3s"):
         session.device().compile(kernel + stuck, "c")
     assert session.device().array([1]).numpy().tolist() == [1]

@@ -8,7 +8,16 @@ import pytest
 from tensor_graphs import Generator
 
 # Those that compile slowly get fewer. Level Zero's test driver is PoCL again.
-GRAPHS = {"cuda": 30, "vulkan": 20, "opengl": 10, "wgpu": 10, "cpu": 4, "pjrt": 10, "opencl": 1, "level_zero": 1}
+GRAPHS = {
+    "cuda": 30,
+    "vulkan": 20,
+    "opengl": 10,
+    "wgpu": 10,
+    "cpu": 4,
+    "pjrt": 10,
+    "opencl": 1,
+    "level_zero": 1,
+}
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
@@ -31,13 +40,17 @@ def test_random_graphs_match_numpy_fused_and_unfused(open_device, backend):
             arrays = acceld.evaluate(*(each.lazy for each in outputs), fuse=fuse)
             for number, (expected, array) in enumerate(zip(outputs, arrays, strict=True)):
                 expected.check(array, f"seed {seed}, output {number}, {fuse=}, {expected.lazy}")
-        checked += sum(np.sum(each.error <= 0.05 * np.abs(np.nan_to_num(each.value))) for each in outputs)
+        checked += sum(
+            np.sum(each.error <= 0.05 * np.abs(np.nan_to_num(each.value))) for each in outputs
+        )
         total += sum(each.value.size for each in outputs)
     assert checked > 0.5 * total
 
 
 @pytest.mark.parametrize("backend", [each for each in GRAPHS if each != "level_zero"])
-def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tuning(open_device, backend):
+def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tuning(
+    open_device, backend
+):
     device = open_device(backend)
     random = np.random.default_rng(2)
     values = random.standard_normal((1031, 2053), np.float32)
@@ -55,7 +68,9 @@ def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tunin
         arrays = acceld.evaluate(*(lazy for lazy, _ in cases), tune=tune)
         device.synchronize(120)
         for array, (_, expected) in zip(arrays, cases, strict=True):
-            np.testing.assert_allclose(array.numpy(), expected, rtol=1e-4, atol=1e-5 * expected.std())
+            np.testing.assert_allclose(
+                array.numpy(), expected, rtol=1e-4, atol=1e-5 * expected.std()
+            )
 
 
 def test_kernels_compile_for_amd_gpus(open_device):

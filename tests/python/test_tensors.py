@@ -52,9 +52,15 @@ def test_a_chain_a_softmax_and_a_layer_norm_are_one_kernel_each(vulkan):
 
     assert acceld.jit(chain).plan(x, x).kernels == 1
     assert acceld.jit(chain, fuse=False).plan(x, x).kernels == 10
-    for function in softmax, lambda x: layer_norm(x, acceld), lambda x: acceld.sqrt((x * x).sum(axis=0)):
+    for function in (
+        softmax,
+        lambda x: layer_norm(x, acceld),
+        lambda x: acceld.sqrt((x * x).sum(axis=0)),
+    ):
         assert acceld.jit(function).plan(x).kernels == 1
-    np.testing.assert_allclose(layer_norm(x, acceld).numpy(), layer_norm(normal(40, 300), np), atol=1e-5)
+    np.testing.assert_allclose(
+        layer_norm(x, acceld).numpy(), layer_norm(normal(40, 300), np), atol=1e-5
+    )
 
 
 def test_a_new_size_or_number_needs_no_compile_even_in_a_new_session(start):
@@ -134,15 +140,31 @@ def test_mistakes_are_named_at_once(start):
 
 def test_the_daemon_checks_a_message_and_a_launch_itself(cpu):
     def load(*nodes):
-        given = {"operation": "TENSOR_OPERATION_INPUT", "number_format": "NUMBER_FORMAT_F32", "shape": [8]}
+        given = {
+            "operation": "TENSOR_OPERATION_INPUT",
+            "number_format": "NUMBER_FORMAT_F32",
+            "shape": [8],
+        }
         named = [each | {"operation": f"TENSOR_OPERATION_{each['operation']}"} for each in nodes]
-        return _tensor_graph.load(cpu, tensor_pb2.TensorProgram(nodes=[given, *named], outputs=[len(nodes)]))
+        return _tensor_graph.load(
+            cpu, tensor_pb2.TensorProgram(nodes=[given, *named], outputs=[len(nodes)])
+        )
 
     mistakes = {
         r"node 1 \(exp\): there is no earlier node 1": {"operation": "EXP", "operands": [1]},
         "does not take f32": {"operation": "XOR", "operands": [0, 0]},
-        "no slice of axis 0": {"operation": "SLICE", "operands": [0], "shape": [3], "starts": [4], "steps": [2]},
-        "more than 2147483647 elements": {"operation": "BROADCAST", "operands": [0], "shape": [1 << 40, 8]},
+        "no slice of axis 0": {
+            "operation": "SLICE",
+            "operands": [0],
+            "shape": [3],
+            "starts": [4],
+            "steps": [2],
+        },
+        "more than 2147483647 elements": {
+            "operation": "BROADCAST",
+            "operands": [0],
+            "shape": [1 << 40, 8],
+        },
     }
     for message, node in mistakes.items():
         with pytest.raises(acceld.Error, match=message):

@@ -4,8 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "tests/support/kernel_text.h"
 #include "base/file.h"
+#include "tests/support/kernel_text.h"
 
 namespace acceld::test {
 
@@ -29,7 +29,8 @@ std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::str
     return source;
   }
   const char* folder = std::getenv("ACCELD_CODE_OBJECTS");  // NOLINT(concurrency-mt-unsafe)
-  if (folder == nullptr || std::ranges::count(device.kernel_formats(), v1::KERNEL_FORMAT_HSACO) == 0)
+  if (folder == nullptr ||
+      std::ranges::count(device.kernel_formats(), v1::KERNEL_FORMAT_HSACO) == 0)
     return std::nullopt;
   v1::ProgramSource source;
   source.set_format(v1::KERNEL_FORMAT_HSACO);

@@ -14,7 +14,13 @@ from acceld.v1 import device_pb2
 
 Text = str | bytes | os.PathLike[str]
 
-_FORMAT_OF_ENDING = {".cu": "cuda", ".comp": "glsl", ".spv": "spirv", ".cl": "opencl", ".mlir": "stablehlo"}
+_FORMAT_OF_ENDING = {
+    ".cu": "cuda",
+    ".comp": "glsl",
+    ".spv": "spirv",
+    ".cl": "opencl",
+    ".mlir": "stablehlo",
+}
 
 
 def format_of(source: Text) -> str | None:

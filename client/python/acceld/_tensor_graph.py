@@ -34,7 +34,11 @@ def in_order(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def device_of(nodes: Sequence[Tensor], given: Device | None) -> Device:
-    devices = {id(each._source.device): each._source.device for each in nodes if isinstance(each._source, Region)}
+    devices = {
+        id(each._source.device): each._source.device
+        for each in nodes
+        if isinstance(each._source, Region)
+    }
     if given is not None:
         devices[id(given)] = given
     if len(devices) == 1:
@@ -87,7 +91,9 @@ def encode(
             places[id(source)] = len(program.nodes)
             sources.append(source)
         program.nodes.add(
-            operation=_host.enum_value(tensor_pb2.TensorOperation, "TENSOR_OPERATION_", node._operation),
+            operation=_host.enum_value(
+                tensor_pb2.TensorOperation, "TENSOR_OPERATION_", node._operation
+            ),
             number_format=_host.enum_value(device_pb2.NumberFormat, "NUMBER_FORMAT_", node._format),
             operands=[places[id(operand)] for operand in node._operands],
             **(node._fields if source is None else _input_fields(source)),

@@ -45,7 +45,9 @@ class Array(Region):
         if isinstance(index, slice) and index.step not in (None, 1):
             raise errors.InvalidArgument("rows with a step are not contiguous: write x[::2, ...]")
         view = super().__getitem__(index)
-        if not isinstance(view, Region) or view.strides != dense_strides(view.shape, self.dtype.itemsize):
+        if not isinstance(view, Region) or view.strides != dense_strides(
+            view.shape, self.dtype.itemsize
+        ):
             return view
         return Array(self._buffer, view.shape, self.dtype, view._offset)
 

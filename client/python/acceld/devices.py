@@ -24,6 +24,7 @@ from acceld.v1 import device_pb2, session_pb2
 if TYPE_CHECKING:
     from acceld.sessions import Session
 
+
 class DeviceInfo:
     """What a device is and can do."""
 
@@ -139,8 +140,16 @@ class Device(DeviceInfo, Queue):
         translated to `target`, or else to the best that works on the device.
         """
         request = self._load_request(
-            source, format, target=target, name=name, options=options, defines=defines,
-            headers=headers, constants=constants, instantiate=instantiate)
+            source,
+            format,
+            target=target,
+            name=name,
+            options=options,
+            defines=defines,
+            headers=headers,
+            constants=constants,
+            instantiate=instantiate,
+        )
         loaded = self._lease.call("LoadProgram", request, timeout)
         return Program(Handle(self, "program", loaded.id), loaded)
 
@@ -153,7 +162,9 @@ class Device(DeviceInfo, Queue):
         **options: Any,
     ) -> errors.Error | None:
         """What `compile` would raise for these arguments, or None. None of the program runs."""
-        verdict = self._lease.call("Validate", self._load_request(source, format, **options), timeout)
+        verdict = self._lease.call(
+            "Validate", self._load_request(source, format, **options), timeout
+        )
         return errors.from_message(verdict.error) if verdict.HasField("error") else None
 
     def queue(self) -> Queue:
@@ -194,13 +205,18 @@ class Device(DeviceInfo, Queue):
             self._timeline.device, errors.DeviceLost(f"device {self.name} was closed")
         )
 
-    def _load_request(self, source: _sources.Text, format: str | None, **options: Any) -> dict[str, Any]:
+    def _load_request(
+        self, source: _sources.Text, format: str | None, **options: Any
+    ) -> dict[str, Any]:
         format = format or _sources.format_of(source)
         if format is None:
             raise errors.InvalidArgument(
                 f"give a format; {self.name} takes {', '.join(self.formats)}"
             )
-        return {"device": self._timeline.device, "source": _sources.encode(source, format, **options)}
+        return {
+            "device": self._timeline.device,
+            "source": _sources.encode(source, format, **options),
+        }
 
     def _allocate(self, shape: Any, dtype: DTypeLike, memory: str, wait: bool, zero: bool) -> Array:
         lengths, element = shape_of(shape), _host.device_dtype(dtype)

@@ -43,7 +43,9 @@ class Program:
     def target(self) -> str | None:
         """What Slang was translated to, such as "spirv"."""
         target = self._description.target
-        return _host.enum_name(device_pb2.KernelFormat, "KERNEL_FORMAT_", target) if target else None
+        return (
+            _host.enum_name(device_pb2.KernelFormat, "KERNEL_FORMAT_", target) if target else None
+        )
 
     def kernel(self, name: str | None = None) -> Kernel:
         """By its source name, such as "ns::reduce<float>", or its symbol; or the only one."""

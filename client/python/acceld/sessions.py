@@ -118,13 +118,21 @@ class Session:
             return device
 
     def compile(
-        self, source: str | bytes | os.PathLike[str], target: str, *, kernel: str = "", **options: Any
+        self,
+        source: str | bytes | os.PathLike[str],
+        target: str,
+        *,
+        kernel: str = "",
+        **options: Any,
     ) -> program_pb2.CompileResponse:
         """Translates Slang to "cuda", "spirv", "wgsl", "glsl", "cpp", "msl" or "hlsl", on no device.
 
         The result has the `code`, as bytes. `kernel` picks one; other keywords are `Device.compile`'s.
         """
-        request = {"source": _sources.encode(source, "slang", target=target, **options), "kernel": kernel}
+        request = {
+            "source": _sources.encode(source, "slang", target=target, **options),
+            "kernel": kernel,
+        }
         result: program_pb2.CompileResponse = self._lease.call("Compile", request)
         return result
 

@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 class _Runner:
     """A loaded tensor program."""
 
-    def __init__(self, handle: Handle, loaded: program_pb2.Program, outputs: Sequence[Tensor]) -> None:
+    def __init__(
+        self, handle: Handle, loaded: program_pb2.Program, outputs: Sequence[Tensor]
+    ) -> None:
         self.device = handle.device
         self.plan = loaded.tensor_plan
         self.kernel = Kernel(handle, 0, loaded.kernels[0])
@@ -75,14 +77,20 @@ def evaluate(
 class _Trace:
     """A function's program for one kind of arguments."""
 
-    def __init__(self, function: Callable[..., Any], given: Sequence[Any], fuse: bool, tune: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], given: Sequence[Any], fuse: bool, tune: bool
+    ) -> None:
         # Each is an object of its own, even if an array is given twice.
         views = {i: each[...] for i, each in enumerate(given) if isinstance(each, Region)}
-        result = function(*(tensor(views[i]) if i in views else each for i, each in enumerate(given)))
+        result = function(
+            *(tensor(views[i]) if i in views else each for i, each in enumerate(given))
+        )
         self.is_single = not isinstance(result, tuple | list)
         outputs = [tensor(each) for each in ([result] if self.is_single else result)]
         nodes = _tensor_graph.in_order(outputs)
-        device = _tensor_graph.device_of(nodes, next((each.device for each in views.values()), None))
+        device = _tensor_graph.device_of(
+            nodes, next((each.device for each in views.values()), None)
+        )
         program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
         loaded = _tensor_graph.load(device, program)
         self.runner = _Runner(Handle(device, "program", loaded.id), loaded, outputs)

@@ -191,7 +191,7 @@ class Tensor(Operand):
         for part in parts:
             if part is not None and not _indexing.is_basic(part):
                 picks.append((part, len(shape)))
-                part = slice(None)  # noqa: PLW2901
+                part = slice(None)
             chosen = range(1) if part is None else range(next(lengths))[part]
             if isinstance(chosen, range):
                 shape.append(len(chosen))
@@ -201,7 +201,9 @@ class Tensor(Operand):
             raise errors.InvalidArgument("an array of indices goes only with slices; see `take`")
         counts = tuple(map(len, ranges))
         starts, steps = [each.start for each in ranges], [each.step for each in ranges]
-        view = self._derive("slice", counts, shape=counts, starts=starts, steps=steps).reshape(shape)
+        view = self._derive("slice", counts, shape=counts, starts=starts, steps=steps).reshape(
+            shape
+        )
         return view.take(*picks[0]) if picks else view
 
     def array(self, *, fuse: bool = True) -> Array:
@@ -251,8 +253,12 @@ class Tensor(Operand):
     def _reduce(self, operation: str, axis: Any, keep: bool) -> Tensor:
         axes = _indexing.axes_of(axis, self.ndim)
         if operation not in ("sum", "mean") and any(self.shape[each] == 0 for each in axes):
-            raise errors.InvalidArgument(f"{operation} has no answer over an empty axis of {self.shape}")
-        shape = tuple(1 if i in axes else n for i, n in enumerate(self.shape) if keep or i not in axes)
+            raise errors.InvalidArgument(
+                f"{operation} has no answer over an empty axis of {self.shape}"
+            )
+        shape = tuple(
+            1 if i in axes else n for i, n in enumerate(self.shape) if keep or i not in axes
+        )
         format = "i32" if operation == "argmax" else self._format
         return Tensor(operation, (self,), shape, format, {"axes": axes, "keep_axes": keep})
 

@@ -41,6 +41,9 @@ absl::Status AdaptCuda(const Kernel& kernel, std::string& code) {
     code.replace(start, end + kAfterType.size() - start,
                  absl::StrCat("#define SLANG_globalParams (*(", type, "*)acceld_image)"));
   }
+  // __ldg reads only global memory. Its overloads in Slang's prelude stay.
+  absl::StrReplaceAll({{"__ldg(const ", "__ldg(const "}, {"__ldg(", "acceld_read("}}, &code);
+  code.insert(0, "#define acceld_read(...) (*(__VA_ARGS__))\n");
   code.insert(0, absl::Substitute("struct __align__(16) acceld_Globals { char bytes[$0]; };\n"
                                   "__shared__ __align__(16) char acceld_image[$0];\n",
                                   size));

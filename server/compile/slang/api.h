@@ -8,35 +8,35 @@
 
 namespace acceld::compile::slang {
 
-#define ACCELD_SLANG_FUNCTIONS(X) \
-  X(slang_createGlobalSession) \
-  X(spCreateCompileRequest) \
-  X(spGetBuildTagString) \
+#define ACCELD_SLANG_FUNCTIONS(X)                     \
+  X(slang_createGlobalSession)                        \
+  X(spCreateCompileRequest)                           \
+  X(spGetBuildTagString)                              \
   X(spReflectionEntryPoint_getComputeThreadGroupSize) \
-  X(spReflectionEntryPoint_getName) \
-  X(spReflectionEntryPoint_getStage) \
-  X(spReflectionEntryPoint_getVarLayout) \
-  X(spReflectionTypeLayout_GetElementStride) \
-  X(spReflectionTypeLayout_GetElementTypeLayout) \
-  X(spReflectionTypeLayout_GetElementVarLayout) \
-  X(spReflectionTypeLayout_GetFieldByIndex) \
-  X(spReflectionTypeLayout_GetFieldCount) \
-  X(spReflectionTypeLayout_GetSize) \
-  X(spReflectionTypeLayout_GetStride) \
-  X(spReflectionTypeLayout_GetType) \
-  X(spReflectionTypeLayout_getContainerVarLayout) \
-  X(spReflectionTypeLayout_getKind) \
-  X(spReflectionType_GetElementCount) \
-  X(spReflectionType_GetResourceAccess) \
-  X(spReflectionType_GetResourceShape) \
-  X(spReflectionType_GetScalarType) \
-  X(spReflectionVariableLayout_GetOffset) \
-  X(spReflectionVariableLayout_GetSpace) \
-  X(spReflectionVariableLayout_GetTypeLayout) \
-  X(spReflectionVariableLayout_GetVariable) \
-  X(spReflectionVariable_GetName) \
-  X(spReflection_getEntryPointByIndex) \
-  X(spReflection_getEntryPointCount) \
+  X(spReflectionEntryPoint_getName)                   \
+  X(spReflectionEntryPoint_getStage)                  \
+  X(spReflectionEntryPoint_getVarLayout)              \
+  X(spReflectionTypeLayout_GetElementStride)          \
+  X(spReflectionTypeLayout_GetElementTypeLayout)      \
+  X(spReflectionTypeLayout_GetElementVarLayout)       \
+  X(spReflectionTypeLayout_GetFieldByIndex)           \
+  X(spReflectionTypeLayout_GetFieldCount)             \
+  X(spReflectionTypeLayout_GetSize)                   \
+  X(spReflectionTypeLayout_GetStride)                 \
+  X(spReflectionTypeLayout_GetType)                   \
+  X(spReflectionTypeLayout_getContainerVarLayout)     \
+  X(spReflectionTypeLayout_getKind)                   \
+  X(spReflectionType_GetElementCount)                 \
+  X(spReflectionType_GetResourceAccess)               \
+  X(spReflectionType_GetResourceShape)                \
+  X(spReflectionType_GetScalarType)                   \
+  X(spReflectionVariableLayout_GetOffset)             \
+  X(spReflectionVariableLayout_GetSpace)              \
+  X(spReflectionVariableLayout_GetTypeLayout)         \
+  X(spReflectionVariableLayout_GetVariable)           \
+  X(spReflectionVariable_GetName)                     \
+  X(spReflection_getEntryPointByIndex)                \
+  X(spReflection_getEntryPointCount)                  \
   X(spReflection_getGlobalParamsVarLayout)
 
 struct Api {

@@ -57,7 +57,8 @@ class Run {
     ::slang::ICompileRequest& request = *run.request_;
     const int unit = request.addTranslationUnit(SLANG_SOURCE_LANGUAGE_SLANG, "program");
     const std::string_view text = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");
-    request.addTranslationUnitSourceStringSpan(unit, source.name().c_str(), text.begin(), text.end());
+    request.addTranslationUnitSourceStringSpan(unit, source.name().c_str(), text.begin(),
+                                               text.end());
     if (!kernel.empty()) request.addEntryPoint(unit, kernel.c_str(), SLANG_STAGE_COMPUTE);
     const SlangResult result = request.compile();
     run.log_ = headers.Tidy(request.getDiagnosticOutput());
@@ -108,8 +109,12 @@ class Run {
     ASSIGN_OR_RETURN(const char* name, TargetOption(target));
     // Drivers optimise. Slang's warnings 31106 and 31107
     // are about every entry point that takes both buffers and values, and 40100 about any `main`.
-    std::vector<std::string> options = {"-target", name, "-O0", "-whole-program",
-                                        "-fvk-use-entrypoint-name", "-warnings-disable",
+    std::vector<std::string> options = {"-target",
+                                        name,
+                                        "-O0",
+                                        "-whole-program",
+                                        "-fvk-use-entrypoint-name",
+                                        "-warnings-disable",
                                         "31106,31107,40100"};
     std::ranges::copy(headers.Options(), std::back_inserter(options));
     options.insert(options.end(), source.options().begin(), source.options().end());
@@ -117,9 +122,9 @@ class Run {
     std::ranges::transform(options, argv.begin(), &std::string::c_str);
     if (SLANG_FAILED(
             request_->processCommandLineArguments(argv.data(), static_cast<int>(argv.size())))) {
-      return CompileFailed(source.name(), absl::StrCat("error: bad options: ",
-                                                       absl::StrJoin(source.options(), " "), "\n",
-                                                       request_->getDiagnosticOutput()));
+      return CompileFailed(
+          source.name(), absl::StrCat("error: bad options: ", absl::StrJoin(source.options(), " "),
+                                      "\n", request_->getDiagnosticOutput()));
     }
     for (const auto& [macro, value] : source.defines())
       request_->addPreprocessorDefine(macro.c_str(), value.c_str());

@@ -60,7 +60,8 @@ class SlangProgram final : public Composite {
         bindings.push_back(dispatch.bindings[buffer]);
       } else {
         ASSIGN_OR_RETURN(bindings.emplace_back(),
-                         sink.Stage(std::string_view(image).substr(block.offset(), block.size()), kUniformAlignment));
+                         sink.Stage(std::string_view(image).substr(block.offset(), block.size()),
+                                    kUniformAlignment));
       }
     }
     std::string parameters = image.substr(kernel.parameters().offset(), kernel.parameters().size());

@@ -77,6 +77,7 @@ __device__ inline u32 narrow(f32 x) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"
 __device__ inline f32 widen(u16 h) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }
 #define half_bits(x) narrow(x)
 #define half_value(h) widen(h)
+#define exchange(bits, gap) __shfl_xor_sync(~0u, bits, gap)
 )";
 
 constexpr std::string_view kOpenCl = R"(
@@ -111,11 +112,14 @@ Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
           .function_prefix = "__device__ inline ",
           .input = "const $1* __restrict__ b$0, ",
           .output = "$1* __restrict__ b$0, ",
-          .kernel = "extern \"C\" __global__ void __launch_bounds__($2) run($0$1) {\n"
-                    "__shared__ u32 scratch[$3];\n"
-                    "const u32 tid = threadIdx.x, wg = blockIdx.y * gridDim.x + blockIdx.x;\n$4}\n",
+          .kernel =
+              "extern \"C\" __global__ void __launch_bounds__($2) run($0$1) {\n"
+              "__shared__ u32 scratch[$3];\n"
+              "const u32 tid = threadIdx.x, wg = blockIdx.y * gridDim.x + blockIdx.x;\n$4}\n",
           .unroll_pragma = "#pragma unroll",
           .unroll = 4,
+          .reduction_unroll = 8,
+          .has_warps = format == v1::KERNEL_FORMAT_CUDA,
           .any_block = true};
 }
 
@@ -149,9 +153,10 @@ std::vector<Dialect> AllDialects() {
        .float_qualifier = "precise ",
        .input = "layout(binding = $2) readonly buffer B$0 { u32 b$0[]; };\n",
        .output = "layout(binding = $2) buffer B$0 { u32 b$0[]; };\n",
-       .kernel = "$0layout(binding = 0) uniform P { uvec4 p[$1]; };\nshared u32 scratch[$3];\n"
-                 "layout(local_size_x = $2) in;\nvoid main() {\nu32 tid = gl_LocalInvocationIndex;\n"
-                 "u32 wg = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;\n$4}\n",
+       .kernel =
+           "$0layout(binding = 0) uniform P { uvec4 p[$1]; };\nshared u32 scratch[$3];\n"
+           "layout(local_size_x = $2) in;\nvoid main() {\nu32 tid = gl_LocalInvocationIndex;\n"
+           "u32 wg = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;\n$4}\n",
        .is_shader = true},
       {.format = v1::KERNEL_FORMAT_C,
        .prelude = absl::StrCat(kSelect, kCFamily, kC),
@@ -164,6 +169,7 @@ std::vector<Dialect> AllDialects() {
                  "const u32 tid = 0, wg = group->id[1] * group->count[0] + group->id[0];\n$4}\n",
        .unroll_pragma = "#pragma omp simd",
        .unroll = 32,
+       .reduction_unroll = 32,
        .has_workgroups = false},
   };
 }
@@ -219,7 +225,8 @@ std::string Render(const Dialect& dialect, std::string_view kernel) {
     const std::string_view function = library.substr(start);
     const std::string_view head = function.substr(0, function.find('(') + 1);
     const std::string_view name = head.substr(head.rfind(' ') + 1);
-    if (absl::StrContains(needed, name) && !absl::StrContains(dialect.prelude, absl::StrCat("#define ", name)))
+    if (absl::StrContains(needed, name) &&
+        !absl::StrContains(dialect.prelude, absl::StrCat("#define ", name)))
       needed.insert(0, function);
     library.remove_suffix(function.size());
   }

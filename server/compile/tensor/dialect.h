@@ -1,8 +1,8 @@
 // What differs between the languages that kernels are generated in. Thread-safe.
 //
-// The emitter and library.txt write the part of C that they all share, with the types f32, i32, u32,
-// bool and idx, and WGSL's `select` and casts. Only declarations, which begin a line with `let`,
-// `array` or `fn`, have to be rewritten.
+// The emitter and library.txt write the part of C that they all share, with the types f32, i32,
+// u32, bool and idx, and WGSL's `select` and casts. Only declarations, which begin a line with
+// `let`, `array` or `fn`, have to be rewritten.
 #pragma once
 
 #include <string>
@@ -22,13 +22,17 @@ struct Dialect {
   // A buffer's declaration, with $0 its number, $1 its element and $2 its binding.
   std::string_view input;
   std::string_view output;
-  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the words of scratch and $4 the body.
-  // It sets `tid` and `wg`.
+  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the words of scratch and $4 the
+  // body. It sets `tid` and `wg`.
   std::string_view kernel;
   // Before a short loop that should become straight or vector code.
   std::string_view unroll_pragma;
   // How many elements a thread works on at once.
   int unroll = 1;
+  // The same in a reduction, which is the first to wait for a row's memory.
+  int reduction_unroll = 1;
+  // Whether the prelude has `exchange(bits, gap)`, between the 32 threads of a warp.
+  bool has_warps = false;
   // Whether buffers are arrays of 32-bit words, and parameters a uniform block.
   bool is_shader = false;
   bool has_workgroups = true;

@@ -48,8 +48,8 @@ class FusedEmitter {
     if (dialect_.has_workgroups) {
       out_.Line("let u32 lanes = ", launch_[kLanes], ";");
       out_.Line("let u32 lane = (tid >> ", launch_[kLaneShift], ") & (lanes - 1u);");
-      out_.Line("let u32 unit = wg * ", launch_[kSlots], " + ((tid >> ", launch_[kSlotShift], ") & (",
-                launch_[kSlots], " - 1u));");
+      out_.Line("let u32 unit = wg * ", launch_[kSlots], " + ((tid >> ", launch_[kSlotShift],
+                ") & (", launch_[kSlots], " - 1u));");
     } else {
       out_.Line("let u32 lanes = 1u;\nlet u32 lane = 0u;\nlet u32 unit = wg;");
     }
@@ -142,8 +142,8 @@ class FusedEmitter {
     }
   }
 
-  void BeginUnrolled(bool independent = true) {
-    out_.Line(independent ? dialect_.unroll_pragma : "", "\nfor (int u = 0; u < ", dialect_.unroll,
+  void BeginUnrolled(int unroll, bool independent = true) {
+    out_.Line(independent ? dialect_.unroll_pragma : "", "\nfor (int u = 0; u < ", unroll,
               "; ++u) {");
   }
 
@@ -152,11 +152,11 @@ class FusedEmitter {
     const int root = terms.back();
     const Term& loop = at(root);
     const bool reduces = loop.kind == Term::Kind::kReduce;
-    const int unroll = dialect_.unroll;
+    const int unroll = reduces ? dialect_.reduction_unroll : dialect_.unroll;
     out_.Line("if (stop > r + ", unroll - 1, " * idx(lanes)) {");
     if (reduces) {
       out_.Line("array ", TypeOf(loop.format), " sums[", unroll, "];");
-      BeginUnrolled();
+      BeginUnrolled(unroll);
       out_.Line("sums[u] = ", Name(root), ";\n}");
     }
     out_.Line("for (; stop > r + ", unroll - 1, " * idx(lanes); r += ", unroll, " * idx(lanes)) {");
@@ -164,18 +164,19 @@ class FusedEmitter {
       if (!IsPlainLoad(term)) continue;
       out_.Line("array ", TypeOf(at(term).format), " loaded", term, "[", unroll, "];");
     }
-    BeginUnrolled();
+    BeginUnrolled(unroll);
     out_.Unravel("at", "r + idx(u) * idx(lanes)", loop.loop);
     for (const int term : terms) {
       if (IsPlainLoad(term)) out_.Line("loaded", term, "[u] = ", Compute(term), ";");
     }
     out_.Line("}");
-    BeginUnrolled();
+    BeginUnrolled(unroll);
     Body(terms, /*unrolled=*/true);
     out_.Line("}\n}");
     if (reduces) {
-      BeginUnrolled(/*independent=*/false);
-      out_.Line(Name(root), " = ", Combine(loop.operation, loop.format, Name(root), "sums[u]"), ";\n}");
+      BeginUnrolled(unroll, /*independent=*/false);
+      out_.Line(Name(root), " = ", Combine(loop.operation, loop.format, Name(root), "sums[u]"),
+                ";\n}");
     }
     out_.Line("}");
   }
@@ -187,18 +188,47 @@ class FusedEmitter {
       out_.Line("let ", TypeOf(loop.format), " ", Name(root), " = ",
                 Identity(loop.operation, loop.format), ";");
     }
-    out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ", out_.Word(Elements(loop.loop)),
-              ");");
+    out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ",
+              out_.Word(Elements(loop.loop)), ");");
     if (chunked) {
       out_.Line("let idx limit = idx((part + 1u) * ", launch_[kChunk], ");");
-      out_.Line("r += idx(part * ", launch_[kChunk], ");\nstop = select(stop, limit, stop > limit);");
+      out_.Line("r += idx(part * ", launch_[kChunk],
+                ");\nstop = select(stop, limit, stop > limit);");
     }
     const std::vector<int> terms = TermsIn(root);
     if (dialect_.unroll > 1 && Elements(loop.loop) > 1) UnrolledLoop(terms);
     out_.Line("for (; stop > r; r += idx(lanes)) {");
     Body(terms, /*unrolled=*/false);
     out_.Line("}\n}");
-    if (reduces && dialect_.has_workgroups) JoinLanes(root);
+    if (!reduces || !dialect_.has_workgroups) return;
+    if (dialect_.has_warps) {
+      out_.Line("if (", launch_[kLaneShift], " == 0u) {");
+      JoinNeighbours(root);
+      out_.Line("} else");
+    }
+    out_.Line("{");
+    JoinLanes(root);
+    out_.Line("}");
+  }
+
+  // As JoinLanes, with fewer barriers, where a unit's lanes are next to each other.
+  void JoinNeighbours(int root) {
+    const Term& loop = at(root);
+    const std::string name = Name(root);
+    const auto join = [&](std::string_view widest) {
+      out_.Line("for (u32 gap = ", widest, "; gap > 0u; gap >>= 1) {");
+      out_.Line("let ", TypeOf(loop.format), " other = ",
+                FromBits(loop.format, "exchange(" + ToBits(loop.format, name) + ", gap)"), ";");
+      out_.Line(name, " = ", Combine(loop.operation, loop.format, name, "other"), ";\n}");
+    };
+    join("min(lanes, 32u) / 2u");
+    out_.Line("if (lanes > 32u) {\nif (lane % 32u == 0u) scratch[tid / 32u] = ",
+              ToBits(loop.format, name), ";");
+    out_.Line("workgroupBarrier();\n", name, " = ",
+              FromBits(loop.format, "scratch[(tid - lane) / 32u + (lane & (lanes / 32u - 1u))]"),
+              ";\nworkgroupBarrier();");
+    join("lanes / 64u");
+    out_.Line("}");
   }
 
   // Gives every lane of a unit the result of all.
@@ -207,9 +237,10 @@ class FusedEmitter {
     const std::string name = Name(root);
     const std::string& shift = launch_[kLaneShift];
     out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\nworkgroupBarrier();");
-    out_.Line("{\nlet u32 gap = lanes >> 1u;\nfor (; gap > 0u; gap = gap >> 1u) {\nif (gap > lane) {");
-    out_.Line("let ", TypeOf(loop.format), " other = ",
-              FromBits(loop.format, "scratch[tid + (gap << " + shift + ")]"), ";");
+    out_.Line(
+        "{\nlet u32 gap = lanes >> 1u;\nfor (; gap > 0u; gap = gap >> 1u) {\nif (gap > lane) {");
+    out_.Line("let ", TypeOf(loop.format),
+              " other = ", FromBits(loop.format, "scratch[tid + (gap << " + shift + ")]"), ";");
     out_.Line(name, " = ", Combine(loop.operation, loop.format, name, "other"), ";");
     out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\n}\nworkgroupBarrier();\n}\n}");
     out_.Line(name, " = ", FromBits(loop.format, "scratch[tid - (lane << " + shift + ")]"),

@@ -13,7 +13,9 @@ class ProductEmitter {
   ProductEmitter(const Product& product, const Dialect& dialect, uint32_t max_threads)
       : product_(product),
         dialect_(dialect),
-        side_(max_threads >= 256 ? 16 : max_threads >= 64 ? 8 : 1),
+        side_(max_threads >= 256  ? 16
+              : max_threads >= 64 ? 8
+                                  : 1),
         rows_(dialect.has_workgroups ? 4 : 32),
         columns_(dialect.has_workgroups ? 4 : 64),
         depth_(dialect.has_workgroups ? 16 : 64),
@@ -48,7 +50,8 @@ class ProductEmitter {
     out_.Line("workgroupBarrier();\n}");
     StoreSums();
     const uint32_t threads = side_ * side_;
-    return {std::move(out_).Finish(threads, b_start() + depth_ * side_ * columns_), groups, threads};
+    return {std::move(out_).Finish(threads, b_start() + depth_ * side_ * columns_), groups,
+            threads};
   }
 
  private:
@@ -86,8 +89,8 @@ class ProductEmitter {
       out_.Line("let idx at0 = idx(", rows.start, ") + ", row, ";");
       out_.Line("let idx at1 = idx(", columns.start, ") + ", column, ";\nlet u32 bits = 0u;");
       out_.Line("if (idx(", rows.end, ") > at0 && idx(", columns.end, ") > at1) {");
-      out_.Line("let idx place = ", place, ";\nbits = ", ToBits(format_, out_.Load(buffer, "place")),
-                ";\n}");
+      out_.Line("let idx place = ", place,
+                ";\nbits = ", ToBits(format_, out_.Load(buffer, "place")), ";\n}");
       out_.Line("scratch[", start, "u + ", row, " * ", columns.length, "u + ", column, "] = bits;");
     };
     if (!dialect_.has_workgroups) {
@@ -116,10 +119,11 @@ class ProductEmitter {
   void Accumulate() {
     const auto add_row = [&](const std::string& i) {
       out_.Line("let ", TypeOf(sum_format_), " a = ",
-                FromBits(sum_format_, absl::StrCat("scratch[", Row(i), " * ", depth_, "u + d]")), ";");
+                FromBits(sum_format_, absl::StrCat("scratch[", Row(i), " * ", depth_, "u + d]")),
+                ";");
       Repeat("j", columns_, [&](const std::string& j) {
-        const std::string b =
-            absl::StrCat("scratch[", b_start(), "u + d * ", side_ * columns_, "u + ", Column(j), "]");
+        const std::string b = absl::StrCat("scratch[", b_start(), "u + d * ", side_ * columns_,
+                                           "u + ", Column(j), "]");
         out_.Line(Sum(i, j), " += a * ", FromBits(sum_format_, b), ";");
       });
     };

@@ -91,7 +91,8 @@ Expression Expression::Apply(Operation operation, Format format,
     std::vector<int> places;
     for (Term term : operand->terms) {
       for (int& earlier : term.operands) earlier = places[earlier];
-      places.push_back(static_cast<int>(std::ranges::find(result.terms, term) - result.terms.begin()));
+      places.push_back(
+          static_cast<int>(std::ranges::find(result.terms, term) - result.terms.begin()));
       if (places.back() == std::ssize(result.terms)) result.terms.push_back(std::move(term));
     }
     root.operands.push_back(places.back());

@@ -12,7 +12,8 @@ namespace acceld::compile::tensor {
 struct Term {
   enum class Kind : uint8_t {
     kConstant,
-    // The element of the buffer `source` at its place. With an operand, that many `pick_stride`s on.
+    // The element of the buffer `source` at its place. With an operand, that many `pick_stride`s
+    // on.
     kLoad,
     // Its place itself.
     kIndex,

@@ -38,21 +38,25 @@ constexpr auto kForms = std::to_array<Forms>({
     {v1::TENSOR_OPERATION_POWER, "power_of($0, $1)"},
     {v1::TENSOR_OPERATION_FLOOR_DIVIDE, "", "floor_quotient($0, $1)",
      "select($0 / select($1, 1u, $1 == 0u), 0u, $1 == 0u)"},
-    {v1::TENSOR_OPERATION_REMAINDER, "", "floor_remainder($0, $1)", "$0 % select($1, 1u, $1 == 0u)"},
+    {v1::TENSOR_OPERATION_REMAINDER, "", "floor_remainder($0, $1)",
+     "$0 % select($1, 1u, $1 == 0u)"},
     {v1::TENSOR_OPERATION_MAXIMUM, "greater_of($0, $1)", "select($1, $0, $0 > $1)"},
     {v1::TENSOR_OPERATION_MINIMUM, "lesser_of($0, $1)", "select($1, $0, $1 > $0)"},
     {v1::TENSOR_OPERATION_AND, "$0 & $1"},
     {v1::TENSOR_OPERATION_OR, "$0 | $1"},
     {v1::TENSOR_OPERATION_XOR, "$0 ^ $1"},
     {v1::TENSOR_OPERATION_EQUAL, "u32($0 == $1 && !is_nan($0))", "u32($0 == $1)"},
-    {v1::TENSOR_OPERATION_NOT_EQUAL, "u32(!($0 == $1) || is_nan($0) || is_nan($1))", "u32($0 != $1)"},
+    {v1::TENSOR_OPERATION_NOT_EQUAL, "u32(!($0 == $1) || is_nan($0) || is_nan($1))",
+     "u32($0 != $1)"},
     {v1::TENSOR_OPERATION_LESS, "u32($1 > $0)"},
-    {v1::TENSOR_OPERATION_LESS_EQUAL, "u32($1 >= $0 && !is_nan($0) && !is_nan($1))", "u32($1 >= $0)"},
+    {v1::TENSOR_OPERATION_LESS_EQUAL, "u32($1 >= $0 && !is_nan($0) && !is_nan($1))",
+     "u32($1 >= $0)"},
     {v1::TENSOR_OPERATION_SELECT, "select($2, $1, $0 != 0u)"},
 });
 
 std::string_view CastForm(Format to, Format from) {
-  if (to == kBool) return IsFloat(from) ? "u32((float_bits($0) << 1u) != 0u)" : "u32(u32($0) != 0u)";
+  if (to == kBool)
+    return IsFloat(from) ? "u32((float_bits($0) << 1u) != 0u)" : "u32(u32($0) != 0u)";
   if (IsFloat(to)) return "f32($0)";
   if (to == kI32) return IsFloat(from) ? "float_to_i32($0)" : "i32($0)";
   return IsFloat(from) ? "float_to_u32($0)" : "u32($0)";
@@ -111,10 +115,12 @@ std::string Identity(Operation reduction, Format format) {
   return FromBits(format, bits);
 }
 
-std::string Combine(Operation reduction, Format format, const std::string& a, const std::string& b) {
-  const Operation operation = reduction == v1::TENSOR_OPERATION_SUM   ? v1::TENSOR_OPERATION_ADD
-                              : reduction == v1::TENSOR_OPERATION_MAX ? v1::TENSOR_OPERATION_MAXIMUM
-                                                                      : v1::TENSOR_OPERATION_MINIMUM;
+std::string Combine(Operation reduction, Format format, const std::string& a,
+                    const std::string& b) {
+  const Operation operation = reduction == v1::TENSOR_OPERATION_SUM ? v1::TENSOR_OPERATION_ADD
+                              : reduction == v1::TENSOR_OPERATION_MAX
+                                  ? v1::TENSOR_OPERATION_MAXIMUM
+                                  : v1::TENSOR_OPERATION_MINIMUM;
   return Formula(operation, IsFloat(format) ? kF32 : format, format, {a, b});
 }
 

@@ -186,10 +186,8 @@ class Checker {
   }
 
   int Constant(Format format, const Shape& shape, uint32_t bits) {
-    return Append({.operation = TENSOR_OPERATION_CONSTANT,
-                   .format = format,
-                   .shape = shape,
-                   .bits = bits});
+    return Append(
+        {.operation = TENSOR_OPERATION_CONSTANT, .format = format, .shape = shape, .bits = bits});
   }
 
   // The operands have one shape.
@@ -292,7 +290,8 @@ class Checker {
       result = Reduce(TENSOR_OPERATION_SUM, is_float ? Cast(operand, kF32) : operand, axes);
       if (operation == TENSOR_OPERATION_MEAN) {
         const auto divisor = std::bit_cast<uint32_t>(static_cast<float>(count));
-        result = Apply(TENSOR_OPERATION_DIVIDE, {result, Constant(kF32, at(result).shape, divisor)});
+        result =
+            Apply(TENSOR_OPERATION_DIVIDE, {result, Constant(kF32, at(result).shape, divisor)});
       }
       result = Cast(result, source.format);
     } else if (count == 0) {
@@ -319,7 +318,9 @@ class Checker {
     const Shape all_a = stack(a.end()[-2], a.back());
     const Shape all_b = stack(a.back(), b.back());
     for (const Shape* shape : {&result, &all_a, &all_b}) RETURN_IF_ERROR(CheckShape(*shape));
-    return Append({TENSOR_OPERATION_MATMUL, at(left).format, result,
+    return Append({TENSOR_OPERATION_MATMUL,
+                   at(left).format,
+                   result,
                    {Broadcast(left, all_a), Broadcast(right, all_b)}});
   }
 
@@ -343,7 +344,8 @@ class Checker {
                                " apart, are no slice of axis ", axis, " of ", FormatShape(whole));
       }
     }
-    return Append({TENSOR_OPERATION_SLICE, at(operand).format, shape, {operand}, {}, starts, steps});
+    return Append(
+        {TENSOR_OPERATION_SLICE, at(operand).format, shape, {operand}, {}, starts, steps});
   }
 
   absl::StatusOr<int> AddConcatenation(const std::vector<int>& operands, int axis) {
@@ -423,7 +425,8 @@ absl::StatusOr<Graph> Check(const v1::TensorProgram& program) {
   Checker checker;
   std::vector<int> places;
   const auto find = [&](const auto& indices) -> absl::StatusOr<std::vector<int>> {
-    if (indices.size() > kMaxNodes) return LimitExceeded("it names more than ", kMaxNodes, " nodes");
+    if (indices.size() > kMaxNodes)
+      return LimitExceeded("it names more than ", kMaxNodes, " nodes");
     std::vector<int> found;
     for (const uint32_t index : indices) {
       if (index >= places.size()) return InvalidArgument("there is no earlier node ", index);

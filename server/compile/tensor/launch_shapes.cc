@@ -61,15 +61,14 @@ std::vector<LaunchShape> Workload::Candidates() const {
     if (threads != usual && (!dialect_.any_block || threads > max_threads_)) continue;
     for (const int64_t factor : {1, 2, 4}) {
       add(reduces_ ? ForRows(threads, threads / (across_ ? 8 * factor : factor * factor))
-                   : ForElements(threads, dialect_.has_workgroups ? 4 * factor : 4096 << (2 * factor - 2)));
+                   : ForElements(threads,
+                                 dialect_.has_workgroups ? 4 * factor : 4096 << (2 * factor - 2)));
     }
   }
   return shapes;
 }
 
-uint32_t Workload::Class() const {
-  return Log(PowerOfTwo(rows_)) << 8 | Log(PowerOfTwo(length_));
-}
+uint32_t Workload::Class() const { return Log(PowerOfTwo(rows_)) << 8 | Log(PowerOfTwo(length_)); }
 
 int64_t Workload::Describe(const LaunchShape& shape, std::span<uint32_t> words) const {
   const int64_t chunks = shape.chunk == 0 ? 1 : DivideUp(length_, shape.chunk);

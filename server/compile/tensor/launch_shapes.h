@@ -23,7 +23,16 @@ struct LaunchShape {
 };
 
 // A kernel's first parameters.
-enum LaunchWord : uint8_t { kUnits, kLanes, kLaneShift, kSlots, kSlotShift, kChunk, kChunks, kLaunchWords };
+enum LaunchWord : uint8_t {
+  kUnits,
+  kLanes,
+  kLaneShift,
+  kSlots,
+  kSlotShift,
+  kChunk,
+  kChunks,
+  kLaunchWords
+};
 
 class Workload {
  public:

@@ -40,7 +40,8 @@ class Planner {
       values_[node] = Lower(node);
       while (unwritten_.contains(node)) values_[node] = Store(values_[node], BufferFor(node));
       if (values_[node].terms.size() > 1 &&
-          (!target_.fuse || (uses[node] > 1 && values_[node].Buffers().size() > kMaxRereadBuffers))) {
+          (!target_.fuse ||
+           (uses[node] > 1 && values_[node].Buffers().size() > kMaxRereadBuffers))) {
         Settle(node);
       }
     }
@@ -52,7 +53,8 @@ class Planner {
   using enum v1::TensorOperation;
 
   int Temporary(Format format, const Shape& shape) {
-    plan_.places.push_back({workspace_, 0, static_cast<uint64_t>(Elements(shape)) * SizeOf(format)});
+    plan_.places.push_back(
+        {workspace_, 0, static_cast<uint64_t>(Elements(shape)) * SizeOf(format)});
     return static_cast<int>(plan_.places.size()) - 1;
   }
 
@@ -65,7 +67,8 @@ class Planner {
   // Returns the view of what it has written.
   Expression Store(const Expression& value, int buffer) {
     if (Elements(value.shape) == 0) return value;
-    Expression view = Expression::Dense(Term::Kind::kLoad, value.root().format, value.shape, buffer);
+    Expression view =
+        Expression::Dense(Term::Kind::kLoad, value.root().format, value.shape, buffer);
     plan_.steps.emplace_back(Fused{value.Stored(view.root())});
     return view;
   }
@@ -172,7 +175,8 @@ class Planner {
   Expression Broadcast(int operand, const Shape& shape) {
     Expression result = values_[operand].Broadcast(shape);
     const auto spread = result.Spread();
-    if (!spread || Elements(Pick(shape, *spread)) <= std::max<int64_t>(2 * result.LongestLoop(), 1024))
+    if (!spread ||
+        Elements(Pick(shape, *spread)) <= std::max<int64_t>(2 * result.LongestLoop(), 1024))
       return result;
     return Settle(operand).Broadcast(shape);
   }
@@ -215,7 +219,8 @@ class Planner {
 
   Expression Concatenate(int index) {
     const Node& node = graph_.nodes[index];
-    Expression whole = Expression::Dense(Term::Kind::kLoad, node.format, node.shape, BufferFor(index));
+    Expression whole =
+        Expression::Dense(Term::Kind::kLoad, node.format, node.shape, BufferFor(index));
     const Shape steps(node.shape.size(), 1);
     Shape starts(node.shape.size());
     for (const int operand : node.operands) {
@@ -311,7 +316,8 @@ class Planner {
         place.offset = RoundUp(offset + plan_.places[buffer].bytes, target_.alignment);
       }
       live[place.offset] = written;
-      plan_.workspace_bytes = std::max(plan_.workspace_bytes, RoundUp(place.offset + place.bytes, 4));
+      plan_.workspace_bytes =
+          std::max(plan_.workspace_bytes, RoundUp(place.offset + place.bytes, 4));
     }
   }
 

@@ -153,8 +153,9 @@ class LoweredProgram final : public Composite {
 
 uint32_t MaxThreads(const v1::Device& device, const Dialect& dialect) {
   if (!dialect.has_workgroups) return 1;
-  return std::bit_floor(std::min({device.limits().max_block_threads(), device.limits().max_block().x(),
-                                  dialect.any_block ? 1024U : 256U}));
+  return std::bit_floor(
+      std::min({device.limits().max_block_threads(), device.limits().max_block().x(),
+                dialect.any_block ? 1024U : 256U}));
 }
 
 absl::StatusOr<Plan> PlanFor(const Graph& graph, const v1::Device& device, const Dialect& dialect,
@@ -163,13 +164,14 @@ absl::StatusOr<Plan> PlanFor(const Graph& graph, const v1::Device& device, const
                 .has_gemm = std::ranges::count(device.features(), v1::FEATURE_GEMM) > 0,
                 .fuse = fuse};
   if (dialect.is_shader) target.max_buffers = kMaxShaderBuffers;
-  target.alignment = std::max<uint64_t>(target.alignment, device.limits().storage_offset_alignment());
+  target.alignment =
+      std::max<uint64_t>(target.alignment, device.limits().storage_offset_alignment());
   Plan plan = MakePlan(graph, target);
   const uint64_t most = device.limits().max_storage_binding_bytes();
   for (const Place& place : plan.places) {
     if (most == 0 || place.bytes <= most) continue;
-    return LimitExceeded("a tensor has ", FormatSize(place.bytes), ", but the device binds at most ",
-                         FormatSize(most), " at once; split it");
+    return LimitExceeded("a tensor has ", FormatSize(place.bytes),
+                         ", but the device binds at most ", FormatSize(most), " at once; split it");
   }
   return plan;
 }

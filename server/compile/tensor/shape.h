@@ -44,6 +44,8 @@ inline Shape Without(const Shape& values, const Axes& axes) {
   return rest;
 }
 
-inline std::string FormatShape(const Shape& shape) { return "(" + absl::StrJoin(shape, ", ") + ")"; }
+inline std::string FormatShape(const Shape& shape) {
+  return "(" + absl::StrJoin(shape, ", ") + ")";
+}
 
 }  // namespace acceld::compile::tensor

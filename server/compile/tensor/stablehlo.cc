@@ -23,8 +23,8 @@ struct Value {
 
 template <typename Numbers>
 std::string Attribute(std::string_view name, const Numbers& numbers) {
-  return absl::StrCat(name, " = array<i64", numbers.empty() ? "" : ": ", absl::StrJoin(numbers, ", "),
-                      ">");
+  return absl::StrCat(name, " = array<i64", numbers.empty() ? "" : ": ",
+                      absl::StrJoin(numbers, ", "), ">");
 }
 
 Axes Counting(size_t count, int first = 0) {
@@ -57,8 +57,8 @@ class Lowering {
       std::vector<Value> operands;
       for (const int operand : node.operands) operands.push_back(values[operand]);
       if (node.operation == TENSOR_OPERATION_INPUT) operands = {values[index]};
-      values[index] = Elements(node.shape) == 0 ? Constant(node.format, node.shape, 0)
-                                                : Lower(node, operands);
+      values[index] =
+          Elements(node.shape) == 0 ? Constant(node.format, node.shape, 0) : Lower(node, operands);
       if (!fuse) values[index] = Same("optimization_barrier", {values[index]});
     }
     std::vector<Value> outputs;
@@ -92,8 +92,9 @@ class Lowering {
   }
 
   Value Compare(std::string_view direction, const Value& a, const Value& b) {
-    return Emit("compare", {a, b}, kBool, a.shape,
-                absl::StrCat("comparison_direction = #stablehlo<comparison_direction ", direction, ">"));
+    return Emit(
+        "compare", {a, b}, kBool, a.shape,
+        absl::StrCat("comparison_direction = #stablehlo<comparison_direction ", direction, ">"));
   }
 
   Value Constant(Format format, const Shape& shape, uint32_t bits) {
@@ -103,7 +104,9 @@ class Lowering {
     return Emit("broadcast_in_dim", {Convert(one, format)}, format, shape,
                 Attribute("broadcast_dimensions", Axes()));
   }
-  Value Like(const Value& value, uint32_t bits) { return Constant(value.format, value.shape, bits); }
+  Value Like(const Value& value, uint32_t bits) {
+    return Constant(value.format, value.shape, bits);
+  }
 
   Value Iota(const Shape& shape, size_t axis) {
     return Emit("iota", {}, kI32, shape, absl::StrCat("iota_dimension = ", axis, " : i64"));
@@ -132,8 +135,9 @@ class Lowering {
     if (node.starts.empty()) return stored;
     Value index = Constant(kI32, node.shape, node.starts[0]);
     for (size_t axis = 0; axis < node.shape.size(); ++axis) {
-      index = Same("add", {index, Same("multiply", {Iota(node.shape, axis),
-                                                    Like(index, node.steps[axis])})});
+      index =
+          Same("add",
+               {index, Same("multiply", {Iota(node.shape, axis), Like(index, node.steps[axis])})});
     }
     return Gather(stored, index, 0, node.shape);
   }
@@ -153,8 +157,8 @@ class Lowering {
     }
     whole = Same("reverse", {whole}, Attribute("dimensions", reversed));
     return Emit("slice", {whole}, node.format, node.shape,
-                absl::StrJoin({Attribute("start_indices", starts), Attribute("limit_indices", limits),
-                               Attribute("strides", steps)},
+                absl::StrJoin({Attribute("start_indices", starts),
+                               Attribute("limit_indices", limits), Attribute("strides", steps)},
                               ", "));
   }
 
@@ -180,14 +184,16 @@ class Lowering {
   Value Multiply(const Node& node, const std::vector<Value>& operands) {
     const size_t rank = node.shape.size();
     const std::string batch =
-        rank == 2 ? ""
-                  : absl::Substitute("lhs_batching_dimensions = [$0], rhs_batching_dimensions = [$0], ",
-                                     absl::StrJoin(Counting(rank - 2), ", "));
-    const Value sums = Emit(
-        "dot_general", operands, IsFloat(node.format) ? kF32 : node.format, node.shape,
-        absl::Substitute("dot_dimension_numbers = #stablehlo.dot<$0lhs_contracting_dimensions = [$1], "
-                         "rhs_contracting_dimensions = [$2]>, precision_config = [$3, $3]",
-                         batch, rank - 1, rank - 2, "#stablehlo<precision HIGHEST>"));
+        rank == 2
+            ? ""
+            : absl::Substitute("lhs_batching_dimensions = [$0], rhs_batching_dimensions = [$0], ",
+                               absl::StrJoin(Counting(rank - 2), ", "));
+    const Value sums =
+        Emit("dot_general", operands, IsFloat(node.format) ? kF32 : node.format, node.shape,
+             absl::Substitute(
+                 "dot_dimension_numbers = #stablehlo.dot<$0lhs_contracting_dimensions = [$1], "
+                 "rhs_contracting_dimensions = [$2]>, precision_config = [$3, $3]",
+                 batch, rank - 1, rank - 2, "#stablehlo<precision HIGHEST>"));
     return Convert(sums, node.format);
   }
 
@@ -195,8 +201,9 @@ class Lowering {
   Value Divide(const Node& node, const Value& a, const Value& b) {
     const Value zero = Like(a, 0);
     const Value rest = Same("remainder", {a, b});
-    const Value behind = Same("and", {Compare("NE", rest, zero),
-                                      Same("xor", {Compare("LT", rest, zero), Compare("LT", b, zero)})});
+    const Value behind =
+        Same("and", {Compare("NE", rest, zero),
+                     Same("xor", {Compare("LT", rest, zero), Compare("LT", b, zero)})});
     const Value result =
         node.operation == TENSOR_OPERATION_REMAINDER
             ? Same("select", {behind, Same("add", {rest, b}), rest})
@@ -244,7 +251,8 @@ class Lowering {
       case TENSOR_OPERATION_RESHAPE:
         return emit("reshape");
       case TENSOR_OPERATION_BROADCAST:
-        return emit("broadcast_in_dim", Attribute("broadcast_dimensions", Counting(node.shape.size())));
+        return emit("broadcast_in_dim",
+                    Attribute("broadcast_dimensions", Counting(node.shape.size())));
       case TENSOR_OPERATION_TRANSPOSE:
         return emit("transpose", Attribute("permutation", node.axes));
       case TENSOR_OPERATION_SLICE:

@@ -21,8 +21,7 @@ v1::TensorNode RandomNode(std::mt19937& random, int earlier) {
       operations->value(static_cast<int>(random() % operations->value_count()))->number()));
   node.set_number_format(static_cast<Format>(pick({kF32, kF32, kF16, kI32, kBool, 99})));
   node.set_keep_axes(random() % 2 == 0);
-  for (int64_t i = pick({0, 1, 1, 2, 2, 3}); i > 0; --i)
-    node.add_operands(earlier - random() % 4);
+  for (int64_t i = pick({0, 1, 1, 2, 2, 3}); i > 0; --i) node.add_operands(earlier - random() % 4);
   for (int64_t i = pick({0, 1, 1, 2}); i > 0; --i) node.add_axes(random() % 3);
   const bool strided = random() % 2 == 0;
   for (int64_t i = pick({0, 1, 2, 2, 3}); i > 0; --i) {
@@ -105,7 +104,9 @@ struct FakeTrials final : Trials, CommandSink {
   }
   absl::Status Enqueue(const backend::Command&) override { return absl::OkStatus(); }
   absl::Status Enqueue(const backend::Gemm&) override { return absl::OkStatus(); }
-  absl::StatusOr<backend::Range> Stage(std::string_view, uint32_t) override { return backend::Range(); }
+  absl::StatusOr<backend::Range> Stage(std::string_view, uint32_t) override {
+    return backend::Range();
+  }
 
   absl::Duration clock;
 };

@@ -81,7 +81,8 @@ Source Writer::Finish(uint32_t threads, int64_t scratch_words) && {
     const bool written = i + 1 == buffers_.size();
     std::string element = absl::StrCat("u", 8 * SizeOf(buffers_[i]));
     if (dialect_.is_shader) element = written && element != "u32" ? "atomic<u32>" : "u32";
-    absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, element, i + 1);
+    absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, element,
+                              i + 1);
   }
   std::string parameters;
   if (dialect_.is_shader) {

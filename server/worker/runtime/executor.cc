@@ -118,11 +118,13 @@ void Executor::Watch(const Waker& waker) {
 }
 
 void Executor::CreateQueue(TimelineId id) {
-  lanes_[id] = std::make_unique<Lane>(id, device_, device_.CreateQueue(), [this] { return TrialsIfIdle(); });
+  lanes_[id] =
+      std::make_unique<Lane>(id, device_, device_.CreateQueue(), [this] { return TrialsIfIdle(); });
 }
 
 compile::Trials* Executor::TrialsIfIdle() {
-  if (!std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); })) return nullptr;
+  if (!std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); }))
+    return nullptr;
   return rehearsal_ ? &*rehearsal_ : &rehearsal_.emplace(device_, pool_);
 }
 
@@ -155,7 +157,8 @@ void Executor::BindShared(BufferId id) {
     Refuse(id, Unsupported("the driver does not take the host's memory"));
     return;
   }
-  buffers_.emplace(id, BufferPool::Block{{shared.buffer.get(), 0, shared.buffer->properties().size}});
+  buffers_.emplace(id,
+                   BufferPool::Block{{shared.buffer.get(), 0, shared.buffer->properties().size}});
   foreign_.emplace(id, std::move(shared));
 }
 

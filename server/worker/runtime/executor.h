@@ -14,8 +14,8 @@
 #include "server/worker/runtime/lane.h"
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
-#include "server/worker/wire.h"
 #include "server/worker/runtime/rehearsal.h"
+#include "server/worker/wire.h"
 
 namespace acceld::worker {
 

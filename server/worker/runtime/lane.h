@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -15,17 +16,22 @@
 #include "server/worker/runtime/translator.h"
 #include "server/worker/runtime/upload_arena.h"
 #include "server/worker/wire.h"
-#include <functional>
 
 namespace acceld::worker {
 
 // "Lost on error" marks the methods whose failure ends the device.
 class Lane final : public CommandSink {
  public:
-  // If `queue` is an error, every operation fails with it. `trials` gives null unless the device is idle.
+  // If `queue` is an error, every operation fails with it. `trials` gives null unless the device is
+  // idle.
   Lane(TimelineId id, backend::Device& device,
-       absl::StatusOr<std::unique_ptr<backend::Queue>> queue, std::function<compile::Trials*()> trials = nullptr)
-      : id_(id), device_(device), uploads_(device), queue_(std::move(queue)), trials_(std::move(trials)) {}
+       absl::StatusOr<std::unique_ptr<backend::Queue>> queue,
+       std::function<compile::Trials*()> trials = nullptr)
+      : id_(id),
+        device_(device),
+        uploads_(device),
+        queue_(std::move(queue)),
+        trials_(std::move(trials)) {}
 
   bool busy() const { return reported_ != signalled_; }
   bool idle() const { return reported_ == ended_; }

@@ -18,12 +18,12 @@
 #include "base/errors.h"
 #include "base/spin.h"
 #include "base/status_macros.h"
+#include "server/compile/slang/compiler.h"
 #include "server/worker/control.h"
 #include "server/worker/runtime/executor.h"
 #include "server/worker/runtime/questions.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"
-#include "server/compile/slang/compiler.h"
 
 namespace acceld::worker {
 namespace {

@@ -2,14 +2,12 @@
 
 #include "absl/time/clock.h"
 #include "backends/features.h"
-
 #include "base/errors.h"
-
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/worker/control.h"
 #include "server/compile/slang/compiler.h"
 #include "server/compile/slang/program.h"
+#include "server/worker/control.h"
 
 namespace acceld::worker {
 namespace {
@@ -38,8 +36,8 @@ void AddPortableFormats(v1::Device& device) {
   if (compile::tensor::RunsTensors(device)) device.add_kernel_formats(v1::KERNEL_FORMAT_TENSOR);
 }
 
-absl::StatusOr<std::unique_ptr<backend::Program>> Programs::Build(compile::Builder& builder,
-                                                                  const ControlRequest::Load& load) {
+absl::StatusOr<std::unique_ptr<backend::Program>> Programs::Build(
+    compile::Builder& builder, const ControlRequest::Load& load) {
   const v1::ProgramSource& source = load.source();
   if (source.format() == v1::KERNEL_FORMAT_SLANG) return compile::slang::Load(builder, source);
   if (source.format() == v1::KERNEL_FORMAT_TENSOR) return tensors_.Load(builder, source);
@@ -72,11 +70,12 @@ absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, Cont
   ASSIGN_OR_RETURN(auto program, Build(builder, load));
   reply.set_compiled(builder.compiles() > 0);
   reply.set_from_cache(builder.compiles() == 0 && builder.used_cache());
-  if (reply.compiled() && load.wants_binary() && builder.entry().ByteSizeLong() <= kMaxCachedBinaryBytes)
+  if (reply.compiled() && load.wants_binary() &&
+      builder.entry().ByteSizeLong() <= kMaxCachedBinaryBytes)
     reply.set_binary(builder.entry().SerializeAsString());
   if (program == nullptr) return absl::OkStatus();
   v1::Program description = program->description();
-  
+
   if (!source.constants().empty() && description.constants().empty()) {
     return InvalidArgument(source.name(), " has no specialization constants");
   }

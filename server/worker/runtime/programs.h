@@ -9,10 +9,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
-#include "server/worker/control.pb.h"
-#include "server/worker/wire.h"
 #include "server/compile/composite.h"
 #include "server/compile/tensor/program.h"
+#include "server/worker/control.pb.h"
+#include "server/worker/wire.h"
 
 namespace acceld::worker {
 
@@ -40,7 +40,8 @@ class Programs {
   std::optional<uint64_t> StrayBytes();
 
  private:
-  absl::StatusOr<std::unique_ptr<backend::Program>> Build(compile::Builder& builder, const ControlRequest::Load& load);
+  absl::StatusOr<std::unique_ptr<backend::Program>> Build(compile::Builder& builder,
+                                                          const ControlRequest::Load& load);
   std::optional<uint64_t> DriverBytes();
 
   backend::Device& device_;

@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "backends/features.h"
-#include "base/status_macros.h"
 #include "base/process.h"
 #include "base/socket.h"
+#include "base/status_macros.h"
 
 namespace acceld::worker {
 namespace {

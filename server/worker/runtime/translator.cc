@@ -120,10 +120,17 @@ absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
     ASSIGN_OR_RETURN(counts, Resolve(launch.indirect_grid));
   }
   const auto [program, composite] = programs_.Get(launch.program);
-  const backend::Dispatch dispatch{program, launch.kernel, launch.grid,
-                                        launch.block, launch.shared_bytes, parameters_, bindings_,
-                                        launch.cluster, launch.cooperative != 0,
-                                        launch.global_offset, counts};
+  const backend::Dispatch dispatch{program,
+                                   launch.kernel,
+                                   launch.grid,
+                                   launch.block,
+                                   launch.shared_bytes,
+                                   parameters_,
+                                   bindings_,
+                                   launch.cluster,
+                                   launch.cooperative != 0,
+                                   launch.global_offset,
+                                   counts};
   return composite != nullptr ? composite->Enqueue(dispatch, sink) : sink.Enqueue(dispatch);
 }
 

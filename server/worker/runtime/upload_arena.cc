@@ -15,7 +15,8 @@ constexpr size_t kIdleChunks = 4;
 
 }  // namespace
 
-absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint32_t alignment, uint64_t value) {
+absl::StatusOr<backend::Range> UploadArena::Stage(std::string_view bytes, uint32_t alignment,
+                                                  uint64_t value) {
   if (!chunks_.empty()) chunks_.back().used = RoundUp(chunks_.back().used, alignment);
   if (chunks_.empty() || chunks_.back().used + bytes.size() > kChunkBytes) {
     Chunk next;
