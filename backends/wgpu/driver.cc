@@ -191,9 +191,12 @@ class WgpuDriver final : public Driver, public HostUser {
     auto devices = below_->Enumerate();
     RETURN_IF_ERROR(WithContext(devices.status(), graphics_api_));
 
+    // Any flag also turns off its check of indirect launches, with which NVIDIA's OpenGL fails to
+    // open.
     const WGPUInstanceExtras extras{
         .chain = {.sType = Standard(WGPUSType_InstanceExtras)},
-        .backends = on_vulkan ? WGPUInstanceBackend_Vulkan : WGPUInstanceBackend_GL};
+        .backends = on_vulkan ? WGPUInstanceBackend_Vulkan : WGPUInstanceBackend_GL,
+        .flags = on_vulkan ? WGPUInstanceFlag_Default : WGPUInstanceFlag_DiscardHalLabels};
     const WGPUInstanceDescriptor descriptor{&extras.chain};
     instance_ = Own(api_.wgpuCreateInstance(&descriptor), api_.wgpuInstanceRelease);
     std::vector<WGPUAdapter> handles(

@@ -31,7 +31,7 @@ void* Find(const char* library, const char* symbol) {
 // HIP's handles are CUDA's, under another type.
 template <typename To, typename From>
 To As(From value) {
-  return std::bit_cast<To>(value);
+  return std::bit_cast<To>(value);  // NOLINT(bugprone-bitwise-pointer-cast)
 }
 
 int Attribute(CUdevice_attribute attribute) {

@@ -48,7 +48,7 @@ def test_programs_copies_and_fills_see_each_others_bytes(pjrt):
 
 
 def test_a_bad_module_a_short_buffer_and_too_much_scratch_are_refused(pjrt):
-    with pytest.raises(acceld.CompileError, match="stablehlo.nonsense"):
+    with pytest.raises(acceld.CompileError, match=r"stablehlo\.nonsense"):
         pjrt.compile(AFFINE.replace("stablehlo.add", "stablehlo.nonsense"), "stablehlo")
     with pytest.raises(acceld.Unsupported, match="input 0 is not an array of plain numbers"):
         pjrt.compile("func.func @main(%x: tensor<complex<f32>>) { return }", "stablehlo")

@@ -14,7 +14,8 @@ C = "ACCELD_KERNEL void k(const acceld_group* g, int* x) { BODY }"
 CUDA = "__global__ void k(int* x) { BODY }"
 OPENCL = "kernel void k(global int* x) { BODY }"
 GLSL = "layout(binding = 0) buffer X { int x[]; }; void main() { BODY }"
-WGSL = "@group(0) @binding(0) var<storage, read_write> x: array<i32>; @compute @workgroup_size(1) fn k() { BODY }"
+WGSL = """@group(0) @binding(0) var<storage, read_write> x: array<i32>;
+    @compute @workgroup_size(1) fn k() { BODY }"""
 SLANG = 'RWStructuredBuffer<int> x; [shader("compute")] [numthreads(1, 1, 1)] void k() { BODY }'
 HLO = """func.func @main(%x: tensor<i32>) -> tensor<i32> {
     %y = stablehlo.custom_call @NAME(%x) {api_version = 4 : i32} : (tensor<i32>) -> tensor<i32>

@@ -18,7 +18,8 @@ EVERY_ARGUMENT = """
     void apply(uint lane: SV_GroupIndex, uniform RWByteAddressBuffer out, uniform Options own) {
       uint count, stride;
       x.GetDimensions(count, stride);
-      const float sum = weighed(lane) + options.bias + options.steps[1] + own.steps[0] + own.range.y;
+      const float sum = weighed(lane) + options.bias + options.steps[1] +
+                        own.steps[0] + own.range.y;
       out.Store(4 * lane, asuint(options.negate ? -sum - count : sum));
     }
 
@@ -76,7 +77,7 @@ def test_the_native_target_is_chosen_and_any_other_is_refused(open_device, kerne
         acceld.Unsupported, match=f"msl, but the device runs only {TARGETS[backend]}"
     ):
         device.compile(kernels / "scale.slang", target="msl")
-    with pytest.raises(acceld.CompileError, match="mine.slang does not compile") as failure:
+    with pytest.raises(acceld.CompileError, match=r"mine\.slang does not compile") as failure:
         device.compile("\nvoid f() { nonsense; }", "slang", name="mine.slang")
     assert "mine.slang:2" in failure.value.log
 

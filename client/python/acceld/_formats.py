@@ -13,7 +13,7 @@ from acceld import errors
 
 FLOATS = ("f32", "f16", "bf16")
 _STAND_IN = np.dtype([("bfloat16", "<u2")])
-_BY_DTYPE = {
+_BY_DTYPE: dict[np.dtype[Any], str] = {
     np.dtype(np.float32): "f32",
     np.dtype(np.float16): "f16",
     np.dtype(np.int32): "i32",

@@ -41,7 +41,7 @@ def broadcast(*shapes: Shape) -> Shape:
 def reshaped(size: int, *shape: Any) -> Shape:
     try:
         # This takes no memory, and has NumPy apply its rules.
-        return np.broadcast_to(np.uint8(0), size).reshape(*shape).shape
+        return tuple(np.broadcast_to(np.uint8(0), size).reshape(*shape).shape)
     except ValueError as fault:
         raise errors.InvalidArgument(str(fault)) from None
 

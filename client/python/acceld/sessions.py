@@ -125,9 +125,10 @@ class Session:
         kernel: str = "",
         **options: Any,
     ) -> program_pb2.CompileResponse:
-        """Translates Slang to "cuda", "spirv", "wgsl", "glsl", "cpp", "msl" or "hlsl", on no device.
+        """Translates Slang, on no device. The result has the `code`, as bytes.
 
-        The result has the `code`, as bytes. `kernel` picks one; other keywords are `Device.compile`'s.
+        `target` is "cuda", "spirv", "wgsl", "glsl", "cpp", "msl" or "hlsl". `kernel` picks one, and
+        the other keywords are those of `Device.compile`.
         """
         request = {
             "source": _sources.encode(source, "slang", target=target, **options),

@@ -187,7 +187,8 @@ class Tensor(Operand):
         """By integers, slices, None and `...`, or by one array of integers among slices."""
         parts = _indexing.expand(index, self.ndim)
         lengths = iter(self.shape)
-        ranges, shape, picks = [], [], []
+        shape: list[int] = []
+        ranges, picks = [], []
         for part in parts:
             if part is not None and not _indexing.is_basic(part):
                 picks.append((part, len(shape)))

@@ -118,7 +118,7 @@ Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
               "const u32 tid = threadIdx.x, wg = blockIdx.y * gridDim.x + blockIdx.x;\n$4}\n",
           .unroll_pragma = "#pragma unroll",
           .unroll = 4,
-          .reduction_unroll = 8,
+          .row_unroll = 16,
           .has_warps = format == v1::KERNEL_FORMAT_CUDA,
           .any_block = true};
 }
@@ -169,7 +169,7 @@ std::vector<Dialect> AllDialects() {
                  "const u32 tid = 0, wg = group->id[1] * group->count[0] + group->id[0];\n$4}\n",
        .unroll_pragma = "#pragma omp simd",
        .unroll = 32,
-       .reduction_unroll = 32,
+       .row_unroll = 32,
        .has_workgroups = false},
   };
 }

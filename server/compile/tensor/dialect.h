@@ -29,8 +29,9 @@ struct Dialect {
   std::string_view unroll_pragma;
   // How many elements a thread works on at once.
   int unroll = 1;
-  // The same in a reduction, which is the first to wait for a row's memory.
-  int reduction_unroll = 1;
+  // The most in a kernel that reduces. It loads nothing while its lanes meet, so needs more at
+  // once.
+  int row_unroll = 1;
   // Whether the prelude has `exchange(bits, gap)`, between the 32 threads of a warp.
   bool has_warps = false;
   // Whether buffers are arrays of 32-bit words, and parameters a uniform block.

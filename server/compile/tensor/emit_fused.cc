@@ -147,12 +147,19 @@ class FusedEmitter {
               "; ++u) {");
   }
 
+  // What is loaded must fit in registers.
+  int UnrollFor(const std::vector<int>& terms) const {
+    const auto loads = std::ranges::count_if(terms, [&](int term) { return IsPlainLoad(term); });
+    if (loads > 4 || kernel_.Count(Term::Kind::kReduce) == 0) return dialect_.unroll;
+    return std::max(dialect_.unroll, dialect_.row_unroll / (loads > 2 ? 2 : 1));
+  }
+
   // Several loads are under way at once, and a processor gets vector code.
   void UnrolledLoop(const std::vector<int>& terms) {
     const int root = terms.back();
     const Term& loop = at(root);
     const bool reduces = loop.kind == Term::Kind::kReduce;
-    const int unroll = reduces ? dialect_.reduction_unroll : dialect_.unroll;
+    const int unroll = UnrollFor(terms);
     out_.Line("if (stop > r + ", unroll - 1, " * idx(lanes)) {");
     if (reduces) {
       out_.Line("array ", TypeOf(loop.format), " sums[", unroll, "];");

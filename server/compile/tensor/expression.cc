@@ -24,7 +24,8 @@ std::optional<Shape> Restride(Shape from, Shape strides, const Shape& to) {
     if (from.back() % to[axis] != 0) return std::nullopt;
     result[axis] = strides.back();
     strides.back() *= to[axis];
-    if ((from.back() /= to[axis]) > 1) continue;
+    from.back() /= to[axis];
+    if (from.back() > 1) continue;
     from.pop_back();
     strides.pop_back();
   }

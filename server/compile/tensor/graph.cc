@@ -67,8 +67,8 @@ absl::Status CheckShape(const Shape& shape) {
     return LimitExceeded("it has ", shape.size(), " axes; the limit is ", kMaxAxes);
   int64_t elements = 1;
   for (const int64_t length : shape) {
-    if (length < 0 || length > kMaxElements ||
-        (elements *= std::max<int64_t>(length, 1)) > kMaxElements) {
+    elements *= std::clamp<int64_t>(length, 1, kMaxElements + 1);
+    if (length < 0 || elements > kMaxElements) {
       return LimitExceeded("the shape ", FormatShape(shape), " has more than ", kMaxElements,
                            " elements");
     }

@@ -59,6 +59,9 @@ std::vector<LaunchShape> Workload::Candidates() const {
   if (rows_ * length_ < kLeastTunedElements) return shapes;
   for (const int64_t threads : {usual, 2 * usual, 4 * usual, usual / 2}) {
     if (threads != usual && (!dialect_.any_block || threads > max_threads_)) continue;
+    if (reduces_ && !across_ && dialect_.row_unroll > 1)
+      add(ForRows(threads,
+                  static_cast<int64_t>(std::bit_floor<uint64_t>(length_ / dialect_.row_unroll))));
     for (const int64_t factor : {1, 2, 4}) {
       add(reduces_ ? ForRows(threads, threads / (across_ ? 8 * factor : factor * factor))
                    : ForElements(threads,

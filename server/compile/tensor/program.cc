@@ -56,15 +56,16 @@ class TensorProgram final : public Composite {
   absl::Status Enqueue(const backend::Dispatch& dispatch, CommandSink& sink) const override {
     // Trials write only what the launch itself will overwrite.
     for (const Ready& step : steps_) {
-      if (step.candidates.size() < 2 || step.kernel->tuned.contains(step.workload->Class()))
-        continue;
+      if (!step.workload || step.candidates.size() < 2) continue;
+      const uint32_t key = step.workload->Class();
+      if (step.kernel->tuned.contains(key)) continue;
       Trials* trials = sink.trials();
       if (trials == nullptr) break;
       const auto launch = [&](const LaunchShape& shape, CommandSink& trial) {
         return Launch(step, shape, RangesOf(step, dispatch), trial);
       };
       ASSIGN_OR_RETURN(const LaunchShape best, Tune(*trials, step.candidates, launch));
-      step.kernel->tuned[step.workload->Class()] = best;
+      step.kernel->tuned[key] = best;
     }
     for (const Ready& step : steps_) {
       Ranges ranges = RangesOf(step, dispatch);
@@ -86,7 +87,7 @@ class TensorProgram final : public Composite {
   }
 
   static const LaunchShape& ShapeOf(const Ready& step) {
-    if (step.candidates.size() < 2) return step.candidates[0];
+    if (!step.workload || step.candidates.size() < 2) return step.candidates[0];
     const auto best = step.kernel->tuned.find(step.workload->Class());
     return best != step.kernel->tuned.end() ? best->second : step.candidates[0];
   }

@@ -55,6 +55,7 @@ class Lowering {
       const Node& node = graph.nodes[index];
       if (uses[index] == 0) continue;
       std::vector<Value> operands;
+      operands.reserve(node.operands.size());
       for (const int operand : node.operands) operands.push_back(values[operand]);
       if (node.operation == TENSOR_OPERATION_INPUT) operands = {values[index]};
       values[index] =
@@ -62,6 +63,7 @@ class Lowering {
       if (!fuse) values[index] = Same("optimization_barrier", {values[index]});
     }
     std::vector<Value> outputs;
+    outputs.reserve(graph.outputs.size());
     for (const int output : graph.outputs) outputs.push_back(values[output]);
     return absl::Substitute("module {\nfunc.func @main($0) -> ($1) {\n$2return $3 : $1\n}\n}\n",
                             absl::StrJoin(arguments, ", "), Listed(outputs, true), body_,
