@@ -191,12 +191,9 @@ class WgpuDriver final : public Driver, public HostUser {
     auto devices = below_->Enumerate();
     RETURN_IF_ERROR(WithContext(devices.status(), graphics_api_));
 
-    // Any flag also turns off its check of indirect launches, with which NVIDIA's OpenGL fails to
-    // open.
     const WGPUInstanceExtras extras{
         .chain = {.sType = Standard(WGPUSType_InstanceExtras)},
-        .backends = on_vulkan ? WGPUInstanceBackend_Vulkan : WGPUInstanceBackend_GL,
-        .flags = on_vulkan ? WGPUInstanceFlag_Default : WGPUInstanceFlag_DiscardHalLabels};
+        .backends = on_vulkan ? WGPUInstanceBackend_Vulkan : WGPUInstanceBackend_GL};
     const WGPUInstanceDescriptor descriptor{&extras.chain};
     instance_ = Own(api_.wgpuCreateInstance(&descriptor), api_.wgpuInstanceRelease);
     std::vector<WGPUAdapter> handles(
@@ -209,6 +206,8 @@ class WgpuDriver final : public Driver, public HostUser {
       if (below == devices->end()) continue;
       Describe(api_, *below, adapter);
       devices->erase(below);
+      // NVIDIA's OpenGL gives it a context without compute shaders, which shows only on opening.
+      if (!on_vulkan && !OpenContext(api_, adapter).ok()) continue;
       if (adapter.native_limits.maxPushConstantSize > 0) adapters_.push_back(std::move(adapter));
     }
     std::ranges::stable_sort(adapters_, {},

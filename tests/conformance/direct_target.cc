@@ -10,9 +10,11 @@
 #include "tests/support/matchers.h"
 
 // lavapipe runs in this process, and leaks an LLVM listener for each shader. ROCm's compiler
-// leaks too.
+// leaks too, and a PJRT client lasts as long as its process.
 // NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
-extern "C" const char* __lsan_default_suppressions() { return "leak:libLLVM\nleak:libamd_comgr"; }
+extern "C" const char* __lsan_default_suppressions() {
+  return "leak:libLLVM\nleak:libamd_comgr\nleak:pjrt::Plugin::Open\nleak:xla_cpu_pjrt";
+}
 
 namespace acceld::conformance {
 namespace {

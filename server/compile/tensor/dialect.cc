@@ -106,6 +106,7 @@ fn float_bits(x: f32) -> u32 { return bitcast<u32>(x); }
 fn bits_float(x: u32) -> f32 { return bitcast<f32>(x); }
 )";
 
+// Without the 1 in its bounds, ptxas saves registers by issuing loads one after another.
 Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
   return {.format = format,
           .prelude = absl::StrCat(kSelect, kCFamily, kCudaFamily, own),
@@ -113,7 +114,7 @@ Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
           .input = "const $1* __restrict__ b$0, ",
           .output = "$1* __restrict__ b$0, ",
           .kernel =
-              "extern \"C\" __global__ void __launch_bounds__($2) run($0$1) {\n"
+              "extern \"C\" __global__ void __launch_bounds__($2, 1) run($0$1) {\n"
               "__shared__ u32 scratch[$3];\n"
               "const u32 tid = threadIdx.x, wg = blockIdx.y * gridDim.x + blockIdx.x;\n$4}\n",
           .unroll_pragma = "#pragma unroll",
