@@ -97,9 +97,9 @@ using Choice = DaemonTest;
 TEST_F(Choice, AnExplicitChoiceNeverFallsBack) {
   Start();
   EXPECT_TRUE(Fails(NewSession().OpenDevice("cpu:0"), v1::ERROR_REASON_NO_DEVICE, "not enabled"));
-  Start({}, "cpu,dummy,tpu");
+  Start({}, "cpu,dummy,metal");
   const Session session = NewSession();
-  EXPECT_TRUE(Fails(session.OpenDevice("tpu"), v1::ERROR_REASON_NO_DEVICE, "install libtpu"));
+  EXPECT_TRUE(Fails(session.OpenDevice("metal"), v1::ERROR_REASON_NO_DEVICE, "not implemented"));
   EXPECT_TRUE(Fails(session.OpenDevice("cpu:1"), v1::ERROR_REASON_NO_DEVICE, "cpu:0, dummy:0"));
   v1::DeviceRequirements needs;
   needs.add_kernel_formats(v1::KERNEL_FORMAT_DUMMY);
