@@ -1,7 +1,5 @@
 #include "base/overview.h"
 
-#include <map>
-
 #include "absl/strings/str_join.h"
 #include "base/names.h"
 #include "base/text.h"
@@ -15,35 +13,16 @@ std::string WholeSeconds(const google::protobuf::Duration& duration) {
   return absl::FormatDuration(absl::Seconds(duration.seconds()));
 }
 
-struct Usage {
-  uint64_t sessions = 0;
-  uint64_t buffers = 0;
-  uint64_t bytes = 0;
-  uint64_t queued = 0;
-
-  void Add(uint64_t more_buffers, uint64_t more_bytes, uint64_t more_queued) {
-    ++sessions;
-    buffers += more_buffers;
-    bytes += more_bytes;
-    queued += more_queued;
-  }
-  std::vector<std::string> Row(const std::string& name) const {
-    return {name, absl::StrCat(sessions), absl::StrCat(buffers), FormatSize(bytes),
-            absl::StrCat(queued)};
-  }
-};
+std::vector<std::string> RowOf(const std::string& name, const SessionTotals& totals) {
+  return {name, absl::StrCat(totals.sessions), absl::StrCat(totals.buffers),
+          FormatSize(totals.bytes), absl::StrCat(totals.queued)};
+}
 
 Table DeviceTable(const v1::ListDevicesResponse& devices, const v1::ListSessionsResponse& listing) {
-  std::map<std::string, Usage> usage;
-  for (const v1::SessionInfo& session : listing.sessions()) {
-    for (const auto& open : session.devices()) {
-      if (!open.has_lost())
-        usage[open.name()].Add(open.buffer_count(), open.buffer_bytes(), open.queued_operations());
-    }
-  }
+  auto usage = TotalsByDevice(listing);
   Table table = {{"DEVICE", "SESSIONS", "BUFFERS", "BYTES", "QUEUED", "MEMORY", "MODEL"}};
   for (const v1::Device& device : devices.devices()) {
-    auto& row = table.emplace_back(usage[device.name()].Row(device.name()));
+    auto& row = table.emplace_back(RowOf(device.name(), usage[device.name()]));
     row.push_back(device.heaps().empty() ? "-" : FormatSize(device.heaps(0).size_bytes()));
     row.push_back(device.model());
   }
@@ -51,19 +30,39 @@ Table DeviceTable(const v1::ListDevicesResponse& devices, const v1::ListSessions
 }
 
 Table TenantTable(const v1::ListBudgetsResponse& budgets, const v1::ListSessionsResponse& listing) {
-  std::map<std::string, Usage> usage;
+  std::map<std::string, SessionTotals> usage;
   for (const v1::Budget& budget : budgets.budgets()) usage.try_emplace(budget.tenant());
   usage.erase("");
   for (const v1::SessionInfo& session : listing.sessions()) {
-    usage[session.tenant()].Add(session.buffer_count(), session.buffer_bytes(),
-                                session.queued_commands());
+    SessionTotals& totals = usage[session.tenant()];
+    ++totals.sessions;
+    totals.buffers += session.buffer_count();
+    totals.bytes += session.buffer_bytes();
+    totals.queued += session.queued_commands();
   }
   Table table = {{"TENANT", "SESSIONS", "BUFFERS", "BYTES", "QUEUED"}};
-  for (const auto& [tenant, figures] : usage) table.push_back(figures.Row(tenant));
+  for (const auto& [tenant, figures] : usage) table.push_back(RowOf(tenant, figures));
   return table;
 }
 
 }  // namespace
+
+std::map<std::string, SessionTotals> TotalsByDevice(const v1::ListSessionsResponse& listing) {
+  std::map<std::string, SessionTotals> devices;
+  for (const v1::SessionInfo& session : listing.sessions()) {
+    for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
+      if (open.has_lost()) continue;
+      SessionTotals& totals = devices[open.name()];
+      ++totals.sessions;
+      totals.buffers += open.buffer_count();
+      totals.bytes += open.buffer_bytes();
+      totals.queued += open.queued_operations();
+      totals.padding_bytes += open.pool().padding_bytes();
+      totals.reserved_bytes += open.pool().reserved_bytes();
+    }
+  }
+  return devices;
+}
 
 Table BudgetTable(const v1::ListBudgetsResponse& budgets) {
   Table table = {{"BUDGET", "SCOPE", "USED", "POOLED", "SOFT", "HARD", "AVAILABLE"}};

@@ -1,6 +1,8 @@
 // A daemon's state as tables, for accelctl and the status page. Thread-safe.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -8,6 +10,19 @@
 #include "base/table.h"
 
 namespace acceld {
+
+// What several sessions hold together.
+struct SessionTotals {
+  uint64_t sessions = 0;
+  uint64_t buffers = 0;
+  uint64_t bytes = 0;
+  uint64_t queued = 0;
+  uint64_t padding_bytes = 0;
+  uint64_t reserved_bytes = 0;
+};
+
+// By the device's name, without the sessions that have lost it.
+std::map<std::string, SessionTotals> TotalsByDevice(const v1::ListSessionsResponse& listing);
 
 Table BudgetTable(const v1::ListBudgetsResponse& budgets);
 Table SessionTable(const v1::ListSessionsResponse& sessions);

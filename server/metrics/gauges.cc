@@ -7,6 +7,7 @@
 
 #include "base/commit.h"
 #include "base/names.h"
+#include "base/overview.h"
 #include "base/version.h"
 
 namespace acceld::metrics {
@@ -43,33 +44,18 @@ void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing
   auto& quarantined =
       AddGauge(registry, "device_quarantined", "1 while a worker on the device will not die.");
   v1::ServerInfo server = core.Describe();
+  auto totals = TotalsByDevice(listing);
   for (const core::CatalogDevice& device : core.catalog().devices()) {
-    uint64_t bytes = 0;
-    uint64_t count = 0;
-    uint64_t running = 0;
-    uint64_t padding_bytes = 0;
-    uint64_t reserved_bytes = 0;
-    uint64_t depth = 0;
-    for (const v1::SessionInfo& session : listing.sessions()) {
-      for (const v1::SessionInfo::OpenDevice& open : session.devices()) {
-        if (open.name() != device.info.name() || open.has_lost()) continue;
-        bytes += open.buffer_bytes();
-        count += open.buffer_count();
-        ++running;
-        depth += open.queued_operations();
-        padding_bytes += open.pool().padding_bytes();
-        reserved_bytes += open.pool().reserved_bytes();
-      }
-    }
+    const SessionTotals& held = totals[device.info.name()];
     const Labels labels = DeviceLabels(device.info);
-    Set(used, labels, bytes);
+    Set(used, labels, held.bytes);
     Set(limit, labels, core.budgets().LimitOf(device.info));
-    Set(buffers, labels, count);
-    Set(workers, labels, running);
+    Set(buffers, labels, held.buffers);
+    Set(workers, labels, held.sessions);
     Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
-    Set(padding, labels, padding_bytes);
-    Set(reserved, labels, reserved_bytes);
-    Set(operations, labels, depth);
+    Set(padding, labels, held.padding_bytes);
+    Set(reserved, labels, held.reserved_bytes);
+    Set(operations, labels, held.queued);
     Set(quarantined, labels, core.quarantine().Holds(device.info) ? 1 : 0);
   }
   uint64_t queued = 0;
