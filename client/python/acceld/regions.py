@@ -46,16 +46,6 @@ class Region(Operand):
         return self._buffer.device
 
     @property
-    def ndim(self) -> int:
-        """The number of its axes."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of its elements."""
-        return math.prod(self.shape)
-
-    @property
     def nbytes(self) -> int:
         """The number of its elements' bytes."""
         return self.size * self.dtype.itemsize

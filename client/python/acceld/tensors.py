@@ -39,6 +39,7 @@ class Operand:
     # So that NumPy leaves `host_array * x` to these.
     __array_priority__ = 1000
     __hash__ = object.__hash__
+    shape: Shape
 
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("subtract"), _binary("subtract", True)
@@ -53,6 +54,16 @@ class Operand:
     __le__, __ge__ = _binary("less_equal"), _binary("less_equal", True)
     __eq__, __ne__ = _binary("equal"), _binary("not_equal")  # type: ignore[assignment]
     __rpow__ = _binary("power", True)
+
+    @property
+    def ndim(self) -> int:
+        """The number of its axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of its elements."""
+        return math.prod(self.shape)
 
     def __pow__(self, exponent: Any) -> Tensor:
         base = tensor(self)
@@ -157,16 +168,6 @@ class Tensor(Operand):
     def dtype(self) -> np.dtype[Any]:
         """As in NumPy."""
         return _formats.dtype_of(self._format)
-
-    @property
-    def ndim(self) -> int:
-        """The number of its axes."""
-        return len(self.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of its elements."""
-        return math.prod(self.shape)
 
     @property
     def T(self) -> Tensor:
