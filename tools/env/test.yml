@@ -5,6 +5,7 @@ dependencies:
   - grpcio=1.78.1
   - protobuf=6.33.5
   - numpy=2.5
+  - ml_dtypes=0.5.4
   - pytest=9.1
   - pytest-xdist=3.8
   - grpcurl=1.9.3
