@@ -49,7 +49,7 @@ def test_plain_numbers_take_the_types_of_the_layout(cpu):
     for complaint, arguments in {
         "argument 3.*127": (x, y, 1, 128),
         "argument 3.*not an integer": (x, y, 1, 2.0),
-        "argument 2.*f64": (x, y, np.float64(1), 2),
+        "argument 2.*infinite": (x, y, np.float64(1e39), 2),
         "argument 0.*device.array": (np.zeros(2), y, 1, 2),
         "argument 2.*cannot take a str": (x, y, "1", 2),
         "argument 4.*no parameter left": (x, y, 1, 2, 3),

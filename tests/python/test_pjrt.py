@@ -54,7 +54,7 @@ def test_a_bad_module_a_short_buffer_and_too_much_scratch_are_refused(pjrt):
         pjrt.compile("func.func @main(%x: tensor<complex<f32>>) { return }", "stablehlo")
     x = pjrt.zeros(32)
     with pytest.raises(acceld.InvalidArgument, match='"output 1" takes from 128'):
-        pjrt.compile(AFFINE, "stablehlo").kernel()(x, x, x, x[:16]).wait()
+        pjrt.compile(AFFINE, "stablehlo").kernel()(x, x.view("i4"), x, x[:16]).wait()
     tall = pjrt.zeros((40_000, 8))
     with pytest.raises(acceld.OutOfMemory, match="2 GiB limit"):
         (acceld.tanh(tall @ tall.T) @ tall).numpy()

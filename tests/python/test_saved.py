@@ -1,10 +1,15 @@
 """Saving arrays to a file, and restoring them."""
 
+import hashlib
+import struct
+import sys
 from pathlib import Path
 
 import acceld
+import ml_dtypes
 import numpy as np
 import pytest
+from acceld.v1 import saved_pb2
 
 RECORD = np.dtype([("id", "u2"), ("at", "f4", (2,))], align=True)
 # As version 1 of the format has them. That file must open for ever, so it never changes.
@@ -42,6 +47,55 @@ def test_arrays_come_back_on_another_daemon_and_backend(dummy, cpu, tmp_path):
     restored = cpu.session.restore(tmp_path / "saved", cpu)
     assert_same(restored, expected)
     assert restored["scalar"].map().array == 2.5
+
+
+def table_of(path):
+    data = path.read_bytes()
+    return saved_pb2.SavedBuffers.FromString(data[16:][: struct.unpack_from("<I", data, 12)[0]])
+
+
+def test_saved_and_shared_arrays_keep_their_types(dummy, tmp_path):
+    extended = [name for name in ml_dtypes.__all__ if name[-1].isdigit() or "_e" in name]
+    inner = [("scale", ml_dtypes.float8_e5m2), ("opaque", "V2"), ("when", "M8[ms]")]
+    record = np.dtype([("tag", "u1"), ("w", "bfloat16", (2, 3)), ("inner", inner)], align=True)
+    titled = np.dtype([(("the weight", "w"), "bfloat16")])
+    dtypes = [*extended, record, titled, "M8[ns]", "m8[25s]", "c8", "?", "S3", "V2", ">f4", ">c8"]
+    noise = dummy.array(np.random.default_rng(2).integers(0, 2, 6 * record.itemsize, np.uint8))
+    arrays = {
+        str(index): noise[: 6 * np.dtype(dtype).itemsize].view(dtype).reshape(2, 3)
+        for index, dtype in enumerate(dtypes)
+    }
+    dummy.session.save(tmp_path / "saved", arrays)
+    restored = dummy.session.restore(tmp_path / "saved")
+    for (name, x), dtype in zip(arrays.items(), dtypes, strict=True):
+        for again in (restored[name], x.share(name), dummy.shared(name)):
+            assert (again.shape, again.dtype) == ((2, 3), np.dtype(dtype))
+            assert again.numpy().tobytes() == x.numpy().tobytes()
+
+
+def test_without_ml_dtypes_its_types_are_not_opened_as_others(dummy, tmp_path, monkeypatch):
+    x = dummy.array([1.5, 2], ml_dtypes.float8_e5m2)
+    dummy.session.save(tmp_path / "saved", {"plain": dummy.zeros(1), "x": x})
+    plain, extended = (entry.layout for entry in table_of(tmp_path / "saved").entries)
+    assert (plain.element, plain.extended_element) == ("'<f4'", "")
+    assert (extended.element, extended.extended_element) == ("'|V1'", "'float8_e5m2'")
+    offered = x.share("x")
+    used = dummy.session.info().budget.used_bytes
+    monkeypatch.setitem(sys.modules, "ml_dtypes", None)
+    for open_it in (lambda: dummy.session.restore(tmp_path / "saved"), lambda: dummy.shared("x")):
+        with pytest.raises(acceld.Unsupported, match=r"float8_e5m2.*install the ml_dtypes"):
+            open_it()
+    assert dummy.session.info().budget.used_bytes == used
+    assert offered.numpy().tolist() == [1.5, 2]
+
+
+def test_another_clients_big_endian_file_keeps_its_numbers(dummy, tmp_path):
+    data = np.array([1, 2], ">u4").tobytes()
+    entry = {"name": "x", "size": 8, "layout": {"element": "'>u4'", "shape": [2]}}
+    table = saved_pb2.SavedBuffers(entries=[entry]).SerializeToString()
+    head = b"\x89acceld\n" + struct.pack("<II", 1, len(table)) + table
+    (tmp_path / "f").write_bytes(b"".join(p + hashlib.sha256(p).digest() for p in (head, data)))
+    assert dummy.session.restore(tmp_path / "f", dummy)["x"].numpy().tolist() == [1, 2]
 
 
 def test_a_file_of_the_first_version_opens(dummy, version_one):

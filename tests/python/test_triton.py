@@ -1,8 +1,10 @@
 """Triton's kernels against PyTorch. With no GPU, a C kernel shows what the helper passes."""
 
 import json
+from types import SimpleNamespace
 
 import acceld
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -119,3 +121,49 @@ def test_arguments_that_break_the_compilers_assumptions_are_refused(cpu, stand_i
     ]:
         with pytest.raises(acceld.InvalidArgument, match=message):
             stand_in(*arguments, grid=1)
+
+
+def test_the_signature_tells_the_types_of_arrays_and_numbers(cpu, stand_in):
+    out = cpu.zeros(16)
+    for arguments, message in [
+        ((out.view("i4"), 16, 1.0, True), "argument out: it holds int32.*takes float32"),
+        ((out.reshape(4, 4).T, 16, 1.0, True), r"argument out: .*x\.span\(\)"),
+        ((1.0, 16, 1.0, True), "argument out: .*an array on the device"),
+        ((out, np.float32(16), 1.0, True), "argument n: it is float32.*takes int32"),
+        ((out, 2**32, 1.0, True), "argument n: .*cannot hold"),
+        ((out, out, 1.0, True), "argument n: it is Array"),
+        ((out, 16, 1e39, True), "argument scale: .*infinite"),
+        ((out, 16, 1.0, 2), "argument flag: .*True or False"),
+    ]:
+        for launch in (stand_in, stand_in.benchmark):
+            with pytest.raises(acceld.InvalidArgument, match=message):
+                launch(*arguments, grid=1)
+    stand_in(out.reshape(4, 4).T.span(), np.int64(16), np.float64(0.5), np.True_, grid=1)
+    assert out.numpy()[:3].tolist() == [16, 0.5, 1]
+
+
+def test_an_integer_has_either_sign_unless_the_source_tells(cpu, monkeypatch):
+    source = b"ACCELD_KERNEL void k(const acceld_group* g, void* a, void* b, void* c) {}"
+    ir = "tt.func public @k(%a: !tt.ptr<i32>, %b: !tt.ptr<f8E4M3FN>, %c: !tt.ptr<bf16, 1>) {"
+    compiled = SimpleNamespace(
+        asm={"cubin": source, "ttir": ir},
+        metadata=SimpleNamespace(_asdict=lambda: {"name": "k", "num_warps": 1, "shared": 0}),
+    )
+    compile_as = cpu.compile
+    monkeypatch.setattr(cpu, "compile", lambda code, _, name: compile_as(code, "c"))
+
+    def launch(*dtypes):
+        arrays = (cpu.zeros((1, 1), dtype) for dtype in dtypes)
+        acceld.TritonKernel(cpu, compiled)(*arrays, grid=1).wait()
+
+    launch("i4", ml_dtypes.float8_e4m3fn, "bfloat16")
+    launch("u4", "u1", "u2")
+    compiled.src = SimpleNamespace(signature={"a": "*u32", "b": "*fp8e4nv", "c": "*bf16"})
+    launch("u4", "u1", "u2")
+    for dtypes, message in [
+        (("i4", "u1", "u2"), "holds int32, but the kernel takes uint32"),
+        (("u4", ml_dtypes.float8_e5m2, "u2"), "takes float8_e4m3fn"),
+        (("u4", "u1", "f2"), "holds float16, but the kernel takes bfloat16"),
+    ]:
+        with pytest.raises(acceld.InvalidArgument, match=message):
+            launch(*dtypes)

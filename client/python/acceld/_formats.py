@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from acceld import errors
+from acceld._dtypes import BFLOAT16_RECORD, is_extended
 
 FLOATS = ("f32", "f16", "bf16")
-_STAND_IN = np.dtype([("bfloat16", "<u2")])
 _BY_DTYPE: dict[np.dtype[Any], str] = {
     np.dtype(np.float32): "f32",
     np.dtype(np.float16): "f16",
@@ -29,7 +29,7 @@ def format_of(dtype: DTypeLike) -> str:
     known = np.dtype(dtype)
     if known in _BY_DTYPE:
         return _BY_DTYPE[known]
-    if known == _STAND_IN or known.name == "bfloat16":
+    if known == BFLOAT16_RECORD or known.name == "bfloat16":
         return "bf16"
     raise errors.InvalidArgument(
         f"a tensor cannot be {known}; it is float32, float16, bfloat16, int32, uint32 or bool"
@@ -44,13 +44,13 @@ def dtype_of(format: str) -> np.dtype[Any]:
     try:
         dtype: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
     except ImportError:
-        return _STAND_IN
+        return BFLOAT16_RECORD
     return dtype
 
 
 def narrowed(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """What the host's numbers of that type become."""
-    if dtype in _BY_DTYPE or dtype.kind not in "iuf":
+    if dtype in _BY_DTYPE or dtype.kind not in "iuf" or is_extended(dtype):
         return dtype
     return np.dtype(f"{dtype.kind}4")
 

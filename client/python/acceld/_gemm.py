@@ -4,38 +4,74 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from acceld import _host, errors
+from acceld import _elements, _host, _scalars, errors
 from acceld.regions import Region
-from acceld.v1 import command_pb2
+from acceld.v1 import command_pb2, device_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
+
+_F32 = device_pb2.NUMBER_FORMAT_F32
+_INPUT_FORMATS = (_F32, device_pb2.NUMBER_FORMAT_F16, device_pb2.NUMBER_FORMAT_BF16)
 
 
 def encode(
     device: Device, a: Region, b: Region, out: Region, format: str | None, **options: Any
 ) -> bytes:
     """`options` are further fields of a Gemm."""
+    if not all(isinstance(each, Region) for each in (a, b, out)):
+        raise errors.InvalidArgument("gemm takes matrices on the device: pass device.array(x)")
     if (
         any(each.ndim not in (2, 3) for each in (a, b, out))
         or any(each.shape[:-2] not in ((), (1,), out.shape[:-2]) for each in (a, b))
         or (a.shape[-2], a.shape[-1], b.shape[-1]) != (out.shape[-2], b.shape[-2], out.shape[-1])
-        or a.dtype != b.dtype
     ):
         raise errors.InvalidArgument(f"cannot multiply {a!r} by {b!r} into {out!r}")
+    input_format, output_format = _formats_of(a, b, out, format)
+    c = _matrix(device, out)
+    if c["transposed"]:
+        raise errors.InvalidArgument(
+            f"gemm: `out` has gaps or is transposed along its rows, by the strides {out.strides}: "
+            "for a transposed one, compute b.mT @ a.mT into out.mT"
+        )
+    for name in ("alpha", "beta"):
+        try:
+            _scalars.TYPES["float32"].pack(options[name])
+        except errors.InvalidArgument as fault:
+            raise errors.InvalidArgument(f"gemm: {name}: {fault}") from None
     return _host.message(
         command_pb2.Gemm,
         a=_matrix(device, a),
         b=_matrix(device, b),
-        c=_matrix(device, out),
+        c=c,
         m=a.shape[-2],
         n=b.shape[-1],
         k=a.shape[-1],
         batch=out.shape[0] if out.ndim == 3 else 1,
-        input_format=_host.number_format(a.dtype, format),
-        output_format=_host.number_format(out.dtype, format if out.dtype == a.dtype else None),
+        input_format=input_format,
+        output_format=output_format,
         **options,
     )
+
+
+def _formats_of(a: Region, b: Region, out: Region, format: str | None) -> tuple[int, int]:
+    if a.dtype != b.dtype:
+        raise errors.InvalidArgument(
+            f"gemm: `a` holds {a.dtype}, but `b` holds {b.dtype}: convert one with astype first"
+        )
+    inputs = _elements.number_format(a.dtype, format)
+    if inputs not in _INPUT_FORMATS:
+        raise errors.InvalidArgument(
+            f"gemm: `a` and `b` hold {a.dtype}, but it takes float32, float16 or bfloat16: convert "
+            'them first, or give format="bf16" if they hold the bits of that'
+        )
+    output = inputs if out.dtype == a.dtype else _elements.number_format(out.dtype)
+    if output not in (inputs, _F32):
+        raise errors.InvalidArgument(
+            f"gemm: `out` holds {out.dtype}, but the product is {_elements.NAMES[inputs]}: "
+            "make it with that type, or with float32"
+        )
+    return inputs, output
 
 
 def _matrix(device: Device, matrix: Region) -> dict[str, Any]:

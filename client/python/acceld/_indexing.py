@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import operator
 from typing import Any
 
@@ -59,5 +61,16 @@ def expand(index: Any, rank: int) -> list[Any]:
 
 
 def is_basic(part: Any) -> bool:
-    """Whether it is an integer or a slice."""
-    return isinstance(part, int | np.integer | slice)
+    """Whether it is an integer or a slice. To NumPy, True is a mask and not 1."""
+    return isinstance(part, int | np.integer | slice) and not isinstance(part, bool)
+
+
+def regroups(a: Shape, b: Shape) -> bool:
+    """Whether one shape only joins axes of the other, so that each element has one evident place.
+
+    (2, 3) and (6,) do, but (2, 3) and (3, 2) do not.
+    """
+    if a == b or (0 in a and 0 in b):
+        return True
+    ends_a, ends_b = (set(itertools.accumulate(each, operator.mul, initial=1)) for each in (a, b))
+    return math.prod(a) == math.prod(b) and (ends_a <= ends_b or ends_b <= ends_a)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import secrets
 import struct
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from acceld import _host, errors
+from acceld import _files, _host, _layouts, errors
 from acceld.arrays import Array
 from acceld.v1 import device_pb2, saved_pb2
 
@@ -38,26 +37,22 @@ def save(path: Path, arrays: Mapping[str, Array]) -> None:
             memory_type=array.device._lease.call(
                 "GetBuffer", {"buffer": array._buffer.id}
             ).memory_type,
-            layout=_host.layout_of(array.shape, array.dtype),
+            layout=_layouts.encode(array.shape, array.dtype),
         )
     table = contents.SerializeToString()
     head = _HEADER.pack(_MAGIC, _VERSION, len(table)) + table
-    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(head + hashlib.sha256(head).digest())
-            for array in arrays.values():
-                checksum = hashlib.sha256()
-                for piece in _pieces(array):
-                    data = piece.numpy().data
-                    checksum.update(data)
-                    file.write(data)
-                file.write(checksum.digest())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+    def write(file: BinaryIO) -> None:
+        file.write(head + hashlib.sha256(head).digest())
+        for array in arrays.values():
+            checksum = hashlib.sha256()
+            for piece in _pieces(array):
+                data = piece.numpy().data
+                checksum.update(data)
+                file.write(data)
+            file.write(checksum.digest())
+
+    _files.replace(path, write)
 
 
 def restore(path: Path, device_named: Callable[[str], Device]) -> dict[str, Array]:
@@ -66,9 +61,10 @@ def restore(path: Path, device_named: Callable[[str], Device]) -> dict[str, Arra
         try:
             for entry in _read_contents(file, path).entries:
                 device = device_named(entry.device)
-                shape, dtype = _host.read_layout(entry.layout, entry.size)
+                shape, dtype = _layouts.decode(entry.layout, entry.size)
                 memory = _nearest_memory(device, entry.memory_type)
-                arrays[entry.name] = device.empty(shape, dtype, memory=memory)
+                # The view keeps a byte order that is not the device's.
+                arrays[entry.name] = device.empty(shape, dtype, memory=memory).view(dtype)
                 checksum = hashlib.sha256()
                 for piece in _pieces(arrays[entry.name]):
                     data = file.read(piece.nbytes)

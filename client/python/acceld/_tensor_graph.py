@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from acceld import _host, errors
 from acceld._handle import Handle
+from acceld.arrays import Array
 from acceld.regions import Region, dense_strides
 from acceld.tensors import Tensor
 from acceld.v1 import device_pb2, program_pb2, tensor_pb2
@@ -54,12 +55,13 @@ def lead_of(view: Region) -> int:
     return int(view._offset % max(view.device.info.limits.storage_offset_alignment, 16))
 
 
-def bound(view: Region) -> Region:
-    """What a launch gives for it."""
+def bound(view: Region) -> Array:
+    """What a launch gives for it. The program has its strides."""
+    span = view if isinstance(view, Array) else view.span()
     if not (lead := lead_of(view)):
-        return view
-    size = view._span_in(view.device)["size"] + lead
-    return Region(view._buffer, (size // view.dtype.itemsize,), view.dtype, view._offset - lead)
+        return span
+    length = (span.nbytes + lead) // view.dtype.itemsize
+    return Array(view._buffer, (length,), view.dtype, view._offset - lead)
 
 
 def _input_fields(source: Any) -> dict[str, Any]:

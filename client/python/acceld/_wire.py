@@ -31,6 +31,14 @@ def nested(field: int, body: bytes) -> bytes:
     return header(field, len(body)) + body
 
 
+def nested_twice(field: int, inner_field: int, body: bytes) -> bytes:
+    """A message field whose message has only `body`, in `inner_field`."""
+    size = len(body)
+    if size < 126:
+        return bytes((field << 3 | 2, size + 2, inner_field << 3 | 2, size)) + body
+    return nested(field, nested(inner_field, body))
+
+
 def find(message: bytes, field: int) -> memoryview:
     """The bytes of a string field, without a copy. Empty if it is absent."""
     at = 0

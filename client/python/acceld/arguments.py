@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from acceld import _host, _wire, errors
-from acceld.arrays import Array
+from acceld import _elements, _host, _parameters, _wire, errors
+from acceld._parameters import ADDRESS_BYTES, END, Slot
+from acceld._scalars import PACKING_ERRORS
 from acceld.regions import Region
-from acceld.v1 import command_pb2, device_pb2, program_pb2
+from acceld.v1 import command_pb2, program_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
 
-# For `struct`, by the API's number format. Python's numbers have no bf16.
-_CODES = {
-    device_pb2.NumberFormat.Value(f"NUMBER_FORMAT_{name}"): struct.Struct(f"<{code}")
-    for name, code in zip(
-        ("I8", "U8", "I16", "U16", "I32", "U32", "I64", "U64", "F16", "F32", "F64"),
-        "bBhHiIqQefd",
-        strict=True,
-    )
-}
-_ADDRESS = struct.Struct("<Q")
-# The fields of an Argument whose types the daemon checks.
-_INTEGER_FIELDS = {np.dtype(name): field for field, name in enumerate(("i4", "u4", "i8", "u8"), 4)}
-_FLOAT_TAGS = {np.dtype("f4"): bytes([8 << 3 | 5]), np.dtype("f8"): bytes([9 << 3 | 1])}
+# The field of a Launch that has its arguments, and the fields of an Argument.
+ARGUMENTS = 7
+_RAW, _STRUCT, _TENSOR_MAP = 2, 3, 10
 
 
 class TensorMap:
@@ -51,13 +39,14 @@ class TensorMap:
         fill_with_nan: bool = False,
         format: str | None = None,
     ) -> None:
+        _check_on_device("the tensor of a TensorMap", tensor)
         if tensor.strides[-1:] != (tensor.dtype.itemsize,):
             raise errors.InvalidArgument(f"the last axis of {tensor!r} must have no gaps")
         self._tensor = tensor
         self._message = _host.message(
             command_pb2.TensorMap,
             range=tensor._span_in(tensor.device),
-            number_format=_host.number_format(tensor.dtype, format),
+            number_format=_elements.number_format(tensor.dtype, format),
             shape=tensor.shape,
             strides=tensor.strides[:-1],
             box=box,
@@ -79,17 +68,24 @@ class Struct:
     of that array, or one of 128, which gets that `TensorMap`.
     """
 
-    def __init__(self, value: Any, /, **pointers: Array | TensorMap) -> None:
+    def __init__(self, value: Any, /, **pointers: Region | TensorMap) -> None:
         record = _host.to_numpy(value)
         fields = dict(record.dtype.fields or ())
         if record.size != 1 or not fields:
             raise errors.InvalidArgument("a Struct takes one value of a structured dtype")
         for name, pointer in pointers.items():
-            size = TensorMap.SIZE if isinstance(pointer, TensorMap) else _ADDRESS.size
+            size = TensorMap.SIZE if isinstance(pointer, TensorMap) else ADDRESS_BYTES
             if name not in fields or fields[name][0].itemsize != size:
                 raise errors.InvalidArgument(
                     f"{record.dtype} has no field {name!r} of {size} bytes"
                 )
+            if not isinstance(pointer, TensorMap):
+                _check_on_device(f"field {name!r}", pointer)
+                try:
+                    pointer._for_kernel()
+                except errors.InvalidArgument as fault:
+                    raise errors.InvalidArgument(f"field {name!r}: {fault}") from None
+        self._dtype = record.dtype
         self._data = record.tobytes()
         self._pointers = [(fields[name][1], pointer) for name, pointer in pointers.items()]
 
@@ -99,77 +95,112 @@ class Struct:
             if isinstance(pointer, TensorMap):
                 field, body = 3, pointer._encode(device)
             else:
-                field, body = 2, pointer._range_in(device)
+                field, body = 2, pointer._for_kernel()._range_in(device)
             fields += _wire.nested(field, _wire.number(1, offset) + _wire.nested(2, body))
-        return _wire.nested(3, fields)
+        return fields
+
+
+def _check_on_device(what: str, value: Any) -> None:
+    if not isinstance(value, Region):
+        raise errors.InvalidArgument(
+            f"{what} must be on the device, but it is a {type(value).__name__}: "
+            "pass device.array(x)"
+        )
 
 
 class Encoder:
-    """Encodes the arguments of one kernel. Only plain numbers need its layout."""
+    """Checks the arguments of one kernel against its layout, and encodes them."""
 
     def __init__(self, device: Device, layout: program_pb2.Kernel) -> None:
         self._device = device
-        self._name: str = layout.name
-        self._bindings = len(layout.bindings)
-        self._parameters = [(each.size, _code_of(each)) for each in layout.parameters]
+        self._layout = layout
+        self._bindings = [*map(_parameters.of_binding, layout.bindings)]
+        self._parameters = [*map(_parameters.of_parameter, layout.parameters), END]
 
     def encode(self, values: Sequence[Any]) -> list[bytes]:
-        """An Argument message for each. The daemon checks their number and sizes."""
-        encoded = []
-        bindings = self._bindings
+        """A field of a Launch for each. Arrays first fill the bindings, and then parameters."""
+        device, bindings, parameters = self._device, self._bindings, self._parameters
+        encoded: list[bytes] = []
+        unbound = len(bindings)
         # The next parameter, and how much of it earlier elements of a vector have taken.
         index = filled = 0
-        for position, value in enumerate(values):
-            if isinstance(value, Region):
-                encoded.append(value._argument_in(self._device))
-                bindings -= 1
-                index += bindings < 0
-                continue
-            room, code = self._parameters[index] if index < len(self._parameters) else (0, None)
-            try:
-                if room == 0:
-                    raise errors.InvalidArgument("the kernel has no parameter left for it")
-                argument, size = self._encode_value(value, code)
-            except (errors.InvalidArgument, struct.error, OverflowError) as fault:
-                raise errors.InvalidArgument(
-                    f"kernel {self._name}: argument {position}: {fault}"
-                ) from None
-            encoded.append(argument)
-            filled += size
-            if filled >= room:
-                index, filled = index + 1, 0
+        try:
+            for value in values:
+                if isinstance(value, Region):
+                    slot = bindings[-unbound] if unbound else parameters[index]
+                    if value.dtype not in slot.dtypes:
+                        slot.check_array(value)
+                    encoded.append(value._argument_in(device))
+                    if unbound:
+                        unbound -= 1
+                    else:
+                        index += 1
+                    continue
+                slot = parameters[index]
+                try:
+                    data = slot.packers[type(value)](value)
+                except (KeyError, *PACKING_ERRORS):
+                    field, data, size = self._encode_value(slot, value, filled)
+                else:
+                    field, size = _RAW, len(data)
+                encoded.append(_wire.nested_twice(ARGUMENTS, field, data))
+                filled += size
+                if filled >= slot.size:
+                    index, filled = index + 1, 0
+        except errors.InvalidArgument as fault:
+            raise self._refusal(values, len(encoded), unbound, index, fault) from None
+        if unbound or parameters[index] is not END:
+            raise errors.InvalidArgument(f"kernel {self._layout.name}: {self._usage(values)}")
         return encoded
 
-    def _encode_value(self, value: Any, code: struct.Struct | None) -> tuple[bytes, int]:
-        if isinstance(value, np.generic):
-            if field := _INTEGER_FIELDS.get(value.dtype):
-                return _wire.number(field, int(value.item())), value.itemsize
-            if tag := _FLOAT_TAGS.get(value.dtype):
-                return tag + value.tobytes(), value.itemsize
-        elif isinstance(value, int | float):
-            if code is None:
-                example = "np.int32" if isinstance(value, int) else "np.float32"
-                raise errors.InvalidArgument(
-                    f"the kernel does not tell its type, so give one, as in {example}({value})"
-                )
-            return _wire.nested(2, code.pack(value)), code.size
-        elif isinstance(value, Struct):
-            return value._encode(self._device), len(value._data)
+    def _encode_value(self, slot: Slot, value: Any, filled: int) -> tuple[int, bytes, int]:
+        """The field of an Argument, its contents, and the size of the value."""
+        if slot is END:
+            raise slot.mismatch("a value")
+        if isinstance(value, Struct):
+            slot.check_record(value._dtype)
+            field, data, size = _STRUCT, value._encode(self._device), len(value._data)
         elif isinstance(value, TensorMap):
-            return _wire.nested(10, value._encode(self._device)), TensorMap.SIZE
-        elif isinstance(value, np.ndarray) and value.size != 1 and code in (None, _ADDRESS):
-            raise errors.InvalidArgument(
-                "it is in the host's memory: pass device.array(x), or x.tobytes() by value"
+            field, data, size = _TENSOR_MAP, value._encode(self._device), TensorMap.SIZE
+        else:
+            data = slot.pack(value)
+            field, size = _RAW, len(data)
+        slot.check_size(size, filled)
+        return field, data, size
+
+    def _refusal(
+        self, values: Sequence[Any], position: int, unbound: int, index: int, fault: errors.Error
+    ) -> errors.Error:
+        layout, name, text = self._layout, "", str(fault)
+        if unbound and isinstance(values[position], Region):
+            name = layout.bindings[-unbound].name
+        elif index < len(layout.parameters):
+            name = layout.parameters[index].name
+        elif unbound:
+            name = layout.bindings[-unbound].name
+            text = (
+                f"the {type(values[position]).__name__} is not on the device: pass device.array(x)"
             )
-        elif not isinstance(value, bytes | np.ndarray):
-            raise errors.InvalidArgument(f"a kernel cannot take a {type(value).__name__}")
-        array = _host.to_numpy(value)
-        if array.ndim == 0 and (array.dtype in _INTEGER_FIELDS or array.dtype in _FLOAT_TAGS):
-            return self._encode_value(array[()], code)
-        return _wire.nested(2, array.tobytes()), array.nbytes
+        # A missing argument shifts the others, and so often shows as one of the wrong type.
+        least = len(layout.bindings) + len(layout.parameters)
+        most = len(layout.bindings) + sum(each.most_arguments for each in self._parameters[:-1])
+        if not least <= len(values) <= most:
+            text += f"; {self._usage(values)}"
+        label = f"{position} ({name})" if name else position
+        return type(fault)(f"kernel {layout.name}: argument {label}: {text}")
 
-
-def _code_of(parameter: program_pb2.Parameter) -> struct.Struct | None:
-    if parameter.type == program_pb2.Parameter.TYPE_POINTER:
-        return _ADDRESS
-    return _CODES.get(parameter.number_format)
+    def _usage(self, values: Sequence[Any]) -> str:
+        bindings, parameters = self._layout.bindings, self._layout.parameters
+        if bindings:
+            arrays = sum(isinstance(each, Region) for each in values)
+            counts = (
+                f"{len(bindings)} buffers and {len(parameters)} values, "
+                f"but got {arrays} and {len(values) - arrays}"
+            )
+        else:
+            counts = f"{len(parameters)} arguments, but got {len(values)}"
+        names = [each.name for each in bindings] + [each.name for each in parameters]
+        text = f"it takes {counts}" + (f" ({', '.join(names)})" if names and all(names) else "")
+        if any(each.most_arguments > 1 for each in self._parameters):
+            text += "; a vector takes one argument, or one for each element"
+        return text

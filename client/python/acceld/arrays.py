@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _bulk, _host, _indexing, _wire, errors
+from acceld import _bulk, _host, _host_data, _indexing, _layouts, _wire, errors
 from acceld._bulk import Progress
 from acceld._handle import Handle
 from acceld.mappings import Mapping
-from acceld.regions import Region, dense_strides
+from acceld.regions import Region, check_copy, dense_strides
 from acceld.sync import After, SyncPoint, duration_of, encode_waits, listed
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ class Array(Region):
         self, buffer: Handle, shape: tuple[int, ...], dtype: np.dtype[Any], offset: int = 0
     ) -> None:
         super().__init__(buffer, shape, dtype, offset)
-        # As a BufferRange, and as an argument of a launch.
+        # As a BufferRange, and as the field of a Launch that has it as an Argument.
         self._range = (
             _wire.number(1, buffer.id) + _wire.number(2, offset) + _wire.number(3, self.nbytes)
         )
-        self._argument = _wire.nested(1, self._range)
+        self._argument = _wire.nested_twice(7, 1, self._range)
 
     @overload
     def __getitem__(self, index: int | slice) -> Array: ...
@@ -57,7 +57,7 @@ class Array(Region):
 
     def view(self, dtype: DTypeLike) -> Array:
         """A view of the same bytes as another type. That changes the length of the last axis."""
-        wanted = _host.device_dtype(dtype)
+        wanted = _host.checked_dtype(dtype)
         shape = self.shape
         if wanted.itemsize != self.dtype.itemsize:
             last, rest = divmod(math.prod(shape[-1:]) * self.dtype.itemsize, wanted.itemsize)
@@ -77,17 +77,13 @@ class Array(Region):
 
         `progress(moved, total)` is called from this thread, about ten times a second.
         """
-        result = np.empty(self.shape, self.dtype) if out is None else out
-        if (result.shape, result.dtype) != (self.shape, self.dtype) or not result.flags.writeable:
-            raise errors.InvalidArgument(
-                f"`out` must be writable, and {self.shape} of {self.dtype}"
-            )
-        if not result.flags.c_contiguous:
+        result = np.empty(self.shape, self.dtype) if out is None else self._checked_out(out)
+        if result.flags.c_contiguous:
+            points = listed(after)
+            _bulk.read(self._target(points), _host.bytes_of(result), progress)
+        else:
             result[...] = self.numpy(after=after, progress=progress)
-            return result
-        points = listed(after)
-        _bulk.read(self._target(points), _host.bytes_of(result), progress)
-        return result
+        return result if out is None else out
 
     def write(
         self,
@@ -97,8 +93,10 @@ class Array(Region):
         progress: Progress | None = None,
         cache: bool = False,
     ) -> None:
-        """Replaces its contents, once the work that uses it has ended. `data` has as many elements.
+        """Replaces its contents, once the work that uses it has ended.
 
+        `data` has its shape, or that with axes joined or split, or is `bytes` of its size. Floats
+        may be rounded; any other value that its type cannot hold is refused.
         With `cache`, the daemon keeps the bytes, and sending them again costs only their hash.
         """
         points = listed(after)
@@ -128,7 +126,7 @@ class Array(Region):
         request = {
             "range": self._span_in(self.device),
             "name": name,
-            "layout": _host.layout_of(self.shape, self.dtype),
+            "layout": _layouts.encode(self.shape, self.dtype),
         }
         return shared_array(self.device, self.device._lease.call("ShareBuffer", request))
 
@@ -138,10 +136,13 @@ class Array(Region):
         return str(self.device._lease.call("CreateTicket", request).ticket)
 
     def send_to(self, target: Array | str) -> None:
-        """Has its daemon send it to an array of as many bytes, or to such an array's `ticket`.
+        """Has its daemon send it to an array of its shape and type, or to such an array's `ticket`.
 
         That may be in any session, on one of this daemon's `--peers`.
         """
+        if isinstance(target, Region):
+            check_copy(self, target)
+            target = target._as_array("send to a whole array, and copy from there")
         ticket = target.ticket() if isinstance(target, Array) else target
         request = {"range": self._span_in(self.device), "ticket": ticket}
         self.device._lease.call("SendBuffer", request)
@@ -150,11 +151,18 @@ class Array(Region):
         """Frees its memory now, for all views of it. Work already submitted is safe."""
         self._buffer.release()
 
+    def _is_contiguous(self) -> bool:
+        return True
+
+    def _as_array(self, remedy: str) -> Array:
+        return self
+
     def _argument_in(self, device: Device) -> bytes:
         self._buffer.id_in(device)
         return self._argument
 
     def _range_in(self, device: Device) -> bytes:
+        """As a BufferRange message."""
         self._buffer.id_in(device)
         return self._range
 
@@ -162,23 +170,48 @@ class Array(Region):
         lease = self.device._lease
         return _bulk.Target(lease, self._buffer.id, self._offset, waits=encode_waits(lease, after))
 
+    def _checked_out(self, out: Any) -> NDArray[Any]:
+        if not (
+            isinstance(out, np.ndarray)
+            and (out.shape, out.dtype) == (self.shape, self.dtype)
+            and out.flags.writeable
+        ):
+            raise errors.InvalidArgument(
+                f"`out` must be a writable NumPy array, and {self.shape} of {self.dtype}"
+            )
+        if not out.flags.c_contiguous and _may_overlap_itself(out):
+            raise errors.InvalidArgument(
+                f"the strides {out.strides} of `out` make elements overlap"
+            )
+        return _host_data.plain(out)
+
     def _contents(self, data: Any) -> _bulk.Bytes:
         """The bytes that it would hold for `data`."""
-        if isinstance(data, bytes | bytearray) and len(data) == self.nbytes:
+        if _host_data.is_bytes(data):
+            if len(data) != self.nbytes:
+                raise errors.InvalidArgument(
+                    f"cannot put {len(data)} bytes into {self!r}, which has {self.nbytes}"
+                )
             return np.frombuffer(data, np.uint8)
-        values = _host.to_numpy(
-            data, self.dtype if isinstance(data, list | tuple | int | float) else None
-        )
-        if values.size != self.size or not np.can_cast(values.dtype, self.dtype, "same_kind"):
-            raise errors.InvalidArgument(
-                f"cannot put {values.shape} of {values.dtype} into {self!r}"
-            )
-        return _host.bytes_of(values.astype(self.dtype, copy=False))
+        return _host.bytes_of(_host.values_for(data, self.shape, self.dtype))
+
+
+def _may_overlap_itself(array: NDArray[Any]) -> bool:
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < extent:
+            return True
+        extent += stride * (length - 1)
+    return False
 
 
 def shared_array(device: Device, opened: session_pb2.SharedBuffer) -> Array:
     buffer = Handle(device, "buffer", opened.buffer.id)
-    return Array(buffer, *_host.read_layout(opened.layout, opened.buffer.size))
+    try:
+        return Array(buffer, *_layouts.decode(opened.layout, opened.buffer.size))
+    except errors.Error:
+        buffer.release()  # The traceback would keep it.
+        raise
 
 
 def shape_of(shape: Any) -> tuple[int, ...]:

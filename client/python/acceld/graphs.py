@@ -6,10 +6,12 @@ import contextlib
 from collections import abc
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from acceld import _wire, errors, timings
+from acceld import _elements, _indexing, _wire, errors, timings
 from acceld._handle import Handle
+from acceld.arguments import ARGUMENTS
 from acceld.arrays import Array
 from acceld.queues import COPY, FILL, GEMM, LAUNCH, REPLAY, STRIDED_COPY, UPDATE, Queue, recording
+from acceld.regions import Region
 from acceld.sync import After, SyncPoint, listed
 
 if TYPE_CHECKING:
@@ -60,8 +62,9 @@ class Graph:
     ) -> SyncPoint:
         """Runs the nodes in order, as one operation. Patches hold for this replay only.
 
-        `arrays=[(x, x2)]` puts `x2` wherever the graph has `x` or a view of it. Both must begin
-        where their allocations do. `arguments={(node, 2): 0.5}` changes a launch's third argument.
+        `arrays=[(x, x2)]` puts `x2` wherever the graph has `x` or a view of it. Both must have
+        one shape and type, and begin where their allocations do.
+        `arguments={(node, 2): 0.5}` changes a launch's third argument.
         """
         queue = self.device if queue is None else queue
         pairs = list(arrays)
@@ -108,10 +111,9 @@ class Graph:
         return _wire.number(1, self._handle.id_in(device))
 
     def _array_patch(self, recorded: Array, replacement: Array) -> bytes:
-        if recorded._offset or replacement._offset or recorded.nbytes != replacement.nbytes:
+        if fault := _fault_of_patch(recorded, replacement):
             raise errors.InvalidArgument(
-                f"{replacement!r} cannot replace {recorded!r}: "
-                "they must have one size, and begin where their allocations do"
+                f"{replacement!r:.80} cannot replace {recorded!r:.80}: {fault}"
             )
         old, new = (array._buffer.id_in(self.device) for array in (recorded, replacement))
         return _wire.nested(2, _wire.number(1, old) + _wire.number(2, new))
@@ -124,7 +126,8 @@ class Graph:
             raise errors.InvalidArgument(
                 f"the launch has no argument {position}; it has {len(recorded)}"
             )
-        argument = kernel._encoder.encode([*recorded[:position], value])[-1]
+        patched = [*recorded[:position], value, *recorded[position + 1 :]]
+        argument = bytes(_wire.find(kernel._encoder.encode(patched)[position], ARGUMENTS))
         place = _wire.number(1, node._value) + _wire.number(2, position)
         return _wire.nested(3, place + _wire.nested(3, argument))
 
@@ -137,13 +140,32 @@ class Graph:
         )
         if kind not in _NODE_FIELDS or any(foreign):
             raise errors.InvalidArgument(
-                "a graph takes no barriers, replays or waits; give waits to its replay"
+                "a graph takes no barriers, replays, recoveries or waits; give waits to its replay"
             )
         self._nodes.append(_wire.nested(3, _wire.nested(_NODE_FIELDS[kind], body)))
         self._operands.append(operands)
         return Node(
             self.device, len(self._nodes) - 1, self._token, operands if kind == LAUNCH else None
         )
+
+
+def _fault_of_patch(recorded: Any, replacement: Any) -> str | None:
+    if not (isinstance(recorded, Region) and isinstance(replacement, Region)):
+        return "both must be on the device"
+    if not (recorded._is_contiguous() and replacement._is_contiguous()):
+        return "a view with gaps or in another order must be copied to an array first"
+    # The graph's operations were checked against the recorded array, so it sets the type.
+    is_bytes = _elements.is_bytes(replacement)
+    if recorded.dtype != replacement.dtype and not is_bytes:
+        return (
+            f"make it with the type {recorded.dtype}, or pass x.view(recorded.dtype) to "
+            "reinterpret its bytes"
+        )
+    if recorded._offset or replacement._offset or recorded.nbytes != replacement.nbytes:
+        return "they must have one size, and begin where their allocations do"
+    if not (is_bytes or _indexing.regroups(recorded.shape, replacement.shape)):
+        return "the shapes differ: transpose or reshape it"
+    return None
 
 
 @contextlib.contextmanager

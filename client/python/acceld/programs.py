@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _host, _wire, errors, timings
+from acceld import _elements, _host, _wire, errors, timings
 from acceld._handle import Handle
 from acceld.arguments import Encoder
 from acceld.arrays import Array
 from acceld.queues import LAUNCH, Queue
+from acceld.regions import Region
 from acceld.sync import After, SyncPoint
 from acceld.v1 import device_pb2, program_pb2
 
@@ -115,8 +116,9 @@ class Kernel:
         """Launches `grid` workgroups of `block` threads. A shader fixes its own `block`, and
         StableHLO takes neither.
 
-        An argument is an `Array`, a NumPy scalar or record, a `Struct`, a `TensorMap`, `bytes`, or
-        a plain number where the layout gives the type, which CUDA's does not. An array of three
+        An argument is an `Array`, a number, a NumPy record, a `Struct`, a `TensorMap` or `bytes`.
+        Arrays must hold the type that the kernel declares, and numbers are converted to it if that
+        keeps their value. A binary that declares no types needs NumPy's scalars. An array of three
         uint32 as `grid` is read when the launch starts. `Queue` explains the last three keywords.
         """
         if queue is None:
@@ -179,14 +181,20 @@ class Kernel:
         if grid is None and not self.layout.whole_device:
             raise errors.InvalidArgument(f"kernel {self.name} needs a grid")
         indirect = b""
-        if isinstance(grid, Array):
-            indirect = _wire.nested(10, grid._range_in(self._program.device))
+        if isinstance(grid, Region):
+            indirect = _wire.nested(10, self._indirect_grid(grid)._range_in(self._program.device))
         try:
             fields = _encode_shape(None if indirect else grid, *shape)
         except TypeError:  # A list cannot be the cache's key.
             fields = _encode_shape.__wrapped__(None if indirect else grid, *shape)
-        values = [_wire.nested(7, argument) for argument in self._encoder.encode(arguments)]
-        return b"".join([self._identity, fields, indirect, *values])
+        return b"".join([self._identity, fields, indirect, *self._encoder.encode(arguments)])
+
+    def _indirect_grid(self, grid: Region) -> Array:
+        try:
+            _elements.check(grid, "uint32")
+            return grid._as_array("copy it to an array first")
+        except errors.InvalidArgument as fault:
+            raise errors.InvalidArgument(f"kernel {self.name}: the grid: {fault}") from None
 
 
 @functools.lru_cache(maxsize=1024, typed=True)

@@ -6,11 +6,14 @@ import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from acceld import _gemm, _host, _wire, errors
+import numpy as np
+
+from acceld import _gemm, _host, _scalars, _wire, errors
+from acceld._dtypes import is_extended
 from acceld._lease import Lease
 from acceld._timeline import Timeline
 from acceld.arrays import Array
-from acceld.regions import Region, encode_strided_copy
+from acceld.regions import Region, check_copy, encode_strided_copy
 from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, duration_of, encode_waits, listed
 from acceld.v1 import command_pb2
 
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 # Fields of a SubmitRequest.
 LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
+RECOVER = 15
 
 # A larger command would break the stream's message limit, and with it the session.
 _MAX_COMMAND_BYTES = 2 << 20
@@ -54,19 +58,19 @@ class Queue:
     def copy(
         self, source: Region, target: Region, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
-        """Copies the bytes of `source` to `target`.
+        """Copies `source` to `target`, which has its type and shape.
 
-        Of two arrays, one may be on another device. Regions must have the same shape.
+        Without gaps, axes may be joined or split, one axis of uint8 stands for the bytes of
+        anything, and one of the two may be on another device.
         """
+        if not (isinstance(source, Region) and isinstance(target, Region)):
+            raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
+        check_copy(source, target)
         if not (isinstance(source, Array) and isinstance(target, Array)):
-            if not (isinstance(source, Region) and isinstance(target, Region)):
-                raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
-            body = encode_strided_copy(self.device, source, target)
-            return self._submit(STRIDED_COPY, body, after, (source, target), timed)
-        if source.nbytes != target.nbytes:
-            raise errors.InvalidArgument(
-                f"cannot copy {source.nbytes} bytes to an array of {target.nbytes}"
-            )
+            if not (source._is_contiguous() and target._is_contiguous()):
+                body = encode_strided_copy(self.device, source, target)
+                return self._submit(STRIDED_COPY, body, after, (source, target), timed)
+            source, target = source.span(), target.span()
         place = _wire.number(2, target._buffer.id_in(self.device)) + _wire.number(3, target._offset)
         body = _wire.nested(1, source._range_in(self.device)) + place
         return self._submit(COPY, body, after, (source, target), timed)
@@ -75,7 +79,8 @@ class Queue:
         self, target: Array, value: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
-        pattern = _host.to_numpy(value, target.dtype).reshape(()).tobytes()
+        target = _contiguous(target)
+        pattern = _pattern_of(value, target.dtype)
         body = _wire.nested(1, target._range_in(self.device))
         return self._submit(
             FILL, body + _wire.nested(2, pattern if any(pattern) else b""), after, target, timed
@@ -85,6 +90,7 @@ class Queue:
         self, target: Array, data: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
+        target = _contiguous(target)
         place = _wire.number(1, target._buffer.id_in(self.device)) + _wire.number(2, target._offset)
         return self._submit(
             UPDATE, place + _wire.nested(3, target._contents(data).tobytes()), after, target, timed
@@ -111,6 +117,15 @@ class Queue:
         """
         body = _gemm.encode(self.device, a, b, out, format, alpha=alpha, beta=beta, tf32=tf32)
         return self._submit(GEMM, body, after, (a, b, out), timed, time_limit)
+
+    def recover(self, target: Region, *, after: After = None) -> SyncPoint:
+        """Lets `target` be read and used again after work that was to write it has failed.
+
+        Its bytes stay as they are, and may be old or half written. For a view with gaps this covers
+        its whole `span`.
+        """
+        body = _wire.nested(1, target.span()._range_in(self.device))
+        return self._submit(RECOVER, body, after, target, False)
 
     def barrier(self, *, after: After = None, timed: bool = False) -> SyncPoint:
         """A point that ends when `after` and all earlier operations have."""
@@ -161,3 +176,24 @@ class Queue:
             self._timeline, request, weakref.ref(point), implied_bytes
         )
         return point
+
+
+def _contiguous(target: Region) -> Array:
+    if not isinstance(target, Region):
+        raise errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
+    return target._as_array("copy an array to it instead")
+
+
+def _pattern_of(value: Any, dtype: np.dtype[Any]) -> bytes:
+    """One element."""
+    if packer := _scalars.PACKERS_BY_DTYPE.get(dtype, {}).get(type(value)):
+        try:
+            return packer(value)
+        except _scalars.PACKING_ERRORS:
+            pass  # The general way says why.
+    if type(value) is int and value == 0 and not is_extended(dtype):
+        return b""
+    element = _host.to_numpy(value, dtype)
+    if element.size != 1:
+        raise errors.InvalidArgument(f"a fill takes one value, not {element.shape}: use `write`")
+    return element.astype(dtype, copy=False).tobytes()

@@ -8,20 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _bulk, _host, _indexing, errors
+from acceld import _bulk, _elements, _host, _indexing, errors
 from acceld._handle import Handle
 from acceld.tensors import Operand, tensor
 from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:
+    from acceld.arrays import Array
     from acceld.devices import Device
+    from acceld.sync import After, SyncPoint
 
 
 class Region(Operand):
     """A view that may have gaps, such as `x[2:6, ::2]`, or be transposed. An `Array` has neither.
 
-    It can be read, copied to and from, multiplied, and described by a `TensorMap`. As an argument
-    of a kernel it is the address of its first element. Its operators give a `Tensor`.
+    It can be read, copied to and from, multiplied, and described by a `TensorMap`. A kernel
+    knows nothing of its strides, so give one its `span()`. Its operators give a `Tensor`.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_offset", "_strides", "dtype", "shape")
@@ -68,6 +70,24 @@ class Region(Operand):
         """A view with the axes reversed."""
         return Region(self._buffer, self.shape[::-1], self.dtype, self._offset, self.strides[::-1])
 
+    def span(self) -> Array:
+        """A flat array from its first element to its last, gaps included.
+
+        It is for a kernel that is also given the strides.
+        """
+        return self._array_of((self._span_in(self.device)["size"] // self.dtype.itemsize,))
+
+    def view(self, dtype: DTypeLike) -> Region:
+        """A view of the same bytes as another type, which must have the same size."""
+        wanted = _host.checked_dtype(dtype)
+        if wanted.itemsize != self.dtype.itemsize:
+            return self._as_array("view the whole array first, and then index it").view(wanted)
+        return Region(self._buffer, self.shape, wanted, self._offset, self._strides)
+
+    def recover(self, *, after: After = None) -> SyncPoint:
+        """`Queue.recover` on its device's own queue."""
+        return self.device.recover(self, after=after)
+
     def numpy(self) -> NDArray[Any]:
         """Its contents. The gaps are read too, so copy a narrow one to an array first."""
         span = np.empty(self._span_in(self.device)["size"], np.uint8)
@@ -108,13 +128,33 @@ class Region(Operand):
         offset = offset if all(shape) else self._offset
         return Region(self._buffer, tuple(shape), self.dtype, offset, tuple(strides))
 
-    def _range_in(self, device: Device) -> bytes:
-        """As a BufferRange message, which cannot have gaps."""
-        raise errors.InvalidArgument(f"{self!r} is not an Array: copy an array to it instead")
+    def _array_of(self, shape: tuple[int, ...]) -> Array:
+        from acceld.arrays import Array  # noqa: PLC0415: that module needs this one.
+
+        return Array(self._buffer, shape, self.dtype, self._offset)
+
+    def _is_contiguous(self) -> bool:
+        """The stride of an axis with one element means nothing."""
+        dense = dense_strides(self.shape, self.dtype.itemsize)
+        axes = zip(self.shape, self.strides, dense, strict=True)
+        return not self.size or all(n == 1 or stride == wanted for n, stride, wanted in axes)
+
+    def _as_array(self, remedy: str) -> Array:
+        if not self._is_contiguous():
+            raise errors.InvalidArgument(
+                f"{self!r} is not an Array, since its strides {self.strides} leave gaps or change "
+                f"the order: {remedy}"
+            )
+        return self._array_of(self.shape)
+
+    def _for_kernel(self) -> Array:
+        return self._as_array(
+            "copy it to an array first, or pass x.span() to a kernel that takes the strides"
+        )
 
     def _argument_in(self, device: Device) -> bytes:
-        """As an Argument message."""
-        return _host.message(command_pb2.Argument, buffer=self._span_in(device))
+        """As an element of a Launch message's arguments."""
+        return self._for_kernel()._argument_in(device)
 
     def _span_in(self, device: Device) -> dict[str, int]:
         """The BufferRange from its first element to its last."""
@@ -127,11 +167,36 @@ def dense_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def check_copy(source: Region, target: Region) -> None:
+    """Devices copy bytes, so both must give those the same meaning, unless one gives them none."""
+    if source.dtype == target.dtype and source.shape == target.shape:
+        return
+    for one, other in ((source, target), (target, source)):
+        # Beside as many numbers of another type, uint8 is a number too.
+        is_number = one.dtype.kind == "u" and other.dtype.itemsize == 1
+        if _elements.is_bytes(one) and not is_number and one.nbytes == other.nbytes:
+            return
+    if source.dtype != target.dtype:
+        fault = (
+            f"a copy does not convert {source.dtype} to {target.dtype}: convert with astype first, "
+            "or pass source.view(target.dtype) to reinterpret its bytes"
+        )
+    elif source.size != target.size:
+        fault = f"that would copy {source.nbytes} bytes to an array of {target.nbytes}"
+    elif not _indexing.regroups(source.shape, target.shape):
+        fault = "the shapes differ: transpose or reshape one of them"
+    else:
+        return
+    raise errors.InvalidArgument(f"cannot copy {source!r} to {target!r}, since {fault}")
+
+
 def encode_strided_copy(device: Device, source: Region, target: Region) -> bytes:
     """A StridedCopy message."""
     item = source.dtype.itemsize
     if (source.shape, item) != (target.shape, target.dtype.itemsize):
-        raise errors.InvalidArgument(f"cannot copy {source!r} to {target!r}")
+        raise errors.InvalidArgument(
+            f"cannot copy {source!r} to {target!r}: with gaps, both must have one shape and type"
+        )
     # The length and both strides of each axis, innermost first, with those joined that can be.
     axes = [(item if source.size else 0, 1, 1)]
     given = zip(source.shape, source.strides, target.strides, strict=True) if source.size else ()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _formats, _indexing, errors
+from acceld import _conversion, _formats, _host, _host_data, _indexing, errors
 from acceld._formats import FLOATS
 from acceld._indexing import Shape
 
@@ -266,12 +266,12 @@ class Tensor(Operand):
 
 
 def tensor(value: Any) -> Tensor:
-    """A `Tensor` of an array on a device, or of the host's numbers, whose 64 bits become 32."""
+    """A `Tensor` of an array on a device, or of the host's numbers, which must fit in 32 bits."""
     if isinstance(value, Tensor):
         return value
     if not isinstance(value, Operand):
-        value = np.asarray(value)
-        value = value.astype(_formats.narrowed(value.dtype), copy=False)
+        value = _host_data.read(value, None)
+        value = _conversion.convert(value, _formats.narrowed(_host.device_dtype(value.dtype)))
         if value.ndim == 0 and value.dtype.kind in "biuf":
             return constant(value.item(), _formats.format_of(value.dtype))
     return Tensor("input", (), value.shape, _formats.format_of(value.dtype), source=value)

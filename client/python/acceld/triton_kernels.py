@@ -6,14 +6,15 @@ import json
 import math
 import os
 import re
-import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from acceld import errors
+from acceld import _elements, _scalars, errors
+from acceld._dtypes import scalar_name
+from acceld._parameters import ADDRESS_BYTES, Slot
 from acceld.arguments import TensorMap
 from acceld.devices import Device
 from acceld.programs import Extent
@@ -21,22 +22,18 @@ from acceld.regions import Region
 from acceld.sync import SyncPoint
 from acceld.timings import Timings
 
-# For `struct`. Triton's integers have no sign, so either will do.
-_CODES = {
-    "i1": "?",
-    "i8": "b",
-    "i16": "h",
-    "i32": "i",
-    "i64": "q",
-    "f16": "e",
-    "f32": "f",
-    "f64": "d",
-}
 _SIGNATURE = re.compile(r"tt\.func public @.*")
 _PARAMETER = re.compile(r"%([\w.$-]+): (!tt\.\w+|\w+)([^%]*)")
 _DIVISIBILITY = re.compile(r"tt\.divisibility = (\d+)")
-# The element type of a descriptor in the metadata, where that is bfloat16.
+# The numbers of a pointer or a descriptor: `<f32>`, `<f32, 1>` or `<tensor<8x8xf32, ...>>`.
+_ELEMENT = re.compile(r"<(?:tensor<)?(?:\d+x)*(\w+)")
+# Triton's types, as its IR and its signatures spell them.
+_NUMBER = re.compile(r"(i|si|ui|u|f|fp|bf)(\d+)(E\w+)?")
+_FAMILIES = {"i": "int", "si": "int", "u": "uint", "ui": "uint", "bf": "bfloat"}
+# The floats among the element types of a descriptor in the metadata.
 _BF16 = 10
+_DESCRIPTOR_FLOATS = {6: "float16", 7: "float32", 8: "float32", 9: "float64", _BF16: "bfloat16"}
+_POINTER = Slot(ADDRESS_BYTES, takes_array=True)
 
 
 class _Parameter(NamedTuple):
@@ -45,6 +42,13 @@ class _Parameter(NamedTuple):
     type: str = ""
     # What the compiler was promised of the value or address.
     multiple: int = 1
+    # Its number, or those that it points to, as NumPy spells them. None if that is unknown.
+    number: str | None = None
+    # Integers have no sign in the IR, so without the signature either will do.
+    either_sign: bool = False
+
+    def number_for(self, unsigned: bool) -> str | None:
+        return f"u{self.number}" if self.either_sign and unsigned else self.number
 
 
 class TritonKernel:
@@ -56,6 +60,7 @@ class TritonKernel:
     """
 
     def __init__(self, device: Device, compiled: Any) -> None:
+        declared: Mapping[Any, Any] = {}
         if isinstance(compiled, str | os.PathLike):
             path = Path(compiled)
             ir = path.with_suffix(".ttir")
@@ -64,6 +69,7 @@ class TritonKernel:
         else:
             cubin, signature = compiled.asm["cubin"], compiled.asm.get("ttir", "")
             metadata = compiled.metadata._asdict()
+            declared = getattr(getattr(compiled, "src", None), "signature", {})
         if missing := {"name", "num_warps", "shared"} - set(metadata):
             raise errors.InvalidArgument(f"Triton's metadata lacks {', '.join(sorted(missing))}")
         self.device = device
@@ -74,7 +80,7 @@ class TritonKernel:
         kinds = (f"{kind}_scratch_size" for kind in ("global", "profile"))
         self._scratch_sizes = [metadata[key] for key in kinds if key in metadata]
         self._parameters = (
-            _parse_signature(signature)
+            _parse_signature(signature, declared)
             or [
                 _Parameter(str(index), "!tt.tensordesc" if parameter.size == TensorMap.SIZE else "")
                 for index, parameter in enumerate(self.kernel.layout.parameters)
@@ -85,7 +91,8 @@ class TritonKernel:
         """Launches `grid` programs. `options` are `queue`, `after`, `timed` and `time_limit`.
 
         Leave out the constexpr arguments, and any that Triton made one, as it does a 1 or a None
-        when it compiles at a launch. For a tensor descriptor pass the array.
+        when it compiles at a launch. For a tensor descriptor pass the array. For a pointer whose
+        strides are arguments too, pass the `span()` of a view.
         """
         values, shape = self._prepare(arguments, grid)
         return self.kernel(*values, **shape, **options)
@@ -138,20 +145,45 @@ class TritonKernel:
         values = []
         for (parameter, layout), value in zip(own, arguments, strict=True):
             try:
-                values += _describe(value, layout) if layout else [_as_parameter(value, parameter)]
-            except (errors.InvalidArgument, struct.error, OverflowError) as fault:
+                if layout:
+                    values += _describe(value, parameter, layout)
+                else:
+                    values.append(_as_parameter(value, parameter))
+            except errors.InvalidArgument as fault:
                 raise errors.InvalidArgument(
                     f"kernel {self.kernel.name}: argument {parameter.name}: {fault}"
                 ) from None
         return values
 
 
-def _parse_signature(ir: str) -> list[_Parameter]:
+def _parse_signature(ir: str, declared: Mapping[Any, Any]) -> list[_Parameter]:
+    """`declared` is the signature that it was compiled with, by name, where that is at hand."""
     signature = _SIGNATURE.search(ir)
-    return [
-        _Parameter(name, kind, int(promise[1]) if (promise := _DIVISIBILITY.search(rest)) else 1)
-        for name, kind, rest in _PARAMETER.findall(signature[0] if signature else "")
-    ]
+    parameters = []
+    for name, kind, rest in _PARAMETER.findall(signature[0] if signature else ""):
+        promise, element = _DIVISIBILITY.search(rest), _ELEMENT.match(rest)
+        spelling = element[1] if element else kind
+        number = _number_named(spelling)
+        either_sign = spelling.startswith("i") and number != "bool"
+        signed = _number_named(str(declared.get(name)).lstrip("*k"))
+        if either_sign and signed in (number, f"u{number}"):
+            number, either_sign = signed, False
+        multiple = int(promise[1]) if promise else 1
+        parameters.append(_Parameter(name, kind, multiple, number, either_sign))
+    return parameters
+
+
+def _number_named(spelling: str) -> str | None:
+    if (parts := _NUMBER.fullmatch(spelling)) is None:
+        return None
+    family, bits, variant = parts.groups()
+    suffix = f"_{variant.lower()}" if variant else ""
+    return "bool" if bits == "1" else f"{_FAMILIES.get(family, 'float')}{bits}{suffix}"
+
+
+def _check_elements(array: Region, parameter: _Parameter) -> None:
+    unsigned = scalar_name(array.dtype) == f"u{parameter.number}"
+    _elements.check(array, parameter.number_for(unsigned))
 
 
 def _as_parameter(value: Any, parameter: _Parameter) -> Any:
@@ -162,15 +194,20 @@ def _as_parameter(value: Any, parameter: _Parameter) -> Any:
         raise errors.InvalidArgument(
             f"it was compiled for a multiple of {parameter.multiple}, which {what} is not"
         )
-    code = _CODES.get(parameter.type)
-    if code is None:
+    if parameter.type.startswith("!") or not parameter.type:
+        if not isinstance(value, Region):
+            # The binary does not tell a pointer from a number of its size.
+            return _POINTER.pack(value) if parameter.type == "!tt.ptr" else value
+        _check_elements(value, parameter)
+        return value._for_kernel()
+    unsigned = isinstance(value, int | np.integer) and bool(value >= 0)
+    number = _scalars.TYPES.get(parameter.number_for(unsigned) or "")
+    if number is None or isinstance(value, bytes):
         return value
-    if code in "bhiq" and isinstance(value, int | np.integer) and value >= 0:
-        code = code.upper()
-    return struct.pack(f"<{code}", value)
+    return number.pack(value[()] if type(value) is np.ndarray else value)
 
 
-def _describe(tensor: Any, layout: Mapping[str, Any]) -> list[Any]:
+def _describe(tensor: Any, parameter: _Parameter, layout: Mapping[str, Any]) -> list[Any]:
     box, size = layout["block_size"], layout["elem_size"]
     if layout.get("fp4_padded"):
         raise errors.Unsupported("tensor maps of padded 4-bit numbers are not supported")
@@ -178,6 +215,10 @@ def _describe(tensor: Any, layout: Mapping[str, Any]) -> list[Any]:
         raise errors.InvalidArgument(
             f"it takes an array of {len(box)} axes and {size}-byte elements"
         )
+    if parameter.number is not None:
+        _check_elements(tensor, parameter)
+    else:
+        _elements.check(tensor, _DESCRIPTOR_FLOATS.get(layout["elem_type"]))
     tensor_map = TensorMap(
         tensor,
         box,
