@@ -11,21 +11,22 @@
 
 namespace acceld::backend {
 
+// The code comes first, so that the packed bytes still read as a file of its kind.
 struct Built {
   static absl::StatusOr<Built> Unpack(std::string_view bytes) {
-    const uint64_t size = ReadAt<uint64_t>(bytes, 0).value_or(UINT64_MAX);
+    const uint64_t end = bytes.size() - sizeof(uint64_t);
+    const uint64_t size = ReadAt<uint64_t>(bytes, end).value_or(UINT64_MAX);
     Built built;
-    if (!RangeFits(sizeof(size), size, bytes.size()) ||
-        !built.layout.ParseFromString(bytes.substr(sizeof(size), size))) {
+    if (bytes.size() < sizeof(uint64_t) || size > end ||
+        !built.layout.ParseFromString(bytes.substr(size, end - size))) {
       return InvalidArgument("the compiled program is damaged");
     }
-    built.code = bytes.substr(sizeof(size) + size);
+    built.code = bytes.substr(0, size);
     return built;
   }
 
   std::string Pack() const {
-    const std::string described = layout.SerializeAsString();
-    return absl::StrCat(BytesOf(uint64_t{described.size()}), described, code);
+    return absl::StrCat(code, layout.SerializeAsString(), BytesOf(uint64_t{code.size()}));
   }
 
   v1::Program layout;

@@ -10,19 +10,26 @@
 
 namespace acceld::backend {
 
-std::string SourceName(const std::string& symbol) {
+std::string Demangle(const std::string& symbol) {
   if (!symbol.starts_with("_Z")) return symbol;
   const std::unique_ptr<char, decltype(&std::free)> demangled(
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), &std::free);
-  if (demangled == nullptr) return symbol;
-  std::string_view name = absl::StripPrefix(demangled.get(), "void ");
-  // Drop the parameter list, which may itself hold parentheses.
-  for (int depth = 0; name.ends_with(')') || (depth > 0 && !name.empty());) {
-    depth += static_cast<int>(name.back() == ')') - static_cast<int>(name.back() == '(');
-    name.remove_suffix(1);
-    if (depth == 0) break;
+  return demangled != nullptr ? demangled.get() : symbol;
+}
+
+size_t LastListIn(std::string_view text) {
+  if (!text.ends_with(')')) return std::string_view::npos;
+  // The list may itself hold parentheses.
+  for (size_t at = text.size(), depth = 0; at-- > 0;) {
+    if (text[at] == ')') ++depth;
+    if (text[at] == '(' && --depth == 0) return at;
   }
-  return std::string(name);
+  return std::string_view::npos;
+}
+
+std::string SourceName(const std::string& symbol) {
+  const std::string whole = Demangle(symbol);
+  return std::string(absl::StripPrefix(whole.substr(0, LastListIn(whole)), "void "));
 }
 
 void NameKernel(const std::string& symbol, const v1::ProgramSource& source, const Binary& binary,

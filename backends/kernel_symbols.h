@@ -8,6 +8,11 @@
 
 namespace acceld::backend {
 
+// "void reduce<float>(float*)" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
+std::string Demangle(const std::string& symbol);
+// Where the parentheses open that `text` ends with; npos if it ends otherwise.
+size_t LastListIn(std::string_view text);
+
 // "reduce<float>" for "_Z6reduceIfEvPT_". A name that is not mangled stays as it is.
 std::string SourceName(const std::string& symbol);
 

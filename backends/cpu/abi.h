@@ -36,8 +36,9 @@ typedef struct acceld_parameter {
   const char* name; /* Null ends the list. */
   uint32_t offset;
   uint32_t size;
-  uint32_t number_format; /* An acceld.v1.NumberFormat. */
+  uint32_t number_format; /* An acceld.v1.NumberFormat: of the value, or of what it points to. */
   uint32_t is_pointer;
+  uint32_t is_const; /* Whether that is const. */
 } acceld_parameter;
 
 typedef struct acceld_kernel {

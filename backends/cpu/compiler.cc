@@ -4,6 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "backends/cpu/abi_text.h"
 #include "backends/cpu/entry_points.h"
 #include "backends/header_folder.h"
@@ -72,7 +74,27 @@ absl::StatusOr<std::string> IdentifyCompiler(const std::string& cc) {
   if (version.wait_status != 0) {
     return absl::UnavailableError(absl::StrCat(cc, " ", DescribeExit(version.wait_status)));
   }
-  return absl::StrCat(version.text, CpuInfo("model name"), CpuInfo("flags"), kAbiText);
+  return absl::StrCat(version.text, CpuInfo("model name"), CpuInfo("flags"), kAbiText,
+                      kParameterTypesText);
+}
+
+std::vector<std::string> IncludeFoldersOf(const std::string& cc) {
+  std::vector<std::string> folders;
+  // C++ has all of C's folders, but its compiler may not be installed.
+  for (const v1::KernelFormat format : {v1::KERNEL_FORMAT_CPP, v1::KERNEL_FORMAT_C}) {
+    v1::ProgramSource empty;
+    empty.set_format(format);
+    const auto run = RunCompiler(cc, empty, "", {"-E", "-v"});
+    if (!run.ok()) continue;
+    // Each has a line of its own, after a space.
+    for (std::string_view line : absl::StrSplit(run->log, '\n')) {
+      std::error_code ignored;
+      if (absl::ConsumePrefix(&line, " ") && std::filesystem::is_directory(line, ignored))
+        folders.emplace_back(line);
+    }
+    break;
+  }
+  return folders;
 }
 
 absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& source) {

@@ -11,6 +11,9 @@ namespace acceld::backend::cpu {
 // Its version and the processor that it compiles for. Fails if `cc` cannot be run.
 absl::StatusOr<std::string> IdentifyCompiler(const std::string& cc);
 
+// Where it looks for the headers of C and of C++.
+std::vector<std::string> IncludeFoldersOf(const std::string& cc);
+
 absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& source);
 
 // The value of the first line of /proc/cpuinfo that has `key`; empty if none does.

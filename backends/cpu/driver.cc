@@ -8,6 +8,7 @@
 #include "backends/cpu/compiler.h"
 #include "backends/cpu/program.h"
 #include "backends/describe.h"
+#include "backends/header_search.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "base/errors.h"
@@ -22,7 +23,7 @@ struct Settings {
   uint32_t threads = UsableCores();
 };
 
-class CpuDevice final : public host::HostDevice {
+class CpuDevice final : public host::HostDevice, public HeaderSearch {
  public:
   explicit CpuDevice(const Settings& settings) : cc_(settings.cc), pool_(settings.threads) {}
 
@@ -31,6 +32,11 @@ class CpuDevice final : public host::HostDevice {
       ASSIGN_OR_RETURN(identity_, IdentifyCompiler(cc_));
     }
     return identity_;
+  }
+
+  std::vector<std::string> IncludeFolders() override {
+    if (include_folders_.empty()) include_folders_ = IncludeFoldersOf(cc_);
+    return include_folders_;
   }
 
   bool LoadRunsCode() const override { return true; }
@@ -52,6 +58,7 @@ class CpuDevice final : public host::HostDevice {
  private:
   const std::string cc_;
   std::string identity_;
+  std::vector<std::string> include_folders_;
   ThreadPool pool_;
 };
 

@@ -7,29 +7,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "backends/cpu/abi_text.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {
 namespace {
 
 constexpr std::string_view kMarker = "ACCELD_KERNEL";
-
-// The numbers are those of acceld.v1.NumberFormat. Class 5 is a pointer.
-constexpr std::string_view kPreamble = R"(
-#line 1 "<acceld entry points>"
-#ifdef __cplusplus
-#define ACCELD_FORMAT(v) 0
-#define ACCELD_EXTERN extern "C"
-#else
-#define ACCELD_EXTERN extern
-#define ACCELD_FORMAT(v) _Generic((v), int8_t: 1, uint8_t: 2, int16_t: 3, uint16_t: 4, \
-    int32_t: 5, uint32_t: 6, long: 7, long long: 7, unsigned long: 8, unsigned long long: 8, \
-    float: 11, double: 12, default: 0)
-#endif
-ACCELD_EXTERN __attribute__((visibility("default"))) const acceld_kernel acceld_kernels[];
-#define ACCELD_PARAMETER(s, m) {#m, offsetof(struct s, m), sizeof(((struct s*)0)->m), \
-    ACCELD_FORMAT(((struct s*)0)->m), __builtin_classify_type(((struct s*)0)->m) == 5},
-)";
 
 constexpr std::string_view kEntryPoint = R"(
 struct acceld_arguments_$0 { $1 char acceld_last; };
@@ -38,7 +22,8 @@ static void acceld_run_$0(const acceld_group* group, const void* parameters) {
   __builtin_memcpy((void*)&a, parameters, offsetof(struct acceld_arguments_$0, acceld_last));
   $0(group$2);
 }
-static const acceld_parameter acceld_parameters_$0[] = {$3 {0, 0, 0, 0, 0}};
+$4
+static const acceld_parameter acceld_parameters_$0[] = {$3 {0, 0, 0, 0, 0, 0}};
 )";
 
 constexpr std::string_view kTableRow = R"(
@@ -99,6 +84,7 @@ absl::StatusOr<std::string> EntryPoint(const Signature& signature) {
   std::string members;
   std::string arguments;
   std::string table;
+  std::string subjects;
   for (const std::string_view declaration : signature.parameters) {
     const std::string_view name = TrailingName(declaration);
     if (name.empty() || name == declaration) {
@@ -108,16 +94,22 @@ absl::StatusOr<std::string> EntryPoint(const Signature& signature) {
     }
     absl::StrAppend(&members, declaration, "; ");
     absl::StrAppend(&arguments, ", a.", name);
-    absl::StrAppend(&table, "ACCELD_PARAMETER(acceld_arguments_", signature.name, ", ", name, ")");
+    const std::string subject =
+        absl::StrCat("acceld_subject_", signature.name.size(), signature.name, name);
+    absl::SubstituteAndAppend(&subjects,
+                              "typedef ACCELD_SUBJECT(ACCELD_MEMBER(acceld_arguments_$0, $1)) $2; ",
+                              signature.name, name, subject);
+    absl::SubstituteAndAppend(&table, "ACCELD_PARAMETER(acceld_arguments_$0, $1, $2)",
+                              signature.name, name, subject);
   }
-  return absl::Substitute(kEntryPoint, signature.name, members, arguments, table);
+  return absl::Substitute(kEntryPoint, signature.name, members, arguments, table, subjects);
 }
 
 }  // namespace
 
 absl::StatusOr<std::string> GenerateEntryPoints(std::string_view preprocessed) {
   std::vector<std::string_view> names;
-  std::string code(kPreamble);
+  std::string code = absl::StrCat("\n#line 1 \"<acceld entry points>\"\n", kParameterTypesText);
   std::string table;
   while (!preprocessed.empty()) {
     if (TakeToken(preprocessed) != kMarker) continue;

@@ -45,11 +45,17 @@ v1::Kernel Describe(const acceld_kernel& kernel, const v1::DeviceLimits& limits)
   for (const acceld_parameter* source = kernel.parameters; source->name != nullptr; ++source) {
     v1::Parameter& parameter = *layout.add_parameters();
     parameter.set_name(source->name);
-    parameter.set_type(source->is_pointer != 0 ? v1::Parameter::TYPE_POINTER
-                                               : v1::Parameter::TYPE_VALUE);
     parameter.set_offset(source->offset);
     parameter.set_size(source->size);
-    parameter.set_number_format(static_cast<v1::NumberFormat>(source->number_format));
+    const auto format = static_cast<v1::NumberFormat>(source->number_format);
+    if (source->is_pointer != 0) {
+      parameter.set_type(v1::Parameter::TYPE_POINTER);
+      parameter.set_element_format(format);
+      parameter.set_read_only(source->is_const != 0);
+    } else {
+      parameter.set_type(v1::Parameter::TYPE_VALUE);
+      parameter.set_number_format(format);
+    }
   }
   return layout;
 }

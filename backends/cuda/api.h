@@ -56,21 +56,30 @@ namespace acceld::backend::cuda {
   X(cuInit)                                      \
   X(cuLaunchKernel)                              \
   X(cuLaunchKernelEx)                            \
+  X(cuMemAddressFree)                            \
+  X(cuMemAddressReserve)                         \
   X(cuMemAllocFromPoolAsync)                     \
   X(cuMemAllocManaged)                           \
+  X(cuMemCreate)                                 \
   X(cuMemFree)                                   \
   X(cuMemFreeAsync)                              \
   X(cuMemFreeHost)                               \
+  X(cuMemGetAllocationGranularity)               \
   X(cuMemGetInfo)                                \
   X(cuMemHostAlloc)                              \
   X(cuMemHostGetDevicePointer)                   \
   X(cuMemHostRegister)                           \
   X(cuMemHostUnregister)                         \
+  X(cuMemMap)                                    \
   X(cuMemPoolCreate)                             \
   X(cuMemPoolDestroy)                            \
   X(cuMemPoolGetAttribute)                       \
+  X(cuMemRelease)                                \
+  X(cuMemSetAccess)                              \
+  X(cuMemUnmap)                                  \
   X(cuMemcpy3DAsync)                             \
   X(cuMemcpyAsync)                               \
+  X(cuMemcpyHtoD)                                \
   X(cuMemsetD32Async)                            \
   X(cuModuleEnumerateFunctions)                  \
   X(cuModuleGetFunctionCount)                    \

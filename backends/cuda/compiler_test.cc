@@ -21,7 +21,7 @@ Binary Compile() {
     namespace ns { template <typename T> __global__ void scale(T* x, void (*)(int)) { *x *= FACTOR; } })");
   (*source.mutable_defines())["FACTOR"] = "2";
   source.add_instantiations("ns::scale<float>");
-  return Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90"));
+  return Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).binary;
 }
 
 TEST(CudaCompiler, TemplatesKeepTheirSourceNames) {
@@ -38,7 +38,7 @@ TEST(CudaCompiler, TheToolkitsHeadersAndThoseOfTheHostAreThere) {
   source.add_instantiations("tile_product<__nv_bfloat16>");
   const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
   ASSERT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
-  EXPECT_OK(CheckImage(v1::KERNEL_FORMAT_CUBIN, binary->code));
+  EXPECT_OK(CheckImage(v1::KERNEL_FORMAT_CUBIN, binary->binary.code));
 }
 
 TEST(CudaCompiler, HeadersFindEachOtherAndKeepTheirNamesInTheLog) {
@@ -56,7 +56,8 @@ TEST(CudaCompiler, ACubinTellsTheSizeOfItsVariables) {
     __device__ char huge[1ULL << 32];
     __device__ int known[1024] = {1};
     __global__ void k(size_t i) { __shared__ int s[8192]; s[i] = 1; huge[i] = known[i] + s[i / 2]; })");
-  const uint64_t bytes = VariableBytes(Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).code);
+  const uint64_t bytes =
+      VariableBytes(Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).binary.code);
   EXPECT_EQ(bytes / (4 * kKiB), kMiB + 1) << bytes;
   EXPECT_LT(VariableBytes(Compile().code), 4 * kKiB);
   EXPECT_EQ(VariableBytes(".version 8.0"), 0U);

@@ -13,7 +13,9 @@
 #include "backends/cuda/queue.h"
 #include "backends/cuda/tensor_map.h"
 #include "backends/describe.h"
+#include "backends/header_search.h"
 #include "backends/host_needs.h"
+#include "backends/read_only_memory.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
@@ -125,11 +127,13 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
 }
 
 class CudaDevice final : public Device,
+                         public HeaderSearch,
                          public TensorMapEncoder,
                          public MatrixLibrary,
                          public MemoryImporter,
                          public MemoryMeter,
-                         public OutputBuffer {
+                         public OutputBuffer,
+                         public ReadOnlyMemory {
  public:
   // Takes over a retained primary context. `nvml` may be null.
   CudaDevice(const Context& context, std::unique_ptr<Nvml> nvml)
@@ -159,6 +163,10 @@ class CudaDevice final : public Device,
     return allocator_->Import(size, std::move(descriptor));
   }
 
+  absl::StatusOr<std::unique_ptr<Buffer>> CopyReadOnly(std::span<const char> bytes) override {
+    return allocator_->CopyReadOnly(bytes);
+  }
+
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
 
   std::optional<uint64_t> DriverBytes() override {
@@ -171,13 +179,20 @@ class CudaDevice final : public Device,
     return absl::StrCat(nvrtc.Identity(), " ", Architecture(*context_.api, context_.device));
   }
 
+  std::vector<std::string> IncludeFolders() override {
+    const auto nvrtc = LoadNvrtc();
+    return nvrtc.ok() ? nvrtc->include_folders() : std::vector<std::string>();
+  }
+
   std::string_view Confinement() const override {
     return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system";
   }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
-    return nvrtc.Compile(source, Architecture(*context_.api, context_.device));
+    ASSIGN_OR_RETURN(TypedBinary typed,
+                     nvrtc.Compile(source, Architecture(*context_.api, context_.device)));
+    return std::move(typed).Pack();
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/any_invocable.h"
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -82,14 +83,14 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateManaged(uint64_t size
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL),
                                   "cuMemAllocManaged", size));
-  managed_bytes_ += size;
+  unpooled_bytes_ += size;
   char* host = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
   return std::make_unique<CudaBuffer>(
       Buffer::Properties{.size = size, .host = host, .address = address},
       [this, &api, address, size] {
         api.cuMemFree(address);
         const absl::MutexLock lock(mutex_);
-        managed_bytes_ -= size;
+        unpooled_bytes_ -= size;
       });
 }
 
@@ -146,6 +147,58 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Import(uint64_t size, Fd desc
   return buffer;
 }
 
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateMapped(uint64_t size) {
+  const Api& api = *context_.api;
+  CUmemAllocationProp kind{};
+  kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  kind.location.id = context_.device;
+  size_t page = 0;
+  RETURN_IF_ERROR(
+      api.Check(api.cuMemGetAllocationGranularity(&page, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+                "cuMemGetAllocationGranularity"));
+  size = RoundUp(size, page);
+  CUdeviceptr address = 0;
+  RETURN_IF_ERROR(
+      api.Check(api.cuMemAddressReserve(&address, size, 0, 0, 0), "cuMemAddressReserve"));
+  absl::Cleanup unreserve = [&] { api.cuMemAddressFree(address, size); };
+  const absl::MutexLock lock(mutex_);
+  CUmemGenericAllocationHandle memory = 0;
+  RETURN_IF_ERROR(CheckAllocation(api.cuMemCreate(&memory, size, &kind, 0), "cuMemCreate", size));
+  const CUresult mapped = api.cuMemMap(address, size, 0, memory, 0);
+  api.cuMemRelease(memory);  // It lasts as long as its mapping.
+  RETURN_IF_ERROR(api.Check(mapped, "cuMemMap"));
+  std::move(unreserve).Cancel();
+  unpooled_bytes_ += size;
+  return std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
+                                      [this, &api, address, size] {
+                                        const absl::MutexLock lock(mutex_);
+                                        api.cuMemUnmap(address, size);
+                                        api.cuMemAddressFree(address, size);
+                                        unpooled_bytes_ -= size;
+                                      });
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::CopyReadOnly(std::span<const char> bytes) {
+  const Api& api = context_.Enter();
+  ASSIGN_OR_RETURN(auto buffer, AllocateMapped(bytes.size()));
+  const CUdeviceptr address = buffer->properties().address;
+  const auto allow = [&](CUmemAccess_flags flags) {
+    CUmemAccessDesc access{};
+    access.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    access.location.id = context_.device;
+    access.flags = flags;
+    return api.Check(api.cuMemSetAccess(address, buffer->properties().size, &access, 1),
+                     "cuMemSetAccess");
+  };
+  RETURN_IF_ERROR(allow(CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
+  RETURN_IF_ERROR(api.Check(api.cuMemcpyHtoD(address, bytes.data(), bytes.size()), "cuMemcpyHtoD"));
+  // That returns once the bytes are staged. No queue is ordered with the default stream.
+  RETURN_IF_ERROR(api.Check(api.cuStreamSynchronize(nullptr), "cuStreamSynchronize"));
+  RETURN_IF_ERROR(allow(CU_MEM_ACCESS_FLAGS_PROT_READ));
+  return buffer;
+}
+
 uint64_t Allocator::UnusedBytes() const {
   cuuint64_t reserved = 0;
   cuuint64_t used = 0;
@@ -162,7 +215,7 @@ std::optional<uint64_t> Allocator::OtherBytes(const Nvml& nvml) {
                                                      &reserved) != CUDA_SUCCESS) {
     return std::nullopt;
   }
-  return *all - std::min<uint64_t>(*all, reserved + managed_bytes_);
+  return *all - std::min<uint64_t>(*all, reserved + unpooled_bytes_);
 }
 
 absl::Status Allocator::CheckAllocation(CUresult result, std::string_view call,

@@ -23,6 +23,8 @@ class Allocator : public Object {
   std::unique_ptr<Buffer> Import(std::span<char> memory);
   // A dedicated allocation of Vulkan's. Any thread.
   absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) const;
+  // As in ReadOnlyMemory. Any thread.
+  absl::StatusOr<std::unique_ptr<Buffer>> CopyReadOnly(std::span<const char> bytes);
   uint64_t UnusedBytes() const;
   // What `nvml` says this process has, less all that was allocated here. Any thread.
   std::optional<uint64_t> OtherBytes(const Nvml& nvml);
@@ -31,6 +33,8 @@ class Allocator : public Object {
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateLocal(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateManaged(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocatePinned(uint64_t size, bool cached);
+  // Memory with a mapping of its own, which nothing can reach yet.
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateMapped(uint64_t size);
   absl::Status CheckAllocation(CUresult result, std::string_view call, uint64_t size) const;
   uint64_t FreeBytes() const;
 
@@ -40,7 +44,8 @@ class Allocator : public Object {
   CUstream stream_ = nullptr;
   // Held while the device's memory is taken or given back, so that OtherBytes sees no half of it.
   absl::Mutex mutex_;
-  uint64_t managed_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Of the device's memory that is not the pool's.
+  uint64_t unpooled_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace acceld::backend::cuda

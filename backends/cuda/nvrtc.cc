@@ -8,6 +8,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "backends/cuda/ptx.h"
 #include "backends/cuda/standard_headers.h"
 #include "backends/cuda/toolkit.h"
 #include "backends/header_folder.h"
@@ -26,19 +28,21 @@ namespace {
   X(nvrtcGetCUBINSize)            \
   X(nvrtcGetErrorString)          \
   X(nvrtcGetLoweredName)          \
+  X(nvrtcGetPTX)                  \
+  X(nvrtcGetPTXSize)              \
   X(nvrtcGetProgramLog)           \
   X(nvrtcGetProgramLogSize)       \
   X(nvrtcVersion)
 
 // The toolkit's headers, which lie beside the folder that holds its NVRTC.
-std::vector<std::string> IncludeOptions(const void* symbol_in_nvrtc) {
+std::vector<std::string> ToolkitFolders(const void* symbol_in_nvrtc) {
   Dl_info info{};
   std::error_code error;
   if (dladdr(symbol_in_nvrtc, &info) == 0) return {};
   const auto folder =
       std::filesystem::canonical(info.dli_fname, error).parent_path().parent_path() / "include";
   if (!std::filesystem::exists(folder / "cuda_fp16.h", error)) return {};
-  return {"-I" + folder.string(), "-I" + (folder / "cccl").string()};
+  return {folder, folder / "cccl"};
 }
 
 bool NamesArchitecture(std::string_view option) {
@@ -57,8 +61,18 @@ struct Nvrtc::Library {
     return log;
   }
 
+  std::pair<int, int> Version() const {
+    std::pair<int, int> version;
+    nvrtcVersion(&version.first, &version.second);
+    return version;
+  }
+
+  // The code is empty for a virtual architecture.
+  absl::StatusOr<Binary> Run(const v1::ProgramSource& source, std::string_view architecture,
+                             std::string& ptx) const;
+
   ACCELD_NVRTC_FUNCTIONS(ACCELD_DECLARE)
-  std::vector<std::string> include_options;
+  std::vector<std::string> include_folders;
 };
 
 absl::StatusOr<Nvrtc> Nvrtc::Load(int driver_major) {
@@ -69,20 +83,19 @@ absl::StatusOr<Nvrtc> Nvrtc::Load(int driver_major) {
   ACCELD_NVRTC_FUNCTIONS(ACCELD_BIND_MEMBER)
 #undef ACCELD_BIND_MEMBER
   RETURN_IF_ERROR(bound);
-  library->include_options = IncludeOptions(reinterpret_cast<const void*>(library->nvrtcVersion));
+  library->include_folders = ToolkitFolders(reinterpret_cast<const void*>(library->nvrtcVersion));
   return Nvrtc(std::move(library));
 }
 
 std::string Nvrtc::Identity() const {
-  int major = 0;
-  int minor = 0;
-  library_->nvrtcVersion(&major, &minor);
-  return absl::StrCat("nvrtc ", major, ".", minor, absl::StrJoin(library_->include_options, ""));
+  const auto [major, minor] = library_->Version();
+  return absl::StrCat("nvrtc ", major, ".", minor, absl::StrJoin(library_->include_folders, ""));
 }
 
-absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
-                                      std::string_view architecture) const {
-  const Library& nvrtc = *library_;
+const std::vector<std::string>& Nvrtc::include_folders() const { return library_->include_folders; }
+
+absl::StatusOr<Binary> Nvrtc::Library::Run(const v1::ProgramSource& source,
+                                           std::string_view architecture, std::string& ptx) const {
   // NVRTC would not find one header beside another, if it had them in memory.
   ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
   const std::map<std::string, std::string> standard = StandardHeaders();
@@ -95,12 +108,12 @@ absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
   }
   nvrtcProgram program = nullptr;
   nvrtcResult result =
-      nvrtc.nvrtcCreateProgram(&program, source.code().c_str(), source.name().c_str(),
-                               static_cast<int>(names.size()), texts.data(), names.data());
-  if (result != NVRTC_SUCCESS) return Internal("NVRTC: ", nvrtc.nvrtcGetErrorString(result));
-  const absl::Cleanup destroy = [&] { nvrtc.nvrtcDestroyProgram(&program); };
+      nvrtcCreateProgram(&program, source.code().c_str(), source.name().c_str(),
+                         static_cast<int>(names.size()), texts.data(), names.data());
+  if (result != NVRTC_SUCCESS) return Internal("NVRTC: ", nvrtcGetErrorString(result));
+  const absl::Cleanup destroy = [&] { nvrtcDestroyProgram(&program); };
   for (const std::string& name : source.instantiations()) {
-    nvrtc.nvrtcAddNameExpression(program, name.c_str());
+    nvrtcAddNameExpression(program, name.c_str());
   }
 
   std::vector<std::string> options(source.options().begin(), source.options().end());
@@ -113,30 +126,66 @@ absl::StatusOr<Binary> Nvrtc::Compile(const v1::ProgramSource& source,
     options.push_back(absl::StrCat("-D", name, "=", value));
   }
   std::ranges::copy(headers.Options(), std::back_inserter(options));
-  options.insert(options.end(), nvrtc.include_options.begin(), nvrtc.include_options.end());
+  for (const std::string& folder : include_folders) options.push_back("-I" + folder);
   std::vector<const char*> pointers(options.size());
   std::ranges::transform(options, pointers.begin(), &std::string::c_str);
 
-  result = nvrtc.nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
-  Binary binary{.log = headers.Tidy(nvrtc.Log(program))};
+  result = nvrtcCompileProgram(program, static_cast<int>(pointers.size()), pointers.data());
+  Binary binary{.log = headers.Tidy(Log(program))};
   if (result != NVRTC_SUCCESS) {
     return CompileFailed(source.name(),
-                         binary.log.empty() ? nvrtc.nvrtcGetErrorString(result) : binary.log);
+                         binary.log.empty() ? nvrtcGetErrorString(result) : binary.log);
   }
   size_t size = 0;
-  if (nvrtc.nvrtcGetCUBINSize(program, &size) != NVRTC_SUCCESS || size == 0) {
-    return InvalidArgument("the options for ", source.name(),
-                           " produce no machine code; name a real architecture, such as ",
-                           architecture);
+  if (nvrtcGetCUBINSize(program, &size) == NVRTC_SUCCESS && size > 0) {
+    binary.code.resize(size);
+    nvrtcGetCUBIN(program, binary.code.data());
   }
-  binary.code.resize(size);
-  nvrtc.nvrtcGetCUBIN(program, binary.code.data());
+  if (nvrtcGetPTXSize(program, &size) == NVRTC_SUCCESS && size > 0) {
+    ptx.resize(size);
+    nvrtcGetPTX(program, ptx.data());
+  }
   for (const std::string& name : source.instantiations()) {
     const char* symbol = "";
-    nvrtc.nvrtcGetLoweredName(program, name.c_str(), &symbol);
+    nvrtcGetLoweredName(program, name.c_str(), &symbol);
     binary.symbols.emplace_back(symbol);
   }
   return binary;
+}
+
+absl::StatusOr<TypedBinary> Nvrtc::Compile(const v1::ProgramSource& source,
+                                           std::string_view architecture) const {
+  std::map<std::string, std::vector<PtxParameter>> kernels;
+  const auto compile = [&](const v1::ProgramSource& asked) -> absl::StatusOr<TypedBinary> {
+    std::string ptx;
+    TypedBinary typed;
+    ASSIGN_OR_RETURN(typed.binary, library_->Run(asked, architecture, ptx));
+    if (typed.binary.code.empty()) {
+      return InvalidArgument("the options for ", source.name(),
+                             " produce no machine code; name a real architecture, such as ",
+                             architecture);
+    }
+    kernels = ReadPtx(ptx);
+    for (const auto& [symbol, parameters] : kernels) typed.types[symbol];
+    return typed;
+  };
+  const auto mangle = [&](v1::ProgramSource asked) {
+    // A virtual architecture leaves out the assembler, and the option most of the optimiser.
+    for (std::string& option : *asked.mutable_options()) {
+      if (NamesArchitecture(option)) absl::StrReplaceAll({{"sm_", "compute_"}}, &option);
+    }
+    if (library_->Version() >= std::pair(12, 9)) asked.add_options("--Ofast-compile=max");
+    std::string unused;
+    return library_->Run(asked, absl::StrReplaceAll(architecture, {{"sm_", "compute_"}}), unused);
+  };
+  // A kernel that is never defined leaves the cubin as it would be without the questions.
+  const CppCompiler compiler{"template <class> __global__ void acceld_answer();", compile, mangle};
+  // NVRTC reads up to the first NUL, and the questions must come before that.
+  v1::ProgramSource text = source;
+  text.set_code(source.code().c_str());
+  ASSIGN_OR_RETURN(TypedBinary typed, CompileWithTypes(compiler, text));
+  for (const auto& [symbol, parameters] : kernels) AddFromPtx(parameters, typed.types[symbol]);
+  return typed;
 }
 
 }  // namespace acceld::backend::cuda

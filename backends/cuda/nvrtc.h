@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "backends/backend.h"
+#include "backends/typed_compile.h"
 
 namespace acceld::backend::cuda {
 
@@ -13,11 +13,13 @@ class Nvrtc {
   static absl::StatusOr<Nvrtc> Load(int driver_major);
 
   std::string Identity() const;
+  // Of the toolkit's headers.
+  const std::vector<std::string>& include_folders() const;
 
   // Makes a cubin for `architecture` ("sm_90"), unless the source's options name another. PTX
   // would not do: a driver refuses PTX from an NVRTC that is newer than itself.
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
-                                 std::string_view architecture) const;
+  absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source,
+                                      std::string_view architecture) const;
 
  private:
   struct Library;

@@ -4,7 +4,9 @@
 #include <map>
 
 #include "backends/cuda/image.h"
+#include "backends/cuda/ptx.h"
 #include "backends/kernel_symbols.h"
+#include "backends/symbol_types.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
@@ -83,16 +85,30 @@ absl::Status Describe(const Context& context, CUfunction function, v1::Kernel& k
                    "cuFuncSetAttribute");
 }
 
+absl::StatusOr<TypedBinary> WithTypes(v1::KernelFormat format, const Binary& binary) {
+  if (format == v1::KERNEL_FORMAT_CUDA) return TypedBinary::Unpack(binary);
+  TypedBinary typed{binary};
+  if (format != v1::KERNEL_FORMAT_PTX) return typed;
+  for (const auto& [symbol, parameters] : ReadPtx(binary.code)) {
+    v1::Kernel types = typed.TypesOf(symbol);
+    AddFromPtx(parameters, types);
+    typed.types[symbol] = std::move(types);
+  }
+  return typed;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Program>> CudaProgram::Load(const Context& context,
                                                            const v1::ProgramSource& source,
-                                                           const Binary& binary) {
+                                                           const Binary& given) {
+  ASSIGN_OR_RETURN(const TypedBinary typed, WithTypes(source.format(), given));
+  const Binary& binary = typed.binary;
   RETURN_IF_ERROR(WithContext(CheckImage(source.format(), binary.code), source.name()));
   ASSIGN_OR_RETURN(CUmodule module, LoadModule(context, source.name(), binary.code));
   auto program = std::make_unique<CudaProgram>(context, module);
   program->set_variable_bytes(VariableBytes(binary.code));
-  RETURN_IF_ERROR(program->Reflect(source, binary));
+  RETURN_IF_ERROR(program->Reflect(source, typed));
   return program;
 }
 
@@ -130,7 +146,7 @@ absl::StatusOr<v1::Occupancy> CudaProgram::Occupy(const v1::GetOccupancyRequest&
   return occupancy;
 }
 
-absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const Binary& binary) {
+absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const TypedBinary& typed) {
   const Api& api = *context_.api;
   unsigned int count = 0;
   RETURN_IF_ERROR(
@@ -148,8 +164,9 @@ absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const Binary&
   }
   for (const auto& [symbol, function] : by_symbol) {
     v1::Kernel& kernel = *mutable_description().add_kernels();
-    NameKernel(symbol, source, binary, kernel);
+    NameKernel(symbol, source, typed.binary, kernel);
     RETURN_IF_ERROR(Describe(context_, function, kernel));
+    ApplyTypes(typed.TypesOf(symbol), kernel);
     functions_.push_back(function);
   }
   return absl::OkStatus();

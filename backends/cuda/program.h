@@ -3,6 +3,7 @@
 
 #include "backends/cuda/api.h"
 #include "backends/features.h"
+#include "backends/typed_compile.h"
 
 namespace acceld::backend::cuda {
 
@@ -10,7 +11,7 @@ class CudaProgram final : public Program, public SymbolTable, public OccupancyMo
  public:
   static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
                                                        const v1::ProgramSource& source,
-                                                       const Binary& binary);
+                                                       const Binary& given);
   CudaProgram(const Context& context, CUmodule module) : context_(context), module_(module) {}
   ~CudaProgram() override;
 
@@ -19,7 +20,7 @@ class CudaProgram final : public Program, public SymbolTable, public OccupancyMo
   absl::StatusOr<v1::Occupancy> Occupy(const v1::GetOccupancyRequest& launch) const override;
 
  private:
-  absl::Status Reflect(const v1::ProgramSource& source, const Binary& binary);
+  absl::Status Reflect(const v1::ProgramSource& source, const TypedBinary& typed);
 
   const Context& context_;
   CUmodule module_;

@@ -9,6 +9,7 @@
 #include "backends/dummy/script.h"
 #include "backends/features.h"
 #include "backends/host/device.h"
+#include "backends/read_only_memory.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "base/shared_memory.h"
@@ -30,6 +31,7 @@ struct Settings {
   bool import_host_memory = true;
   bool fail_open = false;
   bool one_gpu = false;
+  bool unified_memory = true;
   uint64_t fail_allocations_over = UINT64_MAX;
   uint32_t fail_launch = 0;
 };
@@ -104,10 +106,23 @@ class ExternalBuffer final : public Buffer {
   SharedMemory memory_;
 };
 
+class SealedBuffer final : public Buffer {
+ public:
+  explicit SealedBuffer(MemoryWindow window)
+      : Buffer({.size = window.bytes().size(),
+                .host = window.bytes().data(),
+                .address = reinterpret_cast<uintptr_t>(window.bytes().data())}),
+        window_(std::move(window)) {}
+
+ private:
+  MemoryWindow window_;
+};
+
 class DummyDevice final : public host::HostDevice,
                           public MemoryExporter,
                           public MemoryImporter,
-                          public MemoryMeter {
+                          public MemoryMeter,
+                          public ReadOnlyMemory {
  public:
   explicit DummyDevice(const Settings& settings)
       : HostDevice(settings.latency), settings_(settings) {}
@@ -134,6 +149,13 @@ class DummyDevice final : public host::HostDevice,
   absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) override {
     ASSIGN_OR_RETURN(SharedMemory memory, SharedMemory::Attach(std::move(descriptor), size));
     return std::make_unique<ExternalBuffer>(std::move(memory));
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> CopyReadOnly(std::span<const char> bytes) override {
+    ASSIGN_OR_RETURN(const Fd file, SealedFile("acceld-dummy", {bytes.data(), bytes.size()}));
+    ASSIGN_OR_RETURN(auto window,
+                     MemoryWindow::Map(file.get(), 0, bytes.size(), /*writable=*/false));
+    return std::make_unique<SealedBuffer>(std::move(window));
   }
 
   std::optional<uint64_t> DriverBytes() override {
@@ -180,6 +202,7 @@ class DummyDriver final : public Driver {
       device.add_features(v1::FEATURE_MEMORY_EXPORT);
       device.add_features(v1::FEATURE_MEMORY_IMPORT);
       device.set_compute_units(1);
+      device.set_unified_memory(settings_.unified_memory);
       device.add_kernel_formats(v1::KERNEL_FORMAT_DUMMY);
       device.set_worker_overhead_bytes(settings_.overhead);
       AddHeap(device, device.uuid(), settings_.capacity,
@@ -218,6 +241,7 @@ std::unique_ptr<Driver> CreateDriver(Options& options) {
   options.Read("import_host_memory", settings.import_host_memory);
   options.Read("fail_open", settings.fail_open);
   options.Read("one_gpu", settings.one_gpu);
+  options.Read("unified_memory", settings.unified_memory);
   options.ReadSize("fail_allocations_over", settings.fail_allocations_over);
   options.Read("fail_launch", settings.fail_launch);
   return std::make_unique<DummyDriver>(settings);

@@ -63,10 +63,12 @@ absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const 
   argv.insert(argv.end(), {stem + ".cl", "-o", stem + ".bc"});
   Binary binary;
   ASSIGN_OR_RETURN(binary.log, RunTool(argv, source.name(), headers));
-  RETURN_IF_ERROR(
-      RunTool({translator, "--spirv-max-version=1.2", stem + ".bc", "-o", stem + ".spv"},
-              source.name())
-          .status());
+  // SPIR-V's own types have no sign and no const.
+  RETURN_IF_ERROR(RunTool({translator, "--spirv-max-version=1.2",
+                           "--preserve-ocl-kernel-arg-type-metadata-through-string", stem + ".bc",
+                           "-o", stem + ".spv"},
+                          source.name())
+                      .status());
   ASSIGN_OR_RETURN(binary.code, ReadFile(stem + ".spv"));
   return binary;
 }

@@ -7,11 +7,13 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/substitute.h"
 #include "backends/built.h"
 #include "backends/header_folder.h"
 #include "backends/opencl/signature.h"
 #include "backends/shaders/signature.h"
 #include "base/errors.h"
+#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {
@@ -71,39 +73,68 @@ absl::StatusOr<Owned<cl_program>> CreateProgram(const Context& context,
                                     context.Info<std::string>(CL_DEVICE_IL_VERSION)));
 }
 
-// No call tells it. So the source is built again with more kernels, each of which fixes its
-// workgroup size at one digit of the answer.
-absl::StatusOr<uint32_t> MeasureType(const Context& context, v1::ProgramSource source,
-                                     const std::string& options, const std::string& type) {
-  constexpr uint32_t kBase = 64;
-  constexpr std::array<uint32_t, 3> kPlaces = {1, kBase, kBase * kBase};
-  for (const uint32_t place : kPlaces) {
-    absl::StrAppend(source.mutable_code(), "\n__attribute__((reqd_work_group_size(sizeof(", type,
-                    ") / ", place, " % ", kBase, " + 1, 1, 1))) kernel void acceld_digit_", place,
-                    "(void) {}");
+// A macro for the format of a number or a vector, and 0 for any other type. Plain `char` is for
+// bytes of any kind.
+std::string FormatMacro() {
+  std::string text =
+      "\n#undef int\n#undef float\n#undef double\n#undef half\n"
+      "#define ACCELD_IS __builtin_types_compatible_p\n";
+  std::string sum = "0";
+  for (const auto& [name, format] : shaders::NumberTypes()) {
+    std::string test = name == "char" ? "0" : absl::StrCat("ACCELD_IS(T, ", name, ")");
+    for (const int length : {2, 3, 4, 8, 16})
+      absl::StrAppend(&test, " || ACCELD_IS(T, ", name, length, ")");
+    const std::string bits = absl::StrCat(8 * SizeOf(format));
+    const bool optional = format == v1::NUMBER_FORMAT_F16 || format == v1::NUMBER_FORMAT_F64;
+    absl::SubstituteAndAppend(
+        &text,
+        "#if $0\n$1#define ACCELD_$2(T) ($3)\n"
+        "#else\n#define ACCELD_$2(T) 0\n#endif\n",
+        optional ? "defined cl_khr_fp" + bits : "1",
+        optional ? "#pragma OPENCL EXTENSION cl_khr_fp" + bits + " : enable\n" : "", name, test);
+    absl::StrAppend(&sum, " + ", format, " * ACCELD_", name, "(T)");
   }
-  ASSIGN_OR_RETURN(const auto program, CreateProgram(context, source));
-  if (const auto log = Build(context, program.get(), source.name(), options); !log.ok()) {
-    return Unsupported("the size of ", type, " cannot be found; give it a typedef (",
-                       log.status().message(), ")");
-  }
-  uint32_t size = 0;
-  for (const uint32_t place : kPlaces) {
-    ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program.get(),
-                                                     absl::StrCat("acceld_digit_", place)));
-    size += (FixedBlock(context, kernel.get())[0] - 1) * place;
-  }
-  return size;
+  return absl::StrCat(text, "#define ACCELD_FORMAT(T) (", sum, ")\n");
 }
 
-absl::StatusOr<v1::Program> ReflectSource(const Context& context, cl_program program,
-                                          const v1::ProgramSource& source,
-                                          const std::string& options) {
-  std::map<std::string, absl::StatusOr<uint32_t>> sizes;
-  const auto measure = [&](const std::string& type) {
-    if (!sizes.contains(type)) sizes[type] = MeasureType(context, source, options, type);
-    return sizes[type];
+using Types = std::map<std::string, TypeFacts, std::less<>>;
+
+// No call tells of a typedef or a struct. So the source is built again with more kernels, each of
+// which fixes its workgroup size at one digit of an answer. Only compilers made from Clang can tell
+// a format.
+absl::Status InspectTypes(const Context& context, v1::ProgramSource source,
+                          const std::string& options, bool with_formats, Types& types) {
+  constexpr uint32_t kBase = 64;
+  constexpr std::array<uint32_t, 3> kPlaces = {1, kBase, kBase * kBase};
+  if (with_formats) *source.mutable_code() += FormatMacro();
+  int count = 0;
+  const auto ask = [&](const std::string& digit) {
+    absl::StrAppend(source.mutable_code(), "\n__attribute__((reqd_work_group_size(", digit,
+                    " + 1, 1, 1))) kernel void acceld_digit_", count++, "(void) {}");
   };
+  for (const auto& [type, facts] : types) {
+    for (const uint32_t place : kPlaces)
+      ask(absl::StrCat("sizeof(", type, ") / ", place, " % ", kBase));
+    ask(with_formats ? absl::StrCat("ACCELD_FORMAT(", type, ")") : "0");
+  }
+  ASSIGN_OR_RETURN(const auto program, CreateProgram(context, source));
+  RETURN_IF_ERROR(
+      Build(context, program.get(), source.name(), options + " -cl-opt-disable -w").status());
+  std::vector<uint32_t> digits;
+  for (int i = 0; i < count; ++i) {
+    ASSIGN_OR_RETURN(const auto kernel,
+                     CreateKernel(context.api, program.get(), absl::StrCat("acceld_digit_", i)));
+    digits.push_back(FixedBlock(context, kernel.get())[0] - 1);
+  }
+  for (size_t i = 0; auto& [type, facts] : types) {
+    for (const uint32_t place : kPlaces) facts.size += digits[i++] * place;
+    facts.format = static_cast<v1::NumberFormat>(digits[i++]);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Program> DescribeKernels(const Context& context, cl_program program,
+                                            Inspect inspect) {
   v1::Program layout;
   const auto names =
       Ask<std::string>(context.api.clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
@@ -111,10 +142,36 @@ absl::StatusOr<v1::Program> ReflectSource(const Context& context, cl_program pro
     v1::Kernel& described = *layout.add_kernels();
     described.set_name(name);
     ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program, described.name()));
-    RETURN_IF_ERROR(WithContext(DescribeSignature(context, kernel.get(), measure, described),
+    RETURN_IF_ERROR(WithContext(DescribeSignature(context, kernel.get(), inspect, described),
                                 absl::StrCat("kernel ", name)));
   }
   return layout;
+}
+
+absl::StatusOr<v1::Program> ReflectSource(const Context& context, cl_program program,
+                                          const v1::ProgramSource& source,
+                                          const std::string& options) {
+  // The first pass collects the questions, so that one more build answers them all.
+  Types types;
+  auto layout = DescribeKernels(context, program,
+                                [&](std::string_view type) { return types[std::string(type)]; });
+  if (!layout.ok() || types.empty()) return layout;
+  const bool answered = InspectTypes(context, source, options, /*with_formats=*/true, types).ok();
+  std::map<std::string, absl::Status, std::less<>> outcomes;
+  return DescribeKernels(context, program, [&](std::string_view type) -> absl::StatusOr<TypeFacts> {
+    TypeFacts& facts = types[std::string(type)];
+    if (answered) return facts;
+    // One type that has no name or no size must not keep the others from being measured.
+    const auto [outcome, is_new] = outcomes.try_emplace(std::string(type));
+    if (is_new) {
+      Types alone = {{std::string(type), {}}};
+      outcome->second = InspectTypes(context, source, options, /*with_formats=*/false, alone);
+      facts = alone.begin()->second;
+    }
+    if (outcome->second.ok()) return facts;
+    return Unsupported("the size of ", type, " cannot be found; give it a typedef (",
+                       outcome->second.message(), ")");
+  });
 }
 
 absl::StatusOr<std::string> BinaryOf(const Api& api, cl_program program) {

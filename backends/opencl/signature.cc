@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <ranges>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "backends/shaders/signature.h"
 #include "base/errors.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {
@@ -17,32 +14,8 @@ namespace {
 
 using shaders::KernelArgument;
 
-constexpr auto kNumberTypes = std::to_array<std::pair<std::string_view, v1::NumberFormat>>({
-    {"char", v1::NUMBER_FORMAT_I8},
-    {"uchar", v1::NUMBER_FORMAT_U8},
-    {"short", v1::NUMBER_FORMAT_I16},
-    {"ushort", v1::NUMBER_FORMAT_U16},
-    {"int", v1::NUMBER_FORMAT_I32},
-    {"uint", v1::NUMBER_FORMAT_U32},
-    {"long", v1::NUMBER_FORMAT_I64},
-    {"ulong", v1::NUMBER_FORMAT_U64},
-    {"half", v1::NUMBER_FORMAT_F16},
-    {"float", v1::NUMBER_FORMAT_F32},
-    {"double", v1::NUMBER_FORMAT_F64},
-});
-
-// False unless `type` is a built-in number or vector.
-bool SizeByName(std::string_view type, KernelArgument& argument) {
-  for (const auto& [name, format] : kNumberTypes) {
-    std::string_view rest = type;
-    uint32_t length = 1;
-    if (!absl::ConsumePrefix(&rest, name)) continue;
-    if (!rest.empty() && !(absl::SimpleAtoi(rest, &length) && length > 1 && length <= 16)) continue;
-    argument.format = format;
-    argument.size = SizeOf(format) * std::bit_ceil(length);
-    return true;
-  }
-  return false;
+bool IsRecord(std::string_view type) {
+  return type.starts_with("struct ") || type.starts_with("union ");
 }
 
 // For a driver that refuses every size but the right one, as NVIDIA's does.
@@ -61,7 +34,7 @@ bool SizeByTrial(const Api& api, cl_kernel kernel, cl_uint index, KernelArgument
 }
 
 absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel, cl_uint index,
-                                        Measure measure) {
+                                        Inspect inspect) {
   const auto info = context.api.clGetKernelArgInfo;
   const auto type = Ask<std::string>(info, kernel, index, CL_KERNEL_ARG_TYPE_NAME);
   const auto space = Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER);
@@ -75,21 +48,29 @@ absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel
     argument.kind = KernelArgument::Kind::kWorkgroupMemory;
   } else if (space != CL_KERNEL_ARG_ADDRESS_PRIVATE) {
     argument.kind = KernelArgument::Kind::kBuffer;
-    argument.read_only = (Ask<cl_bitfield>(info, kernel, index, CL_KERNEL_ARG_TYPE_QUALIFIER) &
-                          CL_KERNEL_ARG_TYPE_CONST) != 0;
-  } else if (!SizeByName(type, argument) && !SizeByTrial(context.api, kernel, index, argument)) {
-    ASSIGN_OR_RETURN(argument.size, measure(type));
+    const auto qualifiers = Ask<cl_bitfield>(info, kernel, index, CL_KERNEL_ARG_TYPE_QUALIFIER);
+    argument.read_only =
+        space == CL_KERNEL_ARG_ADDRESS_CONSTANT || (qualifiers & CL_KERNEL_ARG_TYPE_CONST) != 0;
+    if (!shaders::ReadTypeName(type, argument) && !IsRecord(type))
+      argument.format = inspect(absl::StripSuffix(type, "*")).value_or(TypeFacts()).format;
+  } else if (!shaders::ReadTypeName(type, argument)) {
+    const bool sized = SizeByTrial(context.api, kernel, index, argument);
+    if (sized && IsRecord(type)) return argument;
+    const auto facts = inspect(type);
+    if (!facts.ok()) return sized ? absl::StatusOr<KernelArgument>(argument) : facts.status();
+    argument.size = facts->size;
+    argument.format = facts->format;
   }
   return argument;
 }
 
 }  // namespace
 
-absl::Status DescribeSignature(const Context& context, cl_kernel handle, Measure measure,
+absl::Status DescribeSignature(const Context& context, cl_kernel handle, Inspect inspect,
                                v1::Kernel& kernel) {
   const auto count = Ask<cl_uint>(context.api.clGetKernelInfo, handle, CL_KERNEL_NUM_ARGS);
   for (cl_uint index = 0; index < count; ++index) {
-    ASSIGN_OR_RETURN(const KernelArgument argument, Classify(context, handle, index, measure));
+    ASSIGN_OR_RETURN(const KernelArgument argument, Classify(context, handle, index, inspect));
     shaders::AddArgument(argument, shaders::Buffers::kAsBindings, kernel);
   }
   if (const Extent block = FixedBlock(context, handle); block[0] != 0)

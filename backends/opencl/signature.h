@@ -8,11 +8,17 @@
 
 namespace acceld::backend::opencl {
 
-// The size of a struct or a typedef, by its name in the source.
-using Measure = absl::FunctionRef<absl::StatusOr<uint32_t>(const std::string& type)>;
+struct TypeFacts {
+  uint32_t size = 0;
+  // Of a number or a vector.
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+};
+
+// Asks the compiler about a struct or a typedef, by its name in the source.
+using Inspect = absl::FunctionRef<absl::StatusOr<TypeFacts>(std::string_view type)>;
 
 // Also the workgroup size, if the kernel fixes it.
-absl::Status DescribeSignature(const Context& context, cl_kernel handle, Measure measure,
+absl::Status DescribeSignature(const Context& context, cl_kernel handle, Inspect inspect,
                                v1::Kernel& kernel);
 // Zeros unless the kernel fixes it.
 Extent FixedBlock(const Context& context, cl_kernel handle);

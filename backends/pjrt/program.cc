@@ -114,6 +114,7 @@ class PjrtProgram final : public host::HostProgram {
     binding.set_min_bytes(type.bytes);
     binding.set_read_only(is_input);
     binding.set_number_format(element->format);
+    binding.set_element_format(element->format);
     binding.mutable_shape()->Assign(type.shape.begin(), type.shape.end());
     return absl::OkStatus();
   }

@@ -95,6 +95,9 @@ absl::Status DescribeKernel(const Node& entry, v1::Kernel& kernel) {
     parameter.set_name(TextOf(Field(argument, ".name")));
     parameter.set_type(kind == "by_value" ? v1::Parameter::TYPE_VALUE
                                           : v1::Parameter::TYPE_POINTER);
+    // The compiler notes what it has proved, whatever the source declares.
+    parameter.set_read_only(kind == "global_buffer" &&
+                            TextOf(Field(argument, ".actual_access")) == "read_only");
     parameter.set_offset(NumberOf(Field(argument, ".offset")));
     parameter.set_size(NumberOf(Field(argument, ".size")));
     kernel.set_parameter_bytes(

@@ -4,6 +4,7 @@
 #include "backends/rocm/hiprtc.h"
 #include "base/bytes.h"
 #include "base/text.h"
+#include "tests/support/layouts.h"
 #include "tests/support/matchers.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
@@ -37,7 +38,7 @@ class HipCompiler : public ::testing::Test {
     source_.add_instantiations("ns::scale<float>");
   }
 
-  absl::StatusOr<Binary> Compile(std::string_view target) const {
+  absl::StatusOr<TypedBinary> Compile(std::string_view target) const {
     return compiler_->Compile(source_, target);
   }
 
@@ -47,7 +48,7 @@ class HipCompiler : public ::testing::Test {
 
 TEST_F(HipCompiler, CodeForEachArchitectureTellsItsKernelsLayout) {
   for (const char* target : {"gfx90a", "gfx942:sramecc+:xnack-", "gfx1100"}) {
-    const Binary binary = Must(Compile(target));
+    const Binary binary = Must(Compile(target)).binary;
     const CodeObject object = Must(CodeObject::Read(binary.code, ProcessorOf(target)));
     ASSERT_EQ(object.program.kernels_size(), 1);
     const v1::Kernel& kernel = object.program.kernels(0);
@@ -65,13 +66,28 @@ TEST_F(HipCompiler, CodeForEachArchitectureTellsItsKernelsLayout) {
   }
 }
 
+TEST_F(HipCompiler, KernelsTellTheirTypesWithOrWithoutMangling) {
+  *source_.mutable_code() += R"(
+      typedef float real;
+      enum Mode { kA };
+      extern "C" __global__ void plain(const real* x, float4* y, __half* z, Mode, unsigned, bool) {}
+      #define MAKE(type) extern "C" __global__ void made_##type(type* x, type) {}
+      MAKE(double))";
+  const TypedBinary typed = Must(Compile("gfx90a"));
+  ASSERT_EQ(typed.binary.symbols.size(), 1U);
+  EXPECT_EQ(typed.binary.log, "");
+  EXPECT_EQ(test::SignatureOf(typed.TypesOf(typed.binary.symbols[0])), "?, f32*, ?");
+  EXPECT_EQ(test::SignatureOf(typed.TypesOf("plain")), "const f32*, f32*, f16*, i32, u32, bool");
+  EXPECT_EQ(test::SignatureOf(typed.TypesOf("made_double")), "f64*, f64");
+}
+
 TEST_F(HipCompiler, AnErrorNamesItsFileAndLine) {
   source_.mutable_defines()->clear();
   EXPECT_TRUE(test::Fails(Compile("gfx90a"), v1::ERROR_REASON_COMPILE_FAILED, "mine.hip:4", "MIB"));
 }
 
 TEST_F(HipCompiler, ABundleGivesTheDevicesCodeAndNoDamageIsReadPast) {
-  const std::string code = Must(Compile("gfx90a")).code;
+  const std::string code = Must(Compile("gfx90a")).binary.code;
   const auto entry = [](uint64_t offset, uint64_t size, std::string_view target) {
     return absl::StrCat(BytesOf(std::array{offset, size, uint64_t{target.size()}}), target);
   };

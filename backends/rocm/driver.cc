@@ -122,7 +122,8 @@ class HipDevice final : public Device {
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());
-    return compiler.Compile(source, hip_.target);
+    ASSIGN_OR_RETURN(TypedBinary typed, compiler.Compile(source, hip_.target));
+    return std::move(typed).Pack();
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,

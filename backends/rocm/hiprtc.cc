@@ -4,6 +4,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
+#include "backends/rocm/code_object.h"
 #include "backends/runtime_library.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
@@ -38,8 +39,24 @@ absl::StatusOr<Hiprtc> Hiprtc::Load() {
   return api;
 }
 
-absl::StatusOr<Binary> Hiprtc::Compile(const v1::ProgramSource& source,
-                                       std::string_view target) const {
+absl::StatusOr<TypedBinary> Hiprtc::Compile(const v1::ProgramSource& source,
+                                            std::string_view target) const {
+  const auto run = [&](const v1::ProgramSource& asked) { return Run(asked, target); };
+  const auto compile = [&](const v1::ProgramSource& asked) -> absl::StatusOr<TypedBinary> {
+    TypedBinary typed;
+    ASSIGN_OR_RETURN(typed.binary, run(asked));
+    // What is wrong with it is reported when it is loaded.
+    if (const auto object = CodeObject::Read(typed.binary.code, ProcessorOf(target)); object.ok()) {
+      for (const v1::Kernel& kernel : object->program.kernels()) typed.types[kernel.name()];
+    }
+    return typed;
+  };
+  // hiprtc links what it is asked to name, so that must be defined.
+  return CompileWithTypes({"template <class> __device__ char acceld_answer;", compile, run},
+                          source);
+}
+
+absl::StatusOr<Binary> Hiprtc::Run(const v1::ProgramSource& source, std::string_view target) const {
   ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
   // hiprtc makes a file of the name that it is given, so the source's own is only for messages.
   const std::string text = absl::StrCat("#line 1 \"", absl::CEscape(source.name()), "\"\n",

@@ -3,7 +3,7 @@
 
 #include <hip/hiprtc.h>
 
-#include "backends/backend.h"
+#include "backends/typed_compile.h"
 #include "base/dynamic_library.h"
 
 namespace acceld::backend::rocm {
@@ -25,9 +25,13 @@ class Hiprtc {
   static absl::StatusOr<Hiprtc> Load();
 
   // `target` is such as "gfx90a" or "gfx942:sramecc+:xnack-".
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source, std::string_view target) const;
+  absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source,
+                                      std::string_view target) const;
 
   ACCELD_HIPRTC_FUNCTIONS(ACCELD_DECLARE)
+
+ private:
+  absl::StatusOr<Binary> Run(const v1::ProgramSource& source, std::string_view target) const;
 };
 
 }  // namespace acceld::backend::rocm

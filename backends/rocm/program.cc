@@ -2,13 +2,19 @@
 
 #include "backends/kernel_symbols.h"
 #include "backends/rocm/code_object.h"
+#include "backends/symbol_types.h"
+#include "backends/typed_compile.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {
 
 absl::StatusOr<std::unique_ptr<Program>> HipProgram::Load(const Context& context,
                                                           const v1::ProgramSource& source,
-                                                          const Binary& binary) {
+                                                          const Binary& given) {
+  ASSIGN_OR_RETURN(const TypedBinary typed, source.format() == v1::KERNEL_FORMAT_HIP
+                                                ? TypedBinary::Unpack(given)
+                                                : TypedBinary{given});
+  const Binary& binary = typed.binary;
   auto object = CodeObject::Read(binary.code, ProcessorOf(context.target));
   RETURN_IF_ERROR(WithContext(object.status(), source.name()));
   auto program = std::make_unique<HipProgram>(context, object->elf);
@@ -26,6 +32,7 @@ absl::StatusOr<std::unique_ptr<Program>> HipProgram::Load(const Context& context
     RETURN_IF_ERROR(context.Check(
         context.hipModuleGetFunction(&program->functions_.emplace_back(), module, symbol.c_str()),
         "cannot find kernel " + symbol));
+    ApplyTypes(typed.TypesOf(symbol), kernel);
     NameKernel(symbol, source, binary, kernel);
     kernel.set_max_dynamic_shared_bytes(context.shared_bytes - kernel.static_shared_bytes());
   }

@@ -10,7 +10,7 @@ class HipProgram final : public Program, public SymbolTable {
  public:
   static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
                                                        const v1::ProgramSource& source,
-                                                       const Binary& binary);
+                                                       const Binary& given);
   HipProgram(const Context& context, std::string_view image) : hip_(context), image_(image) {}
 
   hipFunction_t function(uint32_t kernel) const { return functions_[kernel]; }

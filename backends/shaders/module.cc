@@ -50,6 +50,9 @@ absl::Status ForEachInstruction(Words words, InstructionVisitor visit) {
 }
 
 v1::NumberFormat FormatOf(spv::Op op, Words operands) {
+  // A third operand names an encoding other than IEEE's, of which the first is bfloat16.
+  if (op == spv::Op::OpTypeFloat && operands.size() > 2)
+    return operands[2] == 0 ? v1::NUMBER_FORMAT_BF16 : v1::NUMBER_FORMAT_UNSPECIFIED;
   const char* kind = "f";
   if (op == spv::Op::OpTypeInt) kind = operands[2] != 0 ? "i" : "u";
   return ParseName<v1::NumberFormat>(absl::StrCat(kind, operands[1]))

@@ -7,7 +7,9 @@
 #include <ranges>
 #include <set>
 
+#include "absl/strings/match.h"
 #include "backends/shaders/module.h"
+#include "backends/shaders/writes.h"
 #include "base/bytes.h"
 #include "base/errors.h"
 #include "base/extent.h"
@@ -38,7 +40,7 @@ struct Annotated {
 struct Member : Annotated {
   uint64_t offset = 0;
   uint64_t size = 0;
-  bool is_pointer = false;
+  Id type = 0;
   v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
 };
 
@@ -53,6 +55,8 @@ struct Node : Annotated {
   uint32_t value = 0;
   // Of a number, or of a vector or array that has no gaps.
   v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+  // Of every number in it, if they all have the same.
+  v1::NumberFormat element = v1::NUMBER_FORMAT_UNSPECIFIED;
   spv::StorageClass storage{};
   std::map<uint32_t, Member> members;
   // A composite constant's parts; the variables and functions that a function mentions.
@@ -61,6 +65,15 @@ struct Node : Annotated {
   Extent local_size{};
   Extent local_size_ids{};
 };
+
+bool IsNonWritable(const Annotated& part) {
+  return part.Find(spv::Decoration::NonWritable).has_value();
+}
+
+bool HasOnlyNonWritableMembers(const Node& type) {
+  return type.op == spv::Op::OpTypeStruct &&
+         std::ranges::all_of(std::views::values(type.members), IsNonWritable);
+}
 
 class Reflector {
  public:
@@ -72,6 +85,7 @@ class Reflector {
     if (op == spv::Op::OpFunction) function_ = instruction.result_id;
     if (function_ != 0) {
       AddToFunction(instruction);
+      writes_.Add(function_, instruction);
     } else if (instruction.result_id == 0) {
       Annotate(op, operands);
     } else if (instruction.type_id == 0) {
@@ -87,10 +101,16 @@ class Reflector {
       kernel.set_name(name);
       *kernel.mutable_block() = ToDim3(BlockOf(nodes_[function]));
       kernel.set_max_block_threads(Clamp(Volume(ToExtent(kernel.block()))));
-      for (const Id variable : VariablesOf(function)) {
-        RETURN_IF_ERROR(AddVariable(nodes_[variable], kernel));
+      const std::set<Id> reached = Reach(function);
+      // A lone kernel takes all that the module declares, so that its arguments follow from its
+      // source. Each of several takes what it mentions.
+      for (const Id variable : variables_) {
+        if (entry_points_.size() == 1 || reached.contains(variable))
+          RETURN_IF_ERROR(AddVariable(nodes_[variable], kernel));
       }
       SortBindings(kernel);
+      *result_.declared.add_kernels() = kernel;
+      MarkUnwritten(writes_.In(reached), kernel);
     }
     return std::move(result_);
   }
@@ -159,7 +179,7 @@ class Reflector {
       case spv::Op::OpTypeInt:
       case spv::Op::OpTypeFloat:
         type.size = type.alignment = std::max(operands[1] / 8, 1U);
-        type.format = FormatOf(op, operands);
+        type.format = type.element = FormatOf(op, operands);
         break;
       case spv::Op::OpTypeVector:
       case spv::Op::OpTypeMatrix:
@@ -169,6 +189,7 @@ class Reflector {
         DefineSequence(type, operands[1], nodes_[operands[2]].value);
         break;
       case spv::Op::OpTypeRuntimeArray:
+        type.element = nodes_[operands[1]].element;
         if (web_) DefineSequence(type, operands[1], 1);
         break;
       case spv::Op::OpTypeStruct:
@@ -188,6 +209,7 @@ class Reflector {
     const uint64_t stride = type.Find(spv::Decoration::ArrayStride).value_or(element.size);
     type.type = element_id;
     type.value = length;
+    type.element = element.element;
     type.size = Clamp(stride * length);
     type.alignment =
         element.alignment * (type.op == spv::Op::OpTypeVector ? std::bit_ceil(length) : 1);
@@ -200,7 +222,9 @@ class Reflector {
       Member& member = type.members[i];
       member.offset = member.Find(spv::Decoration::Offset).value_or(type.size);
       member.size = part.size;
-      member.is_pointer = part.op == spv::Op::OpTypePointer;
+      member.type = member_types[i];
+      type.element =
+          i == 0 || part.element == type.element ? part.element : v1::NUMBER_FORMAT_UNSPECIFIED;
       const auto stride = member.Find(spv::Decoration::MatrixStride);
       if (stride && part.op == spv::Op::OpTypeMatrix) {
         const bool by_rows = member.Find(spv::Decoration::RowMajor).has_value();
@@ -210,6 +234,9 @@ class Reflector {
       type.size = Clamp(std::max(type.size, member.offset + member.size));
       type.alignment = std::max(type.alignment, part.alignment);
     }
+    // HLSL and Slang declare plain bytes as an array of words.
+    if (absl::StrContains(type.name, "ByteAddressBuffer"))
+      type.element = v1::NUMBER_FORMAT_UNSPECIFIED;
   }
 
   void DefineValue(spv::Op op, Words operands) {
@@ -242,11 +269,9 @@ class Reflector {
     return {nodes_[ids[0]].value, nodes_[ids[1]].value, nodes_[ids[2]].value};
   }
 
-  // A lone kernel takes all that the module declares, so that its arguments follow from its source.
-  // Each of several takes what it mentions.
-  std::set<Id> VariablesOf(Id entry_point) {
-    if (entry_points_.size() == 1) return variables_;
-    std::set<Id> seen;
+  // The function itself, and the functions and variables that it and those mention.
+  std::set<Id> Reach(Id entry_point) {
+    std::set<Id> seen = {entry_point};
     std::vector<Id> unvisited = {entry_point};
     while (!unvisited.empty()) {
       const Node& node = nodes_[unvisited.back()];
@@ -255,7 +280,6 @@ class Reflector {
         if (seen.insert(id).second) unvisited.push_back(id);
       }
     }
-    std::erase_if(seen, [&](Id id) { return !variables_.contains(id); });
     return seen;
   }
 
@@ -277,12 +301,16 @@ class Reflector {
     }
   }
 
-  static void AddPushConstants(const Node& block, v1::Kernel& kernel) {
+  void AddPushConstants(const Node& block, v1::Kernel& kernel) {
     for (const auto& [index, member] : block.members) {
       v1::Parameter& parameter = *kernel.add_parameters();
       parameter.set_name(member.name);
-      parameter.set_type(member.is_pointer ? v1::Parameter::TYPE_POINTER
-                                           : v1::Parameter::TYPE_VALUE);
+      parameter.set_type(v1::Parameter::TYPE_VALUE);
+      if (const Node& type = nodes_[member.type]; type.op == spv::Op::OpTypePointer) {
+        parameter.set_type(v1::Parameter::TYPE_POINTER);
+        parameter.set_element_format(nodes_[type.type].element);
+        parameter.set_read_only(HasOnlyNonWritableMembers(nodes_[type.type]));
+      }
       parameter.set_offset(member.offset);
       parameter.set_size(member.size);
       parameter.set_number_format(member.format);
@@ -301,11 +329,8 @@ class Reflector {
     const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
                          type.Find(spv::Decoration::BufferBlock);
     binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);
-    const auto is_read_only = [](const Annotated& part) {
-      return part.Find(spv::Decoration::NonWritable).has_value();
-    };
-    binding.set_read_only(!storage || is_read_only(variable) ||
-                          std::ranges::all_of(std::views::values(type.members), is_read_only));
+    binding.set_read_only(!storage || IsNonWritable(variable) || HasOnlyNonWritableMembers(type));
+    binding.set_element_format(type.element);
     const std::string place = absl::StrCat("set ", binding.set(), ", binding ", binding.binding());
     if (type.op != spv::Op::OpTypeStruct) {
       return Unsupported(
@@ -320,13 +345,32 @@ class Reflector {
       }
       other.set_min_bytes(std::max(other.min_bytes(), binding.min_bytes()));
       other.set_read_only(other.read_only() && binding.read_only());
+      if (other.element_format() != binding.element_format()) other.clear_element_format();
       return absl::OkStatus();
     }
     *kernel.add_bindings() = std::move(binding);
     return absl::OkStatus();
   }
 
+  void MarkUnwritten(const std::set<Id>& written, v1::Kernel& kernel) {
+    std::set<std::pair<uint32_t, uint32_t>> places;
+    for (const Id id : written) {
+      if (!variables_.contains(id) || !IsBlock(nodes_[id])) continue;
+      places.emplace(nodes_[id].Find(spv::Decoration::DescriptorSet).value_or(0),
+                     nodes_[id].Find(spv::Decoration::Binding).value_or(0));
+    }
+    for (v1::Binding& binding : *kernel.mutable_bindings()) {
+      if (!places.contains({binding.set(), binding.binding()})) binding.set_read_only(true);
+    }
+  }
+
+  static bool IsBlock(const Node& variable) {
+    return variable.storage == spv::StorageClass::Uniform ||
+           variable.storage == spv::StorageClass::StorageBuffer;
+  }
+
   const bool web_;
+  Writes writes_;
   std::map<Id, Node> nodes_;
   std::set<Id> variables_;
   std::vector<std::pair<std::string, Id>> entry_points_;

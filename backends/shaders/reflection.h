@@ -15,6 +15,8 @@ struct Reflection {
   // Its compute entry points and specialization constants. Sizes that depend on a constant are
   // those of its default.
   v1::Program program;
+  // The same kernels, in which a binding is read-only only if it is declared so.
+  v1::Program declared;
   std::vector<uint32_t> capabilities;
   std::vector<std::string> extensions;
 };

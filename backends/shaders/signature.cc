@@ -1,9 +1,16 @@
 #include "backends/shaders/signature.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <glslang/SPIRV/spirv.hpp11>
 #include <map>
+#include <set>
 
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "backends/shaders/module.h"
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -14,6 +21,20 @@ namespace acceld::backend::shaders {
 namespace {
 
 using Kind = KernelArgument::Kind;
+
+constexpr auto kNumberTypes = std::to_array<std::pair<std::string_view, v1::NumberFormat>>({
+    {"char", v1::NUMBER_FORMAT_I8},
+    {"uchar", v1::NUMBER_FORMAT_U8},
+    {"short", v1::NUMBER_FORMAT_I16},
+    {"ushort", v1::NUMBER_FORMAT_U16},
+    {"int", v1::NUMBER_FORMAT_I32},
+    {"uint", v1::NUMBER_FORMAT_U32},
+    {"long", v1::NUMBER_FORMAT_I64},
+    {"ulong", v1::NUMBER_FORMAT_U64},
+    {"half", v1::NUMBER_FORMAT_F16},
+    {"float", v1::NUMBER_FORMAT_F32},
+    {"double", v1::NUMBER_FORMAT_F64},
+});
 
 // What is known about an id. Each kind of id uses the fields that apply to it.
 struct Entity {
@@ -50,6 +71,8 @@ class SignatureReader {
       function_ = &entity;
     } else if (op == spv::Op::OpFunctionParameter) {
       function_->parameters.push_back(instruction.result_id);
+    } else if (op == spv::Op::OpString) {
+      strings_.insert(LiteralString(operands.subspan(1)));
     } else if (op == spv::Op::OpConstant) {
       entity.size = operands[2];
     } else {
@@ -65,9 +88,17 @@ class SignatureReader {
       v1::Kernel& kernel = *program.add_kernels();
       kernel.set_name(name);
       if (function.block != Extent{}) *kernel.mutable_block() = ToDim3(function.block);
-      for (const uint32_t parameter : function.parameters) {
-        const auto argument = Classify(entities_[parameter]);
+      const size_t count = function.parameters.size();
+      const auto types = Noted(absl::StrCat("kernel_arg_type.", name, "."), count);
+      const auto qualifiers = Noted(absl::StrCat("kernel_arg_type_qual.", name, "."), count);
+      for (size_t i = 0; i < count; ++i) {
+        auto argument = Classify(entities_[function.parameters[i]]);
         RETURN_IF_ERROR(WithContext(argument.status(), "kernel " + name));
+        if (KernelArgument named = *argument;
+            ReadTypeName(types[i], named) && named.size == argument->size) {
+          argument->format = named.format;
+        }
+        argument->read_only |= absl::StrContains(qualifiers[i], "const");
         AddArgument(*argument, buffers, kernel);
       }
     }
@@ -75,6 +106,18 @@ class SignatureReader {
   }
 
  private:
+  // LLVM's translator may note the source's types in a string, with a comma after each. They are
+  // all empty where it has not.
+  std::vector<std::string_view> Noted(const std::string& prefix, size_t count) const {
+    std::vector<std::string_view> items;
+    if (const auto note = strings_.lower_bound(prefix);
+        note != strings_.end() && note->starts_with(prefix)) {
+      items = absl::StrSplit(std::string_view(*note).substr(prefix.size()), ',');
+    }
+    if (items.size() != count + 1) items.assign(count, {});
+    return items;
+  }
+
   void Annotate(spv::Op op, Words operands) {
     if (op == spv::Op::OpMemoryModel) {
       has_wide_addresses_ = spv::AddressingModel{operands[0]} == spv::AddressingModel::Physical64;
@@ -93,6 +136,7 @@ class SignatureReader {
       for (const uint32_t id : operands.subspan(1)) {
         entities_[id].packed |= group.packed;
         entities_[id].by_value |= group.by_value;
+        entities_[id].read_only |= group.read_only;
       }
     }
   }
@@ -148,6 +192,10 @@ class SignatureReader {
     if (declared.op == spv::Op::OpTypePointer && !parameter.by_value) {
       const bool shared = declared.storage == spv::StorageClass::Workgroup;
       argument.kind = shared ? Kind::kWorkgroupMemory : Kind::kBuffer;
+      argument.read_only |= declared.storage == spv::StorageClass::UniformConstant;
+      // Integers have no sign here, and `void` is one of them.
+      if (const auto format = entities_[declared.type].format; IsFloat(format))
+        argument.format = format;
       return argument;
     }
     const Entity& type = parameter.by_value ? entities_[declared.type] : declared;
@@ -166,11 +214,38 @@ class SignatureReader {
 
   std::map<uint32_t, Entity> entities_;
   std::vector<std::pair<std::string, uint32_t>> entry_points_;
+  std::set<std::string> strings_;
   Entity* function_ = nullptr;
   bool has_wide_addresses_ = false;
 };
 
 }  // namespace
+
+std::span<const std::pair<std::string_view, v1::NumberFormat>> NumberTypes() {
+  return kNumberTypes;
+}
+
+bool ReadTypeName(std::string_view type, KernelArgument& argument) {
+  const bool is_pointer = absl::ConsumeSuffix(&type, "*");
+  type = absl::StripPrefix(absl::StripAsciiWhitespace(type), "atomic_");
+  if (is_pointer && (type == "void" || type == "char")) {
+    argument.format = v1::NUMBER_FORMAT_UNSPECIFIED;
+    return true;
+  }
+  for (const auto& [name, format] : kNumberTypes) {
+    std::string_view rest = type;
+    uint32_t length = 1;
+    if (!absl::ConsumePrefix(&rest, name)) continue;
+    if (!rest.empty() && !(absl::SimpleAtoi(rest, &length) && length > 1 && length <= 16 &&
+                           (length == 3 || std::has_single_bit(length)))) {
+      continue;
+    }
+    argument.format = format;
+    if (!is_pointer) argument.size = SizeOf(format) * std::bit_ceil(length);
+    return true;
+  }
+  return false;
+}
 
 void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& kernel) {
   if (argument.kind == Kind::kBuffer && buffers == Buffers::kAsBindings) {
@@ -180,6 +255,7 @@ void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& ke
     binding.set_type(v1::Binding::TYPE_STORAGE);
     binding.set_binding(index);
     binding.set_read_only(argument.read_only);
+    binding.set_element_format(argument.format);
     return;
   }
   v1::Parameter& parameter = *kernel.add_parameters();
@@ -191,6 +267,8 @@ void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& ke
   } else if (argument.kind == Kind::kBuffer) {
     parameter.set_type(v1::Parameter::TYPE_POINTER);
     parameter.set_size(sizeof(uint64_t));
+    parameter.set_element_format(argument.format);
+    parameter.set_read_only(argument.read_only);
   } else {
     parameter.set_type(v1::Parameter::TYPE_WORKGROUP_MEMORY);
     parameter.set_size(sizeof(uint32_t));

@@ -18,10 +18,18 @@ struct KernelArgument {
   Kind kind = Kind::kValue;
   // Of a value.
   uint32_t size = 0;
+  // Of a value, or of a buffer's elements.
   v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
   // Of a buffer.
   bool read_only = false;
 };
+
+// Sets the format, and a value's size, from the name of a type of OpenCL C, such as "float4" or
+// "uint*". False for a typedef or a struct, of which the name tells nothing.
+bool ReadTypeName(std::string_view type, KernelArgument& argument);
+
+// OpenCL C's numbers, by name.
+std::span<const std::pair<std::string_view, v1::NumberFormat>> NumberTypes();
 
 // How a kernel is given a buffer. A Binding's `binding` is the argument's index.
 enum class Buffers : uint8_t { kAsBindings, kAsAddresses };

@@ -1,6 +1,7 @@
 #include "backends/wgpu/declarations.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdlib>
 
@@ -25,17 +26,18 @@ Layout ScalarLayout(std::string_view name) {
   if (name.size() == 1) full = name == "h" ? "f16" : full + "32";
   const auto format = ParseName<v1::NumberFormat>(full).value_or(v1::NUMBER_FORMAT_UNSPECIFIED);
   const uint64_t size = name == "bool" ? 4 : SizeOf(format);
-  return {size, std::max<uint64_t>(size, 1), format};
+  return {size, std::max<uint64_t>(size, 1), format, format};
 }
 
 Layout VectorLayout(const Layout& element, uint64_t length) {
-  return {element.size * length, element.alignment * std::bit_ceil(length), element.format};
+  return {element.size * length, element.alignment * std::bit_ceil(length), element.format,
+          element.element};
 }
 
 Layout ArrayLayout(const Layout& element, uint64_t length) {
   const uint64_t stride = RoundUp(element.size, element.alignment);
   return {Bounded(static_cast<int64_t>(stride * length)), element.alignment,
-          stride == element.size ? element.format : v1::NUMBER_FORMAT_UNSPECIFIED};
+          stride == element.size ? element.format : v1::NUMBER_FORMAT_UNSPECIFIED, element.element};
 }
 
 // Of the operator that begins with `sign`; 0 if there is none.
@@ -95,7 +97,7 @@ Declarations::Declarations(std::string_view text) : tokens_(shaders::Tokenize(te
 
 Declarations::Position Declarations::PastBrackets(Position at) const {
   const std::string_view open = Token(at);
-  const std::string_view close = open == "(" ? ")" : "}";
+  const std::string_view close = open == "(" ? ")" : open == "[" ? "]" : "}";
   for (int depth = 0; at < tokens_.size();) {
     depth += static_cast<int>(Token(at) == open) - static_cast<int>(Token(at) == close);
     ++at;
@@ -122,6 +124,25 @@ Declarations::Declaration Declarations::ReadHead(Position& at) const {
   return declaration;
 }
 
+bool Declarations::MayWrite(Position at) const {
+  if (Token(at).empty() || (absl::ascii_ispunct(Token(at)[0]) && Token(at)[0] != '_')) return false;
+  Position before = at - 1;
+  while (Token(before) == "(") --before;
+  if (Token(before) == "&") {
+    // After an operand the sign is an "and". Otherwise it takes an address.
+    const std::string_view left = Token(before - 1);
+    if (left == "(") return Token(before - 2) != "arrayLength" && Token(before - 2) != "atomicLoad";
+    if (left != ")" && left != "]" && left != "&" && !absl::ascii_isalnum(left.back())) return true;
+  }
+  for (++at; Token(at) == "[" || Token(at) == "." || Token(at) == ")";)
+    at = Token(at) == "[" ? PastBrackets(at) : at + (Token(at) == "." ? 2 : 1);
+  const std::string signs = absl::StrCat(Token(at), Token(at + 1), Token(at + 2));
+  if (signs.starts_with('=')) return !signs.starts_with("==");
+  return std::ranges::any_of(
+      std::array{"+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>=", "++", "--"},
+      [&](const char* assignment) { return signs.starts_with(assignment); });
+}
+
 void Declarations::ReadBody(Position& at, Declaration& declaration) const {
   const bool has_braces = declaration.keyword == "fn" || declaration.keyword == "struct";
   for (; at < tokens_.size() && Token(at) != (has_braces ? "{" : ";"); ++at) {
@@ -131,7 +152,10 @@ void Declarations::ReadBody(Position& at, Declaration& declaration) const {
   const Position end = PastBrackets(at);
   while (at < end) {
     if (declaration.keyword == "fn") {
-      if (Token(at - 1) != ".") declaration.mentions.insert(Token(at));
+      if (Token(at - 1) != ".") {
+        declaration.mentions.insert(Token(at));
+        if (MayWrite(at)) declaration.writes.insert(Token(at));
+      }
       ++at;
     } else if (Token(at) == "@" || Token(at + 1) == ":") {
       declaration.members.push_back(ReadHead(at));
@@ -221,6 +245,9 @@ Layout Declarations::LayOutStruct(const Declaration& declaration) {
         part.offset + std::max(part.size, Bounded(Attribute(member, "size", 0)))));
     whole.alignment = std::max(whole.alignment, alignment);
     part.name = member.name;
+    whole.element = whole.members.empty() || part.element == whole.element
+                        ? part.element
+                        : v1::NUMBER_FORMAT_UNSPECIFIED;
     whole.members.push_back(std::move(part));
   }
   whole.size = RoundUp(whole.size, whole.alignment);

@@ -31,6 +31,8 @@ class Declarations {
     std::vector<Declaration> members;
     // Every word in a function.
     std::set<std::string_view> mentions;
+    // Those that it assigns to, or takes the address of for more than a look.
+    std::set<std::string_view> writes;
   };
 
   struct Layout {
@@ -39,6 +41,8 @@ class Declarations {
     uint64_t alignment = 1;
     // Of a number, or of a vector or array that has no gaps.
     v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+    // Of every number in it, if they all have the same.
+    v1::NumberFormat element = v1::NUMBER_FORMAT_UNSPECIFIED;
     // Of a struct.
     std::vector<Layout> members;
     // Within its struct.
@@ -64,6 +68,8 @@ class Declarations {
   // Reads the attributes and what they are on, but nothing that follows its name.
   Declaration ReadHead(Position& at) const;
   void ReadBody(Position& at, Declaration& declaration) const;
+  // Whether the word at `at`, in a function, counts among its `writes`.
+  bool MayWrite(Position at) const;
   Position PastBrackets(Position at) const;
   int64_t EvaluateOperand(Position& at);
   Layout LayOutStruct(const Declaration& declaration);

@@ -48,7 +48,8 @@ absl::StatusOr<Module> FromSpirv(const Context& context, const v1::ProgramSource
                                    static_cast<uint32_t>(shader.words.size()),
                                    shader.words.data()};
   ASSIGN_OR_RETURN(auto handle, CreateModule(context, source.name(), code.chain));
-  return Module{std::move(handle), {std::move(shader.reflection.program)}};
+  return Module{std::move(handle),
+                {std::move(shader.reflection.program), std::move(shader.reflection.declared)}};
 }
 
 absl::Status CheckNeeds(const WGPULimits& limits, const v1::Kernel& kernel) {
@@ -92,6 +93,7 @@ absl::StatusOr<Pipeline> CreatePipeline(const Context& context, std::string_view
                                         const Module& module, const v1::Kernel& kernel) {
   RETURN_IF_ERROR(WithContext(CheckNeeds(context.limits, kernel), name));
   Pipeline pipeline{CreateGroups(context, kernel)};
+  pipeline.declared = kernel;
   RETURN_IF_ERROR(CheckBuild(name));
   std::vector<WGPUBindGroupLayout> groups(pipeline.groups.size());
   std::ranges::transform(pipeline.groups, groups.begin(),
@@ -138,7 +140,7 @@ absl::StatusOr<std::unique_ptr<Program>> WgpuProgram::Load(const Context& contex
   ASSIGN_OR_RETURN(const Module module, read(context, source, code));
   auto program = std::make_unique<WgpuProgram>();
   program->mutable_description() = module.contents.program;
-  for (const v1::Kernel& kernel : program->description().kernels()) {
+  for (const v1::Kernel& kernel : module.contents.declared.kernels()) {
     ASSIGN_OR_RETURN(program->pipelines_.emplace_back(),
                      CreatePipeline(context, source.name(), module, kernel));
   }

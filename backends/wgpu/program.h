@@ -13,6 +13,8 @@ struct Pipeline {
   // One for each group up to the highest; those between may be empty.
   std::vector<Owned<WGPUBindGroupLayout>> groups;
   Owned<WGPUComputePipeline> handle;
+  // To wgpu a binding is written if it is declared so, whatever the kernel does.
+  v1::Kernel declared;
 };
 
 class WgpuProgram final : public Program {

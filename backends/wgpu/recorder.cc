@@ -38,6 +38,10 @@ absl::Status InChunks(const Range& range,
   return absl::OkStatus();
 }
 
+const Pipeline& PipelineOf(const Dispatch& dispatch) {
+  return static_cast<const WgpuProgram*>(dispatch.program)->pipeline(dispatch.kernel);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Program>> LoadMover(const Context& context) {
@@ -160,7 +164,7 @@ absl::Status Recorder::Move(const Range& source, const Range& target,
 
 absl::StatusOr<std::unique_ptr<Buffer>> Recorder::Detach(const Dispatch& dispatch, Range& range) {
   bool written = false;
-  for (size_t i = 0; const v1::Binding& binding : dispatch.layout().bindings())
+  for (size_t i = 0; const v1::Binding& binding : PipelineOf(dispatch).declared.bindings())
     written |= dispatch.bindings[i++].buffer == range.buffer && !binding.read_only();
   if (!written) return nullptr;
   const Range words = Widened(range, kWord);
@@ -173,8 +177,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> Recorder::Detach(const Dispatch& dispatc
 
 absl::Status Recorder::Bind(WGPUComputePassEncoder pass, const Dispatch& dispatch,
                             std::span<const Range> ranges) {
-  const Pipeline& pipeline =
-      static_cast<const WgpuProgram*>(dispatch.program)->pipeline(dispatch.kernel);
+  const Pipeline& pipeline = PipelineOf(dispatch);
   context_.wgpuComputePassEncoderSetPipeline(pass, pipeline.handle.get());
   for (uint32_t set = 0; set < pipeline.groups.size(); ++set) {
     std::vector<WGPUBindGroupEntry> entries;
@@ -204,7 +207,7 @@ absl::Status Recorder::Run(const Dispatch& dispatch) {
   std::vector<Range> ranges(dispatch.bindings.begin(), dispatch.bindings.end());
   Range counts = dispatch.indirect_grid;
   std::vector<std::unique_ptr<Buffer>> copies;
-  for (size_t i = 0; const v1::Binding& binding : dispatch.layout().bindings()) {
+  for (size_t i = 0; const v1::Binding& binding : PipelineOf(dispatch).declared.bindings()) {
     if (binding.read_only()) {
       ASSIGN_OR_RETURN(copies.emplace_back(), Detach(dispatch, ranges[i]));
     }

@@ -100,8 +100,19 @@ absl::Status AddVariable(Declarations& module, const Declaration& variable, v1::
     binding.set_binding(module.Attribute(variable, "binding", 0));
     binding.set_min_bytes(layout.size);
     binding.set_read_only(variable.access != "read_write");
+    binding.set_element_format(layout.element);
   }
   return absl::OkStatus();
+}
+
+void MarkUnwritten(const Declarations& module, const Declaration& function,
+                   const std::set<std::string_view>& reached, v1::Kernel& kernel) {
+  std::set<std::string_view> written = function.writes;
+  for (const std::string_view name : reached)
+    written.insert(module.Find(name)->writes.begin(), module.Find(name)->writes.end());
+  for (v1::Binding& binding : *kernel.mutable_bindings()) {
+    if (!written.contains(binding.name())) binding.set_read_only(true);
+  }
 }
 
 Extent BlockOf(Declarations& module, const Declaration& function) {
@@ -137,6 +148,8 @@ absl::StatusOr<WgslModule> ReflectWgsl(const v1::ProgramSource& source, std::str
         RETURN_IF_ERROR(WithContext(AddVariable(module, variable, kernel), source.name()));
     }
     shaders::SortBindings(kernel);
+    *result.declared.add_kernels() = kernel;
+    MarkUnwritten(module, function, reached, kernel);
   }
   RETURN_IF_ERROR(WithContext(module.status(), source.name()));
   return result;

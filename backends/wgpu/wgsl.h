@@ -13,6 +13,8 @@ namespace acceld::backend::wgpu {
 
 struct WgslModule {
   v1::Program program;
+  // The same kernels, in which a binding is read-only only if it is declared so.
+  v1::Program declared;
   // The values that the source gives its `override` declarations, as a pipeline takes them.
   std::map<std::string, double> overrides;
 };

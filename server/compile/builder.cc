@@ -1,9 +1,12 @@
 #include "server/compile/builder.h"
 
+#include "backends/header_search.h"
+#include "backends/host_needs.h"
 #include "base/crypto.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
+#include "server/compile/host_files.h"
 #include "server/compile/refusals.h"
 #include "server/compile/unresolved.h"
 
@@ -12,6 +15,8 @@ namespace {
 
 // A tensor program's entry gains kernels with its sizes, and any entry with a new compiler.
 constexpr int kMaxBinariesInEntry = 1024;
+// Raise it when a binary or its layout gains something, so that older ones are compiled again.
+constexpr std::string_view kBinaryRevision = "2";
 
 }  // namespace
 
@@ -32,13 +37,28 @@ absl::Status Builder::Explain(const absl::Status& error, const v1::ProgramSource
   return error;
 }
 
+std::optional<std::string> Builder::HashFilesOf(const v1::ProgramSource& source) const {
+  return HashHostFiles(source, [this]() -> std::vector<std::string> {
+    if (auto* search = dynamic_cast<backend::HeaderSearch*>(&device_))
+      return search->IncludeFolders();
+    // The others are made from Clang, and cannot be asked.
+    std::vector<std::string> folders = {"/usr/local/include", "/usr/include", "/opt/rocm/include"};
+    for (const std::string& prefix : backend::PathsIn(backend::kRuntimePathVariable))
+      folders.push_back(prefix + "/include");
+    return folders;
+  });
+}
+
 absl::StatusOr<backend::Binary> Builder::Cached(
     std::string_view compiler, const v1::ProgramSource& source,
     absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile) {
   // The entry's own key has the options and the headers.
-  const std::string key = Sha256(Sha256(compiler) + Sha256(source.code()));
+  const std::optional<std::string> files = HashFilesOf(source);
+  const std::string stem =
+      Sha256(absl::StrCat(kBinaryRevision, Sha256(compiler), Sha256(source.code())));
+  const std::string key = stem + files.value_or("");
   const auto found = std::ranges::find(entry_.binaries(), key, &worker::CachedBinary::key);
-  if (found != entry_.binaries().end()) {
+  if (files && found != entry_.binaries().end()) {
     used_cache_ = true;
     log_ += found->log();
     return backend::Binary{
@@ -48,6 +68,11 @@ absl::StatusOr<backend::Binary> Builder::Cached(
   if (!binary.ok()) return Explain(binary.status(), source);
   ++compiles_;
   log_ += binary->log;
+  // The compiler may have seen either version of a file that has changed meanwhile.
+  if (!files || files != HashFilesOf(source)) return binary;
+  auto& binaries = *entry_.mutable_binaries();
+  const auto is_outdated = [&](const auto& old) { return old.key().starts_with(stem); };
+  binaries.erase(std::ranges::remove_if(binaries, is_outdated).begin(), binaries.end());
   worker::CachedBinary& kept = *entry_.add_binaries();
   kept.set_key(key);
   kept.set_code(binary->code);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -23,7 +24,8 @@ class Builder {
   // For a format of the backend's own. With `only_check` none of it runs, and it may be null.
   absl::StatusOr<std::unique_ptr<backend::Program>> Build(const v1::ProgramSource& source,
                                                           bool only_check = false);
-  // What `compile` makes of `source`, unless the entry has that from the same `compiler`.
+  // What `compile` makes of `source`, unless the entry has that from the same `compiler`, and
+  // from the same files of the host.
   absl::StatusOr<backend::Binary> Cached(
       std::string_view compiler, const v1::ProgramSource& source,
       absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile);
@@ -37,6 +39,7 @@ class Builder {
 
  private:
   absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source);
+  std::optional<std::string> HashFilesOf(const v1::ProgramSource& source) const;
   // A refusal, if that is the cause of `error`.
   absl::Status Explain(const absl::Status& error, const v1::ProgramSource& source) const;
 

@@ -22,6 +22,10 @@ class CommandSink {
   virtual absl::Status Enqueue(const backend::Gemm& gemm) = 0;
   // A copy of `bytes` (64 KiB at most) for the next command to read.
   virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) = 0;
+  // Device-local memory for the next few commands. Ranges of different slots do not overlap.
+  virtual absl::StatusOr<backend::Range> Scratch(size_t /*slot*/, uint64_t /*size*/) {
+    return Unsupported("there is no scratch memory for a recording");
+  }
   // Null unless nothing else uses the device, and the operation has enqueued nothing yet.
   virtual Trials* trials() { return nullptr; }
 };

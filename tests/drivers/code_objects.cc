@@ -17,8 +17,8 @@ absl::Status WriteCodeObjects(const std::filesystem::path& folder) {
   for (const std::string name :
        {"saxpy", "coordinates", "group_sum", "histogram", "scan_step", "churn"}) {
     const v1::ProgramSource source = KernelSource(device, name).value_or(v1::ProgramSource());
-    ASSIGN_OR_RETURN(const backend::Binary binary, hiprtc.Compile(source, "gfx942"));
-    RETURN_IF_ERROR(WriteFile(folder / (name + ".hsaco"), binary.code));
+    ASSIGN_OR_RETURN(const backend::TypedBinary typed, hiprtc.Compile(source, "gfx942"));
+    RETURN_IF_ERROR(WriteFile(folder / (name + ".hsaco"), typed.binary.code));
   }
   return absl::OkStatus();
 }

@@ -1,6 +1,7 @@
 #include "server/compile/slang/layout.h"
 
 #include <array>
+#include <set>
 
 #include "base/bytes.h"
 #include "base/errors.h"
@@ -72,6 +73,10 @@ class Walker {
   SlangReflectionTypeLayout* TypeOf(SlangReflectionVariableLayout* variable) const {
     return api_.spReflectionVariableLayout_GetTypeLayout(variable);
   }
+  // Of an array, a structured buffer or a pointer.
+  SlangReflectionTypeLayout* ContentsOf(SlangReflectionTypeLayout* type) const {
+    return api_.spReflectionTypeLayout_GetElementTypeLayout(type);
+  }
   size_t SizeIn(SlangReflectionTypeLayout* type, SlangParameterCategory category = kBytes) const {
     return api_.spReflectionTypeLayout_GetSize(type, category);
   }
@@ -123,7 +128,7 @@ class Walker {
       case SLANG_TYPE_KIND_RESOURCE:
         return AddResource(type, place);
       case SLANG_TYPE_KIND_POINTER:
-        AddBuffer(place, /*read_only=*/false).set_offset(place.offset);
+        AddBuffer(place, /*read_only=*/false, FormatIn(ContentsOf(type))).set_offset(place.offset);
         return absl::OkStatus();
       default:
         return Unbindable(place);
@@ -139,7 +144,7 @@ class Walker {
       absl::StrAppend(&element.name, "[", i, "]");
       element.offset += i * api_.spReflectionTypeLayout_GetElementStride(type, kBytes);
       element.in_array = true;
-      RETURN_IF_ERROR(VisitType(api_.spReflectionTypeLayout_GetElementTypeLayout(type), element));
+      RETURN_IF_ERROR(VisitType(ContentsOf(type), element));
     }
     return absl::OkStatus();
   }
@@ -163,6 +168,30 @@ class Walker {
     }
     place.offset = block.offset();
     return Visit(contents, place);
+  }
+
+  // Of every number in it, if they all have the same.
+  v1::NumberFormat FormatIn(SlangReflectionTypeLayout* layout) const {
+    SlangReflectionType* type = api_.spReflectionTypeLayout_GetType(layout);
+    switch (api_.spReflectionTypeLayout_getKind(layout)) {
+      case SLANG_TYPE_KIND_SCALAR:
+      case SLANG_TYPE_KIND_VECTOR:
+      case SLANG_TYPE_KIND_MATRIX: {
+        // A bool has one byte on some targets, and four on others.
+        const SlangScalarType scalar = api_.spReflectionType_GetScalarType(type);
+        return scalar == SLANG_SCALAR_TYPE_BOOL ? v1::NUMBER_FORMAT_UNSPECIFIED : FormatOf(scalar);
+      }
+      case SLANG_TYPE_KIND_ARRAY:
+        return FormatIn(ContentsOf(layout));
+      case SLANG_TYPE_KIND_STRUCT: {
+        std::set<v1::NumberFormat> formats;
+        for (uint32_t i = 0; i < api_.spReflectionTypeLayout_GetFieldCount(layout); ++i)
+          formats.insert(FormatIn(TypeOf(api_.spReflectionTypeLayout_GetFieldByIndex(layout, i))));
+        return formats.size() == 1 ? *formats.begin() : v1::NUMBER_FORMAT_UNSPECIFIED;
+      }
+      default:
+        return v1::NUMBER_FORMAT_UNSPECIFIED;
+    }
   }
   // NOLINTEND(misc-no-recursion)
 
@@ -188,12 +217,13 @@ class Walker {
     return absl::OkStatus();
   }
 
-  Kernel::Buffer& AddBuffer(const Place& place, bool read_only) {
+  Kernel::Buffer& AddBuffer(const Place& place, bool read_only, v1::NumberFormat format) {
     v1::Binding& binding = *kernel_.mutable_layout()->add_bindings();
     binding.set_name(place.name);
     binding.set_type(v1::Binding::TYPE_STORAGE);
     binding.set_binding(kernel_.buffers_size());
     binding.set_read_only(read_only);
+    binding.set_element_format(format);
     return *kernel_.add_buffers();
   }
 
@@ -206,17 +236,18 @@ class Walker {
         place.in_array) {
       return Unbindable(place);
     }
-    Kernel::Buffer& buffer = AddBuffer(place, access == SLANG_RESOURCE_ACCESS_READ);
+    Kernel::Buffer& buffer =
+        AddBuffer(place, access == SLANG_RESOURCE_ACCESS_READ,
+                  shape == SLANG_STRUCTURED_BUFFER ? FormatIn(ContentsOf(layout))
+                                                   : v1::NUMBER_FORMAT_UNSPECIFIED);
     if (has_slots_) {
       *buffer.mutable_slot() = place.Slot();
       return absl::OkStatus();
     }
     buffer.set_offset(place.offset);
-    const size_t stride =
-        shape == SLANG_STRUCTURED_BUFFER
-            ? api_.spReflectionTypeLayout_GetStride(
-                  api_.spReflectionTypeLayout_GetElementTypeLayout(layout), kBytes)
-            : 1;
+    const size_t stride = shape == SLANG_STRUCTURED_BUFFER
+                              ? api_.spReflectionTypeLayout_GetStride(ContentsOf(layout), kBytes)
+                              : 1;
     buffer.set_element_bytes(std::max<size_t>(stride, 1));
     return absl::OkStatus();
   }

@@ -39,6 +39,7 @@ class SlangProgram final : public Composite {
       if (const auto buffer = std::ranges::find_if(buffers, is_there); buffer != buffers.end()) {
         const auto index = static_cast<int>(buffer - buffers.begin());
         layout.mutable_bindings(index)->set_min_bytes(binding.min_bytes());
+        if (binding.read_only()) layout.mutable_bindings(index)->set_read_only(true);
         entry.fillers.push_back({.buffer = index});
       } else if (const auto block = std::ranges::find_if(uniforms, is_there);
                  block != uniforms.end()) {

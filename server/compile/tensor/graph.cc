@@ -410,6 +410,7 @@ v1::Kernel Graph::Layout() const {
     binding.set_min_bytes(Elements(shape) * SizeOf(format));
     binding.set_read_only(read_only);
     binding.set_number_format(format);
+    binding.set_element_format(format);
     binding.mutable_shape()->Assign(shape.begin(), shape.end());
   };
   for (int i = 0; const int node : inputs)

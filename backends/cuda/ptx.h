@@ -1,0 +1,30 @@
+// What PTX tells of its kernels' parameters, and of what they do with them. Any text is safe to
+// pass. Thread-safe.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "acceld/v1/program.pb.h"
+
+namespace acceld::backend::cuda {
+
+struct PtxParameter {
+  // Compilers declare integers of either sign, and pointers too, as unsigned.
+  v1::Parameter::Type type = v1::Parameter::TYPE_UNSPECIFIED;
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
+  // Whether it has the size of an address, and no write can come of it.
+  bool is_only_read = false;
+  // Whether an instruction stores at an offset from it.
+  bool is_written = false;
+};
+
+// By each kernel's symbol.
+std::map<std::string, std::vector<PtxParameter>> ReadPtx(std::string_view text);
+
+// Adds to `types`, which may have no parameters yet.
+void AddFromPtx(const std::vector<PtxParameter>& parameters, v1::Kernel& types);
+
+}  // namespace acceld::backend::cuda
