@@ -143,6 +143,11 @@ class Queue:
         if gone := own.abandoned or stream.lost(own.device):
             raise errors.fresh(gone)
 
+    def _is_recording(self) -> bool:
+        graph = recording.get()
+        # A task that was started during a recording still has it in its context afterwards.
+        return graph is not None and graph._is_open and graph.device is self.device
+
     def _submit(
         self,
         kind: int,
@@ -155,8 +160,7 @@ class Queue:
     ) -> SyncPoint:
         """`operands` are what `body` names, which must not be collected before it is batched."""
         graph = recording.get()
-        # A task that was started during a recording still has it in its context afterwards.
-        if graph is not None and graph._is_open and graph.device is self.device:
+        if graph is not None and self._is_recording():
             if timed or time_limit is not None:
                 raise errors.InvalidArgument("give `timed` and `time_limit` to the graph's replay")
             return graph._add(kind, body, after, operands)

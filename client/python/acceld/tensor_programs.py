@@ -69,9 +69,11 @@ def evaluate(
     nodes = _tensor_graph.in_order(outputs)
     device = _tensor_graph.device_of(nodes, device)
     program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
+    # Before the look-up, since other threads' programs could displace this one meanwhile.
+    inputs = _uploaded(device, sources)
     loaded = device._recent_programs.get(device, program)
     runner = _Runner(Handle(device, "program", loaded.id, owned=False), loaded, outputs)
-    return runner.run(_uploaded(device, sources), queue=queue, after=after)
+    return runner.run(inputs, queue=queue, after=after)
 
 
 class _Trace:

@@ -216,7 +216,13 @@ class Tensor(Operand):
 
     def numpy(self, *, fuse: bool = True) -> NDArray[Any]:
         """Has the device compute it, and returns the result."""
-        return self.array(fuse=fuse).numpy()
+        result = self.array(fuse=fuse)
+        if result.device._is_recording():
+            raise errors.InvalidArgument(
+                "a lazy array has no value while a graph is being recorded: keep its `array()`, "
+                "and read that after a replay"
+            )
+        return result.numpy()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)
