@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acceld import _wire, errors
+from acceld._background import Job
 from acceld._connection import Metadata
+from acceld._countdown import SLICE_SECONDS
 from acceld._lease import Lease
 from acceld._retries import Retries
+from acceld.v1 import error_pb2
 
 Bytes = NDArray[np.uint8]
 # Called with the bytes moved so far, and the total.
@@ -28,7 +33,11 @@ _MAX_STRIPES = 3
 _MIN_STRIPE_BYTES = 4 << 20
 # As in the C++ client, so that both find the same entries.
 _CACHED_PIECE_BYTES = 16 << 20
+# Of a read, which wait for the user's thread to copy them.
+_MAX_WAITING_CHUNKS = 16
 _PROGRESS_SECONDS = 0.1
+# With any other reason, it is the daemon that has ended a call.
+_OUTCOME_UNKNOWN = (error_pb2.ERROR_REASON_UNSPECIFIED, error_pb2.ERROR_REASON_CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -46,165 +55,281 @@ class Target:
 def write(
     target: Target, data: Bytes, progress: Progress | None = None, cache: bool = False
 ) -> None:
-    with target.lease.ordered() as metadata:
-        transfer = _Transfer(target, data, metadata)
-        if cache:
-            transfer.run(transfer.write_cached, progress, _CACHED_PIECE_BYTES)
-        else:
-            transfer.run(transfer.write, progress)
+    """If it raises, none of the bytes lands after any later work."""
+    _Write(target, data, cache).wait(progress)
 
 
 def read(target: Target, into: Bytes, progress: Progress | None = None) -> None:
-    with target.lease.ordered() as metadata:
-        transfer = _Transfer(target, into, metadata)
-        transfer.run(transfer.read, progress)
+    """Only this thread writes to `into`, so nothing does once this has raised."""
+    for start, chunk in _Read(target, into).wait(progress):
+        _copy(into, start, chunk)
+
+
+def has_failed_bytes(target: Target) -> bool:
+    """For a whole mapping, once the work that uses it has ended. The failure stays unreported."""
+
+    def probe(job: Job[Any]) -> bool:
+        try:
+            _Read(target, np.empty(0, np.uint8)).run(job)
+        except errors.Error as error:
+            if not error.detail.origin.timeline and not error.detail.object:
+                raise
+            return True
+        return False
+
+    return bool(target.lease.run(probe))
+
+
+def _copy(into: Bytes, start: int, chunk: memoryview) -> None:
+    into[start : start + len(chunk)] = np.frombuffer(chunk, np.uint8)
 
 
 class _Transfer:
-    def __init__(self, target: Target, data: Bytes, metadata: Metadata) -> None:
+    """`wait` is for the user's thread, and the rest for the library's."""
+
+    def __init__(self, target: Target, size: int, part_bytes: int = 0) -> None:
         self._target = target
-        self._data = data
-        self._metadata = metadata
-        self._connection = target.lease.connection
+        self._lease = target.lease
+        self._size = size
+        self._part_bytes = part_bytes
+        self._metadata: Metadata = ()
         self._lock = threading.Lock()
         self._moved = 0
-        self._calls: list[Any] = []
-        self._cancelled = False
 
-    def run(
-        self,
-        move: Callable[[int, int, Bytes], None],
-        progress: Progress | None,
-        part_bytes: int = 0,
-    ) -> None:
-        """Calls `move(channel, start, part)` for all parts, and `progress` from this thread."""
-        total = self._data.size
-        stripes = min(max(total // max(_MIN_STRIPE_BYTES, part_bytes), 1), _MAX_STRIPES)
-        part_bytes = part_bytes or -(-total // (stripes * _CHUNK_BYTES)) * _CHUNK_BYTES or 1
-        starts = deque(range(0, max(total, 1), part_bytes))
+    def wait(self, progress: Progress | None) -> Any:
+        if progress is None:
+            return self._lease.run(self.run)
+        shown_at = time.monotonic()
 
-        def work(channel: int) -> None:
-            while True:
-                with self._lock:
-                    if not starts or self._cancelled:
-                        return
-                    start = starts.popleft()
-                move(channel, start, self._data[start : start + part_bytes])
+        def show() -> None:
+            nonlocal shown_at
+            if time.monotonic() - shown_at >= _PROGRESS_SECONDS:
+                progress(self._moved, self._size)
+                shown_at = time.monotonic()
 
-        # Leaving the pool waits for its threads, so that none writes to the array afterwards.
-        with futures.ThreadPoolExecutor(stripes, "acceld-transfer") as pool:
+        result = self._lease.run(self.run, show)
+        progress(self._size, self._size)
+        return result
+
+    def run(self, job: Job[Any]) -> Any:
+        raise NotImplementedError
+
+    def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
+        raise NotImplementedError
+
+    def _move_all(self, job: Job[Any]) -> None:
+        """Returns or raises only when every stripe has ended."""
+        if self._size <= _CHUNK_BYTES:
+            # It cannot hold commands up, and is not worth another connection.
+            return self._move(job, 0, 0, self._size)
+        stripes = min(max(self._size // max(_MIN_STRIPE_BYTES, self._part_bytes), 1), _MAX_STRIPES)
+        part_bytes = self._part_bytes or -(-self._size // (stripes * _CHUNK_BYTES)) * _CHUNK_BYTES
+        starts = deque(range(0, self._size, part_bytes))
+        failures: list[Exception] = []
+        ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+
+        def stripe(channel: int) -> None:
             try:
-                if total <= _CHUNK_BYTES:
-                    work(0)  # It cannot hold commands up, and is not worth another connection.
-                else:
-                    self._supervise({pool.submit(work, 1 + i) for i in range(stripes)}, progress)
-            finally:
-                self._cancel()
-        if progress is not None:
-            progress(total, total)
+                while (start := self._take(starts)) is not None:
+                    self._move(job, channel, start, min(start + part_bytes, self._size))
+            except Exception as failure:
+                failures.append(failure)
+                job.cancel()
+            ended.put(None)
 
-    def _supervise(self, running: set[futures.Future[None]], progress: Progress | None) -> None:
-        while running:
-            done, running = futures.wait(running, _PROGRESS_SECONDS, futures.FIRST_EXCEPTION)
-            for stripe in done:
-                stripe.result()
-            if running and progress is not None:
-                progress(self._moved, self._data.size)
+        for channel in range(2, stripes + 1):
+            self._lease.pool.start(functools.partial(stripe, channel))
+        stripe(1)
+        for _ in range(stripes):
+            self._await(ended.get, lambda: True)
+        if failures:
+            raise failures[0]
 
-    def _cancel(self) -> None:
+    def _await(self, get: Callable[..., None], is_wanted: Callable[[], bool]) -> None:
+        while is_wanted():
+            try:
+                return get(timeout=SLICE_SECONDS)
+            except queue.Empty:
+                if self._lease.pool.closed:
+                    self._lease.stream.check()
+        raise errors.Error("the transfer was cancelled")
+
+    def _take(self, starts: deque[int]) -> int | None:
         with self._lock:
-            self._cancelled = True
-        for call in self._calls:
-            call.cancel()
-
-    def _track(self, call: Any) -> Any:
-        with self._lock:
-            self._calls.append(call)
-            if self._cancelled:
-                call.cancel()
-        return call
+            return starts.popleft() if starts else None
 
     def _count(self, size: int) -> None:
         with self._lock:
             self._moved += size
 
-    def _request(self, start: int, size: int) -> bytes:
+    def _request(self, start: int, end: int) -> bytes:
         """The fields that all three kinds of request begin with."""
         target = self._target
         place = _wire.number(1, target.id) + _wire.number(2, target.offset + start)
-        return _wire.nested(1, place + _wire.number(3, size)) + target.waits
+        return _wire.nested(1, place + _wire.number(3, end - start)) + target.waits
 
-    def _retries(self) -> Retries:
-        def check() -> None:
-            self._target.lease.stream.check()
-            if self._cancelled:
-                raise errors.Error("the transfer was cancelled")
 
-        return Retries(self._target.lease.patience, check)
+class _Read(_Transfer):
+    def __init__(self, target: Target, into: Bytes) -> None:
+        super().__init__(target, into.size)
+        # Those of a small read, which are its result. A large one posts each as it comes.
+        self._chunks: list[tuple[int, memoryview]] = []
+        self._into = into if into.size > _CHUNK_BYTES else None
+        self._credits: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def _ask(self, name: str, channel: int, request: Any, metadata: Metadata) -> Any:
-        with self._connection.translated():
-            method = self._connection.method(name, channel)
-            return self._track(method.future(request, metadata=metadata)).result()
+    def run(self, job: Job[Any]) -> list[tuple[int, memoryview]]:
+        for _ in range(0 if self._into is None else _MAX_WAITING_CHUNKS):
+            self._credits.put(None)
+        self._metadata = self._lease.ordered()
+        self._move_all(job)
+        return self._chunks
 
-    def write(self, channel: int, start: int, part: Bytes, whole_fields: bytes = b"") -> None:
-        """After a break it goes on from what has landed. `whole_fields` suit only all of `part`."""
-        lease, retries = self._target.lease, self._retries()
-        name = "FlushMapping" if self._target.is_mapping else "WriteBuffer"
-        write_id = landed = counted = 0
-
-        def requests(fields: bytes, begin: int) -> Iterator[bytes]:
-            nonlocal counted
-            for at in range(begin, max(part.size, begin + 1), _CHUNK_BYTES):
-                chunk = part[at : at + _CHUNK_BYTES]
-                yield b"".join((fields, _wire.header(3, chunk.size), chunk.data))
-                fields = b""
-                with self._lock:
-                    self._moved += max(at + chunk.size - counted, 0)
-                    counted = max(counted, at + chunk.size)
-
-        def attempt(*_: object) -> None:
-            nonlocal write_id, landed
-            if write_id:
-                stop = _wire.number(1, write_id)
-                if size := self._ask("StopWrite", channel, stop, lease.metadata).size:
-                    landed += size
-                    retries.progressed()
-            write_id = next(lease.write_ids)
-            fields = self._request(start + landed, part.size - landed) + _wire.number(5, write_id)
-            fields += b"" if landed else whole_fields
-            self._ask(name, channel, requests(fields, landed), self._metadata)
-
-        retries.run(attempt)
-
-    def write_cached(self, channel: int, start: int, part: Bytes) -> None:
-        digest = hashlib.sha256(part.data).digest()
-        request = self._request(start, part.size) + _wire.nested(3, digest)
-        answer = self._retries().run(
-            lambda key, _: self._ask("WriteFromCache", channel, request, self._metadata + key)
-        )
-        if answer.found:
-            self._count(part.size)
-        else:
-            self.write(channel, start, part, _wire.nested(4, digest))
-
-    def read(self, channel: int, start: int, part: Bytes) -> None:
+    def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
         name = "InvalidateMapping" if self._target.is_mapping else "ReadBuffer"
-        retries = self._retries()
-        filled = 0
+        retries = Retries(self._lease, job)
 
-        def attempt(key: Metadata, _: object) -> None:
-            nonlocal filled
-            request = self._request(start + filled, part.size - filled)
-            with self._connection.translated():
-                method = self._connection.method(name, channel, parse=False)
-                for response in self._track(method(request, metadata=self._metadata + key)):
-                    chunk = np.frombuffer(_wire.find(response, 1), np.uint8)
-                    part[filled : filled + chunk.size] = chunk
-                    filled += chunk.size
-                    self._count(chunk.size)
-                    retries.progressed()
+        def attempt() -> None:
+            nonlocal start
+            request = self._request(start, end)
+            for response in retries.responses(name, request, self._metadata, channel):
+                chunk = _wire.find(response, 1)
+                self._deliver(job, start, chunk[: max(end - start, 0)])
+                start += len(chunk)
+                retries.note_progress()
 
         retries.run(attempt)
-        if filled != part.size:
-            raise errors.Error(f"the daemon sent {filled} bytes of {part.size}")
+        if start != end:
+            raise errors.Error(f"the daemon's answer to a read ends at {start}, and not at {end}")
+
+    def _deliver(self, job: Job[Any], start: int, chunk: memoryview) -> None:
+        if self._into is None:
+            self._chunks.append((start, chunk))
+        else:
+            self._await(self._credits.get, lambda: job.is_wanted)
+            job.post(functools.partial(self._receive, start, chunk))
+        self._count(len(chunk))
+
+    def _receive(self, start: int, chunk: memoryview) -> None:
+        assert self._into is not None
+        _copy(self._into, start, chunk)
+        self._credits.put(None)
+
+
+class _Write(_Transfer):
+    def __init__(self, target: Target, data: Bytes, cache: bool) -> None:
+        super().__init__(target, data.size, _CACHED_PIECE_BYTES if cache else 0)
+        self._data = data
+        self._cache = cache
+
+    def run(self, job: Job[Any]) -> None:
+        self._metadata = self._lease.ordered()
+        self._lease.stream.outbox.begin_write(job)
+        try:
+            self._move_all(job)
+        finally:
+            self._lease.stream.outbox.end_write(job)
+            # The user may want to resize or unmap it at once.
+            self._data = np.empty(0, np.uint8)
+
+    def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
+        part = _Part(self, Retries(self._lease, job), channel, start, end)
+        try:
+            digest = hashlib.sha256(self._data[start:end].data).digest() if self._cache else b""
+            if not (digest and part.write_from_cache(digest)):
+                part.write(job, digest)
+        except BaseException:
+            self._stop_for_good(part)
+            raise
+
+    def _stop_for_good(self, part: _Part) -> None:
+        try:
+            part.stop()
+        except errors.Error as error:
+            # Its bytes might still land, so there must be no later work.
+            self._lease.stream.close(errors.fresh(error))
+
+
+class _Part:
+    """A range of a write, which one call at a time sends."""
+
+    def __init__(self, whole: _Write, retries: Retries, channel: int, start: int, end: int) -> None:
+        self._whole = whole
+        self._lease = whole._lease
+        self._retries = retries
+        self._channel = channel
+        self._start = start
+        self._end = end
+        self._landed = self._counted = start
+        # Of the call whose outcome is unknown, or 0.
+        self._write_id = 0
+
+    def write_from_cache(self, digest: bytes) -> bool:
+        def attempt() -> bool:
+            self.stop()
+            request = self._whole._request(self._start, self._end) + _wire.nested(3, digest)
+            return bool(
+                self._ask("WriteFromCache", lambda new: request + _wire.number(4, new)).found
+            )
+
+        found = self._retries.run(attempt)
+        self._count_to(self._end if found else self._start)
+        return found
+
+    def write(self, job: Job[Any], digest: bytes) -> None:
+        """After a break it goes on from what has landed."""
+        name = "FlushMapping" if self._whole._target.is_mapping else "WriteBuffer"
+
+        def requests(write_id: int) -> bytes | Iterator[bytes]:
+            fields = self._whole._request(self._landed, self._end) + _wire.number(5, write_id)
+            if digest and self._landed == self._start:
+                fields += _wire.nested(4, digest)
+            messages = self._messages(job, fields, self._landed)
+            return next(messages, b"") if self._end - self._landed <= _CHUNK_BYTES else messages
+
+        def attempt() -> None:
+            if size := self.stop():
+                self._landed += size
+                self._retries.note_progress()
+            self._ask(name, requests)
+
+        self._retries.run(attempt)
+
+    def stop(self) -> int:
+        """Makes sure that no more of the last call lands, and returns how much of it has."""
+        if not self._write_id:
+            return 0
+        retries, request = Retries(self._lease, None), _wire.number(1, self._write_id)
+        arguments = ("StopWrite", request, self._lease.metadata, self._channel)
+        size: int = retries.run(lambda: retries.ask(*arguments, is_evictable=False)).size
+        self._write_id = 0
+        return size
+
+    def _ask(self, name: str, requests: Callable[[int], bytes | Iterator[bytes]]) -> Any:
+        self._write_id = next(self._lease.write_ids)
+        try:
+            response = self._retries.ask(
+                name, requests(self._write_id), self._whole._metadata, self._channel
+            )
+        except errors.Error as error:
+            if error.detail.reason not in _OUTCOME_UNKNOWN:
+                self._write_id = 0
+            raise
+        self._write_id = 0
+        return response
+
+    def _messages(self, job: Job[Any], fields: bytes, begin: int) -> Iterator[bytes]:
+        for at in range(begin, max(self._end, begin + 1), _CHUNK_BYTES):
+            end = min(at + _CHUNK_BYTES, self._end)
+            message = b"".join((fields, _wire.header(3, end - at), self._whole._data[at:end].data))
+            # The user may have gone on, and changed the data.
+            if not job.is_wanted:
+                return
+            yield message
+            fields = b""
+            self._retries.note_activity()
+            self._count_to(end)
+
+    def _count_to(self, position: int) -> None:
+        with self._whole._lock:
+            self._whole._moved += max(position - self._counted, 0)
+            self._counted = max(self._counted, position)

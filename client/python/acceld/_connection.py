@@ -1,22 +1,24 @@
-"""Calls to one daemon."""
+"""Calls to one daemon. Only the library's own threads make them: see `_atomic`."""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import grpc
 from google.protobuf import message_factory
 
-from acceld import errors
+from acceld import _forks, errors
+from acceld._channels import Call, Channel, Requests
+from acceld._channels import Metadata as Metadata
 from acceld._endpoint import Endpoint
 from acceld.v1 import service_pb2
 
-Metadata = tuple[tuple[str, str], ...]
-
-_METHODS = service_pb2.DESCRIPTOR.services_by_name["Acceld"].methods_by_name
+_METHODS = service_pb2.DESCRIPTOR.services_by_name["Acceld"].methods
+_REQUESTS = {each.name: message_factory.GetMessageClass(each.input_type) for each in _METHODS}
+_RESPONSES = {each.name: message_factory.GetMessageClass(each.output_type) for each in _METHODS}
+_PREFIX = "/acceld.v1.Acceld/"
 _OPTIONS = (
     # Otherwise channels to one address share a connection.
     ("grpc.use_local_subchannel_pool", 1),
@@ -34,10 +36,14 @@ _OPTIONS = (
 
 def encode_request(method: str, fields: dict[str, Any]) -> bytes:
     try:
-        request = message_factory.GetMessageClass(_METHODS[method].input_type)(**fields)
+        request = _REQUESTS[method](**fields)
     except (TypeError, ValueError) as fault:
         raise errors.InvalidArgument(f"{method}: {fault}") from None
     return bytes(request.SerializeToString())
+
+
+def decode_response(method: str, response: bytes) -> Any:
+    return _RESPONSES[method].FromString(response)
 
 
 class Connection:
@@ -47,51 +53,49 @@ class Connection:
         self.endpoint = endpoint
         self.address = endpoint.address
         self._lock = threading.Lock()
-        self._channels: list[grpc.Channel] = []
+        self._channels: list[Channel] = []
         self._closed = False
 
-    def method(self, name: str, channel: int = 0, parse: bool = True) -> Any:
-        """A gRPC callable that takes encoded requests."""
-        with self._lock:
-            if self._closed:
-                raise errors.SessionEnded("the session has been closed")
-            while len(self._channels) <= channel:
-                self._channels.append(self.endpoint.channel(_OPTIONS))
-            method = _METHODS[name]
-            sides = (method.client_streaming, method.server_streaming)
-            kind = "_".join("stream" if streams else "unary" for streams in sides)
-            response = message_factory.GetMessageClass(method.output_type)
-            return getattr(self._channels[channel], kind)(
-                f"/acceld.v1.Acceld/{name}",
-                response_deserializer=response.FromString if parse else None,
-            )
-
-    @contextmanager
-    def translated(self) -> Iterator[None]:
-        """Turns gRPC's errors into the package's."""
-        try:
-            yield
-        except (grpc.RpcError, ValueError) as failure:
-            if self._closed:
-                raise errors.SessionEnded("the session has been closed") from None
-            if isinstance(failure, ValueError):
-                raise
-            raise errors.from_call(failure, self.address) from None
-
-    def call(
-        self,
-        name: str,
-        fields: dict[str, Any] | bytes,
-        metadata: Metadata = (),
-        timeout: float | None = None,
+    def ask(
+        self, name: str, request: bytes, metadata: Metadata, timeout: float | None = None
     ) -> Any:
-        """A unary call. Ctrl-C cancels it."""
-        request = fields if isinstance(fields, bytes) else encode_request(name, fields)
-        with self.translated():
-            return self.method(name)(request, metadata=metadata, timeout=timeout)
+        """A unary call, which only `close` cancels."""
+        try:
+            response = self._channel(0).ask(_PREFIX + name, request, metadata, timeout)
+        except (grpc.RpcError, ValueError) as failure:
+            raise self._translated(failure) from None
+        return decode_response(name, response)
+
+    def start(self, name: str, requests: Requests, metadata: Metadata, channel: int = 0) -> Call:
+        try:
+            return self._channel(channel).start(_PREFIX + name, requests, metadata)
+        except (grpc.RpcError, ValueError) as failure:
+            raise self._translated(failure) from None
+
+    def responses(self, call: Call) -> Iterator[bytes]:
+        try:
+            yield from call
+        except grpc.RpcError as failure:
+            # It is the call itself, which its traceback refers to, with all that these frames hold.
+            raise self._translated(failure.with_traceback(None)) from None
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
         for channel in self._channels:
             channel.close()
+
+    def _channel(self, number: int) -> Channel:
+        with self._lock:
+            if self._closed:
+                raise ValueError("the connection has been closed")
+            while len(self._channels) <= number:
+                self._channels.append(_forks.open_channel(self.endpoint.settings(_OPTIONS)))
+            return self._channels[number]
+
+    def _translated(self, failure: Exception) -> errors.Error:
+        if self._closed:
+            return errors.SessionEnded("the session has been closed")
+        if isinstance(failure, ValueError):
+            return errors.InvalidArgument(str(failure))
+        return errors.from_call(failure, self.address)

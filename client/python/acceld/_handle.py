@@ -2,48 +2,74 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, Any
 
-from acceld import errors
-from acceld._stream import encode
+from acceld import _wire
+from acceld._lease import Lease
+from acceld._outbox import Entry
+from acceld._stream import ALLOCATE_BUFFER
+from acceld._timeline import Timeline
 
 if TYPE_CHECKING:
     from acceld.devices import Device
 
-_RELEASES = {
-    "buffer": "free_buffer",
-    "graph": "destroy_graph",
-    "mapping": "unmap_buffer",
-    "program": "unload_program",
-}
+# The fields of a Command that release each kind of object.
+_RELEASES = {"buffer": 3, "mapping": 5, "program": 9, "graph": 15}
 
 
 class Handle:
     """An object on a device, which is released when this is collected, or before."""
 
-    __slots__ = ("_release", "device", "id")
+    __slots__ = ("__weakref__", "_ids", "_release", "device", "id", "released")
 
     def __init__(self, device: Device, kind: str, object_id: int, owned: bool = True) -> None:
         self.device = device
         self.id = object_id
-        # A list, since popping from one is atomic.
-        self._release = [encode(**{_RELEASES[kind]: {kind: object_id}})] if owned else []
+        self.released = not owned
+        # What the release names. An allocation in a batch adds its id only when its turn comes.
+        self._ids = [object_id] if object_id else []
+        if owned:
+            self._release = release_with(self, device._lease, device._timeline, kind, self._ids)
 
-    @property
-    def released(self) -> bool:
-        return not self._release
+    @staticmethod
+    def create(
+        device: Device, kind: str, method: str, request: Any, timeout: float | None = None
+    ) -> tuple[Handle, Any]:
+        """Makes the call that creates the object, and also returns its response."""
+
+        def own(response: Any) -> tuple[Handle, Any]:
+            return Handle(device, kind, getattr(response, kind, response).id), response
+
+        created: tuple[Handle, Any] = device._lease.call(method, request, timeout, then=own)
+        return created
+
+    @staticmethod
+    def allocate(device: Device, request: bytes) -> Handle:
+        """Batches an AllocateBufferRequest that has no id."""
+        handle = Handle(device, "buffer", 0)
+        handle.id = device._lease.stream.create(ALLOCATE_BUFFER, request, handle._ids.append)
+        return handle
 
     def release(self) -> None:
-        try:
-            command = self._release.pop()
-        except IndexError:
-            return
-        self.device._lease.stream.release(self.device._timeline, command)
-
-    __del__ = release
+        if not self.released:
+            self.device._lease.stream.outbox.add(self._release)
+            self.released = True
 
     def id_in(self, device: Device) -> int:
         """Its id, for a command to `device`. In another session that would name something else."""
         if device._lease is not self.device._lease:
-            raise errors.InvalidArgument("the object belongs to another session")
+            self.device._lease.refuse_as_foreign("the object")
         return self.id
+
+
+def release_with(owner: object, lease: Lease, device: Timeline, kind: str, ids: list[int]) -> Entry:
+    """Releases the object in `ids`, if there is one by then, when `owner` is collected."""
+    command = functools.partial(_release, device, _RELEASES[kind], ids)
+    return lease.stream.outbox.add_when_collected(owner, command)
+
+
+def _release(device: Timeline, field: int, ids: list[int]) -> bytes:
+    if not ids or device.abandoned is not None:
+        return b""
+    return _wire.nested(field, _wire.number(1, ids[0]))

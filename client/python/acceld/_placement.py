@@ -1,8 +1,9 @@
-"""Choosing among several daemons."""
+"""Choosing among several daemons. For the library's threads."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import queue
 import random
@@ -10,7 +11,8 @@ import time
 from typing import Any
 
 from acceld import errors
-from acceld._connection import Connection, encode_request
+from acceld._background import start_thread
+from acceld._connection import Connection
 from acceld._endpoint import Endpoint
 
 _TIMEOUT = 10.0
@@ -18,30 +20,31 @@ _TIMEOUT = 10.0
 _GRACE = 0.5
 
 
-def offers(nodes: list[Endpoint], needs: dict[str, Any]) -> list[tuple[Endpoint, str]]:
-    """Those that have room for `needs`, a FindRoomRequest, with their devices. Best first."""
-    request = encode_request("FindRoom", needs)
-    ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
+def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
+    """Those that have room for a FindRoomRequest, with their devices. Best first."""
+    answers: queue.SimpleQueue[tuple[Endpoint, Any]] = queue.SimpleQueue()
     rooms: list[tuple[Endpoint, Any]] = []
     refusals: list[tuple[Endpoint, errors.Error]] = []
-    with contextlib.ExitStack() as stack:
-        asked = {}
+
+    def ask(connection: Connection) -> None:
+        node = connection.endpoint
+        try:
+            answers.put((node, connection.ask("FindRoom", request, node.metadata, _TIMEOUT)))
+        except errors.Error as error:
+            answers.put((node, error))
+
+    with contextlib.ExitStack() as stack, contextlib.suppress(queue.Empty):
         for node in nodes:
-            method = stack.enter_context(contextlib.closing(Connection(node))).method("FindRoom")
-            call = method.future(request, metadata=node.metadata, timeout=_TIMEOUT)
-            asked[call] = node
-            call.add_done_callback(ended.put)
+            connection = stack.enter_context(contextlib.closing(Connection(node)))
+            start_thread("placement", functools.partial(ask, connection))
         cutoff = math.inf
-        while asked and time.monotonic() <= cutoff:
-            # In short waits, which Ctrl-C can interrupt on every system.
-            with contextlib.suppress(queue.Empty):
-                call = ended.get(timeout=0.05)
-                node = asked.pop(call)
-                if call.exception() is None:
-                    rooms.append((node, call.result()))
-                    cutoff = min(cutoff, time.monotonic() + _GRACE)
-                else:
-                    refusals.append((node, errors.from_call(call.exception(), node.address)))
+        for _ in nodes:
+            node, answer = answers.get(timeout=max(cutoff - time.monotonic(), 0) if rooms else None)
+            if isinstance(answer, errors.Error):
+                refusals.append((node, answer))
+            else:
+                rooms.append((node, answer))
+                cutoff = min(cutoff, time.monotonic() + _GRACE)
     if not rooms:
         raise _summary(refusals)
     # So that clients which start together spread over equal daemons, whatever their seeds.

@@ -1,57 +1,117 @@
-"""Trying again after a broken connection."""
+"""Trying a call again, after a broken connection or when the daemon had no slot for it."""
 
 from __future__ import annotations
 
-import secrets
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from acceld import errors
-from acceld._connection import Metadata
+from acceld import _slots, errors
+from acceld._background import Job
+from acceld._channels import Metadata, Requests
+from acceld._connection import decode_response
+from acceld._countdown import SLICE_SECONDS, Countdown
+
+if TYPE_CHECKING:
+    from acceld._lease import Lease
 
 _Result = TypeVar("_Result")
 
 
 class Backoff:
-    """The pauses between tries: short at first, since most breaks are."""
+    """The pauses between tries since a break: short at first, since most breaks are."""
 
-    def __init__(self) -> None:
-        self.total = 0.0
+    def __init__(self, patience: float) -> None:
+        self.has_run_out = Countdown(patience).has_run_out
+        self._total = 0.0
 
     def next(self) -> float:
-        pause = min(max(self.total, 0.001), 0.1)
-        self.total += pause
+        pause = min(max(self._total, 0.001), SLICE_SECONDS)
+        self._total += pause
         return pause
 
 
 class Retries:
-    """For one call. `check` runs between tries, and raises to end them."""
+    """For one call, on one of the library's threads. Without a job, nothing cancels it."""
 
-    def __init__(self, patience: float, check: Callable[[], None]) -> None:
-        self._patience = patience
-        self._check = check
-        self._backoff = Backoff()
+    def __init__(self, lease: Lease, job: Job[Any] | None, evicts: bool = False) -> None:
+        """It takes the slot of a stalled call if it `evicts`, or while the session has a gate."""
+        self._lease = lease
+        self._job = job
+        self._evicts = evicts
+        self._backoff: Backoff | None = None
+        self._occupant: _slots.Occupant | None = None
 
-    def progressed(self) -> None:
+    def note_activity(self) -> None:
+        if (occupant := self._occupant) is not None:
+            occupant.progressed_at = time.monotonic()
+
+    def note_progress(self) -> None:
         """A try got part of the way, which renews the patience."""
-        self._backoff = Backoff()
+        self._backoff = None
+        self.note_activity()
 
-    def run(
-        self, attempt: Callable[[Metadata, float | None], _Result], timeout: float | None = None
-    ) -> _Result:
-        """Calls `attempt` with a retry key, which stays the same, and the time that is left."""
-        key = (("acceld-retry-key", secrets.token_hex(12)),)
-        deadline = None if timeout is None else time.monotonic() + timeout
+    def run(self, attempt: Callable[[], _Result]) -> _Result:
+        slots = self._lease.slots
+        was_evicted, refused_at = False, None
         while True:
+            self._occupant = None
+            if self._job is not None and not self._job.is_wanted:
+                raise errors.Error("the call was cancelled")
             try:
-                return attempt(key, None if deadline is None else deadline - time.monotonic())
-            except errors.ConnectionBroken:
-                # Only the pauses count, as a call may have been at work for long before its break.
-                if self._backoff.total >= self._patience:
+                result = attempt()
+            except errors.Error as error:
+                if self._occupant is not None and self._occupant.is_evicted:
+                    was_evicted, refused_at = True, None
+                    slots.wait(was_evicted)
+                elif _slots.is_refusal(error):
+                    refused_at = refused_at or time.monotonic()
+                    self._make_room(time.monotonic() - refused_at)
+                    slots.wait(was_evicted)
+                elif not (isinstance(error, errors.ConnectionBroken) and self._back_off()):
                     raise
-                pause = self._backoff.next()
-                if deadline is not None and time.monotonic() + pause >= deadline:
-                    raise
-            time.sleep(pause)
-            self._check()
+            else:
+                slots.note_freed()
+                return result
+            self._lease.stream.check()
+
+    def responses(
+        self,
+        name: str,
+        requests: Requests,
+        metadata: Metadata,
+        channel: int = 0,
+        is_evictable: bool = True,
+    ) -> Iterator[bytes]:
+        """Makes a call that can be cancelled."""
+        connection, occupants = self._lease.connection, self._lease.slots.occupants
+        on_cancel = set() if self._job is None else self._job.on_cancel
+        call = connection.start(name, requests, metadata, channel)
+        occupant = self._occupant = _slots.Occupant(call.cancel)
+        on_cancel.add(call.cancel)
+        if is_evictable:
+            occupants.add(occupant)
+        try:
+            if self._job is not None and not self._job.is_wanted:
+                call.cancel()
+            yield from connection.responses(call)
+        finally:
+            occupants.discard(occupant)
+            on_cancel.discard(call.cancel)
+            call.cancel()
+
+    def ask(self, name: str, *arguments: Any, **options: Any) -> Any:
+        """As `responses`, for a call that has one."""
+        return decode_response(name, b"".join(self.responses(name, *arguments, **options)))
+
+    def _make_room(self, waited: float) -> None:
+        if waited >= _slots.STALL_SECONDS and (self._evicts or self._lease.stream.has_open_gate):
+            self._lease.slots.evict_stalled()
+
+    def _back_off(self) -> bool:
+        """Whether to try again."""
+        self._backoff = self._backoff or Backoff(self._lease.patience)
+        if self._backoff.has_run_out():
+            return False
+        time.sleep(self._backoff.next())
+        return True

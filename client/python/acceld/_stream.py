@@ -1,25 +1,32 @@
-"""A session's command stream, and what the daemon has said on it. Thread-safe."""
+"""A session's command stream, and what the daemon has said on it. Thread-safe.
+
+The lock is only for the library's own threads: see `_atomic`.
+"""
 
 from __future__ import annotations
 
+import functools
+import itertools
+import queue
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
-from acceld import errors
+from acceld import _callers, _waits, _wire, errors
+from acceld._background import start_thread
+from acceld._channels import Call
 from acceld._connection import Connection, Metadata
+from acceld._countdown import Countdown
 from acceld._outbox import Interest, Outbox
 from acceld._retries import Backoff
-from acceld._timeline import Failure, Timeline
+from acceld._timeline import Failure, Timeline, Watcher
+from acceld._unreported import Report, Unreported, cause_of
+from acceld._waits import Point
 from acceld.v1 import command_pb2
 
-Point = tuple[Timeline, int]
-
-# On Windows, Ctrl-C does not interrupt a wait on a lock.
-_WAIT_SLICE_SECONDS = 0.1
-_MAX_REJECTIONS = 1024
+# Fields of a Command.
+ALLOCATE_BUFFER, CREATE_GATE = 2, 11
 
 
 def encode(**command: Any) -> bytes:
@@ -31,279 +38,272 @@ class Stream:
         self, connection: Connection, metadata: Metadata, max_batch_commands: int, patience: float
     ) -> None:
         """After a break it attaches again, for up to `patience` seconds."""
-        self._lock = threading.RLock()
-        self._changed = threading.Condition(self._lock)
-        self._outbox = Outbox(self._changed, max_batch_commands)
-        self._timelines: dict[int, Timeline] = {}
+        self._lock = threading.Lock()
+        self.outbox = Outbox(self._lock, max_batch_commands)
+        self.check = self.outbox.check
+        self._queues: dict[int, Timeline] = {}
+        self._gates: dict[int, Timeline] = {}
+        self._open_gates = 0
         self._lost_devices: dict[int, errors.Error] = {}
-        # Failed commands without a sync point that the user has not been told of, by object.
-        self._rejections: deque[tuple[int, errors.Error]] = deque(maxlen=_MAX_REJECTIONS)
-        # Objects whose failure was raised lately, perhaps before their rejection has been read.
-        self._seen_objects: deque[int] = deque(maxlen=_MAX_REJECTIONS)
-        self._watchers: dict[Callable[[], None], Point] = {}
-        self._last_id = 0
-        self._accepted = -1
-        self._closed: errors.Error | None = None
-        self._last_rejection = 0
+        self._unreported = Unreported()
+        self._ids = itertools.count(1)
+        self._last_batched_id = 0
+        self._has_failed = False
+        self.is_inherited = False
+        self._greeting: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._connection = connection
         self._metadata = metadata
-        self._call: Any = None
-        threading.Thread(
-            target=self._keep_attached, args=(patience,), name="acceld-events", daemon=True
-        ).start()
+        self._call: Call | None = None
+        start_thread("events", functools.partial(self._keep_attached, patience))
+
+    # For any thread.
 
     @property
-    def closed(self) -> bool:
-        return self._closed is not None
+    def has_open_gate(self) -> bool:
+        return self._open_gates > 0
 
-    def check(self) -> None:
-        """Raises why it has closed, if it has."""
-        if self._closed:
-            raise errors.fresh(self._closed)
+    @property
+    def may_have_failed_bytes(self) -> bool:
+        """False only if all work is known to have succeeded."""
+        queues = self._queues.copy().values()
+        return any(each.ended < each.submitted for each in queues) or self._has_failed
 
-    def await_greeting(self, timeout: float) -> None:
-        with self._lock:
-            if not self._await(lambda: self._accepted >= 0, timeout):
-                raise errors.Unavailable("the daemon did not answer on the command stream")
+    @property
+    def has_unreported(self) -> bool:
+        return bool(self._unreported)
 
-    def close(self, reason: errors.Error) -> None:
-        with self._lock:
-            self._closed = self._closed or reason
-            self._outbox.close()
-            self._notify()
-        if self._call is not None:
-            self._call.cancel()
+    def lost(self, device: int) -> errors.Error | None:
+        return self._lost_devices.get(device)
 
-    def register(self, timeline: int, device: int) -> Timeline:
-        with self._lock:
-            return self._timelines.setdefault(timeline, Timeline(timeline, device))
+    def create(self, field: int, request: bytes, created: Callable[[int], object]) -> int:
+        """Batches that Command, with a new id before `request`, and returns the id.
 
-    def abandon(self, device: int, reason: errors.Error) -> None:
-        """Fails the unfinished points of a device that has been closed."""
-        with self._lock:
-            self._lost_devices.pop(device, None)
-            for timeline in [each for each in self._timelines.values() if each.device == device]:
-                timeline.abandoned = reason
-                del self._timelines[timeline.id]
-            self._notify()
+        `created` is called with it too, in the command's turn, even if this is interrupted.
+        """
+        caller = _callers.current.number
 
-    def create(self, command: Callable[[int], bytes], gate: bool = False) -> int:
-        """Batches the command that creates an object, and returns the id that it was given."""
-        with self._lock:
-            self._make_room()
-            self._last_id += 1
-            if gate:
-                self.register(self._last_id, 0)
-            self._outbox.add(command(self._last_id))
-            return self._last_id
+        def command() -> bytes:
+            self._last_batched_id += 1
+            self._unreported.note_creator(self._last_batched_id, caller)
+            created(self._last_batched_id)
+            return _wire.nested(field, _wire.number(1, self._last_batched_id) + request)
+
+        return self.outbox.add_numbered(command, self._ids, 0)
+
+    def create_gate(self, owner: object, request: bytes) -> Timeline:
+        """It is destroyed when `owner` is collected."""
+        gate = Timeline(0, 0)
+
+        def created(gate_id: int) -> None:
+            gate.id = gate_id
+            self._gates[gate_id] = gate
+            self._open_gates += 1
+
+        def destroy() -> bytes:
+            if self._gates.pop(gate.id, None) is None:
+                return b""
+            self._open_gates -= not gate.ended
+            return encode(destroy_gate={"gate": gate.id})
+
+        self.outbox.add_when_collected(owner, destroy)
+        gate.id = self.create(CREATE_GATE, request, created)
+        return gate
+
+    def retire_with(self, owner: object, timeline: Timeline) -> None:
+        """Destroys a queue once `owner` has been collected, and the queue's work has ended."""
+
+        def retire() -> bytes:
+            timeline.retiring = True
+            return self._destroy_if_idle(timeline)
+
+        self.outbox.add_when_collected(owner, retire)
 
     def submit(
         self, timeline: Timeline, request: bytes, interest: Interest, implied_bytes: int
     ) -> int:
         """Batches a SubmitRequest, and returns its value."""
-        with self._lock:
-            self._make_room()
-            timeline.submitted += 1
-            if timeline.abandoned is None:
-                self._outbox.add(request, interest, implied_bytes)
-            return timeline.submitted
-
-    def release(self, device: Timeline, command: bytes) -> None:
-        """Batches a command that releases an object on that queue's device. Safe in a finalizer."""
-        self._outbox.defer(lambda: None if device.abandoned else self._outbox.add(command))
-
-    def retire(self, timeline: Timeline) -> None:
-        """Destroys a gate, or a queue once its work has ended. Safe in a finalizer."""
-
-        def mark() -> None:
-            timeline.retiring = True
-            self._destroy_if_retired(timeline)
-
-        self._outbox.defer(mark)
-
-    def flush(self) -> int:
-        """Sends what is batched, and returns the last sequence number."""
-        with self._lock:
-            self.check()
-            return self._outbox.flush()
+        return self.outbox.add_numbered(
+            (timeline, request + _callers.current.field, interest, implied_bytes),
+            timeline.values,
+            len(request) + implied_bytes,
+        )
 
     def wait(
         self, points: Sequence[Point], timeout: float | None, any_one: bool = False
     ) -> int | None:
         """The index of the deciding point, or None at the timeout. Raises that point's error."""
-        decider = 0
-
-        def decided() -> bool:
-            nonlocal decider
-            ended = [timeline.has_ended(value) for timeline, value in points]
-            for index, (timeline, value) in enumerate(points):
-                if ended[index] and (any_one or timeline.error_at(value)):
-                    decider = index
-                    return True
-            return all(ended)
-
-        with self._lock:
-            if not self._await(decided, timeout):
-                return None
-            timeline, value = points[decider]
-            if error := timeline.error_at(value):
-                raise self._report(error, timeline, value)
-            return decider
-
-    def watch(self, point: Point, wake: Callable[[], None]) -> None:
-        """Calls `wake`, under the lock, once `point` has ended or never will."""
-        with self._lock:
-            self._outbox.flush()
-            self._watchers[wake] = point
-            self._notify()
-
-    def unwatch(self, wake: Callable[[], None]) -> None:
-        with self._lock:
-            self._watchers.pop(wake, None)
-
-    def synchronize(self, covers: Callable[[Timeline], bool], timeout: float | None) -> bool:
-        """Waits for those queues, and raises the first error that nothing else has raised."""
-        with self._lock:
-            latest = [
-                (each, each.submitted)
-                for each in self._timelines.values()
-                if each.device and covers(each)
-            ]
-            sequence = self._outbox.flush()
-            # Rejections come with the acknowledgement, which an empty batch brings at once.
-            if self._accepted < sequence:
-                self._outbox.flush(even_if_empty=True)
-
-            def ended() -> bool:
-                return self._accepted >= sequence and all(
-                    each.has_ended(value) for each, value in latest
-                )
-
-            if not self._await(ended, timeout):
-                return False
+        if self.is_inherited:
             self.check()
-            for timeline, value in latest:
-                failure = None if timeline.retiring else timeline.unseen_failure()
-                if failure and failure.first <= value:
-                    raise self._report(errors.fresh(failure.error), timeline, failure.last)
-            if self._rejections:
-                raise self._rejections.popleft()[1]
-            return True
+        index = _waits.wait(self.outbox, points, timeout, _always if any_one else Timeline.error_at)
+        if index is None:
+            return None
+        if index == _waits.ALL_ENDED:
+            return 0
+        if any_one:
+            index = next(i for i, (each, value) in enumerate(points) if each.has_ended(value))
+        timeline, value = points[index]
+        if error := timeline.error_at(value):
+            self.raise_report(Report(error, cause_of(error.detail, timeline), timeline, value))
+        return index
 
-    def lost(self, device: int) -> errors.Error | None:
-        return self._lost_devices.get(device)
+    def watch(self, point: Point, wake: Watcher) -> None:
+        """Calls `wake`, from any thread, once `point` has ended or never will."""
+        self.outbox.hurry()
+        point[0].watch(point[1], wake)
+        if self.outbox.closed:
+            wake()
 
-    def seen(self, error: errors.Error) -> None:
-        """Notes that `error`, from some other call, is being raised."""
-        reported = error.detail.reported
-        with self._lock:
-            self._report(error, self._timelines.get(reported.timeline), reported.value)
-
-    def _report(self, error: errors.Error, timeline: Timeline | None, value: int) -> errors.Error:
-        if failed := error.detail.object:
-            self._seen_objects.append(failed)
-            for rejection in [each for each in self._rejections if each[0] == failed]:
-                self._rejections.remove(rejection)
-        if timeline is not None and value > timeline.forgiven:
-            timeline.forgiven = timeline.submitted
-            if timeline.device and timeline.abandoned is None:
-                self._outbox.add(
-                    encode(resume_queue={"seen": {"timeline": timeline.id, "value": value}})
-                )
-        return error
-
-    def _make_room(self) -> None:
-        while self._outbox.is_full():
-            self._changed.wait(_WAIT_SLICE_SECONDS)
+    def await_idle(self, covers: Callable[[Timeline], bool], timeout: float | None) -> bool:
+        """Waits for those queues, and for the rejections of all commands so far."""
         self.check()
-        self._outbox.run_deferred()
+        latest = [(each, each.submitted) for each in self._queues.copy().values() if covers(each)]
+        latest.append(self.outbox.receipt())
+        return _waits.wait(self.outbox, latest, timeout, _never) is not None
 
-    def _await(self, done: Callable[[], bool], timeout: float | None) -> bool:
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        self._outbox.flush()
-        while not done():
+    def raise_error(self, error: errors.Error) -> NoReturn:
+        """Raises the error of a call, which may be that of earlier work."""
+        timeline = self._queues.get(error.detail.reported.timeline)
+        if (cause := cause_of(error.detail, timeline)) is None:
+            raise errors.fresh(error)
+        self.raise_report(Report(error, cause))
+
+    def raise_report(self, report: Report) -> NoReturn:
+        """The error counts as reported only if it is raised. Frames above should not catch it."""
+        if self.outbox.closed:
+            raise errors.fresh(report.error)
+        self.outbox.add_and_raise(
+            functools.partial(self._note_raised, report, _callers.current.number),
+            functools.partial(errors.fresh, report.error),
+        )
+
+    def disown(self, reason: errors.Error) -> None:
+        """For the copy that a forked child has."""
+        self.is_inherited = True
+        self.outbox.closed = reason
+
+    # For the library's threads.
+
+    def await_greeting(self, timeout: float) -> None:
+        countdown = Countdown(timeout)
+        while not countdown.take(self._greeting):
             self.check()
-            left = deadline - time.monotonic()
-            if not left > 0:
-                return False
-            self._changed.wait(min(left, _WAIT_SLICE_SECONDS))
-        return True
+            if countdown.has_run_out():
+                raise errors.Unavailable("the daemon did not answer on the command stream")
 
-    def _notify(self) -> None:
-        self._changed.notify_all()
-        for wake, (timeline, value) in list(self._watchers.items()):
-            if self._closed or timeline.has_ended(value):
-                del self._watchers[wake]
-                wake()
+    def register(self, timeline: int, device: int) -> Timeline:
+        with self._lock:
+            return self._queues.setdefault(timeline, Timeline(timeline, device))
 
-    def _destroy_if_retired(self, timeline: Timeline) -> None:
-        busy = timeline.device and timeline.ended < timeline.submitted
-        if not timeline.retiring or busy or self._timelines.pop(timeline.id, None) is None:
-            return
-        if not timeline.device:
-            self._outbox.add(encode(destroy_gate={"gate": timeline.id}))
-            return
-        if failure := timeline.unseen_failure():
-            self._rejections.append((timeline.id, failure.error))
-        self._outbox.add(encode(destroy_queue={"queue": timeline.id}))
+    def first_unreported(self, caller: int, covers: Callable[[Timeline], bool]) -> Report | None:
+        with self._lock:
+            return self._unreported.first_for(caller, covers)
+
+    def abandon(self, device: int, reason: errors.Error) -> None:
+        """Fails the unfinished points of a device that has been closed."""
+        with self._lock:
+            self._lost_devices.pop(device, None)
+            self._unreported.forget_loss(device)
+            for timeline in [each for each in self._queues.values() if each.device == device]:
+                timeline.abandoned = reason
+                del self._queues[timeline.id]
+                timeline.wake_all()
+
+    def close(self, reason: errors.Error) -> None:
+        self.outbox.close(reason)
+        self._greeting.put(False)
+        for timeline in (self._queues | self._gates).values():
+            timeline.wake_all()
+        if self._call is not None:
+            self._call.cancel()
+
+    def _note_raised(self, report: Report, caller: int) -> bytes:
+        self._unreported.note_raised(report.cause, self._queues.values())
+        detail, timeline = report.error.detail, report.timeline
+        if not detail.origin.timeline and not detail.object:
+            return b""
+        self._has_failed = True
+        if timeline is not None and timeline.id in self._queues:
+            told: dict[str, Any] = {"seen": {"timeline": timeline.id, "value": report.value}}
+        elif detail.origin.timeline:
+            told = {"origin": detail.origin}
+        else:
+            told = {"object": detail.object}
+        return encode(resume_queue={"caller": caller, **told})
+
+    def _destroy_if_idle(self, timeline: Timeline) -> bytes:
+        if timeline.ended < timeline.batched or self._queues.pop(timeline.id, None) is None:
+            return b""
+        return encode(destroy_queue={"queue": timeline.id})
 
     def _apply(self, events: command_pb2.Events) -> None:
-        self._accepted = events.accepted
-        self._outbox.accepted(events.accepted)
-        # After a break, the daemon restates what may be known already.
-        for failure in events.failures:
-            timeline = self._timelines.get(failure.timeline)
-            if timeline and failure.last > timeline.ended:
-                first = max(failure.first, timeline.ended + 1)
-                error = errors.fresh(errors.from_message(failure.error), first > failure.first)
-                timeline.failures.append(Failure(failure.last, first, error))
-        for point in events.ended:
-            if timeline := self._timelines.get(point.timeline):
-                timeline.ended = point.value
-                self._destroy_if_retired(timeline)
+        """Failures come first, since other threads act on an ended point at once."""
+        for run in events.failures:
+            timeline = self._queues.get(run.timeline) or self._gates.get(run.timeline)
+            # After a break, the daemon restates what may be known already.
+            if timeline and run.last > timeline.ended:
+                self._has_failed = True
+                timeline.failures.append(
+                    Failure(run.last, run.first, run.error.SerializeToString())
+                )
+                if timeline.device:
+                    self._unreported.add_failure(timeline, max(run.first, timeline.ended + 1), run)
         for rejection in events.rejections:
-            if rejection.number <= self._last_rejection:
-                continue
-            self._last_rejection = rejection.number
-            error = errors.from_message(rejection.error)
-            # Whatever else names an unknown id has raced with the closing of its device.
-            if rejection.object not in self._seen_objects and (
-                error.detail.object or not isinstance(error, errors.UnknownObject)
-            ):
-                self._rejections.append((rejection.object, error))
+            self._unreported.add_rejection(rejection)
         for device in events.lost_devices:
             self._lost_devices[device.object] = errors.from_message(device.error)
+        for point in events.ended:
+            if timeline := self._queues.get(point.timeline):
+                timeline.advance(point.value)
+                if timeline.retiring and timeline.ended >= timeline.batched:
+                    self.outbox.add(functools.partial(self._destroy_if_idle, timeline))
+            elif (gate := self._gates.get(point.timeline)) and point.value > gate.ended:
+                self._open_gates -= 1
+                gate.advance(point.value)
+        self.outbox.accepted(events.accepted)
 
-    def _attach(self) -> Iterator[command_pb2.Events]:
-        with self._connection.translated():
+    def _attach(self, on_attached: Callable[[], None]) -> None:
+        self.check()
+        self._call = self._connection.start("Execute", self.outbox.batches(), self._metadata)
+        if self.outbox.closed:
+            self._call.cancel()
+        for count, message in enumerate(self._connection.responses(self._call)):
+            events = command_pb2.Events.FromString(message)
             with self._lock:
-                self.check()
-                execute = self._connection.method("Execute")
-                self._call = execute(self._outbox.batches(), metadata=self._metadata)
-            yield from self._call
+                self._apply(events)
+            if not count:
+                on_attached()
 
     def _keep_attached(self, patience: float) -> None:
         reason: errors.Error = errors.Unavailable("the daemon ended the command stream")
         passing: tuple[type[errors.Error], ...] = (errors.ConnectionBroken,)
-        backoff, broken_at = Backoff(), None
+        backoff: Backoff | None = None
+
+        def on_attached() -> None:
+            nonlocal backoff
+            backoff = None
+            if self._greeting.empty():
+                self._greeting.put(True)
+
         try:
             while True:
                 try:
-                    for events in self._attach():
-                        broken_at = None
-                        with self._lock:
-                            self._apply(events)
-                            self._notify()
-                    return
+                    return self._attach(on_attached)
                 except passing:
-                    if broken_at is None:
-                        backoff, broken_at = Backoff(), time.monotonic()
-                    if time.monotonic() - broken_at >= patience:
+                    backoff = backoff or Backoff(patience)
+                    if backoff.has_run_out():
                         raise
                 # An earlier attachment of our own can arrive late, and fence a later one.
                 passing = (errors.ConnectionBroken, errors.StreamReplaced)
                 time.sleep(backoff.next())
         except errors.Error as error:
-            reason = error.with_traceback(None)
+            reason = errors.fresh(error)
         finally:
             self.close(reason)
+
+
+def _always(timeline: Timeline, value: int) -> bool:
+    return True
+
+
+def _never(timeline: Timeline, value: int) -> bool:
+    return False

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from acceld import _host, errors
-from acceld._handle import Handle
+from acceld._handle import release_with
+from acceld._lease import Lease
+from acceld._timeline import Timeline
 from acceld.arrays import Array
 from acceld.regions import Region, dense_strides
 from acceld.tensors import Tensor
@@ -104,26 +105,25 @@ def encode(
     return program, sources
 
 
-def load(device: Device, program: tensor_pb2.TensorProgram) -> program_pb2.Program:
-    source = {"format": "KERNEL_FORMAT_TENSOR", "name": "tensors", "tensor_program": program}
-    request = {"device": device._timeline.device, "source": source}
-    loaded: program_pb2.Program = device._lease.call("LoadProgram", request)
+class Loaded:
+    """A program, until this is collected. Unlike a handle, it does not keep its device open."""
+
+    def __init__(self, lease: Lease, device: Timeline, description: program_pb2.Program) -> None:
+        self.description = description
+        release_with(self, lease, device, "program", [description.id])
+
+
+def load(lease: Lease, device: Timeline, program: bytes) -> Loaded:
+    """`program` is a TensorProgram."""
+    parsed = tensor_pb2.TensorProgram.FromString(program)
+    source = {"format": "KERNEL_FORMAT_TENSOR", "name": "tensors", "tensor_program": parsed}
+    request = {"device": device.device, "source": source}
+    loaded: Loaded = lease.call(
+        "LoadProgram", request, then=functools.partial(Loaded, lease, device)
+    )
     return loaded
 
 
-class RecentPrograms:
-    """Those that one device keeps loaded. It holds no handle, which would keep the device open."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._loaded: OrderedDict[bytes, program_pb2.Program] = OrderedDict()
-
-    def get(self, device: Device, program: tensor_pb2.TensorProgram) -> program_pb2.Program:
-        key = program.SerializeToString()
-        with self._lock:
-            if key not in self._loaded:
-                self._loaded[key] = load(device, program)
-            self._loaded.move_to_end(key)
-            if len(self._loaded) > _MAX_KEPT_PROGRAMS:
-                Handle(device, "program", self._loaded.popitem(last=False)[1].id).release()
-            return self._loaded[key]
+def recent_programs(lease: Lease, device: Timeline) -> Callable[[bytes], Loaded]:
+    """`load` for one device, which keeps the latest loaded."""
+    return functools.lru_cache(_MAX_KEPT_PROGRAMS)(functools.partial(load, lease, device))

@@ -1,62 +1,110 @@
-"""What the client knows of one queue or gate. The stream's lock guards it."""
+"""What the client knows of one queue or gate.
+
+Only the library's threads change it, under the stream's lock. Any thread may read it, take a value
+and watch one.
+"""
 
 from __future__ import annotations
 
+import operator
 from bisect import bisect_left
+from collections.abc import Callable
 from typing import NamedTuple
 
 from acceld import errors
+from acceld.v1 import error_pb2
+
+Watcher = Callable[[], object]
+
+_LAST_VALUE = 1 << 62
 
 
 class Failure(NamedTuple):
-    """A run of values that failed. The error is that of `first`."""
+    """A run of values that failed."""
 
     last: int
     first: int
-    error: errors.Error
+    # The encoded Error message of `first`.
+    error: bytes
 
 
 class Timeline:
     __slots__ = (
+        "_watchers",
         "abandoned",
+        "batched",
         "device",
         "ended",
         "failures",
-        "forgiven",
         "id",
         "retiring",
-        "submitted",
+        "values",
     )
 
     def __init__(self, timeline_id: int, device: int) -> None:
         self.id = timeline_id
         # 0 for a gate.
         self.device = device
-        self.submitted = 0 if device else 1
+        # Those that no operation has taken yet.
+        self.values = iter(range(1, _LAST_VALUE + 1))
+        # The last value that is in a batch.
+        self.batched = 0
         self.ended = 0
-        # Failures up to here belong to a halt that the user has been told of.
-        self.forgiven = 0
         self.failures: list[Failure] = []
         # Set once its device has been closed.
         self.abandoned: errors.Error | None = None
         self.retiring = False
+        self._watchers: dict[int, set[Watcher]] = {}
+
+    @property
+    def submitted(self) -> int:
+        """The last value that has been taken."""
+        taken: int = _LAST_VALUE - self.values.__length_hint__()  # type: ignore[attr-defined]
+        return taken
 
     def has_ended(self, value: int) -> bool:
         return value <= self.ended or self.abandoned is not None
-
-    def _failure_reaching(self, value: int) -> Failure | None:
-        index = bisect_left(self.failures, value, key=lambda failure: failure.last)
-        return self.failures[index] if index < len(self.failures) else None
 
     def error_at(self, value: int) -> errors.Error | None:
         """None unless `value` has ended, and failed."""
         if value > self.ended:
             return self.abandoned and errors.fresh(self.abandoned)
-        failure = self._failure_reaching(value)
-        if failure is None or value < failure.first:
+        failures = self.failures
+        index = bisect_left(failures, value, key=operator.itemgetter(0)) if failures else 0
+        if index == len(failures) or not failures[index].first <= value <= failures[index].last:
             return None
-        return errors.fresh(failure.error, inherited=value > failure.first)
+        error = error_pb2.Error.FromString(failures[index].error)
+        error.detail.inherited |= value > failures[index].first
+        return errors.from_message(error)
 
-    def unseen_failure(self) -> Failure | None:
-        """The first that the user has not been told of."""
-        return self._failure_reaching(self.forgiven + 1)
+    def watch(self, value: int, watcher: Watcher) -> None:
+        """Calls `watcher` once `value` has ended, or after `wake_all`. It may be called twice."""
+        self._watchers.setdefault(value, set()).add(watcher)
+        if self.has_ended(value):
+            watcher()
+
+    def unwatch(self, value: int, watcher: Watcher) -> None:
+        if watchers := self._watchers.get(value):
+            watchers.discard(watcher)
+            # Another thread may be about to add to an empty set, unless the value has ended.
+            if not watchers and self.has_ended(value):
+                self._watchers.pop(value, None)
+
+    def advance(self, ended: int) -> None:
+        before = self.ended
+        if ended <= before:
+            return
+        self.ended = ended
+        if ended - before <= len(self._watchers):
+            self._wake(range(before + 1, ended + 1))
+        elif self._watchers:
+            self._wake([value for value in self._watchers.copy() if value <= ended])
+
+    def wake_all(self) -> None:
+        self._wake(list(self._watchers.copy()))
+
+    def _wake(self, values: range | list[int]) -> None:
+        for value in values:
+            if watchers := self._watchers.pop(value, None):
+                for watcher in watchers.copy():
+                    watcher()

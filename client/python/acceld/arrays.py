@@ -128,7 +128,7 @@ class Array(Region):
             "name": name,
             "layout": _layouts.encode(self.shape, self.dtype),
         }
-        return shared_array(self.device, self.device._lease.call("ShareBuffer", request))
+        return shared_array(*Handle.create(self.device, "buffer", "ShareBuffer", request))
 
     def ticket(self, lifetime: float = 60) -> str:
         """A secret that lets another daemon overwrite it once, beginning within `lifetime` s."""
@@ -205,8 +205,7 @@ def _may_overlap_itself(array: NDArray[Any]) -> bool:
     return False
 
 
-def shared_array(device: Device, opened: session_pb2.SharedBuffer) -> Array:
-    buffer = Handle(device, "buffer", opened.buffer.id)
+def shared_array(buffer: Handle, opened: session_pb2.SharedBuffer) -> Array:
     try:
         return Array(buffer, *_layouts.decode(opened.layout, opened.buffer.size))
     except errors.Error:

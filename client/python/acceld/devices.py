@@ -13,9 +13,9 @@ from numpy.typing import DTypeLike
 
 from acceld import _host, _sources, errors, graphs
 from acceld._bulk import Progress
+from acceld._connection import encode_request
 from acceld._handle import Handle
-from acceld._stream import encode
-from acceld._tensor_graph import RecentPrograms
+from acceld._tensor_graph import recent_programs
 from acceld.arrays import Array, shape_of, shared_array
 from acceld.programs import Program
 from acceld.queues import Queue
@@ -63,7 +63,7 @@ class Device(DeviceInfo, Queue):
             self, session._lease, session._lease.stream.register(opened.queue, opened.id), None
         )
         self.session = session
-        self._recent_programs = RecentPrograms()
+        self._recent_programs = recent_programs(self._lease, self._timeline)
 
     def empty(
         self,
@@ -116,7 +116,7 @@ class Device(DeviceInfo, Queue):
     def shared(self, name: str) -> Array:
         """A read-only array of what some session of the tenant has offered with `Array.share`."""
         request = {"device": self._timeline.device, "name": name}
-        return shared_array(self, self._lease.call("OpenSharedBuffer", request))
+        return shared_array(*Handle.create(self, "buffer", "OpenSharedBuffer", request))
 
     def compile(
         self,
@@ -150,8 +150,7 @@ class Device(DeviceInfo, Queue):
             constants=constants,
             instantiate=instantiate,
         )
-        loaded = self._lease.call("LoadProgram", request, timeout)
-        return Program(Handle(self, "program", loaded.id), loaded)
+        return Program(*Handle.create(self, "program", "LoadProgram", request, timeout))
 
     def validate(
         self,
@@ -169,10 +168,13 @@ class Device(DeviceInfo, Queue):
 
     def queue(self) -> Queue:
         """A new queue, whose work is ordered with other queues' only through `after`."""
-        created = self._lease.call("CreateQueue", {"device": self._timeline.device})
-        return Queue(
-            self._lease, self._lease.stream.register(created.id, self._timeline.device), self
+        lease, device = self._lease, self._timeline.device
+        queue: Queue = lease.call(
+            "CreateQueue",
+            {"device": device},
+            then=lambda created: Queue(lease, lease.stream.register(created.id, device), self),
         )
+        return queue
 
     def record(self) -> contextlib.AbstractContextManager[graphs.Graph]:
         """In this context, the thread's operations on the device go into a graph, and do not run.
@@ -195,15 +197,19 @@ class Device(DeviceInfo, Queue):
         if self._timeline.abandoned is not None:
             return
         request = {"device": self._timeline.device}
-        with contextlib.suppress(errors.UnknownObject):
+
+        def abandon(_: object) -> None:
+            reason = errors.DeviceLost(f"device {self.name} was closed")
+            self._lease.stream.abandon(self._timeline.device, reason)
+
+        try:
             # What is batched should arrive first, but an endless kernel may have it held back.
             try:
-                self._lease.call("CloseDevice", request, timeout=1)
+                self._lease.call("CloseDevice", request, timeout=1, then=abandon)
             except (errors.Timeout, errors.ConnectionBroken):
-                self._lease.call_at_once("CloseDevice", request)
-        self._lease.stream.abandon(
-            self._timeline.device, errors.DeviceLost(f"device {self.name} was closed")
-        )
+                self._lease.call_at_once("CloseDevice", request, then=abandon)
+        except errors.UnknownObject:
+            self._lease.run(abandon)
 
     def _load_request(
         self, source: _sources.Text, format: str | None, **options: Any
@@ -229,9 +235,7 @@ class Device(DeviceInfo, Queue):
         if self._timeline.abandoned is not None:
             raise errors.fresh(self._timeline.abandoned)
         if wait:
-            buffer = self._lease.call("AllocateBuffer", request).id
+            buffer, _ = Handle.create(self, "buffer", "AllocateBuffer", request)
         else:
-            buffer = self._lease.stream.create(
-                lambda new: encode(allocate_buffer={"id": new, **request})
-            )
-        return Array(Handle(self, "buffer", buffer), lengths, element)
+            buffer = Handle.allocate(self, encode_request("AllocateBuffer", request))
+        return Array(buffer, lengths, element)

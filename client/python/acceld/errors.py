@@ -33,7 +33,7 @@ class OutOfMemory(Error):
 
 
 class LimitExceeded(Error):
-    """There are too many sessions, objects or calls."""
+    """There are too many sessions, workers or objects, or too much work is queued."""
 
 
 class CompileError(Error):

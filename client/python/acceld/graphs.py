@@ -170,17 +170,18 @@ def _fault_of_patch(recorded: Any, replacement: Any) -> str | None:
 
 @contextlib.contextmanager
 def record(device: Device) -> abc.Iterator[Graph]:
-    if recording.get() is not None:
+    if (other := recording.get()) is not None and other._is_open:
         raise errors.InvalidArgument("another graph is being recorded")
     graph = Graph(device)
-    previous = recording.set(graph)
     try:
+        recording.set(graph)
         yield graph
+        graph._is_open = False  # Here too, since Ctrl-C can cut the next lines short.
     finally:
         graph._is_open = False
-        recording.reset(previous)
+        recording.set(None)
     request = _wire.number(2, device._timeline.device) + b"".join(graph._nodes)
-    graph._handle = Handle(device, "graph", device._lease.call("CreateGraph", request).id)
+    graph._handle, _ = Handle.create(device, "graph", "CreateGraph", request)
     graph._encoded_bytes = len(request)
     graph._nodes.clear()
     graph._operands.clear()

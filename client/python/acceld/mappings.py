@@ -33,9 +33,10 @@ class Mapping:
 
     def __init__(self, source: Array) -> None:
         lease = source.device._lease
-        created = lease.call("MapBuffer", _wire.nested(2, source._range))
-        self._handle = Handle(source.device, "mapping", created.id)
-        memory = _shared_memory(lease, created.id, source.nbytes)
+        request = _wire.nested(2, source._range)
+        self._handle, _ = Handle.create(source.device, "mapping", "MapBuffer", request)
+        mapping, size = self._handle.id, source.nbytes
+        memory = lease.run(lambda _: _shared_memory(lease, mapping, size))
         self.shared = memory is not None
         if memory is None:
             self.array = np.empty(source.shape, source.dtype)
@@ -47,12 +48,20 @@ class Mapping:
 
     def flush(self) -> None:
         """Publishes the host's writes."""
-        if not self.shared or self._handle.released:
-            _bulk.write(*self._transfer())
+        target, stream = self._target(), self._handle.device._lease.stream
+        stream.check()
+        # The device has shared memory already, but only a write makes failed bytes good again.
+        if (
+            not self.shared
+            or self._handle.released
+            or (stream.may_have_failed_bytes and _bulk.has_failed_bytes(target))
+        ):
+            _bulk.write(target, _host.bytes_of(self.array))
 
     def invalidate(self) -> None:
-        """Waits for the work that uses the array, and shows its writes."""
-        _bulk.read(*self._transfer())
+        """Waits for the work that uses the array, and shows its writes or raises its error."""
+        data = _host.bytes_of(self.array)
+        _bulk.read(self._target(), data[:0] if self.shared else data)
 
     def close(self) -> None:
         """Releases it without flushing. Do not use `array` afterwards."""
@@ -68,10 +77,8 @@ class Mapping:
         finally:
             self.close()
 
-    def _transfer(self) -> tuple[_bulk.Target, _bulk.Bytes]:
-        data = _host.bytes_of(self.array)
-        target = _bulk.Target(self._handle.device._lease, self._handle.id, 0, is_mapping=True)
-        return target, data[:0] if self.shared else data
+    def _target(self) -> _bulk.Target:
+        return _bulk.Target(self._handle.device._lease, self._handle.id, 0, is_mapping=True)
 
 
 class _Memory(mmap.mmap):

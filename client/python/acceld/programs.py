@@ -69,8 +69,9 @@ class Program:
     def symbol(self, name: str, dtype: DTypeLike = np.uint8, shape: Any = -1) -> Array:
         """An array that is a global variable, such as a `__constant__` or `__device__` one."""
         device = self._handle.device
-        info = device._lease.call("OpenSymbol", {"program": self._handle.id, "name": name})
-        whole = Array(Handle(device, "buffer", info.id), (info.size,), np.dtype(np.uint8))
+        request = {"program": self._handle.id, "name": name}
+        buffer, info = Handle.create(device, "buffer", "OpenSymbol", request)
+        whole = Array(buffer, (info.size,), np.dtype(np.uint8))
         return whole.view(dtype).reshape(shape)
 
     def unload(self) -> None:

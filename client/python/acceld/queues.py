@@ -45,10 +45,8 @@ class Queue:
         # None where this is the device itself, which would otherwise be a cycle.
         self._device = device
         self._queue_field = _wire.number(1, timeline.id)
-
-    def __del__(self) -> None:
-        if self._device is not None:
-            self._lease.stream.retire(self._timeline)
+        if device is not None:
+            lease.stream.retire_with(self, timeline)
 
     @property
     def device(self) -> Device:
@@ -136,7 +134,7 @@ class Queue:
         own = self._timeline
         whole_device = self._device is None
         stream = self._lease.stream
-        if not stream.synchronize(
+        if not self._lease.synchronize(
             lambda each: each.device == own.device if whole_device else each is own, timeout
         ):
             raise errors.Timeout(f"work on {self.device.name} has not ended after {timeout} s")

@@ -10,7 +10,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acceld import _placement, _saved, _sources, errors
+from acceld import _background, _placement, _saved, _sources, errors
+from acceld._connection import encode_request
+from acceld._countdown import Countdown
 from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
 from acceld.arrays import Array
@@ -40,40 +42,43 @@ def connect(
 
     The default is $ACCELD_ADDRESS, or 127.0.0.1:7420. A bearer `token` and the PEM files for TLS
     come from $ACCELD_TOKEN, $ACCELD_TLS_CA, $ACCELD_TLS_CERTIFICATE and $ACCELD_TLS_KEY by default.
-    `name` labels it in listings. Its `lease`, in seconds, is renewed in the background, and says
-    how long its memory stays taken if this process dies. A broken connection is mended unseen, for
-    up to `reconnect_timeout`, by default the lease. The limits cap its own memory.
+    `name` labels it in listings. It lasts while this process is connected, and for its `lease`, in
+    seconds, after that. A broken connection is replaced automatically, for up to
+    `reconnect_timeout`, by default the lease. The limits cap its own memory.
 
     A list, or a name with several addresses, stands for all those daemons. The session opens on the
     one with the best device and the most free memory, and stays there. With `device`,
     `requirements` or `min_free_bytes`, only such a device will do, and `Session.device` gives it.
     """
-    request = {
+    fields = {
         "name": name,
         "lease": None if lease is None else duration_of(lease),
         "soft_limit_bytes": soft_limit_bytes,
         "hard_limit_bytes": hard_limit_bytes,
     }
-    nodes = Endpoint(address, token, tls_ca, tls_certificate, tls_key).nodes()
+    endpoint = Endpoint(address, token, tls_ca, tls_certificate, tls_key)
     has_needs = bool(device or requirements or min_free_bytes)
     needs = {
         "selector": {"name": device, "requirements": dict(requirements or {})},
         "min_free_bytes": min_free_bytes,
     }
-    offers = _placement.offers(nodes, needs) if has_needs or nodes[1:] else [(nodes[0], "")]
-    refusals = []
-    for node, chosen in offers:
-        placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
-        try:
-            session = Session(
-                Lease(node, request, max_batch_commands, reconnect_timeout), placement
-            )
-            session._lease.stream.await_greeting(CALL_TIMEOUT)
-        except errors.Error as error:
-            refusals.append(error)
-        else:
-            return session
-    raise refusals[0]
+    request, search = encode_request("CreateSession", fields), encode_request("FindRoom", needs)
+
+    def open_session() -> Session:
+        nodes = endpoint.nodes()
+        offers = _placement.offers(nodes, search) if has_needs or nodes[1:] else [(nodes[0], "")]
+        refusals = []
+        for node, chosen in offers:
+            placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
+            try:
+                return Session(
+                    Lease(node, request, max_batch_commands, reconnect_timeout), placement
+                )
+            except errors.Error as error:
+                refusals.append(error)
+        raise refusals[0]
+
+    return _background.run_alone(open_session)
 
 
 class Session:
@@ -82,11 +87,10 @@ class Session:
     def __init__(self, lease: Lease, placement: dict[str, str]) -> None:
         self._lease = lease
         self._placement = placement
+        # Only the library's threads take it.
         self._lock = threading.Lock()
         self._devices: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
-
-    def __del__(self) -> None:
-        self._lease.close_soon()
+        lease.close_with(self)
 
     @property
     def id(self) -> int:
@@ -109,13 +113,9 @@ class Session:
         lost, this opens it afresh.
         """
         name = name.name if isinstance(name, DeviceInfo) else self._placement.get(name, name)
-        opened = self._lease.call(
-            "OpenDevice", {"selector": {"name": name, "requirements": requirements}}
-        )
-        with self._lock:
-            device = self._devices.get(opened.id) or Device(self, opened)
-            self._devices[opened.id] = device
-            return device
+        request = {"selector": {"name": name, "requirements": requirements}}
+        device: Device = self._lease.call("OpenDevice", request, then=self._device_for)
+        return device
 
     def compile(
         self,
@@ -157,7 +157,7 @@ class Session:
                     f"cannot save {array!r:.80} as {name!r}: that takes an Array and a str"
                 )
             if array.device.session is not self:
-                raise errors.InvalidArgument(f"{name!r} belongs to another session")
+                array.device._lease.refuse_as_foreign(repr(name))
         _saved.save(Path(path), arrays)
 
     def restore(
@@ -170,16 +170,26 @@ class Session:
         return _saved.restore(Path(path), functools.cache(lambda name: device or self.device(name)))
 
     def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
-        """Waits for all work, and raises the first error that has not been raised yet."""
-        if not self._lease.stream.synchronize(lambda _: True, timeout):
+        """Waits for all work, and raises the first error that has not been raised yet.
+
+        Errors of another thread's work are left to that thread, for as long as it lives.
+        """
+        if not self._lease.synchronize(lambda _: True, timeout):
             raise errors.Timeout(f"the session's work has not ended after {timeout} s")
 
     def close(self) -> None:
-        """Abandons unfinished work, and frees everything."""
-        self._lease.close()
+        """Abandons unfinished work, and frees everything. In a forked child it does nothing."""
+        self._lease.close_soon()
+        self._lease.await_closed(Countdown(CALL_TIMEOUT))
 
     def __enter__(self) -> Session:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _device_for(self, opened: session_pb2.OpenDeviceResponse) -> Device:
+        with self._lock:
+            device = self._devices.get(opened.id) or Device(self, opened)
+            self._devices[opened.id] = device
+            return device

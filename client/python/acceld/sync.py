@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Union
 
 from acceld import _wire, errors
 from acceld._lease import Lease
-from acceld._stream import Point, encode
+from acceld._waits import Point
+from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:
     from acceld.queues import Queue
@@ -33,7 +35,7 @@ class SyncPoint:
     def wait(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
         """Raises the operation's error, or `Timeout`, which cancels nothing. None waits for ever.
 
-        After a failure its queue skips later work, until that error has been raised.
+        It says nothing of earlier operations, unless this one needed their results or is a barrier.
         """
         wait_all([self], timeout)
 
@@ -59,18 +61,14 @@ class SyncPoint:
 
     def __await__(self) -> Generator[Any, None, None]:
         loop = asyncio.get_running_loop()
-        ended = asyncio.Event()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has been closed.
-                loop.call_soon_threadsafe(ended.set)
-
-        stream = self._owner._lease.stream
-        stream.watch(self._point(), wake)
+        ended = loop.create_future()
+        wake = functools.partial(_wake, loop, ended)
+        timeline, value = self._point()
+        self._owner._lease.stream.watch((timeline, value), wake)
         try:
-            yield from ended.wait().__await__()
+            yield from ended
         finally:
-            stream.unwatch(wake)
+            timeline.unwatch(value, wake)
         self.wait(0)
 
     def __repr__(self) -> str:
@@ -80,24 +78,26 @@ class SyncPoint:
         return self._owner._timeline, self._value
 
 
+def _wake(loop: asyncio.AbstractEventLoop, ended: asyncio.Future[None]) -> None:
+    with contextlib.suppress(RuntimeError):  # The loop has been closed.
+        loop.call_soon_threadsafe(_set_once, ended)
+
+
+def _set_once(ended: asyncio.Future[None]) -> None:
+    if not ended.done():
+        ended.set_result(None)
+
+
 class Gate:
     """A sync point that the client decides, once. It fails at its deadline, or when collected."""
 
     def __init__(self, session: Session, timeout: float) -> None:
         self._session = session
         self._lease = session._lease
-        stream = self._lease.stream
-        duration = duration_of(timeout)
-        gate = stream.create(
-            lambda new: encode(create_gate={"id": new, "timeout": duration}), gate=True
-        )
-        self._timeline = stream.register(gate, 0)
+        request = command_pb2.CreateGateRequest(timeout=duration_of(timeout))
+        self._timeline = self._lease.stream.create_gate(self, request.SerializeToString())
         # Signals do not queue behind the stream, so the gate must exist before anyone gives one.
-        self._lease.call("Poll", {"points": [{"timeline": gate}]})
-
-    def __del__(self) -> None:
-        if hasattr(self, "_timeline"):
-            self._lease.stream.retire(self._timeline)
+        self._lease.call("Poll", {"points": [{"timeline": self._timeline.id}]})
 
     @property
     def point(self) -> SyncPoint:
@@ -144,8 +144,9 @@ def _wait(points: list[SyncPoint], timeout: float | None, any_one: bool) -> int:
 
 
 def _places(lease: Lease, points: list[SyncPoint]) -> list[Point]:
-    if any(point._owner._lease is not lease for point in points):
-        raise errors.InvalidArgument("a sync point belongs to another session")
+    for point in points:
+        if point._owner._lease is not lease:
+            point._owner._lease.refuse_as_foreign("a sync point")
     return [point._point() for point in points]
 
 

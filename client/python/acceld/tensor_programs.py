@@ -27,11 +27,13 @@ class _Runner:
     """A loaded tensor program."""
 
     def __init__(
-        self, handle: Handle, loaded: program_pb2.Program, outputs: Sequence[Tensor]
+        self, device: Device, loaded: _tensor_graph.Loaded, outputs: Sequence[Tensor]
     ) -> None:
-        self.device = handle.device
-        self.plan = loaded.tensor_plan
-        self.kernel = Kernel(handle, 0, loaded.kernels[0])
+        self.device = device
+        self._loaded = loaded
+        self.plan = loaded.description.tensor_plan
+        handle = Handle(device, "program", loaded.description.id, owned=False)
+        self.kernel = Kernel(handle, 0, loaded.description.kernels[0])
         self._count = len(outputs)
         self._written = [(each.shape, each.dtype) for each in outputs]
         last = self.kernel.layout.bindings[-1]
@@ -71,8 +73,7 @@ def evaluate(
     program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
     # Before the look-up, since other threads' programs could displace this one meanwhile.
     inputs = _uploaded(device, sources)
-    loaded = device._recent_programs.get(device, program)
-    runner = _Runner(Handle(device, "program", loaded.id, owned=False), loaded, outputs)
+    runner = _Runner(device, device._recent_programs(program.SerializeToString()), outputs)
     return runner.run(inputs, queue=queue, after=after)
 
 
@@ -94,8 +95,8 @@ class _Trace:
             nodes, next((each.device for each in views.values()), None)
         )
         program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
-        loaded = _tensor_graph.load(device, program)
-        self.runner = _Runner(Handle(device, "program", loaded.id), loaded, outputs)
+        loaded = _tensor_graph.load(device._lease, device._timeline, program.SerializeToString())
+        self.runner = _Runner(device, loaded, outputs)
         places = {id(view): i for i, view in views.items()}
         # An argument's place, or an array that the function has from elsewhere.
         self._inputs = [places.get(id(each), each) for each in _uploaded(device, sources)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from acceld import _host, _wire
+from acceld import _callers, _host, _wire
 from acceld.sync import duration_of
 from acceld.v1 import timing_pb2
 
@@ -34,6 +34,7 @@ def measure(
     request = _host.message(
         timing_pb2.BenchmarkRequest,
         device=device._timeline.device,
+        caller=_callers.current.number,
         time_limit=None if time_limit is None else duration_of(time_limit),
         **options,
     )

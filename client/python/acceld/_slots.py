@@ -1,0 +1,61 @@
+"""Waiting for the daemon to take another call of this session. For the library's threads.
+
+The daemon refuses a call before it does anything, if the session or its tenant has too many. Other
+processes count towards the tenant's limit, so the only way to find a free slot is to try again.
+"""
+
+from __future__ import annotations
+
+import random
+import threading
+import time
+from collections.abc import Callable
+
+from acceld import errors
+
+# A call that has made no progress for this long may be waiting for a gate.
+STALL_SECONDS = 0.2
+# All that wait try about this often, together.
+_TRIES_PER_SECOND = 300
+
+
+def is_refusal(error: errors.Error) -> bool:
+    return isinstance(error, errors.LimitExceeded) and "calls in progress" in str(error)
+
+
+class Occupant:
+    """A call in progress that can give up its slot, and begin again later."""
+
+    def __init__(self, cancel: Callable[[], object]) -> None:
+        self.cancel = cancel
+        self.progressed_at = time.monotonic()
+        self.is_evicted = False
+
+
+class Slots:
+    def __init__(self) -> None:
+        self.occupants: set[Occupant] = set()
+        self._freed = threading.Condition(threading.Lock())
+        self._waiting = 0
+        # The global generator is the user's, whose sequence must not change.
+        self._random = random.Random()
+
+    def note_freed(self) -> None:
+        if self._waiting:
+            with self._freed:
+                self._freed.notify()
+
+    def wait(self, was_evicted: bool) -> None:
+        """Until it is worth another try. Calls that were evicted let the others go first."""
+        with self._freed:
+            self._waiting += 1
+            pause = 1.0 if was_evicted else min(0.01 + self._waiting / _TRIES_PER_SECOND, 1.0)
+            self._freed.wait(pause * self._random.uniform(0.5, 1))
+            self._waiting -= 1
+
+    def evict_stalled(self) -> None:
+        """Otherwise calls that wait for a gate could keep out the very call that leads to it."""
+        for occupant in self.occupants.copy():
+            if time.monotonic() - occupant.progressed_at >= STALL_SECONDS:
+                occupant.is_evicted = True
+                occupant.cancel()
