@@ -1,5 +1,6 @@
-// A bounded folder of entries named by a hash. Several threads and processes may share it. It is
-// only ever a shortcut: a damaged entry is a miss, and a write that fails is dropped.
+// A bounded folder of entries named by a hash. Several threads, and processes of one host, may
+// share it. It is only ever a shortcut: a damaged entry is a miss, and a write that fails is
+// dropped. A process lists the folder at its first write, and from then on follows the changes.
 //
 // An entry is the file HEX.entry: its bytes, then their CRC-32C.
 #pragma once
@@ -13,10 +14,13 @@
 
 #include "absl/crc/crc32c.h"
 #include "base/file.h"
+#include "base/output_file.h"
 
 namespace acceld {
 
 class FileCache {
+  class Index;
+
  public:
   // Its first `size` bytes have been checked. It stays readable even if it is evicted.
   struct Entry {
@@ -27,23 +31,25 @@ class FileCache {
     uint64_t size = 0;
   };
 
-  // A new entry, which nobody sees before Commit. Belongs to one thread; the cache outlives it.
+  // A new entry, which nobody sees before Commit. Belongs to one thread.
   class Writer {
    public:
     Writer(const FileCache& cache, std::string_view hash, uint64_t size);
     Writer(const Writer&) = delete;
     Writer& operator=(const Writer&) = delete;
-    ~Writer();
+    ~Writer() { Release(); }
 
     void Append(std::string_view bytes);
     void Commit();
 
    private:
-    const FileCache& cache_;
-    const std::filesystem::path path_;
-    // Empty once there is no such file.
-    std::string partial_path_;
-    Fd file_;
+    void Release();
+
+    const uint64_t max_bytes_;
+    // Set while room is reserved there.
+    Index* index_ = nullptr;
+    uint64_t reserved_bytes_ = 0;
+    std::optional<OutputFile> file_;
     absl::crc32c_t checksum_{0};
   };
 
@@ -55,8 +61,6 @@ class FileCache {
 
  private:
   std::filesystem::path PathOf(std::string_view hash) const;
-  // Removes the entries that were used longest ago, as far as the limit needs.
-  void Evict() const;
 
   const std::filesystem::path folder_;
   const uint64_t max_bytes_;

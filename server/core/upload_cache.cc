@@ -1,5 +1,7 @@
 #include "server/core/upload_cache.h"
 
+#include <atomic>
+
 #include "absl/strings/escaping.h"
 #include "base/status_macros.h"
 
@@ -19,7 +21,7 @@ absl::Status CheckDigest(std::string_view sha256) {
 }
 
 UploadKeeper::UploadKeeper(const Session& session, std::string sha256, uint64_t size)
-    : cache_(CacheOf(session)), claimed_(std::move(sha256)), writer_(cache_, claimed_, size) {}
+    : claimed_(std::move(sha256)), writer_(CacheOf(session), claimed_, size) {}
 
 void UploadKeeper::Add(const absl::Cord& data) {
   for (const std::string_view piece : data.Chunks()) {
@@ -38,10 +40,11 @@ absl::Status UploadKeeper::Finish() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::WriteFromCacheResponse> WriteFromCache(Session& session,
-                                                          const v1::WriteFromCacheRequest& request,
-                                                          const Call& call) {
-  RETURN_IF_ERROR(CheckDigest(request.sha256()));
+namespace {
+
+absl::StatusOr<v1::WriteFromCacheResponse> CopyFromCache(Session& session,
+                                                         const v1::WriteFromCacheRequest& request,
+                                                         const Call& call) {
   Upload upload(session, call);
   RETURN_IF_ERROR(upload.Open(Through::kBuffer, request.range(), request.waits()));
   const auto entry = CacheOf(session).Find(request.sha256());
@@ -63,6 +66,23 @@ absl::StatusOr<v1::WriteFromCacheResponse> WriteFromCache(Session& session,
     response.set_found(readable);
   }
   session.environment().observer.UploadCacheUsed(response.found());
+  return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::WriteFromCacheResponse> WriteFromCache(Session& session,
+                                                          const v1::WriteFromCacheRequest& request,
+                                                          const Call& call) {
+  RETURN_IF_ERROR(CheckDigest(request.sha256()));
+  std::atomic<bool> stopped = false;
+  const Call stoppable{[&] { return stopped || !call.Check().ok(); }};
+  v1::WriteFromCacheResponse response;
+  const auto write = [&](uint64_t&) -> absl::Status {
+    ASSIGN_OR_RETURN(response, CopyFromCache(session, request, stoppable));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(session.writes().Run(request.write_id(), [&] { stopped = true; }, write));
   return response;
 }
 

@@ -22,7 +22,6 @@ class UploadKeeper {
   absl::Status Finish();
 
  private:
-  const FileCache cache_;
   const std::string claimed_;
   FileCache::Writer writer_;
   Sha256Stream hash_;

@@ -76,6 +76,8 @@ constexpr auto kCases = std::to_array<Case>({
     {"clients_64_dummy", "M/s", With<DummyClients, 64>},
     {"buffers_10k", "us", With<LiveBuffers, 10'000>},
     {"buffers_100k", "us", With<LiveBuffers, 100'000>},
+    {"cache_store_5k", "us", With<CacheStores, 5'000>},
+    {"cache_store_50k", "us", With<CacheStores, 50'000>},
     {"buffer_memory", "B", BufferMemory},
     {"slow_link_1", "ms", With<OverSlowLink, 1>},
     {"slow_link_1000", "ms", With<OverSlowLink, 1000>},

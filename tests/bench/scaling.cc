@@ -5,9 +5,12 @@
 #include <future>
 #include <random>
 
+#include "absl/strings/escaping.h"
 #include "absl/time/clock.h"
 #include "acceld/private_daemon.h"
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "base/crypto.h"
 #include "base/names.h"
 #include "base/shared_memory.h"
 #include "base/status_macros.h"
@@ -135,6 +138,33 @@ absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count) {
   };
   ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, work, check));
   return Times(std::move(seconds), 1e6 / kRounds / kCallsInRound);
+}
+
+absl::StatusOr<Samples> CacheStores(const Setup& setup, int count) {
+  // An entry has a checksum after its bytes.
+  constexpr uint64_t kEntryBytes = sizeof(uint64_t) + sizeof(uint32_t);
+  ASSIGN_OR_RETURN(const TempDir cache, TempDir::Create());
+  const std::filesystem::path folder = cache.path() / "default/uploads";
+  std::filesystem::create_directories(folder);
+  for (int i = 0; i < count; ++i)
+    RETURN_IF_ERROR(WriteFile(folder / absl::StrCat(i, ".entry"), std::string(kEntryBytes, 'x')));
+  ASSIGN_OR_RETURN(
+      const auto daemon,
+      PrivateDaemon::Start(NeighbourProgram("acceld"),
+                           {"--quiet", "--spare_workers=0", "--backends=dummy",
+                            "--cache_dir=" + cache.path().native(),
+                            absl::StrCat("--upload_cache_size=", count * kEntryBytes)}));
+  ASSIGN_OR_RETURN(const Session session, Connect(daemon->address()));
+  ASSIGN_OR_RETURN(const Device device, session.OpenDevice());
+  ASSIGN_OR_RETURN(const Buffer buffer, device.Allocate(sizeof(uint64_t)));
+  uint64_t stored = 0;
+  ASSIGN_OR_RETURN(Samples seconds,
+                   Repeat(setup, [&] { return buffer.Write(BytesOf(++stored), {.cache = true}); }));
+  const auto kept = std::distance(std::filesystem::directory_iterator(folder), {});
+  const std::string last = absl::BytesToHexString(Sha256(BytesOf(stored))) + ".entry";
+  if (kept != count || !std::filesystem::exists(folder / last))
+    return Internal("the cache has ", kept, " entries, not the latest ", count);
+  return Times(std::move(seconds), 1e6);
 }
 
 absl::StatusOr<Samples> BufferMemory(const Setup& setup) {

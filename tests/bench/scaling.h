@@ -10,6 +10,8 @@ absl::StatusOr<Samples> Clients(const Setup& setup, int count);
 absl::StatusOr<Samples> DummyClients(const Setup& setup, int count);
 // Microseconds for each call, in a session with `count` buffers.
 absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count);
+// Microseconds to write a new small upload, with `count` entries in a cache that is full.
+absl::StatusOr<Samples> CacheStores(const Setup& setup, int count);
 // Bytes of the daemon's memory for each buffer.
 absl::StatusOr<Samples> BufferMemory(const Setup& setup);
 // Milliseconds for `count` launches and one wait, where a round trip takes 10.

@@ -2,10 +2,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "absl/cleanup/cleanup.h"
 #include "acceld/internal/state.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
+#include "base/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -24,23 +24,25 @@ struct SavedHeader {
   uint32_t contents_size;
 };
 
-absl::Status WriteBuffers(int file, const v1::SavedBuffers& contents, const NamedBuffers& buffers) {
+absl::Status WriteBuffers(OutputFile& file, const v1::SavedBuffers& contents,
+                          const NamedBuffers& buffers) {
   const std::string table = contents.SerializeAsString();
   const std::string head = absl::StrCat(
       kSavedMagic, BytesOf(SavedHeader{kSavedVersion, static_cast<uint32_t>(table.size())}), table);
-  RETURN_IF_ERROR(WriteAll(file, head + Sha256(head)));
+  RETURN_IF_ERROR(file.Write(head + Sha256(head)));
   std::string piece;
   for (const auto& [name, buffer] : buffers) {
     Sha256Stream hash;
     for (uint64_t offset = 0; offset < buffer.size(); offset += piece.size()) {
       piece.resize(std::min(kPieceBytes, buffer.size() - offset));
-      RETURN_IF_ERROR(buffer.Read(piece.data(), piece.size(), {.offset = offset}));
+      RETURN_IF_ERROR(WithContext(buffer.Read(piece.data(), piece.size(), {.offset = offset}),
+                                  absl::StrCat("cannot save buffer \"", name, "\"")));
       hash.Add(piece);
-      RETURN_IF_ERROR(WriteAll(file, piece));
+      RETURN_IF_ERROR(file.Write(piece));
     }
-    RETURN_IF_ERROR(WriteAll(file, hash.Finish()));
+    RETURN_IF_ERROR(file.Write(hash.Finish()));
   }
-  return fsync(file) == 0 ? absl::OkStatus() : SystemError("fsync");
+  return file.Commit();
 }
 
 class SavedFile {
@@ -143,14 +145,8 @@ absl::Status Session::Save(const std::filesystem::path& path, const NamedBuffers
     entry.set_device(device.description.device().name());
     entry.set_memory_type(info.memory_type());
   }
-  const std::string partial = absl::StrCat(path.native(), ".", RandomHex(4), ".partial");
-  const std::string context = "cannot write " + path.native();
-  const Fd file(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!file.valid()) return absl::ErrnoToStatus(errno, context);
-  const absl::Cleanup remove = [&] { unlink(partial.c_str()); };
-  RETURN_IF_ERROR(WithContext(WriteBuffers(file.get(), contents, buffers), context));
-  return rename(partial.c_str(), path.c_str()) == 0 ? absl::OkStatus()
-                                                    : absl::ErrnoToStatus(errno, context);
+  ASSIGN_OR_RETURN(OutputFile file, OutputFile::Create(path));
+  return WriteBuffers(file, contents, buffers);
 }
 
 absl::StatusOr<NamedBuffers> Session::Restore(const std::filesystem::path& path,
