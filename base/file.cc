@@ -1,6 +1,8 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <cerrno>
@@ -12,6 +14,8 @@
 
 namespace acceld {
 namespace {
+
+constexpr std::string_view kTempDirPattern = "acceld-tmp.XXXXXX";
 
 // Not links to folders.
 std::vector<std::filesystem::path> FoldersIn(const std::filesystem::path& parent) {
@@ -29,11 +33,8 @@ absl::Status FileError(std::string_view verb, const std::filesystem::path& path)
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot ", verb, " ", path.native()));
 }
 
-absl::Status WriteInPlace(const std::filesystem::path& path, std::string_view data,
-                          const std::filesystem::path& shown) {
-  const Fd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!fd.valid() || !WriteAll(fd.get(), data).ok()) return FileError("write", shown);
-  return absl::OkStatus();
+Fd OpenFolder(const std::filesystem::path& path) {
+  return Fd(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
 }
 
 }  // namespace
@@ -69,16 +70,9 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
 }
 
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view data) {
-  std::error_code ignored;
-  const auto existing = std::filesystem::symlink_status(path, ignored);
-  if (std::filesystem::exists(existing) && !std::filesystem::is_regular_file(existing)) {
-    return WriteInPlace(path, data, path);
-  }
-  const std::string partial = absl::StrCat(path.native(), ".", getpid(), ".partial");
-  absl::Status status = WriteInPlace(partial, data, path);
-  if (status.ok() && rename(partial.c_str(), path.c_str()) != 0) status = FileError("write", path);
-  if (!status.ok()) unlink(partial.c_str());
-  return status;
+  const Fd fd(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!fd.valid() || !WriteAll(fd.get(), data).ok()) return FileError("write", path);
+  return absl::OkStatus();
 }
 
 std::filesystem::path NeighbourProgram(std::string_view name) {
@@ -86,16 +80,54 @@ std::filesystem::path NeighbourProgram(std::string_view name) {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
 }
 
-absl::StatusOr<TempDir> TempDir::Create() {
+std::filesystem::path TempDir::UsualParent() {
+  const char* named = std::getenv("TMPDIR");  // NOLINT(concurrency-mt-unsafe)
+  const std::filesystem::path parent = named != nullptr && *named != '\0' ? named : "/tmp";
   std::error_code error;
-  const std::filesystem::path parent = std::filesystem::temp_directory_path(error);
-  std::string path = (error ? "/tmp" : parent) / "acceld-XXXXXX";
-  if (mkdtemp(path.data()) == nullptr) return FileError("create", path);
-  return TempDir(path);
+  // Other users need /tmp too, so that is for root to make again.
+  if (parent != "/tmp" && std::filesystem::create_directories(parent, error))
+    std::filesystem::permissions(parent, std::filesystem::perms::owner_all, error);
+  return error ? "/tmp" : parent;
+}
+
+absl::StatusOr<TempDir> TempDir::CreateIn(const std::filesystem::path& parent) {
+  // Until it is locked, another process may take it for abandoned.
+  for (int attempt = 0; attempt < 8; ++attempt) {
+    std::string path = parent / kTempDirPattern;
+    if (mkdtemp(path.data()) == nullptr) break;
+    TempDir made(path, OpenFolder(path));
+    if (!made.folder_.valid()) rmdir(path.c_str());
+    const bool taken = flock(made.folder_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (!taken && made.IsInPlace()) return made;
+  }
+  return FileError("create a folder in", parent);
+}
+
+void TempDir::RemoveAbandoned(const std::filesystem::path& parent) {
+  const std::string_view prefix = kTempDirPattern.substr(0, kTempDirPattern.find('X'));
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(parent, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (name.size() != kTempDirPattern.size() || !name.starts_with(prefix)) continue;
+    Fd folder = OpenFolder(entry->path());
+    struct stat info{};
+    if (fstat(folder.get(), &info) == 0 && info.st_uid == geteuid() &&
+        flock(folder.get(), LOCK_EX | LOCK_NB) == 0) {
+      const TempDir abandoned(entry->path(), std::move(folder));
+    }
+  }
+}
+
+bool TempDir::IsInPlace() const {
+  struct stat own{};
+  struct stat named{};
+  return folder_.valid() && fstat(folder_.get(), &own) == 0 && lstat(path_.c_str(), &named) == 0 &&
+         own.st_dev == named.st_dev && own.st_ino == named.st_ino;
 }
 
 TempDir::~TempDir() {
-  if (path_.empty()) return;
+  if (!IsInPlace()) return;
   // remove_all takes a descriptor and a buffer for each level, and a kernel may have made any
   // number. So every folder is first moved up to the top.
   std::error_code ignored;

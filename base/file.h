@@ -43,25 +43,38 @@ struct Pipe {
 
 absl::Status WriteAll(int fd, std::string_view data);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
-// Readers see the old file or the whole new one. A device or a link is written in place.
+// For a file in a TempDir, which nobody reads yet. Any other takes base/output_file.h.
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view data);
 
 // The program called `name` in the running program's folder.
 std::filesystem::path NeighbourProgram(std::string_view name);
 
-// A private folder, removed with its contents.
+// A private folder, removed with its contents. It is locked meanwhile, which tells systemd-tmpfiles
+// and RemoveAbandoned that it is in use.
 class TempDir {
  public:
-  static absl::StatusOr<TempDir> Create();
-  TempDir(TempDir&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  // $TMPDIR, which is made again if it has been removed, or else /tmp.
+  static std::filesystem::path UsualParent();
+  static absl::StatusOr<TempDir> Create() { return CreateIn(UsualParent()); }
+  static absl::StatusOr<TempDir> CreateIn(const std::filesystem::path& parent);
+  // Removes those in `parent` that this user's processes left when they were killed.
+  static void RemoveAbandoned(const std::filesystem::path& parent);
+
+  TempDir(TempDir&&) noexcept = default;
   TempDir& operator=(TempDir&&) = delete;
   ~TempDir();
 
   const std::filesystem::path& path() const { return path_; }
 
  private:
-  explicit TempDir(std::filesystem::path path) : path_(std::move(path)) {}
+  TempDir(std::filesystem::path path, Fd folder)
+      : path_(std::move(path)), folder_(std::move(folder)) {}
+
+  // Whether the path still leads to the folder.
+  bool IsInPlace() const;
+
   std::filesystem::path path_;
+  Fd folder_;
 };
 
 }  // namespace acceld

@@ -38,6 +38,17 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
+// When one end of a pipe closes, Linux signals the owner of the other, and it closes a process's
+// descriptors however that ends. Either end may go first. Unlike PR_SET_PDEATHSIG, this reaches the
+// child's own children, and they cannot undo it.
+void KillGroupOnClose(const Pipe& pipe, pid_t group) {
+  for (const int end : {pipe.read.get(), pipe.write.get()}) {
+    fcntl(end, F_SETOWN, -group);
+    fcntl(end, F_SETSIG, SIGKILL);
+    fcntl(end, F_SETFL, O_ASYNC);
+  }
+}
+
 std::string SignalName(int signal) {
   switch (signal) {
     case SIGABRT:
@@ -94,20 +105,35 @@ absl::StatusOr<Process> Process::Spawn(const std::vector<std::string>& argv,
   const std::vector<char*> arguments = Pointers(argv);
   const std::vector<char*> variables =
       options.environment ? Pointers(*options.environment) : std::vector<char*>();
+  Pipe kill_switch;
+  if (options.own_group) {
+    ASSIGN_OR_RETURN(kill_switch, Pipe::Create());
+  }
   pid_t pid = 0;
   const int error = posix_spawnp(&pid, argv[0].c_str(), &actions, &attributes, arguments.data(),
                                  options.environment ? variables.data() : environ);
   if (error != 0) return absl::ErrnoToStatus(error, absl::StrCat("cannot run ", argv[0]));
-  return Process(pid);
+  if (options.own_group) KillGroupOnClose(kill_switch, pid);
+  return Process(pid, std::move(kill_switch));
 }
 
-Process::Process(pid_t pid) : pid_(pid), exit_fd_(static_cast<int>(syscall(kPidfdOpen, pid, 0))) {}
+Process::Process(pid_t pid, Pipe kill_switch)
+    : pid_(pid),
+      exit_fd_(static_cast<int>(syscall(kPidfdOpen, pid, 0))),
+      kill_switch_(std::move(kill_switch)) {}
 
 Process::Process(Process&& other) noexcept
-    : pid_(std::exchange(other.pid_, 0)), exit_fd_(std::move(other.exit_fd_)) {}
+    : pid_(std::exchange(other.pid_, 0)),
+      exit_fd_(std::move(other.exit_fd_)),
+      kill_switch_(std::move(other.kill_switch_)) {}
 
 Process::~Process() {
   if (pid_ != 0) Reap();
+}
+
+void Process::SpareOnParentExit() {
+  for (const int end : {kill_switch_.read.get(), kill_switch_.write.get()}) fcntl(end, F_SETFL, 0);
+  kill_switch_ = {};
 }
 
 bool Process::AwaitEnd(absl::Duration timeout) const {

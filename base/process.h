@@ -16,7 +16,8 @@ namespace acceld {
 struct SpawnOptions {
   // NAME=VALUE. Unset for the parent's.
   std::optional<std::vector<std::string>> environment;
-  // Otherwise it stays in the parent's process group, and ends when that is killed.
+  // The whole group is killed when the parent ends, even by SIGKILL. Otherwise the child stays in
+  // the parent's group, and ends when that is killed.
   bool own_group = true;
 };
 
@@ -45,14 +46,18 @@ class Process {
   int Reap(absl::Duration grace = absl::ZeroDuration());
   // Leaves it as it is, for good.
   void Abandon() { pid_ = 0; }
+  // For a child that notices its parent's end by itself, and has things to clean up then.
+  void SpareOnParentExit();
 
  private:
-  explicit Process(pid_t pid);
+  Process(pid_t pid, Pipe kill_switch);
 
   bool AwaitEnd(absl::Duration timeout) const;
 
   pid_t pid_;
   Fd exit_fd_;
+  // Closing it kills the child's group.
+  Pipe kill_switch_;
 };
 
 // "exited with status 3", "was killed by SIGSEGV".

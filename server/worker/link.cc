@@ -15,6 +15,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"
+#include "server/worker/scratch.h"
 #include "server/worker/variables.h"
 
 namespace acceld::worker {
@@ -198,11 +199,10 @@ void Link::Run(const std::string& program, const DriverConfig& driver, absl::Dur
                std::vector<Fd> child_descriptors, Listener& listener) {
   std::vector<int> numbers = {child_descriptors[0].get()};
   for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
-  // Without one it can still do all but compile C and headers.
-  std::optional<TempDir> folder;
-  if (auto made = TempDir::Create(); made.ok()) folder.emplace(*std::move(made));
-  const std::string scratch = folder ? folder->path().native() : "";
-  const SpawnOptions options{.environment = WorkerVariables(driver.has_sandbox(), scratch)};
+  std::optional<Scratch> scratch(std::in_place);
+  const bool sandboxed = driver.has_sandbox();
+  const SpawnOptions options{.environment =
+                                 WorkerVariables(sandboxed, scratch->Variables(sandboxed))};
   auto process = Process::Spawn({program}, numbers, options);
   child_descriptors.clear();
   if (!process.ok()) {
@@ -210,10 +210,10 @@ void Link::Run(const std::string& program, const DriverConfig& driver, absl::Dur
     return;
   }
   pid_ = process->pid();
-  ResourceGuard guard(process->pid(), scratch, driver.sandbox().starts_programs());
+  ResourceGuard guard(process->pid(), scratch->paths(), driver.sandbox().starts_programs());
   const absl::Status verdict = Serve(*process, guard, listener);
   const int wait_status = Dispose(*process, verdict, patience, listener);
-  folder.reset();
+  scratch.reset();
   const absl::Status lost = StopReceiving(/*drain=*/verdict.ok());
   DrainOutput();
   if (!verdict.ok()) {

@@ -19,7 +19,7 @@ namespace {
 absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
   ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
   RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
-  const SpawnOptions spawn{.environment = WorkerVariables(options.sandbox, "")};
+  const SpawnOptions spawn{.environment = WorkerVariables(options.sandbox)};
   ASSIGN_OR_RETURN(const ProcessOutput output,
                    RunProcess({options.program}, options.timeout, {sockets.second.get()}, spawn));
   if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
@@ -28,7 +28,8 @@ absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlReque
   }
   ControlReply reply;
   RETURN_IF_ERROR(ReceiveControl(sockets.first.get(), reply, kMiB));
-  if (reply.has_error()) return FromProto(reply.error());
+  // Beside devices, an error says why some of them are not served.
+  if (reply.has_error() && reply.devices().empty()) return FromProto(reply.error());
   return reply;
 }
 
@@ -69,6 +70,7 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
   if (result.devices.empty()) {
     result.reason = reply.ok() ? "no devices" : reply.status().message();
   } else {
+    if (reply->has_error()) result.reason = FromProto(reply->error()).message();
     TakeSandbox(options, *reply, result);
   }
   return absl::OkStatus();

@@ -82,8 +82,8 @@ absl::Status CheckBytes(uint64_t bytes, uint64_t limit, std::string_view kind) {
 }
 
 // Those in `scratch`, and those without a name that the processes have open.
-absl::Status CheckFiles(const std::filesystem::path& scratch, const std::vector<pid_t>& processes,
-                        uint64_t max_bytes) {
+absl::Status CheckFiles(const std::vector<std::filesystem::path>& scratch,
+                        const std::vector<pid_t>& processes, uint64_t max_bytes) {
   constexpr uint64_t kBlockBytes = 512;
   std::set<std::pair<dev_t, ino_t>> seen;
   uint64_t bytes = 0;
@@ -95,12 +95,14 @@ absl::Status CheckFiles(const std::filesystem::path& scratch, const std::vector<
     }
     return seen.size() <= kMaxFiles;
   };
-  size_t path_bytes = 0;
-  Visit<std::filesystem::recursive_directory_iterator>(scratch, [&](const auto& path) {
-    path_bytes = path.native().size() - scratch.native().size();
-    return path_bytes <= kMaxPathBytes && count(path, true);
-  });
-  RETURN_IF_ERROR(CheckCount(path_bytes, kMaxPathBytes, "bytes in a file's path"));
+  for (const std::filesystem::path& folder : scratch) {
+    size_t path_bytes = 0;
+    Visit<std::filesystem::recursive_directory_iterator>(folder, [&](const auto& path) {
+      path_bytes = path.native().size() - folder.native().size();
+      return path_bytes <= kMaxPathBytes && count(path, true);
+    });
+    RETURN_IF_ERROR(CheckCount(path_bytes, kMaxPathBytes, "bytes in a file's path"));
+  }
   for (const pid_t pid : processes) {
     Visit(absl::StrCat("/proc/", pid, "/fd"), [&](const auto& path) { return count(path, false); });
   }

@@ -6,6 +6,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -14,8 +15,8 @@ namespace acceld::worker {
 
 class ResourceGuard {
  public:
-  // `worker` leads its process group. `scratch` may be empty.
-  ResourceGuard(pid_t worker, std::filesystem::path scratch, bool starts_programs)
+  // `worker` leads its process group. `scratch` has the folders that it may write.
+  ResourceGuard(pid_t worker, std::vector<std::filesystem::path> scratch, bool starts_programs)
       : worker_(worker), scratch_(std::move(scratch)), starts_programs_(starts_programs) {}
 
   // Why the worker must be ended. `max_bytes` bounds its resident memory, and also its files.
@@ -28,7 +29,7 @@ class ResourceGuard {
   absl::Duration ProcessorTime();
 
   const pid_t worker_;
-  const std::filesystem::path scratch_;
+  const std::vector<std::filesystem::path> scratch_;
   const bool starts_programs_;
   absl::Duration processor_time_;
   bool had_children_ = false;

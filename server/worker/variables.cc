@@ -43,26 +43,28 @@ constexpr auto kPassedPrefixes = std::to_array<std::string_view>({"PATH=",
 
 }  // namespace
 
-std::vector<std::string> WorkerVariables(bool sandboxed, const std::string& scratch) {
-  std::vector<std::string> variables;
+std::vector<std::string> WorkerVariables(bool sandboxed, const std::vector<std::string>& own) {
+  std::vector<std::string> variables = own;
   static const absl::NoDestructor<std::string> newer(NewerLibstdcxx());
   if (!newer->empty()) variables.push_back("LD_PRELOAD=" + *newer);
-  // A driver's own cache would carry one tenant's code to another. The first of two values counts.
+  // A driver's own cache would carry one tenant's code to another, and NVIDIA's overlooks a change
+  // in an included file. The first of two values counts.
+  variables.emplace_back("CUDA_CACHE_DISABLE=1");
   if (sandboxed) {
-    variables.insert(variables.end(),
-                     {"CUDA_CACHE_DISABLE=1", "MESA_SHADER_CACHE_DISABLE=true",
-                      "__GL_SHADER_DISK_CACHE=0", "NEO_CACHE_PERSISTENT=0", "AMD_COMGR_CACHE=0"});
-  }
-  if (sandboxed && !scratch.empty()) {
-    for (const char* name : {"HOME=", "TMPDIR=", "POCL_CACHE_DIR=", "XDG_RUNTIME_DIR="})
-      variables.push_back(name + scratch);
+    variables.insert(variables.end(), {"MESA_SHADER_CACHE_DISABLE=true", "__GL_SHADER_DISK_CACHE=0",
+                                       "NEO_CACHE_PERSISTENT=0", "AMD_COMGR_CACHE=0"});
   }
   for (char* const* next = environ; *next != nullptr; ++next) {
     const std::string_view variable = *next;
+    const std::string_view name = variable.substr(0, variable.find('=') + 1);
+    if (std::ranges::any_of(own, [&](const std::string& set) { return set.starts_with(name); }))
+      continue;
     const auto begins_it = [&](std::string_view prefix) { return variable.starts_with(prefix); };
     if (!sandboxed || std::ranges::any_of(kPassedPrefixes, begins_it))
       variables.emplace_back(variable);
   }
+  // PoCL's default method miscompiles some loops that have barriers.
+  variables.emplace_back("POCL_WORK_GROUP_METHOD=cbs");
   return variables;
 }
 

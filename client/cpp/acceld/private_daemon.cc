@@ -39,6 +39,8 @@ absl::StatusOr<std::unique_ptr<PrivateDaemon>> PrivateDaemon::Start(
   auto daemon = std::make_unique<PrivateDaemon>(std::move(folder), std::move(lifeline.write),
                                                 std::move(process));
   RETURN_IF_ERROR(daemon->AwaitReady(output.read.get()));
+  // From now on it watches the lifeline.
+  daemon->process_.SpareOnParentExit();
   return daemon;
 }
 

@@ -13,6 +13,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/strings/str_join.h"
 #include "backends/access.h"
 #include "backends/registry.h"
 #include "base/errors.h"
@@ -21,9 +22,11 @@
 #include "server/compile/slang/compiler.h"
 #include "server/worker/control.h"
 #include "server/worker/runtime/executor.h"
+#include "server/worker/runtime/loop_check.h"
 #include "server/worker/runtime/questions.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"
+#include "server/worker/scratch.h"
 
 namespace acceld::worker {
 namespace {
@@ -80,12 +83,21 @@ absl::Status Probe(const DriverConfig& config) {
   ControlReply reply;
   reply.mutable_devices()->Assign(devices->begin(), devices->end());
   std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
-  if (config.has_sandbox()) {
+  if (config.has_sandbox())
     *reply.mutable_sandbox() = Survey(backend::NeedsOf(*driver), config.sandbox());
+  // A device that is not served keeps its index, and the error says why.
+  std::vector<std::string> faults;
+  for (uint32_t index = 0; v1::Device& device : *reply.mutable_devices()) {
+    std::string fault = FindLoopFault(*driver, index++, device);
+    if (fault.empty()) continue;
+    faults.push_back(std::move(fault));
+    device.Clear();
+  }
+  if (config.has_sandbox()) {
     ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
     reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
   }
-  Answer(reply, absl::OkStatus());
+  Answer(reply, faults.empty() ? absl::OkStatus() : Unavailable(absl::StrJoin(faults, "; ")));
   Exit(0);
 }
 
@@ -94,6 +106,7 @@ absl::Status Probe(const DriverConfig& config) {
     ControlRequest request;
     Fd attachment;
     if (!ReceiveControl(kControlFd, request, SIZE_MAX, &attachment).ok()) Exit(0);
+    if (request.has_load()) ChooseScratchFolder();
     ControlReply reply;
     reply.set_id(request.id());
     const absl::Status status = AnswerQuestion(device, programs, loans, request, attachment, reply);

@@ -4,10 +4,10 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
 
 #include "base/file.h"
 #include "base/status_macros.h"
+#include "server/worker/scratch.h"
 
 namespace acceld::worker {
 namespace {
@@ -99,8 +99,7 @@ absl::Status RestrictFiles(const SandboxConfig& config) {
   RETURN_IF_ERROR(rules.Allow("/proc/self", kReadFile | kReadFolder));
   // Drivers name their threads there.
   if (!config.device_paths().empty()) RETURN_IF_ERROR(rules.Allow("/proc/self/task", kUse));
-  if (const char* scratch =
-          std::getenv("TMPDIR")) {  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  for (const std::string& scratch : OwnScratchFolders()) {
     RETURN_IF_ERROR(
         rules.Allow(scratch, kUse | kMakeFile | kMakeFolder | kRemoveFile | kRemoveFolder | move));
   }

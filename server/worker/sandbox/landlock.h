@@ -6,7 +6,8 @@
 
 namespace acceld::worker {
 
-// Only $TMPDIR can be changed. Needs no_new_privs. Unimplemented if the kernel has no Landlock.
+// Only the scratch folders can be changed. Needs no_new_privs. Unimplemented if the kernel has no
+// Landlock.
 absl::Status RestrictFiles(const SandboxConfig& config);
 
 }  // namespace acceld::worker
