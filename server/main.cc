@@ -17,6 +17,7 @@
 #include "server/metrics/metrics.h"
 #include "server/metrics/status_page.h"
 #include "server/rpc/server.h"
+#include "server/worker/scratch.h"
 
 namespace acceld {
 namespace {
@@ -73,6 +74,7 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
     if (!endpoints.inherited.contains(address)) RETURN_IF_ERROR(config::CheckVacant(address));
   }
   LogCatalog(catalog);
+  worker::RemoveAbandonedScratch();
   const auto metrics = metrics::Metrics::Create(config.probe, catalog);
   core::Core core(config.settings, std::move(catalog), *std::move(budgets), config.file.roster,
                   *metrics);
@@ -81,9 +83,10 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
   std::string metrics_address = "none";
   if (const auto& address = config.metrics_listen) {
     const metrics::Pages pages{.metrics = [&] { return metrics->Render(core); },
-                               .status = [&] { return metrics::StatusPage(core); },
+                               .status = std::bind_front(metrics::StatusPage, std::cref(core)),
                                .health = [&] { return HealthOf(core); }};
-    ASSIGN_OR_RETURN(http, metrics::HttpServer::Start(address->host, address->port, pages));
+    ASSIGN_OR_RETURN(http, metrics::HttpServer::Start(address->host, address->port,
+                                                      config.metrics_hosts, pages));
     metrics_address = absl::StrCat(address->host, ":", http->port());
   }
   ASSIGN_OR_RETURN(

@@ -74,6 +74,7 @@ void Define(CLI::App& app, Config& config, Text& text) {
                "Listen beyond loopback without TLS and authentication");
   app.add_option("--metrics_listen", text.metrics_listen,
                  "Address of the status page, /metrics, /healthz and /readyz, or none");
+  list("--metrics_hosts", config.metrics_hosts, "More DNS names by which that address is reached");
   list("--peers", config.peers, "The daemons that clients may send buffers to: tls:HOST:PORT");
   list("--backends", text.backends, "Backends to use; by default all but dummy");
   list("--backend_option", text.backend_options, "BACKEND.KEY=VALUE, such as dummy.capacity=1GiB");
@@ -90,7 +91,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
       ->check(CLI::Range(0U, 64U));
   app.add_option("--native_graphs", settings.native_graphs,
                  "Whether graphs run as the driver's own; if false, node by node");
-  app.add_option("--default_lease", text.default_lease, "How long a silent session lasts");
+  app.add_option("--default_lease", text.default_lease,
+                 "How long a session outlasts its client's stream and calls");
   app.add_option("--max_lease", text.max_lease, "The longest lease that a client may ask for");
   app.add_option("--max_hold", text.max_hold,
                  "How long a benchmark may have a device to itself; 0 for never");
@@ -178,6 +180,14 @@ absl::Status CheckAddresses(const Config& config, const ConfigFile& file) {
         CheckListenAddress(address, secured || config.allow_insecure_remote), "--listen"));
   }
   return absl::OkStatus();
+}
+
+// Where other hosts get in without credentials, it would be pointless to refuse this one's users.
+std::optional<uid_t> OwnerOf(const Config& config) {
+  const auto is_local = [](const std::string& address) {
+    return CheckListenAddress(address, /*allow_remote=*/false).ok();
+  };
+  return std::ranges::all_of(config.listen, is_local) ? std::optional(geteuid()) : std::nullopt;
 }
 
 absl::Status CheckPeers(const Config& config) {
@@ -307,6 +317,7 @@ absl::StatusOr<ConfigFile> Reread(const Config& running) {
                            ": turning tenants, tls or client_ca on or off needs a restart");
   }
   RETURN_IF_ERROR(CheckAddresses(running, file));
+  file.roster.owner = running.file.roster.owner;
   return file;
 }
 
@@ -333,6 +344,7 @@ absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv,
     if (std::ranges::count(config.listen, address) == 0) config.listen.push_back(address);
   }
   RETURN_IF_ERROR(config.Locate(ReadText(text, config)));
+  config.file.roster.owner = OwnerOf(config);
   return config;
 }
 

@@ -19,6 +19,7 @@ struct Config {
   std::vector<std::string> listen;
   // Unset for none.
   std::optional<HostPort> metrics_listen;
+  std::vector<std::string> metrics_hosts;
   worker::ProbeOptions probe;
   core::BudgetRules budgets;
   core::Settings settings;

@@ -27,14 +27,31 @@ std::string Element(std::string_view tag, std::string_view text, std::string_vie
       "</", tag, ">");
 }
 
-}  // namespace
-
-std::string StatusPage(const core::Core& core) {
+Overview OverviewFor(const core::Core& core, Viewer viewer) {
   v1::ListDevicesResponse devices;
   for (const core::CatalogDevice& device : core.catalog().devices())
     *devices.add_devices() = device.info;
-  const Overview overview =
-      Overview::Of(core.Describe(), devices, core.ListBudgets(), core.ListSessions());
+  v1::ServerInfo server = core.Describe();
+  const v1::ListBudgetsResponse budgets = core.ListBudgets();
+  if (viewer == Viewer::kOwner) return Overview::Of(server, devices, budgets, core.ListSessions());
+
+  // They name the daemon's files, and say what a kernel could get away with.
+  server.clear_sandbox_gaps();
+  v1::ListBudgetsResponse shared;
+  for (const v1::Budget& budget : budgets.budgets()) {
+    if (budget.tenant().empty()) *shared.add_budgets() = budget;
+  }
+  Overview overview = Overview::Of(server, devices, shared, core.ListSessions());
+  std::erase_if(overview.sections, [](const Overview::Section& section) {
+    return section.title != "Devices" && section.title != "Budgets";
+  });
+  return overview;
+}
+
+}  // namespace
+
+std::string StatusPage(const core::Core& core, Viewer viewer) {
+  const Overview overview = OverviewFor(core, viewer);
   std::string page = absl::StrCat(kPageHead, Element("h1", overview.headline), "\n");
   for (const std::string& warning : overview.warnings)
     page += Element("p", warning, R"( class="warning")");
@@ -47,6 +64,10 @@ std::string StatusPage(const core::Core& core) {
       page += "</tr>\n";
     }
     page += "</table>\n";
+  }
+  if (viewer == Viewer::kStranger) {
+    page += Element(
+        "p", "Only the daemon's user and root see sessions here. accelctl top shows your own.");
   }
   return page + "<p><a href=\"metrics\">Metrics</a></p></body></html>\n";
 }

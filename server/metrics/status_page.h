@@ -4,9 +4,11 @@
 #include <string>
 
 #include "server/core/core.h"
+#include "server/metrics/http.h"
 
 namespace acceld::metrics {
 
-std::string StatusPage(const core::Core& core);
+// A stranger sees only devices and the daemon's own budgets: no session, tenant, user or path.
+std::string StatusPage(const core::Core& core, Viewer viewer);
 
 }  // namespace acceld::metrics
