@@ -1,30 +1,31 @@
-// Arrays in files: NumPy's .npy format, or raw bytes for any other ending. Thread-safe.
+// The files that hold a kernel's arguments: an .npy file under any name, or else raw bytes.
+// Thread-safe.
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/statusor.h"
-#include "acceld/v1/device.pb.h"
+#include "client/cli/npy.h"
 
 namespace acceld::cli {
 
 struct ArrayFile {
-  std::string_view data() const { return std::string_view(contents).substr(header_size); }
+  // Unless the user has asked to `reinterpret` the bytes, it refuses an archive, and an array of
+  // what no kernel has a type for.
+  static absl::StatusOr<ArrayFile> Read(const std::string& path, bool reinterpret);
 
+  size_t header_size() const { return layout ? layout->header_size : 0; }
+  std::string_view data() const { return std::string_view(contents).substr(header_size()); }
+
+  // The header as it was, and then the data in a kernel's order.
   std::string contents;
-  // 0 for a raw file.
-  size_t header_size = 0;
+  // Unset for a raw file.
+  std::optional<NpyLayout> layout;
 };
 
-bool IsNpy(std::string_view path);
-
-// Refuses an .npy file whose bytes a kernel would misread: column-major, big-endian or truncated.
-absl::StatusOr<ArrayFile> ReadArrayFile(const std::string& path);
-// The size of the header of `contents`, an .npy file.
-absl::StatusOr<size_t> CheckNpy(std::string_view contents);
-absl::StatusOr<std::string> NpyHeader(v1::NumberFormat format, const std::vector<uint64_t>& shape);
+bool HasNpyName(std::string_view path);
+bool HasArchiveName(std::string_view path);
 
 }  // namespace acceld::cli

@@ -3,12 +3,11 @@
 #include <iostream>
 
 #include "absl/log/initialize.h"
-#include "absl/strings/escaping.h"
 #include "base/commit.h"
-#include "base/crypto.h"
 #include "base/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
+#include "client/cli/init.h"
 #include "client/cli/listings.h"
 #include "client/cli/run.h"
 #include "client/cli/run_arguments.h"
@@ -96,13 +95,18 @@ void DefineTop(CLI::App& app, TopOptions& options, const bool& json, Action& act
   top.callback([&] { action = [&](const Client& client) { return Top(client, options, json); }; });
 }
 
-// Only the token goes to standard output, so that it can be put straight into a file.
-absl::Status PrintToken(const Client&) {
-  const std::string token = "acceld_" + RandomHex(32);
-  std::cout << token << '\n';
-  std::cerr << "In the tenant's section of the daemon's config file:\n    tokens: [\"sha256:"
-            << absl::BytesToHexString(Sha256(token)) << "\"]\n";
-  return absl::OkStatus();
+void DefineInit(CLI::App& app, InitOptions& options, Action& action) {
+  CLI::App& init =
+      *app.add_subcommand("init", "Write a config, TLS files and a token, to serve other machines");
+  init.add_option("folder", options.folder, "Where they go; no file there is overwritten")
+      ->required();
+  init.add_option(
+          "--host", options.hosts,
+          "A DNS name or IP address that clients use; repeatable. By default this machine's name")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  init.add_option("--port", options.port, "By default, 7420")->check(CLI::Range(1, UINT16_MAX));
+  init.callback([&] { action = [&](const Client&) { return Init(options); }; });
 }
 
 // Returns only if it cannot be started.
@@ -133,6 +137,7 @@ int Main(int argc, char** argv) {
   RunOptions run_options;
   TraceOptions trace_options;
   TopOptions top_options;
+  InitOptions init_options;
   Action action;
   app.require_subcommand(1)->fallthrough();
   app.get_formatter()->enable_footer_formatting(false);
@@ -184,8 +189,9 @@ int Main(int argc, char** argv) {
   app.add_subcommand("selftest", "Check this host's devices, through a daemon of its own")
       ->callback([&] { action = [&](const Client&) { return StartSelftest(device); }; })
       ->add_option("device", device, "rocm, or rocm:1; by default the first of each backend");
+  DefineInit(app, init_options, action);
   app.add_subcommand("token", "Make a bearer token, and its hash for the config file")
-      ->callback([&] { action = PrintToken; });
+      ->callback([&] { action = [](const Client&) { return PrintToken(); }; });
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

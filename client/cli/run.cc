@@ -1,8 +1,9 @@
 #include "client/cli/run.h"
 
 #include <iostream>
+#include <map>
 
-#include "base/file.h"
+#include "base/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"
@@ -16,6 +17,8 @@ struct Job {
   LaunchShape shape;
   absl::Duration timeout;
   std::vector<RunArgument> arguments;
+  // By the argument's index. They are opened early, so that a bad path is found before the work.
+  std::map<size_t, OutputFile> outputs;
 };
 
 // Everything that can fail without the daemon.
@@ -40,18 +43,28 @@ absl::StatusOr<Job> Prepare(const RunOptions& options) {
     ASSIGN_OR_RETURN(RunArgument argument, ParseRunArgument(text));
     job.arguments.push_back(std::move(argument));
     const auto* buffer = std::get_if<BufferArgument>(&job.arguments.back());
-    if (buffer != nullptr && !buffer->output_path.empty())
-      RETURN_IF_ERROR(CheckWritable(buffer->output_path));
+    if (buffer == nullptr || buffer->output_path.empty()) continue;
+    ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(buffer->output_path));
+    job.outputs.emplace(job.arguments.size() - 1, std::move(output));
   }
   return job;
 }
 
-absl::Status Save(const BufferArgument& argument, const Buffer& buffer) {
-  if (argument.output_path.empty()) return absl::OkStatus();
-  std::string contents = argument.output_header;
-  contents.resize(contents.size() + buffer.size());
-  RETURN_IF_ERROR(buffer.Read(&contents[argument.output_header.size()], buffer.size()));
-  return WriteFile(argument.output_path, contents);
+// No file is replaced until all have been written.
+absl::Status Save(Job& job, const std::map<size_t, Buffer>& buffers) {
+  for (auto& [index, output] : job.outputs) {
+    const auto& argument = std::get<BufferArgument>(job.arguments[index]);
+    ASSIGN_OR_RETURN(std::vector<char> data, buffers.at(index).Read<char>());
+    if (argument.output_layout) argument.output_layout->ToFileOrder(data);
+    RETURN_IF_ERROR(output.Write(argument.output_header));
+    RETURN_IF_ERROR(output.Write({data.data(), data.size()}));
+    // Its reader may be waiting for the end before it opens the next.
+    if (output.is_direct()) RETURN_IF_ERROR(output.Commit());
+  }
+  for (auto& [index, output] : job.outputs) {
+    if (!output.is_direct()) RETURN_IF_ERROR(output.Commit());
+  }
+  return absl::OkStatus();
 }
 
 void ShowOutput(const Device& device, std::ostream& out) {
@@ -79,32 +92,33 @@ absl::StatusOr<std::string> Report(const v1::BenchmarkResponse& times, const Run
 }  // namespace
 
 absl::Status Run(const Client& client, const RunOptions& options, bool json) {
-  ASSIGN_OR_RETURN(const Job job, Prepare(options));
+  ASSIGN_OR_RETURN(Job job, Prepare(options));
   ASSIGN_OR_RETURN(const Device device, OpenDeviceFor(client, "run", options.device, job.source));
   ASSIGN_OR_RETURN(const Program program, device.Load(job.source));
   std::cerr << program.description().log();
   ASSIGN_OR_RETURN(const Kernel kernel, program.GetKernel(options.entry));
+  RETURN_IF_ERROR(NameArgument(CheckValues(job.arguments, kernel.layout()), options.arguments));
 
   std::vector<Argument> arguments;
-  std::vector<std::pair<const BufferArgument*, Buffer>> buffers;
+  std::map<size_t, Buffer> buffers;
   for (const RunArgument& argument : job.arguments) {
     const auto* wanted = std::get_if<BufferArgument>(&argument);
     if (wanted == nullptr) {
-      arguments.push_back(std::get<Argument>(argument));
+      arguments.push_back(std::get<Value>(argument).ToArgument());
       continue;
     }
     ASSIGN_OR_RETURN(const Buffer buffer, device.Allocate(wanted->size));
     if (!wanted->input.data().empty()) RETURN_IF_ERROR(buffer.Write(wanted->input.data()));
-    arguments.emplace_back(buffer);
-    buffers.emplace_back(wanted, buffer);
+    buffers.emplace(arguments.size(), buffer);
+    arguments.emplace_back(BufferRange(buffer).As(wanted->format));
   }
   const absl::Status outcome = device.queue()
                                    .With({.time_limit = job.timeout})
                                    .Launch(kernel, job.shape, arguments)
                                    .Wait(absl::InfiniteDuration());
   ShowOutput(device, json ? std::cerr : std::cout);
-  RETURN_IF_ERROR(outcome);
-  for (const auto& [wanted, buffer] : buffers) RETURN_IF_ERROR(Save(*wanted, buffer));
+  RETURN_IF_ERROR(NameArgument(outcome, options.arguments));
+  RETURN_IF_ERROR(Save(job, buffers));
   if (!options.time) return absl::OkStatus();
 
   BenchmarkOptions benchmark = options.benchmark;

@@ -1,12 +1,9 @@
 #include "client/cli/run_arguments.h"
 
-#include <bit>
-#include <cmath>
-
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "base/bytes.h"
 #include "base/errors.h"
 #include "base/names.h"
 #include "base/status_macros.h"
@@ -34,113 +31,83 @@ std::string_view TakeLastField(std::string_view& text) {
   return field;
 }
 
-absl::StatusOr<RunArgument> ParseZeroed(std::string_view text, bool saved) {
+// Flat bytes may stand for anything.
+v1::NumberFormat FormatToTell(v1::NumberFormat format, const std::vector<uint64_t>& shape) {
+  return format == v1::NUMBER_FORMAT_U8 && shape.size() == 1 ? v1::NUMBER_FORMAT_UNSPECIFIED
+                                                             : format;
+}
+
+v1::NumberFormat FormatToTell(const ArrayFile& file) {
+  return file.layout ? FormatToTell(file.layout->format, file.layout->shape)
+                     : v1::NUMBER_FORMAT_UNSPECIFIED;
+}
+
+absl::StatusOr<BufferArgument> ParseZeroed(std::string_view text, bool saved) {
   const std::string_view shape_text = TakeLastField(text);
   const auto format = ParseName<v1::NumberFormat>(TakeLastField(text));
   if (!format || text.empty() == saved) {
     return InvalidArgument("write it as ", saved ? "out:FILE" : "zeros", ":TYPE:SHAPE");
   }
   ASSIGN_OR_RETURN(const auto shape, ParseExtents(shape_text));
-  BufferArgument buffer{.size = SizeOf(*format), .output_path = std::string(text)};
+  BufferArgument buffer{.size = SizeOf(*format),
+                        .format = FormatToTell(*format, shape),
+                        .output_path = std::string(text)};
   for (const uint64_t extent : shape) {
     if (__builtin_mul_overflow(buffer.size, extent, &buffer.size))
       return InvalidArgument("it is too large");
   }
-  if (IsNpy(text)) {
+  if (HasNpyName(text)) {
     ASSIGN_OR_RETURN(buffer.output_header, NpyHeader(*format, shape));
   }
   return buffer;
 }
 
-absl::StatusOr<RunArgument> ParseInput(const std::string& path, const std::string& output_path) {
+absl::StatusOr<BufferArgument> ParseInput(const std::string& path, const std::string& output_path,
+                                          bool reinterpret) {
   BufferArgument buffer{.output_path = output_path};
-  ASSIGN_OR_RETURN(buffer.input, ReadArrayFile(path));
+  ASSIGN_OR_RETURN(buffer.input, ArrayFile::Read(path, reinterpret));
   buffer.size = buffer.input.data().size();
-  if (IsNpy(output_path)) {
-    buffer.output_header = buffer.input.contents.substr(0, buffer.input.header_size);
-    if (buffer.output_header.empty()) {
-      ASSIGN_OR_RETURN(buffer.output_header, NpyHeader(v1::NUMBER_FORMAT_U8, {buffer.size}));
-    }
+  buffer.format = FormatToTell(buffer.input);
+  // An .npy file under another name stays one.
+  if (buffer.input.layout && (HasNpyName(output_path) || !HasNpyName(path))) {
+    buffer.output_header = buffer.input.contents.substr(0, buffer.input.header_size());
+    buffer.output_layout = buffer.input.layout;
+  } else if (HasNpyName(output_path)) {
+    ASSIGN_OR_RETURN(buffer.output_header, NpyHeader(v1::NUMBER_FORMAT_U8, {buffer.size}));
   }
   return buffer;
 }
 
-// Rounds to the nearest, ties to even.
-uint16_t ToBfloat16(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return std::isnan(value) ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-// Little-endian.
-absl::StatusOr<std::string> EncodeNumber(v1::NumberFormat format, std::string_view text) {
-  const uint32_t size = SizeOf(format);
-  const uint32_t top_bit = size * 8 - 1;
-  const bool hexadecimal = text.starts_with("0x");
-  int64_t whole = 0;
-  uint64_t natural = 0;
-  double real = 0;
-  if (NameOf(format).starts_with('i')) {
-    if (absl::SimpleAtoi(text, &whole) && whole >> top_bit == whole >> 63) {
-      return std::string(BytesOf(whole).substr(0, size));
-    }
-  } else if (NameOf(format).starts_with('u')) {
-    if ((hexadecimal ? absl::SimpleHexAtoi(text, &natural) : absl::SimpleAtoi(text, &natural)) &&
-        natural >> top_bit <= 1) {
-      return std::string(BytesOf(natural).substr(0, size));
-    }
-  } else if (absl::SimpleAtod(text, &real)) {
-    const auto single = static_cast<float>(real);
-    if (format == v1::NUMBER_FORMAT_F16) return std::string(BytesOf(static_cast<_Float16>(real)));
-    if (format == v1::NUMBER_FORMAT_BF16) return std::string(BytesOf(ToBfloat16(single)));
-    return std::string(format == v1::NUMBER_FORMAT_F32 ? BytesOf(single) : BytesOf(real));
-  }
-  return InvalidArgument("\"", text, "\" is not a value of type ", NameOf(format));
-}
-
-template <typename T>
-Argument Typed(std::string_view bytes) {
-  return ReadAt<T>(bytes, 0).value_or(T{});
-}
-
-absl::StatusOr<RunArgument> ParseNumbers(v1::NumberFormat format, std::string_view text) {
-  std::string bytes;
-  for (const std::string_view number : absl::StrSplit(text, ',')) {
-    ASSIGN_OR_RETURN(const std::string encoded, EncodeNumber(format, number));
-    bytes += encoded;
-  }
-  // With its type, the daemon can tell a float that was given for an integer.
-  switch (bytes.size() == SizeOf(format) ? format : v1::NUMBER_FORMAT_UNSPECIFIED) {
-    case v1::NUMBER_FORMAT_I32:
-      return Typed<int32_t>(bytes);
-    case v1::NUMBER_FORMAT_U32:
-      return Typed<uint32_t>(bytes);
-    case v1::NUMBER_FORMAT_I64:
-      return Typed<int64_t>(bytes);
-    case v1::NUMBER_FORMAT_U64:
-      return Typed<uint64_t>(bytes);
-    case v1::NUMBER_FORMAT_F32:
-      return Typed<float>(bytes);
-    case v1::NUMBER_FORMAT_F64:
-      return Typed<double>(bytes);
-    default:
-      return Argument::Bytes(bytes);
-  }
-}
-
-absl::StatusOr<RunArgument> Parse(std::string_view kind, const std::string& rest) {
-  if (kind == "in") return ParseInput(rest, "");
+absl::StatusOr<BufferArgument> ParseBuffer(std::string_view kind, const std::string& rest,
+                                           bool reinterpret) {
+  if (kind == "in") return ParseInput(rest, "", reinterpret);
   if (kind == "inout") {
     const std::pair<std::string, std::string> paths = absl::StrSplit(rest, absl::MaxSplits(':', 1));
-    return ParseInput(paths.first, paths.second.empty() ? paths.first : paths.second);
+    return ParseInput(paths.first, paths.second.empty() ? paths.first : paths.second, reinterpret);
   }
   if (kind == "out" || kind == "zeros") return ParseZeroed(rest, /*saved=*/kind == "out");
-  if (kind == "bytes") {
-    ASSIGN_OR_RETURN(const ArrayFile file, ReadArrayFile(rest));
-    return Argument::Bytes(file.data());
-  }
-  if (const auto format = ParseName<v1::NumberFormat>(kind)) return ParseNumbers(*format, rest);
   return InvalidArgument(
       "it must begin with in:, inout:, out:, zeros:, bytes: or a type such as u32:");
+}
+
+// `head` is KIND or KIND@TYPE.
+absl::StatusOr<RunArgument> Parse(std::string_view head, const std::string& rest) {
+  if (const auto format = ParseName<v1::NumberFormat>(head)) return Value::Parse(*format, rest);
+  const std::pair<std::string_view, std::string_view> parts =
+      absl::StrSplit(head, absl::MaxSplits('@', 1));
+  const auto [kind, type] = parts;
+  std::optional<v1::NumberFormat> told = ParseName<v1::NumberFormat>(type);
+  if (type == "bytes") told = v1::NUMBER_FORMAT_UNSPECIFIED;
+  if (kind != head && !told) return InvalidArgument("@ takes bytes, or a type such as f32");
+  if (kind == "bytes") {
+    ASSIGN_OR_RETURN(const ArrayFile file, ArrayFile::Read(rest, told.has_value()));
+    return Value{told.value_or(FormatToTell(file)), std::string(file.data())};
+  }
+  ASSIGN_OR_RETURN(BufferArgument buffer, ParseBuffer(kind, rest, told.has_value()));
+  if (HasArchiveName(buffer.output_path))
+    return InvalidArgument("it would not be an archive; end the output's name with .npy");
+  buffer.format = told.value_or(buffer.format);
+  return buffer;
 }
 
 }  // namespace
@@ -150,6 +117,49 @@ absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text) {
   auto argument = Parse(parts.first, parts.second);
   RETURN_IF_ERROR(WithContext(argument.status(), "argument \"" + text + "\""));
   return argument;
+}
+
+absl::Status CheckValues(std::span<const RunArgument> arguments, const v1::Kernel& kernel) {
+  int free_bindings = kernel.bindings_size();
+  auto parameter = kernel.parameters().begin();
+  // A vector may be given element by element.
+  uint64_t filled = 0;
+  for (size_t i = 0; i < arguments.size() && parameter != kernel.parameters().end(); ++i) {
+    const auto* value = std::get_if<Value>(&arguments[i]);
+    if (value == nullptr && free_bindings-- > 0) continue;
+    const v1::NumberFormat wanted = parameter->number_format();
+    if (value == nullptr || wanted == v1::NUMBER_FORMAT_UNSPECIFIED) {
+      filled = parameter->size();
+    } else if (value->TravelsTyped()) {
+      filled += SizeOf(wanted);
+    } else {
+      RETURN_IF_ERROR(
+          WithContext(value->CheckReadAs(wanted, parameter->name()), absl::StrCat("argument ", i)));
+      filled += value->bytes.size();
+    }
+    if (filled < parameter->size()) continue;
+    filled = 0;
+    ++parameter;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status NameArgument(const absl::Status& error, std::span<const std::string> texts) {
+  for (size_t i = 0; i < texts.size(); ++i) {
+    const std::string mark = absl::StrCat("argument ", i, ": ");
+    const std::pair<std::string_view, std::string_view> parts =
+        absl::StrSplit(error.message(), absl::MaxSplits(mark, 1));
+    const auto [before, after] = parts;
+    if (after.empty()) continue;
+    std::string message = absl::StrCat(before, "argument \"", texts[i], "\": ", after);
+    if (absl::StrContains(after, "reinterpret")) {
+      const std::string& text = texts[i];
+      absl::StrAppend(&message, ", with ", text.substr(0, text.find_first_of("@:")), "@bytes",
+                      text.substr(text.find(':')));
+    }
+    return MakeError(DetailOf(error), message);
+  }
+  return error;
 }
 
 absl::StatusOr<Dim> ParseDim(std::string_view text) {
@@ -168,12 +178,6 @@ absl::StatusOr<absl::Duration> ParseTime(const std::string& text) {
     return time;
   }
   return InvalidArgument("\"", text, "\" is not a duration such as 30s");
-}
-
-absl::Status CheckWritable(const std::string& path) {
-  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
-  if (access(path.c_str(), W_OK) == 0 || access(folder.c_str(), W_OK) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno, "cannot write " + path);
 }
 
 }  // namespace acceld::cli

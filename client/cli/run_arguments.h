@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "acceld/device.h"
 #include "client/cli/array_file.h"
+#include "client/cli/numbers.h"
 
 namespace acceld::cli {
 
@@ -18,27 +21,37 @@ inline constexpr std::string_view kArgumentHelp = R"(Arguments, in the kernel's 
   zeros:TYPE:SHAPE      a zeroed buffer that is not saved
   TYPE:VALUE[,VALUE]    a number or a vector: u32:256, f32:0.5,1.5
   bytes:FILE            a struct by value, from a file
-TYPE is one of i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64.)";
+TYPE is one of i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64 bool. A kernel refuses an array of
+another type than its own. To reinterpret the bytes, write in@TYPE:FILE or in@bytes:FILE, and
+likewise for inout, out, zeros and bytes.)";
 
 struct BufferArgument {
   uint64_t size = 0;
+  // What the kernel is told that it holds. Unspecified for plain bytes.
+  v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
   // Empty for zeros.
   ArrayFile input;
   // Empty if it is not saved.
   std::string output_path;
   std::string output_header;
+  // Set if that is the input's header, whose order the output must then have.
+  std::optional<NpyLayout> output_layout;
 };
 
-using RunArgument = std::variant<BufferArgument, Argument>;
+using RunArgument = std::variant<BufferArgument, Value>;
 
 // Reads the argument's file, if it has one.
 absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text);
+
+// For the values that travel as plain bytes, which the daemon cannot check. An error begins as the
+// daemon's do, with "argument N: ".
+absl::Status CheckValues(std::span<const RunArgument> arguments, const v1::Kernel& kernel);
+// Adds to a launch's error what was typed for the argument that it names, one of `texts`.
+absl::Status NameArgument(const absl::Status& error, std::span<const std::string> texts);
 
 // "4", "4x4" or "4,4,2".
 absl::StatusOr<Dim> ParseDim(std::string_view text);
 // "30s", "500ms", or seconds alone.
 absl::StatusOr<absl::Duration> ParseTime(const std::string& text);
-// So that a bad path for an output is found before the work.
-absl::Status CheckWritable(const std::string& path);
 
 }  // namespace acceld::cli

@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "base/file.h"
 #include "base/names.h"
+#include "base/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -98,7 +99,7 @@ absl::Status Compile(const Client& client, const SourceOptions& options,
   request.set_kernel(options.entry);
   ASSIGN_OR_RETURN(const v1::CompileResponse response, client.Compile(request));
   std::cerr << response.log();
-  if (!output.empty()) return WriteFile(output, response.code());
+  if (!output.empty()) return ReplaceFile(output, response.code());
   std::cout << response.code() << std::flush;
   return absl::OkStatus();
 }

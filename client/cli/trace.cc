@@ -1,13 +1,13 @@
 #include "client/cli/trace.h"
 
 #include <csignal>
-#include <fstream>
 #include <iostream>
 #include <map>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "base/clock.h"
+#include "base/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/run_arguments.h"
@@ -22,28 +22,28 @@ std::string Quote(std::string_view text) { return JsonString(text, kKiB); }
 double Microseconds(int64_t nanos) { return static_cast<double>(nanos) / 1000; }
 
 // Shows each device as a process, and each queue as one of its threads. The file is not touched
-// before there is a session.
+// before Finish.
 class TraceFile {
  public:
-  explicit TraceFile(std::string path) : path_(std::move(path)) {}
+  TraceFile(std::string path, OutputFile file) : path_(std::move(path)), file_(std::move(file)) {}
 
   void Add(const v1::TraceSessionResponse& news) {
     if (session_ == 0) {
       session_ = news.session();
       std::cerr << "accelctl: tracing session " << session_ << '\n';
-      file_.open(path_);
-      file_ << R"({"displayTimeUnit":"ns","otherData":{"session":)" << Quote(news.name())
-            << R"(},"traceEvents":[)";
+      absl::StrAppend(&text_, R"({"displayTimeUnit":"ns","otherData":{"session":)",
+                      Quote(news.name()), R"(},"traceEvents":[)");
     }
     for (const v1::TraceEvent& event : news.events()) Add(event);
     dropped_ += news.dropped_events();
+    // Finish reports an error.
+    file_.Write(std::exchange(text_, {})).IgnoreError();
   }
 
   absl::Status Finish() {
     if (session_ == 0) return UnknownObject("no such session was opened, so nothing was written");
-    file_ << "\n]}\n";
-    file_.close();
-    if (file_.fail()) return Internal("cannot write ", path_);
+    RETURN_IF_ERROR(file_.Write("\n]}\n"));
+    RETURN_IF_ERROR(file_.Commit());
     std::cerr << "accelctl: wrote " << operations_ << " operations to " << path_
               << (dropped_ > 0 ? absl::StrCat("; ", dropped_, " came too fast, and are missing")
                                : "")
@@ -53,7 +53,7 @@ class TraceFile {
 
  private:
   void Write(std::string_view fields) {
-    file_ << (std::exchange(empty_, false) ? "\n{" : ",\n{") << fields << '}';
+    absl::StrAppend(&text_, std::exchange(empty_, false) ? "\n{" : ",\n{", fields, "}");
   }
 
   // The fields that put an event on its queue's track.
@@ -95,7 +95,9 @@ class TraceFile {
   }
 
   const std::string path_;
-  std::ofstream file_;
+  OutputFile file_;
+  // Not written yet.
+  std::string text_;
   bool empty_ = true;
   std::map<std::string, int> devices_;
   std::map<std::pair<std::string, uint64_t>, int> queues_;
@@ -109,14 +111,14 @@ class TraceFile {
 
 absl::Status Trace(const Client& client, const TraceOptions& options) {
   ASSIGN_OR_RETURN(const absl::Duration duration, ParseTime(options.duration));
-  RETURN_IF_ERROR(CheckWritable(options.output));
+  ASSIGN_OR_RETURN(OutputFile output, OutputFile::Create(options.output));
   v1::TraceSessionRequest request;
   if (uint64_t id = 0; absl::SimpleAtoi(options.session, &id)) {
     request.set_id(id);
   } else if (!options.session.empty()) {
     request.set_name(options.session);
   }
-  TraceFile file(options.output);
+  TraceFile file(options.output, std::move(output));
   ASSIGN_OR_RETURN(auto watch,
                    client.TraceSession(request, [&](const auto& news) { file.Add(news); }));
   for (const int number : {SIGINT, SIGTERM})

@@ -57,19 +57,6 @@ def test_run_takes_raw_files_defines_and_small_numbers(start, tmp_path):
     assert np.fromfile(tmp_path / "x.bin", np.int16).tolist() == [5, 93]
 
 
-@pytest.mark.parametrize(
-    ("array", "complaint"),
-    [
-        (np.asfortranarray(np.ones((16, 16), np.float32)), "Fortran"),
-        (np.ones(256, ">f4"), "big-endian"),
-        (np.array([None]), "Python objects"),
-    ],
-)
-def test_run_refuses_arrays_that_a_kernel_would_misread(start, kernels, tmp_path, array, complaint):
-    np.save(tmp_path / "x.npy", array)
-    assert complaint in start("--backends=cpu").ctl("run", kernels / "scale.c", *SCALE, check=False)
-
-
 def test_a_failed_run_says_why_and_keeps_the_old_output(start, kernels, tmp_path):
     daemon = start("--backends=cpu,vulkan")
     np.save(tmp_path / "x.npy", np.ones(256, np.float32))
