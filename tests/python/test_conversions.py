@@ -230,3 +230,44 @@ def test_a_big_endian_view_reads_and_writes_as_numpys_does(dummy):
     swapped.write([3, 4])
     swapped[1:].fill(5)
     assert swapped.numpy().tolist() == [3, 5]
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_assignments_to_a_mapping_keep_values(open_device, local):
+    device = open_device("dummy", local=local)
+    x, records = (device.zeros(3, dtype, memory="host_visible") for dtype in ("i4", RECORD))
+    mapping = x.map()
+    with mapping as values, records.map() as fields:
+        for target, index, value in [
+            (values, 0, 1.5),
+            (values, ..., np.array([1, 2, 2**40])),
+            (values[1:], [0, 1], [math.nan, 1]),
+            (values, ..., np.ma.masked),
+            (fields, "id", 300),
+            (fields, 0, (-1, (0, 0))),
+        ]:
+            with refused("cannot"):
+                target[index] = value
+        with refused("cannot hold"):
+            values.fill(0.5)
+        with refused("float64"):
+            mapping.array = np.ones(3) / 2
+        assert not values.any()
+        mapping.array = np.arange(3)
+        mapping.array += 1
+        values[values > 2] = 7.0
+        fields["at"][1] = (0.5, 2)
+        fields[2] = (3, (4, 5))
+        (snapshot := values.copy())[1:][0] = 4.5
+        assert snapshot.tolist() == [1, 4, 7]
+        assert (type(values * 2), type(values.max())) == (np.ndarray, np.int32)
+    assert x.numpy().tolist() == [1, 2, 7]
+    expected = np.array([(0, (0, 0)), (0, (0.5, 2)), (3, (4, 5))], RECORD)
+    np.testing.assert_array_equal(records.numpy(), expected)
+
+
+def test_a_write_from_the_arrays_own_mapping_has_the_values_from_before(open_device):
+    values = np.arange(4 << 20, dtype=np.uint32)
+    x = open_device("dummy", local=True).array(values, memory="host_visible")
+    x[1 << 20 :].write(x.map().array[: 3 << 20])
+    assert np.array_equal(x[1 << 20 :].numpy(), values[: 3 << 20])

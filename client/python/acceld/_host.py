@@ -59,7 +59,7 @@ def values_for(data: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArr
 
 def bytes_of(array: NDArray[Any]) -> Bytes:
     """A view of a contiguous array."""
-    return array.reshape(-1).view(np.uint8)
+    return np.asarray(array).reshape(-1).view(np.uint8)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 from acceld import _bulk, _host, _host_data, _indexing, _layouts, _wire, errors
 from acceld._bulk import Progress
 from acceld._handle import Handle
-from acceld.mappings import Mapping
+from acceld.mappings import Mapping, shows_memory_of
 from acceld.regions import Region, check_copy, dense_strides
 from acceld.sync import After, SyncPoint, duration_of, encode_waits, listed
 
@@ -99,8 +99,10 @@ class Array(Region):
         may be rounded; any other value that its type cannot hold is refused.
         With `cache`, the daemon keeps the bytes, and sending them again costs only their hash.
         """
-        points = listed(after)
-        _bulk.write(self._target(points), self._contents(data), progress, cache)
+        points, contents = listed(after), self._contents(data)
+        if shows_memory_of(self.device, contents):
+            contents = contents.copy()  # The write could change them before they have been sent.
+        _bulk.write(self._target(points), contents, progress, cache)
 
     def fill(self, value: Any, *, after: After = None) -> SyncPoint:
         """`Queue.fill` on its device's own queue."""

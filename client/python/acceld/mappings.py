@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acceld import _bulk, _host, _wire
+from acceld._checked_array import CheckedArray
 from acceld._handle import Handle
 from acceld._lease import CALL_TIMEOUT, Lease
 
 if TYPE_CHECKING:
     from acceld.arrays import Array
+    from acceld.devices import Device
 
 
 class Mapping:
@@ -26,8 +28,6 @@ class Mapping:
     `with x.map() as values:` gives the NumPy array, and flushes and closes at the end.
     """
 
-    array: NDArray[Any]
-    """The contents."""
     shared: bool
     """Whether `array` is the very memory that the device uses, and not a copy."""
 
@@ -39,12 +39,24 @@ class Mapping:
         memory = lease.run(lambda _: _shared_memory(lease, mapping, size))
         self.shared = memory is not None
         if memory is None:
-            self.array = np.empty(source.shape, source.dtype)
+            self._array = np.empty(source.shape, source.dtype).view(CheckedArray)
         else:
             # Otherwise `x.map().array` could outlive its buffer, and then show another's bytes.
             memory.handle = self._handle
-            self.array = np.ndarray(source.shape, source.dtype, memory, len(memory) - source.nbytes)
+            start = len(memory) - source.nbytes
+            self._array = CheckedArray(source.shape, source.dtype, memory, start)
         self.invalidate()
+
+    @property
+    def array(self) -> NDArray[Any]:
+        """The contents. Assigning to it, or to its elements, keeps values as `Array.write` does."""
+        return self._array
+
+    @array.setter
+    def array(self, data: Any) -> None:
+        if data is not self._array:
+            shape = self._array.shape
+            self._array[...] = _host.values_for(data, shape, self._array.dtype).reshape(shape)
 
     def flush(self) -> None:
         """Publishes the host's writes."""
@@ -85,6 +97,14 @@ class _Memory(mmap.mmap):
     """Ends with the mapping's last byte."""
 
     handle: Handle
+
+
+def shows_memory_of(device: Device, array: NDArray[Any]) -> bool:
+    """Whether `array` is a view of a shared mapping on that device."""
+    base: Any = array
+    while isinstance(base, np.ndarray | memoryview):
+        base = base.obj if isinstance(base, memoryview) else base.base
+    return isinstance(base, _Memory) and base.handle.device is device
 
 
 def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
