@@ -12,14 +12,15 @@ import acceld
 import numpy as np
 
 SOURCES = {
-    "cuda": "__global__ void add(int* sum, const int* one, int n) { *sum += *one * n; }",
+    "cuda": """__global__ void add(unsigned* sum, const unsigned* one, unsigned n) {
+        *sum += *one * n; }""",
     "glsl": """#version 450
         layout(binding = 0) buffer Sum { uint sum; };
         layout(binding = 1) buffer One { uint one; };
         layout(push_constant) uniform N { uint n; };
         void main() { sum += one * n; }""",
-    "c": """ACCELD_KERNEL void add(const acceld_group* g, int* sum, int* one, int n) {
-        *sum += *one * n; }""",
+    "c": """ACCELD_KERNEL void add(const acceld_group* g, unsigned* sum, unsigned* one,
+        unsigned n) { *sum += *one * n; }""",
 }
 REPETITIONS = 9
 LAUNCHES = 20_000

@@ -56,9 +56,9 @@ def test_host_memory_is_passed_to_kernels_up_to_a_limit(open_device, kernels, ba
     expected = np.concatenate([[7, 7], values[1:-9], [7] * 8])
     expected[1024:1088] *= 2
     np.testing.assert_array_equal(y.numpy(), expected)
-    large = [device.empty(32 << 20, np.float32, memory="host_cached") for _ in range(3)]
+    large = [device.empty(32 << 20, np.uint32, memory="host_cached") for _ in range(3)]
     source = {
-        "opencl": "kernel void k(global int* a, global int* b, global int* c) {}",
+        "opencl": "kernel void k(global uint* a, global uint* b, global uint* c) {}",
         "wgpu": "".join(f"@group(0) @binding({i}) var<storage> b{i}: u32;" for i in range(3))
         + "@compute @workgroup_size(1) fn k() {}",
     }[backend]

@@ -165,7 +165,7 @@ def test_a_feature_that_the_device_lacks_is_named(dummy):
     for feature, submit in {
         "clusters": lambda: kernel(**ONE, cluster=1),
         "cooperative_launch": lambda: kernel(**ONE, cooperative=True),
-        "indirect_launch": lambda: kernel(grid=x, block=1),
+        "indirect_launch": lambda: kernel(grid=x.view(np.uint32), block=1),
         "gemm": lambda: dummy.gemm(x, x, dummy.zeros((4, 4))),
     }.items():
         assert feature not in dummy.features
