@@ -77,12 +77,13 @@ Table BudgetTable(const v1::ListBudgetsResponse& budgets) {
 }
 
 Table SessionTable(const v1::ListSessionsResponse& sessions) {
-  Table table = {{"ID", "TENANT", "AGE", "BUFFERS", "BYTES", "QUEUED", "DEVICES", "NAME"}};
+  Table table = {{"ID", "TENANT", "USER", "AGE", "BUFFERS", "BYTES", "QUEUED", "DEVICES", "NAME"}};
   const auto describe = [](std::string* out, const v1::SessionInfo::OpenDevice& device) {
     absl::StrAppend(out, device.name(), device.has_lost() ? " (lost)" : "");
   };
   for (const v1::SessionInfo& session : sessions.sessions()) {
-    table.push_back({absl::StrCat(session.id()), session.tenant(), WholeSeconds(session.age()),
+    table.push_back({absl::StrCat(session.id()), session.tenant(),
+                     session.user().empty() ? "-" : session.user(), WholeSeconds(session.age()),
                      absl::StrCat(session.buffer_count()), FormatSize(session.buffer_bytes()),
                      absl::StrCat(session.queued_commands()),
                      absl::StrJoin(session.devices(), ", ", describe), session.name()});

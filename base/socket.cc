@@ -47,13 +47,6 @@ absl::StatusOr<Fd> ConnectForPackets(const std::string& path) {
   return SocketAt(path, SOCK_SEQPACKET, connect);
 }
 
-std::optional<uid_t> PeerUser(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-  return peer.uid;
-}
-
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {

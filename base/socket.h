@@ -18,8 +18,6 @@ absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair();
 // A listener that does not block. It takes the place of any socket file at `path`.
 // `type` is SOCK_STREAM or SOCK_SEQPACKET.
 absl::StatusOr<Fd> ListenAt(const std::string& path, int type);
-// The user whose process connected.
-std::optional<uid_t> PeerUser(int socket);
 // Fails, instead of waiting, if the listener has too many callers.
 absl::StatusOr<Fd> ConnectForPackets(const std::string& path);
 

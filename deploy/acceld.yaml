@@ -1,17 +1,17 @@
 # docs/security.md has every key. `systemctl reload acceld` applies changes to tenants and tls.
 listen: [127.0.0.1:7420]
 
-# Whoever is on this host and has no tenant of their own.
-anonymous: local
 tenants:
   ops:
     users: [root]
     admin: true
+  # Each other user of this host is a tenant of their own, named local.UID, with these limits.
   local:
+    per_user: true
     budget: 80%
     max_kernel_time: 10m
 
-# To serve other machines, listen on 0.0.0.0:7420, remove `anonymous`, and add such as:
+# To serve other machines, listen on 0.0.0.0:7420, and add such as:
 #
 #   ci:
 #     tokens: ["sha256:HEX"]  # from `accelctl token`

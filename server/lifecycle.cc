@@ -75,6 +75,7 @@ class Lifecycle {
     file_ = *std::move(file);
     if (const auto& tls = file_.tls) server_.ReplaceTls(*tls);
     core_.Reload(file_.roster);
+    server_.DropRevoked();
     LOG_IF(WARNING, file_.flags != config_.file.flags)
         << "keys other than tenants, anonymous and tls take a restart";
     LOG(INFO) << "reloaded " << config_.file_path;

@@ -63,6 +63,7 @@ absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
       absl::StrCat("daemon: acceld ", server.version(), " (", server.commit(), ") on ",
                    server.hostname(), server.draining() ? ", draining\n" : "\n",
                    "tenant: ", server.tenant(), server.admin() ? ", an admin\n" : "\n");
+  if (!server.user().empty()) absl::StrAppend(&text, "user: ", server.user(), "\n");
   absl::Status verdict;
   for (const std::string& device : server.quarantined_devices()) {
     absl::StrAppend(&text, device,

@@ -7,7 +7,8 @@ services:
     build:
       context: ${ACCELD_INSTALL:-../../dist/acceld}
       dockerfile: share/acceld/deploy/container/Containerfile
-    # To serve other hosts, mount a config file with tls and tenants in place of the insecure flag.
+    # A published port hides who connects, so all of the host's users are one tenant. To keep them
+    # apart, or to serve other hosts, mount a config from `accelctl init` in place of the insecure flag.
     command:
       - --listen=0.0.0.0:7420
       - --allow_insecure_remote

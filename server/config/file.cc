@@ -94,6 +94,10 @@ absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
                             "\"");
   }
   for (const core::Policy& tenant : tenants) {
+    if (anonymous != nullptr && tenant.per_user && tenant.name == file.roster.anonymous) {
+      return anonymous->Error("tenant \"", tenant.name,
+                              "\" has per_user, which takes the place of this key; remove it");
+    }
     if (!tenant.certificate_names.empty() && (!file.tls || file.tls->client_ca.empty())) {
       return InvalidArgument(path, ": tenant \"", tenant.name,
                              "\" has certificates, which need tls.client_ca");

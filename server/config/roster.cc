@@ -106,6 +106,7 @@ class TenantReader {
         {"admin", Into(policy.admin, &YamlValue::Boolean)},
         {"tokens", Claims(policy.token_sha256s, ReadToken, policy.name)},
         {"users", Claims(policy.users, ReadUser, policy.name)},
+        {"per_user", Into(policy.per_user, &YamlValue::Boolean)},
         {"certificates", Claims(policy.certificate_names, &YamlValue::Text, policy.name)},
         {"devices",
          [&](const YamlValue& value) { return ReadDevices(value, policy.devices.emplace()); }},
@@ -135,6 +136,7 @@ class TenantReader {
       }
       RETURN_IF_ERROR(key->second(entry));
     }
+    if (policy.per_user) RETURN_IF_ERROR(CheckPerUser(tenant, policy));
     return policy;
   }
 
@@ -163,6 +165,18 @@ class TenantReader {
       }
       return absl::OkStatus();
     };
+  }
+
+  absl::Status CheckPerUser(const YamlValue& tenant, const Policy& policy) {
+    if (!policy.token_sha256s.empty() || !policy.users.empty() ||
+        !policy.certificate_names.empty()) {
+      return tenant.Error(
+          "per_user stands for every other local user, so it takes no tokens, "
+          "users or certificates");
+    }
+    const auto [owner, is_new] = owners_.try_emplace("per_user", policy.name);
+    if (!is_new) return tenant.Error("tenant \"", owner->second, "\" has per_user already");
+    return absl::OkStatus();
   }
 
   static absl::Status ReadDevices(const YamlValue& value, std::vector<std::string>& devices) {

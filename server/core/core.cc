@@ -14,8 +14,8 @@ namespace acceld::core {
 namespace {
 
 constexpr absl::Duration kMinLease = absl::Milliseconds(100);
+constexpr absl::Duration kClientCheckInterval = absl::Milliseconds(250);
 constexpr size_t kMaxNameBytes = 128;
-constexpr std::string_view kRevoked = "the credentials have been revoked";
 
 google::protobuf::Duration ToDurationProto(absl::Duration duration) {
   return google::protobuf::util::TimeUtil::MillisecondsToDuration(
@@ -127,7 +127,8 @@ v1::ListSessionsResponse Core::ListSessions() const {
 }
 
 absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
-    const Caller& caller, const v1::CreateSessionRequest& request) {
+    const Caller& caller, const v1::CreateSessionRequest& request,
+    std::optional<LocalProcess> client) {
   ASSIGN_OR_RETURN(absl::Duration lease, ReadDuration("lease", request.has_lease(), request.lease(),
                                                       settings_.default_lease));
   lease = std::max(kMinLease, std::min(lease, settings_.max_lease));
@@ -141,13 +142,14 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   *response.mutable_lease() = ToDurationProto(lease);
   response.mutable_limits()->set_max_queued_commands(settings_.max_queued_commands);
   response.mutable_limits()->set_max_batch_commands(settings_.max_batch_commands);
+  std::string user = caller.User();
 
   absl::ReleasableMutexLock lock(mutex_);
   if (draining()) return Unavailable("the daemon is stopping");
   // Under the lock, so that a reload either comes before this or sees the session.
-  if (!tenants_.Knows(caller)) return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, kRevoked);
+  if (!tenants_.Knows(caller)) return Revoked();
   Tenant& tenant = *caller.tenant;
-  const auto is_its = [&](const auto& entry) { return &entry.second.session->tenant() == &tenant; };
+  const auto is_its = [&](const auto& other) { return &other.second.session->tenant() == &tenant; };
   if (const uint32_t limit = tenant.policy()->max_sessions;
       std::ranges::count_if(sessions_, is_its) >= limit) {
     return tenant.AtLimit(limit, "sessions");
@@ -158,13 +160,14 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
   const uint64_t id = ++sessions_created_;
   response.set_id(id);
   const auto session = std::make_shared<Session>(
-      environment_, caller, id, PrintableLine(request.name(), kMaxNameBytes), lease,
-      budgets_.NewSessionAccount(id, tenant.name(), limits));
+      environment_, caller, std::move(user), id, PrintableLine(request.name(), kMaxNameBytes),
+      lease, budgets_.NewSessionAccount(id, tenant.name(), limits));
   response.mutable_limits()->set_max_queued_bytes(session->limits().max_queued_bytes);
-  sessions_[response.token()] = {session, WatchLease(response.token(), lease)};
+  Entry& entry = sessions_[response.token()] = {.session = session, .client = std::move(client)};
+  WatchLease(response.token(), entry, lease);
   OfferToTraces(*session);
   lock.Release();
-  session->Log(absl::LogSeverity::kInfo, absl::StrCat("opened as \"", session->name(), "\""));
+  session->LogWithOwner(absl::StrCat("opened as \"", session->name(), "\""));
   return response;
 }
 
@@ -233,22 +236,27 @@ absl::StatusOr<std::shared_ptr<Session>> Core::FindSession(const Caller& caller,
                           : "the session is not this daemon's; it may have restarted");
 }
 
-Timers::Handle Core::WatchLease(const std::string& token, absl::Duration left) {
-  return timers_.After(left, [this, token] { CheckLease(token); });
+void Core::WatchLease(const std::string& token, Entry& entry, absl::Duration left) {
+  entry.expiry = timers_.After(entry.client ? std::min(left, kClientCheckInterval) : left,
+                               [this, token] { CheckLease(token); });
 }
 
 void Core::CheckLease(const std::string& token) {
+  bool client_has_ended = false;
   {
     const absl::MutexLock lock(mutex_);
-    const auto entry = sessions_.find(token);
-    if (entry == sessions_.end()) return;
-    const absl::Duration left = entry->second.session->LeaseLeft();
-    if (left > absl::ZeroDuration()) {
-      entry->second.expiry = WatchLease(token, left);
+    const auto found = sessions_.find(token);
+    if (found == sessions_.end()) return;
+    Entry& entry = found->second;
+    client_has_ended = entry.client && entry.client->HasEnded();
+    const absl::Duration left = entry.session->LeaseLeft();
+    if (!client_has_ended && left > absl::ZeroDuration()) {
+      WatchLease(token, entry, left);
       return;
     }
   }
-  End(token, SessionEnded("the session's lease has run out"));
+  End(token, SessionEnded(client_has_ended ? "the session's client process has ended"
+                                           : "the session's lease has run out"));
 }
 
 std::shared_ptr<Session> Core::End(std::string_view token, const absl::Status& reason) {
@@ -274,14 +282,14 @@ absl::Status Core::EndAndReap(std::string_view token, const absl::Status& reason
 
 absl::Status Core::CloseSession(const Caller& caller, std::string_view token, const Call& call) {
   RETURN_IF_ERROR(FindSession(caller, token).status());
-  return EndAndReap(token, SessionEnded("the session has been closed"), call);
+  return EndAndReap(token, SessionEnded("the session has been closed by " + caller.Describe()),
+                    call);
 }
 
 absl::Status Core::EndSession(const Caller& caller, uint64_t id, const Call& call) {
   ASSIGN_OR_RETURN(const auto found, FindById(caller, id));
-  const std::string why =
-      absl::StrCat("the session was ended by tenant \"", caller.tenant->name(), "\"");
-  return EndAndReap(found.first, SessionEnded(why), call);
+  return EndAndReap(found.first, SessionEnded("the session was ended by " + caller.Describe()),
+                    call);
 }
 
 void Core::Reload(const Roster& roster) {
@@ -293,7 +301,7 @@ void Core::Reload(const Roster& roster) {
       if (!tenants_.Knows(entry.session->creator())) revoked.push_back(token);
     }
   }
-  for (const std::string& token : revoked) End(token, SessionEnded(kRevoked));
+  for (const std::string& token : revoked) End(token, SessionEnded(Revoked().message()));
 }
 
 std::optional<uint64_t> Core::Activity() const {

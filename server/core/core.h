@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/local_process.h"
 #include "server/core/environment.h"
 #include "server/core/holds.h"
 #include "server/core/pressure.h"
@@ -42,8 +43,10 @@ class Core {
   v1::ListBudgetsResponse ListBudgets() const;
   v1::ListSessionsResponse ListSessions() const;
 
-  absl::StatusOr<v1::CreateSessionResponse> CreateSession(const Caller& caller,
-                                                          const v1::CreateSessionRequest& request);
+  // The session ends with the `client` process, if that is known.
+  absl::StatusOr<v1::CreateSessionResponse> CreateSession(
+      const Caller& caller, const v1::CreateSessionRequest& request,
+      std::optional<LocalProcess> client = std::nullopt);
   // A session's token is good only for its own tenant, even in an admin's hands.
   absl::StatusOr<std::shared_ptr<Session>> FindSession(const Caller& caller,
                                                        std::string_view token) const;
@@ -71,11 +74,12 @@ class Core {
  private:
   struct Entry {
     std::shared_ptr<Session> session;
+    std::optional<LocalProcess> client;
     Timers::Handle expiry;
   };
 
   void OfferToTraces(Session& session) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  Timers::Handle WatchLease(const std::string& token, absl::Duration left);
+  void WatchLease(const std::string& token, Entry& entry, absl::Duration left);
   void CheckLease(const std::string& token);
   std::shared_ptr<Session> End(std::string_view token, const absl::Status& reason);
   absl::Status EndAndReap(std::string_view token, const absl::Status& reason, const Call& call);

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -19,7 +20,12 @@ struct Credentials {
   std::string token_sha256;
   // Those of a certificate that has been verified.
   std::vector<std::string> certificate_names;
+  // With a certificate: whether its authority is still among the daemon's.
+  std::function<bool()> certificate_is_trusted;
+  // Where it is on the daemon's host.
   std::optional<uid_t> user;
+  // The address that it came from, for the log. Empty on a Unix socket.
+  std::string host;
 };
 
 // A tenant's caps on memory, each by the name of the shared budget that it is a part of, or by one
@@ -37,6 +43,8 @@ struct Policy {
   std::vector<std::string> token_sha256s;
   std::vector<std::string> certificate_names;
   std::vector<uid_t> users;
+  // It is no tenant itself, but the rules of one for each local user whom no other tenant claims.
+  bool per_user = false;
 
   // Backends, devices or UUIDs. Unset for all.
   std::optional<std::vector<std::string>> devices;
@@ -55,8 +63,10 @@ struct Policy {
 };
 
 struct Roster {
-  // With none, every caller is the tenant "default", which may do anything.
+  // With none, there is the tenant "default", which may do anything.
   std::vector<Policy> tenants;
+  // The one user beside root who may be that tenant. Unset lets in whoever can connect.
+  std::optional<uid_t> owner;
   // The tenant of callers whom none claims. Empty refuses them.
   std::string anonymous;
 };

@@ -105,10 +105,11 @@ absl::Status Session::Lock::Await(const Call& call, absl::FunctionRef<bool()> do
   return ended;
 }
 
-Session::Session(const Environment& environment, Caller creator, uint64_t id, std::string name,
-                 absl::Duration lease, std::shared_ptr<Account> account)
+Session::Session(const Environment& environment, Caller creator, std::string user, uint64_t id,
+                 std::string name, absl::Duration lease, std::shared_ptr<Account> account)
     : environment_(environment),
       creator_(std::move(creator)),
+      user_(std::move(user)),
       limits_(LimitsUnder(*tenant().policy(), environment.settings.session_limits)),
       id_(id),
       name_(std::move(name)),
@@ -133,6 +134,11 @@ Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void(Sess
 
 void Session::RenewLease() {
   renewed_at_nanos_.store(absl::ToUnixNanos(environment_.timers.Now()), std::memory_order_relaxed);
+}
+
+void Session::SetStreamAttached(bool attached) {
+  RenewLease();
+  stream_attached_ = attached;
 }
 
 absl::Status Session::BeginCall() {
@@ -160,7 +166,7 @@ std::optional<uint64_t> Session::Activity() {
 }
 
 absl::Duration Session::LeaseLeft() const {
-  if (calls_.load() > 0) return lease_;
+  if (stream_attached_.load() || calls_.load() > 0) return lease_;
   return absl::FromUnixNanos(renewed_at_nanos_.load()) + lease_ - environment_.timers.Now();
 }
 
@@ -168,11 +174,21 @@ void Session::Log(absl::LogSeverity severity, std::string_view message) const {
   log::Write(severity, {{"session", absl::StrCat(id_)}, {"tenant", tenant().name()}}, message);
 }
 
+void Session::LogWithOwner(std::string_view message) const {
+  const std::string_view host = creator_.credentials.host;
+  log::Write(absl::LogSeverity::kInfo,
+             {{"session", absl::StrCat(id_)},
+              {"tenant", tenant().name()},
+              {user_.empty() ? "from" : "user", user_.empty() ? host : user_}},
+             message);
+}
+
 v1::SessionInfo Session::Describe() {
   v1::SessionInfo info;
   info.set_id(id_);
   info.set_name(name_);
   info.set_tenant(tenant().name());
+  info.set_user(user_);
   *info.mutable_age() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);
@@ -189,7 +205,7 @@ v1::SessionInfo Session::Describe() {
     entry.set_buffer_count(device->buffer_count);
     entry.set_buffer_bytes(device->buffer_bytes);
     for (const auto& [id, queue] : device->queues)
-      entry.set_queued_operations(entry.queued_operations() + queue->queued_sizes.size());
+      entry.set_queued_operations(entry.queued_operations() + queue->pending.size());
     if (device->lost.ok()) {
       entry.set_worker_pid(device->link->pid());
       *entry.mutable_pool() = PoolUsageOf(*device);
@@ -224,7 +240,7 @@ void Session::TrimPools() {
 }
 
 void Session::End(const absl::Status& reason) {
-  Log(absl::LogSeverity::kInfo, reason.message());
+  LogWithOwner(reason.message());
   const Lock state(*this);
   if (!state->ended.ok()) return;
   state->ended = reason;

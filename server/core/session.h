@@ -13,6 +13,7 @@
 #include "server/core/call.h"
 #include "server/core/environment.h"
 #include "server/core/memory.h"
+#include "server/core/reports.h"
 #include "server/core/retry_cache.h"
 #include "server/core/tenants.h"
 #include "server/core/validation.h"
@@ -43,6 +44,7 @@ struct SessionState {
   Operation operation;
   // Every device whose worker has not been reaped or found stuck, closed or not.
   std::vector<std::shared_ptr<Device>> running;
+  Reports reports{scheduler, running};
   // Those that no copy is using.
   std::vector<std::unique_ptr<Bridge>> bridges;
   // Why the session ended.
@@ -98,8 +100,8 @@ class Session : public std::enable_shared_from_this<Session> {
     Session& session_;
   };
 
-  Session(const Environment& environment, Caller creator, uint64_t id, std::string name,
-          absl::Duration lease, std::shared_ptr<Account> account);
+  Session(const Environment& environment, Caller creator, std::string user, uint64_t id,
+          std::string name, absl::Duration lease, std::shared_ptr<Account> account);
 
   const Environment& environment() const { return environment_; }
   uint64_t id() const { return id_; }
@@ -132,7 +134,9 @@ class Session : public std::enable_shared_from_this<Session> {
   Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task);
 
   void RenewLease();
-  // A call in progress keeps the lease. BeginCall fails if there are too many.
+  // An attached stream keeps the lease, which runs from when it leaves.
+  void SetStreamAttached(bool attached);
+  // So does a call in progress. BeginCall fails if there are too many.
   absl::Status BeginCall();
   void EndCall();
   absl::Duration LeaseLeft() const;
@@ -141,6 +145,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::optional<uint64_t> Activity();
 
   void Log(absl::LogSeverity severity, std::string_view message) const;
+  // For its opening and its end: with its creator's Unix user, or else the address.
+  void LogWithOwner(std::string_view message) const;
   v1::SessionInfo Describe();
   // Fails if it has a trace already.
   absl::Status Attach(const std::shared_ptr<Trace>& trace);
@@ -151,6 +157,7 @@ class Session : public std::enable_shared_from_this<Session> {
  private:
   const Environment& environment_;
   const Caller creator_;
+  const std::string user_;
   const SessionLimits limits_;
   const uint64_t id_;
   const std::string name_;
@@ -160,6 +167,7 @@ class Session : public std::enable_shared_from_this<Session> {
   RetryCache retries_;
   WriteLog writes_;
   std::atomic<int64_t> renewed_at_nanos_ = 0;
+  std::atomic<bool> stream_attached_ = false;
   std::atomic<uint32_t> calls_ = 0;
   std::atomic<uint64_t> calls_ended_ = 0;
 

@@ -7,10 +7,10 @@ namespace acceld::core {
 
 Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door)
     : session_(std::move(session)) {
-  session_->RenewLease();
   const auto previous = session_->Inspect([&](SessionState& state) {
     number_ = ++state.stream;
     state.stream_door = door;
+    session_->SetStreamAttached(true);
     state.events.Restate();
     return std::exchange(state.wake_stream,
                          std::make_shared<std::function<void()>>(std::move(wake)));
@@ -24,6 +24,7 @@ Stream::~Stream() {
   if (state->stream != number_) return;
   state->wake_stream = nullptr;
   state->stream_door = Door::kNetwork;
+  session_->SetStreamAttached(false);
 }
 
 bool Stream::PollWorkers() {
@@ -51,7 +52,6 @@ absl::Status Stream::Validity(const SessionState& state) const {
 }
 
 absl::Status Stream::Accept(const v1::Batch& batch) {
-  session_->RenewLease();
   const Session::Lock state(*session_);
   RETURN_IF_ERROR(Validity(*state));
   const uint64_t accepted = state->events.accepted();

@@ -1,4 +1,4 @@
-// A session's end of one command stream. Thread-safe.
+// A session's end of one command stream. The latest one keeps the session's lease. Thread-safe.
 #pragma once
 
 #include <functional>

@@ -5,11 +5,14 @@
 #include "absl/strings/str_join.h"
 #include "base/crypto.h"
 #include "base/host.h"
+#include "base/peer_user.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
 namespace acceld::core {
 namespace {
+
+constexpr size_t kMaxUserTenants = 1024;
 
 // The most particular allowance for the budget `name`, of which `whole` is 100%.
 std::optional<uint64_t> LimitOn(const Allowances& allowances, std::string_view name,
@@ -29,7 +32,32 @@ absl::Status Unknown(const Credentials& credentials) {
   } else if (credentials.user) {
     why = absl::StrCat("no tenant has user ", *credentials.user, ", and the call has no token");
   }
-  return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, why);
+  return MakeError(v1::ERROR_REASON_UNAUTHENTICATED,
+                   why + "; ask whoever runs the daemon to add you to its config file");
+}
+
+absl::Status CheckOwner(const Roster& roster, std::optional<uid_t> user) {
+  if (!roster.owner || user == roster.owner || user == uid_t{0}) return absl::OkStatus();
+  const std::string rule = "this daemon has no tenants, so it serves only its own user and root";
+  constexpr std::string_view kRemedy =
+      "ask whoever runs it to give you a tenant in a --config file (docs/security.md)";
+  return MakeError(
+      v1::ERROR_REASON_UNAUTHENTICATED,
+      user ? absl::StrCat(rule, ", not user ", *user, "; start a daemon of your own, or ", kRemedy)
+           : absl::StrCat(rule,
+                          ", and cannot tell whose this connection is; use its Unix socket, or ",
+                          kRemedy));
+}
+
+// No configured tenant's name has a dot. A user's name could pass to another user, with the caches.
+Policy ForUser(Policy policy, uid_t user) {
+  absl::StrAppend(&policy.name, ".", user);
+  return policy;
+}
+
+const Policy* PerUserPolicy(const Roster& roster) {
+  const auto found = std::ranges::find(roster.tenants, true, &Policy::per_user);
+  return found == roster.tenants.end() ? nullptr : &*found;
 }
 
 // Null if none of them has the credentials.
@@ -53,6 +81,7 @@ const Policy* Find(const Roster& roster, const Credentials& credentials) {
   }
   if (!credentials.token_sha256.empty()) return by_token;
   if (by_certificate != nullptr) return by_certificate;
+  if (by_user == nullptr && credentials.user) by_user = PerUserPolicy(roster);
   return by_user != nullptr ? by_user : anonymous;
 }
 
@@ -147,6 +176,18 @@ absl::StatusOr<Tenant::Ticket> Tenant::Take(std::atomic<uint32_t>& count, uint32
   return ticket;
 }
 
+std::string Caller::User() const { return credentials.user ? UserName(*credentials.user) : ""; }
+
+std::string Caller::Describe() const {
+  std::string text = absl::StrCat("tenant \"", tenant->name(), "\"");
+  if (credentials.user) return absl::StrCat(text, " (user ", User(), ")");
+  return credentials.host.empty() ? text : absl::StrCat(text, " (from ", credentials.host, ")");
+}
+
+absl::Status Revoked() {
+  return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, "the credentials have been revoked");
+}
+
 Tenants::Tenants(const Budgets& budgets, Ledger& ledger, const Roster& roster)
     : budgets_(budgets), ledger_(ledger) {
   Apply(roster);
@@ -159,8 +200,8 @@ std::shared_ptr<const Tenants::Snapshot> Tenants::snapshot() const {
 
 void Tenants::Apply(const Roster& roster) {
   auto next = std::make_shared<Snapshot>(roster);
-  next->open_to_all = roster.tenants.empty();
-  if (next->open_to_all) {
+  next->has_only_default = roster.tenants.empty();
+  if (next->has_only_default) {
     next->roster.tenants.push_back({.name = "default",
                                     .admin = true,
                                     .max_sessions = UINT32_MAX,
@@ -169,22 +210,53 @@ void Tenants::Apply(const Roster& roster) {
   }
   const absl::MutexLock lock(mutex_);
   for (const Policy& policy : next->roster.tenants) {
-    const auto known = std::ranges::find(snapshot_->tenants, policy.name, &Tenant::name);
-    if (known == snapshot_->tenants.end()) {
+    const auto known = std::ranges::find_if(snapshot_->tenants, [&](const auto& tenant) {
+      return tenant != nullptr && tenant->name() == policy.name;
+    });
+    if (policy.per_user) {
+      next->tenants.emplace_back();
+    } else if (known == snapshot_->tenants.end()) {
       next->tenants.push_back(std::make_shared<Tenant>(budgets_, ledger_, policy));
     } else {
       next->tenants.emplace_back(*known)->Apply(policy);
     }
   }
+  const Policy* per_user = PerUserPolicy(next->roster);
+  std::erase_if(of_users_, [&](const auto& entry) {
+    return per_user == nullptr || ForUser(*per_user, entry.first).name != entry.second->name();
+  });
+  for (const auto& [user, tenant] : of_users_) tenant->Apply(ForUser(*per_user, user));
   snapshot_ = std::move(next);
 }
 
+absl::StatusOr<std::shared_ptr<Tenant>> Tenants::TenantOfUser(uid_t user) const {
+  const absl::MutexLock lock(mutex_);
+  if (const auto known = of_users_.find(user); known != of_users_.end()) return known->second;
+  const Policy* policy = PerUserPolicy(snapshot_->roster);
+  if (policy == nullptr) return Revoked();
+  // Rootless containers give one person thousands of users.
+  if (of_users_.size() >= kMaxUserTenants)
+    std::erase_if(of_users_, [](const auto& entry) { return entry.second.use_count() == 1; });
+  if (of_users_.size() >= kMaxUserTenants)
+    return LimitExceeded("the daemon serves ", kMaxUserTenants, " local users, which is its limit");
+  return of_users_[user] = std::make_shared<Tenant>(budgets_, ledger_, ForUser(*policy, user));
+}
+
 absl::StatusOr<Caller> Tenants::Identify(Credentials credentials) const {
+  if (credentials.certificate_is_trusted && !credentials.certificate_is_trusted()) return Revoked();
   const auto present = snapshot();
-  if (present->open_to_all) return Caller{present->tenants.front()};
+  if (present->has_only_default) {
+    RETURN_IF_ERROR(CheckOwner(present->roster, credentials.user));
+    credentials.token_sha256.clear();
+    return Caller{present->tenants.front(), std::move(credentials)};
+  }
   const Policy* policy = Find(present->roster, credentials);
   if (policy == nullptr) return Unknown(credentials);
-  return Caller{present->tenants[policy - present->roster.tenants.data()], std::move(credentials)};
+  auto tenant = present->tenants[policy - present->roster.tenants.data()];
+  if (policy->per_user && credentials.user) {
+    ASSIGN_OR_RETURN(tenant, TenantOfUser(*credentials.user));
+  }
+  return Caller{std::move(tenant), std::move(credentials)};
 }
 
 bool Tenants::Knows(const Caller& caller) const {
@@ -192,6 +264,12 @@ bool Tenants::Knows(const Caller& caller) const {
   return now.ok() && now->tenant == caller.tenant;
 }
 
-std::vector<std::shared_ptr<Tenant>> Tenants::List() const { return snapshot()->tenants; }
+std::vector<std::shared_ptr<Tenant>> Tenants::List() const {
+  const absl::MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<Tenant>> tenants = snapshot_->tenants;
+  std::erase(tenants, nullptr);
+  for (const auto& [user, tenant] : of_users_) tenants.push_back(tenant);
+  return tenants;
+}
 
 }  // namespace acceld::core

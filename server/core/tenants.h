@@ -67,10 +67,17 @@ struct Caller {
   bool MaySee(std::string_view owner) const {
     return owner.empty() || owner == tenant->name() || tenant->policy()->admin;
   }
+  // Its Unix user's name, or empty. It may wait for a directory service, and so may Describe.
+  std::string User() const;
+  // `tenant "ops" (user root)` or `tenant "ci" (from 10.0.0.5)`.
+  std::string Describe() const;
 
   std::shared_ptr<Tenant> tenant;
   Credentials credentials;
 };
+
+// The error for a caller whom Tenants no longer Knows.
+absl::Status Revoked();
 
 class Tenants {
  public:
@@ -86,17 +93,20 @@ class Tenants {
  private:
   struct Snapshot {
     Roster roster;
-    // One for each of the roster's.
+    // One for each of the roster's, but null for one that is `per_user`.
     std::vector<std::shared_ptr<Tenant>> tenants;
-    bool open_to_all = false;
+    bool has_only_default = false;
   };
 
   std::shared_ptr<const Snapshot> snapshot() const;
+  absl::StatusOr<std::shared_ptr<Tenant>> TenantOfUser(uid_t user) const;
 
   const Budgets& budgets_;
   Ledger& ledger_;
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Snapshot> snapshot_ ABSL_GUARDED_BY(mutex_) = std::make_shared<Snapshot>();
+  // The tenants that the `per_user` policy has made, each at its user's first call.
+  mutable std::map<uid_t, std::shared_ptr<Tenant>> of_users_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::core

@@ -13,9 +13,12 @@
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/clock.h"
 #include "base/text.h"
+#include "server/log/throttle.h"
 
 namespace acceld::log {
 namespace {
@@ -25,7 +28,8 @@ constexpr size_t kMaxMessageBytes = 16 * kKiB;
 // Those of the entry that this thread is writing. Abseil's entries have no room for them.
 thread_local const Fields* current_fields = nullptr;
 
-std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields fields) {
+std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields fields,
+                        std::string_view message) {
   const std::string time =
       absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", entry.timestamp(), absl::UTCTimeZone());
   const std::string_view level = absl::LogSeverityName(entry.log_severity());
@@ -35,8 +39,7 @@ std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields field
     for (const auto& [name, value] : fields)
       absl::StrAppend(&line, ",", JsonString(name, kMaxMessageBytes), ":",
                       JsonString(value, kMaxMessageBytes));
-    return absl::StrCat(line, R"(,"message":)", JsonString(entry.text_message(), kMaxMessageBytes),
-                        "}\n");
+    return absl::StrCat(line, R"(,"message":)", JsonString(message, kMaxMessageBytes), "}\n");
   }
   // syslog's priorities. The journal adds the time.
   constexpr std::array kPriorities = {"<6>", "<4>", "<3>", "<2>"};
@@ -45,7 +48,7 @@ std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields field
                          : absl::StrCat(time, " ", level, " ");
   if (fields.size() > 0)
     absl::StrAppend(&line, "[", absl::StrJoin(fields, " ", absl::PairFormatter("=")), "] ");
-  return absl::StrCat(line, PrintableLine(entry.text_message(), kMaxMessageBytes), "\n");
+  return absl::StrCat(line, PrintableLine(message, kMaxMessageBytes), "\n");
 }
 
 class Sink final : public absl::LogSink {
@@ -54,12 +57,22 @@ class Sink final : public absl::LogSink {
 
   void Send(const absl::LogEntry& entry) override {
     if (entry.log_severity() < least_) return;
-    const std::string line =
-        FormatEntry(format_, entry, current_fields != nullptr ? *current_fields : Fields());
-    (void)std::fputs(line.c_str(), stderr);
+    // gRPC logs each handshake that fails, which anybody can cause.
+    if (absl::StrContains(entry.source_filename(), "src/core/") &&
+        entry.log_severity() < absl::LogSeverity::kFatal) {
+      if (!grpc_entries_.Allow(MonotonicNow())) return;
+      if (const uint64_t count = grpc_entries_.TakeLeftOut(MonotonicNow()); count > 0)
+        Print(entry, {}, absl::StrCat("left ", count, " more of gRPC's entries out of the log"));
+    }
+    Print(entry, current_fields != nullptr ? *current_fields : Fields(), entry.text_message());
   }
 
  private:
+  void Print(const absl::LogEntry& entry, Fields fields, std::string_view message) const {
+    (void)std::fputs(FormatEntry(format_, entry, fields, message).c_str(), stderr);
+  }
+
+  Throttle grpc_entries_;
   const Format format_;
   const absl::LogSeverity least_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "server/core/transfers.h"
+#include "server/rpc/connections.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/session_call.h"
 
@@ -11,6 +12,6 @@ absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange
 absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange);
 
 // ReceiveBuffer, which checks its ticket before it reads anything.
-absl::Status ServeReceive(const core::Core& core, Exchange& exchange);
+absl::Status ServeReceive(const core::Core& core, Connections::Call& admission, Exchange& exchange);
 
 }  // namespace acceld::rpc

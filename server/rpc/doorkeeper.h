@@ -1,34 +1,50 @@
-// Tells whose a gRPC call is, from its token, its certificate or the user of its Unix socket.
-// Thread-safe.
+// Hands connections to gRPC, and tells whose each call is: from its token, its certificate or its
+// connection's Unix user. Thread-safe.
 #pragma once
 
 #include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/synchronization/mutex.h"
+#include <memory>
+
 #include "base/file.h"
-#include "server/core/tenants.h"
+#include "server/config/tls_files.h"
+#include "server/rpc/connections.h"
 
 namespace acceld::rpc {
 
 class Doorkeeper {
  public:
-  explicit Doorkeeper(const core::Tenants& tenants) : tenants_(tenants) {}
+  // A gRPC call's place among the connections. It must not outlast `context`.
+  class Call : public Connections::Call {
+   public:
+    Call(const Doorkeeper& doorkeeper, grpc::ServerContextBase& context);
 
-  // Hands `server` a connection to a Unix socket, and remembers its user. gRPC cannot tell that.
-  void Admit(grpc::Server& server, Fd socket);
-  absl::StatusOr<core::Caller> Identify(const grpc::ServerContext& context) const;
-  // Whether the call came through Admit.
-  static bool IsLocal(const grpc::ServerContext& context);
+    absl::StatusOr<core::Caller> Authenticate();
+
+   private:
+    const Doorkeeper& doorkeeper_;
+    const grpc::ServerContextBase& context_;
+  };
+
+  Doorkeeper(Connections& connections, std::shared_ptr<config::ClientAuthorities> authorities)
+      : connections_(connections), authorities_(std::move(authorities)) {}
+
+  // Counts the calls to everything but the Acceld service as unauthenticated: health, reflection
+  // and methods that do not exist.
+  void CountOtherServices(grpc::ServerBuilder& builder) const;
+
+  // For the one thread that accepts connections.
+  void AdmitUnixSocket(grpc::Server& server, Fd socket);
+  void AdmitTcp(grpc::Server& server, Fd socket);
+  void AdmitTls(grpc::experimental::ExternalConnectionAcceptor& acceptor, Fd socket);
 
  private:
-  const core::Tenants& tenants_;
-  mutable absl::Mutex mutex_;
-  // By descriptor number, which is how gRPC names such a peer. A call can outlast its connection,
-  // so a number that one user has had is never given to another.
-  absl::flat_hash_map<int, uid_t> users_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<uid_t, int> numbers_taken_ ABSL_GUARDED_BY(mutex_);
+  void AdmitWithoutTls(grpc::Server& server, Fd socket, Peer peer);
+
+  Connections& connections_;
+  const std::shared_ptr<config::ClientAuthorities> authorities_;
 };
 
 }  // namespace acceld::rpc

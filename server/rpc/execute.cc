@@ -56,6 +56,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     (call.get()->*tag.handler)(ok);
     if (!call->Pump()) return;
     std::erase(call->loop_.polled, call.get());
+    // Another thread may hold the call until after the server has gone.
+    call->admission_.reset();
     call->self_ = nullptr;
     if (--call->loop_.live == 0) call->loop_.queue.Shutdown();
   }
@@ -73,7 +75,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
       return;
     }
     Listen(loop_);
-    const auto caller = loop_.doorkeeper.Identify(context_);
+    Doorkeeper::Call& admission = admission_.emplace(loop_.doorkeeper, context_);
+    const auto caller = admission.Authenticate();
     const auto session = caller.ok()
                              ? loop_.core.FindSession(*caller, Metadata(context_, kSessionKey))
                              : caller.status();
@@ -84,7 +87,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
           [weak = weak_from_this()] {
             if (const auto call = weak.lock()) call->Pump();
           },
-          Doorkeeper::IsLocal(context_) ? core::Door::kUnixSocket : core::Door::kNetwork);
+          admission.peer().host.empty() ? core::Door::kUnixSocket : core::Door::kNetwork);
     }
     const absl::MutexLock lock(mutex_);
     if (attachment == nullptr) outcome_ = session.status();
@@ -163,6 +166,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
   std::shared_ptr<ExecuteCall> self_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_;
+  std::optional<Doorkeeper::Call> admission_;
   grpc::ByteBuffer incoming_;
   Tag attached_{this, &ExecuteCall::OnAttached};
   Tag read_{this, &ExecuteCall::OnRead};

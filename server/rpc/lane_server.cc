@@ -14,7 +14,6 @@
 namespace acceld::rpc {
 namespace {
 
-constexpr int kMaxStrangers = 256;
 constexpr absl::Duration kGreetingTime = absl::Seconds(2);
 
 absl::Status ServeMapping(core::Session& session, uint64_t mapping, const Fd& socket) {
@@ -31,16 +30,21 @@ absl::Status ServeMapping(core::Session& session, uint64_t mapping, const Fd& so
 
 void LaneServer::Accept(Fd socket) {
   // Hanging up is the whole of a refusal: gRPC will give the client the reason.
-  if (strangers_ >= kMaxStrangers) return;
-  ++strangers_;
-  const absl::Status started = threads_.Start(
-      [this, socket = std::move(socket)]() mutable { Serve(std::move(socket)).IgnoreError(); });
-  if (!started.ok()) --strangers_;
+  const std::string name = absl::StrCat("lane:", socket.get());
+  if (!connections_.Add(name, socket, Peer::OfUnixSocket(socket.get()), /*reserve_name=*/false))
+    return;
+  // It is its connection's only call, so it ends with that.
+  auto call = std::make_unique<Connections::Call>(connections_, name, [] {});
+  if (!call->CountAsUnauthenticated()) return;
+  threads_
+      .Start([this, call = std::move(call), socket = std::move(socket)]() mutable {
+        Serve(*call, std::move(socket)).IgnoreError();
+      })
+      .IgnoreError();
 }
 
-absl::Status LaneServer::Serve(Fd socket) {
+absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
   WaitReadable(socket.get(), MonotonicNow() + kGreetingTime);
-  --strangers_;
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   packet.descriptors.clear();
   const std::string& greeting = packet.bytes;
@@ -50,8 +54,7 @@ absl::Status LaneServer::Serve(Fd socket) {
       absl::StrSplit(greeting.substr(sizeof(lane::Request)), absl::MaxSplits(' ', 1));
   ASSIGN_OR_RETURN(
       const core::Caller caller,
-      core_.tenants().Identify({.token_sha256 = tokens.second.empty() ? "" : Sha256(tokens.second),
-                                .user = PeerUser(socket.get())}));
+      call.Authenticate({.token_sha256 = tokens.second.empty() ? "" : Sha256(tokens.second)}));
   ASSIGN_OR_RETURN(const auto session, core_.FindSession(caller, tokens.first));
   switch (request->purpose) {
     case lane::Purpose::kCommands:

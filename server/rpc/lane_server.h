@@ -2,17 +2,16 @@
 // has the protocol. Each connection has a thread. Thread-safe.
 #pragma once
 
-#include <atomic>
-
 #include "base/socket.h"
 #include "base/thread_group.h"
 #include "server/core/core.h"
+#include "server/rpc/connections.h"
 
 namespace acceld::rpc {
 
 class LaneServer {
  public:
-  explicit LaneServer(core::Core& core) : core_(core) {}
+  LaneServer(core::Core& core, Connections& connections) : core_(core), connections_(connections) {}
   LaneServer(const LaneServer&) = delete;
   LaneServer& operator=(const LaneServer&) = delete;
   // Stop the core first: that is what ends the lanes.
@@ -21,11 +20,10 @@ class LaneServer {
   void Accept(Fd socket);
 
  private:
-  absl::Status Serve(Fd socket);
+  absl::Status Serve(Connections::Call& call, Fd socket);
 
   core::Core& core_;
-  // Connections that have not named a session yet.
-  std::atomic<int> strangers_ = 0;
+  Connections& connections_;
   ThreadGroup threads_;
 };
 

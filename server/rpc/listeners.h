@@ -1,4 +1,4 @@
-// Accepts connections on Unix sockets and on inherited ones, on a thread of its own.
+// Accepts connections on all of the daemon's sockets, on a thread of its own.
 #pragma once
 
 #include <functional>
@@ -13,7 +13,7 @@ namespace acceld::rpc {
 
 class Listeners {
  public:
-  // Gets each connection, which does not block. It must not wait.
+  // Gets each connection, which does not block. It must not wait for the client.
   using Handler = std::function<void(Fd socket)>;
 
   // With `for_all_users`, anyone may connect; otherwise the umask decides.

@@ -3,91 +3,39 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <chrono>
+#include <climits>
 #include <map>
 #include <thread>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
-#include "absl/time/clock.h"
 #include "base/grpc_support.h"
 #include "base/local_lane.h"
+#include "base/peer_user.h"
 #include "base/status_macros.h"
-#include "grpc/health/v1/health.grpc.pb.h"
+#include "server/config/address.h"
 #include "server/rpc/execute.h"
+#include "server/rpc/health.h"
 #include "server/rpc/lane_server.h"
 #include "server/rpc/listeners.h"
 #include "server/rpc/service.h"
+#include "server/rpc/tcp.h"
 #include "server/rpc/tls.h"
 
 namespace acceld::rpc {
 namespace {
 
-using grpc::health::v1::HealthCheckRequest;
-using grpc::health::v1::HealthCheckResponse;
-
 // For LoadProgram; batches and chunks have lower limits of their own.
 constexpr int kMaxRequestBytes = 65 * kMiB;
 // A call that blocks takes a thread. Beyond this, gRPC refuses new ones with RESOURCE_EXHAUSTED.
 constexpr int kMaxThreads = 4096;
-constexpr int kMaxHealthWatchers = 256;
-// So that a dead peer is noticed. Clients may ping more often.
+// So that proxies do not take a connection for idle. Clients may ping more often.
 constexpr int kKeepaliveMillis = 30'000;
 // What gRPC holds of messages that nothing has read yet. Beyond it, it ends calls to make room.
 constexpr size_t kMaxBufferedBytes = 4 * kGiB;
 constexpr int kMaxCallsOnConnection = 2048;
-constexpr int kMaxConnections = 16384;
-
-class Health final : public grpc::health::v1::Health::Service {
- public:
-  explicit Health(const core::Core& core) : core_(core) {}
-
-  grpc::Status Check(grpc::ServerContext*, const HealthCheckRequest* request,
-                     HealthCheckResponse* response) override {
-    response->set_status(StatusOf(request->service()));
-    if (response->status() != HealthCheckResponse::SERVICE_UNKNOWN) return grpc::Status::OK;
-    return {grpc::StatusCode::NOT_FOUND, "unknown service"};
-  }
-
-  grpc::Status Watch(grpc::ServerContext* context, const HealthCheckRequest* request,
-                     grpc::ServerWriter<HealthCheckResponse>* writer) override {
-    // Each takes a thread, and needs no credentials.
-    const absl::Cleanup leave = [this] { --watchers_; };
-    if (++watchers_ > kMaxHealthWatchers)
-      return {grpc::StatusCode::RESOURCE_EXHAUSTED, "too many watchers"};
-    HealthCheckResponse response;
-    for (bool last = false; !last && !context->IsCancelled();) {
-      last = core_.stopping();
-      if (const auto status = StatusOf(request->service()); status != response.status()) {
-        response.set_status(status);
-        writer->Write(response);
-      }
-      if (!last) absl::SleepFor(core::Call::kCheckInterval);
-    }
-    return grpc::Status::OK;
-  }
-
- private:
-  HealthCheckResponse::ServingStatus StatusOf(std::string_view service) const {
-    if (service == BootService(core_.boot_id())) return HealthCheckResponse::SERVING;
-    bool healthy = core_.ready();
-    if (!service.empty() && service != v1::Acceld::service_full_name()) {
-      const auto& devices = core_.catalog().devices();
-      const auto device = std::ranges::find(
-          devices, service, [](const auto& each) -> std::string_view { return each.info.name(); });
-      if (device == devices.end()) return HealthCheckResponse::SERVICE_UNKNOWN;
-      healthy = healthy && !core_.quarantine().Holds(device->info);
-    }
-    return healthy ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
-  }
-
-  const core::Core& core_;
-  std::atomic<int> watchers_ = 0;
-};
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
@@ -96,11 +44,11 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetResourceQuota(
       grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferedBytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnConnection);
-  builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS, kMaxConnections);
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
-  // A second daemon on the port must fail, not take half of the connections.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
+  // A client that is stopped answers neither pings nor settings. With this, gRPC waits for ever for
+  // both, and it is left to TCP to find a host that has vanished.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, INT_MAX);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
@@ -110,11 +58,12 @@ class GrpcServer final : public Server {
  public:
   GrpcServer(core::Core& core, const Endpoints& endpoints, CallObserver observer)
       : core_(core),
-        doorkeeper_(core.tenants()),
+        connections_(core.tenants()),
+        doorkeeper_(connections_, authorities_),
         peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
         service_(CreateService(core, doorkeeper_, peers_, std::move(observer))),
-        health_(core),
-        lanes_(core) {}
+        health_(CreateHealthService(core, doorkeeper_)),
+        lanes_(core, connections_) {}
 
   ~GrpcServer() override {
     listeners_ = nullptr;
@@ -127,29 +76,22 @@ class GrpcServer final : public Server {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder);
-    if (endpoints.tls) tls_.emplace(*endpoints.tls);
+    doorkeeper_.CountOtherServices(builder);
+    if (endpoints.tls) UseTls(builder, *endpoints.tls);
     ASSIGN_OR_RETURN(listeners_, Listeners::Create(endpoints.for_all_users));
     addresses_ = endpoints.addresses;
-    std::map<std::string*, int> ports;
     for (std::string& address : addresses_) {
       if (const std::string path(lane::SocketPath(address)); !path.empty()) {
         RETURN_IF_ERROR(ListenLocally(path, endpoints.inherited));
       } else if (auto socket = endpoints.inherited.extract(address)) {
-        AdoptPort(builder, std::move(socket.mapped()));
+        AdoptPort(std::move(socket.mapped()));
       } else {
-        builder.AddListeningPort(address, NewCredentials(), &ports[&address]);
+        ASSIGN_OR_RETURN(address, OpenPort(address));
       }
     }
-    builder.RegisterService(service_.get()).RegisterService(&health_);
+    builder.RegisterService(service_.get()).RegisterService(health_.get());
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    for (const auto& [address, port] : ports) {
-      if (port == 0) {
-        return Unavailable("cannot listen on ", *address,
-                           ": it is in use, not allowed, or not an address of this host");
-      }
-      *address = absl::StrCat(address->substr(0, address->rfind(':') + 1), port);
-    }
     if (server_ == nullptr) return Unavailable("cannot start the gRPC server");
     stream_thread_ = std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, *queue_); });
     listeners_->Start();
@@ -160,25 +102,40 @@ class GrpcServer final : public Server {
 
   void ReplaceTls(config::TlsFiles files) override {
     peers_.Trust(files.peer_ca);
-    if (tls_) tls_->Replace(std::move(files));
+    // In this order, a handshake never has older authorities than its connection has noted.
+    if (tls_) tls_->Replace(files);
+    authorities_->Replace(files.client_ca);
   }
+
+  void DropRevoked() override { connections_.DropRevoked(); }
 
  private:
-  std::shared_ptr<grpc::ServerCredentials> NewCredentials() {
-    return tls_ ? tls_->NewCredentials() : grpc::InsecureServerCredentials();
+  void UseTls(grpc::ServerBuilder& builder, const config::TlsFiles& files) {
+    using Kind = grpc::ServerBuilder::experimental_type::ExternalConnectionType;
+    authorities_->Replace(files.client_ca);
+    tls_acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        Kind::FROM_FD, tls_.emplace(files).NewCredentials());
   }
 
-  void AdoptPort(grpc::ServerBuilder& builder, Fd listener) {
-    using Kind = grpc::ServerBuilder::experimental_type::ExternalConnectionType;
-    const std::shared_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor =
-        builder.experimental().AddExternalConnectionAcceptor(Kind::FROM_FD, NewCredentials());
-    const int number = listener.get();
-    listeners_->Adopt(std::move(listener), [acceptor, number](Fd socket) {
-      const int on = 1;
-      setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
-          .listener_fd = number, .fd = socket.Release()};
-      acceptor->HandleNewConnection(&connection);
+  // Returns the address with its real port.
+  absl::StatusOr<std::string> OpenPort(const std::string& address) {
+    ASSIGN_OR_RETURN(const config::HostPort wanted, config::ParseHostPort(address));
+    auto sockets = ListenOnPort(wanted.host, wanted.port);
+    if (!sockets.ok())
+      return Unavailable("cannot listen on ", address, ": ", sockets.status().message());
+    const int port = LocalEnd(sockets->front().get()).value_or(TcpEnd()).port;
+    for (Fd& socket : *sockets) AdoptPort(std::move(socket));
+    return absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+  }
+
+  // gRPC does not accept connections itself, as it could then not say whose they are, or end one.
+  void AdoptPort(Fd listener) {
+    listeners_->Adopt(std::move(listener), [this](Fd socket) {
+      if (tls_acceptor_ != nullptr) {
+        doorkeeper_.AdmitTls(*tls_acceptor_, std::move(socket));
+      } else {
+        doorkeeper_.AdmitTcp(*server_, std::move(socket));
+      }
     });
   }
 
@@ -189,8 +146,9 @@ class GrpcServer final : public Server {
       listeners_->Adopt(std::move(socket.mapped()), std::move(handler));
       return absl::OkStatus();
     };
-    const absl::Status listening = listen(
-        path, SOCK_STREAM, [this](Fd socket) { doorkeeper_.Admit(*server_, std::move(socket)); });
+    const absl::Status listening = listen(path, SOCK_STREAM, [this](Fd socket) {
+      doorkeeper_.AdmitUnixSocket(*server_, std::move(socket));
+    });
     if (!listening.ok()) return Unavailable("cannot listen on unix:", listening.message());
     const absl::Status lane = listen(lane::LanePath(path), SOCK_SEQPACKET,
                                      [this](Fd socket) { lanes_.Accept(std::move(socket)); });
@@ -200,14 +158,18 @@ class GrpcServer final : public Server {
   }
 
   core::Core& core_;
+  const std::shared_ptr<config::ClientAuthorities> authorities_ =
+      std::make_shared<config::ClientAuthorities>();
+  Connections connections_;
   Doorkeeper doorkeeper_;
   std::optional<Tls> tls_;
   Peers peers_;
   const std::unique_ptr<Service> service_;
-  Health health_;
+  const std::unique_ptr<grpc::Service> health_;
   LaneServer lanes_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;
   std::vector<std::string> addresses_;
   std::thread stream_thread_;
   std::unique_ptr<Listeners> listeners_;

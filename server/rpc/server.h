@@ -40,8 +40,11 @@ class Server {
 
   // As given, but with the real port in place of 0.
   virtual const std::vector<std::string>& addresses() const = 0;
-  // For new connections to a server that has TLS.
+  // For a server that has TLS. Call it before Core::Reload, so that the core knows which clients'
+  // certificates have lost their authority.
   virtual void ReplaceTls(config::TlsFiles files) = 0;
+  // After Core::Reload: ends the calls and connections of those whom it has revoked.
+  virtual void DropRevoked() = 0;
 };
 
 // See TuneProcessForGrpc.

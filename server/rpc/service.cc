@@ -132,6 +132,31 @@ absl::StatusOr<Response> RunCommand(const SessionCall& call, const Context& cont
   return response;
 }
 
+// Serves a method as a stream of raw bytes. A call keeps its place among the connections until its
+// status has left, which a client that does not read can delay.
+class RawHandler final : public grpc::internal::MethodHandler {
+ public:
+  using Handle = std::function<absl::Status(Doorkeeper::Call&, Exchange&)>;
+
+  RawHandler(const Doorkeeper& doorkeeper, Handle handle)
+      : doorkeeper_(doorkeeper), handle_(std::move(handle)) {}
+
+  void RunHandler(const HandlerParameter& call) override {
+    Doorkeeper::Call admission(doorkeeper_, *call.server_context);
+    const auto serve = [&](RawHandler*, Context* context, Exchange::Stream* stream) {
+      Exchange exchange(*context, *stream);
+      return ToGrpc(handle_(admission, exchange));
+    };
+    grpc::internal::BidiStreamingHandler<RawHandler, grpc::ByteBuffer,
+                                         google::protobuf::MessageLite>(serve, this)
+        .RunHandler(call);
+  }
+
+ private:
+  const Doorkeeper& doorkeeper_;
+  const Handle handle_;
+};
+
 class ServiceImpl final : public Service {
  public:
   ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers, CallObserver observer)
@@ -148,6 +173,7 @@ class ServiceImpl final : public Service {
     InTenant<v1::GetServerInfoRequest>("GetServerInfo", [this](const Caller& caller, auto&, auto&) {
       v1::ServerInfo info = core_.Describe();
       info.set_tenant(caller.tenant->name());
+      info.set_user(caller.User());
       info.set_admin(caller.tenant->policy()->admin);
       return Fine(std::move(info));
     });
@@ -180,7 +206,11 @@ class ServiceImpl final : public Service {
   void AddSessionLife() {
     InTenant<v1::CreateSessionRequest>(
         "CreateSession",
-        [this](auto& caller, auto& request, auto&) { return core_.CreateSession(caller, request); },
+        [this](auto& caller, auto& request, auto& context) {
+          const std::string_view process =
+              caller.credentials.user ? Metadata(context, LocalProcess::kMetadataKey) : "";
+          return core_.CreateSession(caller, request, LocalProcess::Find(process));
+        },
         Retries::kRunOnce);
     InTenant<v1::CloseSessionRequest>(
         "CloseSession",
@@ -261,34 +291,36 @@ class ServiceImpl final : public Service {
           exchange, &call.session().retries(),
           [&](const auto& request) { return peers.Send(call, exchange.context(), request); });
     });
-    AddUnchecked("ReceiveBuffer", std::bind_front(ServeReceive, std::cref(core_)));
+    AddUnchecked("ReceiveBuffer", [this](Doorkeeper::Call& admission, Exchange& exchange) {
+      const absl::Status status = ServeReceive(core_, admission, exchange);
+      if (absl::IsUnauthenticated(status)) admission.Refuse(status);
+      return status;
+    });
   }
 
   // The method then has a known caller before any of its bytes are read.
   void Add(std::string_view method, std::function<absl::Status(const Caller&, Exchange&)> handle) {
-    AddUnchecked(method, [this, handle = std::move(handle)](Exchange& exchange) -> absl::Status {
-      ASSIGN_OR_RETURN(const Caller caller, doorkeeper_.Identify(exchange.context()));
-      ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
-      return handle(caller, exchange);
-    });
+    AddUnchecked(method,
+                 [handle = std::move(handle)](Doorkeeper::Call& admission,
+                                              Exchange& exchange) -> absl::Status {
+                   ASSIGN_OR_RETURN(const Caller caller, admission.Authenticate());
+                   ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+                   return handle(caller, exchange);
+                 });
   }
 
-  void AddUnchecked(std::string_view method, std::function<absl::Status(Exchange&)> handle) {
+  void AddUnchecked(std::string_view method, RawHandler::Handle handle) {
     const auto* described = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
         absl::StrCat(v1::Acceld::service_full_name(), ".", method));
     CHECK(described != nullptr) << method;
-    const auto serve = [this, method, handle = std::move(handle)](ServiceImpl*, Context* context,
-                                                                  Exchange::Stream* stream) {
+    const auto serve = [this, method, handle = std::move(handle)](Doorkeeper::Call& admission,
+                                                                  Exchange& exchange) {
       const absl::Time start = MonotonicNow();
-      Exchange exchange(*context, *stream);
-      const absl::Status status = handle(exchange);
+      const absl::Status status = handle(admission, exchange);
       observer_(method, status, MonotonicNow() - start);
-      return ToGrpc(status);
+      return status;
     };
-    MarkMethodStreamed(
-        described->index(),
-        new grpc::internal::BidiStreamingHandler<ServiceImpl, grpc::ByteBuffer,
-                                                 google::protobuf::MessageLite>(serve, this));
+    MarkMethodStreamed(described->index(), new RawHandler(doorkeeper_, serve));
   }
 
   // A unary call that needs no session. `handle` takes the caller, the request and the context.

@@ -7,7 +7,7 @@
 
 namespace acceld::rpc {
 
-std::string_view Metadata(const grpc::ServerContext& context, const char* key) {
+std::string_view Metadata(const grpc::ServerContextBase& context, const char* key) {
   const auto entry = context.client_metadata().find(key);
   if (entry == context.client_metadata().end()) return {};
   return {entry->second.data(), entry->second.size()};

@@ -11,7 +11,7 @@
 namespace acceld::rpc {
 
 // Empty if absent.
-std::string_view Metadata(const grpc::ServerContext& context, const char* key);
+std::string_view Metadata(const grpc::ServerContextBase& context, const char* key);
 
 // For a synchronous call only.
 core::Call CallOf(const grpc::ServerContext& context);

@@ -17,22 +17,20 @@ std::shared_ptr<grpc::ServerCredentials> Tls::NewCredentials() {
   const auto clients = files_.client_ca.empty() ? GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE
                                                 : GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY;
   return std::make_shared<WrappedCredentials>(grpc_ssl_server_credentials_create_with_options(
-      grpc_ssl_server_credentials_create_options_using_config_fetcher(
-          clients, Fetch, &listeners_.emplace_back(*this))));
+      grpc_ssl_server_credentials_create_options_using_config_fetcher(clients, Fetch, this)));
 }
 
 void Tls::Replace(config::TlsFiles files) {
   const absl::MutexLock lock(mutex_);
   files_ = std::move(files);
-  ++version_;
+  changed_ = true;
 }
 
-grpc_ssl_certificate_config_reload_status Tls::Fetch(void* listener,
+grpc_ssl_certificate_config_reload_status Tls::Fetch(void* self,
                                                      grpc_ssl_server_certificate_config** config) {
-  auto& [tls, version] = *static_cast<Listener*>(listener);
+  Tls& tls = *static_cast<Tls*>(self);
   const absl::MutexLock lock(tls.mutex_);
-  if (std::exchange(version, tls.version_) == tls.version_)
-    return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
+  if (!std::exchange(tls.changed_, false)) return GRPC_SSL_CERTIFICATE_CONFIG_RELOAD_UNCHANGED;
   const auto& [certificate, key, client_ca, peer_ca] = tls.files_;
   const grpc_ssl_pem_key_cert_pair pair{key.c_str(), certificate.c_str()};
   *config = grpc_ssl_server_certificate_config_create(

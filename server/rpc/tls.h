@@ -4,7 +4,6 @@
 #include <grpc/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 
-#include <deque>
 #include <memory>
 
 #include "absl/synchronization/mutex.h"
@@ -17,26 +16,19 @@ class Tls {
  public:
   explicit Tls(config::TlsFiles files) : files_(std::move(files)) {}
 
-  // For one listener.
+  // Call it once.
   std::shared_ptr<grpc::ServerCredentials> NewCredentials();
   // For new connections. They have an authority for clients if the first files had.
   void Replace(config::TlsFiles files);
 
  private:
   // gRPC asks before each handshake.
-  struct Listener {
-    Tls& tls;
-    // The version that it has.
-    uint64_t version = 0;
-  };
-
   static grpc_ssl_certificate_config_reload_status Fetch(
-      void* listener, grpc_ssl_server_certificate_config** config);
+      void* self, grpc_ssl_server_certificate_config** config);
 
   absl::Mutex mutex_;
   config::TlsFiles files_ ABSL_GUARDED_BY(mutex_);
-  uint64_t version_ ABSL_GUARDED_BY(mutex_) = 1;
-  std::deque<Listener> listeners_ ABSL_GUARDED_BY(mutex_);
+  bool changed_ ABSL_GUARDED_BY(mutex_) = true;
 };
 
 }  // namespace acceld::rpc

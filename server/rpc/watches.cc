@@ -8,8 +8,7 @@ namespace {
 
 absl::Status CheckWelcome(const core::Core& core, const core::Caller& caller) {
   if (core.stopping()) return Unavailable("the daemon is stopping");
-  if (core.tenants().Knows(caller)) return absl::OkStatus();
-  return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, "the credentials have been revoked");
+  return core.tenants().Knows(caller) ? absl::OkStatus() : core::Revoked();
 }
 
 }  // namespace

@@ -1,10 +1,13 @@
 """Other programs, for tests."""
 
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +25,17 @@ def run(*command, **options):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def run_in_private_network(tests, folder):
+    """Runs that file of tests as root of new user, network and mount namespaces."""
+    need("unshare", "ip")
+    private = ["unshare", "--map-root-user", "--net", "--mount"]
+    if subprocess.run([*private, "true"], check=False).returncode != 0:
+        pytest.skip("user namespaces are not allowed")
+    command = [sys.executable, "-m", "pytest", "-q", f"--basetemp={folder}/in"]
+    variables = {"RESOLV_MULTI": "on", "OUTER_NETWORK": os.readlink("/proc/self/ns/net")}
+    run(*private, *command, Path(__file__).with_name(tests), env=os.environ | variables)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,13 @@
 """Choosing among daemons, and copying between them."""
 
 import json
-import os
 import socket
 import subprocess
-import sys
-from pathlib import Path
 
 import acceld
 import numpy as np
 import pytest
-from helpers import eventually, need, run
+from helpers import eventually, need, run, run_in_private_network
 
 GIB = 1 << 30
 
@@ -164,18 +161,5 @@ def test_peers_beyond_loopback_need_tls():
 
 
 def test_three_hosts_by_one_name_and_behind_haproxy(tmp_path):
-    need("unshare", "ip", "haproxy")
-    private = ["unshare", "--map-root-user", "--net", "--mount"]
-    if subprocess.run([*private, "true"], check=False).returncode != 0:
-        pytest.skip("user namespaces are not allowed")
-    tests = Path(__file__).with_name("three_hosts.py")
-    run(
-        *private,
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        f"--basetemp={tmp_path}/in",
-        tests,
-        env=os.environ | {"RESOLV_MULTI": "on", "OUTER_NETWORK": os.readlink("/proc/self/ns/net")},
-    )
+    need("haproxy")
+    run_in_private_network("three_hosts.py", tmp_path)

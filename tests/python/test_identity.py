@@ -170,7 +170,7 @@ def test_accelctl_makes_a_token_that_its_hash_lets_in(serve, tmp_path):
         acceld.connect(daemon.address, token="two words")
 
 
-def test_a_unix_socket_tells_its_user_and_a_token_comes_first(serve, config, monkeypatch):
+def test_a_local_connection_tells_its_user_and_a_token_comes_first(serve, config, monkeypatch):
     text = "{anonymous: guest, tenants: {guest: {}, a: {tokens: <secret-a>}, me: {users: %d}}}"
     daemon = serve(text % os.getuid())
 
@@ -178,13 +178,13 @@ def test_a_unix_socket_tells_its_user_and_a_token_comes_first(serve, config, mon
         with acceld.connect(address, **options) as session:
             return session.info().tenant
 
-    assert [tenant(daemon.local_address), tenant(daemon.address)] == ["me", "guest"]
+    assert [tenant(daemon.local_address), tenant(daemon.address)] == ["me", "me"]
     assert tenant(daemon.local_address, token="secret-a") == "a"
     with pytest.raises(acceld.Unauthenticated):
         tenant(daemon.local_address, token="wrong")
     config.write(text % (os.getuid() + 1))
     assert daemon.reload()
-    assert tenant(daemon.local_address) == "guest"
+    assert [tenant(daemon.local_address), tenant(daemon.address)] == ["guest", "guest"]
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can connect as other users")

@@ -179,7 +179,10 @@ def test_the_deb_under_systemd_serves_reloads_drains_and_is_removed(dist, debian
 
             # Its socket starts it again, for any user.
             shell(f"{local} setpriv --reuid=65534 {RUN_KERNEL}")
-            assert "tenant=local" in shell("journalctl --sync; journalctl -u acceld")
+            journal = shell("journalctl --sync; journalctl -u acceld")
+            assert "tenant=local.65534 user=nobody" in journal
+            # The unit lets it find the user behind a port too.
+            assert "tenant: local.2001" in shell("setpriv --reuid=2001 accelctl doctor")
 
             drop_in = "/run/systemd/system/acceld.service.d"
             shell(f"mkdir {drop_in}; printf '[Service]\\nWatchdogSec=2' >{drop_in}/quick.conf")

@@ -1,0 +1,38 @@
+// A socket that something else owns and may close at any time, after which its descriptor's number
+// may stand for another file. Thread-safe.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+
+namespace acceld::rpc {
+
+class SocketRef {
+ public:
+  explicit SocketRef(int fd) : fd_(fd), inode_(InodeOf(fd)) {}
+
+  // What is read from it is about this socket only if IsOpen holds afterwards.
+  int fd() const { return fd_; }
+  bool IsOpen() const { return inode_ != 0 && InodeOf(fd_) == inode_; }
+
+  // Its owner then sees the connection end, and closes it.
+  void ShutDown() const {
+    if (!IsOpen()) return;
+    const Fd held(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
+    if (InodeOf(held.get()) == inode_) shutdown(held.get(), SHUT_RDWR);
+  }
+
+ private:
+  static ino_t InodeOf(int fd) {
+    struct stat file{};
+    return fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) ? file.st_ino : 0;
+  }
+
+  int fd_;
+  ino_t inode_;
+};
+
+}  // namespace acceld::rpc
