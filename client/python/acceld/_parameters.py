@@ -63,8 +63,9 @@ class Slot:
     def check_array(self, array: Region) -> None:
         if not self.takes_array:
             raise self.mismatch("an array on the device")
-        _elements.check(array, self.element)
-        if _elements.suits(array.dtype, self.element):
+        # Plain bytes depend on the shape too, so their type is not remembered.
+        if not _elements.is_bytes(array):
+            _elements.check(array, self.element)
             self.dtypes.add(array.dtype)
 
     def pack(self, value: Any) -> bytes:

@@ -113,7 +113,11 @@ class Loaded:
         release_with(self, lease, device, "program", [description.id])
 
 
-def load(lease: Lease, device: Timeline, program: bytes) -> Loaded:
+def load(device: Device, program: tensor_pb2.TensorProgram) -> Loaded:
+    return _load(device._lease, device._timeline, program.SerializeToString())
+
+
+def _load(lease: Lease, device: Timeline, program: bytes) -> Loaded:
     """`program` is a TensorProgram."""
     parsed = tensor_pb2.TensorProgram.FromString(program)
     source = {"format": "KERNEL_FORMAT_TENSOR", "name": "tensors", "tensor_program": parsed}
@@ -126,4 +130,4 @@ def load(lease: Lease, device: Timeline, program: bytes) -> Loaded:
 
 def recent_programs(lease: Lease, device: Timeline) -> Callable[[bytes], Loaded]:
     """`load` for one device, which keeps the latest loaded."""
-    return functools.lru_cache(_MAX_KEPT_PROGRAMS)(functools.partial(load, lease, device))
+    return functools.lru_cache(_MAX_KEPT_PROGRAMS)(functools.partial(_load, lease, device))

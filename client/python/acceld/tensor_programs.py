@@ -23,6 +23,16 @@ if TYPE_CHECKING:
     from acceld.devices import Device
 
 
+class _ProgramHandle(Handle):
+    """Keeps a program loaded, as the device's cache of recent ones may do too."""
+
+    __slots__ = ("_loaded",)
+
+    def __init__(self, device: Device, loaded: _tensor_graph.Loaded) -> None:
+        super().__init__(device, "program", loaded.description.id, owned=False)
+        self._loaded = loaded
+
+
 class _Runner:
     """A loaded tensor program."""
 
@@ -30,10 +40,8 @@ class _Runner:
         self, device: Device, loaded: _tensor_graph.Loaded, outputs: Sequence[Tensor]
     ) -> None:
         self.device = device
-        self._loaded = loaded
         self.plan = loaded.description.tensor_plan
-        handle = Handle(device, "program", loaded.description.id, owned=False)
-        self.kernel = Kernel(handle, 0, loaded.description.kernels[0])
+        self.kernel = Kernel(_ProgramHandle(device, loaded), 0, loaded.description.kernels[0])
         self._count = len(outputs)
         self._written = [(each.shape, each.dtype) for each in outputs]
         last = self.kernel.layout.bindings[-1]
@@ -71,10 +79,8 @@ def evaluate(
     nodes = _tensor_graph.in_order(outputs)
     device = _tensor_graph.device_of(nodes, device)
     program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
-    # Before the look-up, since other threads' programs could displace this one meanwhile.
-    inputs = _uploaded(device, sources)
     runner = _Runner(device, device._recent_programs(program.SerializeToString()), outputs)
-    return runner.run(inputs, queue=queue, after=after)
+    return runner.run(_uploaded(device, sources), queue=queue, after=after)
 
 
 class _Trace:
@@ -95,7 +101,7 @@ class _Trace:
             nodes, next((each.device for each in views.values()), None)
         )
         program, sources = _tensor_graph.encode(nodes, outputs, fuse, tune)
-        loaded = _tensor_graph.load(device._lease, device._timeline, program.SerializeToString())
+        loaded = _tensor_graph.load(device, program)
         self.runner = _Runner(device, loaded, outputs)
         places = {id(view): i for i, view in views.items()}
         # An argument's place, or an array that the function has from elsewhere.
