@@ -19,6 +19,7 @@ constinit std::array<std::atomic<const char*>, 64> doomed_paths{};
 constinit std::atomic<pid_t> doomed_paths_owner = 0;
 constinit std::atomic<bool> process_is_ending = false;
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is made at compile time.
 constinit absl::Mutex removal_mutex(absl::kConstInit);
 int removal_count ABSL_GUARDED_BY(removal_mutex) = 0;
 

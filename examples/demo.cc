@@ -12,6 +12,7 @@
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
 #include "base/clock.h"
+#include "base/output_file.h"
 #include "base/status_macros.h"
 #include "examples/demo_kernels.h"
 
@@ -90,9 +91,12 @@ absl::Status Draw(const std::vector<Counts>& panels, const std::string& path) {
                   .width = static_cast<uint32_t>(width),
                   .height = kSize,
                   .format = PNG_FORMAT_RGB};
-  if (png_image_write_to_file(&image, path.c_str(), 0, pixels.data(), 0, nullptr) == 0) {
-    return acceld::Internal("cannot write ", path, ": ", image.message);
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string png(size, '\0');
+  if (png_image_write_to_memory(&image, png.data(), &size, 0, pixels.data(), 0, nullptr) == 0) {
+    return acceld::Internal("cannot encode the picture: ", image.message);
   }
+  RETURN_IF_ERROR(acceld::ReplaceFile(path, png.substr(0, size)));
   std::cout << "wrote " << path << ", a panel for each device\n";
   return absl::OkStatus();
 }
