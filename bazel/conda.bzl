@@ -14,7 +14,7 @@ def _conda_env_impl(ctx):
         for p in ctx.path(env + "/lib").readdir()
         if p.basename.startswith("libabsl_") and p.basename.endswith(".so")
     ])
-    for tool in ["protoc", "grpc_cpp_plugin"]:
+    for tool in ["protoc", "grpc_cpp_plugin", "glslc"]:
         ctx.symlink(env + "/bin/" + tool, "bin/" + tool)
     ctx.template("BUILD.bazel", Label("//bazel:conda.BUILD.tpl"), {
         "%{absl}": repr(absl),

@@ -201,9 +201,11 @@ absl::Status Catalog::NoSuchDevice(std::string_view name) const {
   const auto format = [](std::string* out, const CatalogDevice& device) {
     *out += device.info.name();
   };
-  return MakeError(
-      detail, absl::StrCat("there is no device \"", PrintableLine(name, 64),
-                           "\"; the devices are [", absl::StrJoin(devices_, ", ", format), "]"));
+  const bool explained = backend != backends_.end() && !backend->reason().empty();
+  return MakeError(detail,
+                   absl::StrCat("there is no device \"", PrintableLine(name, 64),
+                                "\"; the devices are [", absl::StrJoin(devices_, ", ", format), "]",
+                                explained ? "; " + backend->reason() : ""));
 }
 
 }  // namespace acceld::core

@@ -27,8 +27,9 @@ struct ProbeOptions {
 
 struct ProbeResult {
   DriverConfig driver;
-  // Why there are no devices.
+  // Why there are no devices, or why some are not served.
   std::string reason;
+  // One that is not served is empty.
   std::vector<v1::Device> devices;
   // What its workers' sandbox lacks.
   std::vector<std::string> sandbox_gaps;
