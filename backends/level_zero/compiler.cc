@@ -1,6 +1,7 @@
 #include "backends/level_zero/compiler.h"
 
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
 #include "backends/host_needs.h"
@@ -50,7 +51,7 @@ absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const 
   // The driver optimises, and LLVM's own passes make code that SPIR-V cannot express.
   std::vector<std::string> argv = {clang,
                                    "--target=spir64",
-                                   "-c",
+                                   "-S",
                                    "-emit-llvm",
                                    "-O2",
                                    "-Xclang",
@@ -60,10 +61,21 @@ absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const 
   for (const auto& [name, value] : source.defines())
     argv.push_back(absl::StrCat("-D", name, "=", value));
   argv.insert(argv.end(), source.options().begin(), source.options().end());
-  argv.insert(argv.end(), {stem + ".cl", "-o", stem + ".bc"});
+  argv.insert(argv.end(), {stem + ".cl", "-o", stem + ".ll"});
   Binary binary;
   ASSIGN_OR_RETURN(binary.log, RunTool(argv, source.name(), headers));
-  // SPIR-V's own types have no sign and no const.
+  // SPIR-V's own types have no sign and no const, so the translator notes the names of the
+  // source's. It is given those that have their typedefs resolved.
+  ASSIGN_OR_RETURN(const std::string module, ReadFile(stem + ".ll"));
+  RETURN_IF_ERROR(WriteFile(
+      stem + ".ll",
+      absl::StrReplaceAll(module, {{" !kernel_arg_type !", " !kernel_arg_base_type !"},
+                                   {" !kernel_arg_base_type !", " !kernel_arg_type !"}})));
+  RETURN_IF_ERROR(
+      RunTool({clang, "--target=spir64", "-c", "-emit-llvm", "-Xclang", "-disable-llvm-passes",
+               "-fno-discard-value-names", stem + ".ll", "-o", stem + ".bc"},
+              source.name())
+          .status());
   RETURN_IF_ERROR(RunTool({translator, "--spirv-max-version=1.2",
                            "--preserve-ocl-kernel-arg-type-metadata-through-string", stem + ".bc",
                            "-o", stem + ".spv"},

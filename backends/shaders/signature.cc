@@ -9,6 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "backends/shaders/module.h"
@@ -227,7 +228,10 @@ std::span<const std::pair<std::string_view, v1::NumberFormat>> NumberTypes() {
 
 bool ReadTypeName(std::string_view type, KernelArgument& argument) {
   const bool is_pointer = absl::ConsumeSuffix(&type, "*");
-  type = absl::StripPrefix(absl::StripAsciiWhitespace(type), "atomic_");
+  // So Clang spells an atomic and a vector, once it has resolved their typedefs.
+  const std::string usual = absl::StrReplaceAll(
+      type, {{"_Atomic(", ""}, {" __attribute__((ext_vector_type(", ""}, {")", ""}});
+  type = absl::StripPrefix(absl::StripAsciiWhitespace(usual), "atomic_");
   if (is_pointer && (type == "void" || type == "char")) {
     argument.format = v1::NUMBER_FORMAT_UNSPECIFIED;
     return true;

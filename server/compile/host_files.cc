@@ -60,7 +60,8 @@ Mentions MentionsIn(std::string_view text, bool is_slang) {
         mentions.names.insert(name);
         if (is_slang) AddModule(name, mentions);
       } else if (EndsInHash(text.substr(0, at))) {
-        mentions.has_computed_name = true;
+        // A line of a comment may begin so too, as "#include's" does in glibc.
+        mentions.has_computed_name |= !rest.starts_with('\'');
       } else if (is_slang) {
         const std::string_view module = rest.substr(0, rest.find_first_of("; \t\r\n"));
         AddModule(absl::StrReplaceAll(module, {{".", "/"}}), mentions);
