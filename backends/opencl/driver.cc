@@ -6,13 +6,18 @@
 #include "backends/opencl/devices.h"
 #include "backends/opencl/program.h"
 #include "backends/opencl/queue.h"
+#include "backends/read_only_memory.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {
 namespace {
 
-class ClDevice final : public Device {
+bool IsPocl(const Context& context) {
+  return PlatformInfo(context, CL_PLATFORM_NAME) == "Portable Computing Language";
+}
+
+class ClDevice final : public Device, public ReadOnlyImporter {
  public:
   explicit ClDevice(Context context) : context_(std::move(context)) {}
 
@@ -23,6 +28,19 @@ class ClDevice final : public Device {
                                                 nullptr, &result);
     if (result != CL_SUCCESS) return DriverOutOfMemory(size, 0);
     return std::make_unique<ClBuffer>(context_.api, memory, size);
+  }
+
+  // Any other driver may keep a copy of its own, which nothing would protect.
+  std::unique_ptr<Buffer> ImportReadOnly(std::span<char> pages) override {
+    if (!IsPocl(context_) ||
+        (context_.Info<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0)
+      return nullptr;
+    cl_int result = CL_SUCCESS;
+    cl_mem memory =
+        context_.api.clCreateBuffer(context_.handle.get(), CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR,
+                                    pages.size(), pages.data(), &result);
+    if (result != CL_SUCCESS) return nullptr;
+    return std::make_unique<ClBuffer>(context_.api, memory, pages.size());
   }
 
   // To use a buffer while another queue uses a sub-buffer of it is undefined.
@@ -72,11 +90,7 @@ class ClDriver final : public Driver, public HostUser {
     needs.readable.insert(needs.readable.end(), {"/etc/OpenCL", "/opt/rocm*", "/opt/intel"});
     needs.devices.emplace_back("/dev/kfd");
     // PoCL runs a linker for each kernel.
-    if (std::ranges::any_of(found_, [](const Context& context) {
-          return PlatformInfo(context, CL_PLATFORM_NAME) == "Portable Computing Language";
-        })) {
-      needs.programs = {"ld"};
-    }
+    if (std::ranges::any_of(found_, IsPocl)) needs.programs = {"ld"};
     return needs;
   }
 

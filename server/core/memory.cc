@@ -90,6 +90,7 @@ std::shared_ptr<Buffer> Adopt(BufferId id, const std::shared_ptr<Device>& device
 void StopCounting(const Buffer& buffer) {
   Device& device = *buffer.device;
   if (buffer.borrowed) device.borrowed_bytes -= buffer.size;
+  if (buffer.borrowed && buffer.charged > 0) device.buffer_bytes -= buffer.size;
   if (!buffer.IsOwn()) return;
   --device.buffer_count;
   device.buffer_bytes -= buffer.size;

@@ -13,18 +13,21 @@ namespace acceld::core {
 namespace {
 
 constexpr size_t kMaxLayoutBytes = 64 * kKiB;
+// What a device's read-only memory is rounded to.
+constexpr uint64_t kDevicePageBytes = 2 * kMiB;
 
 uint64_t FileBytes(uint64_t size) { return RoundUp(std::max<uint64_t>(size, 1), PageSize()); }
 
 // Waits for pools to give way, as an allocation does.
-absl::Status ChargeShared(const Environment& environment, SharedBytes& bytes, const Call& call) {
+absl::Status ChargeShared(const Environment& environment, uint64_t size, const Call& call,
+                          absl::FunctionRef<std::optional<Shortage>()> try_charge) {
   constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
   for (absl::Duration waited;; waited += kRetryInterval) {
-    const auto shortage = bytes.charge.TryGrow(FileBytes(bytes.size));
+    const auto shortage = try_charge();
     if (!shortage) return absl::OkStatus();
     environment.ledger.Announce(*shortage);
     if (waited >= kTrimPatience || shortage->available + shortage->pooled < shortage->required)
-      return shortage->ToError(absl::StrCat("share ", FormatSize(bytes.size)));
+      return shortage->ToError(absl::StrCat("share ", FormatSize(size)));
     RETURN_IF_ERROR(call.Check());
     absl::SleepFor(kRetryInterval);
   }
@@ -40,7 +43,8 @@ absl::StatusOr<std::shared_ptr<const SharedBytes>> Snapshot(Session& session, co
   const auto bytes = std::make_shared<SharedBytes>(
       download.remaining(), request.layout(),
       Reservation(environment.ledger, session.tenant().AccountsOf(device.info(), heap)));
-  RETURN_IF_ERROR(ChargeShared(environment, *bytes, call));
+  RETURN_IF_ERROR(ChargeShared(environment, bytes->size, call,
+                               [&] { return bytes->charge.TryGrow(FileBytes(bytes->size)); }));
   const auto fill = [&](int fd) -> absl::Status {
     if (ftruncate(fd, static_cast<off_t>(FileBytes(bytes->size))) != 0)
       return SystemError("ftruncate");
@@ -61,16 +65,21 @@ void Discard(Session& session, const std::shared_ptr<Buffer>& buffer) {
     state->memory.Free(buffer);
 }
 
+// Memory that refuses writes: the daemon's own in place, or the device's with a copy. The buffer
+// takes over the charge for that, and leaves `charged` at 0.
 absl::StatusOr<std::shared_ptr<Buffer>> Borrow(Session& session,
                                                const std::shared_ptr<Device>& device,
                                                const std::shared_ptr<const SharedBytes>& bytes,
-                                               const Call& call) {
+                                               uint64_t& charged, const Call& call) {
   worker::ControlRequest question;
   question.mutable_borrow()->set_size(FileBytes(bytes->size));
   std::shared_ptr<Buffer> buffer;
   const auto take = [&](SessionState& state, const worker::ControlReply& answer) {
     buffer = state.memory.BindShared(BufferId{answer.id()}, device, bytes->size);
     buffer->shared = bytes;
+    buffer->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+    buffer->charged = std::exchange(charged, 0);
+    if (buffer->charged > 0) device->buffer_bytes += buffer->size;
     state.objects.Add<Buffer>(answer.id(), buffer);
     return absl::OkStatus();
   };
@@ -80,6 +89,28 @@ absl::StatusOr<std::shared_ptr<Buffer>> Borrow(Session& session,
   Session::Lock state(session);
   RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
   std::move(discard).Cancel();
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> CopyReadOnly(
+    Session& session, const std::shared_ptr<Device>& device,
+    const std::shared_ptr<const SharedBytes>& bytes, const Call& call) {
+  const Environment& environment = session.environment();
+  uint64_t charged = 0;
+  RETURN_IF_ERROR(ChargeShared(environment, bytes->size, call, [&]() -> std::optional<Shortage> {
+    const Session::Lock state(session);
+    if (!device->lost.ok()) return std::nullopt;
+    const uint64_t cost = RoundUp(FileBytes(bytes->size), kDevicePageBytes);
+    auto shortage = device->charges[0].used.TryGrow(cost);
+    if (!shortage) charged = cost;
+    AllowWorkerMemory(*device, environment.settings);
+    return shortage;
+  }));
+  auto buffer = Borrow(session, device, bytes, charged, call);
+  const Session::Lock state(session);
+  // A lost device is refunded as a whole.
+  Reservation& charge = device->charges[0].used;
+  if (device->lost.ok()) charge.Resize(charge.bytes() - charged);
   return buffer;
 }
 
@@ -111,11 +142,15 @@ absl::StatusOr<std::shared_ptr<Buffer>> OpenOn(Session& session,
                                                const std::shared_ptr<Device>& device,
                                                const std::shared_ptr<const SharedBytes>& bytes,
                                                const Call& call) {
-  // A discrete device could reach it too, but at the speed of its bus.
-  const bool in_place =
-      device->info().unified_memory() && bytes->size <= device->info().limits().max_buffer_bytes();
-  auto buffer = in_place ? Borrow(session, device, bytes, call) : Unsupported("");
-  if (absl::IsUnimplemented(buffer.status())) buffer = CopyOnto(session, *device, *bytes, call);
+  // A discrete device could reach it in place too, but at the speed of its bus.
+  absl::StatusOr<std::shared_ptr<Buffer>> buffer = Unsupported("");
+  if (uint64_t nothing = 0; bytes->size <= device->info().limits().max_buffer_bytes()) {
+    buffer = device->info().unified_memory() ? Borrow(session, device, bytes, nothing, call)
+                                             : CopyReadOnly(session, device, bytes, call);
+  }
+  // Launches then protect an ordinary buffer, which also takes less room.
+  if (absl::IsUnimplemented(buffer.status()) || absl::IsResourceExhausted(buffer.status()))
+    buffer = CopyOnto(session, *device, *bytes, call);
   RETURN_IF_ERROR(buffer.status());
   const Session::Lock state(session);
   (*buffer)->shared = bytes;

@@ -29,6 +29,8 @@ class Programs {
 
   Programs(backend::Device& device, const v1::Device& info) : device_(device), info_(info) {}
 
+  const v1::Device& device_info() const { return info_; }
+
   absl::Status Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply);
   Launchable Get(ProgramId id);
   // For the other thread, whose question may cross the program's unloading.

@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "backends/features.h"
+#include "backends/read_only_memory.h"
 #include "base/process.h"
 #include "base/socket.h"
 #include "base/status_macros.h"
@@ -27,6 +28,25 @@ absl::StatusOr<std::unique_ptr<backend::Buffer>> BuildBridge(backend::Device& de
   return importer->Import(bridge.size(), std::move(packet.descriptors[0]));
 }
 
+// In place where the device has the host's memory, and otherwise as a copy that cannot be written.
+absl::StatusOr<Foreign> Borrow(backend::Device& device, const v1::Device& info,
+                               const ControlRequest::Borrow& borrow, const Fd& file) {
+  ASSIGN_OR_RETURN(auto window,
+                   MemoryWindow::Map(file.get(), 0, borrow.size(), /*writable=*/false));
+  if (info.unified_memory()) {
+    auto* importer = dynamic_cast<backend::ReadOnlyImporter*>(&device);
+    auto buffer = importer != nullptr ? importer->ImportReadOnly(window.bytes()) : nullptr;
+    return Foreign{std::move(window), std::move(buffer)};
+  }
+  auto* memory = dynamic_cast<backend::ReadOnlyMemory*>(&device);
+  if (memory == nullptr) return Unsupported("the device has no read-only memory");
+  auto copy = memory->CopyReadOnly(window.bytes());
+  if (copy.ok()) return Foreign{.buffer = *std::move(copy)};
+  if (ReasonOf(copy.status()) == v1::ERROR_REASON_DEVICE_LOST) return copy.status();
+  // Some drivers lack it, such as those of virtual GPUs.
+  return Unsupported(copy.status().message());
+}
+
 }  // namespace
 
 absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& loans,
@@ -47,9 +67,9 @@ absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& 
   } else if (request.has_measure()) {
     if (const auto bytes = programs.StrayBytes()) reply.set_stray_bytes(*bytes);
   } else if (request.has_borrow()) {
-    ASSIGN_OR_RETURN(auto window, MemoryWindow::Map(attachment.get(), 0, request.borrow().size(),
-                                                    /*writable=*/false));
-    loans.Add(BufferId{request.id()}, {.memory = std::move(window)});
+    ASSIGN_OR_RETURN(Foreign loan,
+                     Borrow(device, programs.device_info(), request.borrow(), attachment));
+    loans.Add(BufferId{request.id()}, std::move(loan));
   } else if (request.has_bridge()) {
     ASSIGN_OR_RETURN(auto buffer, BuildBridge(device, request.bridge(), attachment));
     loans.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});

@@ -90,16 +90,37 @@ absl::Status Translator::Multiply(const wire::Gemm& gemm, CommandSink& sink) con
   return sink.Enqueue(backend::Gemm{a, b, c, gemm.shape});
 }
 
+absl::Status Translator::MakeCopy(const wire::Range& range, CommandSink& sink) {
+  ASSIGN_OR_RETURN(const backend::Range source, Resolve(range));
+  const auto copy = sink.Scratch(copies_.size(), range.size);
+  if (!copy.ok()) {
+    return WithContext(copy.status(), absl::StrCat("cannot copy shared buffer ", range.buffer,
+                                                   " for a parameter that is not const"));
+  }
+  copies_[{range.buffer, range.offset}] = copy->buffer;
+  return sink.Enqueue(backend::Copy{source, copy->buffer, 0});
+}
+
+absl::StatusOr<backend::Range> Translator::ResolveArgument(const wire::Range& range) const {
+  const auto copy = copies_.empty() ? copies_.end() : copies_.find({range.buffer, range.offset});
+  if (copy == copies_.end()) return Resolve(range);
+  return backend::Range{copy->second, 0, range.size};
+}
+
 absl::StatusOr<uint64_t> Translator::AddressOf(const wire::Patch& patch) const {
-  ASSIGN_OR_RETURN(const backend::Range range, Resolve({patch.buffer, patch.buffer_offset}));
+  ASSIGN_OR_RETURN(const backend::Range range,
+                   ResolveArgument({patch.buffer, patch.buffer_offset}));
   return range.buffer->properties().address + range.offset;
 }
 
 absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
   const auto launch = Take<wire::Launch>(body);
+  copies_.clear();
+  for (uint64_t i = 0; i < launch.copy_count; ++i)
+    RETURN_IF_ERROR(MakeCopy(Take<wire::Range>(body), sink));
   bindings_.resize(launch.binding_count);
   for (backend::Range& binding : bindings_) {
-    ASSIGN_OR_RETURN(binding, Resolve(Take<wire::Range>(body)));
+    ASSIGN_OR_RETURN(binding, ResolveArgument(Take<wire::Range>(body)));
   }
   parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch) +
                             launch.map_count * sizeof(wire::MapPatch));

@@ -32,6 +32,9 @@ class Translator {
   absl::Status Copy(const wire::Copy& copy, CommandSink& sink) const;
   absl::Status Copy(const wire::StridedCopy& copy, CommandSink& sink) const;
   absl::Status Multiply(const wire::Gemm& gemm, CommandSink& sink) const;
+  absl::Status MakeCopy(const wire::Range& range, CommandSink& sink);
+  // A launch's argument, or its temporary copy.
+  absl::StatusOr<backend::Range> ResolveArgument(const wire::Range& range) const;
   absl::StatusOr<uint64_t> AddressOf(const wire::Patch& patch) const;
 
   backend::Device& device_;
@@ -40,6 +43,8 @@ class Translator {
   // Scratch for a launch.
   std::vector<backend::Range> bindings_;
   std::string parameters_;
+  // By the buffer and the offset at which each original begins.
+  absl::flat_hash_map<std::pair<BufferId, uint64_t>, const backend::Buffer*> copies_;
 };
 
 }  // namespace acceld::worker
