@@ -3,6 +3,7 @@
 The daemon's address is $ACCELD_ADDRESS. Every case checks its results.
 """
 
+import asyncio
 import statistics
 import sys
 import time
@@ -25,6 +26,7 @@ SOURCES = {
 REPETITIONS = 9
 LAUNCHES = 20_000
 TRANSFER_BYTES = 256 << 20
+WAITED_POINTS = 1_000
 
 
 def median_seconds(work):
@@ -54,12 +56,56 @@ def launch_seconds(device, count, waits):
     return seconds / (count * waits)
 
 
+def wait_for_all(points, gates):
+    for gate in gates:
+        gate.signal()
+    acceld.wait_all(points, 600)
+
+
+def await_each(points, gates):
+    async def watch():
+        ended = asyncio.gather(*points)
+        await asyncio.sleep(0)
+        for gate in gates:
+            gate.signal()
+        await ended
+
+    asyncio.run(watch())
+
+
+def wait_seconds(device, wait, queue_count, count):
+    """For each of `count` launches, which a gate on each queue holds until all are submitted."""
+    language = device.formats[0]
+    add = device.compile(SOURCES[language], language).kernel()
+    lanes = [(device.queue(), device.zeros(1, np.uint32)) for _ in range(queue_count)]
+    one, n = device.array([1], np.uint32), np.uint32(1)
+
+    def work():
+        gates, points = [device.session.gate(600) for _ in lanes], []
+        for (queue, total), gate in zip(lanes, gates, strict=True):
+            queue.barrier(after=gate.point)
+            launch = partial(add, total, one, n, grid=1, block=1, queue=queue)
+            points += [launch() for _ in range(count // queue_count)]
+        wait(points, gates)
+
+    seconds = median_seconds(work)
+    assert sum(total.numpy() for _, total in lanes) == (REPETITIONS + 1) * count
+    return seconds / count
+
+
 def main():
     with acceld.connect(name="python_client") as session:
         device = session.device(*sys.argv[1:])
         print(device)
         print(f"pipelined launches  {1 / launch_seconds(device, LAUNCHES, 1):.0f} /s")
         print(f"launch and wait     {1e6 * launch_seconds(device, 1, 200):.0f} us")
+        for name, wait in (("wait_all", wait_for_all), ("await", await_each)):
+            for queues in (1, 10):
+                few, many = (wait_seconds(device, wait, queues, k * WAITED_POINTS) for k in (1, 10))
+                print(
+                    f"{f'{name}, {queues} queues':20}{1e6 * few:.1f} us a point at 1 x, "
+                    f"{1e6 * many:.1f} at 10 x: {many / few:.2f} x"
+                )
         sent = np.frombuffer(np.random.default_rng().bytes(TRANSFER_BYTES), np.uint8)
         received = np.zeros_like(sent)
         array = device.empty(sent.shape, sent.dtype)

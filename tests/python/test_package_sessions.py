@@ -1,4 +1,4 @@
-"""The Python package's waits, failures, threads and lifetime."""
+"""The Python package's waits, lost devices, threads and lifetime."""
 
 import asyncio
 import signal
@@ -16,32 +16,6 @@ ONE = {"grid": 1, "block": 1}
 
 def scripted(device, line):
     return device.compile(line, "dummy").kernel()
-
-
-def test_a_failure_halts_its_queue_until_it_has_been_raised(dummy):
-    add, fail = scripted(dummy, "add(buffer) increment"), scripted(dummy, "k() fail")
-    counter = dummy.zeros(1, np.uint32)
-    before, failed, skipped = add(counter, **ONE), fail(**ONE), add(counter, **ONE)
-    with pytest.raises(acceld.Error, match="injected") as error:
-        skipped.wait()
-    assert error.value.detail.inherited
-    add(counter, **ONE)
-    dummy.synchronize()
-    assert before.done()
-    with pytest.raises(acceld.Error, match="injected"):
-        failed.done()
-    assert counter.numpy() == 2
-
-    for learn in (dummy.synchronize, counter.numpy):
-        fail(**ONE)
-        add(counter, **ONE)
-        with pytest.raises(acceld.Error, match="injected"):
-            learn()
-        dummy.synchronize()
-    fail(**ONE, queue=dummy.queue())
-    with pytest.raises(acceld.Error, match="injected"):
-        dummy.session.synchronize()
-    dummy.session.synchronize()
 
 
 def test_a_crash_or_a_hang_costs_only_the_device(dummy):

@@ -57,6 +57,7 @@ def test_each_failure_is_told_exactly_once(proxy, device, add):
         before, _, skipped = (kernel(counter, **ONE, queue=queue) for kernel in (add, fail, add))
         with pytest.raises(acceld.Error, match="injected"):
             counter.numpy()
+        counter.recover()
         assert counter.numpy() == rounds
         before.wait(60)
         with pytest.raises(acceld.Error, match="injected"):

@@ -42,6 +42,8 @@ def append_and_raise(
     # A generator that has ended raises whatever is thrown into it, and runs no instruction.
     ended = (None for _ in ())
     list(ended)
-    # No variable holds the error, whose traceback would then be a cycle that keeps arrays alive.
-    next(zip(map(append, (entry,)), map(ended.throw, (make_error(),)), strict=True))
+    # The error leaves its list. Otherwise its traceback would be a cycle, which keeps arrays alive.
+    errors = iter([make_error()].pop, None)
+    raising_the_error = zip(map(append, (entry,)), map(ended.throw, errors), strict=True)
+    next(raising_the_error)
     raise AssertionError("unreachable")

@@ -25,6 +25,16 @@ def start_thread(name: str, run: Callable[[], object]) -> None:
     threading.Thread(target=run, name=f"acceld-{name}", daemon=True).start()
 
 
+def can_start_threads() -> bool:
+    """Python 3.12.0 to 3.12.2 start none once the main thread has ended."""
+    if not threading.main_thread().is_alive():
+        try:
+            start_thread("probe", lambda: None)
+        except RuntimeError:
+            return False
+    return True
+
+
 class Pool:
     """Runs every task at once. One thread is kept idle, and starts another when it gets a task."""
 
@@ -175,6 +185,10 @@ class Job(Generic[_Result]):
             self.cancel()
 
 
+def _no_thread(reason: str) -> errors.Error:
+    return errors.Unavailable(f"cannot open a session: {reason}; open it earlier")
+
+
 def run_alone(work: Callable[[], _Result]) -> _Result:
     """Where there is no pool yet. The work goes on to its end, even if it is abandoned."""
     outcomes: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
@@ -192,9 +206,13 @@ def run_alone(work: Callable[[], _Result]) -> _Result:
             outcomes.put((None, exception))
 
     if sys.is_finalizing():
-        raise errors.Unavailable("the interpreter is shutting down: use `atexit` for last steps")
-    # This way of starting a thread takes no lock.
-    _thread.start_new_thread(start, ())
+        raise _no_thread("the interpreter is shutting down")
+    try:
+        _thread.start_new_thread(start, ())  # This way of starting a thread takes no lock.
+    except RuntimeError as exception:
+        if sys.version_info[:2] != (3, 12) or threading.main_thread().is_alive():
+            raise
+        raise _no_thread(f"{exception}, before Python 3.12.3") from None
     while (ended := FOR_EVER.take(outcomes)) is None:
         pass
     if ended[1] is not None:

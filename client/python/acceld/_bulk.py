@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acceld import _wire, errors
-from acceld._background import Job
+from acceld._background import Job, can_start_threads
 from acceld._connection import Metadata
 from acceld._countdown import SLICE_SECONDS
 from acceld._lease import Lease
@@ -122,6 +122,11 @@ class _Transfer:
         if self._size <= _CHUNK_BYTES:
             # It cannot hold commands up, and is not worth another connection.
             return self._move(job, 0, 0, self._size)
+        if not can_start_threads():
+            # gRPC would need some for another connection, and for a call with several requests.
+            for start in range(0, self._size, _CHUNK_BYTES):
+                self._move(job, 0, start, min(start + _CHUNK_BYTES, self._size))
+            return None
         stripes = min(max(self._size // max(_MIN_STRIPE_BYTES, self._part_bytes), 1), _MAX_STRIPES)
         part_bytes = self._part_bytes or -(-self._size // (stripes * _CHUNK_BYTES)) * _CHUNK_BYTES
         starts = deque(range(0, self._size, part_bytes))

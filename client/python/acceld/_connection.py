@@ -82,7 +82,9 @@ class Connection:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for channel in self._channels:
+            # Their finalizers must run here, and not later on the user's thread.
+            channels, self._channels = self._channels, []
+        for channel in channels:
             channel.close()
 
     def _channel(self, number: int) -> Channel:

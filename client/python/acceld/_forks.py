@@ -11,16 +11,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import grpc
-
 from acceld._channels import Channel, DirectChannel, Settings
 
 if TYPE_CHECKING:
     from acceld._relay import Relay
-
-_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
-# Before 1.80, the fork handlers in PyPI's builds have the child poll its parent's sockets.
-_HANDLERS_ARE_HARMFUL = tuple(map(int, grpc.__version__.split(".")[:2])) < (1, 80)
 
 _lock = threading.Lock()
 # Here, or in an ancestor.
@@ -40,15 +34,8 @@ def open_channel(settings: Settings) -> Channel:
 
             _relay = _relay or Relay()
             return _relay.channel(settings)
-        is_first, _grpc_has_started = not _grpc_has_started, True
-        if not (is_first and _HANDLERS_ARE_HARMFUL) or _FORK_SUPPORT in os.environ:
-            return DirectChannel(settings)
-        # gRPC reads it once, as it starts.
-        os.environ[_FORK_SUPPORT] = "0"
-        try:
-            return DirectChannel(settings)
-        finally:
-            del os.environ[_FORK_SUPPORT]
+        _grpc_has_started = True
+        return DirectChannel(settings)
 
 
 def close_inherited_sockets(leads_to_daemon: Callable[[Any], bool]) -> None:

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
-from acceld import _callers, _open_leases, _slots, errors
+from acceld import _callers, _local_process, _open_leases, _slots, errors
 from acceld._background import Job, Pool, start_thread
 from acceld._connection import Connection, Metadata, encode_request
 from acceld._countdown import FOR_EVER, Countdown
@@ -45,7 +45,8 @@ class Lease:
         """For the library's threads. It returns once the stream, which keeps the session, is up."""
         self.connection = Connection(endpoint)
         try:
-            grant = self.connection.ask("CreateSession", request, endpoint.metadata, CALL_TIMEOUT)
+            identity = (*endpoint.metadata, *_local_process.metadata())
+            grant = self.connection.ask("CreateSession", request, identity, CALL_TIMEOUT)
         except BaseException:
             self.connection.close()
             raise

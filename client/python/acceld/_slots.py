@@ -17,6 +17,7 @@ from acceld import errors
 STALL_SECONDS = 0.2
 # All that wait try about this often, together.
 _TRIES_PER_SECOND = 300
+_MAX_PAUSES = 5
 
 
 def is_refusal(error: errors.Error) -> bool:
@@ -36,22 +37,27 @@ class Slots:
     def __init__(self) -> None:
         self.occupants: set[Occupant] = set()
         self._freed = threading.Condition(threading.Lock())
-        self._waiting = 0
+        # How many wait, by whether they have been evicted.
+        self._waiting = {False: 0, True: 0}
         # The global generator is the user's, whose sequence must not change.
         self._random = random.Random()
 
     def note_freed(self) -> None:
-        if self._waiting:
+        if any(self._waiting.values()):
             with self._freed:
                 self._freed.notify()
 
     def wait(self, was_evicted: bool) -> None:
-        """Until it is worth another try. Calls that were evicted let the others go first."""
+        """Until it is worth another try. A call that was evicted lets the others go first."""
         with self._freed:
-            self._waiting += 1
-            pause = 1.0 if was_evicted else min(0.01 + self._waiting / _TRIES_PER_SECOND, 1.0)
-            self._freed.wait(pause * self._random.uniform(0.5, 1))
-            self._waiting -= 1
+            self._waiting[was_evicted] += 1
+            least = 2 * STALL_SECONDS if was_evicted else 0.01
+            pause = min(least + self._waiting[was_evicted] / _TRIES_PER_SECOND, 1.0)
+            for _ in range(_MAX_PAUSES):
+                self._freed.wait(pause * self._random.uniform(0.5, 1))
+                if not (was_evicted and self._waiting[False]):
+                    break
+            self._waiting[was_evicted] -= 1
 
     def evict_stalled(self) -> None:
         """Otherwise calls that wait for a gate could keep out the very call that leads to it."""

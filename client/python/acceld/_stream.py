@@ -143,7 +143,7 @@ class Stream:
             index = next(i for i, (each, value) in enumerate(points) if each.has_ended(value))
         timeline, value = points[index]
         if error := timeline.error_at(value):
-            self.raise_report(Report(error, cause_of(error.detail, timeline), timeline, value))
+            self.raise_report(Report(error, cause_of(error, timeline), timeline, value))
         return index
 
     def watch(self, point: Point, wake: Watcher) -> None:
@@ -163,7 +163,7 @@ class Stream:
     def raise_error(self, error: errors.Error) -> NoReturn:
         """Raises the error of a call, which may be that of earlier work."""
         timeline = self._queues.get(error.detail.reported.timeline)
-        if (cause := cause_of(error.detail, timeline)) is None:
+        if (cause := cause_of(error, timeline)) is None:
             raise errors.fresh(error)
         self.raise_report(Report(error, cause))
 
@@ -213,8 +213,8 @@ class Stream:
         self._greeting.put(False)
         for timeline in (self._queues | self._gates).values():
             timeline.wake_all()
-        if self._call is not None:
-            self._call.cancel()
+        if (call := self._call) is not None:
+            call.cancel()
 
     def _note_raised(self, report: Report, caller: int) -> bytes:
         self._unreported.note_raised(report.cause, self._queues.values())
@@ -242,11 +242,13 @@ class Stream:
             # After a break, the daemon restates what may be known already.
             if timeline and run.last > timeline.ended:
                 self._has_failed = True
+                if run.first <= timeline.ended:
+                    run.first, run.error.detail.inherited = timeline.ended + 1, True
                 timeline.failures.append(
                     Failure(run.last, run.first, run.error.SerializeToString())
                 )
                 if timeline.device:
-                    self._unreported.add_failure(timeline, max(run.first, timeline.ended + 1), run)
+                    self._unreported.add_failure(timeline, run)
         for rejection in events.rejections:
             self._unreported.add_rejection(rejection)
         for device in events.lost_devices:
@@ -299,6 +301,7 @@ class Stream:
             reason = errors.fresh(error)
         finally:
             self.close(reason)
+            self._call = None
 
 
 def _always(timeline: Timeline, value: int) -> bool:

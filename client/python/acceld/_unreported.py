@@ -40,13 +40,18 @@ class _LeftOut(NamedTuple):
     number: int
 
 
-def cause_of(detail: error_pb2.ErrorDetail, timeline: Timeline | None) -> Cause:
+def cause_of(error: errors.Error, timeline: Timeline | None) -> Cause:
     """What is the same for all errors that stem from one failure. None if that is unknown."""
+    detail = error.detail
     if detail.origin.timeline:
         return detail.origin.timeline, detail.origin.value
     if detail.object:
         return detail.object, 0
-    return timeline and ("device", timeline.device, detail.reason)
+    if timeline is None:
+        return None
+    if isinstance(error, errors.DeviceLost):
+        return "loss", timeline.device, detail.reason
+    return timeline.id, str(error)
 
 
 class Unreported:
@@ -72,13 +77,13 @@ class Unreported:
             if len(self._creators) > 8 * MAX_KEPT:
                 del self._creators[: 4 * MAX_KEPT]
 
-    def add_failure(self, timeline: Timeline, first: int, run: command_pb2.Events.Failure) -> None:
-        """`first` is the first value of the run that is new."""
-        cause = cause_of(run.error.detail, timeline)
+    def add_failure(self, timeline: Timeline, run: command_pb2.Events.Failure) -> None:
+        error = errors.from_message(run.error)
+        cause = cause_of(error, timeline)
         excused = self._raised.get(cause, {}).get(timeline.id, 0)
         if run.last > excused:
-            value = max(first, excused + 1)
-            error = errors.fresh(errors.from_message(run.error), inherited=value > run.first)
+            value = max(run.first, excused + 1)
+            error = errors.fresh(error, inherited=value > run.first)
             self._add(run.caller, Report(error, cause, timeline, value))
 
     def add_rejection(self, rejection: command_pb2.Events.Rejection) -> None:
@@ -93,7 +98,7 @@ class Unreported:
         # Whatever else names an unknown id has raced with the closing of its device.
         if isinstance(error, errors.UnknownObject) and not error.detail.object:
             return
-        cause = cause_of(error.detail, None) or ("rejection", rejection.number)
+        cause = cause_of(error, None) or ("rejection", rejection.number)
         if cause not in self._raised:
             self._add(caller, Report(error, cause))
 
@@ -109,7 +114,7 @@ class Unreported:
 
     def forget_loss(self, device: int) -> None:
         """For a device that the user has closed."""
-        self._remove(("device", device, error_pb2.ERROR_REASON_DEVICE_LOST))
+        self._remove(("loss", device, error_pb2.ERROR_REASON_DEVICE_LOST))
 
     def first_for(self, caller: int, covers: Callable[[Timeline], bool]) -> Report | None:
         """The oldest on those queues, or on none, that is not another living thread's."""

@@ -89,7 +89,7 @@ class Session:
         self._placement = placement
         # Only the library's threads take it.
         self._lock = threading.Lock()
-        self._devices: weakref.WeakValueDictionary[int, Device] = weakref.WeakValueDictionary()
+        self._devices: dict[int, weakref.ref[Device]] = {}
         lease.close_with(self)
 
     @property
@@ -190,6 +190,7 @@ class Session:
 
     def _device_for(self, opened: session_pb2.OpenDeviceResponse) -> Device:
         with self._lock:
-            device = self._devices.get(opened.id) or Device(self, opened)
-            self._devices[opened.id] = device
+            known = self._devices.get(opened.id)
+            device = (known and known()) or Device(self, opened)
+            self._devices[opened.id] = weakref.ref(device)
             return device
