@@ -7,6 +7,7 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/element_types.h"
 
 namespace acceld::core {
 namespace {
@@ -127,6 +128,12 @@ class Packer {
     packed.bindings.clear();
     packed.patches.clear();
     packed.maps.clear();
+    packed.accesses.clear();
+    packed.may_hold_addresses = false;
+    if (packed.indirect_grid.size > 0) {
+      const auto [buffer, offset, size] = packed.indirect_grid;
+      AddAccess({buffer, offset, sizeof(Extent)}, /*read_only=*/true);
+    }
     packed.parameters.assign(kernel.parameter_bytes(), '\0');
   }
 
@@ -140,23 +147,23 @@ class Packer {
       case v1::Argument::kBuffer:
         return NeedsBinding() ? AddBinding(argument.buffer()) : AddPointer(argument.buffer());
       case v1::Argument::kRaw:
-        return AddValue(argument.raw(), v1::NUMBER_FORMAT_UNSPECIFIED);
+        return AddValue(argument.raw());
       case v1::Argument::kWithPointers:
         return AddStruct(argument.with_pointers());
       case v1::Argument::kTensorMap:
         return AddTensorMap(argument.tensor_map());
       case v1::Argument::kI32:
-        return AddValue(BytesOf(argument.i32()), v1::NUMBER_FORMAT_I32);
+        return AddNumber(argument.i32(), v1::NUMBER_FORMAT_I32);
       case v1::Argument::kU32:
-        return AddValue(BytesOf(argument.u32()), v1::NUMBER_FORMAT_U32);
+        return AddNumber(argument.u32(), v1::NUMBER_FORMAT_U32);
       case v1::Argument::kI64:
-        return AddValue(BytesOf(argument.i64()), v1::NUMBER_FORMAT_I64);
+        return AddNumber(argument.i64(), v1::NUMBER_FORMAT_I64);
       case v1::Argument::kU64:
-        return AddValue(BytesOf(argument.u64()), v1::NUMBER_FORMAT_U64);
+        return AddNumber(argument.u64(), v1::NUMBER_FORMAT_U64);
       case v1::Argument::kF32:
-        return AddValue(BytesOf(argument.f32()), v1::NUMBER_FORMAT_F32);
+        return AddNumber(argument.f32(), v1::NUMBER_FORMAT_F32);
       case v1::Argument::kF64:
-        return AddValue(BytesOf(argument.f64()), v1::NUMBER_FORMAT_F64);
+        return AddNumber(argument.f64(), v1::NUMBER_FORMAT_F64);
       case v1::Argument::VALUE_NOT_SET:
         break;
     }
@@ -180,12 +187,31 @@ class Packer {
                            " takes ", kind);
   }
 
+  void AddAccess(const wire::Range& range, bool read_only) {
+    packed_.accesses.push_back(
+        {range, read_only ? wire::Access::Mode::kRead : wire::Access::Mode::kModify});
+  }
+
+  void AddAccess(wire::Range range, const v1::Binding& binding) {
+    if (binding.type() == v1::Binding::TYPE_WORKSPACE) return;
+    if (binding.number_format() == v1::NUMBER_FORMAT_UNSPECIFIED) {
+      packed_.may_hold_addresses |= MayHoldAddresses(binding.element_format());
+      AddAccess(range, binding.read_only() || binding.type() == v1::Binding::TYPE_UNIFORM);
+      return;
+    }
+    range.size = binding.min_bytes();
+    packed_.accesses.push_back(
+        {range, binding.read_only() ? wire::Access::Mode::kRead : wire::Access::Mode::kOverwrite});
+  }
+
   absl::Status AddBinding(const v1::BufferRange& wanted) {
     const v1::Binding& binding = kernel_.bindings(static_cast<int>(packed_.bindings.size()));
     const v1::DeviceLimits& limits = device_.limits();
     const bool uniform = binding.type() == v1::Binding::TYPE_UNIFORM;
     ASSIGN_OR_RETURN(wire::Range range, resolve_(wanted, uniform ? v1::BUFFER_USAGE_UNIFORM
                                                                  : v1::BUFFER_USAGE_STORAGE));
+    RETURN_IF_ERROR(
+        CheckElements(wanted.number_format(), binding.element_format(), binding.name()));
     // A uniform block has no open end, so the rest of a large buffer need not be bound.
     if (uniform)
       range.size = std::min(range.size, RoundUp(std::max<uint64_t>(binding.min_bytes(), 1), 16));
@@ -210,12 +236,14 @@ class Packer {
                              binding.min_bytes(), " to ", most);
     }
     packed_.bindings.push_back(range);
+    AddAccess(range, binding);
     return absl::OkStatus();
   }
 
-  absl::Status AddPatch(const v1::BufferRange& wanted, uint64_t offset) {
+  absl::Status AddPatch(const v1::BufferRange& wanted, uint64_t offset, bool read_only) {
     ASSIGN_OR_RETURN(const wire::Range range, resolve_(wanted, v1::BUFFER_USAGE_STORAGE));
     packed_.patches.push_back({range.buffer, range.offset, offset});
+    AddAccess(range, read_only);
     return absl::OkStatus();
   }
 
@@ -223,14 +251,22 @@ class Packer {
     if (parameter().type() == v1::Parameter::TYPE_VALUE || parameter().size() != kAddressBytes) {
       return Mismatch("a buffer");
     }
-    RETURN_IF_ERROR(AddPatch(range, parameter().offset()));
+    const v1::Parameter& wanted = parameter();
+    RETURN_IF_ERROR(AddPatch(range, wanted.offset(), wanted.read_only()));
+    RETURN_IF_ERROR(CheckElements(range.number_format(), wanted.element_format(), wanted.name()));
+    packed_.may_hold_addresses |= MayHoldAddresses(wanted.element_format());
     ++next_parameter_;
     return absl::OkStatus();
   }
 
   absl::Status AddMapPatch(const v1::TensorMap& map, uint64_t offset) {
     RETURN_IF_ERROR(CheckFeature(device_, v1::FEATURE_TENSOR_MAPS));
-    const auto patch = CheckTensorMap(map, resolve_);
+    const auto resolve = [&](const v1::BufferRange& wanted, v1::BufferUsage usage) {
+      auto range = resolve_(wanted, usage);
+      if (range.ok()) AddAccess(*range, /*read_only=*/false);
+      return range;
+    };
+    const auto patch = CheckTensorMap(map, resolve);
     if (!patch.ok()) return WithContext(patch.status(), "the tensor map");
     packed_.maps.emplace_back(*patch).place.parameter_offset = offset;
     return absl::OkStatus();
@@ -243,19 +279,34 @@ class Packer {
     return absl::OkStatus();
   }
 
-  absl::Status AddValue(std::string_view bytes, v1::NumberFormat format) {
+  template <typename Number>
+  absl::Status AddNumber(Number number, v1::NumberFormat format) {
     const v1::Parameter& wanted = parameter();
-    const bool whole = filled_ == 0 && bytes.size() == wanted.size();
-    const bool element = !bytes.empty() && bytes.size() == SizeOf(wanted.number_format()) &&
-                         filled_ + bytes.size() <= wanted.size();
-    const bool typed = format != v1::NUMBER_FORMAT_UNSPECIFIED;
-    bool suits = whole || element;
-    if (typed && wanted.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
-      suits = element && IsFloat(format) == IsFloat(wanted.number_format());
-    } else if (wanted.type() == v1::Parameter::TYPE_POINTER) {
-      suits = whole && !IsFloat(format);
-    }
-    if (!suits) return Mismatch(typed ? "an " + NameOf(format) : FormatSize(bytes.size()));
+    std::string_view bytes = BytesOf(number);
+    std::string converted;
+    if (wanted.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED && wanted.number_format() != format)
+      bytes = converted = ConvertScalar(bytes, format, wanted.number_format());
+    const bool is_pointer = wanted.type() == v1::Parameter::TYPE_POINTER;
+    if (!Fits(bytes) || (is_pointer && IsFloat(format)))
+      return Mismatch(absl::StrCat("an ", NameOf(format), " (", number, ")"));
+    return AddValue(bytes);
+  }
+
+  // As the whole of the next parameter, or as one of its elements.
+  bool Fits(std::string_view bytes) const {
+    const v1::Parameter& wanted = parameter();
+    if (filled_ == 0 && bytes.size() == wanted.size()) return true;
+    return !bytes.empty() && bytes.size() == SizeOf(wanted.number_format()) &&
+           filled_ + bytes.size() <= wanted.size();
+  }
+
+  absl::Status AddValue(std::string_view bytes) {
+    const v1::Parameter& wanted = parameter();
+    if (!Fits(bytes)) return Mismatch(FormatSize(bytes.size()));
+    // Sizes are far below any address.
+    const bool is_small =
+        ReadAt<uint64_t>(bytes, 0).value_or(0) <= UINT32_MAX && bytes.size() <= kAddressBytes;
+    packed_.may_hold_addresses |= !is_small && MayHoldAddresses(wanted.number_format());
     std::memcpy(&packed_.parameters[wanted.offset() + filled_], bytes.data(), bytes.size());
     filled_ += bytes.size();
     if (filled_ == wanted.size()) {
@@ -267,7 +318,7 @@ class Packer {
 
   absl::Status AddStruct(const v1::StructArgument& value) {
     const uint64_t start = parameter().offset() + filled_;
-    RETURN_IF_ERROR(AddValue(value.data(), v1::NUMBER_FORMAT_UNSPECIFIED));
+    RETURN_IF_ERROR(AddValue(value.data()));
     if (!value.pointers().empty() && !device_.device_addresses()) {
       return Unsupported("buffers have no addresses on this device");
     }
@@ -285,7 +336,7 @@ class Packer {
     };
     for (const v1::StructArgument::Pointer& pointer : value.pointers()) {
       RETURN_IF_ERROR(check_fit("a pointer", pointer.offset(), kAddressBytes));
-      RETURN_IF_ERROR(AddPatch(pointer.range(), start + pointer.offset()));
+      RETURN_IF_ERROR(AddPatch(pointer.range(), start + pointer.offset(), /*read_only=*/false));
     }
     for (const v1::StructArgument::Map& map : value.tensor_maps()) {
       RETURN_IF_ERROR(check_fit("a tensor map", map.offset(), TensorShape::kBytes));

@@ -22,6 +22,9 @@ struct PackedLaunch {
   std::vector<wire::Patch> patches;
   std::vector<wire::MapPatch> maps;
   std::string parameters;
+  std::vector<wire::Access> accesses;
+  // Whether its arguments may hold the addresses of buffers that it does not name.
+  bool may_hold_addresses = false;
 };
 
 bool HasFeature(const v1::Device& device, v1::Feature feature);

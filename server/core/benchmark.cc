@@ -49,6 +49,7 @@ class Runner {
     if (request.has_replay()) *submission_.mutable_replay() = request.replay();
     if (request.has_gemm()) *submission_.mutable_gemm() = request.gemm();
     submission_.set_timed(true);
+    submission_.set_caller(request.caller());
     Session::Lock state(session_);
     RETURN_IF_ERROR(AwaitDevice(state, *device_, call_));
     ASSIGN_OR_RETURN(const uint64_t id, state->objects.ClaimId(0));
@@ -112,7 +113,7 @@ class Runner {
     }
     RETURN_IF_ERROR(state.Await(call_, [&] { return points.back().ended(); }));
     for (const Point& point : points) {
-      RETURN_IF_ERROR(Report(point));
+      RETURN_IF_ERROR(state->reports.Report(point));
       const auto timing = queue_->timings.Find(point.value);
       if (!timing) return Internal("the worker gave no time for a run");
       times.push_back(timing->end_nanos() - timing->start_nanos());

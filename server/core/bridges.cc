@@ -69,6 +69,8 @@ absl::Status Hop(Session::Lock& state, Buffer& from, uint64_t from_offset, Buffe
   Operation operation{
       .kind = wire::OperationKind::kCopy,
       .body = std::string(BytesOf(wire::Copy{{from.id, from_offset, size}, to.id, to_offset}))};
+  operation.AddAccess({from.id, from_offset, size}, wire::Access::Mode::kRead);
+  operation.AddAccess({to.id, to_offset, size}, wire::Access::Mode::kOverwrite);
   ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(from, operation));
   to.NoteUse(*point.track->AsQueue());
   RETURN_IF_ERROR(state.Await(Call(), [&] { return point.ended(); }));

@@ -51,10 +51,16 @@ absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRe
   if (request.with_address() && !device.info().device_addresses()) {
     return device.Locate(Unsupported("buffers have no addresses"));
   }
+  if (request.with_address() && buffer->shared != nullptr && !buffer->borrowed) {
+    return device.Locate(Unsupported("buffer ", buffer->id,
+                                     " is shared, and a kernel could change ",
+                                     "it through its address; pass it as an argument, or copy it"));
+  }
   RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
   v1::BufferInfo info = Describe(*buffer);
   if (request.with_address()) {
-    buffer->address_taken = true;
+    if (!std::exchange(buffer->address_taken, true) && !buffer->freed && !buffer->shared)
+      buffer->device->Send(wire::Expose{buffer->id});
     info.set_address(buffer->address);
   }
   return info;

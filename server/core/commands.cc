@@ -108,11 +108,8 @@ class Interpreter {
         return Remove<Graph>(id, [&](const auto& graph) { DestroyGraph(state_, graph); });
       case v1::Command::kDestroyQueue:
         return DestroyQueue(id);
-      case v1::Command::kResumeQueue: {
-        ASSIGN_OR_RETURN(const Point seen, state_.objects.FindPoint(command.resume_queue().seen()));
-        Scheduler::Resume(seen);
-        return absl::OkStatus();
-      }
+      case v1::Command::kResumeQueue:
+        return Acknowledge(command.resume_queue());
       case v1::Command::kCloseDevice:
         return CloseDevice(state_, id).status();
       case v1::Command::kSignalGate:
@@ -148,25 +145,38 @@ class Interpreter {
   }
 
   absl::StatusOr<uint64_t> Submit(const v1::SubmitRequest& request) {
-    ASSIGN_OR_RETURN(const auto* found, state_.objects.Find<Queue>(request.queue()));
-    Queue& queue = **found;
+    const auto found = state_.objects.Find<Queue>(request.queue());
+    if (!found.ok()) return in_batch_ ? Reject(request, found.status()) : found.status();
+    Queue& queue = ***found;
     if (!in_batch_) RETURN_IF_ERROR(queue.device->lost);
-    const bool skipped = queue.timeline.halted();
-    const absl::Status validity = skipped && in_batch_
-                                      ? absl::OkStatus()
-                                      : state_.validator.Validate(request, queue, state_.operation);
+    const absl::Status validity = state_.validator.Validate(request, queue, state_.operation);
     if (!in_batch_)
       RETURN_IF_ERROR(queue.device->Locate(WithContext(validity, OperationName(request))));
-    if (skipped || !validity.ok()) {
-      const uint64_t value =
-          state_.scheduler.SubmitInvalid(queue, OperationName(request), validity);
-      for (Resource* buffer : state_.validator.BuffersNamedBy(request)) buffer->NoteUse(queue);
-      return value;
-    }
+    if (!validity.ok())
+      state_.validator.Refuse(request, validity, queue.device.get(), state_.operation);
     state_.operation.coalesce &= state_.session.limits().max_kernel_time >= kLeastTimeToCoalesce;
-    const uint64_t value = state_.scheduler.Submit(queue, state_.operation);
+    const uint64_t value = state_.scheduler.Submit(queue, state_.operation, OperationName(request));
     for (Resource* resource : state_.validator.resources()) resource->NoteUse(queue);
     return value;
+  }
+
+  // For an operation without a queue, and so without a sync point.
+  absl::Status Reject(const v1::SubmitRequest& request, const absl::Status& status) {
+    const absl::Status error = BlameCommand(status, OperationName(request), request.queue());
+    state_.validator.Refuse(request, error, /*device=*/nullptr, state_.operation);
+    state_.scheduler.MarkOutputs(state_.operation);
+    state_.operation = {};
+    return error;
+  }
+
+  absl::Status Acknowledge(const v1::ResumeQueueRequest& request) {
+    if (request.has_origin() || request.object() != 0) {
+      state_.reports.Acknowledge(CauseId::From(request), request.caller());
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Point seen, state_.objects.FindPoint(request.seen()));
+    state_.reports.Report(seen, request.caller()).IgnoreError();
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::shared_ptr<Buffer>> MakeBuffer(uint64_t id,

@@ -232,12 +232,12 @@ TEST_F(CoreTest, RandomDependenciesEndAsTheModelSays) {
     for (int i = 0; i < 60; ++i) {
       Lane& lane = lanes[random() % lanes.size()];
       // Kernel 1 fails in the worker, and kernel 2 does not exist.
-      const uint32_t kernel = random() % 25 == 0 ? 1 + random() % 2 : 0;
+      const uint32_t kernel = random() % 12 == 0 ? 1 + random() % 2 : 0;
       auto submit = Parse<v1::SubmitRequest>(
           "queue: $0 coalesce: $3 launch { program: $1 kernel_index: $2 grid { x: 1 } block { x: 1 "
           "} }",
           lane.id, lane.program, kernel, random() % 2 == 0);
-      bool fails = kernel != 0 || (!lane.failed.empty() && lane.failed.back());
+      bool fails = kernel != 0;
       if (const Lane& other = lanes[random() % lanes.size()]; !other.failed.empty()) {
         const size_t index = random() % other.failed.size();
         *submit.add_waits() = Parse<v1::SyncPoint>("timeline: $0 value: $1", other.id, index + 1);

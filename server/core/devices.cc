@@ -131,8 +131,11 @@ class WorkerListener final : public worker::Listener {
   absl::Status OnEnded(SessionState& state, const wire::Point& point, const absl::Status& error) {
     ASSIGN_OR_RETURN(Queue * running, QueueRunning(point));
     Queue& queue = *running;
-    if (!error.ok()) state.scheduler.Fail(queue, point.value, device_->Locate(error));
-    state.scheduler.Advance(queue, error.ok() ? point.value : point.value - 1);
+    if (error.ok()) {
+      state.scheduler.Advance(queue, point.value);
+    } else {
+      state.scheduler.Fail(queue, point.value, device_->Locate(error));
+    }
     return absl::OkStatus();
   }
 

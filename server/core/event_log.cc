@@ -5,7 +5,9 @@
 namespace acceld::core {
 namespace {
 
-constexpr int kMaxRejections = 256;
+constexpr int kMaxLostDevices = 256;
+// With the rest of the news, they fit in one message.
+constexpr size_t kMaxRejectionBytes = 3 * kMiB / 2;
 constexpr uint64_t kMaxUntoldBatches = 64;
 
 v1::Events::Rejection Notice(uint64_t object, const absl::Status& error) {
@@ -41,12 +43,14 @@ void EventLog::TrackChanged(const Track& track) {
 }
 
 void EventLog::Rejected(uint64_t object, const absl::Status& error) {
-  if (untold_rejections_ < kMaxRejections) {
-    const uint64_t last = rejections_.empty() ? 0 : rejections_.back().number();
-    if (rejections_.size() == kMaxRejections) rejections_.pop_front();
-    rejections_.emplace_back(Notice(object, error)).set_number(last + 1);
-    ++untold_rejections_;
-  } else {
+  const uint64_t last = rejections_.empty() ? 0 : rejections_.back().number();
+  rejections_.emplace_back(Notice(object, error)).set_number(last + 1);
+  ++untold_rejections_;
+  for (rejection_bytes_ += rejections_.back().ByteSizeLong(); rejection_bytes_ > kMaxRejectionBytes;
+       rejections_.pop_front()) {
+    rejection_bytes_ -= rejections_.front().ByteSizeLong();
+    if (untold_rejections_ < rejections_.size()) continue;
+    --untold_rejections_;
     pending_.set_dropped_rejections(pending_.dropped_rejections() + 1);
   }
   urgent_ = true;
@@ -55,7 +59,7 @@ void EventLog::Rejected(uint64_t object, const absl::Status& error) {
 void EventLog::DeviceLost(const Device& device) {
   auto& notices = *pending_.mutable_lost_devices();
   // Without a stream nobody collects these. The device's own calls still tell.
-  if (notices.size() == kMaxRejections) notices.erase(notices.begin());
+  if (notices.size() == kMaxLostDevices) notices.erase(notices.begin());
   notices.Add(Notice(static_cast<uint64_t>(device.id), device.lost));
   urgent_ = true;
 }
@@ -77,18 +81,26 @@ void EventLog::Collect(v1::Events& events) {
     const auto track = objects_.FindTrack(id);
     if (!track.ok()) continue;
     const Timeline& timeline = (*track)->timeline;
-    const uint64_t told = std::exchange((*track)->reported, timeline.ended());
-    timeline.ForEachFailure(told, [&](uint64_t first, uint64_t last, const absl::Status& error) {
+    const uint64_t told = (*track)->reported;
+    uint64_t reached = timeline.ended();
+    for (const Timeline::Failure& run : timeline.FailuresAfter(told)) {
+      const uint64_t first = std::max(run.first, told + 1);
+      if (bytes >= kMiB) {
+        reached = first - 1;
+        changed_.insert((*track)->id);
+        break;
+      }
       v1::Events::Failure& failure = *events.add_failures();
       failure.set_timeline(id);
       failure.set_first(first);
-      failure.set_last(last);
-      *failure.mutable_error() = ToProto(error);
+      failure.set_last(run.last);
+      failure.set_caller(run.caller);
+      *failure.mutable_error() = ToProto(run.ErrorAt(first));
       bytes += failure.ByteSizeLong();
-    });
+    }
     v1::SyncPoint& ended = *events.add_ended();
     ended.set_timeline(id);
-    ended.set_value(timeline.ended());
+    ended.set_value((*track)->reported = reached);
     bytes += sizeof(wire::Point) * 2;
   }
 }

@@ -30,10 +30,11 @@ class EventLog {
  private:
   const ObjectTable& objects_;
   absl::flat_hash_set<TimelineId> changed_;
-  // Lost devices, and the count of dropped rejections.
+  // Lost devices, and the count of rejections that were dropped untold.
   v1::Events pending_;
   // The latest, told or not: a stream may break with some on their way.
   std::deque<v1::Events::Rejection> rejections_;
+  size_t rejection_bytes_ = 0;
   size_t untold_rejections_ = 0;
   uint64_t accepted_ = 0;
   uint64_t accepted_told_ = 0;

@@ -1,17 +1,15 @@
 // The Validator's part for graphs and their replays.
 #include <map>
 
+#include "base/buffer_ids.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/core/buffer_ids.h"
 #include "server/core/validation.h"
 
 namespace acceld::core {
 namespace {
 
 constexpr uint64_t kMaxGraphBytes = 4 * kMiB;
-// In bytes of the nodes that a batch's replays patch, and of pointers to what they use.
-constexpr uint64_t kMaxGraphWork = 32 * kMiB;
 // What the daemon keeps for a node or a buffer of a graph, besides the node's bytes.
 constexpr uint64_t kEntryBytes = 64;
 
@@ -50,6 +48,8 @@ absl::Status Validator::ValidateNode(uint16_t index, const v1::GraphNode& node) 
   std::string& body = operation_->body;
   const size_t start = body.size();
   body += BytesOf(wire::Node{});
+  std::string& accesses = operation_->accesses;
+  accesses.clear();
   absl::Status status;
   if (node.has_launch()) {
     status = ValidateLaunch(node.launch());
@@ -68,13 +68,16 @@ absl::Status Validator::ValidateNode(uint16_t index, const v1::GraphNode& node) 
   }
   if (operation_->cross_copy) status = InvalidArgument("a graph cannot copy between devices");
   if (!status.ok()) return WithContext(status, absl::StrCat("node ", index));
-  if (body.size() > kMaxGraphBytes) {
+  if (body.size() - node_access_bytes_ > kMaxGraphBytes) {
     return LimitExceeded("at node ", index, " the graph passes its limit of ",
                          FormatSize(kMaxGraphBytes));
   }
   const wire::Node header{index, operation_->kind,
-                          static_cast<uint32_t>(body.size() - start - sizeof(wire::Node))};
+                          static_cast<uint32_t>(body.size() - start - sizeof(wire::Node)),
+                          static_cast<uint32_t>(accesses.size() / sizeof(wire::Access))};
   body.replace(start, sizeof(header), BytesOf(header));
+  body += accesses;
+  node_access_bytes_ += accesses.size() + sizeof(header.access_count);
   return absl::OkStatus();
 }
 
@@ -84,7 +87,7 @@ absl::Status Validator::ValidateGraph(const v1::CreateGraphRequest& request, Gra
     return LimitExceeded("the graph has ", request.nodes_size(), " nodes; the limit is ",
                          wire::kMaxGraphNodes);
   }
-  Begin(*graph.device, packed);
+  Begin(graph.device.get(), packed);
   // A copy of each, from which fields that would be kept for nothing can be dropped.
   for (v1::GraphNode node : request.nodes()) {
     const auto index = static_cast<uint16_t>(graph.nodes.size());
@@ -94,13 +97,18 @@ absl::Status Validator::ValidateGraph(const v1::CreateGraphRequest& request, Gra
       member.buffer = **FindBuffer(id);
       if (member.nodes.empty() || member.nodes.back() != index) member.nodes.push_back(index);
     });
+    for (std::string_view accesses = packed.accesses; !accesses.empty();) {
+      const auto [range, mode] = wire::Take<wire::Access>(accesses);
+      if (mode == wire::Access::Mode::kModify || mode == wire::Access::Mode::kOverwrite)
+        graph.buffers[static_cast<uint64_t>(range.buffer)].written = true;
+    }
     if (node.has_launch())
       graph.programs[node.launch().program()] = **FindProgram(node.launch().program());
     node.DiscardUnknownFields();
     graph.held_bytes += graph.nodes.emplace_back(node.SerializeAsString()).size() + kEntryBytes;
   }
-  graph.packed_bytes = packed.body.size();
-  graph.held_bytes += graph.packed_bytes + graph.buffers.size() * kEntryBytes;
+  graph.packed_bytes = packed.body.size() - node_access_bytes_;
+  graph.held_bytes += packed.body.size() + graph.buffers.size() * kEntryBytes;
   return absl::OkStatus();
 }
 
@@ -120,7 +128,8 @@ absl::Status Validator::ValidateReplay(const v1::Replay& replay) {
   for (const auto& [id, member] : graph.buffers) RETURN_IF_ERROR(Use(member.buffer));
   operation_->body = BytesOf(graph.id);
   const absl::Status status = ValidatePatches(replay);
-  graph_work_ += operation_->body.size();
+  graph_work_ += operation_->body.size() - node_access_bytes_;
+  operation_->accesses.clear();
   operation_->kind = wire::OperationKind::kReplay;
   operation_->kernel = {};
   operation_->implied_bytes = graph.packed_bytes;
@@ -151,19 +160,6 @@ absl::Status Validator::ValidatePatches(const v1::Replay& replay) {
     RETURN_IF_ERROR(ValidateNode(index, node));
   }
   return absl::OkStatus();
-}
-
-void Validator::AddBuffersOf(const v1::Replay& replay, std::vector<Resource*>& buffers) {
-  const auto add = [&](uint64_t id) {
-    if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
-  };
-  for (const auto& patch : replay.buffers()) add(patch.replacement());
-  for (const auto& patch : replay.arguments()) ForEachBufferId(patch.value(), add);
-  const Graph* graph = objects_.Peek<Graph>(replay.graph());
-  // Twice the limit, so that a read also learns of a replay which the limit has refused.
-  if (graph == nullptr || graph_work_ > 2 * kMaxGraphWork) return;
-  graph_work_ += graph->buffers.size() * sizeof(void*);
-  for (const auto& [id, member] : graph->buffers) buffers.push_back(member.buffer.get());
 }
 
 }  // namespace acceld::core

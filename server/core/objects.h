@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -57,6 +58,8 @@ struct Track : std::enable_shared_from_this<Track> {
   std::multimap<uint64_t, absl::AnyInvocable<void()>> watchers;
   // How far the attached stream has been told.
   uint64_t reported = 0;
+  // No failure up to here is left for WaitIdle to report.
+  uint64_t examined = 0;
 };
 
 struct Point {
@@ -125,7 +128,7 @@ struct Buffer final : Resource {
   // Whether a client on this host may want to map it.
   bool share = false;
   bool known_to_worker = false;
-  // Whether it is `shared` itself, and not a copy.
+  // Whether it is `shared` itself or a copy that cannot be written, and not a pool's memory.
   bool borrowed = false;
   // Whether its failure must be told on the stream.
   bool from_batch = false;
@@ -156,6 +159,7 @@ struct Graph final : Resource {
     std::shared_ptr<Buffer> buffer;
     // Those that name it.
     std::vector<uint16_t> nodes;
+    bool written = false;
   };
 
   GraphId id{};
@@ -188,8 +192,18 @@ struct Bridge {
   std::vector<std::shared_ptr<Buffer>> ends = {};
 };
 
-// A validated operation, until its worker has it.
+// Bytes that an operation was to write.
+struct Output {
+  std::shared_ptr<Buffer> buffer;
+  wire::Range range;
+};
+
+// An operation, until its worker has it.
 struct Operation {
+  void AddAccess(const wire::Range& range, wire::Access::Mode mode) {
+    accesses += BytesOf(wire::Access{range, mode});
+  }
+
   uint64_t value = 0;
   wire::OperationKind kind{};
   bool coalesce = false;
@@ -205,6 +219,14 @@ struct Operation {
   // Those of its buffers that are still State::kDeferred.
   std::vector<std::shared_ptr<Buffer>> unallocated;
   std::string body;
+  // A run of wire::Accesses, to buffers of the queue's device.
+  std::string accesses;
+  // What it writes on other devices.
+  std::vector<Output> foreign_outputs;
+  wire::Submitter submitter{};
+  // Set once it is known to fail. It still takes its turn in the worker, which marks its outputs.
+  absl::Status error;
+  wire::Refusal refusal = wire::Refusal::kNone;
   // What it stands for beyond its body, towards the session's limit on queued bytes.
   uint64_t implied_bytes = 0;
   std::optional<CrossCopy> cross_copy;
@@ -226,8 +248,13 @@ struct Queue final : Track {
   uint64_t forwarded = 0;
   // Set while the first held operation is a CrossCopy in progress.
   std::optional<int64_t> copying_since;
-  // The size of each operation that has not ended, oldest first.
-  std::deque<uint32_t> queued_sizes;
+  struct Pending {
+    uint32_t bytes;
+    uint32_t caller;
+    uint64_t sequence;
+  };
+  // The operations that have not ended, oldest first.
+  std::deque<Pending> pending;
   // The latest operation that the worker got alone.
   uint64_t alone = 0;
   // The operation whose latency is being measured, and its start.
@@ -285,6 +312,8 @@ struct Device {
   std::string outbox;
   bool started = false;
   absl::Status lost;
+  // Whether any of its bytes may have been marked as failed.
+  bool has_failed = false;
 
   // Those that the worker has, the transfer queue included. Empty once the device is lost.
   absl::flat_hash_map<TimelineId, std::shared_ptr<Queue>> queues;
@@ -332,11 +361,7 @@ inline void Resource::NoteUse(Queue& queue) {
       return;
     }
   }
-  // An unseen failure is kept, for a read to report.
-  const auto stale = [](const Point& use) {
-    return use.ended() && !use.track->timeline.UnseenFailure();
-  };
-  uses.erase(std::remove_if(uses.begin(), uses.end(), stale), uses.end());
+  uses.erase(std::remove_if(uses.begin(), uses.end(), std::mem_fn(&Point::ended)), uses.end());
   uses.push_back({queue.shared_from_this(), value});
 }
 

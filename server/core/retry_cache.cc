@@ -16,8 +16,7 @@ constexpr size_t kMaxAnswerBytes = 16 * kMiB;
 
 absl::StatusOr<std::string> RetryCache::Run(std::string_view key, std::string_view request,
                                             const Call& call,
-                                            absl::FunctionRef<absl::StatusOr<std::string>()> run,
-                                            bool store_success) {
+                                            absl::FunctionRef<absl::StatusOr<std::string>()> run) {
   if (key.size() < kMinKeyBytes || key.size() > kMaxKeyBytes) {
     return InvalidArgument("the retry key has ", key.size(), " characters; it needs ", kMinKeyBytes,
                            " to ", kMaxKeyBytes);
@@ -38,7 +37,7 @@ absl::StatusOr<std::string> RetryCache::Run(std::string_view key, std::string_vi
   absl::StatusOr<std::string> answer = run();
   const absl::MutexLock lock(mutex_);
   finished_.SignalAll();
-  if (answer.ok() ? !store_success : !DetailOf(answer.status()).has_reported()) {
+  if (!answer.ok() && !DetailOf(answer.status()).has_reported()) {
     entries_.erase(key);
     return answer;
   }

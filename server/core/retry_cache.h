@@ -17,11 +17,10 @@ class RetryCache {
   static constexpr size_t kKeptAnswers = 1024;
 
   // Returns the stored answer for `key`, or else that of `run`. A call that fails has changed
-  // nothing, so its error is stored only if it reported a sync point, whose queue it has resumed.
+  // nothing, so its error is stored only if it reported a sync point, which WaitIdle reports once.
   // A key may not be reused for another `request`.
   absl::StatusOr<std::string> Run(std::string_view key, std::string_view request, const Call& call,
-                                  absl::FunctionRef<absl::StatusOr<std::string>()> run,
-                                  bool store_success = true);
+                                  absl::FunctionRef<absl::StatusOr<std::string>()> run);
 
  private:
   struct Entry {

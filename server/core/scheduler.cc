@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/core/arguments.h"
+#include "server/core/validation.h"
 
 namespace acceld::core {
 namespace {
@@ -13,45 +13,76 @@ namespace {
 constexpr size_t kMaxTracedTextBytes = 300;
 constexpr absl::Duration kRunReportInterval = absl::Milliseconds(100);
 
+void SetError(const Queue& queue, Operation& operation, std::string_view command,
+              const absl::Status& error) {
+  operation.cross_copy.reset();
+  operation.alone = false;
+  operation.time_limit = absl::InfiniteDuration();
+  if (operation.kind != wire::OperationKind::kReplay) operation.body.clear();
+  operation.error = queue.device->Locate(
+      BlameOperation(error, command, static_cast<uint64_t>(queue.id), operation.value));
+}
+
+void FailUnlessFailed(const Queue& queue, Operation& operation, const absl::Status& error) {
+  if (operation.error.ok()) SetError(queue, operation, wire::OperationName(operation.kind), error);
+}
+
+// A worker that was not told would let the bytes be read.
+void MarkForeignOutputs(const Operation& operation, std::string_view error) {
+  for (const auto& [buffer, range] : operation.foreign_outputs) {
+    buffer->device->has_failed = true;
+    buffer->device->Send(wire::MarkFailed{operation.submitter, operation.refusal},
+                         BytesOf(wire::Access{range, wire::Access::Mode::kOverwrite}), error);
+  }
+}
+
+// For an operation whose own device is lost.
+void MarkLost(const Queue& queue, Operation& operation) {
+  if (operation.foreign_outputs.empty()) return;
+  operation.refusal = wire::Refusal::kNone;
+  SetError(queue, operation, wire::OperationName(operation.kind), queue.device->lost);
+  MarkForeignOutputs(operation, ToProto(operation.error).SerializeAsString());
+}
+
 }  // namespace
 
-uint64_t Scheduler::Accept(Queue& queue, size_t bytes, std::string_view command,
-                           std::string_view kernel) {
-  queue.queued_sizes.push_back(bytes);
+void Scheduler::Accept(Queue& queue, Operation& operation, std::string_view command) {
+  const size_t bytes = operation.body.size() + operation.accesses.size() + operation.implied_bytes +
+                       operation.error.message().size() + operation.waits.size() * sizeof(Point) +
+                       operation.foreign_outputs.size() * sizeof(Output);
+  operation.submitter.sequence = ++sequence_;
+  queue.pending.push_back(
+      {static_cast<uint32_t>(bytes), static_cast<uint32_t>(operation.submitter.caller), sequence_});
   ++queued_commands_;
   queued_bytes_ += bytes;
-  const uint64_t value = queue.timeline.Submit();
+  const uint64_t value = operation.value = queue.timeline.Submit();
   if (!trace_.expired()) {
     v1::TraceEvent& event = queue.traced.emplace_back();
     event.set_device(queue.device->info().name());
     event.mutable_point()->set_timeline(static_cast<uint64_t>(queue.id));
     event.mutable_point()->set_value(value);
     event.set_command(command);
-    event.set_kernel(PrintableLine(kernel, kMaxTracedTextBytes));
+    event.set_kernel(PrintableLine(operation.kernel, kMaxTracedTextBytes));
     event.set_accepted_nanos(MonotonicNanos());
   }
-  if (queue.timeline.halted()) {
+  if (queue.timeline.lost()) {
     Changed(queue);
   } else if (!queue.sampled && queue.id != wire::kTransferQueue) {
     queue.sampled.emplace(value, MonotonicNow());
   }
-  return value;
 }
 
-uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
-  const uint64_t value = Accept(
-      queue,
-      operation.body.size() + operation.implied_bytes + operation.waits.size() * sizeof(Point),
-      wire::OperationName(operation.kind), operation.kernel);
-  if (queue.timeline.halted()) return value;
-  operation.value = value;
-  if (!trace_.expired()) operation.timed = HasFeature(queue.device->info(), v1::FEATURE_TIMESTAMPS);
-  if (queue.held.empty() && !operation.cross_copy) {
-    const auto start = TryStart(queue, operation);
-    if (!start.ok())
-      FailOperation(queue, value, wire::OperationName(operation.kind), start.status());
-    if (!start.ok() || *start == Start::kDone) return value;
+uint64_t Scheduler::Submit(Queue& queue, Operation& operation, std::string_view command) {
+  Accept(queue, operation, command);
+  const uint64_t value = operation.value;
+  if (queue.timeline.lost()) {
+    MarkLost(queue, operation);
+    return value;
   }
+  if (!operation.error.ok()) SetError(queue, operation, command, operation.error);
+  if (!trace_.expired()) operation.timed = HasFeature(queue.device->info(), v1::FEATURE_TIMESTAMPS);
+  if (queue.held.empty() && !operation.cross_copy && TryStart(queue, operation) == Start::kDone)
+    return value;
   if (std::ranges::none_of(blocked_, [&](const auto& known) { return known.get() == &queue; })) {
     blocked_.push_back(std::static_pointer_cast<Queue>(queue.shared_from_this()));
   }
@@ -60,18 +91,14 @@ uint64_t Scheduler::Submit(Queue& queue, Operation& operation) {
   return value;
 }
 
-uint64_t Scheduler::SubmitInvalid(Queue& queue, std::string_view command,
-                                  const absl::Status& error) {
-  const uint64_t value = Accept(queue, 0, command, {});
-  if (!error.ok()) FailOperation(queue, value, command, error);
-  return value;
+void Scheduler::MarkOutputs(Operation& operation) {
+  operation.submitter.sequence = ++sequence_;
+  MarkForeignOutputs(operation, ToProto(operation.error).SerializeAsString());
 }
 
 absl::StatusOr<Point> Scheduler::SubmitTransfer(Buffer& buffer, Operation& operation) {
   RETURN_IF_ERROR(buffer.device->lost);
   const std::shared_ptr<Queue>& queue = buffer.device->queues.at(wire::kTransferQueue);
-  // Every transfer checks its own chunks, so a failure need not hold up later ones.
-  Resume({queue, queue->timeline.ended()});
   Point point{queue, Submit(*queue, operation)};
   buffer.NoteUse(*queue);
   return point;
@@ -85,12 +112,13 @@ bool Scheduler::MustHoldBack(const Queue& queue, const Operation& operation) con
          ((operation.alone || operation.cross_copy) && !can_start);
 }
 
-absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& operation) {
+Scheduler::Start Scheduler::TryStart(Queue& queue, Operation& operation) {
   bool blocked = false;
   waits_.clear();
+  // Even one that fails waits for the rest, since later operations of its queue rely on that.
   for (const Point& wait : operation.waits) {
     if (const auto outcome = wait.outcome()) {
-      if (!outcome->ok()) return Inherit(*outcome);
+      if (!outcome->ok()) FailUnlessFailed(queue, operation, Inherit(*outcome));
       continue;
     }
     const Queue* other = wait.track->AsQueue();
@@ -98,50 +126,62 @@ absl::StatusOr<Scheduler::Start> Scheduler::TryStart(Queue& queue, Operation& op
     waits_ += BytesOf(wire::Point{wait.track->id, wait.value});
   }
   for (const auto& buffer : operation.unallocated) {
-    RETURN_IF_ERROR(buffer->device->lost);
-    if (!buffer->error.ok()) return Inherit(buffer->error);
-    blocked |= buffer->state == Buffer::State::kDeferred;
+    const absl::Status alive = CheckAlive(*buffer);
+    if (!alive.ok()) FailUnlessFailed(queue, operation, alive);
+    blocked |= alive.ok() && buffer->state == Buffer::State::kDeferred;
   }
   if (blocked || MustHoldBack(queue, operation)) return Start::kBlocked;
 
-  if (operation.time_limit != absl::InfiniteDuration()) {
+  if (operation.time_limit != absl::InfiniteDuration())
     limiter_({queue.shared_from_this(), operation.value}, operation);
-  }
   if (operation.cross_copy) {
-    RETURN_IF_ERROR(copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy));
-    queue.copying_since = MonotonicNanos();
-    return Start::kBlocked;
+    const absl::Status started =
+        copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy);
+    if (started.ok()) {
+      queue.copying_since = MonotonicNanos();
+      return Start::kBlocked;
+    }
+    FailUnlessFailed(queue, operation, started);
   }
+  Forward(queue, operation);
+  return Start::kDone;
+}
+
+void Scheduler::Forward(Queue& queue, const Operation& operation) {
   if (operation.alone) queue.alone = operation.value;
   for (const Point& wait : operation.waits) {
     if (!wait.ended() && wait.track.get() != &queue)
       queue.device_waits.emplace_back(operation.value, wait);
   }
-  const auto wait_count = static_cast<uint32_t>(waits_.size() / sizeof(wire::Point));
-  queue.device->Send(wire::Operation{{queue.id, operation.value},
-                                     operation.kind,
-                                     operation.coalesce,
-                                     operation.timed,
-                                     wait_count},
-                     waits_, operation.body);
+  std::string error;
+  if (!operation.error.ok()) {
+    error = ToProto(operation.error).SerializeAsString();
+    MarkForeignOutputs(operation, error);
+  }
+  queue.device->Send(
+      wire::Operation{{queue.id, operation.value},
+                      operation.kind,
+                      operation.coalesce,
+                      operation.timed,
+                      static_cast<uint32_t>(waits_.size() / sizeof(wire::Point)),
+                      static_cast<uint32_t>(operation.accesses.size() / sizeof(wire::Access)),
+                      static_cast<uint32_t>(error.size()),
+                      operation.submitter,
+                      queue.timeline.ended(),
+                      operation.refusal},
+      waits_, operation.accesses, error, operation.body);
   queue.forwarded = operation.value;
   if (!queue.running_since && queue.id != wire::kTransferQueue)
     queue.running_since = MonotonicNow();
-  return Start::kDone;
 }
 
 bool Scheduler::StartHeld(Queue& queue) {
   bool moved = false;
   while (!queue.held.empty() && !queue.copying_since) {
     Operation& operation = queue.held.front();
-    const auto start = TryStart(queue, operation);
-    if (start.ok() && *start == Start::kBlocked) break;
-    if (start.ok()) {
-      observer_.OperationWaited(queue.device->info(), MonotonicNow() - operation.held_since);
-      queue.held.pop_front();
-    } else {
-      FailOperation(queue, operation.value, wire::OperationName(operation.kind), start.status());
-    }
+    if (TryStart(queue, operation) == Start::kBlocked) break;
+    observer_.OperationWaited(queue.device->info(), MonotonicNow() - operation.held_since);
+    queue.held.pop_front();
     moved = true;
   }
   return moved;
@@ -151,20 +191,15 @@ void Scheduler::FinishCrossCopy(const Point& point, const absl::Status& outcome)
   if (point.ended()) return;  // Its device was lost meanwhile.
   Queue& queue = *point.track->AsQueue();
   const int64_t start = std::exchange(queue.copying_since, std::nullopt).value_or(0);
+  if (!outcome.ok()) {
+    // Without a cause of the client's, it is the daemon's own transfer that has failed.
+    const bool is_own = CauseId::Of(outcome).id == 0;
+    FailUnlessFailed(queue, queue.held.front(), is_own ? outcome : Inherit(outcome));
+    return;
+  }
   if (queue.held.front().timed) queue.timings.Add(point.value, start, MonotonicNanos());
   queue.held.pop_front();
-  if (outcome.ok()) {
-    Advance(queue, point.value);
-  } else {
-    FailOperation(queue, point.value, wire::OperationName(wire::OperationKind::kCopy), outcome);
-  }
-}
-
-void Scheduler::FailOperation(Queue& queue, uint64_t value, std::string_view command,
-                              const absl::Status& error) {
-  Fail(
-      queue, value,
-      queue.device->Locate(BlameOperation(error, command, static_cast<uint64_t>(queue.id), value)));
+  Advance(queue, point.value);
 }
 
 void Scheduler::Advance(Track& track, uint64_t value) {
@@ -173,36 +208,35 @@ void Scheduler::Advance(Track& track, uint64_t value) {
 }
 
 void Scheduler::Fail(Track& track, uint64_t value, const absl::Status& error) {
-  if (!DetailOf(error).inherited()) observer_.CommandFailed(error);
-  track.timeline.Fail(value, error);
-  if (Queue* queue = track.AsQueue()) {
-    while (!queue->held.empty() && queue->held.back().value >= value) queue->held.pop_back();
+  const v1::ErrorDetail detail = DetailOf(error);
+  if (!detail.inherited() &&
+      CauseId::From(detail) == CauseId{static_cast<uint64_t>(track.id), value}) {
+    observer_.CommandFailed(error);
   }
+  Queue::Pending operation{};
+  if (Queue* queue = track.AsQueue()) {
+    operation = queue->pending[value - track.timeline.ended() - 1];
+    queue->device->has_failed = true;
+  }
+  track.timeline.Fail(value, error, operation.caller, operation.sequence);
   Changed(track);
 }
 
 void Scheduler::Lose(Track& track, const absl::Status& error) {
   track.timeline.Lose(error);
-  if (Queue* queue = track.AsQueue()) queue->held.clear();
-  Changed(track);
-}
-
-void Scheduler::Resume(const Point& seen) {
-  Queue* queue = seen.track->AsQueue();
-  // A queue that has been destroyed is no longer the worker's.
-  if (queue != nullptr && queue->timeline.Resume(seen.value) &&
-      queue->device->queues.contains(queue->id)) {
-    queue->device->Send(wire::ResumeQueue{queue->id});
+  if (Queue* queue = track.AsQueue()) {
+    for (Operation& operation : std::exchange(queue->held, {})) MarkLost(*queue, operation);
   }
+  Changed(track);
 }
 
 void Scheduler::Changed(Track& track) {
   const uint64_t ended = track.timeline.ended();
   if (Queue* queue = track.AsQueue()) {
-    for (auto& sizes = queue->queued_sizes; sizes.size() > track.timeline.submitted() - ended;
-         sizes.pop_front()) {
+    for (auto& pending = queue->pending; pending.size() > track.timeline.submitted() - ended;
+         pending.pop_front()) {
       --queued_commands_;
-      queued_bytes_ -= sizes.front();
+      queued_bytes_ -= pending.front().bytes;
     }
     if (queue->sampled && queue->sampled->first <= ended) {
       observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->sampled->second);

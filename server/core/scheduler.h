@@ -1,6 +1,6 @@
 // Moves a session's operations from acceptance to their end: holds those that wait for another
-// worker, a gate or another session's hold, forwards the rest, and spreads failures. The session's
-// lock guards it.
+// worker, a gate or another session's hold, and forwards the rest. Those that fail here are
+// forwarded too, with their error. The session's lock guards it.
 #pragma once
 
 #include <functional>
@@ -35,21 +35,26 @@ class Scheduler {
   uint64_t queued_commands() const { return queued_commands_; }
   uint64_t queued_bytes() const { return queued_bytes_; }
 
-  // Each gives the operation the queue's next value. Submit may take `operation`'s contents.
-  uint64_t Submit(Queue& queue, Operation& operation);
-  // On a halted queue, `error` may be OK: the operation inherits the halt.
-  uint64_t SubmitInvalid(Queue& queue, std::string_view command, const absl::Status& error);
+  // How many operations the session has submitted.
+  uint64_t sequence() const { return sequence_; }
+
+  // Gives the operation the queue's next value, and may take its contents. `command` names it.
+  uint64_t Submit(Queue& queue, Operation& operation, std::string_view command);
+  uint64_t Submit(Queue& queue, Operation& operation) {
+    return Submit(queue, operation, wire::OperationName(operation.kind));
+  }
+  // Has the workers mark the outputs of a refused operation that has no queue.
+  void MarkOutputs(Operation& operation);
   // Submits to the daemon's own queue on the device of `buffer`, which `operation` uses.
   absl::StatusOr<Point> SubmitTransfer(Buffer& buffer, Operation& operation);
 
   // Everything up to `value` has run.
   void Advance(Track& track, uint64_t value);
+  // Everything before `value` has run, and `value` has failed.
   void Fail(Track& track, uint64_t value, const absl::Status& error);
   // Fails all that is pending on `track`, and all that ever comes.
   void Lose(Track& track, const absl::Status& error);
   void FinishCrossCopy(const Point& point, const absl::Status& outcome);
-  // Lifts the halt that `seen` belongs to.
-  static void Resume(const Point& seen);
 
   // `watcher` runs inside a later Settle, once `point` has ended.
   void WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher);
@@ -59,16 +64,14 @@ class Scheduler {
  private:
   enum class Start : uint8_t { kDone, kBlocked };
 
-  uint64_t Accept(Queue& queue, size_t bytes, std::string_view command, std::string_view kernel);
+  void Accept(Queue& queue, Operation& operation, std::string_view command);
   // Whether it must stay with the daemon, although what it waits for has ended or is with its
   // worker.
   bool MustHoldBack(const Queue& queue, const Operation& operation) const;
   void ReportRunTime(Queue& queue);
   void TraceEnded(Queue& queue);
-  // An error is the operation's.
-  absl::StatusOr<Start> TryStart(Queue& queue, Operation& operation);
-  void FailOperation(Queue& queue, uint64_t value, std::string_view command,
-                     const absl::Status& error);
+  Start TryStart(Queue& queue, Operation& operation);
+  void Forward(Queue& queue, const Operation& operation);
   // Returns whether anything moved.
   bool StartHeld(Queue& queue);
   void Changed(Track& track);
@@ -83,6 +86,7 @@ class Scheduler {
   std::vector<std::shared_ptr<Queue>> blocked_;
   // Tracks whose watchers may be due.
   std::vector<std::shared_ptr<Track>> changed_;
+  uint64_t sequence_ = 0;
   uint64_t queued_commands_ = 0;
   uint64_t queued_bytes_ = 0;
   std::string waits_;

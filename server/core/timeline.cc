@@ -5,79 +5,76 @@
 #include "base/errors.h"
 
 namespace acceld::core {
+namespace {
+
+// Roughly: the text is kept twice, with its details.
+size_t KeptBytes(const Timeline::Failure& failure) {
+  return 4 * sizeof(failure) + 2 * failure.error.message().size();
+}
+
+}  // namespace
 
 uint64_t Timeline::Submit() {
   ++submitted_;
-  if (halted_) {
-    failures_.back().last = submitted_;
-    EndSkipped();
-  }
+  if (lost()) FailTheRest();
   return submitted_;
 }
 
-void Timeline::Advance(uint64_t value) {
-  ended_ = std::max(ended_, value);
-  EndSkipped();
-}
+void Timeline::Advance(uint64_t value) { ended_ = std::max(ended_, value); }
 
-void Timeline::EndSkipped() {
-  if (halted_ && ended_ + 1 >= failures_.back().first) ended_ = submitted_;
-}
-
-void Timeline::Fail(uint64_t value, const absl::Status& error) {
-  if (halted_ && failures_.back().first <= value) return;
-  Halt(value, error);
+void Timeline::Fail(uint64_t value, const absl::Status& error, uint32_t caller, uint64_t sequence) {
+  ended_ = value;
+  if (Failure* run = failures_.empty() ? nullptr : &failures_.back();
+      run != nullptr && run->last + 1 == value && run->caller == caller &&
+      run->inherited == error) {
+    run->last = value;
+    run->sequence = sequence;
+    return;
+  }
+  Add({value, value, error, Inherit(error), CauseId::Of(error), caller, sequence});
 }
 
 void Timeline::Lose(const absl::Status& error) {
-  if (lost_) return;
-  Halt(ended_ + 1, error);
-  lost_ = true;
+  if (lost()) return;
+  loss_ = error;
+  FailTheRest();
 }
 
-void Timeline::Halt(uint64_t first, const absl::Status& error) {
-  // Nobody can have seen a failure that has not ended, so an earlier one takes its place.
-  if (halted_ && failures_.back().first > ended_) failures_.pop_back();
-  failures_.push_back({first, submitted_, error, Inherit(error)});
-  halted_ = true;
-  if (failures_.size() > kKeptFailures) {
-    failures_.pop_front();
-    const absl::Status forgotten =
-        MakeError(v1::ERROR_REASON_OUTCOME_FORGOTTEN,
-                  absl::StrCat("the sync point has ended, but its queue has failed ", kKeptFailures,
-                               " times since, and its outcome is no longer kept"));
-    failures_.front() = {1, failures_.front().last, forgotten, forgotten};
+void Timeline::FailTheRest() {
+  if (ended_ == submitted_) return;
+  if (first_lost_ == 0) {
+    first_lost_ = ended_ + 1;
+    Add({first_lost_, submitted_, loss_, Inherit(loss_), CauseId::Of(loss_)});
   }
-  EndSkipped();
+  ended_ = failures_.back().last = submitted_;
 }
 
-bool Timeline::Resume(uint64_t seen) {
-  const auto failure = UnseenFailure();
-  if (!failure || seen < *failure) return false;
-  loss_seen_ = lost_;
-  halted_ = lost_;
-  return !halted_;
+void Timeline::Add(Failure failure) {
+  failure_bytes_ += KeptBytes(failures_.emplace_back(std::move(failure)));
+  if (failure_bytes_ <= kKeptFailureBytes) return;
+  // The summary of an earlier round is not counted.
+  if (forgotten_ > 0) failures_.pop_front();
+  Failure summary{.first = 1};
+  for (; failure_bytes_ > kKeptFailureBytes / 4 * 3; failures_.pop_front()) {
+    const Failure& oldest = failures_.front();
+    failure_bytes_ -= KeptBytes(oldest);
+    forgotten_ += oldest.last - oldest.first + 1;
+    summary.last = oldest.last;
+    summary.sequence = oldest.sequence;
+  }
+  summary.error = summary.inherited = MakeError(
+      v1::ERROR_REASON_OUTCOME_FORGOTTEN,
+      absl::StrCat(forgotten_, " of the queue's first ", summary.last,
+                   " operations failed, and so many have since that their outcomes are no longer "
+                   "kept"));
+  failures_.push_front(std::move(summary));
 }
 
 std::optional<absl::Status> Timeline::Outcome(uint64_t value) const {
   if (value > ended_) return std::nullopt;
   const auto failure = std::ranges::lower_bound(failures_, value, {}, &Failure::last);
   if (failure == failures_.end() || value < failure->first) return absl::OkStatus();
-  return value == failure->first ? failure->error : failure->inherited;
-}
-
-std::optional<uint64_t> Timeline::UnseenFailure() const {
-  if (!halted_ || loss_seen_ || failures_.back().first > ended_) return std::nullopt;
-  return failures_.back().first;
-}
-
-void Timeline::ForEachFailure(
-    uint64_t after, absl::FunctionRef<void(uint64_t, uint64_t, const absl::Status&)> visit) const {
-  for (auto failure = std::ranges::upper_bound(failures_, after, {}, &Failure::last);
-       failure != failures_.end() && failure->first <= ended_; ++failure) {
-    visit(std::max(failure->first, after + 1), failure->last,
-          failure->first > after ? failure->error : failure->inherited);
-  }
+  return failure->ErrorAt(value);
 }
 
 }  // namespace acceld::core

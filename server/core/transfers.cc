@@ -16,6 +16,8 @@ constexpr size_t kPipelineDepth = 3;
 struct Target {
   std::shared_ptr<Buffer> buffer;
   wire::Range range;
+  // What a read must find free of failed bytes.
+  wire::Range checked;
 };
 
 absl::StatusOr<Target> FindTarget(const ObjectTable& objects, Through through,
@@ -25,15 +27,17 @@ absl::StatusOr<Target> FindTarget(const ObjectTable& objects, Through through,
     const Mapping& mapping = **found;
     const auto range = CheckRange(Mapping::kKind, wanted, mapping.size);
     if (!range.ok()) return mapping.buffer->device->Locate(range.status());
-    return Target{mapping.buffer,
-                  {mapping.buffer->id, mapping.offset + range->offset, range->size}};
+    const wire::Range part{mapping.buffer->id, mapping.offset + range->offset, range->size};
+    // A client that has the memory itself asks for no bytes.
+    return Target{mapping.buffer, part,
+                  part.size > 0 ? part : wire::Range{part.buffer, mapping.offset, mapping.size}};
   }
   ASSIGN_OR_RETURN(const auto* found, objects.Find<Buffer>(wanted.buffer()));
   const Buffer& buffer = **found;
   RETURN_IF_ERROR(buffer.device->Locate(CheckUsage(buffer, usage)));
   const auto range = CheckRange(Buffer::kKind, wanted, buffer.size);
   if (!range.ok()) return buffer.device->Locate(range.status());
-  return Target{*found, *range};
+  return Target{*found, *range, *range};
 }
 
 // The accepted work that may touch `buffer`.
@@ -80,7 +84,7 @@ absl::Status Transfer::Hold(Session::Lock& state, const std::shared_ptr<Buffer>&
   buffer_ = buffer;
   staging_ = buffer->device->staging;
   range_ = range;
-  // Otherwise a failed allocation would halt the queue that all transfers share.
+  // Otherwise a deferred allocation would hold up the queue that all transfers share.
   return ConfirmAllocation(state, buffer, call_);
 }
 
@@ -95,10 +99,12 @@ absl::Status Transfer::Open(Through through, const v1::BufferRange& range,
   const auto target =
       FindTarget(state->objects, through, range,
                  upload ? v1::BUFFER_USAGE_TRANSFER_DESTINATION : v1::BUFFER_USAGE_TRANSFER_SOURCE);
-  if (!target.ok()) return BlameCommand(WithContext(target.status(), command), command);
+  if (!target.ok())
+    return state->reports.Report(BlameCommand(WithContext(target.status(), command), command));
   const std::vector<Point> uses = UsesOf(*target->buffer);
-  RETURN_IF_ERROR(Hold(state, target->buffer, target->range));
-  return AwaitEarlierWork(state, points, uses);
+  RETURN_IF_ERROR(state->reports.Report(Hold(state, target->buffer, target->range)));
+  RETURN_IF_ERROR(AwaitEarlierWork(state, points, uses));
+  return upload ? absl::OkStatus() : state->reports.Report(CheckBytes(state, target->checked));
 }
 
 absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range) {
@@ -114,14 +120,17 @@ absl::Status Transfer::AwaitEarlierWork(Session::Lock& state, const std::vector<
            (std::ranges::all_of(waits, &Point::ended) && std::ranges::all_of(uses, &Point::ended));
   }));
   RETURN_IF_ERROR(device.lost);
-  for (const Point& wait : waits) RETURN_IF_ERROR(Report(wait));
-  if (direction_ == Staging::Direction::kUpload) return absl::OkStatus();
-  // Stale bytes must not pass for the result of work that failed.
-  for (const Point& use : uses) {
-    const auto failure = use.track->timeline.UnseenFailure();
-    if (failure && *failure <= use.value) RETURN_IF_ERROR(Report({use.track, *failure}));
-  }
+  for (const Point& wait : waits) RETURN_IF_ERROR(state->reports.Report(wait));
   return absl::OkStatus();
+}
+
+absl::Status Transfer::CheckBytes(Session::Lock& state, const wire::Range& range) {
+  if (!buffer_->device->has_failed) return absl::OkStatus();
+  Operation operation{.kind = wire::OperationKind::kRecover};
+  operation.AddAccess(range, wire::Access::Mode::kRead);
+  ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));
+  RETURN_IF_ERROR(state.Await(call_, [&] { return point.ended(); }));
+  return point.outcome().value_or(absl::OkStatus());
 }
 
 absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
@@ -131,6 +140,8 @@ absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_
       .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
       .body =
           std::string(BytesOf(wire::Transfer{{range_.buffer, range_.offset, size}, slot->offset}))};
+  operation.AddAccess({range_.buffer, range_.offset, size},
+                      upload ? wire::Access::Mode::kOverwrite : wire::Access::Mode::kRead);
   ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));
   range_.offset += size;
   range_.size -= size;
@@ -177,6 +188,7 @@ absl::Status Upload::Write(uint64_t size,
   for (const uint64_t end = written_ + size; written_ < end;) {
     if (in_flight_.size() > kPipelineDepth) RETURN_IF_ERROR(Retire().status());
     ASSIGN_OR_RETURN(auto slot, staging_->Take(direction_, call_));
+    RETURN_IF_ERROR(call_.Check());
     const size_t chunk = std::min(end - written_, Staging::kSlotBytes);
     RETURN_IF_ERROR(produce({slot->data, chunk}));
     RETURN_IF_ERROR(Submit(std::move(slot), chunk));
@@ -188,6 +200,13 @@ absl::Status Upload::Write(uint64_t size,
 absl::StatusOr<uint64_t> Upload::Finish() {
   while (!in_flight_.empty()) RETURN_IF_ERROR(Retire().status());
   return written_;
+}
+
+void Upload::Stop() {
+  if (in_flight_.empty()) return;
+  Session::Lock state(session_);
+  state.Await(Call(), [&] { return in_flight_.back().point.ended(); }).IgnoreError();
+  in_flight_.clear();
 }
 
 absl::StatusOr<absl::Cord> Download::Read() {

@@ -38,7 +38,8 @@ class Transfer {
       : session_(session), call_(call), direction_(direction) {}
   ~Transfer();
 
-  // Checks the request, and waits for `waits` and for the earlier work on the buffer.
+  // Checks the request, and waits for `waits` and for the earlier work on the buffer. A download
+  // fails here if any of its bytes are failed.
   absl::Status Open(Through through, const v1::BufferRange& range, const SyncPoints& waits);
   // For a range that has been checked, and whose turn it is.
   absl::Status Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range);
@@ -60,6 +61,7 @@ class Transfer {
                     const wire::Range& range);
   absl::Status AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
                                 const std::vector<Point>& uses);
+  absl::Status CheckBytes(Session::Lock& state, const wire::Range& range);
 
   uint64_t retired_ = 0;
 };
@@ -68,6 +70,9 @@ class Upload : public Transfer {
  public:
   Upload(Session& session, const Call& call)
       : Transfer(session, call, Staging::Direction::kUpload) {}
+  ~Upload() { Stop(); }
+  Upload(const Upload&) = delete;
+  Upload& operator=(const Upload&) = delete;
   using Transfer::Open;
 
   // Continues where the last data ended.
@@ -76,6 +81,9 @@ class Upload : public Transfer {
   absl::Status Write(uint64_t size, absl::FunctionRef<absl::Status(std::span<char>)> produce);
   // Returns how many bytes were written, once they are all on the device.
   absl::StatusOr<uint64_t> Finish();
+  // Waits for the chunks that the device has been given, even if the call was cancelled, so that
+  // none lands on later work.
+  void Stop();
 
  private:
   uint64_t written_ = 0;

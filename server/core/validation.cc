@@ -7,11 +7,13 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/core/buffer_ids.h"
 #include "server/core/call.h"
+#include "server/core/shared_arguments.h"
 
 namespace acceld::core {
 namespace {
+
+using Mode = wire::Access::Mode;
 
 constexpr int kMaxWaits = 256;
 constexpr uint64_t kMaxUpdateBytes = 64 * kKiB;
@@ -21,6 +23,8 @@ std::string_view ArrayBytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
+}  // namespace
+
 v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size) {
   v1::BufferRange range;
   range.set_buffer(buffer);
@@ -28,8 +32,6 @@ v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size) {
   range.set_size(size);
   return range;
 }
-
-}  // namespace
 
 absl::StatusOr<int> KernelAt(const Program& program, uint32_t index) {
   const int count = program.description.kernels_size();
@@ -93,6 +95,8 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
       return wire::OperationName(wire::OperationKind::kGemm);
     case v1::SubmitRequest::kBarrier:
       return wire::OperationName(wire::OperationKind::kBarrier);
+    case v1::SubmitRequest::kRecover:
+      return wire::OperationName(wire::OperationKind::kRecover);
     case v1::SubmitRequest::kInvalid:
     case v1::SubmitRequest::OPERATION_NOT_SET:
       break;
@@ -100,14 +104,19 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
   return "operation";
 }
 
-void Validator::Begin(const Device& device, Operation& operation) {
-  device_ = &device;
+void Validator::Begin(const Device* device, Operation& operation) {
+  device_ = device;
   graph_ = nullptr;
   operation_ = &operation;
   resources_.clear();
   operation.waits.clear();
   operation.unallocated.clear();
   operation.body.clear();
+  operation.accesses.clear();
+  operation.foreign_outputs.clear();
+  operation.error = absl::OkStatus();
+  operation.refusal = wire::Refusal::kNone;
+  node_access_bytes_ = 0;
   operation.implied_bytes = 0;
   operation.cross_copy.reset();
   operation.kernel = {};
@@ -115,8 +124,9 @@ void Validator::Begin(const Device& device, Operation& operation) {
 
 absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
                                  Operation& operation) {
-  Begin(*queue.device, operation);
+  Begin(queue.device.get(), operation);
   operation.coalesce = request.coalesce() && !request.has_time_limit();
+  operation.submitter.caller = request.caller();
   operation.timed = request.timed();
   operation.alone = request.has_time_limit();
   if (request.timed()) RETURN_IF_ERROR(CheckFeature(device_->info(), v1::FEATURE_TIMESTAMPS));
@@ -146,6 +156,8 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
       return ValidateGemm(request.gemm());
     case v1::SubmitRequest::kReplay:
       return ValidateReplay(request.replay());
+    case v1::SubmitRequest::kRecover:
+      return ValidateRecover(request.recover());
     case v1::SubmitRequest::kBarrier:
       operation.kind = wire::OperationKind::kBarrier;
       return absl::OkStatus();
@@ -193,7 +205,19 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                                          ? KernelAt(program, launch.kernel_index())
                                          : FindKernel(program.description, launch.kernel_name()));
   const v1::Kernel& layout = program.description.kernels(kernel);
-  RETURN_IF_ERROR(PackLaunch(launch, layout, device_->info(), Resolver(), packed_));
+  SharedArguments shared;
+  const auto resolve = [&](const v1::BufferRange& range, v1::BufferUsage usage) {
+    auto used = Use(range, usage);
+    const auto* buffer = used.ok() ? static_cast<const Buffer*>(resources_.back()) : nullptr;
+    if (buffer != nullptr && buffer->shared != nullptr) shared[buffer->id] = buffer->borrowed;
+    return used;
+  };
+  RETURN_IF_ERROR(PackLaunch(launch, layout, device_->info(), resolve, packed_));
+  std::vector<wire::Range> copies;
+  if (!shared.empty()) {
+    ASSIGN_OR_RETURN(copies,
+                     ProtectShared(shared, device_->info(), program.description, layout, packed_));
+  }
   resources_.push_back(&program);
   const wire::Launch header{program.id,
                             static_cast<uint32_t>(kernel),
@@ -206,11 +230,16 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                             packed_.cluster,
                             launch.cooperative(),
                             packed_.global_offset,
-                            packed_.indirect_grid};
+                            packed_.indirect_grid,
+                            copies.size()};
   operation_->kernel = layout.name();
   operation_->kind = wire::OperationKind::kLaunch;
-  absl::StrAppend(&operation_->body, BytesOf(header), ArrayBytes(packed_.bindings),
-                  ArrayBytes(packed_.patches), ArrayBytes(packed_.maps), packed_.parameters);
+  absl::StrAppend(&operation_->body, BytesOf(header), ArrayBytes(copies),
+                  ArrayBytes(packed_.bindings), ArrayBytes(packed_.patches),
+                  ArrayBytes(packed_.maps), packed_.parameters);
+  operation_->accesses += ArrayBytes(packed_.accesses);
+  operation_->AddAccess({BufferId{launch.program()}},
+                        packed_.may_hold_addresses ? Mode::kVariablesAndExposed : Mode::kVariables);
   return absl::OkStatus();
 }
 
@@ -229,7 +258,16 @@ absl::Status Validator::ValidateCopy(const v1::Copy& copy) {
   if (from->device.get() != device_) {
     RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, copy.target(), *to, *device_));
   }
-  if (from->device != to->device) operation_->cross_copy = CrossCopy{from, to, ranges};
+  if (from->device != to->device) {
+    operation_->cross_copy = CrossCopy{from, to, ranges};
+  } else {
+    operation_->AddAccess(source, Mode::kRead);
+  }
+  if (to->device.get() == device_) {
+    operation_->AddAccess(target, Mode::kOverwrite);
+  } else {
+    operation_->foreign_outputs.push_back({to, target});
+  }
   return absl::OkStatus();
 }
 
@@ -247,6 +285,7 @@ absl::Status Validator::ValidateFill(const v1::Fill& fill) {
   }
   operation_->kind = wire::OperationKind::kFill;
   absl::StrAppend(&operation_->body, BytesOf(range), pattern);
+  operation_->AddAccess(range, Mode::kOverwrite);
   return absl::OkStatus();
 }
 
@@ -260,6 +299,7 @@ absl::Status Validator::ValidateUpdate(const v1::Update& update) {
                        v1::BUFFER_USAGE_TRANSFER_DESTINATION));
   operation_->kind = wire::OperationKind::kUpdate;
   absl::StrAppend(&operation_->body, BytesOf(range), update.data());
+  operation_->AddAccess(range, Mode::kOverwrite);
   return absl::OkStatus();
 }
 
@@ -267,24 +307,40 @@ absl::Status Validator::ValidateStridedCopy(const v1::StridedCopy& copy) {
   ASSIGN_OR_RETURN(const wire::StridedCopy checked, CheckStridedCopy(copy, Resolver()));
   operation_->kind = wire::OperationKind::kStridedCopy;
   operation_->body += BytesOf(checked);
+  const BoxShape& box = checked.shape;
+  const bool dense = checked.target.size == box.row_bytes * box.rows * box.slices;
+  operation_->AddAccess(checked.source, Mode::kRead);
+  // The bytes in the gaps stay, so they must not become good for a caller who has not been told.
+  operation_->AddAccess(checked.target, dense ? Mode::kOverwrite : Mode::kModify);
   return absl::OkStatus();
 }
 
 absl::Status Validator::ValidateGemm(const v1::Gemm& gemm) {
   RETURN_IF_ERROR(CheckFeature(device_->info(), v1::FEATURE_GEMM));
   ASSIGN_OR_RETURN(const wire::Gemm checked, CheckGemm(gemm, Resolver()));
+  if (const Buffer& c = ***FindBuffer(gemm.c().range().buffer()); c.shared != nullptr)
+    return CheckUsage(c, v1::BUFFER_USAGE_TRANSFER_DESTINATION);
   operation_->kind = wire::OperationKind::kGemm;
   operation_->body += BytesOf(checked);
+  const GemmShape& shape = checked.shape;
+  const bool dense =
+      checked.c.size == uint64_t{shape.m} * shape.n * shape.batch * SizeOf(shape.output);
+  operation_->AddAccess(checked.a, Mode::kRead);
+  operation_->AddAccess(checked.b, Mode::kRead);
+  if (shape.beta != 0) operation_->AddAccess(checked.c, Mode::kRead);
+  operation_->AddAccess(checked.c, dense ? Mode::kOverwrite : Mode::kModify);
   return absl::OkStatus();
 }
 
-std::vector<Resource*> Validator::BuffersNamedBy(const v1::SubmitRequest& request) {
-  std::vector<Resource*> buffers;
-  ForEachBufferId(request, [&](uint64_t id) {
-    if (Buffer* buffer = objects_.Peek<Buffer>(id)) buffers.push_back(buffer);
-  });
-  if (request.has_replay()) AddBuffersOf(request.replay(), buffers);
-  return buffers;
+absl::Status Validator::ValidateRecover(const v1::Recover& recover) {
+  ASSIGN_OR_RETURN(const auto* found, FindBuffer(recover.range().buffer()));
+  RETURN_IF_ERROR(Use(*found));
+  RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, recover.range().buffer(), **found, *device_));
+  ASSIGN_OR_RETURN(const wire::Range range,
+                   CheckRange(Buffer::kKind, recover.range(), (*found)->size));
+  operation_->kind = wire::OperationKind::kRecover;
+  operation_->AddAccess(range, Mode::kOverwrite);
+  return absl::OkStatus();
 }
 
 }  // namespace acceld::core

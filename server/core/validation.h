@@ -26,8 +26,13 @@ absl::StatusOr<absl::Duration> ReadTimeLimit(bool present, const google::protobu
 // The kind of `request`, as errors and metrics name it.
 std::string_view OperationName(const v1::SubmitRequest& request);
 
+v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size);
+
 class Validator {
  public:
+  // In bytes of the nodes that a batch's replays patch, and of pointers to what they use.
+  static constexpr uint64_t kMaxGraphWork = uint64_t{32} << 20;
+
   explicit Validator(const ObjectTable& objects) : objects_(objects) {}
 
   // Overwrites `operation`, all but its value.
@@ -38,13 +43,16 @@ class Validator {
   // A few bytes of a batch can stand for a whole graph, so each batch has a limit on that work.
   void BeginBatch() { graph_work_ = 0; }
 
-  // What the last valid operation uses. The pointers last until the table next changes.
+  // Makes `operation` one that only waits and fails with `error`, and that names what `request` was
+  // to write. `device` is that of its queue, or null if it has none.
+  void Refuse(const v1::SubmitRequest& request, const absl::Status& error, const Device* device,
+              Operation& operation);
+
+  // What the last operation uses. The pointers last until the table next changes.
   const std::vector<Resource*>& resources() const { return resources_; }
-  // The buffers of an operation that will not run.
-  std::vector<Resource*> BuffersNamedBy(const v1::SubmitRequest& request);
 
  private:
-  void Begin(const Device& device, Operation& operation);
+  void Begin(const Device* device, Operation& operation);
   // These append to the operation's body.
   absl::Status ValidateLaunch(const v1::Launch& launch);
   absl::Status ValidateCopy(const v1::Copy& copy);
@@ -52,11 +60,16 @@ class Validator {
   absl::Status ValidateUpdate(const v1::Update& update);
   absl::Status ValidateStridedCopy(const v1::StridedCopy& copy);
   absl::Status ValidateGemm(const v1::Gemm& gemm);
-  // These four are in graph_validation.cc.
+  absl::Status ValidateRecover(const v1::Recover& recover);
+  // These three are in graph_validation.cc.
   absl::Status ValidateReplay(const v1::Replay& replay);
   absl::Status ValidatePatches(const v1::Replay& replay);
   absl::Status ValidateNode(uint16_t index, const v1::GraphNode& node);
-  void AddBuffersOf(const v1::Replay& replay, std::vector<Resource*>& buffers);
+  // These four are in refused_operations.cc.
+  void AddOutput(const v1::BufferRange& range);
+  void AddOutputs(const v1::SubmitRequest& request);
+  void AddOutputs(const v1::Launch& launch);
+  void AddOutputs(const v1::Replay& replay);
 
   absl::StatusOr<const std::shared_ptr<Buffer>*> FindBuffer(uint64_t id) const;
   absl::StatusOr<const std::shared_ptr<Program>*> FindProgram(uint64_t id) const;
@@ -77,6 +90,8 @@ class Validator {
   Operation* operation_ = nullptr;
   std::vector<Resource*> resources_;
   PackedLaunch packed_;
+  // The part of the body that is nodes' accesses, which does not count towards a graph's limit.
+  size_t node_access_bytes_ = 0;
 };
 
 }  // namespace acceld::core

@@ -52,16 +52,10 @@ absl::StatusOr<std::vector<Point>> LatestPoints(const SessionState& state,
   return points;
 }
 
-// Waits for the latest `points` of some queues, and reports the first failure that is news.
-absl::Status AwaitQueues(Session::Lock& state, const std::vector<Point>& points, const Call& call,
-                         absl::Duration timeout) {
+absl::Status AwaitAll(Session::Lock& state, const std::vector<Point>& points, const Call& call,
+                      absl::Duration timeout) {
   const auto idle = [&] { return std::ranges::all_of(points, &Point::ended); };
-  RETURN_IF_ERROR(NamePending(state.Await(call, idle, timeout), points, timeout));
-  for (const Point& point : points) {
-    const auto failure = point.track->timeline.UnseenFailure();
-    if (failure && *failure <= point.value) RETURN_IF_ERROR(Report({point.track, *failure}));
-  }
-  return absl::OkStatus();
+  return NamePending(state.Await(call, idle, timeout), points, timeout);
 }
 
 }  // namespace
@@ -77,16 +71,6 @@ absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const S
     ASSIGN_OR_RETURN(found.emplace_back(), state.objects.FindPoint(point));
   }
   return found;
-}
-
-absl::Status Report(const Point& point) {
-  const absl::Status outcome = point.outcome().value_or(absl::OkStatus());
-  if (outcome.ok()) return outcome;
-  Scheduler::Resume(point);
-  v1::ErrorDetail detail = DetailOf(outcome);
-  detail.mutable_reported()->set_timeline(static_cast<uint64_t>(point.track->id));
-  detail.mutable_reported()->set_value(point.value);
-  return MakeError(std::move(detail), outcome.message());
 }
 
 absl::StatusOr<v1::PollResponse> Poll(Session& session, const v1::PollRequest& request,
@@ -135,7 +119,7 @@ absl::StatusOr<v1::WaitResponse> Wait(Session& session, const v1::WaitRequest& r
   RETURN_IF_ERROR(NamePending(state.Await(call, decided, timeout), points, timeout));
   v1::WaitResponse response;
   if (decider != points.end()) {
-    RETURN_IF_ERROR(Report(*decider));
+    RETURN_IF_ERROR(state->reports.Report(*decider));
     response.set_index(decider - points.begin());
   }
   return response;
@@ -148,7 +132,8 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
   Session::Lock state(session);
   RETURN_IF_ERROR(state->ended);
   ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
-  RETURN_IF_ERROR(AwaitQueues(state, points, call, timeout));
+  RETURN_IF_ERROR(AwaitAll(state, points, call, timeout));
+  for (const Point& point : points) RETURN_IF_ERROR(state->reports.ReportFirstNew(point));
   return v1::Done();
 }
 
@@ -156,7 +141,7 @@ absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call&
   v1::WaitIdleRequest request;
   request.set_device(static_cast<uint64_t>(device.id));
   ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
-  RETURN_IF_ERROR(AwaitQueues(state, points, call, absl::InfiniteDuration()));
+  RETURN_IF_ERROR(AwaitAll(state, points, call, absl::InfiniteDuration()));
   return device.lost;
 }
 

@@ -17,10 +17,8 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
 absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call);
 
 // These need the session's lock.
-// As WaitIdle, with no timeout.
+// Waits for the device's accepted work, whatever its outcome.
 absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call& call);
 absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const SyncPoints& points);
-// The outcome of an ended point, for the client. A failure resumes its queue.
-absl::Status Report(const Point& point);
 
 }  // namespace acceld::core

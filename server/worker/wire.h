@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "absl/log/check.h"
+#include "base/cause.h"
 #include "base/extent.h"
 #include "base/ring_channel.h"
 #include "base/shapes.h"
@@ -32,14 +33,16 @@ inline constexpr TimelineId kTransferQueue{0};
 // Shared memory that bulk bytes pass through, pinned where the backend can.
 inline constexpr size_t kStagingBytes = size_t{32} << 20;
 
-inline constexpr size_t kMaxRequestBytes = size_t{8} << 20;
+inline constexpr size_t kMaxRequestBytes = size_t{16} << 20;
 inline constexpr size_t kMaxReplyBytes = size_t{16} << 10;
 
 enum class Type : uint8_t {
   // Requests.
   kCreateQueue = 1,
   kDestroyQueue,
-  kResumeQueue,
+  kAcknowledge,
+  kMarkFailed,
+  kExpose,
   kAllocate,
   kDescribe,
   kBindSymbol,
@@ -76,6 +79,14 @@ T Take(std::string_view& bytes) {
   return value;
 }
 
+// Removes `size` bytes likewise.
+inline std::string_view TakeBytes(std::string_view& bytes, size_t size) {
+  CHECK_GE(bytes.size(), size);
+  const std::string_view taken = bytes.substr(0, size);
+  bytes.remove_prefix(size);
+  return taken;
+}
+
 struct CreateQueue {
   static constexpr Type kType = Type::kCreateQueue;
   TimelineId queue;
@@ -87,10 +98,46 @@ struct DestroyQueue {
   TimelineId queue;
 };
 
-// After an operation fails, the worker skips that queue's operations until this.
-struct ResumeQueue {
-  static constexpr Type kType = Type::kResumeQueue;
-  TimelineId queue;
+// Who submitted an operation, and when.
+struct Submitter {
+  uint64_t caller;
+  // Counts the session's operations, on all devices.
+  uint64_t sequence;
+};
+
+// `told.caller` has been told of `cause`, after operation number `told.sequence` was submitted.
+struct Acknowledge {
+  static constexpr Type kType = Type::kAcknowledge;
+  CauseId cause;
+  Submitter told;
+  // Whether by a wait for the very operation that failed first.
+  uint64_t waited;
+};
+
+// Why the daemon has failed an operation.
+enum class Refusal : uint32_t {  // NOLINT(performance-enum-size): leaves no padding.
+  // It has not; or the operation was valid, and what it needed has failed.
+  kNone,
+  kInvalid,
+  // It was invalid in a way that leaves open which of its buffers it was to write.
+  kUnclear,
+  // It was an invalid launch of a kernel that tells its inputs from its outputs. The outputs' old
+  // bytes would pass for its result, so only a corrected launch makes them good.
+  kOutputsKnown,
+};
+
+// For an operation of another device that failed. Followed by one Access and a v1::Error.
+struct MarkFailed {
+  static constexpr Type kType = Type::kMarkFailed;
+  Submitter submitter;
+  Refusal refusal;
+  uint32_t unused = 0;
+};
+
+// The client has the buffer's address, so kernels may reach it without naming it.
+struct Expose {
+  static constexpr Type kType = Type::kExpose;
+  BufferId buffer;
 };
 
 // Answered only if it fails.
@@ -162,12 +209,14 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kReplay,
   kStridedCopy,
   kGemm,
+  // Has nothing but its accesses. With one that reads, it only checks the bytes.
+  kRecover,
 };
 
 constexpr std::string_view OperationName(OperationKind kind) {
   constexpr auto kNames =
       std::to_array<std::string_view>({"launch", "copy", "fill", "update", "barrier", "write",
-                                       "read", "replay", "strided_copy", "gemm"});
+                                       "read", "replay", "strided_copy", "gemm", "recover"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -176,7 +225,9 @@ struct Point {
   uint64_t value;
 };
 
-// Followed by `wait_count` Points of operations sent earlier, then by the body for `kind`.
+// Followed by `wait_count` Points of operations sent earlier, `access_count` Accesses, a v1::Error
+// of `error_bytes`, and the body for `kind`. With an error it only waits and fails, and has no body
+// unless it is a replay of a graph that exists.
 struct Operation {
   static constexpr Type kType = Type::kOperation;
   Point point;
@@ -184,12 +235,37 @@ struct Operation {
   uint8_t coalesce;
   uint8_t timed;
   uint32_t wait_count;
+  uint32_t access_count;
+  uint32_t error_bytes;
+  Submitter submitter;
+  // No later operation waits for a value of this queue up to here.
+  uint64_t ended;
+  Refusal refusal;
+  uint32_t unused = 0;
 };
 
 struct Range {
   BufferId buffer;
   uint64_t offset;
   uint64_t size;
+};
+
+// What an operation does with a range.
+struct Access {
+  enum class Mode : uint64_t {  // NOLINT(performance-enum-size): leaves no padding.
+    kRead,
+    // It may read and write any of it.
+    kModify,
+    // It writes all of it, and reads none.
+    kOverwrite,
+    // A launch may modify the variables of its program, whose id is in place of a buffer's.
+    kVariables,
+    // The same, and every exposed buffer too, since its arguments may hold addresses.
+    kVariablesAndExposed,
+  };
+
+  Range range;
+  Mode mode;
 };
 
 // Puts the address of a buffer's byte into the parameter block.
@@ -205,7 +281,8 @@ struct MapPatch {
   TensorShape shape;
 };
 
-// Followed by its Ranges, its Patches, its MapPatches and the parameter block.
+// Followed by the Ranges to copy, those to bind, its Patches, its MapPatches and the parameter
+// block.
 struct Launch {
   ProgramId program;
   uint32_t kernel;
@@ -220,6 +297,8 @@ struct Launch {
   uint32_t cooperative;
   Extent global_offset;
   Range indirect_grid;
+  // An argument that begins where one of these Ranges does gets a temporary copy of it instead.
+  uint64_t copy_count;
 };
 
 struct Copy {
@@ -244,11 +323,13 @@ struct Gemm {
 // The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes.
 
 // The body of kReplay is a GraphId, then the Nodes that differ this time, in order.
-// A Node is followed by the body for `kind`, which is one that a v1::GraphNode can have.
+// A Node is followed by `size` bytes of the body for `kind`, which is one that a v1::GraphNode can
+// have, and then by its Accesses.
 struct Node {
   uint16_t index;
   OperationKind kind;
   uint32_t size;
+  uint32_t access_count;
 };
 
 inline constexpr size_t kMaxGraphNodes = size_t{UINT16_MAX} + 1;

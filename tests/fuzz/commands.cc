@@ -50,6 +50,15 @@ constexpr auto kSeeds = std::to_array<std::string_view>({
       commands { free_buffer { buffer: 1 } }
       commands { submit { queue: $01 replay { graph: 3 } } }
       commands { destroy_graph { graph: 3 } } } })",
+    R"(steps { batch {
+      commands { create_graph { id: 3 device: $00 nodes { copy { source { buffer: 1 size: 8 } target: 2 } } } }
+      commands { submit { queue: $01 caller: 1 invalid: 'no' invalid_outputs { buffer: 1 offset: 4 size: 8 } } }
+      commands { submit { queue: $01 caller: 2 replay { graph: 3 } } }
+      commands { submit { queue: $01 replay { graph: 3 buffers { recorded: 9 replacement: 1 } } } }
+      commands { submit { queue: $01 launch { program: $02 arguments { buffer { buffer: 2 number_format: NUMBER_FORMAT_F32 } } } } }
+      commands { resume_queue { caller: 1 origin { timeline: $01 value: 1 } } }
+      commands { submit { queue: $01 caller: 1 barrier {} } }
+      commands { submit { queue: $01 recover { range { buffer: 1 size: 6 } } } } } })",
     R"(steps { open_device: 1 batch {
       commands { allocate_buffer { id: 3 device: $03 size: 4096 usage: BUFFER_USAGE_TRANSFER_DESTINATION } }
       commands { submit { queue: $01 copy { source { buffer: 1 } target: 3 } } }

@@ -6,7 +6,7 @@ namespace acceld::fuzz {
 namespace {
 
 // The types of wire.h, in its order.
-static_assert(static_cast<int>(wire::Type::kProgress) == 14);
+static_assert(static_cast<int>(wire::Type::kProgress) == 16);
 
 constexpr auto kSpeeches = std::to_array<std::string_view>({
     R"(steps { batch {
@@ -17,14 +17,14 @@ constexpr auto kSpeeches = std::to_array<std::string_view>({
         commands { submit { queue: $01 barrier {} } }
         commands { free_buffer { buffer: 3 } } }
       speech {
-        replies { type: 17 words: [1, 4096, 0] }
-        replies { type: 18 words: 2 error { message: 'no' detail { reason: ERROR_REASON_OUT_OF_MEMORY } } }
-        replies { type: 15 words: [$01, 1, 5, 9] }
-        replies { type: 14 words: [$01, 1] }
-        replies { type: 16 words: [$01, 2] error { code: 3 detail { origin { value: 1 } } } }
-        replies { type: 19 words: [1, 0, 0, 8, 4096, 0, 0, 0, 0, 0, 0] } } }
+        replies { type: 19 words: [1, 4096, 0] }
+        replies { type: 20 words: 2 error { message: 'no' detail { reason: ERROR_REASON_OUT_OF_MEMORY } } }
+        replies { type: 17 words: [$01, 1, 5, 9] }
+        replies { type: 16 words: [$01, 1] }
+        replies { type: 18 words: [$01, 2] error { code: 3 detail { origin { value: 1 } } } }
+        replies { type: 21 words: [1, 0, 0, 8, 4096, 0, 0, 0, 0, 0, 0] } } }
       steps { batch { commands { free_buffer { buffer: 2 } } }
-        speech { replies { type: 20 words: 0 error { message: 'gone' } } } })",
+        speech { replies { type: 22 words: 0 error { message: 'gone' } } } })",
     R"(steps { batch { commands { allocate_buffer { id: 1 device: $00 size: 64 } } }
       speech { answer { program_bytes: 4096 program { kernels { name: 'a' parameter_bytes: 16
         max_block_threads: 4 bindings { } parameters { size: 8 type: TYPE_POINTER }
@@ -33,7 +33,7 @@ constexpr auto kSpeeches = std::to_array<std::string_view>({
         commands { submit { queue: $01 launch { program: $02 grid { x: 1 } block { x: 1 }
           arguments { buffer { buffer: 1 } } arguments { buffer { buffer: 1 } } arguments { u64: 1 } } } }
         commands { unload_program { program: $02 } } }
-      speech { replies { type: 14 words: [$01, 1] } answer { error { code: 3 } } aside { stray_bytes: 1 } } })",
+      speech { replies { type: 16 words: [$01, 1] } answer { error { code: 3 } } aside { stray_bytes: 1 } } })",
 });
 
 void RunReplies(std::string_view input) {

@@ -125,6 +125,40 @@ def test_a_half_closed_stream_reports_everything_and_bad_batches_spare_the_sessi
     assert next(stock.call("ReadBuffer", {"range": {"buffer": 1}})).data == b"abab"
 
 
+def test_a_failure_follows_the_data_for_a_stock_client(start):
+    stock = Stock(start("--backends=dummy"))
+    script = {"format": "KERNEL_FORMAT_DUMMY", "code": b"bad(buffer) fail\nadd(buffer) increment"}
+    program = stock.call("LoadProgram", {"device": stock.device.id, "source": script}).id
+    x, y, z = ({"buffer": stock.allocate(4)} for _ in range(3))
+
+    def submit(**operation):
+        return stock.call("Submit", {"queue": stock.device.queue, **operation})
+
+    def launch(name, buffer):
+        shape = {"grid": {"x": 1}, "block": {"x": 1}, "arguments": [{"buffer": buffer}]}
+        return submit(launch={"program": program, "kernel_name": name, **shape})
+
+    def read(buffer):
+        return struct.unpack("I", next(stock.call("ReadBuffer", {"range": buffer})).data)[0]
+
+    failed = launch("bad", x)
+    submit(copy={"source": x, "target": y["buffer"]})
+    stock.call("Wait", {"points": [launch("add", z)]})
+    for buffer in (y, y, x):
+        with pytest.raises(grpc.RpcError, match="injected") as caught:
+            read(buffer)
+        assert detail_of(caught.value).origin == failed
+    stock.call("WaitIdle")
+    launch("add", x)
+    submit(recover={"range": y})
+    assert [read(x), read(y), read(z)] == [1, 0, 1]
+
+    nowhere = {"submit": {"queue": 77, "fill": {"range": z}}}
+    list(stock.call("Execute", iter([{"sequence": 1, "commands": [nowhere]}])))
+    with pytest.raises(grpc.RpcError, match="queue 77 was never created"):
+        read(z)
+
+
 def test_a_full_session_refuses_unary_work_but_takes_signals(start):
     stock = Stock(start("--backends=dummy", "--max_queued_commands=1"))
     gate = stock.call("CreateGate")

@@ -11,6 +11,16 @@ namespace acceld::worker {
 
 using wire::Take;
 
+namespace {
+
+absl::Status DecodeError(std::string_view bytes) {
+  v1::Error error;
+  CHECK(error.ParseFromString(bytes));
+  return FromProto(error);
+}
+
+}  // namespace
+
 Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
                    std::unique_ptr<backend::Queue> zeroing_queue)
     : device_(device),
@@ -19,6 +29,7 @@ Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Se
       staging_(setup.staging),
       native_graphs_(setup.native_graphs),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
+      failed_([this](BufferId id) { return buffers_.contains(id); }),
       translator_(device, buffers_, programs) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
@@ -71,9 +82,12 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
     case wire::Type::kDescribe:
       Describe(Take<wire::Describe>(body).buffer);
       break;
-    case wire::Type::kUnload:
-      programs_.Unload(Take<wire::Unload>(body).program);
+    case wire::Type::kUnload: {
+      const ProgramId id = Take<wire::Unload>(body).program;
+      programs_.Unload(id);
+      failed_.ForgetProgram(id);
       break;
+    }
     case wire::Type::kCreateGraph: {
       const GraphId id = Take<wire::CreateGraph>(body).graph;
       graphs_[id] = std::make_unique<Graph>(device_, translator_, body, native_graphs_);
@@ -85,11 +99,20 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
     case wire::Type::kCreateQueue:
       CreateQueue(Take<wire::CreateQueue>(body).queue);
       break;
-    case wire::Type::kDestroyQueue:
-      lanes_.erase(Take<wire::DestroyQueue>(body).queue);
+    case wire::Type::kDestroyQueue: {
+      const TimelineId id = Take<wire::DestroyQueue>(body).queue;
+      lanes_.erase(id);
+      failed_.ForgetQueue(id);
       break;
-    case wire::Type::kResumeQueue:
-      lanes_.at(Take<wire::ResumeQueue>(body).queue)->Resume();
+    }
+    case wire::Type::kAcknowledge:
+      failed_.Acknowledge(Take<wire::Acknowledge>(body));
+      break;
+    case wire::Type::kMarkFailed:
+      MarkFailed(body);
+      break;
+    case wire::Type::kExpose:
+      failed_.Expose(Take<wire::Expose>(body).buffer);
       break;
     default:
       return Internal("unknown request ", type);
@@ -175,36 +198,86 @@ absl::Status Executor::BindSymbol(const wire::BindSymbol& request, std::string_v
   auto& symbol = foreign_[request.buffer].buffer;
   ASSIGN_OR_RETURN(symbol, programs_.FindSymbol(request.program, std::string(name)));
   buffers_.emplace(request.buffer, BufferPool::Block{{symbol.get(), 0, symbol->properties().size}});
+  failed_.AddVariable(request.program, request.buffer);
   return absl::OkStatus();
 }
 
 absl::Status Executor::Free(BufferId id) {
   const auto block = std::move(buffers_.extract(id).mapped());
+  failed_.ForgetBuffer(id);
   ++frees_;
   memory_changed_ = true;
   return block.ok() && foreign_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
 }
 
+void Executor::MarkFailed(std::string_view message) {
+  const auto request = Take<wire::MarkFailed>(message);
+  const std::string_view access = wire::TakeBytes(message, sizeof(wire::Access));
+  failed_.Mark(access,
+               failed_.MakeFailure(DecodeError(message), request.submitter, request.refusal));
+}
+
+void Executor::ForEachAccessList(wire::OperationKind kind, std::string_view accesses,
+                                 std::string_view body,
+                                 absl::FunctionRef<void(std::string_view)> visit) const {
+  visit(accesses);
+  if (kind != wire::OperationKind::kReplay || body.empty()) return;
+  const Graph& graph = *graphs_.at(Take<GraphId>(body));
+  graph.ForEachNodesAccesses(body, visit);
+}
+
+absl::Status Executor::Admit(const wire::Operation& operation, std::string_view accesses,
+                             std::string_view body) {
+  if (operation.kind == wire::OperationKind::kBarrier)
+    return failed_.AdmitBarrier(operation.point.queue, operation.submitter);
+  absl::Status verdict;
+  if (failed_.empty()) return verdict;
+  // What a replay's first nodes make good is marked again if a later one stops it.
+  ForEachAccessList(operation.kind, accesses, body, [&](std::string_view list) {
+    if (!verdict.ok()) return;
+    verdict = failed_.Admit(list, operation.submitter,
+                            /*for_client=*/operation.point.queue == wire::kTransferQueue);
+  });
+  return verdict;
+}
+
 absl::Status Executor::Operate(std::string_view message) {
   const auto operation = Take<wire::Operation>(message);
   const auto [queue, value] = operation.point;
+  std::string_view waits = wire::TakeBytes(message, operation.wait_count * sizeof(wire::Point));
+  const std::string_view accesses =
+      wire::TakeBytes(message, operation.access_count * sizeof(wire::Access));
+  const std::string_view error = wire::TakeBytes(message, operation.error_bytes);
   Lane& lane = *lanes_.at(queue);
-  if (lane.halted()) return absl::OkStatus();
+  lane.ForgetFailures(operation.ended);
+
+  // Why it is not run, and what went wrong in running it.
+  absl::Status obstacle = error.empty() ? absl::OkStatus() : DecodeError(error);
   absl::Status outcome = lane.Begin(value, pool_);
-  for (uint32_t i = 0; i < operation.wait_count && outcome.ok(); ++i) {
-    const auto wait = Take<wire::Point>(message);
-    outcome = lane.WaitFor(*lanes_.at(wait.queue), wait.value);
+  while (!waits.empty() && outcome.ok()) {
+    const auto wait = Take<wire::Point>(waits);
+    Lane& other = *lanes_.at(wait.queue);
+    outcome = lane.WaitFor(other, wait.value);
+    obstacle.Update(other.FailureOf(wait.value));
   }
-  if (outcome.ok() && operation.timed != 0) outcome = lane.StartTimer();
-  if (outcome.ok()) outcome = Enqueue(lane, operation.kind, message);
-  // A fault that surfaces here may well be an earlier kernel's.
-  if (!outcome.ok() && ReasonOf(outcome) != v1::ERROR_REASON_DEVICE_LOST) {
-    outcome = BlameOperation(outcome, wire::OperationName(operation.kind),
-                             static_cast<uint64_t>(queue), value);
-  }
+  if (obstacle.ok() && outcome.ok()) obstacle = Admit(operation, accesses, message);
+  if (obstacle.ok() && outcome.ok() && operation.timed != 0) outcome = lane.StartTimer();
+  if (obstacle.ok() && outcome.ok()) outcome = Enqueue(lane, operation.kind, message);
   // Beside a graph a signal costs nothing, and the news keeps those who wait from falling asleep.
   const bool coalesce = operation.coalesce != 0 && operation.kind != wire::OperationKind::kReplay;
-  return lane.End(std::move(outcome), coalesce);
+  if (obstacle.ok() && outcome.ok()) return lane.End(outcome, coalesce);
+  // A fault that surfaces here may well be an earlier kernel's.
+  if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
+
+  if (obstacle.ok()) {
+    obstacle = BlameOperation(outcome, wire::OperationName(operation.kind),
+                              static_cast<uint64_t>(queue), value);
+  }
+  const auto failure = failed_.MakeFailure(obstacle, operation.submitter, operation.refusal);
+  ForEachAccessList(operation.kind, accesses, message,
+                    [&](std::string_view list) { failed_.Mark(list, failure); });
+  if (queue != wire::kTransferQueue) failed_.NoteOnQueue(queue, failure);
+  return lane.End(std::move(obstacle), coalesce);
 }
 
 absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body) {
@@ -225,6 +298,7 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
       return EnqueueTransfer(lane, Take<wire::Transfer>(body),
                              kind == wire::OperationKind::kUpload);
     case wire::OperationKind::kBarrier:
+    case wire::OperationKind::kRecover:
       break;
   }
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "backends/backend.h"
 #include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/failed_ranges.h"
 #include "server/worker/runtime/graph.h"
 #include "server/worker/runtime/lane.h"
 #include "server/worker/runtime/loans.h"
@@ -55,7 +56,14 @@ class Executor {
   void BindShared(BufferId id);
   void Refuse(BufferId id, const absl::Status& error);
   absl::Status Free(BufferId id);
+  void MarkFailed(std::string_view message);
   absl::Status Operate(std::string_view message);
+  // Visits the operation's own wire::Accesses, and for a replay those of each node.
+  void ForEachAccessList(wire::OperationKind kind, std::string_view accesses, std::string_view body,
+                         absl::FunctionRef<void(std::string_view)> visit) const;
+  // Whether the operation may run, given what has failed before.
+  absl::Status Admit(const wire::Operation& operation, std::string_view accesses,
+                     std::string_view body);
   absl::Status Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body);
   absl::Status EnqueueTransfer(Lane& lane, const wire::Transfer& transfer, bool upload);
 
@@ -72,6 +80,7 @@ class Executor {
   BufferTable buffers_;
   // Those of `buffers_` that are not the pool's.
   absl::flat_hash_map<BufferId, Foreign> foreign_;
+  FailedRanges failed_;
   Translator translator_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/status_macros.h"
 
 namespace acceld::worker {
 
@@ -35,8 +36,8 @@ std::vector<Graph::Node> Graph::Split(std::string_view nodes) {
   std::vector<Node> split;
   while (!nodes.empty()) {
     const auto node = wire::Take<wire::Node>(nodes);
-    split.push_back({node.index, node.kind, nodes.substr(0, node.size)});
-    nodes.remove_prefix(node.size);
+    split.push_back({node.index, node.kind, wire::TakeBytes(nodes, node.size),
+                     wire::TakeBytes(nodes, node.access_count * sizeof(wire::Access))});
   }
   return split;
 }
@@ -45,15 +46,25 @@ absl::Status Graph::Replay(Lane& lane, std::string_view patches) {
   if (std::exchange(try_native_, false)) BuildNative();
   const std::vector<Node> changes = Split(patches);
   if (native_ != nullptr && PatchNative(changes)) return lane.Enqueue(*native_);
-  auto change = changes.begin();
-  for (const Node& recorded : nodes_) {
-    const Node& node =
-        change != changes.end() && change->index == recorded.index ? *change++ : recorded;
-    if (const absl::Status status = translator_.Translate(node.kind, node.body, lane);
-        !status.ok()) {
-      return WithContext(status, absl::StrCat("node ", node.index));
-    }
-  }
+  return ForEachNode(changes, [&](const Node& node) {
+    const absl::Status status = translator_.Translate(node.kind, node.body, lane);
+    return status.ok() ? status : WithContext(status, absl::StrCat("node ", node.index));
+  });
+}
+
+void Graph::ForEachNodesAccesses(std::string_view patches,
+                                 absl::FunctionRef<void(std::string_view)> visit) const {
+  ForEachNode(Split(patches), [&](const Node& node) {
+    visit(node.accesses);
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+absl::Status Graph::ForEachNode(const std::vector<Node>& patches,
+                                absl::FunctionRef<absl::Status(const Node&)> visit) const {
+  auto patch = patches.begin();
+  for (const Node& node : nodes_)
+    RETURN_IF_ERROR(visit(patch != patches.end() && patch->index == node.index ? *patch++ : node));
   return absl::OkStatus();
 }
 

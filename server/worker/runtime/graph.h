@@ -22,12 +22,16 @@ class Graph {
 
   // `patches` is a run of wire::Nodes. An error fails the operation.
   absl::Status Replay(Lane& lane, std::string_view patches);
+  // Visits the wire::Accesses of each node of that replay, in order.
+  void ForEachNodesAccesses(std::string_view patches,
+                            absl::FunctionRef<void(std::string_view)> visit) const;
 
  private:
   struct Node {
     uint32_t index;
     wire::OperationKind kind;
     std::string_view body;
+    std::string_view accesses;
   };
 
   // Commands, with all that they view.
@@ -50,6 +54,9 @@ class Graph {
   };
 
   static std::vector<Node> Split(std::string_view nodes);
+  // Stops at the first error.
+  absl::Status ForEachNode(const std::vector<Node>& patches,
+                           absl::FunctionRef<absl::Status(const Node&)> visit) const;
   void BuildNative();
   // Returns whether the native graph now has these patches and no others.
   bool PatchNative(const std::vector<Node>& patches);

@@ -17,10 +17,18 @@ absl::Status Lane::Begin(uint64_t value, BufferPool& pool) {
 }
 
 absl::Status Lane::WaitFor(Lane& other, uint64_t value) {
-  if (other.halted() && value >= other.failed_at_) return Inherit(other.failure_);
-  if (&other == this || value <= other.reported_) return absl::OkStatus();
+  if (&other == this || value <= other.reported_ || !other.queue_.ok()) return absl::OkStatus();
   if (other.signalled_ < value) RETURN_IF_ERROR(other.Flush());
   return (*queue_)->EnqueueWait(**other.queue_, value);
+}
+
+absl::Status Lane::FailureOf(uint64_t value) const {
+  const auto failure = failures_.find(value);
+  return failure == failures_.end() ? absl::OkStatus() : Inherit(failure->second);
+}
+
+void Lane::ForgetFailures(uint64_t value) {
+  if (!failures_.empty()) failures_.erase(failures_.begin(), failures_.upper_bound(value));
 }
 
 absl::Status Lane::Enqueue(const backend::Gemm& gemm) {
@@ -35,13 +43,10 @@ void Lane::CopyAfterwards(std::span<char> target, const char* source) {
 
 absl::Status Lane::End(absl::Status outcome, bool coalesce) {
   ended_ = current_;
-  if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
   if (timer_.running()) RETURN_IF_ERROR(timer_.Stop(**queue_, outcome.ok()));
-  if (outcome.ok()) return coalesce ? absl::OkStatus() : Flush();
   // It is reported only when the queue gets here: part of it may have been enqueued.
-  failed_at_ = current_;
-  failure_ = std::move(outcome);
-  return Flush();
+  if (!outcome.ok()) failures_.emplace_hint(failures_.end(), current_, std::move(outcome));
+  return coalesce ? absl::OkStatus() : Flush();
 }
 
 absl::Status Lane::Flush() {
@@ -54,19 +59,21 @@ absl::Status Lane::Report(std::string& replies) {
   if (!busy()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const uint64_t completed, queue_.ok() ? (*queue_)->Completed() : signalled_);
   if (completed == reported_) return absl::OkStatus();
-  reported_ = completed;
+  uint64_t told = std::exchange(reported_, completed);
   uploads_.Retire(completed);
+  scratch_.Retire(completed);
   if (queue_.ok()) RETURN_IF_ERROR(timer_.Report(**queue_, completed, replies));
   for (; !host_copies_.empty() && host_copies_.front().value <= completed;
        host_copies_.pop_front()) {
     const HostCopy& copy = host_copies_.front();
     std::memcpy(copy.target.data(), copy.source, copy.target.size());
   }
-  if (completed == failed_at_) {
-    wire::Append(replies, wire::Failed{{id_, completed}}, ToProto(failure_).SerializeAsString());
-  } else {
-    wire::Append(replies, wire::Progress{{id_, completed}});
+  for (auto failure = failures_.upper_bound(told);
+       failure != failures_.end() && failure->first <= completed; ++failure) {
+    told = failure->first;
+    wire::Append(replies, wire::Failed{{id_, told}}, ToProto(failure->second).SerializeAsString());
   }
+  if (told < completed) wire::Append(replies, wire::Progress{{id_, completed}});
   return absl::OkStatus();
 }
 

@@ -1,9 +1,10 @@
-// One queue inside a worker: when it signals, what it reports, and how it halts after a failure.
+// One queue inside a worker: when it signals, and what it reports.
 // Belongs to the worker's main thread.
 #pragma once
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -13,6 +14,7 @@
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/operation_timer.h"
 #include "server/worker/runtime/queue_watcher.h"
+#include "server/worker/runtime/scratch_buffers.h"
 #include "server/worker/runtime/translator.h"
 #include "server/worker/runtime/upload_arena.h"
 #include "server/worker/wire.h"
@@ -30,13 +32,16 @@ class Lane final : public CommandSink {
       : id_(id),
         device_(device),
         uploads_(device),
+        scratch_(device),
         queue_(std::move(queue)),
         trials_(std::move(trials)) {}
 
   bool busy() const { return reported_ != signalled_; }
   bool idle() const { return reported_ == ended_; }
-  bool halted() const { return failed_at_ != 0; }
-  void Resume() { failed_at_ = 0; }
+  // The error that an operation which waits for `value` inherits, if any.
+  absl::Status FailureOf(uint64_t value) const;
+  // Nothing will wait for the values up to `value` any more.
+  void ForgetFailures(uint64_t value);
 
   // An operation is Begin, any of the calls below, and End. Their errors fail only the operation.
   absl::Status Begin(uint64_t value, BufferPool& pool);
@@ -51,6 +56,9 @@ class Lane final : public CommandSink {
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
   absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override {
     return uploads_.Stage(bytes, alignment, current_);
+  }
+  absl::StatusOr<backend::Range> Scratch(size_t slot, uint64_t size) override {
+    return scratch_.Take(slot, size, current_);
   }
   compile::Trials* trials() override {
     return untouched_ && !timer_.running() && trials_ ? trials_() : nullptr;
@@ -79,6 +87,7 @@ class Lane final : public CommandSink {
   const TimelineId id_;
   backend::Device& device_;
   UploadArena uploads_;
+  ScratchBuffers scratch_;
   const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
   const std::function<compile::Trials*()> trials_;
   std::optional<QueueWatcher> watcher_;
@@ -92,8 +101,7 @@ class Lane final : public CommandSink {
   uint64_t signalled_ = 0;
   uint64_t reported_ = 0;
   uint64_t zeroing_seen_ = 0;
-  uint64_t failed_at_ = 0;
-  absl::Status failure_;
+  std::map<uint64_t, absl::Status> failures_;
 };
 
 }  // namespace acceld::worker

@@ -17,9 +17,10 @@ class Rehearsal final : public compile::Trials {
     const absl::Time start = MonotonicNow();
     absl::Status outcome = lane_.Begin(++runs_, pool_);
     if (outcome.ok()) outcome = enqueue(lane_);
+    if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
     RETURN_IF_ERROR(lane_.End(outcome, /*coalesce=*/false));
     RETURN_IF_ERROR(lane_.Drain());
-    lane_.Resume();
+    lane_.ForgetFailures(runs_);
     RETURN_IF_ERROR(outcome);
     return MonotonicNow() - start;
   }

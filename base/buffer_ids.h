@@ -4,7 +4,7 @@
 #include "absl/functional/function_ref.h"
 #include "acceld/v1/command.pb.h"
 
-namespace acceld::core {
+namespace acceld {
 
 // It may also be given empty ranges, of buffer 0, for fields that are absent.
 using RangeVisitor = absl::FunctionRef<void(const v1::BufferRange&)>;
@@ -49,4 +49,4 @@ inline void ChangeBufferIds(v1::GraphNode& node, absl::FunctionRef<uint64_t(uint
   if (node.has_update()) node.mutable_update()->set_buffer(change(node.update().buffer()));
 }
 
-}  // namespace acceld::core
+}  // namespace acceld

@@ -1,0 +1,248 @@
+#include "server/worker/runtime/failed_ranges.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+
+namespace acceld::worker {
+
+struct FailedRanges::Cause {
+  // Whether `submitter` was told between the operation `failed_sequence` and its own.
+  bool IsKnownTo(const wire::Submitter& submitter, uint64_t failed_sequence) const {
+    const auto entry = told.find(submitter.caller);
+    if (entry == told.end()) return false;
+    const auto first = std::ranges::lower_bound(entry->second, failed_sequence);
+    return first != entry->second.end() && *first < submitter.sequence;
+  }
+
+  absl::Status error;
+  absl::Status inherited;
+  // For each caller, the session's latest operation each time that it was told. Work that
+  // the daemon is still holding may rely on an earlier time than the last.
+  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> told;
+  // Of the operation that failed first, if that was refused.
+  wire::Refusal refusal = wire::Refusal::kNone;
+  uint64_t caller = 0;
+  // For operations after this one, it is as if the refused one had never been submitted.
+  uint64_t withdrawn_after = UINT64_MAX;
+};
+
+namespace {
+
+using Mode = wire::Access::Mode;
+
+// Older ones still fail reads, and are still reported by WaitIdle.
+constexpr size_t kMaxFailuresForBarriers = 1024;
+constexpr size_t kMaxTimesTold = 256;
+
+BufferId KeyOf(ProgramId program) { return BufferId{static_cast<uint64_t>(program)}; }
+wire::Range WholeOf(BufferId buffer) { return {buffer, 0, UINT64_MAX}; }
+bool StandsForProgram(Mode mode) { return mode >= Mode::kVariables; }
+
+bool IsWithdrawn(const FailedRanges::Failure& failure, const wire::Submitter& submitter) {
+  return failure.refusal != wire::Refusal::kNone &&
+         failure.cause->withdrawn_after < submitter.sequence;
+}
+
+// The first span that ends after `offset`.
+template <typename Spans>
+auto FirstAfter(Spans& spans, uint64_t offset) {
+  const auto next = spans.upper_bound(offset);
+  return next != spans.begin() && std::prev(next)->second.end > offset ? std::prev(next) : next;
+}
+
+// Splits the span that has `offset` inside it, and returns the first from there on.
+template <typename Spans>
+auto SplitAt(Spans& spans, uint64_t offset) {
+  const auto span = FirstAfter(spans, offset);
+  if (span == spans.end() || span->first >= offset) return span;
+  const auto rest = spans.emplace(offset, span->second).first;
+  span->second.end = offset;
+  return rest;
+}
+
+}  // namespace
+
+void FailedRanges::ForEachAccess(std::string_view accesses, Visitor visit) const {
+  while (!accesses.empty()) {
+    const auto [range, mode] = wire::Take<wire::Access>(accesses);
+    if (!StandsForProgram(mode)) {
+      if (range.size > 0) visit(range, mode);
+      continue;
+    }
+    visit(WholeOf(range.buffer), mode);
+    if (const auto variables = variables_.find(range.buffer); variables != variables_.end()) {
+      for (const BufferId buffer : variables->second) visit(WholeOf(buffer), Mode::kModify);
+    }
+    if (mode != Mode::kVariablesAndExposed) continue;
+    for (const BufferId buffer : exposed_) visit(WholeOf(buffer), Mode::kModify);
+  }
+}
+
+const FailedRanges::Span* FailedRanges::FindObstacle(const wire::Range& range, Mode mode,
+                                                     const wire::Submitter& submitter) const {
+  const auto marked = marks_.find(range.buffer);
+  if (mode == Mode::kOverwrite || marked == marks_.end()) return nullptr;
+  const Spans& spans = marked->second;
+  for (auto entry = FirstAfter(spans, range.offset);
+       entry != spans.end() && entry->first < range.offset + range.size; ++entry) {
+    const auto& [end, failure, first_cause] = entry->second;
+    if (IsWithdrawn(failure, submitter)) continue;
+    const uint64_t since = failure.submitter.sequence;
+    if (mode == Mode::kRead ||
+        !(failure.cause->IsKnownTo(submitter, since) || first_cause->IsKnownTo(submitter, since))) {
+      return &entry->second;
+    }
+  }
+  return nullptr;
+}
+
+absl::Status FailedRanges::Admit(std::string_view accesses, const wire::Submitter& submitter,
+                                 bool for_client) {
+  absl::Status verdict;
+  ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
+    // Most programs have no variables, so their other launches must not fail for them.
+    if (!verdict.ok() || StandsForProgram(mode)) return;
+    const Span* obstacle = FindObstacle(range, mode, submitter);
+    if (obstacle == nullptr) return;
+    const Cause& cause = *obstacle->failure.cause;
+    verdict = !for_client ? cause.inherited
+                          : WithContext(cause.error,
+                                        absl::StrCat("buffer ", range.buffer,
+                                                     " lacks a result until it is written again or "
+                                                     "recovered"));
+  });
+  if (!verdict.ok()) return verdict;
+  ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
+    if (mode == Mode::kRead) return;
+    if (!StandsForProgram(mode) || FindObstacle(range, mode, submitter) == nullptr)
+      Clear(range, submitter);
+  });
+  return verdict;
+}
+
+void FailedRanges::Clear(const wire::Range& range, const wire::Submitter& submitter) {
+  const auto marked = marks_.find(range.buffer);
+  if (marked == marks_.end()) return;
+  Spans& spans = marked->second;
+  const auto last = SplitAt(spans, range.offset + range.size);
+  for (auto entry = SplitAt(spans, range.offset); entry != last; entry = spans.erase(entry)) {
+    // This is the corrected call, so whatever else the refused one named is as it was.
+    const Failure& failure = entry->second.failure;
+    Cause& cause = *failure.cause;
+    if (failure.refusal != wire::Refusal::kNone && cause.caller == submitter.caller &&
+        cause.IsKnownTo(submitter, failure.submitter.sequence)) {
+      cause.withdrawn_after = std::min(cause.withdrawn_after, submitter.sequence);
+    }
+  }
+  if (spans.empty()) marks_.erase(marked);
+}
+
+FailedRanges::Failure FailedRanges::MakeFailure(const absl::Status& error,
+                                                const wire::Submitter& submitter,
+                                                wire::Refusal refusal) {
+  const CauseId id = CauseId::Of(error);
+  std::shared_ptr<Cause> cause = causes_[id].lock();
+  if (cause == nullptr) {
+    cause.reset(new Cause{error, Inherit(error)}, [this, id](const Cause* unused) {
+      causes_.erase(id);
+      delete unused;
+    });
+    causes_[id] = cause;
+  }
+  if (refusal != wire::Refusal::kNone) {
+    cause->refusal = refusal;
+    cause->caller = submitter.caller;
+  }
+  return {std::move(cause), submitter, refusal};
+}
+
+void FailedRanges::Mark(std::string_view accesses, const Failure& failure) {
+  ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
+    if (mode != Mode::kRead && (StandsForProgram(mode) || exists_(range.buffer)))
+      MarkRange(range, failure);
+  });
+}
+
+void FailedRanges::MarkRange(const wire::Range& range, const Failure& failure) {
+  Spans& spans = marks_[range.buffer];
+  const uint64_t end = range.offset + range.size;
+  SplitAt(spans, end);
+  auto entry = SplitAt(spans, range.offset);
+  for (uint64_t at = range.offset; at < end; at = entry++->second.end) {
+    if (entry == spans.end() || entry->first > at) {
+      const uint64_t gap_end = entry == spans.end() ? end : std::min(end, entry->first);
+      entry = spans.emplace_hint(entry, at, Span{gap_end, failure, failure.cause});
+      continue;
+    }
+    Span& span = entry->second;
+    const Failure older = std::exchange(span.failure, failure);
+    if (IsWithdrawn(older, failure.submitter)) {
+      span.first_cause = failure.cause;
+    } else if (older.refusal == wire::Refusal::kNone ||
+               (older.refusal == wire::Refusal::kOutputsKnown &&
+                failure.refusal != older.refusal) ||
+               older.submitter.caller != failure.submitter.caller) {
+      // Withdrawing this failure must not hide the older one.
+      span.failure.refusal = wire::Refusal::kNone;
+    }
+  }
+}
+
+void FailedRanges::Acknowledge(const wire::Acknowledge& notice) {
+  const auto entry = causes_.find(notice.cause);
+  if (entry == causes_.end()) return;
+  const std::shared_ptr<Cause> cause = entry->second.lock();
+  std::vector<uint64_t>& times = cause->told[notice.told.caller];
+  if (times.empty() || times.back() != notice.told.sequence) times.push_back(notice.told.sequence);
+  // Without one, a caller is only told once more.
+  if (times.size() > kMaxTimesTold) times.erase(times.begin() + 1);
+  if (cause->refusal == wire::Refusal::kNone || cause->caller != notice.told.caller) return;
+  if (cause->refusal == wire::Refusal::kUnclear ||
+      (cause->refusal == wire::Refusal::kInvalid && notice.waited != 0))
+    cause->withdrawn_after = std::min(cause->withdrawn_after, notice.told.sequence);
+}
+
+void FailedRanges::NoteOnQueue(TimelineId queue, const Failure& failure) {
+  std::deque<Failure>& failures = unreported_[queue];
+  if (!failures.empty() && failures.back().cause == failure.cause &&
+      failures.back().submitter.caller == failure.submitter.caller) {
+    failures.pop_back();
+  }
+  failures.push_back(failure);
+  if (failures.size() > kMaxFailuresForBarriers) failures.pop_front();
+}
+
+absl::Status FailedRanges::AdmitBarrier(TimelineId queue, const wire::Submitter& submitter) {
+  const auto entry = unreported_.find(queue);
+  if (entry == unreported_.end()) return absl::OkStatus();
+  std::deque<Failure>& failures = entry->second;
+  std::erase_if(failures, [&](const Failure& failure) {
+    return failure.cause->IsKnownTo({failure.submitter.caller, submitter.sequence},
+                                    failure.submitter.sequence);
+  });
+  const auto own = std::ranges::find(
+      failures, submitter.caller, [](const Failure& failure) { return failure.submitter.caller; });
+  return own == failures.end() ? absl::OkStatus() : own->cause->inherited;
+}
+
+void FailedRanges::AddVariable(ProgramId program, BufferId buffer) {
+  variables_[KeyOf(program)].push_back(buffer);
+  if (const auto marked = marks_.find(KeyOf(program)); marked != marks_.end()) {
+    Spans spans = marked->second;
+    marks_[buffer] = std::move(spans);
+  }
+}
+
+void FailedRanges::ForgetBuffer(BufferId buffer) {
+  if (!marks_.empty()) marks_.erase(buffer);
+  if (!exposed_.empty()) exposed_.erase(buffer);
+  for (auto& [program, buffers] : variables_) std::erase(buffers, buffer);
+}
+
+void FailedRanges::ForgetProgram(ProgramId program) {
+  marks_.erase(KeyOf(program));
+  variables_.erase(KeyOf(program));
+}
+
+}  // namespace acceld::worker
