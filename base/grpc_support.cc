@@ -1,12 +1,39 @@
 #include "base/grpc_support.h"
 
+#include <arpa/inet.h>
 #include <malloc.h>
 
 #include <cstdlib>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "base/errors.h"
 
 namespace acceld {
+namespace {
+
+// `target` is as gRPC takes it, with or without a scheme.
+bool IsOnThisHost(std::string_view target) {
+  if (target.starts_with("unix:") || target.starts_with("unix-abstract:")) return true;
+  for (const std::string_view scheme : {"dns:", "ipv4:", "ipv6:", "///"})
+    absl::ConsumePrefix(&target, scheme);
+  std::string host = absl::ConsumePrefix(&target, "[")
+                         ? std::string(target.substr(0, target.find(']')))
+                         : std::string(target.substr(0, target.find(':')));
+  absl::AsciiStrToLower(&host);
+  if (host.ends_with('.')) host.pop_back();
+  in_addr v4{};
+  in6_addr v6{};
+  if (inet_pton(AF_INET6, host.c_str(), &v6) == 1) {
+    return IN6_IS_ADDR_LOOPBACK(&v6) || IN6_IS_ADDR_UNSPECIFIED(&v6) ||
+           (IN6_IS_ADDR_V4MAPPED(&v6) && v6.s6_addr[12] == IN_LOOPBACKNET);
+  }
+  if (inet_aton(host.c_str(), &v4) != 0)
+    return v4.s_addr == INADDR_ANY || ntohl(v4.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+  return host == "localhost" || host.ends_with(".localhost");
+}
+
+}  // namespace
 
 grpc::Status ToGrpc(const absl::Status& status) {
   if (status.ok()) return grpc::Status::OK;
@@ -49,9 +76,10 @@ grpc::ChannelArguments ChannelArgumentsFor(const NodeAddress& address) {
   if (!address.authority.empty()) {
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address.authority);
     arguments.SetSslTargetNameOverride(address.authority);
-    // $no_proxy would no longer match the name.
-    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   }
+  // For a name that was looked up, $no_proxy would no longer match.
+  if (!address.authority.empty() || IsOnThisHost(address.target))
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   return arguments;
 }
 

@@ -203,6 +203,7 @@ TEST_P(SharedMappings, InvalidateReportsTheWorkThatFailed) {
   const Mapping mapping = Must(buffer.Map());
   device.queue().Fill(buffer.Slice(8, 12), 1U);
   EXPECT_TRUE(IsInvalid(mapping.Invalidate(), "[8, 20)"));
+  device.queue().Fill(buffer.Slice(8, 4), 1U);
   EXPECT_OK(mapping.Invalidate());
 }
 

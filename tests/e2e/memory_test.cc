@@ -54,7 +54,7 @@ TEST_P(Memory, FillsAndUpdatesAtAnyAlignment) {
 
 TEST_P(Memory, EmptyBuffersWork) {
   const Device device = Open(GetParam());
-  const Buffer empty = Must(device.Upload(Words{}));
+  const Buffer empty = Must(device.Upload(std::string()));
   EXPECT_OK(device.queue().Copy(empty, Must(device.Allocate(0))).Wait());
   EXPECT_OK(device.queue().Fill(empty, 1.0).Wait());
   EXPECT_EQ(Contents(empty), Words{});

@@ -47,7 +47,7 @@ TEST_F(ReconnectTest, EachCommandAndCallRunsExactlyOnce) {
   EXPECT_EQ(Must(session().Describe()).buffer_count(), kept.size() + 1);
 }
 
-TEST_F(ReconnectTest, EachFailureIsToldExactlyOnce) {
+TEST_F(ReconnectTest, NoFailureIsLostOrReportedAgainBySynchronize) {
   const Device device = Must(session().OpenDevice());
   const Kernel add = Scripted(device, "add(buffer) increment");
   const Kernel fail = Scripted(device, "k(buffer) fail");
@@ -60,6 +60,7 @@ TEST_F(ReconnectTest, EachFailureIsToldExactlyOnce) {
     queue.Launch(fail, kOneThread, {counter});
     const SyncPoint skipped = queue.Launch(add, kOneThread, {counter});
     ASSERT_TRUE(Fails(counter.Read<uint32_t>(), v1::ERROR_REASON_INTERNAL, "injected"));
+    queue.Recover(counter);
     ASSERT_EQ(Contents(counter), Words{round});
     ASSERT_OK(before.Wait(kPatience));
     ASSERT_TRUE(DetailOf(skipped.Wait(kPatience)).inherited());

@@ -36,15 +36,19 @@ absl::Status Synchronize(internal::MappingState& mapping, uint64_t offset,
     return InvalidArgument("range [", offset, ", ", absl::uint128(offset) + size,
                            ") is outside mapping ", mapping.id, " (", total, " bytes)");
   }
-  // Shared bytes need not move. All that is left is to wait for the work that writes them, and to
-  // have the daemon name a mapping that is gone.
-  if (mapping.shared && !mapping.released() &&
-      (std::is_const_v<Byte> || mapping.device->session->stream.IsSettled()))
-    return absl::OkStatus();
-  return Transfer(
-      *mapping.device->session, {.is_mapping = true, .id = mapping.id, .size = total},
-      std::span(reinterpret_cast<Byte*>(mapping.bytes.data()) + offset, mapping.shared ? 0 : size),
-      {.offset = offset});
+  internal::SessionState& session = *mapping.device->session;
+  const auto move = [&](uint64_t bytes) {
+    return Transfer(session, {.is_mapping = true, .id = mapping.id, .size = total},
+                    std::span(reinterpret_cast<Byte*>(mapping.bytes.data()) + offset, bytes),
+                    {.offset = offset});
+  };
+  // Shared bytes need not move, unless the daemon must find out which are failed or make them good.
+  // All that is left is to wait for the work that writes them, and to have the daemon name a
+  // mapping that is gone.
+  if (!mapping.shared || session.stream.HasFailed()) return move(size);
+  const bool is_current = std::is_const_v<Byte> || session.stream.IsSettled();
+  if (is_current && !mapping.released() && !session.stream.HasFailed()) return absl::OkStatus();
+  return move(0).ok() ? absl::OkStatus() : move(size);
 }
 
 absl::StatusOr<v1::BufferInfo> Query(const internal::BufferState& buffer, bool with_address) {
@@ -60,7 +64,8 @@ BufferRange::BufferRange(const Buffer& whole)
     : session_(Access::StateOf(whole)->device->session.get()),
       owner_(Access::StateOf(whole)),
       buffer_(whole.id()),
-      size_(whole.size()) {}
+      size_(whole.size()),
+      number_format_(Access::StateOf(whole)->number_format) {}
 
 std::span<std::byte> Mapping::bytes() const { return state_->bytes; }
 
@@ -91,6 +96,12 @@ BufferRange Buffer::Slice(uint64_t offset, std::optional<uint64_t> size) const {
 absl::Status Buffer::Write(const void* data, uint64_t size, const TransferOptions& options) const {
   return Transfer(*state_->device->session, {.id = id(), .size = state_->size},
                   std::span(static_cast<const char*>(data), size), options);
+}
+
+absl::Status Buffer::WriteNumbers(std::string_view bytes, v1::NumberFormat format,
+                                  const TransferOptions& options) const {
+  RETURN_IF_ERROR(internal::CheckNumbers(bytes, format, state_->number_format));
+  return Write(bytes.data(), bytes.size(), options);
 }
 
 absl::Status Buffer::Read(void* data, uint64_t size, const TransferOptions& options) const {

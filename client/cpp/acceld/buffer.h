@@ -19,12 +19,31 @@ struct BufferState;
 struct MappingState;
 }  // namespace internal
 
+// Unspecified for bytes, characters and all that is no number.
+template <typename T>
+constexpr v1::NumberFormat NumberFormatOf() {
+  if constexpr (std::is_same_v<T, float>) return v1::NUMBER_FORMAT_F32;
+  if constexpr (std::is_same_v<T, double>) return v1::NUMBER_FORMAT_F64;
+  if constexpr (std::is_same_v<T, bool>) return v1::NUMBER_FORMAT_BOOL;
+  if constexpr (std::is_same_v<T, int8_t>) return v1::NUMBER_FORMAT_I8;
+  if constexpr (std::is_integral_v<T>) {
+    constexpr bool kSigned = std::is_signed_v<T>;
+    if (sizeof(T) == 2) return kSigned ? v1::NUMBER_FORMAT_I16 : v1::NUMBER_FORMAT_U16;
+    if (sizeof(T) == 4) return kSigned ? v1::NUMBER_FORMAT_I32 : v1::NUMBER_FORMAT_U32;
+    if (sizeof(T) == 8) return kSigned ? v1::NUMBER_FORMAT_I64 : v1::NUMBER_FORMAT_U64;
+  }
+  return v1::NUMBER_FORMAT_UNSPECIFIED;
+}
+
 struct BufferOptions {
   v1::MemoryType memory_type = v1::MEMORY_TYPE_DEVICE_LOCAL;
   // Empty allows every usage.
   std::vector<v1::BufferUsage> usage;
   // Skips zeroing; the buffer may then hold this session's old bytes.
   bool uninitialized = false;
+  // The numbers that it holds. Kernels, copies, fills and writes of others are then refused.
+  // Unspecified stands for plain bytes, except that Device::Upload takes it from its values.
+  v1::NumberFormat number_format = v1::NUMBER_FORMAT_UNSPECIFIED;
 };
 
 // A transfer always begins after the submitted work that uses its buffer.
@@ -43,6 +62,9 @@ template <typename T>
 concept PlainArray = std::ranges::contiguous_range<T> && std::ranges::sized_range<T> &&
                      std::is_trivially_copyable_v<std::ranges::range_value_t<T>>;
 
+template <PlainArray Array>
+constexpr v1::NumberFormat kElementFormat = NumberFormatOf<std::ranges::range_value_t<Array>>();
+
 class Buffer;
 
 // Part of a buffer, named in an operation. It does not keep the buffer.
@@ -51,6 +73,13 @@ class BufferRange {
   BufferRange(const Buffer& whole);  // NOLINT(google-explicit-constructor)
 
   uint64_t size() const { return size_; }
+  v1::NumberFormat number_format() const { return number_format_; }
+  // The same bytes, reinterpreted as other numbers or, by default, as plain bytes.
+  BufferRange As(v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED) const {
+    BufferRange range = *this;
+    range.number_format_ = format;
+    return range;
+  }
 
  private:
   friend class Buffer;
@@ -61,6 +90,7 @@ class BufferRange {
   uint64_t buffer_ = 0;
   uint64_t offset_ = 0;
   uint64_t size_ = 0;
+  v1::NumberFormat number_format_{};
   // Whether the size was given, rather than "to the end".
   bool sized_ = false;
 };
@@ -98,14 +128,18 @@ class Buffer {
   uint64_t size() const;
   // Without a size, it reaches to the end.
   BufferRange Slice(uint64_t offset, std::optional<uint64_t> size = {}) const;
+  BufferRange As(v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED) const {
+    return BufferRange(*this).As(format);
+  }
 
-  // These return when the bytes have arrived. A read fails if the work before it did.
+  // These return when the bytes have arrived. A read fails if failed work was to write any of them.
   absl::Status Write(const void* data, uint64_t size, const TransferOptions& options = {}) const;
   absl::Status Read(void* data, uint64_t size, const TransferOptions& options = {}) const;
   template <PlainArray Array>
   absl::Status Write(const Array& values, const TransferOptions& options = {}) const {
     const auto bytes = std::as_bytes(std::span(values));
-    return Write(bytes.data(), bytes.size(), options);
+    return WriteNumbers({reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                        kElementFormat<Array>, options);
   }
   // All from `options.offset` on.
   template <typename T>
@@ -139,6 +173,9 @@ class Buffer {
  private:
   friend struct internal::Access;
   explicit Buffer(std::shared_ptr<internal::BufferState> state) : state_(std::move(state)) {}
+
+  absl::Status WriteNumbers(std::string_view bytes, v1::NumberFormat format,
+                            const TransferOptions& options) const;
 
   std::shared_ptr<internal::BufferState> state_;
 };

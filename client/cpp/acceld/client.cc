@@ -3,6 +3,7 @@
 #include "absl/time/clock.h"
 #include "acceld/internal/cluster.h"
 #include "acceld/internal/encode.h"
+#include "base/local_process.h"
 #include "base/status_macros.h"
 
 namespace acceld {
@@ -27,9 +28,12 @@ absl::StatusOr<Session> OpenOn(const internal::Cluster::Node& node, const Sessio
   if (options.lease) *request.mutable_lease() = ToDurationProto(*options.lease);
   if (options.soft_limit_bytes) request.set_soft_limit_bytes(*options.soft_limit_bytes);
   if (options.hard_limit_bytes) request.set_hard_limit_bytes(*options.hard_limit_bytes);
+  const std::string process = LocalProcess::OwnName();
+  internal::CallOptions call = kQuery;
+  call.process = process;
   ASSIGN_OR_RETURN(auto grant,
-                   node->Call<v1::CreateSessionResponse>("CreateSession", request, kQuery));
-  auto state = std::make_shared<internal::SessionState>(node, std::move(grant), options);
+                   node->Call<v1::CreateSessionResponse>("CreateSession", request, call));
+  auto state = internal::MakeForkSafe<internal::SessionState>(node, std::move(grant), options);
   if (!device.empty()) state->placement = {{"auto", device}, {options.device, device}};
   RETURN_IF_ERROR(state->stream.Start(internal::kCallTimeout));
   return Access::Make<Session>(std::move(state));
@@ -160,7 +164,10 @@ absl::StatusOr<Gate> Session::CreateGate(absl::Duration timeout) const {
   v1::PollRequest poll;
   poll.add_points()->set_timeline(id);
   // Signals do not queue behind the stream, so the gate must exist before anyone can give one.
-  RETURN_IF_ERROR(state_->Call<v1::PollResponse>("Poll", poll).status());
+  ASSIGN_OR_RETURN(internal::CallOptions options, state_->Ordered());
+  options.slots = nullptr;
+  RETURN_IF_ERROR(state_->stream.Seen(
+      state_->connection->Call<v1::PollResponse>("Poll", poll, options).status()));
   return Access::Make<Gate>(
       Access::MakePoint(std::make_shared<internal::PointState>(std::move(track), 1)));
 }

@@ -1,6 +1,7 @@
 #include "acceld/device.h"
 
 #include "acceld/internal/encode.h"
+#include "base/buffer_ids.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -13,6 +14,7 @@ using internal::ToDurationProto;
 // A larger command would break the stream's message limit, and with it the session.
 constexpr size_t kMaxCommandBytes = 2 * kMiB;
 constexpr size_t kWaitBytes = 24;
+constexpr size_t kMaxSentWaits = kMaxCommandBytes / kWaitBytes / 2;
 
 void Encode(const internal::DeviceState& device, uint64_t size, const BufferOptions& options,
             v1::AllocateBufferRequest& request) {
@@ -23,9 +25,25 @@ void Encode(const internal::DeviceState& device, uint64_t size, const BufferOpti
   request.set_uninitialized(options.uninitialized);
 }
 
-// Makes the operation fail in its turn.
-void FailUnless(const absl::Status& encoded, v1::SubmitRequest& request) {
-  if (!encoded.ok()) request.set_invalid(encoded.message());
+// Makes the operation fail in its turn, with the buffers that it may have been meant to write.
+void MakeInvalid(const absl::Status& error, v1::SubmitRequest& request) {
+  constexpr int kMaxOutputs = 16'384;
+  auto& outputs = *request.mutable_invalid_outputs();
+  const auto add_whole = [&](uint64_t buffer) {
+    if (buffer != 0 && outputs.size() < kMaxOutputs) outputs.Add()->set_buffer(buffer);
+  };
+  const auto add_named = [&](const v1::Argument& argument) {
+    ForEachRange(argument, [&](const v1::BufferRange& range) { add_whole(range.buffer()); });
+  };
+  for (const v1::Argument& argument : request.launch().arguments()) add_named(argument);
+  for (const auto& patch : request.replay().arguments()) add_named(patch.value());
+  for (const auto& patch : request.replay().buffers()) add_whole(patch.replacement());
+  if (request.has_fill()) *outputs.Add() = request.fill().range();
+  if (request.has_strided_copy()) *outputs.Add() = request.strided_copy().target().range();
+  if (request.has_gemm()) *outputs.Add() = request.gemm().c().range();
+  add_whole(request.copy().target());
+  add_whole(request.update().buffer());
+  request.set_invalid(error.message());
 }
 
 uint64_t IdIn(const internal::SessionState& session, const Graph& graph) {
@@ -42,32 +60,33 @@ absl::StatusOr<v1::BenchmarkResponse> Measure(const internal::DeviceState& devic
   if (options.runs) request.set_runs(*options.runs);
   request.set_flush_cache(options.flush_cache);
   request.set_exclusive(options.exclusive);
+  request.set_caller(internal::ThisCaller());
   if (options.time_limit) *request.mutable_time_limit() = ToDurationProto(*options.time_limit);
   return device.session->Call<v1::BenchmarkResponse>("Benchmark", request);
 }
 
 }  // namespace
 
-SyncPoint Queue::Submit(size_t bytes, Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
+SyncPoint Queue::Submit(size_t bytes, Waits waits,
+                        absl::FunctionRef<absl::Status(v1::SubmitRequest&)> fill,
                         size_t implied_bytes) const {
   internal::SessionState& session = *state_->session;
   auto point = std::make_shared<internal::PointState>(state_);
   bytes += waits.size() * kWaitBytes;
   point->value = session.stream.Submit(
       state_->id, bytes + implied_bytes, point, [&](v1::SubmitRequest& request) {
-        if (bytes > kMaxCommandBytes) {
-          request.set_invalid(
-              absl::StrCat("it has about ", FormatSize(bytes),
-                           ", far beyond the limit; use Buffer::Write for bulk data"));
-          return;
-        }
-        for (const SyncPoint& wait : waits) {
+        for (const SyncPoint& wait : waits.subspan(0, kMaxSentWaits)) {
           if (const auto encoded = Access::Encode(session, wait)) *request.add_waits() = *encoded;
         }
         request.set_timed(options_.timed);
         if (options_.time_limit)
           *request.mutable_time_limit() = ToDurationProto(*options_.time_limit);
-        fill(request);
+        absl::Status encoded = fill(request);
+        if (bytes > kMaxCommandBytes || waits.size() > kMaxSentWaits) {
+          encoded = InvalidArgument("it has about ", FormatSize(bytes),
+                                    ", far beyond the limit; use Buffer::Write for bulk data");
+        }
+        if (!encoded.ok()) MakeInvalid(encoded, request);
       });
   return Access::MakePoint(std::move(point));
 }
@@ -84,36 +103,39 @@ SyncPoint Queue::Launch(const Kernel& kernel, const LaunchShape& shape,
   for (const Argument& argument : arguments) bytes += Access::SizeOf(argument);
   return Submit(bytes, waits, [&](v1::SubmitRequest& request) {
     EncodeLaunch(*state_->session, kernel, shape, arguments, *request.mutable_launch());
+    return absl::OkStatus();
   });
 }
 
 SyncPoint Queue::Copy(const BufferRange& source, const BufferRange& target, Waits waits) const {
   return Submit(0, waits, [&](v1::SubmitRequest& request) {
-    FailUnless(EncodeCopy(*state_->session, source, target, *request.mutable_copy()), request);
+    return EncodeCopy(*state_->session, source, target, *request.mutable_copy());
   });
 }
 
 SyncPoint Queue::Copy(const StridedCopy& copy, Waits waits) const {
   return Submit(0, waits, [&](v1::SubmitRequest& request) {
-    EncodeStridedCopy(*state_->session, copy, *request.mutable_strided_copy());
+    return EncodeStridedCopy(*state_->session, copy, *request.mutable_strided_copy());
   });
 }
 
 SyncPoint Queue::Multiply(const Gemm& gemm, Waits waits) const {
   return Submit(0, waits, [&](v1::SubmitRequest& request) {
-    EncodeGemm(*state_->session, gemm, *request.mutable_gemm());
+    return EncodeGemm(*state_->session, gemm, *request.mutable_gemm());
   });
 }
 
-SyncPoint Queue::FillBytes(const BufferRange& target, std::string_view pattern, Waits waits) const {
+SyncPoint Queue::FillNumber(const BufferRange& target, std::string_view pattern,
+                            v1::NumberFormat format, Waits waits) const {
   return Submit(pattern.size(), waits, [&](v1::SubmitRequest& request) {
-    EncodeFill(*state_->session, target, pattern, *request.mutable_fill());
+    return EncodeFill(*state_->session, target, pattern, format, *request.mutable_fill());
   });
 }
 
-SyncPoint Queue::UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits) const {
+SyncPoint Queue::UpdateNumbers(const BufferRange& target, std::string_view bytes,
+                               v1::NumberFormat format, Waits waits) const {
   return Submit(bytes.size(), waits, [&](v1::SubmitRequest& request) {
-    FailUnless(EncodeUpdate(*state_->session, target, bytes, *request.mutable_update()), request);
+    return EncodeUpdate(*state_->session, target, bytes, format, *request.mutable_update());
   });
 }
 
@@ -123,13 +145,24 @@ SyncPoint Queue::Replay(const Graph& graph, const GraphPatches& patches, Waits w
   const auto fill = [&](v1::SubmitRequest& request) {
     request.mutable_replay()->set_graph(IdIn(*state_->session, graph));
     Access::Encode(*state_->session, patches, *request.mutable_replay());
+    return absl::OkStatus();
   };
   // The daemon limits how much of their graphs one batch's replays touch, which patches multiply.
   return Submit(bytes, waits, fill, recorded.encoded_bytes / (bytes > 0 ? 1 : 16));
 }
 
 SyncPoint Queue::Barrier(Waits waits) const {
-  return Submit(0, waits, [](v1::SubmitRequest& request) { request.mutable_barrier(); });
+  return Submit(0, waits, [](v1::SubmitRequest& request) {
+    request.mutable_barrier();
+    return absl::OkStatus();
+  });
+}
+
+SyncPoint Queue::Recover(const BufferRange& range, Waits waits) const {
+  return Submit(0, waits, [&](v1::SubmitRequest& request) {
+    Access::Encode(*state_->session, range, *request.mutable_recover()->mutable_range());
+    return absl::OkStatus();
+  });
 }
 
 absl::Status Queue::Synchronize(absl::Duration timeout) const {
@@ -159,7 +192,8 @@ absl::StatusOr<Buffer> Device::Allocate(uint64_t size, const BufferOptions& opti
   Encode(*state_, size, options, request);
   ASSIGN_OR_RETURN(const v1::Created created,
                    state_->session->Call<v1::Created>("AllocateBuffer", request));
-  return Access::Make<Buffer>(std::make_shared<internal::BufferState>(state_, created.id(), size));
+  return Access::Make<Buffer>(
+      std::make_shared<internal::BufferState>(state_, created.id(), size, options.number_format));
 }
 
 Buffer Device::AllocateAsync(uint64_t size, const BufferOptions& options) const {
@@ -167,7 +201,8 @@ Buffer Device::AllocateAsync(uint64_t size, const BufferOptions& options) const 
     Encode(*state_, size, options, *command.mutable_allocate_buffer());
     command.mutable_allocate_buffer()->set_id(new_id);
   });
-  return Access::Make<Buffer>(std::make_shared<internal::BufferState>(state_, id, size));
+  return Access::Make<Buffer>(
+      std::make_shared<internal::BufferState>(state_, id, size, options.number_format));
 }
 
 absl::StatusOr<Buffer> Device::OpenShared(std::string_view name) const {
@@ -226,7 +261,7 @@ absl::StatusOr<v1::BenchmarkResponse> Device::Benchmark(const Graph& graph,
 absl::StatusOr<v1::BenchmarkResponse> Device::Benchmark(const Gemm& gemm,
                                                         const BenchmarkOptions& options) const {
   v1::BenchmarkRequest request;
-  EncodeGemm(*state_->session, gemm, *request.mutable_gemm());
+  RETURN_IF_ERROR(EncodeGemm(*state_->session, gemm, *request.mutable_gemm()));
   return Measure(*state_, request, options);
 }
 

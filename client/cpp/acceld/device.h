@@ -22,8 +22,8 @@ struct TrackState;
 
 // Operations run in the order given, after their `waits`. None makes a round trip: they are
 // batched, and sent when the batch is full, on any wait, or within about a millisecond. So even an
-// invalid one returns a sync point, which fails. After a failure the queue skips its later work
-// until the failure has been returned by a wait or a read.
+// invalid one returns a sync point, which fails. The failure then follows the data: work that needs
+// what it was to write is skipped, and all other work runs.
 class Queue {
  public:
   using Waits = absl::Span<const SyncPoint>;
@@ -40,31 +40,47 @@ class Queue {
   template <typename T>
     requires std::is_arithmetic_v<T>
   SyncPoint Fill(const BufferRange& target, T value, Waits waits = {}) const {
-    return FillBytes(target, {reinterpret_cast<const char*>(&value), sizeof(T)}, waits);
+    return FillNumber(target, {reinterpret_cast<const char*>(&value), sizeof(T)},
+                      NumberFormatOf<T>(), waits);
   }
-  SyncPoint FillBytes(const BufferRange& target, std::string_view pattern, Waits waits = {}) const;
+  SyncPoint FillBytes(const BufferRange& target, std::string_view pattern, Waits waits = {}) const {
+    return FillNumber(target, pattern, {}, waits);
+  }
   // Writes up to 64 KiB at the start of `target`. The values are copied before it returns.
   template <PlainArray Array>
   SyncPoint Update(const BufferRange& target, const Array& values, Waits waits = {}) const {
     const auto bytes = std::as_bytes(std::span(values));
-    return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()}, waits);
+    return UpdateNumbers(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                         kElementFormat<Array>, waits);
   }
-  SyncPoint UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits = {}) const;
+  SyncPoint UpdateBytes(const BufferRange& target, std::string_view bytes, Waits waits = {}) const {
+    return UpdateNumbers(target, bytes, {}, waits);
+  }
   SyncPoint Multiply(const Gemm& gemm, Waits waits = {}) const;
   // Runs the graph's nodes in order, as one operation.
   SyncPoint Replay(const Graph& graph, const GraphPatches& patches = {}, Waits waits = {}) const;
-  // Ends when `waits` and all earlier operations have.
+  // Ends when `waits` and all earlier operations have. Fails if one that this thread submitted has,
+  // and the thread has not been told.
   SyncPoint Barrier(Waits waits = {}) const;
+  // Takes bytes that failed work was to write as they are, so that they can be read again.
+  SyncPoint Recover(const BufferRange& range, Waits waits = {}) const;
 
-  // Waits for all its work, and returns the first error that has not been returned yet.
+  // Waits for all its work, and returns the first error that has not been returned yet, unless it
+  // is that of another thread which is still running.
   absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;
 
  private:
   friend struct internal::Access;
   explicit Queue(std::shared_ptr<internal::TrackState> state) : state_(std::move(state)) {}
 
-  // `bytes` is roughly what `fill` adds. With `implied_bytes`, the batch fills sooner than that.
-  SyncPoint Submit(size_t bytes, Waits waits, absl::FunctionRef<void(v1::SubmitRequest&)> fill,
+  SyncPoint FillNumber(const BufferRange& target, std::string_view pattern, v1::NumberFormat format,
+                       Waits waits) const;
+  SyncPoint UpdateNumbers(const BufferRange& target, std::string_view bytes,
+                          v1::NumberFormat format, Waits waits) const;
+  // `bytes` is roughly what `fill` adds. With `implied_bytes`, the batch fills sooner than that. An
+  // error from `fill` makes the operation fail in its turn.
+  SyncPoint Submit(size_t bytes, Waits waits,
+                   absl::FunctionRef<absl::Status(v1::SubmitRequest&)> fill,
                    size_t implied_bytes = 0) const;
 
   std::shared_ptr<internal::TrackState> state_;
@@ -89,6 +105,8 @@ class Device {
                                 const TransferOptions& transfer = {}) const {
     if (transfer.offset != 0) return absl::InvalidArgumentError("an upload takes no offset");
     options.uninitialized = true;
+    if (options.number_format == v1::NUMBER_FORMAT_UNSPECIFIED)
+      options.number_format = kElementFormat<Array>;
     Buffer buffer = AllocateAsync(std::span(values).size_bytes(), options);
     if (absl::Status status = buffer.Write(values, transfer); !status.ok()) return status;
     return buffer;
@@ -119,7 +137,7 @@ class Device {
   // What the kernels that have ended printed, since the last call. It works on a lost device too.
   absl::StatusOr<v1::ReadOutputResponse> ReadOutput() const;
 
-  // Waits for all its queues, and returns the first error that has not been returned yet.
+  // As Queue::Synchronize, for all its queues.
   absl::Status Synchronize(absl::Duration timeout = kDefaultTimeout) const;
   // Ends its worker now, even inside a kernel, and frees everything on it.
   absl::Status Close() const;

@@ -40,26 +40,27 @@ GraphNode GraphRecorder::Copy(const BufferRange& source, const BufferRange& targ
 GraphNode GraphRecorder::Copy(const StridedCopy& copy) {
   Access::Keep(copy.source.range, kept_);
   Access::Keep(copy.target.range, kept_);
-  EncodeStridedCopy(*device_->session, copy, *request_.add_nodes()->mutable_strided_copy());
-  return Added();
+  return Added(
+      EncodeStridedCopy(*device_->session, copy, *request_.add_nodes()->mutable_strided_copy()));
 }
 
 GraphNode GraphRecorder::Multiply(const Gemm& gemm) {
   for (const Gemm::Matrix* matrix : {&gemm.a, &gemm.b, &gemm.c}) Access::Keep(matrix->range, kept_);
-  EncodeGemm(*device_->session, gemm, *request_.add_nodes()->mutable_gemm());
-  return Added();
+  return Added(EncodeGemm(*device_->session, gemm, *request_.add_nodes()->mutable_gemm()));
 }
 
-GraphNode GraphRecorder::FillBytes(const BufferRange& target, std::string_view pattern) {
+GraphNode GraphRecorder::FillNumber(const BufferRange& target, std::string_view pattern,
+                                    v1::NumberFormat format) {
   Access::Keep(target, kept_);
-  EncodeFill(*device_->session, target, pattern, *request_.add_nodes()->mutable_fill());
-  return Added();
+  return Added(EncodeFill(*device_->session, target, pattern, format,
+                          *request_.add_nodes()->mutable_fill()));
 }
 
-GraphNode GraphRecorder::UpdateBytes(const BufferRange& target, std::string_view bytes) {
+GraphNode GraphRecorder::UpdateNumbers(const BufferRange& target, std::string_view bytes,
+                                       v1::NumberFormat format) {
   Access::Keep(target, kept_);
-  return Added(
-      EncodeUpdate(*device_->session, target, bytes, *request_.add_nodes()->mutable_update()));
+  return Added(EncodeUpdate(*device_->session, target, bytes, format,
+                            *request_.add_nodes()->mutable_update()));
 }
 
 absl::StatusOr<Graph> GraphRecorder::Finish() const {

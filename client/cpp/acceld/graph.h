@@ -42,15 +42,21 @@ class GraphRecorder {
   template <typename T>
     requires std::is_arithmetic_v<T>
   GraphNode Fill(const BufferRange& target, T value) {
-    return FillBytes(target, {reinterpret_cast<const char*>(&value), sizeof(T)});
+    return FillNumber(target, {reinterpret_cast<const char*>(&value), sizeof(T)},
+                      NumberFormatOf<T>());
   }
-  GraphNode FillBytes(const BufferRange& target, std::string_view pattern);
+  GraphNode FillBytes(const BufferRange& target, std::string_view pattern) {
+    return FillNumber(target, pattern, {});
+  }
   template <PlainArray Array>
   GraphNode Update(const BufferRange& target, const Array& values) {
     const auto bytes = std::as_bytes(std::span(values));
-    return UpdateBytes(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+    return UpdateNumbers(target, {reinterpret_cast<const char*>(bytes.data()), bytes.size()},
+                         kElementFormat<Array>);
   }
-  GraphNode UpdateBytes(const BufferRange& target, std::string_view bytes);
+  GraphNode UpdateBytes(const BufferRange& target, std::string_view bytes) {
+    return UpdateNumbers(target, bytes, {});
+  }
   GraphNode Multiply(const Gemm& gemm);
 
   // The graph of all that has been recorded, or the error of the first node that is wrong.
@@ -60,6 +66,10 @@ class GraphRecorder {
   friend struct internal::Access;
   explicit GraphRecorder(std::shared_ptr<internal::DeviceState> device);
 
+  GraphNode FillNumber(const BufferRange& target, std::string_view pattern,
+                       v1::NumberFormat format);
+  GraphNode UpdateNumbers(const BufferRange& target, std::string_view bytes,
+                          v1::NumberFormat format);
   // Notes the outcome of encoding the latest node.
   GraphNode Added(const absl::Status& outcome = {});
 

@@ -13,7 +13,7 @@ absl::StatusOr<size_t> WaitFor(std::span<const SyncPoint> points, bool any,
                                absl::Duration timeout) {
   internal::SessionState* session = nullptr;
   // Timeline 0 does not exist, so a default-constructed point has succeeded.
-  absl::InlinedVector<internal::CommandStream::Point, 4> wanted(points.size());
+  absl::InlinedVector<internal::Point, 4> wanted(points.size());
   for (size_t i = 0; i < points.size(); ++i) {
     const auto& state = Access::StateOf(points[i]);
     if (state == nullptr) continue;
@@ -79,7 +79,10 @@ absl::Status Gate::Bind(const SyncPoint& work) const {
   const internal::TrackState& gate = *Access::StateOf(point_)->track;
   v1::SignalGateRequest request = RequestFor(gate);
   if (const auto point = Access::Encode(*gate.session, work)) *request.mutable_bind() = *point;
-  return gate.session->Call<v1::Done>("SignalGate", request).status();
+  ASSIGN_OR_RETURN(internal::CallOptions options, gate.session->Ordered());
+  // The calls that have the slots may be waiting for this gate.
+  options.slots = nullptr;
+  return gate.session->connection->Call<v1::Done>("SignalGate", request, options).status();
 }
 
 }  // namespace acceld

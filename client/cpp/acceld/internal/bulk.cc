@@ -77,29 +77,18 @@ class Part {
 
   absl::Status Write(std::span<const char> data, const CallOptions& options,
                      const std::shared_ptr<void>& borrowed) {
-    std::string sha256;
-    if (target_.cache) {
-      sha256 = Sha256({data.data(), data.size()});
-      ASSIGN_OR_RETURN(const bool found, WriteFromCache(data.size(), sha256, options));
-      if (found) return absl::OkStatus();
-    }
-    uint64_t write_id = 0;
-    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
-      if (write_id != 0) {
-        v1::WriteBufferResponse landed;
-        if (grpc::Status status = StopWrite(write_id, now, landed); !status.ok()) return status;
-        const uint64_t size = std::min<uint64_t>(landed.size(), data.size());
-        data = data.subspan(size);
-        start_ += size;
-        progressed = size > 0;
-        // The cache takes only the whole.
-        if (progressed) sha256.clear();
-      }
-      auto request = FirstRequest<v1::WriteBufferRequest>(target_, start_, data.size());
-      request.set_cache_sha256(sha256);
-      request.set_write_id(write_id = connection_.NewNumber());
-      return Send(std::move(request), data, now, borrowed);
-    });
+    absl::Status status = TryWrite(data, options, borrowed);
+    if (status.ok() || write_id_ == 0) return status;
+    // The daemon may still have some of its bytes, which must not land on later work. If it cannot
+    // be reached for as long as this tries, the session has ended too.
+    connection_
+        .Persist({.token = options.token, .reconnection = options.reconnection},
+                 [&](const CallOptions& now, bool&) {
+                   v1::WriteBufferResponse landed;
+                   return StopWrite(now, landed);
+                 })
+        .IgnoreError();
+    return status;
   }
 
   absl::Status Read(std::span<char> data, const CallOptions& options) {
@@ -112,26 +101,60 @@ class Part {
   }
 
  private:
+  absl::Status TryWrite(std::span<const char> data, const CallOptions& options,
+                        const std::shared_ptr<void>& borrowed) {
+    std::string sha256;
+    if (target_.cache) {
+      sha256 = Sha256({data.data(), data.size()});
+      ASSIGN_OR_RETURN(const bool found, WriteFromCache(data.size(), sha256, options));
+      if (found) return absl::OkStatus();
+    }
+    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
+      v1::WriteBufferResponse landed;
+      if (grpc::Status status = StopWrite(now, landed); !status.ok()) return status;
+      const uint64_t size = std::min<uint64_t>(landed.size(), data.size());
+      data = data.subspan(size);
+      start_ += size;
+      progressed = size > 0;
+      // The cache takes only the whole.
+      if (progressed) sha256.clear();
+      auto request = FirstRequest<v1::WriteBufferRequest>(target_, start_, data.size());
+      request.set_cache_sha256(sha256);
+      request.set_write_id(write_id_ = connection_.NewNumber());
+      return Settle(Send(std::move(request), data, now, borrowed));
+    });
+  }
+
   // Returns whether the daemon had the bytes, and has written them.
   absl::StatusOr<bool> WriteFromCache(uint64_t size, const std::string& sha256,
                                       const CallOptions& options) {
     auto request = FirstRequest<v1::WriteFromCacheRequest>(target_, start_, size);
     request.set_sha256(sha256);
     v1::WriteFromCacheResponse response;
-    RETURN_IF_ERROR(connection_.Persist(options, [&](const CallOptions& now, bool&) {
+    RETURN_IF_ERROR(connection_.Persist(options, [&](CallOptions now, bool&) {
+      v1::WriteBufferResponse landed;
+      if (grpc::Status status = StopWrite(now, landed); !status.ok()) return status;
+      request.set_write_id(write_id_ = connection_.NewNumber());
+      now.retry_key = {};
       grpc::ClientContext context;
       connection_.Prepare(context, now);
-      return stub_.WriteFromCache(&context, request, &response);
+      return Settle(stub_.WriteFromCache(&context, request, &response));
     }));
     return response.found();
   }
 
-  grpc::Status StopWrite(uint64_t write_id, const CallOptions& options,
-                         v1::WriteBufferResponse& landed) {
+  // A write that the daemon itself has answered needs no stopping.
+  grpc::Status Settle(grpc::Status status) {
+    if (status.ok() || !status.error_details().empty()) write_id_ = 0;
+    return status;
+  }
+
+  grpc::Status StopWrite(const CallOptions& options, v1::WriteBufferResponse& landed) {
+    if (write_id_ == 0) return grpc::Status::OK;
     grpc::ClientContext context;
     connection_.Prepare(context, {.token = options.token, .timeout = options.timeout});
     v1::StopWriteRequest request;
-    request.set_write_id(write_id);
+    request.set_write_id(write_id_);
     return stub_.StopWrite(&context, request, &landed);
   }
 
@@ -185,6 +208,8 @@ class Part {
   v1::Acceld::Stub stub_;
   const BulkTarget& target_;
   uint64_t start_;
+  // Of the write that may still be under way in the daemon, or 0.
+  uint64_t write_id_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "acceld/internal/callers.h"
 #include "base/canvass.h"
 #include "base/errors.h"
 #include "base/status_macros.h"
@@ -48,6 +49,7 @@ absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> Survey(
 }  // namespace
 
 absl::StatusOr<std::vector<Cluster::Node>> Cluster::Addresses() {
+  if (IsForkedChild()) return ForkedChildError();
   if (only_ != nullptr) return std::vector{only_};
   RETURN_IF_ERROR(endpoint_.status());
   const std::vector<NodeAddress> addresses = ResolveNodes(endpoint_->target);
@@ -58,8 +60,8 @@ absl::StatusOr<std::vector<Cluster::Node>> Cluster::Addresses() {
   for (const auto& [target, authority] : addresses) {
     Node& node = before[target];
     if (node == nullptr) {
-      node = std::make_shared<Connection>(
-          Endpoint{target, authority, endpoint_->tls, endpoint_->token});
+      node =
+          MakeForkSafe<Connection>(Endpoint{target, authority, endpoint_->tls, endpoint_->token});
     }
     nodes.push_back(known_[target] = node);
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "acceld/internal/callers.h"
 #include "base/clock.h"
 #include "base/errors.h"
 #include "base/spin.h"
@@ -12,7 +13,7 @@ namespace acceld::internal {
 namespace {
 
 constexpr size_t kMaxBatchBytes = kMiB;
-constexpr size_t kMaxRejections = 1024;
+constexpr size_t kMaxCreators = 16'384;
 // How long a batch that nobody waits for may stay unsent.
 constexpr absl::Duration kLinger = absl::Milliseconds(1);
 // The sender ticks this often without work before it sleeps. Waking it would cost a launch's time.
@@ -25,11 +26,6 @@ std::optional<absl::Status> CommandStream::Timeline::Outcome(uint64_t value) con
   const auto failure = std::ranges::lower_bound(failures, value, {}, &Failure::last);
   if (failure == failures.end() || value < failure->first) return absl::OkStatus();
   return value == failure->first ? failure->error : Inherit(failure->error);
-}
-
-const CommandStream::Failure* CommandStream::Timeline::UnseenFailure() const {
-  const auto failure = std::ranges::upper_bound(failures, forgiven, {}, &Failure::last);
-  return failure == failures.end() ? nullptr : &*failure;
 }
 
 CommandStream::CommandStream(std::unique_ptr<BatchTransport> transport, uint32_t max_batch_commands)
@@ -73,11 +69,15 @@ void CommandStream::Register(uint64_t queue, uint64_t device) {
 }
 
 void CommandStream::Unregister(uint64_t timeline) {
+  if (IsForkedChild()) return;
   const absl::MutexLock lock(mutex_);
+  const Timeline* known = Find(timeline);
+  if (known != nullptr && known->device != 0) unreported_.ForgetQueue(timeline);
   timelines_.erase(timeline);
 }
 
 void CommandStream::Retire(uint64_t queue) {
+  if (IsForkedChild()) return;
   const absl::MutexLock lock(mutex_);
   MakeRoom();
   timelines_.at(queue).retiring = true;
@@ -87,17 +87,15 @@ void CommandStream::Retire(uint64_t queue) {
 void CommandStream::DestroyIfRetired(uint64_t queue) {
   const Timeline& timeline = timelines_.at(queue);
   if (!timeline.retiring || !timeline.Outcome(timeline.submitted)) return;
-  if (timeline.abandoned.ok()) {
-    if (const Failure* failure = timeline.UnseenFailure())
-      rejections_.emplace_back(queue, failure->error);
-    NewCommand().mutable_destroy_queue()->set_queue(queue);
-  }
+  if (timeline.abandoned.ok()) NewCommand().mutable_destroy_queue()->set_queue(queue);
   timelines_.erase(queue);
 }
 
 void CommandStream::Abandon(uint64_t device, const absl::Status& reason) {
   const absl::MutexLock lock(mutex_);
   lost_devices_.erase(device);
+  ++endings_;
+  ++bad_endings_;
   for (auto& [id, timeline] : timelines_) {
     if (timeline.device == device) timeline.abandoned = reason;
   }
@@ -130,9 +128,14 @@ v1::Command& CommandStream::NewCommand() {
 }
 
 uint64_t CommandStream::Add(absl::FunctionRef<void(v1::Command&, uint64_t)> fill) {
+  if (IsForkedChild()) return 0;
   const absl::MutexLock lock(mutex_);
   MakeRoom();
   const uint64_t id = ++last_id_;
+  if (creators_.empty() || creators_.back().second != ThisCaller()) {
+    if (creators_.size() == kMaxCreators) creators_.pop_front();
+    creators_.emplace_back(id, ThisCaller());
+  }
   if (closed_.ok()) fill(NewCommand(), id);
   if (IsFull()) Send();
   return id;
@@ -149,6 +152,7 @@ uint64_t CommandStream::AddGate(absl::FunctionRef<void(v1::CreateGateRequest&)> 
 
 uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const void> interest,
                                absl::FunctionRef<void(v1::SubmitRequest&)> fill) {
+  if (IsForkedChild()) return 0;
   const absl::MutexLock lock(mutex_);
   MakeRoom();
   Timeline& timeline = timelines_.at(queue);
@@ -156,6 +160,7 @@ uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const
   if (!closed_.ok() || !timeline.abandoned.ok()) return value;
   v1::SubmitRequest& request = *NewCommand().mutable_submit();
   request.set_queue(queue);
+  request.set_caller(ThisCaller());
   fill(request);
   batch_bytes_ += bytes;
   interests_.emplace_back(&request, std::move(interest));
@@ -172,6 +177,12 @@ void CommandStream::Send() {
   batch_ = nullptr;
   batch_bytes_ = 0;
   arena_.Reset();
+  AddNotices();
+}
+
+void CommandStream::AddNotices() {
+  for (; !notices_.empty() && !IsFull(); notices_.pop_front())
+    *NewCommand().mutable_resume_queue() = notices_.front();
 }
 
 bool CommandStream::Drive(absl::FunctionRef<bool()> done, absl::Duration timeout) {
@@ -210,33 +221,46 @@ bool CommandStream::Step(absl::Duration timeout) {
 void CommandStream::Apply(const v1::Events& events) {
   if (!accepted_) writing_ = false;
   accepted_ = events.accepted();
-  // After a break, the daemon restates what may be known already.
-  for (const v1::Events::Failure& failure : events.failures()) {
-    Timeline* timeline = Find(failure.timeline());
-    if (timeline == nullptr || failure.last() <= timeline->ended) continue;
-    const absl::Status error = FromProto(failure.error());
-    const bool is_new = failure.first() > timeline->ended;
-    timeline->failures.push_back({is_new ? failure.first() : timeline->ended + 1, failure.last(),
-                                  is_new ? error : Inherit(error)});
-  }
+  for (const v1::Events::Failure& failure : events.failures()) Apply(failure);
   for (const v1::SyncPoint& point : events.ended()) {
     if (Timeline* timeline = Find(point.timeline())) {
-      timeline->ended = point.value();
+      timeline->ended = std::max(timeline->ended, point.value());
+      ++endings_;
       DestroyIfRetired(point.timeline());
     }
   }
-  for (const v1::Events::Rejection& rejection : events.rejections()) {
-    if (rejection.number() <= last_rejection_) continue;
-    last_rejection_ = rejection.number();
-    // One that names a queue is work that raced with the closing of its device.
-    if (rejections_.size() < kMaxRejections && !timelines_.contains(rejection.object()) &&
-        std::ranges::count(seen_objects_, rejection.object()) == 0) {
-      rejections_.emplace_back(rejection.object(), FromProto(rejection.error()));
-    }
-  }
+  for (const v1::Events::Rejection& rejection : events.rejections()) Apply(rejection);
   for (const v1::Events::Rejection& device : events.lost_devices()) {
     lost_devices_[device.object()] = FromProto(device.error());
   }
+}
+
+void CommandStream::Apply(const v1::Events::Failure& failure) {
+  // After a break, the daemon restates what may be known already.
+  Timeline* timeline = Find(failure.timeline());
+  if (timeline == nullptr || failure.last() <= timeline->ended) return;
+  const uint64_t first = std::max(failure.first(), timeline->ended + 1);
+  absl::Status error = FromProto(failure.error());
+  if (first != failure.first()) error = Inherit(error);
+  timeline->failures.push_back({first, failure.last(), error});
+  ++bad_endings_;
+  if (timeline->device == 0) return;
+  ++failed_runs_;
+  unreported_.Add({{failure.timeline(), first}, timeline->device, failure.caller(), error},
+                  failure.last());
+}
+
+void CommandStream::Apply(const v1::Events::Rejection& rejection) {
+  if (rejection.number() <= last_rejection_) return;
+  unreported_.AddDropped(rejection.number() - last_rejection_ - 1);
+  last_rejection_ = rejection.number();
+  // One that names a queue is work that raced with the closing of its device.
+  if (timelines_.contains(rejection.object())) return;
+  const auto later = std::ranges::upper_bound(creators_, rejection.object(), {},
+                                              [](const auto& creator) { return creator.first; });
+  const bool known = later != creators_.begin() && rejection.object() <= last_id_;
+  unreported_.Add(
+      {.caller = known ? std::prev(later)->second : 0, .error = FromProto(rejection.error())}, 0);
 }
 
 void CommandStream::SendLeftovers() {
@@ -263,6 +287,7 @@ void CommandStream::SendLeftovers() {
 }
 
 absl::StatusOr<uint64_t> CommandStream::Flush(absl::Duration timeout) {
+  if (IsForkedChild()) return ForkedChildError();
   const absl::MutexLock lock(mutex_);
   const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
   if (Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(
@@ -284,38 +309,47 @@ std::optional<absl::Status> CommandStream::Outcome(Point point) const {
 
 absl::Status CommandStream::Report(Point point, absl::Status error) {
   if (error.ok()) return error;
-  if (const uint64_t object = DetailOf(error).object(); object != 0) {
-    std::erase_if(rejections_, [&](const auto& rejection) { return rejection.first == object; });
-    if (seen_objects_.size() == kMaxRejections) seen_objects_.pop_front();
-    seen_objects_.push_back(object);
+  const CauseId cause = CauseId::Of(error);
+  if (cause == CauseId{} && point.timeline == 0) return error;
+  std::vector<Point> latest;
+  for (const auto& [id, timeline] : timelines_) {
+    if (timeline.device != 0) latest.push_back({id, timeline.submitted});
   }
-  Timeline* timeline = Find(point.timeline);
-  if (timeline == nullptr || point.value <= timeline->forgiven) return error;
-  timeline->forgiven = timeline->submitted;
-  if (timeline->device != 0 && timeline->abandoned.ok() && closed_.ok()) {
-    v1::SyncPoint& seen = *NewCommand().mutable_resume_queue()->mutable_seen();
-    seen.set_timeline(point.timeline);
-    seen.set_value(point.value);
+  unreported_.Reported(error, point, std::move(latest));
+  if (!closed_.ok()) return error;
+  const Timeline* timeline = Find(point.timeline);
+  const bool can_name_point = timeline != nullptr && timeline->abandoned.ok();
+  if (!can_name_point && cause == CauseId{}) return error;
+  v1::ResumeQueueRequest& request = notices_.emplace_back();
+  request.set_caller(ThisCaller());
+  if (can_name_point) {
+    request.mutable_seen()->set_timeline(point.timeline);
+    request.mutable_seen()->set_value(point.value);
+  } else if (cause.value != 0) {
+    request.mutable_origin()->set_timeline(cause.id);
+    request.mutable_origin()->set_value(cause.value);
+  } else {
+    request.set_object(cause.id);
   }
+  AddNotices();
   return error;
 }
 
 bool CommandStream::IsSettled() {
+  if (IsForkedChild()) return false;
   const absl::MutexLock lock(mutex_);
   return closed_.ok() && lost_devices_.empty() &&
          std::ranges::all_of(timelines_, [](const auto& entry) {
            const Timeline& timeline = entry.second;
            return timeline.device == 0 ||
-                  (timeline.ended == timeline.submitted && timeline.abandoned.ok() &&
-                   timeline.UnseenFailure() == nullptr);
+                  (timeline.ended == timeline.submitted && timeline.abandoned.ok());
          });
 }
 
 absl::Status CommandStream::Seen(absl::Status error) {
-  if (error.ok()) return error;
-  const v1::SyncPoint reported = DetailOf(error).reported();
+  if (error.ok() || IsForkedChild()) return error;
   const absl::MutexLock lock(mutex_);
-  return Report({reported.timeline(), reported.value()}, std::move(error));
+  return Report({}, std::move(error));
 }
 
 absl::Status CommandStream::Unfinished(std::span<const Point> points,
@@ -333,6 +367,7 @@ absl::Status CommandStream::Unfinished(std::span<const Point> points,
 }
 
 std::optional<absl::Status> CommandStream::Poll(Point point) {
+  if (IsForkedChild()) return ForkedChildError();
   const absl::MutexLock lock(mutex_);
   Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Outcome(point).has_value(); },
         absl::ZeroDuration());
@@ -342,20 +377,29 @@ std::optional<absl::Status> CommandStream::Poll(Point point) {
 
 absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool any,
                                            absl::Duration timeout) {
+  if (IsForkedChild()) return ForkedChildError();
   const absl::MutexLock lock(mutex_);
   size_t decider = 0;
   absl::Status result;
+  // The points before this have succeeded.
+  size_t succeeded = 0;
+  // All points are looked at only when there is news that could decide the wait.
+  std::optional<uint64_t> looked_at;
   const auto decided = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    bool all_ended = true;
-    for (size_t i = 0; i < points.size(); ++i) {
+    const uint64_t news = any ? endings_ : bad_endings_;
+    const bool look_at_all = std::exchange(looked_at, news) != news;
+    for (size_t i = succeeded; i < points.size(); ++i) {
       auto outcome = Outcome(points[i]);
-      all_ended &= outcome.has_value();
-      if (!outcome || (outcome->ok() && !any)) continue;
-      decider = i;
-      result = *std::move(outcome);
-      return true;
+      if (!outcome && !look_at_all) break;
+      if (!outcome) continue;
+      if (any || !outcome->ok()) {
+        decider = i;
+        result = *std::move(outcome);
+        return true;
+      }
+      if (i == succeeded) ++succeeded;
     }
-    return all_ended;
+    return succeeded == points.size();
   };
   if (!Drive(decided, timeout)) return Unfinished(points, timeout);
   if (!result.ok()) return Report(points[decider], std::move(result));
@@ -363,6 +407,7 @@ absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool a
 }
 
 absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {
+  if (IsForkedChild()) return ForkedChildError();
   const absl::Time deadline = MonotonicNow() + timeout;
   const absl::MutexLock lock(mutex_);
   std::vector<Point> latest;
@@ -388,25 +433,23 @@ absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {
     batch_ = google::protobuf::Arena::Create<v1::Batch>(&arena_);
   if (!Drive(acknowledged, deadline - MonotonicNow())) return Unfinished(latest, timeout);
   RETURN_IF_ERROR(closed_);
-  return FirstUnseenError(scope, latest);
+  return FirstUnreportedError(scope, latest);
 }
 
-absl::Status CommandStream::FirstUnseenError(Scope scope, std::span<const Point> latest) {
+absl::Status CommandStream::FirstUnreportedError(Scope scope, std::span<const Point> latest) {
+  const auto is_covered = [&](const Unreported::Entry& entry) {
+    if (entry.point.timeline == 0) return true;
+    return scope.queue != 0 ? entry.point.timeline == scope.queue
+                            : scope.device == 0 || scope.device == entry.device;
+  };
+  if (auto entry = unreported_.Take(is_covered))
+    return Report(entry->point, std::move(entry->error));
+  if (scope.device == 0) return absl::OkStatus();
   for (const Point point : latest) {
-    const Timeline* timeline = Find(point.timeline);
-    if (timeline == nullptr) continue;
-    const Failure* failure = timeline->UnseenFailure();
-    if (failure != nullptr && failure->first <= point.value) {
-      return Report({point.timeline, failure->last}, failure->error);
-    }
-    if (scope.device == 0) continue;
-    RETURN_IF_ERROR(timeline->abandoned);
-    if (lost_devices_.contains(scope.device)) return lost_devices_[scope.device];
+    if (const Timeline* timeline = Find(point.timeline)) RETURN_IF_ERROR(timeline->abandoned);
   }
-  if (rejections_.empty()) return absl::OkStatus();
-  absl::Status error = std::move(rejections_.front().second);
-  rejections_.pop_front();
-  return error;
+  const auto lost = lost_devices_.find(scope.device);
+  return lost != lost_devices_.end() ? lost->second : absl::OkStatus();
 }
 
 }  // namespace acceld::internal

@@ -4,6 +4,7 @@
 // sleep until it has news. A background thread sends only what nobody waits for.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 #include <optional>
@@ -14,15 +15,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "acceld/internal/connection.h"
+#include "acceld/internal/unreported.h"
 
 namespace acceld::internal {
 
 class CommandStream {
  public:
-  struct Point {
-    uint64_t timeline = 0;
-    uint64_t value = 0;
-  };
   // Which queues a Synchronize covers: all, those of `device`, or its one `queue`.
   struct Scope {
     uint64_t device = 0;
@@ -46,8 +44,8 @@ class CommandStream {
   // name it any more.
   void Register(uint64_t queue, uint64_t device);
   void Unregister(uint64_t timeline);
-  // Destroys a queue once its work has ended. Until then Synchronize still covers it, and a failure
-  // that nobody has seen is kept for Synchronize.
+  // Destroys a queue once its work has ended. Until then Synchronize still waits for it, and its
+  // unreported failures are kept.
   void Retire(uint64_t queue);
   // Fails the unfinished points of a device that has been closed.
   void Abandon(uint64_t device, const absl::Status& reason);
@@ -67,8 +65,10 @@ class CommandStream {
   // The index of the point that decided it; for "all succeeded", 0.
   absl::StatusOr<size_t> Wait(std::span<const Point> points, bool any, absl::Duration timeout);
   absl::Status Synchronize(Scope scope, absl::Duration timeout);
-  // Whether all work is known to have ended, with no error left that the user has not been told of.
+  // Whether all work is known to have ended.
   bool IsSettled();
+  // Whether any operation is known to have failed, so that buffers may have failed bytes.
+  bool HasFailed() const { return failed_runs_.load() > 0; }
 
   // Notes that `error`, from some other call, is being returned to the user.
   absl::Status Seen(absl::Status error);
@@ -81,15 +81,11 @@ class CommandStream {
   };
   struct Timeline {
     std::optional<absl::Status> Outcome(uint64_t value) const;
-    // The first that the user has not been told of, or null.
-    const Failure* UnseenFailure() const;
 
     // 0 for a gate.
     uint64_t device = 0;
     uint64_t submitted = 0;
     uint64_t ended = 0;
-    // Failures up to here belong to a halt that the user has been told of.
-    uint64_t forgiven = 0;
     std::deque<Failure> failures;
     absl::Status abandoned;
     bool retiring = false;
@@ -105,17 +101,21 @@ class CommandStream {
   bool IsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends the batch, if there is one and the transport can take it.
   void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddNotices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends and receives until `done`. Returns false on timeout, or once the stream has closed.
   bool Drive(absl::FunctionRef<bool()> done, absl::Duration timeout)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Takes one event from the transport, with the lock released. Returns whether there was one.
   bool Step(absl::Duration timeout) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Apply(const v1::Events& events) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Apply(const v1::Events::Failure& failure) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Apply(const v1::Events::Rejection& rejection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::optional<absl::Status> Outcome(Point point) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // This thread is being given `error`, by a wait for `point` or, if that is 0, in another way.
   absl::Status Report(Point point, absl::Status error) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Unfinished(std::span<const Point> points, absl::Duration timeout) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status FirstUnseenError(Scope scope, std::span<const Point> latest)
+  absl::Status FirstUnreportedError(Scope scope, std::span<const Point> latest)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SendLeftovers();
 
@@ -145,10 +145,15 @@ class CommandStream {
 
   absl::flat_hash_map<uint64_t, Timeline> timelines_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, absl::Status> lost_devices_ ABSL_GUARDED_BY(mutex_);
-  // Failed commands without a sync point that the user has not been told of, by object.
-  std::deque<std::pair<uint64_t, absl::Status>> rejections_ ABSL_GUARDED_BY(mutex_);
-  // Objects whose failure a call returned lately, perhaps before their rejection has been read.
-  std::deque<uint64_t> seen_objects_ ABSL_GUARDED_BY(mutex_);
+  Unreported unreported_ ABSL_GUARDED_BY(mutex_);
+  // Reports that have not fitted in a batch yet. They go before any later command.
+  std::deque<v1::ResumeQueueRequest> notices_ ABSL_GUARDED_BY(mutex_);
+  // For the latest ids: each at which the thread that takes them changes, and that thread.
+  std::deque<std::pair<uint64_t, uint32_t>> creators_ ABSL_GUARDED_BY(mutex_);
+  std::atomic<uint64_t> failed_runs_ = 0;
+  // Count the times that any point has ended, and that any has ended badly.
+  uint64_t endings_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t bad_endings_ ABSL_GUARDED_BY(mutex_) = 0;
   std::thread sender_;
 };
 

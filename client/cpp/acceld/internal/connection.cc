@@ -5,13 +5,16 @@
 
 #include <thread>
 
+#include "absl/strings/match.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "acceld/client.h"
+#include "acceld/internal/callers.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/grpc_support.h"
+#include "base/local_process.h"
 #include "base/status_macros.h"
 
 namespace acceld {
@@ -64,7 +67,27 @@ class GrpcWatch final : public Watch {
   std::thread thread_;
 };
 
+bool IsAtCallLimit(const grpc::Status& status) {
+  if (status.error_code() != grpc::StatusCode::RESOURCE_EXHAUSTED) return false;
+  // Those of sessions and workers are retryable too, but may stay reached for ever.
+  return DetailOf(FromGrpc(status)).retryable() &&
+         absl::StrContains(status.error_message(), " calls in progress");
+}
+
 }  // namespace
+
+bool CallSlots::Take(absl::Duration timeout) {
+  const auto is_free = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return free_ > 0; };
+  const absl::MutexLock lock(mutex_);
+  if (!mutex_.AwaitWithTimeout(absl::Condition(&is_free), timeout)) return false;
+  --free_;
+  return true;
+}
+
+void CallSlots::Give() {
+  const absl::MutexLock lock(mutex_);
+  ++free_;
+}
 
 bool IsBreak(const grpc::Status& status) {
   return status.error_code() == grpc::StatusCode::UNAVAILABLE &&
@@ -73,7 +96,9 @@ bool IsBreak(const grpc::Status& status) {
 }
 
 Connection::Connection(Endpoint endpoint)
-    : endpoint_(std::move(endpoint)), key_prefix_(RandomHex(12)) {}
+    : endpoint_(std::move(endpoint)), key_prefix_(RandomHex(12)) {
+  WatchForForks();
+}
 
 std::shared_ptr<grpc::Channel> Connection::Channel(size_t index) {
   const absl::MutexLock lock(mutex_);
@@ -97,6 +122,8 @@ void Connection::Prepare(grpc::ClientContext& context, const CallOptions& option
   if (options.after_batch != 0)
     context.AddMetadata(kAfterBatchKey, absl::StrCat(options.after_batch));
   if (!options.retry_key.empty()) context.AddMetadata(kRetryKey, std::string(options.retry_key));
+  if (!options.process.empty())
+    context.AddMetadata(LocalProcess::kMetadataKey, std::string(options.process));
   context.set_deadline(DeadlineAfter(options.timeout));
 }
 
@@ -107,21 +134,28 @@ absl::Status Connection::Translate(const grpc::Status& status) const {
 }
 
 absl::Status Connection::Persist(CallOptions options, Attempt attempt) {
+  if (IsForkedChild()) return ForkedChildError();
   const Reconnection* reconnection = options.reconnection;
   const std::string key = reconnection != nullptr ? absl::StrCat(key_prefix_, NewNumber()) : "";
   options.retry_key = key;
   const absl::Time deadline = MonotonicNow() + options.timeout;
-  for (Backoff backoff;; options.timeout = deadline - MonotonicNow()) {
+  for (Backoff after_breaks, at_limit;;) {
+    if (options.slots != nullptr && !options.slots->Take(deadline - MonotonicNow()))
+      return MakeError(v1::ERROR_REASON_TIMEOUT, "the session's other calls have not ended");
+    options.timeout = deadline - MonotonicNow();
     bool progressed = false;
     const grpc::Status status = attempt(options, progressed);
-    if (progressed) backoff = {};
+    if (options.slots != nullptr) options.slots->Give();
+    if (progressed) after_breaks = {};
+    const bool is_busy = IsAtCallLimit(status);
     // Only the pauses count, as a call may have been at work for long before its break.
-    if (reconnection == nullptr || !IsBreak(status) || backoff.total() >= reconnection->patience)
-      return Translate(status);
-    const absl::Duration pause = backoff.Next();
+    const bool may_reconnect =
+        reconnection != nullptr && IsBreak(status) && after_breaks.total() < reconnection->patience;
+    if (!is_busy && !may_reconnect) return Translate(status);
+    const absl::Duration pause = (is_busy ? at_limit : after_breaks).Next();
     if (MonotonicNow() + pause >= deadline) return Translate(status);
     absl::SleepFor(pause);
-    RETURN_IF_ERROR(reconnection->check());
+    if (reconnection != nullptr) RETURN_IF_ERROR(reconnection->check());
   }
 }
 

@@ -36,13 +36,29 @@ struct Reconnection {
   std::function<absl::Status()> check;
 };
 
+// Keeps a session's calls that may wait below the daemon's limit, so that there is always room for
+// one that signals a gate, stops a write or closes a device.
+class CallSlots {
+ public:
+  bool Take(absl::Duration timeout);
+  void Give();
+
+ private:
+  absl::Mutex mutex_;
+  int free_ ABSL_GUARDED_BY(mutex_) = 56;
+};
+
 struct CallOptions {
   std::string_view token;
   uint64_t after_batch = 0;
   absl::Duration timeout = absl::InfiniteDuration();
   // Null for a single try.
   const Reconnection* reconnection = nullptr;
+  // Null for a call that needs none.
+  CallSlots* slots = nullptr;
   std::string_view retry_key = {};
+  // For CreateSession: LocalProcess::OwnName.
+  std::string_view process = {};
 };
 
 // The pauses between tries: short at first, since most breaks are.
@@ -122,7 +138,8 @@ class Connection {
   void Prepare(grpc::ClientContext& context, const CallOptions& options) const;
   absl::Status Translate(const grpc::Status& status) const;
   // Repeats `attempt` as `options.reconnection` allows, with one retry key and the time that is
-  // left. An attempt that gets part of the way says so, which renews the patience.
+  // left. An attempt that gets part of the way says so, which renews the patience. One that finds
+  // the daemon's limit on calls reached is repeated until the timeout.
   using Attempt = absl::FunctionRef<grpc::Status(const CallOptions& options, bool& progressed)>;
   absl::Status Persist(CallOptions options, Attempt attempt);
   // Never 0, and never the same twice.

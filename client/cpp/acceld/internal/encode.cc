@@ -1,6 +1,7 @@
 #include "acceld/internal/encode.h"
 
 #include "absl/functional/overload.h"
+#include "base/names.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
 
@@ -25,17 +26,34 @@ void EncodeMap(const SessionState& session, const TensorMap& map, v1::TensorMap&
   out.set_fill_with_nan(map.fill_with_nan);
 }
 
-// The range that `bytes` go to the start of.
-absl::StatusOr<v1::BufferRange> Target(const SessionState& session, const BufferRange& range,
-                                       uint64_t bytes) {
-  v1::BufferRange target;
-  Access::Encode(session, range, target);
-  if (!target.has_size() || bytes <= target.size()) return target;
+absl::Status CheckRoom(const v1::BufferRange& target, uint64_t bytes) {
+  if (!target.has_size() || bytes <= target.size()) return absl::OkStatus();
   return InvalidArgument(bytes, " bytes do not fit in a range of ", target.size(),
                          " bytes of buffer ", target.buffer());
 }
 
+absl::Status CheckSameNumbers(v1::NumberFormat given, v1::NumberFormat held) {
+  // C++ has no type for 16-bit floats, so their bits stand for them.
+  const auto stands_for = [](v1::NumberFormat bits, v1::NumberFormat format) {
+    return bits == v1::NUMBER_FORMAT_UNSPECIFIED ||
+           (bits == v1::NUMBER_FORMAT_U16 && IsFloat(format) && SizeOf(format) == 2);
+  };
+  if (given == held || stands_for(given, held) || stands_for(held, given)) return absl::OkStatus();
+  return InvalidArgument("the values are ", NameOf(given), ", but the buffer holds ", NameOf(held),
+                         "; convert them, or reinterpret the buffer with As()");
+}
+
 }  // namespace
+
+absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat held) {
+  const absl::Status same = CheckSameNumbers(given, held);
+  if (same.ok() || IsFloat(given) || IsFloat(held) || SizeOf(given) != SizeOf(held)) return same;
+  // Integers without their highest bit are the same with a sign and without.
+  for (size_t last = SizeOf(given) - 1; last < bytes.size(); last += SizeOf(given)) {
+    if ((bytes[last] & 0x80) != 0) return same;
+  }
+  return absl::OkStatus();
+}
 
 google::protobuf::Duration ToDurationProto(absl::Duration duration) {
   return google::protobuf::util::TimeUtil::NanosecondsToDuration(
@@ -62,13 +80,16 @@ void EncodeLaunch(const SessionState& session, const Kernel& kernel, const Launc
     Access::Encode(session, argument, *out.add_arguments());
 }
 
-void EncodeFill(const SessionState& session, const BufferRange& target, std::string_view pattern,
-                v1::Fill& out) {
+absl::Status EncodeFill(const SessionState& session, const BufferRange& target,
+                        std::string_view pattern, v1::NumberFormat format, v1::Fill& out) {
   Access::Encode(session, target, *out.mutable_range());
   out.set_pattern(pattern);
+  const bool is_zero = std::ranges::none_of(pattern, std::identity());
+  return is_zero ? absl::OkStatus() : CheckNumbers(pattern, format, target.number_format());
 }
 
-void EncodeStridedCopy(const SessionState& session, const StridedCopy& copy, v1::StridedCopy& out) {
+absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& copy,
+                               v1::StridedCopy& out) {
   for (const auto& [side, encoded] :
        {std::pair(&copy.source, out.mutable_source()), {&copy.target, out.mutable_target()}}) {
     Access::Encode(session, side->range, *encoded->mutable_range());
@@ -78,9 +99,10 @@ void EncodeStridedCopy(const SessionState& session, const StridedCopy& copy, v1:
   out.set_row_bytes(copy.row_bytes);
   out.set_rows(copy.rows);
   out.set_slices(copy.slices);
+  return CheckSameNumbers(copy.source.range.number_format(), copy.target.range.number_format());
 }
 
-void EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out) {
+absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out) {
   const auto encode = [&](const Gemm::Matrix& matrix, v1::Gemm::Matrix& encoded) {
     Access::Encode(session, matrix.range, *encoded.mutable_range());
     encoded.set_transposed(matrix.transposed);
@@ -99,29 +121,39 @@ void EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out) {
   out.set_tf32(gemm.tf32);
   out.set_alpha(gemm.alpha);
   out.set_beta(gemm.beta);
+  const bool same_output = gemm.output_format == v1::NUMBER_FORMAT_UNSPECIFIED;
+  RETURN_IF_ERROR(CheckSameNumbers(gemm.input_format, gemm.a.range.number_format()));
+  RETURN_IF_ERROR(CheckSameNumbers(gemm.input_format, gemm.b.range.number_format()));
+  return CheckSameNumbers(same_output ? gemm.input_format : gemm.output_format,
+                          gemm.c.range.number_format());
 }
 
 absl::Status EncodeCopy(const SessionState& session, const BufferRange& source,
                         const BufferRange& target, v1::Copy& out) {
-  ASSIGN_OR_RETURN(const v1::BufferRange to, Target(session, target, source.size()));
+  v1::BufferRange to;
+  Access::Encode(session, target, to);
   Access::Encode(session, source, *out.mutable_source());
   out.set_target(to.buffer());
   out.set_target_offset(to.offset());
-  return absl::OkStatus();
+  RETURN_IF_ERROR(CheckRoom(to, source.size()));
+  return CheckSameNumbers(source.number_format(), target.number_format());
 }
 
 absl::Status EncodeUpdate(const SessionState& session, const BufferRange& target,
-                          std::string_view bytes, v1::Update& out) {
-  ASSIGN_OR_RETURN(const v1::BufferRange to, Target(session, target, bytes.size()));
+                          std::string_view bytes, v1::NumberFormat format, v1::Update& out) {
+  v1::BufferRange to;
+  Access::Encode(session, target, to);
   out.set_buffer(to.buffer());
   out.set_offset(to.offset());
   out.set_data(bytes);
-  return absl::OkStatus();
+  RETURN_IF_ERROR(CheckRoom(to, bytes.size()));
+  return CheckNumbers(bytes, format, target.number_format());
 }
 
 void Access::Encode(const SessionState& session, const BufferRange& range, v1::BufferRange& out) {
   out.set_buffer(range.session_ == &session ? range.buffer_ : 0);
   out.set_offset(range.offset_);
+  out.set_number_format(range.number_format_);
   if (range.sized_) out.set_size(range.size_);
 }
 

@@ -9,15 +9,19 @@ google::protobuf::Duration ToDurationProto(absl::Duration duration);
 
 void EncodeLaunch(const SessionState& session, const Kernel& kernel, const LaunchShape& shape,
                   absl::Span<const Argument> arguments, v1::Launch& out);
-void EncodeFill(const SessionState& session, const BufferRange& target, std::string_view pattern,
-                v1::Fill& out);
-void EncodeStridedCopy(const SessionState& session, const StridedCopy& copy, v1::StridedCopy& out);
-void EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out);
+absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& copy,
+                               v1::StridedCopy& out);
+absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out);
 
-// These refuse a target that was given too small a size, which the messages cannot express.
+// That `bytes`, which are numbers of the format `given`, keep their values in a buffer of `held`.
+absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat held);
+
+// These refuse a target of other numbers or of too small a size, which the messages cannot express.
+absl::Status EncodeFill(const SessionState& session, const BufferRange& target,
+                        std::string_view pattern, v1::NumberFormat format, v1::Fill& out);
 absl::Status EncodeCopy(const SessionState& session, const BufferRange& source,
                         const BufferRange& target, v1::Copy& out);
 absl::Status EncodeUpdate(const SessionState& session, const BufferRange& target,
-                          std::string_view bytes, v1::Update& out);
+                          std::string_view bytes, v1::NumberFormat format, v1::Update& out);
 
 }  // namespace acceld::internal

@@ -28,7 +28,7 @@ SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSession
                    [this] { return stream.Check(); }},
       lane(options.shared_memory ? LocalLane::Find(connection->endpoint(), grant.token())
                                  : nullptr),
-      // Reporting failures adds commands to a batch that is full already, so leave room.
+      // Retiring queues adds commands to a batch that is full already, so leave room.
       stream(Attach(*connection, lane, grant.token(), reconnection.patience),
              std::max(1U, std::min(options.max_batch_commands,
                                    grant.limits().max_batch_commands() / 2))) {
@@ -50,6 +50,7 @@ SessionState::~SessionState() {
 }
 
 absl::Status SessionState::Close() {
+  if (IsForkedChild()) return ForkedChildError();
   if (closed.exchange(true)) return absl::OkStatus();
   closing.Notify();
   // If the daemon cannot be told soon, the lease runs out.
@@ -62,7 +63,7 @@ absl::Status SessionState::Close() {
 
 absl::StatusOr<CallOptions> SessionState::Ordered(absl::Duration timeout) {
   ASSIGN_OR_RETURN(const uint64_t sequence, stream.Flush(timeout));
-  return CallOptions{grant.token(), sequence, timeout, &reconnection};
+  return CallOptions{grant.token(), sequence, timeout, &reconnection, &slots};
 }
 
 absl::Status SessionState::CallAtOnce(std::string_view method,
@@ -87,6 +88,7 @@ DeviceState::~DeviceState() {
 }
 
 absl::Status DeviceState::Close() {
+  if (IsForkedChild()) return ForkedChildError();
   if (closed.exchange(true)) return absl::OkStatus();
   const v1::Device& info = description.device();
   // What is batched names objects that must still exist when it arrives. But closing is also the
@@ -126,11 +128,13 @@ TrackState::~TrackState() {
   }
 }
 
-BufferState::BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, uint64_t bytes)
+BufferState::BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, uint64_t bytes,
+                         v1::NumberFormat format)
     : Releasable(
           std::move(on), buffer_id,
           [](v1::Command& command, uint64_t id) { command.mutable_free_buffer()->set_buffer(id); }),
-      size(bytes) {}
+      size(bytes),
+      number_format(format) {}
 
 MappingState::MappingState(std::shared_ptr<DeviceState> on, uint64_t mapping_id, uint64_t size)
     : Releasable(std::move(on), mapping_id, [](v1::Command& command, uint64_t id) {

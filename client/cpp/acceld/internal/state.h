@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/notification.h"
 #include "acceld/client.h"
+#include "acceld/internal/callers.h"
 #include "acceld/internal/command_stream.h"
 #include "acceld/internal/local_lane.h"
 
@@ -47,6 +48,7 @@ struct SessionState {
   const std::shared_ptr<Connection> connection;
   const v1::CreateSessionResponse grant;
   const Reconnection reconnection;
+  CallSlots slots;
   // Null unless the commands go through the same-host lane.
   std::unique_ptr<LocalLane> lane;
   CommandStream stream;
@@ -123,8 +125,10 @@ class Releasable {
 };
 
 struct BufferState : Releasable {
-  BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, uint64_t bytes);
+  BufferState(std::shared_ptr<DeviceState> on, uint64_t buffer_id, uint64_t bytes,
+              v1::NumberFormat format = {});
   const uint64_t size;
+  const v1::NumberFormat number_format;
 };
 
 struct MappingState : Releasable {
