@@ -146,8 +146,12 @@ absl::StatusOr<Samples> CacheStores(const Setup& setup, int count) {
   ASSIGN_OR_RETURN(const TempDir cache, TempDir::Create());
   const std::filesystem::path folder = cache.path() / "default/uploads";
   std::filesystem::create_directories(folder);
-  for (int i = 0; i < count; ++i)
-    RETURN_IF_ERROR(WriteFile(folder / absl::StrCat(i, ".entry"), std::string(kEntryBytes, 'x')));
+  // Links are much quicker to make than files.
+  RETURN_IF_ERROR(WriteFile(folder / "0.entry", std::string(kEntryBytes, 'x')));
+  for (int i = 1; i < count; ++i) {
+    if (link((folder / "0.entry").c_str(), (folder / absl::StrCat(i, ".entry")).c_str()) != 0)
+      return SystemError("link");
+  }
   ASSIGN_OR_RETURN(
       const auto daemon,
       PrivateDaemon::Start(NeighbourProgram("acceld"),
