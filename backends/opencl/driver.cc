@@ -1,5 +1,6 @@
 #include "backends/opencl/driver.h"
 
+#include "absl/strings/str_join.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/opencl/buffer.h"
@@ -50,7 +51,8 @@ class ClDevice final : public Device, public ReadOnlyImporter {
     return absl::StrCat(PlatformInfo(context_, CL_PLATFORM_VERSION), "\n",
                         context_.Info<std::string>(CL_DEVICE_NAME), "\n",
                         context_.Info<std::string>(CL_DEVICE_VERSION), "\n",
-                        context_.Info<std::string>(CL_DRIVER_VERSION));
+                        context_.Info<std::string>(CL_DRIVER_VERSION), "\n",
+                        absl::StrJoin(PathsIn("POCL_WORK_GROUP_METHOD"), ""));
   }
 
   std::string_view Confinement() const override {

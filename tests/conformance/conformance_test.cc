@@ -301,7 +301,7 @@ TEST_P(KernelConformance, AGraphRunsItsCommandsInOrderOnEveryReplay) {
 }
 
 TEST_P(KernelConformance, AWaitHoldsAQueueBehindASlowKernel) {
-  // Below the 65,535 iterations at which lavapipe ends a loop.
+  // Below the 65,535 iterations at which older versions of Mesa end a loop.
   constexpr uint32_t kRounds = 60'000;
   constexpr uint32_t kLaunches = 50;
   const int churn = Load("churn");
