@@ -173,13 +173,28 @@ def test_a_write_that_is_abandoned_while_it_waits_never_lands(dummy, size, cache
     assert not x.numpy().any()
 
 
-@contextlib.contextmanager
-def ctrl_c_after(seconds):
+def test_failed_transfers_leave_no_finalizers_in_which_an_interrupt_would_be_lost(dummy):
+    x = dummy.zeros(3 * LARGE)
+    scripted(dummy, "k(buffer) fail")(x, **ONE)
+    for transfer in (x.numpy, lambda: x.write(np.zeros(x.size), after=x.device.barrier())):
+        scripted(dummy, "k() fail")(**ONE)
+        with contextlib.suppress(acceld.Error):
+            transfer()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        gc.collect()
+        assert not [each for each in gc.garbage if hasattr(type(each), "__del__")]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+
+def ctrl_c_after(seconds, action):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_REAL, seconds)
-            yield
+            action()
             signal.setitimer(signal.ITIMER_REAL, 0)
     finally:
         signal.signal(signal.SIGALRM, previous)
@@ -189,18 +204,20 @@ def test_a_signal_in_the_middle_of_a_write_leaves_no_late_bytes(vulkan):
     ones = np.ones(8 << 20, np.uint32)
     x = vulkan.array(ones)
     for attempt in range(20):
-        with ctrl_c_after(0.002 + 0.001 * attempt):
-            x.write(ones)
+        ctrl_c_after(0.002 + 0.001 * attempt, lambda: x.write(ones))
         x.fill(0).wait()
         assert not x.numpy().any()
 
 
 def test_signals_while_submitting_leave_the_queue_usable(dummy):
     x, draw = dummy.zeros(4), random.Random(1)
+
+    def keep_filling():
+        while True:
+            x.fill(-1)
+
     for value in range(100):
-        with ctrl_c_after(draw.uniform(0.001, 0.004)):
-            while True:
-                x.fill(-1)
+        ctrl_c_after(draw.uniform(0.001, 0.004), keep_filling)
         x.fill(value).wait(60)
         assert x.numpy()[0] == value
 
@@ -222,8 +239,7 @@ def test_abandoned_transfers_give_their_call_slots_back(serve):
         x, y = device.zeros(1), device.zeros(1)
         scripted(device, "k(buffer) hang")(x, **ONE, queue=device.queue())
         for transfer in (x.numpy, lambda: x.write([1])) * 2:
-            with ctrl_c_after(0.05):
-                transfer()
+            ctrl_c_after(0.05, transfer)
         assert y.numpy() == 0
 
 

@@ -33,6 +33,8 @@ _MAX_STRIPES = 3
 _MIN_STRIPE_BYTES = 4 << 20
 # As in the C++ client, so that both find the same entries.
 _CACHED_PIECE_BYTES = 16 << 20
+# The daemon answers a read of up to 1 MiB with one message.
+_ONE_MESSAGE_BYTES = 64 << 10
 # Of a read, which wait for the user's thread to copy them.
 _MAX_WAITING_CHUNKS = 16
 _PROGRESS_SECONDS = 0.1
@@ -138,7 +140,11 @@ class _Transfer:
                 while (start := self._take(starts)) is not None:
                     self._move(job, channel, start, min(start + part_bytes, self._size))
             except Exception as failure:
-                failures.append(failure)
+                # A traceback would be a cycle with gRPC's calls in it. Any thread might then run
+                # their finalizers, in which Ctrl-C is lost.
+                failures.append(
+                    errors.fresh(failure) if isinstance(failure, errors.Error) else failure
+                )
                 job.cancel()
             ended.put(None)
 
@@ -148,7 +154,7 @@ class _Transfer:
         for _ in range(stripes):
             self._await(ended.get, lambda: True)
         if failures:
-            raise failures[0]
+            raise failures.pop(0)
 
     def _await(self, get: Callable[..., None], is_wanted: Callable[[], bool]) -> None:
         while is_wanted():
@@ -196,7 +202,10 @@ class _Read(_Transfer):
         def attempt() -> None:
             nonlocal start
             request = self._request(start, end)
-            for response in retries.responses(name, request, self._metadata, channel):
+            once = 0 < end - start <= _ONE_MESSAGE_BYTES
+            for response in retries.responses(
+                name, request, self._metadata, channel, answers_once=once
+            ):
                 chunk = _wire.find(response, 1)
                 self._deliver(job, start, chunk[: max(end - start, 0)])
                 start += len(chunk)

@@ -32,11 +32,26 @@ class Channel(Protocol):
     def ask(self, path: str, request: bytes, metadata: Metadata, timeout: float | None) -> bytes:
         """A unary call, which is quicker than `start` but cannot be cancelled."""
 
-    def start(self, path: str, requests: Requests, metadata: Metadata) -> Call:
+    def start(self, path: str, requests: Requests, metadata: Metadata, answers_once: bool) -> Call:
         """A call of any kind: on the wire, a unary one is a stream of one message."""
 
     def close(self) -> None:
         """Cancels its calls."""
+
+
+class _UnaryCall:
+    """It wakes its thread once, where a stream would for each step."""
+
+    def __init__(self, future: Any) -> None:
+        self._future = future
+
+    def __iter__(self) -> Iterator[bytes]:
+        if self._future.code() is not grpc.StatusCode.OK:
+            raise self._future
+        yield self._future.result()
+
+    def cancel(self) -> object:
+        return self._future.cancel()
 
 
 class DirectChannel:
@@ -52,7 +67,9 @@ class DirectChannel:
         response: bytes = self._method("unary_unary", path)(request, timeout, metadata)
         return response
 
-    def start(self, path: str, requests: Requests, metadata: Metadata) -> Call:
+    def start(self, path: str, requests: Requests, metadata: Metadata, answers_once: bool) -> Call:
+        if answers_once and isinstance(requests, bytes):
+            return _UnaryCall(self._method("unary_unary", path).future(requests, None, metadata))
         kind = "unary_stream" if isinstance(requests, bytes) else "stream_stream"
         call: Call = self._method(kind, path)(requests, None, metadata)
         return call

@@ -66,9 +66,16 @@ class Connection:
             raise self._translated(failure) from None
         return decode_response(name, response)
 
-    def start(self, name: str, requests: Requests, metadata: Metadata, channel: int = 0) -> Call:
+    def start(
+        self,
+        name: str,
+        requests: Requests,
+        metadata: Metadata,
+        channel: int = 0,
+        answers_once: bool = False,
+    ) -> Call:
         try:
-            return self._channel(channel).start(_PREFIX + name, requests, metadata)
+            return self._channel(channel).start(_PREFIX + name, requests, metadata, answers_once)
         except (grpc.RpcError, ValueError) as failure:
             raise self._translated(failure) from None
 

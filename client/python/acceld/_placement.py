@@ -31,7 +31,7 @@ def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
         try:
             answers.put((node, connection.ask("FindRoom", request, node.metadata, _TIMEOUT)))
         except errors.Error as error:
-            answers.put((node, error))
+            answers.put((node, errors.fresh(error)))
 
     with contextlib.ExitStack() as stack, contextlib.suppress(queue.Empty):
         for node in nodes:

@@ -172,7 +172,7 @@ class _RelayedChannel:
     def ask(self, path: str, request: bytes, metadata: Metadata, timeout: float | None) -> bytes:
         return b"".join(self._call(path, request, metadata, timeout))
 
-    def start(self, path: str, requests: Requests, metadata: Metadata) -> Call:
+    def start(self, path: str, requests: Requests, metadata: Metadata, answers_once: bool) -> Call:
         return self._call(path, requests, metadata, None)
 
     def close(self) -> None:
@@ -227,7 +227,7 @@ class _Server:
         else:
             stream = itertools.takewhile(lambda message: message is not None, messages)
             requests = stream if header.request is None else header.request
-            call = channel.start(header.path, requests, header.metadata)
+            call = channel.start(header.path, requests, header.metadata, answers_once=False)
             _start(_cancel_at_hang_up, pipe, call)
             yield from call
 

@@ -82,11 +82,12 @@ class Retries:
         metadata: Metadata,
         channel: int = 0,
         is_evictable: bool = True,
+        answers_once: bool = False,
     ) -> Iterator[bytes]:
         """Makes a call that can be cancelled."""
         connection, occupants = self._lease.connection, self._lease.slots.occupants
         on_cancel = set() if self._job is None else self._job.on_cancel
-        call = connection.start(name, requests, metadata, channel)
+        call = connection.start(name, requests, metadata, channel, answers_once)
         occupant = self._occupant = _slots.Occupant(call.cancel)
         on_cancel.add(call.cancel)
         if is_evictable:
@@ -102,7 +103,8 @@ class Retries:
 
     def ask(self, name: str, *arguments: Any, **options: Any) -> Any:
         """As `responses`, for a call that has one."""
-        return decode_response(name, b"".join(self.responses(name, *arguments, **options)))
+        responses = self.responses(name, *arguments, answers_once=True, **options)
+        return decode_response(name, b"".join(responses))
 
     def _make_room(self, waited: float) -> None:
         if waited >= _slots.STALL_SECONDS and (self._evicts or self._lease.stream.has_open_gate):

@@ -75,7 +75,7 @@ def connect(
                     Lease(node, request, max_batch_commands, reconnect_timeout), placement
                 )
             except errors.Error as error:
-                refusals.append(error)
+                refusals.append(errors.fresh(error))
         raise refusals[0]
 
     return _background.run_alone(open_session)
