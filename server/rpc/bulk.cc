@@ -44,6 +44,7 @@ absl::Status ServeWriteFrom(v1::WriteBufferRequest& request, core::Through throu
   const auto write = [&](uint64_t& landed) -> absl::Status {
     RETURN_IF_ERROR(upload.Open(through, request.range(), request.waits()));
     const absl::Status status = Receive(call.session(), request, exchange, upload);
+    upload.Stop();
     landed = upload.retired();
     return status;
   };
@@ -62,9 +63,7 @@ absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange
   return ServeWriteFrom(request, through, call, exchange);
 }
 
-absl::Status ServeReceive(const core::Core& core, Exchange& exchange) {
-  ASSIGN_OR_RETURN(const core::Redeemed ticket,
-                   core::RedeemTicket(core.Sessions(), Metadata(exchange.context(), kTicketKey)));
+absl::Status ServeReceive(const core::Redeemed& ticket, Exchange& exchange) {
   ASSIGN_OR_RETURN(const auto turn, ticket.session->tenant().TakeCall());
   const SessionCall call(ticket.session, exchange.context());
   RETURN_IF_ERROR(call.status());
@@ -85,16 +84,7 @@ absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange&
   v1::ReadBufferRequest request;
   RETURN_IF_ERROR(exchange.ReadFirst(request));
   core::Download download(call.session(), call.call());
-  const auto open = [&]() -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(download.Open(through, request.range(), request.waits()));
-    return "";
-  };
-  // If the news of failed work was lost, a second try must not get the stale bytes.
-  const std::string_view key = Metadata(exchange.context(), kRetryKey);
-  RETURN_IF_ERROR((key.empty() ? open()
-                               : call.session().retries().Run(key, "read", call.call(), open,
-                                                              /*store_success=*/false))
-                      .status());
+  RETURN_IF_ERROR(download.Open(through, request.range(), request.waits()));
   while (true) {
     v1::ReadBufferResponse response;
     ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());

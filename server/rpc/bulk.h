@@ -1,8 +1,8 @@
 // The calls that move bulk bytes. Each runs on its call's thread.
 #pragma once
 
+#include "server/core/tickets.h"
 #include "server/core/transfers.h"
-#include "server/rpc/connections.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/session_call.h"
 
@@ -11,7 +11,7 @@ namespace acceld::rpc {
 absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange& exchange);
 absl::Status ServeRead(core::Through through, const SessionCall& call, Exchange& exchange);
 
-// ReceiveBuffer, which checks its ticket before it reads anything.
-absl::Status ServeReceive(const core::Core& core, Connections::Call& admission, Exchange& exchange);
+// ReceiveBuffer.
+absl::Status ServeReceive(const core::Redeemed& ticket, Exchange& exchange);
 
 }  // namespace acceld::rpc

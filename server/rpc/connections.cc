@@ -23,6 +23,9 @@ constexpr size_t kMaxUnauthenticatedCalls = 256;
 // gRPC holds a whole message before it looks at the size. Health and reflection need a few bytes.
 constexpr uint64_t kMaxUnauthenticatedBytes = kMiB;
 constexpr size_t kMaxClosing = 32;
+// A connection that has had so many calls dropped has a backlog, until they pause for that long.
+constexpr uint64_t kBacklogCalls = 32;
+constexpr absl::Duration kBacklogPause = absl::Milliseconds(250);
 constexpr absl::Duration kSizeCheckInterval = absl::Milliseconds(50);
 constexpr absl::Duration kLifeCheckInterval = absl::Seconds(1);
 // Far longer than a call waits for a thread. gRPC also cancels those of a closed connection.
@@ -58,6 +61,8 @@ std::string Peer::Describe() const {
   return host.empty() ? "an unknown user" : host;
 }
 
+bool HasBurst(const SocketRef& socket) { return socket.UnreadBytes() > 8192; }
+
 struct Connections::Connection {
   enum class State : uint8_t { kUnauthenticated, kAuthenticated, kShutDown, kClosed };
 
@@ -65,15 +70,15 @@ struct Connections::Connection {
   const Peer peer = {};
   const bool reserves_name = false;
   const size_t source = absl::HashOf(SourceOf(peer));
-  absl::Notification shut_down = {};
 
-  // The owner's lock guards these.
-  State state = State::kClosed;
+  // These change under the owner's lock.
+  std::atomic<State> state = State::kClosed;
   List::iterator place = {};
   absl::Time closed_at = absl::InfiniteFuture();
   // One for each tenant and token that it has been used with.
   std::vector<core::Caller> callers = {};
   std::list<Call*> calls = {};
+  uint64_t dropped_calls = 0;
   size_t unauthenticated_calls = 0;
   // When there last were none of those.
   uint64_t bytes_before_calls = 0;
@@ -127,8 +132,6 @@ absl::Status Connections::Call::Admit(const core::Caller& caller) {
 
 void Connections::Call::Refuse(const absl::Status& why) {
   owner_.LogRefusal(peer(), "refused a call", why.message());
-  // A client that does not read can keep the refusal from leaving.
-  CountAsUnauthenticated();
 }
 
 bool Connections::Call::CountAsUnauthenticated() {
@@ -142,10 +145,7 @@ bool Connections::Call::CountAsUnauthenticated() {
   if (connection.unauthenticated_calls == 1)
     connection.bytes_before_calls = ProgressOf(connection.socket.fd()).bytes_received;
   if (++owner_.unauthenticated_calls_ == 1) owner_.changed_.Signal();
-  if (owner_.unauthenticated_calls_ > kMaxUnauthenticatedCalls) {
-    owner_.Evict([](const Connection& each) { return each.unauthenticated_calls; },
-                 "too many calls without credentials are in progress");
-  }
+  if (owner_.unauthenticated_calls_ > kMaxUnauthenticatedCalls) owner_.MakeRoomForCalls();
   return connection.state == Connection::State::kUnauthenticated;
 }
 
@@ -156,8 +156,14 @@ void Connections::Call::Uncount() {
   if (connection_->state == Connection::State::kAuthenticated) --owner_.calls_beside_tenants_;
 }
 
-bool Connections::Call::AwaitShutdown(absl::Duration timeout) const {
-  return connection_->shut_down.WaitForNotificationWithTimeout(timeout);
+bool Connections::Call::IsConnected() const {
+  return connection_->state < Connection::State::kShutDown;
+}
+
+void Connections::Call::Drop() {
+  const absl::MutexLock lock(owner_.mutex_);
+  if (++connection_->dropped_calls >= kBacklogCalls)
+    owner_.backlogs_[connection_->source] = MonotonicNow() + kBacklogPause;
 }
 
 Connections::Connections(const core::Tenants& tenants)
@@ -215,6 +221,12 @@ bool Connections::Add(std::string name, const Fd& socket, Peer peer, bool reserv
   return true;
 }
 
+bool Connections::HasBacklog(const Peer& peer) const {
+  const absl::MutexLock lock(mutex_);
+  const auto found = backlogs_.find(absl::HashOf(SourceOf(peer)));
+  return found != backlogs_.end() && MonotonicNow() < found->second;
+}
+
 // Otherwise a flood could be accepted faster than what it displaces is closed.
 void Connections::AwaitClosing() {
   for (int waits = 0;; ++waits) {
@@ -228,7 +240,17 @@ void Connections::AwaitClosing() {
   }
 }
 
-void Connections::Evict(Weight weight, std::string_view reason) {
+void Connections::MakeRoomForCalls() {
+  const size_t source = Evict([](const Connection& each) { return each.unauthenticated_calls; },
+                              "too many calls without credentials are in progress");
+  // gRPC reads calls faster than they can be dropped, and each takes kilobytes.
+  for (auto next = unauthenticated_.begin(); next != unauthenticated_.end();) {
+    Connection& each = **next++;
+    if (each.source == source && HasBurst(each.socket)) ShutDown(each);
+  }
+}
+
+size_t Connections::Evict(Weight weight, std::string_view reason) {
   absl::flat_hash_map<size_t, size_t> totals;
   for (const auto& each : unauthenticated_) totals[each->source] += weight(*each);
   const std::shared_ptr<Connection> victim = *std::ranges::max_element(
@@ -240,10 +262,11 @@ void Connections::Evict(Weight weight, std::string_view reason) {
     closing_.push_back(victim->socket);
   }
   ShutDown(*victim);
+  return victim->source;
 }
 
 void Connections::ShutDown(Connection& connection) {
-  connection.socket.ShutDown();
+  connection.socket.ShutDown(/*discard=*/connection.state == Connection::State::kUnauthenticated);
   if (connection.state >= Connection::State::kShutDown) return;
   if (connection.state == Connection::State::kUnauthenticated) {
     LeaveUnauthenticated(connection);
@@ -253,7 +276,6 @@ void Connections::ShutDown(Connection& connection) {
   --open_;
   connection.state = Connection::State::kShutDown;
   connection.callers.clear();
-  connection.shut_down.Notify();
 }
 
 void Connections::LeaveUnauthenticated(Connection& connection) {
@@ -349,6 +371,7 @@ void Connections::DropDead() {
   {
     const absl::MutexLock lock(mutex_);
     const absl::Time now = MonotonicNow();
+    absl::erase_if(backlogs_, [&](const auto& entry) { return entry.second < now; });
     absl::erase_if(by_name_, [&](const auto& entry) {
       const Connection& each = *entry.second;
       return each.closed_at + (each.reserves_name ? kNameReservation : absl::ZeroDuration()) < now;
@@ -365,7 +388,7 @@ void Connections::DropDead() {
     const bool orphaned = each->peer.process > 0 && !ProcessExists(each->peer.process);
     const bool open = each->socket.IsOpen();
     // Shutting down takes a descriptor, so it may have to be tried again.
-    if (open && !vanished && !orphaned && !each->shut_down.HasBeenNotified()) continue;
+    if (open && !vanished && !orphaned && each->state != Connection::State::kShutDown) continue;
     const absl::MutexLock lock(mutex_);
     if (open) {
       ShutDown(*each);

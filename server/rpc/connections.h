@@ -16,7 +16,6 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "absl/synchronization/notification.h"
 #include "server/core/tenants.h"
 #include "server/log/throttle.h"
 #include "server/rpc/socket_ref.h"
@@ -38,6 +37,9 @@ struct Peer {
   uint64_t authorities_version = 0;
 };
 
+// Whether a connection has sent far more than a handshake and a first call, unread so far.
+bool HasBurst(const SocketRef& socket);
+
 class Connections {
   struct Connection;
 
@@ -56,12 +58,15 @@ class Connections {
     absl::StatusOr<core::Caller> Authenticate(core::Credentials credentials);
     // From now on it is ended if `caller` is revoked. Fails if that has just happened.
     absl::Status Admit(const core::Caller& caller);
-    // Logs why, and counts it as unauthenticated until it ends.
+    bool admitted() const { return caller_.has_value(); }
+    // Logs why.
     void Refuse(const absl::Status& why);
-    // For one that needs no credentials, or has yet to show them. False if there is no room for it.
+    // Until it ends or is admitted. False if there is no room for it.
     bool CountAsUnauthenticated();
-    // Returns early, and true, once its connection has been shut down.
-    bool AwaitShutdown(absl::Duration timeout) const;
+    // False once its connection has been shut down.
+    bool IsConnected() const;
+    // It will not be served. Many of these on one connection are a backlog.
+    void Drop();
 
    private:
     friend class Connections;
@@ -71,7 +76,7 @@ class Connections {
     Connections& owner_;
     const std::shared_ptr<Connection> connection_;
     const std::function<void()> cancel_;
-    // The owner's lock guards these.
+    // These change under the owner's lock.
     std::optional<core::Caller> caller_;
     std::list<Call*>::iterator place_;
     bool counted_ = false;
@@ -86,9 +91,10 @@ class Connections {
   // outlast its connection, so this is false while an earlier one's calls could be taken for those
   // of `user`. Only names that were added with `reserve_name` count.
   bool IsFreeFor(std::string_view name, std::optional<uid_t> user) const;
-  // False if the socket must be closed instead. It may wait a moment for others to close. For one
-  // thread.
+  // False if the socket must be closed instead. It may wait a moment for others to close.
   bool Add(std::string name, const Fd& socket, Peer peer, bool reserve_name);
+  // Whether calls that gRPC has read from that user or host are still being dropped.
+  bool HasBacklog(const Peer& peer) const;
   // After a reload: ends the calls whose credentials are no longer their tenant's, and the
   // connections that have had no others.
   void DropRevoked();
@@ -100,7 +106,9 @@ class Connections {
   std::shared_ptr<Connection> Find(std::string_view name) const;
   void AwaitClosing();
   // Of the unauthenticated ones of the heaviest source, shuts down the heaviest and then oldest.
-  void Evict(Weight weight, std::string_view reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Returns that source.
+  size_t Evict(Weight weight, std::string_view reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MakeRoomForCalls() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ShutDown(Connection& connection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Its calls count as another kind from now on.
   void LeaveUnauthenticated(Connection& connection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -132,6 +140,8 @@ class Connections {
   // Shut down to make room, but perhaps not closed yet.
   std::deque<SocketRef> closing_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  // When each source's backlog counts as gone.
+  absl::flat_hash_map<size_t, absl::Time> backlogs_ ABSL_GUARDED_BY(mutex_);
   std::thread watcher_;
 };
 

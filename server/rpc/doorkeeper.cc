@@ -4,14 +4,14 @@
 #include <grpc/grpc_security_constants.h>
 #include <grpcpp/security/auth_context.h>
 #include <grpcpp/server_posix.h>
-#include <grpcpp/support/server_interceptor.h>
 
 #include "absl/strings/match.h"
-#include "acceld/v1/service.grpc.pb.h"
+#include "absl/time/clock.h"
+#include "base/clock.h"
 #include "base/crypto.h"
 #include "base/grpc_support.h"
 #include "base/peer_user.h"
-#include "server/rpc/session_call.h"
+#include "server/rpc/call_context.h"
 #include "server/rpc/tcp.h"
 
 namespace acceld::rpc {
@@ -46,43 +46,6 @@ std::string CertificatesOf(const grpc::AuthContext& security) {
   return pem;
 }
 
-// It lasts as long as its call's thread is taken.
-class CallCounter final : public grpc::experimental::Interceptor {
- public:
-  CallCounter(const Doorkeeper& doorkeeper, grpc::ServerContextBase& context)
-      : doorkeeper_(doorkeeper), context_(context) {}
-
-  void Intercept(grpc::experimental::InterceptorBatchMethods* methods) override {
-    if (methods->QueryInterceptionHookPoint(
-            grpc::experimental::InterceptionHookPoints::POST_RECV_INITIAL_METADATA) &&
-        !call_.emplace(doorkeeper_, context_).CountAsUnauthenticated()) {
-      context_.TryCancel();
-    }
-    methods->Proceed();
-  }
-
- private:
-  const Doorkeeper& doorkeeper_;
-  grpc::ServerContextBase& context_;
-  std::optional<Doorkeeper::Call> call_;
-};
-
-class CallCounters final : public grpc::experimental::ServerInterceptorFactoryInterface {
- public:
-  explicit CallCounters(const Doorkeeper& doorkeeper) : doorkeeper_(doorkeeper) {}
-
-  grpc::experimental::Interceptor* CreateServerInterceptor(
-      grpc::experimental::ServerRpcInfo* call) override {
-    // gRPC gives a method that does not exist a name of its own.
-    if (call->method() != nullptr && absl::StartsWith(call->method(), own_prefix_)) return nullptr;
-    return new CallCounter(doorkeeper_, *call->server_context());
-  }
-
- private:
-  const Doorkeeper& doorkeeper_;
-  const std::string own_prefix_ = absl::StrCat("/", v1::Acceld::service_full_name(), "/");
-};
-
 }  // namespace
 
 Doorkeeper::Call::Call(const Doorkeeper& doorkeeper, grpc::ServerContextBase& context)
@@ -110,15 +73,10 @@ absl::StatusOr<core::Caller> Doorkeeper::Call::Authenticate() {
   return Connections::Call::Authenticate(std::move(credentials));
 }
 
-void Doorkeeper::CountOtherServices(grpc::ServerBuilder& builder) const {
-  std::vector<std::unique_ptr<grpc::experimental::ServerInterceptorFactoryInterface>> factories;
-  factories.push_back(std::make_unique<CallCounters>(*this));
-  builder.experimental().SetInterceptorCreators(std::move(factories));
-}
-
 void Doorkeeper::AdmitUnixSocket(grpc::Server& server, Fd socket) {
   Peer peer = Peer::OfUnixSocket(socket.get());
-  AdmitWithoutTls(server, std::move(socket), std::move(peer));
+  InTurn(std::move(socket), std::move(peer),
+         std::bind_front(&Doorkeeper::HandOver, this, std::ref(server)));
 }
 
 void Doorkeeper::AdmitTcp(grpc::Server& server, Fd socket) {
@@ -126,10 +84,33 @@ void Doorkeeper::AdmitTcp(grpc::Server& server, Fd socket) {
   if (!end) return;
   TuneConnection(socket.get());
   Peer peer{.user = TcpPeerUser(socket.get()), .host = end->host};
-  AdmitWithoutTls(server, std::move(socket), std::move(peer));
+  InTurn(std::move(socket), std::move(peer),
+         std::bind_front(&Doorkeeper::HandOver, this, std::ref(server)));
 }
 
-void Doorkeeper::AdmitWithoutTls(grpc::Server& server, Fd socket, Peer peer) {
+void Doorkeeper::Stop() {
+  stopping_ = true;
+  waiting_room_.Join();
+}
+
+// gRPC reads all that it is sent, so a flood of calls can be held back only here.
+void Doorkeeper::InTurn(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)> admit) {
+  constexpr size_t kMaxWaiting = 64;
+  if (!connections_.HasBacklog(peer)) return admit(std::move(socket), std::move(peer));
+  if (waiting_room_.waiting() >= kMaxWaiting) return;
+  waiting_room_.Run([this, socket = std::move(socket), peer = std::move(peer),
+                     admit = std::move(admit)]() mutable {
+    // A client that only cancels many calls must not wait for ever.
+    const absl::Time deadline = MonotonicNow() + absl::Seconds(5);
+    while (!stopping_ && !HasBurst(SocketRef(socket.get()))) {
+      if (!connections_.HasBacklog(peer) || MonotonicNow() > deadline)
+        return admit(std::move(socket), std::move(peer));
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+  });
+}
+
+void Doorkeeper::HandOver(grpc::Server& server, Fd socket, Peer peer) {
   while (socket.valid()) {
     int wanted = socket.get();
     while (!connections_.IsFreeFor(NameOfDescriptor(wanted), peer.user)) ++wanted;
@@ -148,15 +129,18 @@ void Doorkeeper::AdmitTls(grpc::experimental::ExternalConnectionAcceptor& accept
   const auto end = PeerEnd(socket.get());
   if (!own || !end) return;
   TuneConnection(socket.get());
-  std::string name = NameOfTlsPeer(*end);
   Peer peer{.host = end->host, .authorities_version = authorities_->version()};
   // A balancer on this host, which uses the public address, must not lend callers its own user.
   if (IsLocalhost(*own) && IsLocalhost(*end)) peer.user = TcpPeerUser(socket.get());
-  if (!connections_.IsFreeFor(name, peer.user)) peer.user.reset();
-  if (!connections_.Add(std::move(name), socket, std::move(peer), IsLocalhost(*end))) return;
-  grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
-      .fd = socket.Release()};
-  acceptor.HandleNewConnection(&connection);
+  const auto admit = [this, &acceptor, name = NameOfTlsPeer(*end), local = IsLocalhost(*end)](
+                         Fd accepted, Peer known) {
+    if (!connections_.IsFreeFor(name, known.user)) known.user.reset();
+    if (!connections_.Add(name, accepted, std::move(known), /*reserve_name=*/local)) return;
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection{
+        .fd = accepted.Release()};
+    acceptor.HandleNewConnection(&connection);
+  };
+  InTurn(std::move(socket), std::move(peer), admit);
 }
 
 }  // namespace acceld::rpc

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "server/config/tls_files.h"
 #include "server/rpc/connections.h"
+#include "server/rpc/thread_pool.h"
 
 namespace acceld::rpc {
 
@@ -31,20 +32,22 @@ class Doorkeeper {
   Doorkeeper(Connections& connections, std::shared_ptr<config::ClientAuthorities> authorities)
       : connections_(connections), authorities_(std::move(authorities)) {}
 
-  // Counts the calls to everything but the Acceld service as unauthenticated: health, reflection
-  // and methods that do not exist.
-  void CountOtherServices(grpc::ServerBuilder& builder) const;
-
-  // For the one thread that accepts connections.
   void AdmitUnixSocket(grpc::Server& server, Fd socket);
   void AdmitTcp(grpc::Server& server, Fd socket);
   void AdmitTls(grpc::experimental::ExternalConnectionAcceptor& acceptor, Fd socket);
+  // Closes the connections that are waiting. Call it after the last of those, and before the server
+  // shuts down.
+  void Stop();
 
  private:
-  void AdmitWithoutTls(grpc::Server& server, Fd socket, Peer peer);
+  // Runs `admit` now, or on another thread once the peer's backlog has gone.
+  void InTurn(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)> admit);
+  void HandOver(grpc::Server& server, Fd socket, Peer peer);
 
   Connections& connections_;
   const std::shared_ptr<config::ClientAuthorities> authorities_;
+  std::atomic<bool> stopping_ = false;
+  ThreadPool waiting_room_{1};
 };
 
 }  // namespace acceld::rpc

@@ -3,6 +3,7 @@
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include "base/errors.h"
+#include "base/grpc_support.h"
 #include "base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
@@ -60,11 +61,23 @@ absl::Status ParseRequest(grpc::ByteBuffer& bytes, google::protobuf::Message& re
   return InvalidArgument("the request cannot be parsed as ", request.GetTypeName());
 }
 
+grpc::ByteBuffer Serialized(const google::protobuf::MessageLite& message) {
+  grpc::ByteBuffer bytes;
+  bool owned = false;
+  grpc::SerializationTraits<google::protobuf::MessageLite>::Serialize(message, &bytes, &owned);
+  return bytes;
+}
+
 }  // namespace
+
+bool Exchange::Read(grpc::ByteBuffer& bytes) {
+  stream_.Read(&bytes, &context_);
+  return context_.Await();
+}
 
 absl::StatusOr<bool> Exchange::Read(Message& request) {
   grpc::ByteBuffer bytes;
-  if (!stream_.Read(&bytes)) return false;
+  if (!Read(bytes)) return false;
   RETURN_IF_ERROR(ParseRequest(bytes, request));
   return true;
 }
@@ -74,9 +87,28 @@ absl::Status Exchange::ReadFirst(Message& request) {
   return present ? absl::OkStatus() : InvalidArgument("the call has no first message");
 }
 
-absl::Status Exchange::Write(const Message& response) {
-  if (stream_.Write(response)) return absl::OkStatus();
+void Exchange::SendHeaders() {
+  stream_.SendInitialMetadata(&context_);
+  context_.Await();
+}
+
+absl::Status Exchange::Write(const grpc::ByteBuffer& bytes) {
+  stream_.Write(bytes, &context_);
+  if (context_.Await()) return absl::OkStatus();
   return MakeError(v1::ERROR_REASON_CANCELLED, "the client has gone");
+}
+
+absl::Status Exchange::Write(const Message& response) { return Write(Serialized(response)); }
+
+void Exchange::WriteLast(const Message& response) { last_ = Serialized(response); }
+
+void Exchange::Finish(const absl::Status& status) {
+  if (status.ok() && last_.Valid()) {
+    stream_.WriteAndFinish(last_, {}, grpc::Status::OK, &context_);
+  } else {
+    stream_.Finish(ToGrpc(status), &context_);
+  }
+  context_.Await();
 }
 
 }  // namespace acceld::rpc

@@ -1,37 +1,43 @@
 // The messages of one call. Every method is served as a stream of raw bytes, so that nothing is
-// read before its caller is known. Belongs to the call's thread.
+// read before its caller is known. Reading and writing block. Belongs to the call's thread.
 #pragma once
 
 #include <grpcpp/impl/proto_utils.h>
-#include <grpcpp/server_context.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include "absl/status/statusor.h"
 #include "google/protobuf/message.h"
+#include "server/rpc/call_context.h"
 
 namespace acceld::rpc {
 
 class Exchange {
  public:
   using Message = google::protobuf::Message;
-  using Stream = grpc::ServerReaderWriter<google::protobuf::MessageLite, grpc::ByteBuffer>;
 
-  Exchange(grpc::ServerContext& context, Stream& stream) : context_(context), stream_(stream) {}
+  // Becomes the next call of `service`, which `arrivals` announces with `tag`.
+  void Request(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& arrivals,
+               void* tag) {
+    service.RequestCall(&context_.grpc(), &stream_, &context_.queue(), &arrivals, tag);
+  }
 
-  grpc::ServerContext& context() const { return context_; }
+  CallContext& context() { return context_; }
 
   // False once the client has sent its last, or gone.
+  bool Read(grpc::ByteBuffer& bytes);
   absl::StatusOr<bool> Read(Message& request);
   absl::Status ReadFirst(Message& request);
 
-  void SendHeaders() { stream_.SendInitialMetadata(); }
+  void SendHeaders();
+  absl::Status Write(const grpc::ByteBuffer& bytes);
   absl::Status Write(const Message& response);
   // It leaves together with the call's status.
-  void WriteLast(const Message& response) { stream_.WriteLast(response, {}); }
+  void WriteLast(const Message& response);
+  void Finish(const absl::Status& status);
 
  private:
-  grpc::ServerContext& context_;
-  Stream& stream_;
+  CallContext context_;
+  grpc::GenericServerAsyncReaderWriter stream_{&context_.grpc()};
+  grpc::ByteBuffer last_;
 };
 
 }  // namespace acceld::rpc

@@ -24,8 +24,8 @@ struct Loop {
   const Doorkeeper& doorkeeper;
   Service& service;
   grpc::ServerCompletionQueue& queue;
-  // Streams, and the request for the next one.
-  size_t live = 0;
+  // Streams, the request for the next one, and the dispatcher's request.
+  size_t live = 1;
   // Streams that have sent a batch since the thread last slept. It polls their workers too.
   std::vector<ExecuteCall*> polled = {};
   // Where a batch is parsed, so that most need no allocation.
@@ -77,6 +77,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     Listen(loop_);
     Doorkeeper::Call& admission = admission_.emplace(loop_.doorkeeper, context_);
     const auto caller = admission.Authenticate();
+    // A client that does not read can keep its refusal from leaving.
+    if (!caller.ok()) admission.CountAsUnauthenticated();
     const auto session = caller.ok()
                              ? loop_.core.FindSession(*caller, Metadata(context_, kSessionKey))
                              : caller.status();
@@ -192,9 +194,10 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
 }  // namespace
 
 void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
-                  grpc::ServerCompletionQueue& queue) {
+                  Dispatcher& dispatcher, grpc::ServerCompletionQueue& queue) {
   Loop loop{core, doorkeeper, service, queue};
   ExecuteCall::Listen(loop);
+  dispatcher.Listen(queue);
   SpinWindow spin;
   while (true) {
     void* tag = nullptr;
@@ -213,8 +216,15 @@ void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& servi
     const auto next = queue.AsyncNext(&tag, &ok, deadline);
     if (next == grpc::CompletionQueue::SHUTDOWN) return;
     if (next == grpc::CompletionQueue::TIMEOUT) continue;
-    ExecuteCall::Deliver(*static_cast<ExecuteCall::Tag*>(tag), ok);
-    spin.Renew();
+    if (tag != &dispatcher) {
+      ExecuteCall::Deliver(*static_cast<ExecuteCall::Tag*>(tag), ok);
+      spin.Renew();
+    } else if (ok) {
+      dispatcher.Dispatch();
+      dispatcher.Listen(queue);
+    } else if (--loop.live == 0) {
+      queue.Shutdown();
+    }
   }
 }
 

@@ -7,8 +7,9 @@
 
 namespace acceld::rpc {
 
-// Returns once the server has shut down and every stream has ended. It shuts `queue` down.
+// Returns once the server has shut down and every stream has ended. It shuts `queue` down. The
+// other calls also arrive on that queue, and go to `dispatcher`.
 void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
-                  grpc::ServerCompletionQueue& queue);
+                  Dispatcher& dispatcher, grpc::ServerCompletionQueue& queue);
 
 }  // namespace acceld::rpc

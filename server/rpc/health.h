@@ -1,14 +1,11 @@
-// The standard health service, which needs no credentials. Each call has a thread.
+// The standard health service, which needs no credentials.
 #pragma once
 
-#include <memory>
-
 #include "server/core/core.h"
-#include "server/rpc/doorkeeper.h"
+#include "server/rpc/dispatcher.h"
 
 namespace acceld::rpc {
 
-std::unique_ptr<grpc::Service> CreateHealthService(const core::Core& core,
-                                                   const Doorkeeper& doorkeeper);
+void AddHealthService(const core::Core& core, Dispatcher& dispatcher);
 
 }  // namespace acceld::rpc

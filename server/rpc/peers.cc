@@ -91,7 +91,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Peers::Find(const std::string& bo
 }
 
 absl::StatusOr<v1::WriteBufferResponse> Peers::Send(const SessionCall& call,
-                                                    const grpc::ServerContext& parent,
+                                                    const grpc::ServerContextBase& parent,
                                                     const v1::SendBufferRequest& request) {
   ASSIGN_OR_RETURN(const std::string boot_id, core::IssuerOf(request.ticket()));
   ASSIGN_OR_RETURN(const auto channel, Find(boot_id));

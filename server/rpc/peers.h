@@ -28,7 +28,7 @@ class Peers {
   void Trust(std::string authority);
   // Ends early if `parent` does.
   absl::StatusOr<v1::WriteBufferResponse> Send(const SessionCall& call,
-                                               const grpc::ServerContext& parent,
+                                               const grpc::ServerContextBase& parent,
                                                const v1::SendBufferRequest& request);
 
  private:

@@ -1,6 +1,5 @@
 #include "server/rpc/server.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
 #include <sys/socket.h>
@@ -20,6 +19,7 @@
 #include "server/rpc/health.h"
 #include "server/rpc/lane_server.h"
 #include "server/rpc/listeners.h"
+#include "server/rpc/reflection.h"
 #include "server/rpc/service.h"
 #include "server/rpc/tcp.h"
 #include "server/rpc/tls.h"
@@ -29,8 +29,6 @@ namespace {
 
 // For LoadProgram; batches and chunks have lower limits of their own.
 constexpr int kMaxRequestBytes = 65 * kMiB;
-// A call that blocks takes a thread. Beyond this, gRPC refuses new ones with RESOURCE_EXHAUSTED.
-constexpr int kMaxThreads = 4096;
 // So that proxies do not take a connection for idle. Clients may ping more often.
 constexpr int kKeepaliveMillis = 30'000;
 // What gRPC holds of messages that nothing has read yet. Beyond it, it ends calls to make room.
@@ -41,10 +39,8 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
 
   builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().SetMaxThreads(kMaxThreads).Resize(kMaxBufferedBytes));
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxBufferedBytes));
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsOnConnection);
-  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 8);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
   // A client that is stopped answers neither pings nor settings. With this, gRPC waits for ever for
   // both, and it is left to TCP to find a host that has vanished.
@@ -61,22 +57,26 @@ class GrpcServer final : public Server {
         connections_(core.tenants()),
         doorkeeper_(connections_, authorities_),
         peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
-        service_(CreateService(core, doorkeeper_, peers_, std::move(observer))),
-        health_(CreateHealthService(core, doorkeeper_)),
-        lanes_(core, connections_) {}
+        dispatcher_(doorkeeper_),
+        service_(CreateService(core, dispatcher_, peers_, std::move(observer))),
+        reflection_(dispatcher_),
+        lanes_(core, connections_) {
+    AddHealthService(core, dispatcher_);
+  }
 
   ~GrpcServer() override {
     listeners_ = nullptr;
+    doorkeeper_.Stop();
     if (server_ == nullptr) return;
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
     stream_thread_.join();
+    dispatcher_.Stop();
   }
 
   absl::Status Start(Endpoints& endpoints) {
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
     Configure(builder);
-    doorkeeper_.CountOtherServices(builder);
+    Reflection::LeaveOutOf(builder);
     if (endpoints.tls) UseTls(builder, *endpoints.tls);
     ASSIGN_OR_RETURN(listeners_, Listeners::Create(endpoints.for_all_users));
     addresses_ = endpoints.addresses;
@@ -89,11 +89,13 @@ class GrpcServer final : public Server {
         ASSIGN_OR_RETURN(address, OpenPort(address));
       }
     }
-    builder.RegisterService(service_.get()).RegisterService(health_.get());
+    builder.RegisterService(service_.get());
+    dispatcher_.Register(builder);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return Unavailable("cannot start the gRPC server");
-    stream_thread_ = std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, *queue_); });
+    stream_thread_ =
+        std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, dispatcher_, *queue_); });
     listeners_->Start();
     return absl::OkStatus();
   }
@@ -164,8 +166,9 @@ class GrpcServer final : public Server {
   Doorkeeper doorkeeper_;
   std::optional<Tls> tls_;
   Peers peers_;
+  Dispatcher dispatcher_;
   const std::unique_ptr<Service> service_;
-  const std::unique_ptr<grpc::Service> health_;
+  Reflection reflection_;
   LaneServer lanes_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;

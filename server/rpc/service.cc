@@ -24,7 +24,7 @@ namespace acceld::rpc {
 namespace {
 
 using core::Caller;
-using Context = grpc::ServerContext;
+using Context = CallContext;
 using Message = google::protobuf::Message;
 
 enum class Retries : uint8_t { kRunAgain, kRunOnce };
@@ -132,35 +132,10 @@ absl::StatusOr<Response> RunCommand(const SessionCall& call, const Context& cont
   return response;
 }
 
-// Serves a method as a stream of raw bytes. A call keeps its place among the connections until its
-// status has left, which a client that does not read can delay.
-class RawHandler final : public grpc::internal::MethodHandler {
- public:
-  using Handle = std::function<absl::Status(Doorkeeper::Call&, Exchange&)>;
-
-  RawHandler(const Doorkeeper& doorkeeper, Handle handle)
-      : doorkeeper_(doorkeeper), handle_(std::move(handle)) {}
-
-  void RunHandler(const HandlerParameter& call) override {
-    Doorkeeper::Call admission(doorkeeper_, *call.server_context);
-    const auto serve = [&](RawHandler*, Context* context, Exchange::Stream* stream) {
-      Exchange exchange(*context, *stream);
-      return ToGrpc(handle_(admission, exchange));
-    };
-    grpc::internal::BidiStreamingHandler<RawHandler, grpc::ByteBuffer,
-                                         google::protobuf::MessageLite>(serve, this)
-        .RunHandler(call);
-  }
-
- private:
-  const Doorkeeper& doorkeeper_;
-  const Handle handle_;
-};
-
 class ServiceImpl final : public Service {
  public:
-  ServiceImpl(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers, CallObserver observer)
-      : core_(core), doorkeeper_(doorkeeper), observer_(std::move(observer)) {
+  ServiceImpl(core::Core& core, Dispatcher& dispatcher, Peers& peers, CallObserver observer)
+      : core_(core), dispatcher_(dispatcher), observer_(std::move(observer)) {
     AddListings();
     AddSessionLife();
     AddSessionCalls();
@@ -288,39 +263,49 @@ class ServiceImpl final : public Service {
     });
     InSession("SendBuffer", [&peers](const SessionCall& call, Exchange& exchange) {
       return Answer<v1::SendBufferRequest>(
-          exchange, &call.session().retries(),
-          [&](const auto& request) { return peers.Send(call, exchange.context(), request); });
+          exchange, &call.session().retries(), [&](const auto& request) {
+            return peers.Send(call, exchange.context().grpc(), request);
+          });
     });
-    AddUnchecked("ReceiveBuffer", [this](Doorkeeper::Call& admission, Exchange& exchange) {
-      const absl::Status status = ServeReceive(core_, admission, exchange);
-      if (absl::IsUnauthenticated(status)) admission.Refuse(status);
-      return status;
-    });
+    const auto redeem = [this](Doorkeeper::Call& admission, const Context& context) {
+      auto ticket = core::RedeemTicket(core_.Sessions(), Metadata(context, kTicketKey));
+      const absl::Status verdict =
+          ticket.ok() ? admission.Admit(ticket->session->creator()) : ticket.status();
+      if (verdict.ok()) return ticket;
+      admission.Refuse(verdict);
+      return decltype(ticket)(verdict);
+    };
+    AddChecked("ReceiveBuffer", redeem, ServeReceive);
   }
 
-  // The method then has a known caller before any of its bytes are read.
   void Add(std::string_view method, std::function<absl::Status(const Caller&, Exchange&)> handle) {
-    AddUnchecked(method,
-                 [handle = std::move(handle)](Doorkeeper::Call& admission,
-                                              Exchange& exchange) -> absl::Status {
-                   ASSIGN_OR_RETURN(const Caller caller, admission.Authenticate());
-                   ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
-                   return handle(caller, exchange);
-                 });
+    AddChecked(
+        method,
+        [](Doorkeeper::Call& admission, const Context&) { return admission.Authenticate(); },
+        [handle = std::move(handle)](const Caller& caller, Exchange& exchange) -> absl::Status {
+          ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+          return handle(caller, exchange);
+        });
   }
 
-  void AddUnchecked(std::string_view method, RawHandler::Handle handle) {
+  // `check` looks at a call before it has a thread, and before any of its bytes are read. It
+  // returns a StatusOr of what `handle` then takes.
+  template <typename Check, typename Handle>
+  void AddChecked(std::string_view method, Check check, Handle handle) {
     const auto* described = google::protobuf::DescriptorPool::generated_pool()->FindMethodByName(
         absl::StrCat(v1::Acceld::service_full_name(), ".", method));
     CHECK(described != nullptr) << method;
-    const auto serve = [this, method, handle = std::move(handle)](Doorkeeper::Call& admission,
-                                                                  Exchange& exchange) {
-      const absl::Time start = MonotonicNow();
-      const absl::Status status = handle(admission, exchange);
-      observer_(method, status, MonotonicNow() - start);
-      return status;
+    MarkMethodGeneric(described->index());
+    const auto choose = [this, method, check, handle = std::move(handle)](
+                            Doorkeeper::Call& admission, const Context& context) {
+      return [this, method, &handle, start = MonotonicNow(),
+              checked = check(admission, context)](Exchange& exchange) {
+        const absl::Status status = checked.ok() ? handle(*checked, exchange) : checked.status();
+        observer_(method, status, MonotonicNow() - start);
+        return status;
+      };
     };
-    MarkMethodStreamed(described->index(), new RawHandler(doorkeeper_, serve));
+    dispatcher_.Add(absl::StrCat("/", v1::Acceld::service_full_name(), "/", method), choose);
   }
 
   // A unary call that needs no session. `handle` takes the caller, the request and the context.
@@ -365,15 +350,15 @@ class ServiceImpl final : public Service {
   }
 
   core::Core& core_;
-  const Doorkeeper& doorkeeper_;
+  Dispatcher& dispatcher_;
   const CallObserver observer_;
 };
 
 }  // namespace
 
-std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers,
+std::unique_ptr<Service> CreateService(core::Core& core, Dispatcher& dispatcher, Peers& peers,
                                        CallObserver observer) {
-  return std::make_unique<ServiceImpl>(core, doorkeeper, peers, std::move(observer));
+  return std::make_unique<ServiceImpl>(core, dispatcher, peers, std::move(observer));
 }
 
 }  // namespace acceld::rpc

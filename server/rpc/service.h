@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "acceld/v1/service.grpc.pb.h"
-#include "server/rpc/doorkeeper.h"
+#include "server/rpc/dispatcher.h"
 #include "server/rpc/peers.h"
 #include "server/rpc/server.h"
 
@@ -12,7 +12,8 @@ namespace acceld::rpc {
 
 using Service = v1::Acceld::WithRawMethod_Execute<v1::Acceld::Service>;
 
-std::unique_ptr<Service> CreateService(core::Core& core, const Doorkeeper& doorkeeper, Peers& peers,
+// gRPC gets only Execute from the result. The other methods are added to `dispatcher`.
+std::unique_ptr<Service> CreateService(core::Core& core, Dispatcher& dispatcher, Peers& peers,
                                        CallObserver observer);
 
 }  // namespace acceld::rpc

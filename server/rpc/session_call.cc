@@ -7,21 +7,14 @@
 
 namespace acceld::rpc {
 
-std::string_view Metadata(const grpc::ServerContextBase& context, const char* key) {
-  const auto entry = context.client_metadata().find(key);
-  if (entry == context.client_metadata().end()) return {};
-  return {entry->second.data(), entry->second.size()};
-}
-
-core::Call CallOf(const grpc::ServerContext& context) {
+core::Call CallOf(const CallContext& context) {
   return {.cancelled = [&context] { return context.IsCancelled(); }};
 }
 
-SessionCall::SessionCall(core::Core& core, const core::Caller& caller,
-                         const grpc::ServerContext& context)
+SessionCall::SessionCall(core::Core& core, const core::Caller& caller, const CallContext& context)
     : call_(CallOf(context)), status_(Begin(core, caller, context)) {}
 
-SessionCall::SessionCall(std::shared_ptr<core::Session> session, const grpc::ServerContext& context)
+SessionCall::SessionCall(std::shared_ptr<core::Session> session, const CallContext& context)
     : call_(CallOf(context)), status_(session->BeginCall()) {
   if (status_.ok()) session_ = std::move(session);
 }
@@ -31,7 +24,7 @@ SessionCall::~SessionCall() {
 }
 
 absl::Status SessionCall::Begin(core::Core& core, const core::Caller& caller,
-                                const grpc::ServerContext& context) {
+                                const CallContext& context) {
   ASSIGN_OR_RETURN(auto session, core.FindSession(caller, Metadata(context, kSessionKey)));
   RETURN_IF_ERROR(session->BeginCall());
   session_ = std::move(session);

@@ -1,27 +1,21 @@
 // One call's metadata, turned into what the core needs. Belongs to the call's thread.
 #pragma once
 
-#include <grpcpp/server_context.h>
-
 #include <memory>
-#include <string_view>
 
 #include "server/core/core.h"
+#include "server/rpc/call_context.h"
 
 namespace acceld::rpc {
 
-// Empty if absent.
-std::string_view Metadata(const grpc::ServerContextBase& context, const char* key);
-
-// For a synchronous call only.
-core::Call CallOf(const grpc::ServerContext& context);
+core::Call CallOf(const CallContext& context);
 
 // Finds the call's session, keeps its lease while it exists, and honours acceld-after-batch.
 class SessionCall {
  public:
-  SessionCall(core::Core& core, const core::Caller& caller, const grpc::ServerContext& context);
+  SessionCall(core::Core& core, const core::Caller& caller, const CallContext& context);
   // For a call that has a ticket to the session.
-  SessionCall(std::shared_ptr<core::Session> session, const grpc::ServerContext& context);
+  SessionCall(std::shared_ptr<core::Session> session, const CallContext& context);
   SessionCall(const SessionCall&) = delete;
   SessionCall& operator=(const SessionCall&) = delete;
   ~SessionCall();
@@ -32,8 +26,7 @@ class SessionCall {
   const core::Call& call() const { return call_; }
 
  private:
-  absl::Status Begin(core::Core& core, const core::Caller& caller,
-                     const grpc::ServerContext& context);
+  absl::Status Begin(core::Core& core, const core::Caller& caller, const CallContext& context);
 
   const core::Call call_;
   std::shared_ptr<core::Session> session_;

@@ -3,8 +3,11 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+
+#include <array>
 
 #include "base/file.h"
 
@@ -18,11 +21,21 @@ class SocketRef {
   int fd() const { return fd_; }
   bool IsOpen() const { return inode_ != 0 && InodeOf(fd_) == inode_; }
 
-  // Its owner then sees the connection end, and closes it.
-  void ShutDown() const {
+  // Those that have arrived, and that its owner has not read yet.
+  int UnreadBytes() const {
+    int count = 0;
+    return IsOpen() && ioctl(fd_, FIONREAD, &count) == 0 ? count : 0;
+  }
+
+  // Its owner then sees the connection end, and closes it. With `discard`, it misses some of the
+  // unread bytes, and not always the last ones.
+  void ShutDown(bool discard) const {
     if (!IsOpen()) return;
     const Fd held(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
-    if (InodeOf(held.get()) == inode_) shutdown(held.get(), SHUT_RDWR);
+    if (InodeOf(held.get()) != inode_ || shutdown(held.get(), SHUT_RDWR) != 0) return;
+    std::array<char, 65536> unread;
+    while (discard && recv(held.get(), unread.data(), unread.size(), MSG_DONTWAIT) > 0) {
+    }
   }
 
  private:

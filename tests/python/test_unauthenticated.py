@@ -71,6 +71,20 @@ def test_calls_that_are_left_open_hold_few_threads(serve, sockets, method, data)
     assert b"acceld.v1.Acceld" in listing
 
 
+@pytest.mark.parametrize(
+    "method", [REFLECTION, "/acceld.v1.Acceld/CreateSession"], ids=["reflection", "refused"]
+)
+def test_a_tenant_is_served_in_the_middle_of_a_burst(serve, sockets, method):
+    daemon = serve(TENANTS)
+    calls = b"".join(raw_http2.call(number, method) for number in range(2000))
+    for client in [sockets(raw_http2.dial(daemon.address)) for _ in range(20)]:
+        with contextlib.suppress(ConnectionError):
+            client.sendall(raw_http2.greeting() + calls)
+    with acceld.connect(daemon.address, token="a") as session:
+        assert count(daemon, "task") < 2048
+        assert session.device().array([8]).numpy().tolist() == [8]
+
+
 @pytest.mark.parametrize("kind", ["tcp", "http2", "unix", "lane"])
 def test_idle_connections_leave_descriptors_for_tenants(start, config, sockets, kind):
     config.write(TENANTS)

@@ -1,0 +1,91 @@
+#include "server/rpc/dispatcher.h"
+
+#include "base/errors.h"
+
+namespace acceld::rpc {
+namespace {
+
+constexpr int kMaxCallThreads = 4096;
+// For telling callers that those are taken.
+constexpr int kSpareCallThreads = 64;
+// Connections keeps far fewer such calls in progress, but those that it ends take a moment to
+// leave.
+constexpr int kMaxUnauthenticatedThreads = 768;
+constexpr size_t kMaxCallsToClean = 2048;
+
+Dispatcher::Handler Failing(absl::Status error) {
+  return [error = std::move(error)](Exchange&) { return error; };
+}
+
+}  // namespace
+
+struct Dispatcher::Arrival {
+  Exchange exchange;
+  std::optional<Doorkeeper::Call> admission;
+};
+
+Dispatcher::Dispatcher(const Doorkeeper& doorkeeper)
+    : doorkeeper_(doorkeeper), handlers_(kMaxCallThreads + kSpareCallThreads), cleaner_(1) {}
+
+Dispatcher::~Dispatcher() = default;
+
+void Dispatcher::AddPublic(std::string path, Handler handler) {
+  Add(std::move(path), [handler = std::move(handler)](auto&, auto&) { return handler; });
+}
+
+void Dispatcher::Listen(grpc::ServerCompletionQueue& arrivals) {
+  next_ = std::make_unique<Arrival>();
+  next_->exchange.Request(service_, arrivals, this);
+}
+
+// Null if the call is not worth a thread.
+Dispatcher::Handler Dispatcher::Choose(Arrival& call, Doorkeeper::Call& admission) {
+  if (!admission.IsConnected() || running_ >= kMaxCallThreads + kSpareCallThreads) return nullptr;
+  const CallContext& context = call.exchange.context();
+  // Its connection may have closed, and another have taken that one's name.
+  if (context.IsCancelled()) return nullptr;
+  const auto method = methods_.find(context.grpc().method());
+  const Handler handler = method != methods_.end()
+                              ? method->second(admission, context)
+                              : Failing(absl::UnimplementedError("the daemon has no such method"));
+  if (!admission.admitted() &&
+      (!admission.CountAsUnauthenticated() || unauthenticated_ >= kMaxUnauthenticatedThreads)) {
+    return nullptr;
+  }
+  if (running_ < kMaxCallThreads) return handler;
+  return Failing(
+      LimitExceeded("the daemon has ", kMaxCallThreads, " calls in progress, which is its limit"));
+}
+
+void Dispatcher::Dispatch() {
+  std::unique_ptr<Arrival> call = std::move(next_);
+  Doorkeeper::Call& admission =
+      call->admission.emplace(doorkeeper_, call->exchange.context().grpc());
+  Handler handler = Choose(*call, admission);
+  if (handler == nullptr) {
+    admission.Drop();
+    call->admission.reset();
+    call->exchange.context().TryCancel();
+    // Otherwise it ends here, which keeps this thread from reading more.
+    if (cleaner_.waiting() < kMaxCallsToClean) cleaner_.Run([call = std::move(call)] {});
+    return;
+  }
+  const int unauthenticated = admission.admitted() ? 0 : 1;
+  ++running_;
+  unauthenticated_ += unauthenticated;
+  handlers_.Run(
+      [this, unauthenticated, call = std::move(call), handler = std::move(handler)]() mutable {
+        call->exchange.Finish(handler(call->exchange));
+        call = nullptr;
+        unauthenticated_ -= unauthenticated;
+        --running_;
+      });
+}
+
+void Dispatcher::Stop() {
+  next_ = nullptr;
+  handlers_.Join();
+  cleaner_.Join();
+}
+
+}  // namespace acceld::rpc
