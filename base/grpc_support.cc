@@ -101,8 +101,8 @@ void Drain(grpc::CompletionQueue& queue) {
 // NOLINTBEGIN(concurrency-mt-unsafe): no other thread exists yet.
 void TuneProcessForGrpc() {
   // The default engine hands every read to a thread pool, which more than doubles a round trip.
-  // The older one also tells which descriptor a call came on, which the daemon needs to know the
-  // user of a Unix socket. A later gRPC may drop it; then that user counts as unknown.
+  // The older one also tells which descriptor a call came on, which the daemon needs to find the
+  // call's connection.
   const char* chosen = std::getenv("GRPC_EXPERIMENTS");
   const std::string experiments =
       absl::StrCat(chosen != nullptr ? chosen : "-event_engine_client", ",-event_engine_listener");

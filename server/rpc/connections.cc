@@ -193,7 +193,7 @@ bool Connections::IsFreeFor(std::string_view name, std::optional<uid_t> user) co
          found->second->peer.user == user;
 }
 
-bool Connections::Add(std::string name, const Fd& socket, Peer peer, bool reserve_name) {
+bool Connections::Add(const std::string& name, const Fd& socket, Peer peer, bool reserve_name) {
   AwaitClosing();
   const auto connection =
       std::make_shared<Connection>(SocketRef(socket.get()), std::move(peer), reserve_name);
@@ -217,7 +217,7 @@ bool Connections::Add(std::string name, const Fd& socket, Peer peer, bool reserv
   ++open_;
   connection->state = Connection::State::kUnauthenticated;
   connection->place = unauthenticated_.insert(unauthenticated_.end(), connection);
-  by_name_[std::move(name)] = connection;
+  by_name_[name] = connection;
   return true;
 }
 

@@ -92,7 +92,7 @@ class Connections {
   // of `user`. Only names that were added with `reserve_name` count.
   bool IsFreeFor(std::string_view name, std::optional<uid_t> user) const;
   // False if the socket must be closed instead. It may wait a moment for others to close.
-  bool Add(std::string name, const Fd& socket, Peer peer, bool reserve_name);
+  bool Add(const std::string& name, const Fd& socket, Peer peer, bool reserve_name);
   // Whether calls that gRPC has read from that user or host are still being dropped.
   bool HasBacklog(const Peer& peer) const;
   // After a reload: ends the calls whose credentials are no longer their tenant's, and the

@@ -29,8 +29,8 @@ Dispatcher::Dispatcher(const Doorkeeper& doorkeeper)
 
 Dispatcher::~Dispatcher() = default;
 
-void Dispatcher::AddPublic(std::string path, Handler handler) {
-  Add(std::move(path), [handler = std::move(handler)](auto&, auto&) { return handler; });
+void Dispatcher::AddPublic(const std::string& path, Handler handler) {
+  Add(path, [handler = std::move(handler)](auto&, auto&) { return handler; });
 }
 
 void Dispatcher::Listen(grpc::ServerCompletionQueue& arrivals) {

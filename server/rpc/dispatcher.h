@@ -29,9 +29,9 @@ class Dispatcher {
   ~Dispatcher();
 
   // These three come before the server starts. `path` is "/package.Service/Method".
-  void Add(std::string path, Method method) { methods_[std::move(path)] = std::move(method); }
+  void Add(const std::string& path, Method method) { methods_[path] = std::move(method); }
   // For a method that needs no credentials.
-  void AddPublic(std::string path, Handler handler);
+  void AddPublic(const std::string& path, Handler handler);
   void Register(grpc::ServerBuilder& builder) { builder.RegisterAsyncGenericService(&service_); }
 
   // `arrivals` announces the next call with this object as its tag. Dispatch takes that call.
