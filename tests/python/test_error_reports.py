@@ -102,6 +102,21 @@ def test_being_told_again_takes_nothing_back(dummy, add, fail):
     assert x.numpy() == 1
 
 
+@pytest.mark.parametrize("target", ["dummy:0", "dummy:1"])
+def test_a_copy_from_before_a_refusal_was_reported_is_skipped(open_device, target):
+    device = open_device("dummy", "--backend_option=dummy.devices=2")
+    x, y = device.zeros(1), device.session.device(target).zeros(1)
+    gate = device.session.gate()
+    refused = device.compile("k(buffer)", "dummy").kernel()(x, grid=1, block=1 << 20)
+    y.device.copy(x, y, after=gate.point)
+    with pytest.raises(acceld.InvalidArgument):
+        refused.wait()
+    device.session.info()
+    gate.signal()
+    with pytest.raises(acceld.InvalidArgument):
+        y.numpy()
+
+
 def test_an_error_keeps_no_array_alive_once_it_has_been_handled(dummy, fail):
     def attempt():
         x = dummy.zeros(1)

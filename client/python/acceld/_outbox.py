@@ -28,8 +28,8 @@ Action = Callable[[], bytes]
 Entry = Operation | Action | weakref.ref[Any]
 
 _MAX_BATCH_BYTES = 1 << 20
-_MAX_WAITING_BATCHES = 4
-_MAX_LOAD = _MAX_WAITING_BATCHES * _MAX_BATCH_BYTES
+# One batch's worth. More entries than that would set off Python's cycle collector again and again.
+_MAX_LOAD = _MAX_BATCH_BYTES
 # How long a batch that nobody waits for may stay unsent.
 _LINGER_SECONDS = 0.001
 _COALESCE = _wire.number(8, 1)

@@ -101,9 +101,18 @@ class Retries:
             on_cancel.discard(call.cancel)
             call.cancel()
 
-    def ask(self, name: str, *arguments: Any, **options: Any) -> Any:
+    def ask(
+        self,
+        name: str,
+        requests: Requests,
+        metadata: Metadata,
+        channel: int = 0,
+        is_evictable: bool = True,
+    ) -> Any:
         """As `responses`, for a call that has one."""
-        responses = self.responses(name, *arguments, answers_once=True, **options)
+        responses = self.responses(
+            name, requests, metadata, channel, is_evictable, answers_once=True
+        )
         return decode_response(name, b"".join(responses))
 
     def _make_room(self, waited: float) -> None:
