@@ -217,28 +217,23 @@ void Executor::MarkFailed(std::string_view message) {
                failed_.MakeFailure(DecodeError(message), request.submitter, request.refusal));
 }
 
-void Executor::ForEachAccessList(wire::OperationKind kind, std::string_view accesses,
-                                 std::string_view body,
-                                 absl::FunctionRef<void(std::string_view)> visit) const {
-  visit(accesses);
-  if (kind != wire::OperationKind::kReplay || body.empty()) return;
+std::vector<std::string_view> Executor::AccessLists(wire::OperationKind kind,
+                                                    std::string_view accesses,
+                                                    std::string_view body) const {
+  std::vector lists = {accesses};
+  if (kind != wire::OperationKind::kReplay || body.empty()) return lists;
   const Graph& graph = *graphs_.at(Take<GraphId>(body));
-  graph.ForEachNodesAccesses(body, visit);
+  graph.AppendAccesses(body, lists);
+  return lists;
 }
 
 absl::Status Executor::Admit(const wire::Operation& operation, std::string_view accesses,
                              std::string_view body) {
   if (operation.kind == wire::OperationKind::kBarrier)
     return failed_.AdmitBarrier(operation.point.queue, operation.submitter);
-  absl::Status verdict;
-  if (failed_.empty()) return verdict;
-  // What a replay's first nodes make good is marked again if a later one stops it.
-  ForEachAccessList(operation.kind, accesses, body, [&](std::string_view list) {
-    if (!verdict.ok()) return;
-    verdict = failed_.Admit(list, operation.submitter,
-                            /*for_client=*/operation.point.queue == wire::kTransferQueue);
-  });
-  return verdict;
+  if (failed_.empty()) return absl::OkStatus();
+  return failed_.Admit(AccessLists(operation.kind, accesses, body), operation.submitter,
+                       /*for_client=*/operation.point.queue == wire::kTransferQueue);
 }
 
 absl::Status Executor::Operate(std::string_view message) {
@@ -274,8 +269,8 @@ absl::Status Executor::Operate(std::string_view message) {
                               static_cast<uint64_t>(queue), value);
   }
   const auto failure = failed_.MakeFailure(obstacle, operation.submitter, operation.refusal);
-  ForEachAccessList(operation.kind, accesses, message,
-                    [&](std::string_view list) { failed_.Mark(list, failure); });
+  for (const std::string_view list : AccessLists(operation.kind, accesses, message))
+    failed_.Mark(list, failure);
   if (queue != wire::kTransferQueue) failed_.NoteOnQueue(queue, failure);
   return lane.End(std::move(obstacle), coalesce);
 }

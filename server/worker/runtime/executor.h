@@ -58,9 +58,9 @@ class Executor {
   absl::Status Free(BufferId id);
   void MarkFailed(std::string_view message);
   absl::Status Operate(std::string_view message);
-  // Visits the operation's own wire::Accesses, and for a replay those of each node.
-  void ForEachAccessList(wire::OperationKind kind, std::string_view accesses, std::string_view body,
-                         absl::FunctionRef<void(std::string_view)> visit) const;
+  // The operation's own wire::Accesses, and for a replay those of each node.
+  std::vector<std::string_view> AccessLists(wire::OperationKind kind, std::string_view accesses,
+                                            std::string_view body) const;
   // Whether the operation may run, given what has failed before.
   absl::Status Admit(const wire::Operation& operation, std::string_view accesses,
                      std::string_view body);

@@ -1,6 +1,7 @@
 #include "server/worker/runtime/failed_ranges.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/errors.h"
 
@@ -44,6 +45,44 @@ bool IsWithdrawn(const FailedRanges::Failure& failure, const wire::Submitter& su
          failure.cause->withdrawn_after < submitter.sequence;
 }
 
+absl::Status LacksResult(BufferId buffer, const absl::Status& cause) {
+  return WithContext(cause, absl::StrCat("buffer ", buffer,
+                                         " lacks a result until it is written again or recovered"));
+}
+
+// The bytes that an operation names as written.
+class WrittenRanges {
+ public:
+  explicit WrittenRanges(std::span<const std::string_view> steps) {
+    for (std::string_view accesses : steps) {
+      while (!accesses.empty()) {
+        const auto [range, mode] = wire::Take<wire::Access>(accesses);
+        if (mode != Mode::kModify && mode != Mode::kOverwrite) continue;
+        uint64_t& end = ends_[{range.buffer, range.offset}];
+        end = std::max(end, range.offset + range.size);
+      }
+    }
+    for (auto run = ends_.begin(); run != ends_.end(); ++run) {
+      for (auto next = std::next(run);
+           next != ends_.end() && next->first.first == run->first.first &&
+           next->first.second <= run->second;
+           next = ends_.erase(next)) {
+        run->second = std::max(run->second, next->second);
+      }
+    }
+  }
+
+  bool Cover(const wire::Range& range) const {
+    const auto next = ends_.upper_bound({range.buffer, range.offset});
+    return next != ends_.begin() && std::prev(next)->first.first == range.buffer &&
+           std::prev(next)->second >= range.offset + range.size;
+  }
+
+ private:
+  // Of runs that do not touch, by their buffers and starts.
+  std::map<std::pair<BufferId, uint64_t>, uint64_t> ends_;
+};
+
 // The first span that ends after `offset`.
 template <typename Spans>
 auto FirstAfter(Spans& spans, uint64_t offset) {
@@ -79,45 +118,57 @@ void FailedRanges::ForEachAccess(std::string_view accesses, Visitor visit) const
   }
 }
 
-const FailedRanges::Span* FailedRanges::FindObstacle(const wire::Range& range, Mode mode,
-                                                     const wire::Submitter& submitter) const {
+const FailedRanges::Span* FailedRanges::FindObstacle(
+    const wire::Range& range, const wire::Submitter& submitter,
+    absl::FunctionRef<bool(const wire::Range&)> rewrites) const {
   const auto marked = marks_.find(range.buffer);
-  if (mode == Mode::kOverwrite || marked == marks_.end()) return nullptr;
+  if (marked == marks_.end()) return nullptr;
   const Spans& spans = marked->second;
+  const uint64_t range_end = range.offset + range.size;
   for (auto entry = FirstAfter(spans, range.offset);
-       entry != spans.end() && entry->first < range.offset + range.size; ++entry) {
+       entry != spans.end() && entry->first < range_end; ++entry) {
     const auto& [end, failure, first_cause] = entry->second;
     if (IsWithdrawn(failure, submitter)) continue;
     const uint64_t since = failure.submitter.sequence;
-    if (mode == Mode::kRead ||
-        !(failure.cause->IsKnownTo(submitter, since) || first_cause->IsKnownTo(submitter, since))) {
+    const bool told =
+        failure.cause->IsKnownTo(submitter, since) || first_cause->IsKnownTo(submitter, since);
+    const uint64_t start = std::max(entry->first, range.offset);
+    if (!told || !rewrites({range.buffer, start, std::min(end, range_end) - start}))
       return &entry->second;
-    }
   }
   return nullptr;
 }
 
-absl::Status FailedRanges::Admit(std::string_view accesses, const wire::Submitter& submitter,
-                                 bool for_client) {
+absl::Status FailedRanges::Admit(std::span<const std::string_view> steps,
+                                 const wire::Submitter& submitter, bool for_client) {
+  std::optional<WrittenRanges> written;
+  const auto rewrites = [&](const wire::Range& range) {
+    if (!written) written.emplace(steps);
+    return written->Cover(range);
+  };
+  const auto find_obstacle = [&](const wire::Range& range, Mode mode) -> const Span* {
+    if (mode == Mode::kOverwrite) return nullptr;
+    return FindObstacle(range, submitter, [&](const wire::Range& failed) {
+      return mode != Mode::kRead || rewrites(failed);
+    });
+  };
   absl::Status verdict;
-  ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
-    // Most programs have no variables, so their other launches must not fail for them.
-    if (!verdict.ok() || StandsForProgram(mode)) return;
-    const Span* obstacle = FindObstacle(range, mode, submitter);
-    if (obstacle == nullptr) return;
-    const Cause& cause = *obstacle->failure.cause;
-    verdict = !for_client ? cause.inherited
-                          : WithContext(cause.error,
-                                        absl::StrCat("buffer ", range.buffer,
-                                                     " lacks a result until it is written again or "
-                                                     "recovered"));
-  });
-  if (!verdict.ok()) return verdict;
-  ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
-    if (mode == Mode::kRead) return;
-    if (!StandsForProgram(mode) || FindObstacle(range, mode, submitter) == nullptr)
-      Clear(range, submitter);
-  });
+  // What the first steps make good is marked again if a later one stops the operation.
+  for (const std::string_view accesses : steps) {
+    ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
+      // Most programs have no variables, so their other launches must not fail for them.
+      if (!verdict.ok() || StandsForProgram(mode)) return;
+      const Span* obstacle = find_obstacle(range, mode);
+      if (obstacle == nullptr) return;
+      const Cause& cause = *obstacle->failure.cause;
+      verdict = for_client ? LacksResult(range.buffer, cause.error) : cause.inherited;
+    });
+    if (!verdict.ok()) break;
+    ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
+      if (mode != Mode::kRead && (!StandsForProgram(mode) || find_obstacle(range, mode) == nullptr))
+        Clear(range, submitter);
+    });
+  }
   return verdict;
 }
 

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -37,8 +38,10 @@ class FailedRanges {
   bool empty() const { return marks_.empty(); }
 
   // Fails with the cause if the operation would take failed bytes. Otherwise what it writes is good
-  // again. A read by the client gets the first error as it was, and other work as inherited.
-  absl::Status Admit(std::string_view accesses, const wire::Submitter& submitter, bool for_client);
+  // again. `steps` has the accesses of each of its parts, such as the nodes of a graph, in order. A
+  // read by the client gets the first error as it was, and other work as inherited.
+  absl::Status Admit(std::span<const std::string_view> steps, const wire::Submitter& submitter,
+                     bool for_client);
   Failure MakeFailure(const absl::Status& error, const wire::Submitter& submitter,
                       wire::Refusal refusal);
   // Marks all that `accesses` was to write.
@@ -69,9 +72,10 @@ class FailedRanges {
   // With the accesses that stand for variables and exposed buffers spelled out. The range of a
   // program stands for its variables that have no buffer yet, and keeps its mode.
   void ForEachAccess(std::string_view accesses, Visitor visit) const;
-  // The first span of `range` that forbids the access, or null.
-  const Span* FindObstacle(const wire::Range& range, wire::Access::Mode mode,
-                           const wire::Submitter& submitter) const;
+  // The first span of `range` that forbids reading it, or null. A caller who has been told may read
+  // the bytes that its operation `rewrites`.
+  const Span* FindObstacle(const wire::Range& range, const wire::Submitter& submitter,
+                           absl::FunctionRef<bool(const wire::Range&)> rewrites) const;
   void Clear(const wire::Range& range, const wire::Submitter& submitter);
   void MarkRange(const wire::Range& range, const Failure& failure);
 

@@ -32,7 +32,10 @@ class Failures : public testing::Test {
     return {kQueue, sequence_};
   }
   absl::Status Run(const std::string& accesses, uint64_t caller = 1) {
-    return ranges_.Admit(accesses, {caller, ++sequence_}, /*for_client=*/false);
+    return Run({accesses}, {caller, ++sequence_});
+  }
+  absl::Status Run(const std::vector<std::string_view>& steps, const wire::Submitter& submitter) {
+    return ranges_.Admit(steps, submitter, /*for_client=*/false);
   }
   bool Readable(BufferId buffer) { return Run(Access(buffer, Mode::kRead)).ok(); }
   void Tell(CauseId cause, uint64_t caller, bool waited = false) {
@@ -75,11 +78,23 @@ TEST_F(Failures, LetOnlyACallerWhoWasToldWriteInPlace) {
   EXPECT_TRUE(Readable(kY));
 }
 
+TEST_F(Failures, LetACallerWhoWasToldReadWhatTheSameOperationWrites) {
+  const std::string read = Access(kX, Mode::kRead);
+  const std::string head = Access(kX, Mode::kOverwrite, 0, 8);
+  const std::string tail = Access(kX, Mode::kModify, 8, kSize - 8);
+  const CauseId cause = Fail(head + tail, 1);
+  EXPECT_FALSE(Run({read, head, tail}, {1, ++sequence_}).ok());
+  Tell(cause, 1);
+  EXPECT_FALSE(Run({read, head}, {1, ++sequence_}).ok());
+  EXPECT_OK(Run({read, head, tail}, {1, ++sequence_}));
+  EXPECT_TRUE(ranges_.empty());
+}
+
 TEST_F(Failures, StopWorkThatWasSubmittedBeforeItsCallerWasTold) {
   const CauseId cause = Fail(Access(kY, Mode::kModify), 1, Refusal::kInvalid);
   const wire::Submitter held{1, ++sequence_};
   Tell(cause, 1, /*waited=*/true);
-  EXPECT_FALSE(ranges_.Admit(Access(kY, Mode::kModify), held, false).ok());
+  EXPECT_FALSE(Run({Access(kY, Mode::kModify)}, held).ok());
 }
 
 TEST_F(Failures, NeedTellingAgainAfterMoreWorkWasSkipped) {

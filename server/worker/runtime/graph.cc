@@ -52,10 +52,9 @@ absl::Status Graph::Replay(Lane& lane, std::string_view patches) {
   });
 }
 
-void Graph::ForEachNodesAccesses(std::string_view patches,
-                                 absl::FunctionRef<void(std::string_view)> visit) const {
+void Graph::AppendAccesses(std::string_view patches, std::vector<std::string_view>& lists) const {
   ForEachNode(Split(patches), [&](const Node& node) {
-    visit(node.accesses);
+    lists.push_back(node.accesses);
     return absl::OkStatus();
   }).IgnoreError();
 }

@@ -22,9 +22,8 @@ class Graph {
 
   // `patches` is a run of wire::Nodes. An error fails the operation.
   absl::Status Replay(Lane& lane, std::string_view patches);
-  // Visits the wire::Accesses of each node of that replay, in order.
-  void ForEachNodesAccesses(std::string_view patches,
-                            absl::FunctionRef<void(std::string_view)> visit) const;
+  // Appends the wire::Accesses of each node of that replay, in order.
+  void AppendAccesses(std::string_view patches, std::vector<std::string_view>& lists) const;
 
  private:
   struct Node {
