@@ -142,8 +142,6 @@ bool Connections::Call::CountAsUnauthenticated() {
   if (connection.state == Connection::State::kAuthenticated)
     return ++owner_.calls_beside_tenants_ <= kMaxUnauthenticatedCalls;
   if (connection.state != Connection::State::kUnauthenticated) return false;
-  if (connection.unauthenticated_calls == 1)
-    connection.bytes_before_calls = ProgressOf(connection.socket.fd()).bytes_received;
   if (++owner_.unauthenticated_calls_ == 1) owner_.changed_.Signal();
   if (owner_.unauthenticated_calls_ > kMaxUnauthenticatedCalls) owner_.MakeRoomForCalls();
   return connection.state == Connection::State::kUnauthenticated;
@@ -152,8 +150,11 @@ bool Connections::Call::CountAsUnauthenticated() {
 void Connections::Call::Uncount() {
   if (!std::exchange(counted_, false)) return;
   --connection_->unauthenticated_calls;
-  if (connection_->state == Connection::State::kUnauthenticated) --owner_.unauthenticated_calls_;
   if (connection_->state == Connection::State::kAuthenticated) --owner_.calls_beside_tenants_;
+  if (connection_->state != Connection::State::kUnauthenticated) return;
+  --owner_.unauthenticated_calls_;
+  if (connection_->unauthenticated_calls == 0)
+    connection_->bytes_before_calls = ProgressOf(connection_->socket.fd()).bytes_received;
 }
 
 bool Connections::Call::IsConnected() const {

@@ -132,12 +132,12 @@ def test_unfinished_handshakes_displace_only_those_of_their_own_host(
 def test_a_large_message_without_credentials_is_not_kept(serve, sockets, method):
     daemon = serve(TENANTS)
     client = sockets(raw_http2.dial(daemon.address))
+    # The daemon's settings, which the greeting acknowledges, open a window of several MiB.
+    assert client.recv(1 << 16)
     start_of_message = struct.pack("!BI", 0, 60 << 20)
     client.sendall(raw_http2.greeting() + raw_http2.call(0, method, start_of_message))
     with contextlib.suppress(ConnectionError):
-        # In steps that its flow control allows.
-        while "too much" not in daemon.log() and client.recv(1 << 16):
-            client.sendall(raw_http2.frame(raw_http2.DATA, bytes(16000), stream=1) * 100)
+        client.sendall(raw_http2.frame(raw_http2.DATA, bytes(16000), stream=1) * 100)
     raw_http2.await_end(client)
     assert "it has sent too much without credentials" in daemon.log()
 
