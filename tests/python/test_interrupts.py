@@ -189,6 +189,17 @@ def test_failed_transfers_leave_no_finalizers_in_which_an_interrupt_would_be_los
         gc.garbage.clear()
 
 
+def test_a_loop_of_operations_does_not_set_off_the_cycle_collector(dummy):
+    x = dummy.zeros(1)
+    for _ in range(2):
+        before, most = gc.get_count()[0], 0
+        for _ in range(3000):
+            x.fill(1)
+            most = max(most, gc.get_count()[0] - before)
+    # Its threshold is 700.
+    assert most < 350
+
+
 def ctrl_c_after(seconds, action):
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import itertools
 import queue
 import secrets
@@ -205,6 +206,10 @@ class Lease:
         finally:
             _open_leases.remove(self)
             self._has_stopped = True
+            # The traceback of an interrupted transfer is often in a cycle, with the host's array.
+            # Freeing that later, on the user's thread, takes long enough to swallow a Ctrl-C.
+            if gc.isenabled():
+                gc.collect(1)
             self._stopped.put(True)
 
     def _renew(self, timeout: float) -> None:

@@ -6,6 +6,8 @@ Any thread adds entries, without a lock. The library's threads turn them into ba
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import queue
 import threading
 import time
@@ -19,17 +21,14 @@ from acceld._background import Job
 from acceld._countdown import SLICE_SECONDS
 from acceld._timeline import Timeline
 
-# Gives the operation's sync point, or None if nobody has kept it.
-Interest = Callable[[], object]
-# A queue, a SubmitRequest, the interest in it, and how many bytes the daemon must read for it.
-Operation = tuple[Timeline, bytes, Interest, int]
+# A queue, a SubmitRequest, its key from `note_point`, and the bytes that the daemon reads for it.
+Operation = tuple[Timeline, bytes, int, int]
 # Runs under the lock when its turn has come, and gives a Command, or no bytes.
 Action = Callable[[], bytes]
 Entry = Operation | Action | weakref.ref[Any]
 
 _MAX_BATCH_BYTES = 1 << 20
-# One batch's worth. More entries than that would set off Python's cycle collector again and again.
-_MAX_LOAD = _MAX_BATCH_BYTES
+_MAX_LOAD = 2 * _MAX_BATCH_BYTES
 # How long a batch that nobody waits for may stay unsent.
 _LINGER_SECONDS = 0.001
 _COALESCE = _wire.number(8, 1)
@@ -44,6 +43,10 @@ class Outbox:
         self._append = self._entries.append
         # By the id of the weak reference that is the entry, which the value keeps.
         self._finalizers: dict[int, tuple[Action, object, object]] = {}
+        # The sync points of unsent operations, for as long as the user keeps them.
+        self._kept_points: dict[int, weakref.ref[Any]] = {}
+        self._forget_point = self._kept_points.pop
+        self._point_keys = itertools.count()
         self._writes: set[Job[Any]] = set()
         self._sealed: deque[bytes] = deque()
         # Those that the daemon is not known to have, which come before the sealed ones.
@@ -74,6 +77,16 @@ class Outbox:
     def add(self, entry: Entry) -> None:
         self._append(entry)
         self._wakes.put(None)
+
+    def note_point(self, point: object) -> int:
+        """Returns the key for its operation, which may be coalesced once `point` is collected.
+
+        A reference in each entry would set off the cycle collector in a loop of launches. That runs
+        finalizers, in which Ctrl-C is lost.
+        """
+        key = next(self._point_keys)
+        self._kept_points[key] = weakref.ref(point, functools.partial(self._forget_point, key))
+        return key
 
     def add_numbered(self, entry: Entry, numbers: Iterator[int], size: int) -> int:
         """Waits for room. Entries keep the order of their numbers."""
@@ -193,11 +206,12 @@ class Outbox:
         for _ in range(count):
             entry = self._entries.popleft()
             if isinstance(entry, tuple):
-                timeline, request, interest, implied_bytes = entry
+                timeline, request, key, implied_bytes = entry
+                if self._forget_point(key, None) is None:
+                    request += _COALESCE
                 timeline.batched += 1
                 if timeline.abandoned is not None:
                     continue
-                request = request + _COALESCE if interest() is None else request
                 commands.append(_wire.nested_twice(2, 1, request))
                 size += len(request) + implied_bytes
             elif command := self._run(entry):

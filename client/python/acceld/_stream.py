@@ -18,7 +18,7 @@ from acceld._background import start_thread
 from acceld._channels import Call
 from acceld._connection import Connection, Metadata
 from acceld._countdown import Countdown
-from acceld._outbox import Interest, Outbox
+from acceld._outbox import Outbox
 from acceld._retries import Backoff
 from acceld._timeline import Failure, Timeline, Watcher
 from acceld._unreported import Report, Unreported, cause_of
@@ -118,12 +118,11 @@ class Stream:
 
         self.outbox.add_when_collected(owner, retire)
 
-    def submit(
-        self, timeline: Timeline, request: bytes, interest: Interest, implied_bytes: int
-    ) -> int:
-        """Batches a SubmitRequest, and returns its value."""
+    def submit(self, timeline: Timeline, request: bytes, point: object, implied_bytes: int) -> int:
+        """Batches a SubmitRequest, and returns the value for `point`."""
+        key = self.outbox.note_point(point)
         return self.outbox.add_numbered(
-            (timeline, request + _callers.current.field, interest, implied_bytes),
+            (timeline, request + _callers.current.field, key, implied_bytes),
             timeline.values,
             len(request) + implied_bytes,
         )

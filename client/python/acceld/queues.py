@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -174,9 +173,7 @@ class Queue:
                 f"the operation has {len(request)} bytes; use Array.write for bulk data"
             )
         point = SyncPoint(self)
-        point._value = self._lease.stream.submit(
-            self._timeline, request, weakref.ref(point), implied_bytes
-        )
+        point._value = self._lease.stream.submit(self._timeline, request, point, implied_bytes)
         return point
 
 
