@@ -134,7 +134,8 @@ class Packer {
       const auto [buffer, offset, size] = packed.indirect_grid;
       AddAccess({buffer, offset, sizeof(Extent)}, /*read_only=*/true);
     }
-    packed.parameters.assign(kernel.parameter_bytes(), '\0');
+    packed.parameters.resize(kernel.parameter_bytes());
+    std::ranges::fill(packed.parameters, '\0');
   }
 
   bool HasPlaceFor(const v1::Argument& argument) const {

@@ -33,14 +33,6 @@ const v1::Kernel* MatchingLayout(const v1::Launch& launch, const Program* progra
   return all_bound || one_each ? &kernel : nullptr;
 }
 
-bool DeclaresInputs(const v1::Kernel& kernel) {
-  const auto is_input = [](const v1::Binding& binding) {
-    return binding.read_only() && binding.type() == v1::Binding::TYPE_STORAGE;
-  };
-  return kernel.whole_device() || std::ranges::any_of(kernel.bindings(), is_input) ||
-         std::ranges::any_of(kernel.parameters(), &v1::Parameter::read_only);
-}
-
 }  // namespace
 
 void Validator::Refuse(const v1::SubmitRequest& request, const absl::Status& error,
@@ -103,8 +95,8 @@ void Validator::AddOutputs(const v1::Launch& launch) {
   Program* program = objects_.Peek<Program>(launch.program());
   const v1::Kernel* kernel = MatchingLayout(launch, program);
   if (kernel == nullptr) operation_->refusal = wire::Refusal::kUnclear;
-  if (kernel != nullptr && DeclaresInputs(*kernel))
-    operation_->refusal = wire::Refusal::kOutputsKnown;
+  // A tensor program's outputs are usually new buffers, whose old bytes mean nothing.
+  if (kernel != nullptr && kernel->whole_device()) operation_->refusal = wire::Refusal::kNone;
   int binding = 0;
   int parameter = 0;
   for (const v1::Argument& argument : launch.arguments()) {

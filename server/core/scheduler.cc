@@ -158,18 +158,23 @@ void Scheduler::Forward(Queue& queue, const Operation& operation) {
     error = ToProto(operation.error).SerializeAsString();
     MarkForeignOutputs(operation, error);
   }
-  queue.device->Send(
-      wire::Operation{{queue.id, operation.value},
-                      operation.kind,
-                      operation.coalesce,
-                      operation.timed,
-                      static_cast<uint32_t>(waits_.size() / sizeof(wire::Point)),
-                      static_cast<uint32_t>(operation.accesses.size() / sizeof(wire::Access)),
-                      static_cast<uint32_t>(error.size()),
-                      operation.submitter,
-                      queue.timeline.ended(),
-                      operation.refusal},
-      waits_, operation.accesses, error, operation.body);
+  const wire::Operation header{
+      {queue.id, operation.value},
+      operation.kind,
+      operation.coalesce,
+      operation.timed,
+      static_cast<uint32_t>(waits_.size() / sizeof(wire::Point)),
+      static_cast<uint32_t>(operation.accesses.size() / sizeof(wire::Access)),
+      static_cast<uint32_t>(error.size()),
+      operation.submitter,
+      queue.timeline.ended(),
+      operation.refusal};
+  // Most have neither, and each part costs a call.
+  if (waits_.empty() && error.empty()) {
+    queue.device->Send(header, operation.accesses, operation.body);
+  } else {
+    queue.device->Send(header, waits_, operation.accesses, error, operation.body);
+  }
   queue.forwarded = operation.value;
   if (!queue.running_since && queue.id != wire::kTransferQueue)
     queue.running_since = MonotonicNow();

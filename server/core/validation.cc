@@ -23,6 +23,10 @@ std::string_view ArrayBytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
+bool IsShared(const Resource* buffer) {
+  return static_cast<const Buffer*>(buffer)->shared != nullptr;
+}
+
 }  // namespace
 
 v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size) {
@@ -130,9 +134,11 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
   operation.timed = request.timed();
   operation.alone = request.has_time_limit();
   if (request.timed()) RETURN_IF_ERROR(CheckFeature(device_->info(), v1::FEATURE_TIMESTAMPS));
-  ASSIGN_OR_RETURN(
-      operation.time_limit,
-      ReadTimeLimit(request.has_time_limit(), request.time_limit(), absl::InfiniteDuration()));
+  operation.time_limit = absl::InfiniteDuration();
+  if (request.has_time_limit()) {
+    ASSIGN_OR_RETURN(operation.time_limit,
+                     ReadTimeLimit(/*present=*/true, request.time_limit(), operation.time_limit));
+  }
 
   if (request.waits_size() > kMaxWaits) {
     return InvalidArgument("it has ", request.waits_size(), " waits; the limit is ", kMaxWaits);
@@ -205,16 +211,16 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                                          ? KernelAt(program, launch.kernel_index())
                                          : FindKernel(program.description, launch.kernel_name()));
   const v1::Kernel& layout = program.description.kernels(kernel);
-  SharedArguments shared;
-  const auto resolve = [&](const v1::BufferRange& range, v1::BufferUsage usage) {
-    auto used = Use(range, usage);
-    const auto* buffer = used.ok() ? static_cast<const Buffer*>(resources_.back()) : nullptr;
-    if (buffer != nullptr && buffer->shared != nullptr) shared[buffer->id] = buffer->borrowed;
-    return used;
-  };
-  RETURN_IF_ERROR(PackLaunch(launch, layout, device_->info(), resolve, packed_));
+  const size_t first_buffer = resources_.size();
+  RETURN_IF_ERROR(PackLaunch(launch, layout, device_->info(), Resolver(), packed_));
   std::vector<wire::Range> copies;
-  if (!shared.empty()) {
+  const auto buffers = std::span(resources_).subspan(first_buffer);
+  if (std::ranges::any_of(buffers, IsShared)) {
+    SharedArguments shared;
+    for (const Resource* resource : buffers) {
+      const auto& buffer = static_cast<const Buffer&>(*resource);
+      if (IsShared(resource)) shared[buffer.id] = buffer.borrowed;
+    }
     ASSIGN_OR_RETURN(copies,
                      ProtectShared(shared, device_->info(), program.description, layout, packed_));
   }
@@ -234,12 +240,16 @@ absl::Status Validator::ValidateLaunch(const v1::Launch& launch) {
                             copies.size()};
   operation_->kernel = layout.name();
   operation_->kind = wire::OperationKind::kLaunch;
-  absl::StrAppend(&operation_->body, BytesOf(header), ArrayBytes(copies),
-                  ArrayBytes(packed_.bindings), ArrayBytes(packed_.patches),
-                  ArrayBytes(packed_.maps), packed_.parameters);
+  for (const std::string_view part :
+       {BytesOf(header), ArrayBytes(copies), ArrayBytes(packed_.bindings),
+        ArrayBytes(packed_.patches), ArrayBytes(packed_.maps),
+        std::string_view(packed_.parameters)}) {
+    if (!part.empty()) operation_->body += part;
+  }
+  packed_.accesses.push_back(
+      {{BufferId{launch.program()}},
+       packed_.may_hold_addresses ? Mode::kVariablesAndExposed : Mode::kVariables});
   operation_->accesses += ArrayBytes(packed_.accesses);
-  operation_->AddAccess({BufferId{launch.program()}},
-                        packed_.may_hold_addresses ? Mode::kVariablesAndExposed : Mode::kVariables);
   return absl::OkStatus();
 }
 

@@ -121,9 +121,6 @@ enum class Refusal : uint32_t {  // NOLINT(performance-enum-size): leaves no pad
   kInvalid,
   // It was invalid in a way that leaves open which of its buffers it was to write.
   kUnclear,
-  // It was an invalid launch of a kernel that tells its inputs from its outputs. The outputs' old
-  // bytes would pass for its result, so only a corrected launch makes them good.
-  kOutputsKnown,
 };
 
 // For an operation of another device that failed. Followed by one Access and a v1::Error.

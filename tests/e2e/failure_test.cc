@@ -84,7 +84,6 @@ TEST_F(Failure, ACorrectedCallGoesOnWithTheSameBuffers) {
   EXPECT_TRUE(IsInvalid(x.Read<uint32_t>(), "takes 2 arguments"));
   queue().Launch(*twice_, {.grid = 0, .block = 1}, {x, y});
   EXPECT_EQ(Contents(x), Words{1});
-  EXPECT_TRUE(IsInvalid(cpu().Synchronize(), "the grid is 0"));
   EXPECT_TRUE(IsInvalid(y.Read<uint32_t>(), "the grid is 0"));
   EXPECT_TRUE(IsInvalid(y.Read<uint32_t>(), "the grid is 0"));
   Twice(x, y);

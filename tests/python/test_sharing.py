@@ -21,9 +21,10 @@ WEIGHTS = np.arange(4 * MIB, dtype=np.float32).reshape(-1, 256)
 @pytest.mark.parametrize(("backend", "source"), [("cpu", "scale.c"), ("vulkan", "scale.comp")])
 def test_many_sessions_compute_on_one_copy(serve, kernels, backend, source):
     daemon = serve(TENANTS, backends=backend)
-    first = acceld.connect(daemon.address, token="a").device()
-    if not first.info.unified_memory:
-        pytest.skip(f"{first.model} takes a copy for each session")
+    session = acceld.connect(daemon.address, token="a")
+    if not (listed := session.devices()[0]).info.unified_memory:
+        pytest.skip(f"{listed.model} takes a copy for each session")
+    first = session.device()
     offered = first.array(WEIGHTS).share("weights")
     readers = [acceld.connect(daemon.address, token="a").device() for _ in range(4)]
     opened = [reader.shared("weights") for reader in readers]

@@ -8,6 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 
 import acceld
 import numpy as np
@@ -243,6 +244,13 @@ def test_a_trace_waits_for_its_session_and_has_each_queue_and_failure(start):
     assert "time limit" in stuck["args"]["error"]
 
 
+def bytes_written(process):
+    counts = dict(
+        line.split(": ") for line in Path(f"/proc/{process.pid}/io").read_text().splitlines()
+    )
+    return int(counts["wchar"])
+
+
 def test_a_trace_joins_a_running_session_and_ends_on_ctrl_c(start):
     daemon = start("--backends=dummy")
     with acceld.connect(daemon.address) as session:
@@ -254,7 +262,8 @@ def test_a_trace_joins_a_running_session_and_ends_on_ctrl_c(start):
         assert "nothing was written" in daemon.ctl("trace", "--duration=0.1", check=False)
         points = [device.barrier() for _ in range(10_000)]
         points[-1].wait()
-        while (daemon.folder / "trace.json").stat().st_size < 100_000:
+        # The file has no name until it is whole.
+        while bytes_written(process) < 100_000:
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         values = [

@@ -231,8 +231,6 @@ void FailedRanges::MarkRange(const wire::Range& range, const Failure& failure) {
     if (IsWithdrawn(older, failure.submitter)) {
       span.first_cause = failure.cause;
     } else if (older.refusal == wire::Refusal::kNone ||
-               (older.refusal == wire::Refusal::kOutputsKnown &&
-                failure.refusal != older.refusal) ||
                older.submitter.caller != failure.submitter.caller) {
       // Withdrawing this failure must not hide the older one.
       span.failure.refusal = wire::Refusal::kNone;
