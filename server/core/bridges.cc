@@ -64,11 +64,12 @@ std::unique_ptr<Bridge> TakeBridge(Session& session, const std::shared_ptr<Devic
 }
 
 // Copies within one device, and waits for that.
-absl::Status Hop(Session::Lock& state, Buffer& from, uint64_t from_offset, Buffer& to,
-                 uint64_t to_offset, uint64_t size) {
+absl::Status Hop(Session::Lock& state, const wire::Submitter& submitter, Buffer& from,
+                 uint64_t from_offset, Buffer& to, uint64_t to_offset, uint64_t size) {
   Operation operation{
       .kind = wire::OperationKind::kCopy,
       .body = std::string(BytesOf(wire::Copy{{from.id, from_offset, size}, to.id, to_offset}))};
+  operation.submitter = submitter;
   operation.AddAccess({from.id, from_offset, size}, wire::Access::Mode::kRead);
   operation.AddAccess({to.id, to_offset, size}, wire::Access::Mode::kOverwrite);
   ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(from, operation));
@@ -81,9 +82,9 @@ absl::Status Cross(Session::Lock& state, const CrossCopy& copy, const Bridge& br
   const auto& [source, target, target_offset] = copy.ranges;
   for (uint64_t done = 0; done < source.size; done += kBridgeBytes) {
     const uint64_t size = std::min(source.size - done, kBridgeBytes);
-    RETURN_IF_ERROR(Hop(state, *copy.source, source.offset + done,
+    RETURN_IF_ERROR(Hop(state, copy.submitter, *copy.source, source.offset + done,
                         *bridge.EndOn(*copy.source->device), 0, size));
-    RETURN_IF_ERROR(Hop(state, *bridge.EndOn(*copy.target->device), 0, *copy.target,
+    RETURN_IF_ERROR(Hop(state, copy.submitter, *bridge.EndOn(*copy.target->device), 0, *copy.target,
                         target_offset + done, size));
   }
   return absl::OkStatus();

@@ -178,6 +178,8 @@ struct CrossCopy {
   std::shared_ptr<Buffer> source;
   std::shared_ptr<Buffer> target;
   wire::Copy ranges;
+  // The copy's own, by which its transfers are judged against failures.
+  wire::Submitter submitter{};
 };
 
 // Memory that the workers of two devices both have.

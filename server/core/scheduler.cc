@@ -50,7 +50,11 @@ void Scheduler::Accept(Queue& queue, Operation& operation, std::string_view comm
   const size_t bytes = operation.body.size() + operation.accesses.size() + operation.implied_bytes +
                        operation.error.message().size() + operation.waits.size() * sizeof(Point) +
                        operation.foreign_outputs.size() * sizeof(Output);
-  operation.submitter.sequence = ++sequence_;
+  ++sequence_;
+  const bool is_part_of_copy =
+      queue.id == wire::kTransferQueue && operation.submitter.sequence != 0;
+  if (!is_part_of_copy) operation.submitter.sequence = sequence_;
+  if (operation.cross_copy) operation.cross_copy->submitter = operation.submitter;
   queue.pending.push_back(
       {static_cast<uint32_t>(bytes), static_cast<uint32_t>(operation.submitter.caller), sequence_});
   ++queued_commands_;

@@ -58,8 +58,8 @@ absl::Status CopyAcross(Session& session, const CrossCopy& copy) {
   Download download(session, call);
   Upload upload(session, call);
   const auto& [source, target, target_offset] = copy.ranges;
-  RETURN_IF_ERROR(download.Open(copy.source, source));
-  RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}));
+  RETURN_IF_ERROR(download.Open(copy.source, source, copy.submitter));
+  RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}, copy.submitter));
   if (const auto outcome = CopyOverBridge(session, copy)) return *outcome;
   while (upload.remaining() > 0) {
     ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
@@ -107,7 +107,9 @@ absl::Status Transfer::Open(Through through, const v1::BufferRange& range,
   return upload ? absl::OkStatus() : state->reports.Report(CheckBytes(state, target->checked));
 }
 
-absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range) {
+absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range,
+                            const wire::Submitter& submitter) {
+  submitter_ = submitter;
   Session::Lock state(session_);
   return Hold(state, buffer, range);
 }
@@ -140,6 +142,7 @@ absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_
       .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
       .body =
           std::string(BytesOf(wire::Transfer{{range_.buffer, range_.offset, size}, slot->offset}))};
+  operation.submitter = submitter_;
   operation.AddAccess({range_.buffer, range_.offset, size},
                       upload ? wire::Access::Mode::kOverwrite : wire::Access::Mode::kRead);
   ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));

@@ -41,8 +41,9 @@ class Transfer {
   // Checks the request, and waits for `waits` and for the earlier work on the buffer. A download
   // fails here if any of its bytes are failed.
   absl::Status Open(Through through, const v1::BufferRange& range, const SyncPoints& waits);
-  // For a range that has been checked, and whose turn it is.
-  absl::Status Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range);
+  // For a range of an operation that has been checked, and whose turn it is.
+  absl::Status Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range,
+                    const wire::Submitter& submitter);
   // Has the device move the range's next `size` bytes through `slot`.
   absl::Status Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size);
   // Waits for the oldest chunk in flight, and removes it.
@@ -64,6 +65,7 @@ class Transfer {
   absl::Status CheckBytes(Session::Lock& state, const wire::Range& range);
 
   uint64_t retired_ = 0;
+  wire::Submitter submitter_{};
 };
 
 class Upload : public Transfer {
