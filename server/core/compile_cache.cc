@@ -16,6 +16,7 @@ v1::TensorProgram StructureOf(v1::TensorProgram program) {
     node.clear_starts();
     node.clear_steps();
     node.clear_value();
+    node.clear_integer();
   }
   return program;
 }

@@ -6,35 +6,51 @@ A discontinuous operation only takes operands that are exact, so that the bound 
 import math
 from dataclasses import dataclass
 
-import acceld
 import numpy as np
+from tensor_messages import (
+    DTYPES,
+    FLOATS,
+    FORMATS,
+    INTEGERS,
+    Node,
+    converted,
+    erf,
+    given,
+    node,
+    rounded,
+)
 
-FLOATS = ("f32", "f16", "bf16")
-DTYPES = {"f32": "f4", "f16": "f2", "bf16": "f4", "i32": "i4", "u32": "u4", "bool": "?"}
-SPACING = {"f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
+SPACING = {"f64": 2.0**-52, "f32": 2.0**-23, "f16": 2.0**-10, "bf16": 2.0**-7}
 LENGTHS = (1, 1, 2, 3, 5, 7, 12, 33, 130)
-erf = np.vectorize(math.erf, otypes=[np.float64])
+SMOOTH = (
+    "exp expm1 log log1p log2 log10 sqrt rsqrt tanh erf asin acos atan sinh cosh asinh acosh atanh"
+)
+ROUNDING = ("floor", "ceil", "round", "trunc")
+RENAMED = {
+    "erf": erf,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "negate": np.negative,
+    "not": np.invert,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shift_left": np.left_shift,
+    "shift_right": np.right_shift,
+}
 
 
-def rounded(values, format):
-    """bf16 is kept as float32."""
-    values = np.asarray(values).astype(DTYPES[format])
-    if format != "bf16":
-        return values
-    bits = values.view(np.uint32)
-    nearest = ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) & np.uint32(0xFFFF0000)).view(
-        np.float32
-    )
-    return np.where(np.isnan(values), values, nearest)
+def reference(operation):
+    return RENAMED.get(operation) or getattr(np, operation)
 
 
-def cast(lazy, format):
-    return lazy.astype("bfloat16" if format == "bf16" else DTYPES[format])
+def step_of(format):
+    """The relative error of one operation, before it is rounded to its format."""
+    return SPACING["f64" if format == "f64" else "f32"]
 
 
 @dataclass
 class Pair:
-    lazy: object
+    lazy: Node
     value: np.ndarray
     format: str
     error: np.ndarray
@@ -43,15 +59,13 @@ class Pair:
     def exact(self):
         return not self.error.any()
 
-    def moved(self, move):
-        return Pair(
-            move(self.lazy), np.asarray(move(self.value)), self.format, np.asarray(move(self.error))
-        )
+    def moved(self, lazy, move):
+        return Pair(lazy, np.asarray(move(self.value)), self.format, np.asarray(move(self.error)))
 
-    def check(self, array, label):
-        actual = array.view(np.uint16).numpy() if self.format == "bf16" else array.numpy()
-        if self.format == "bf16":
-            actual = (actual.astype(np.uint32) << np.uint32(16)).view(np.float32)
+    def transposed(self, order):
+        return self.moved(node("transpose", self.lazy, axes=order), lambda v: v.transpose(order))
+
+    def check(self, actual, label):
         assert (actual.shape, actual.dtype) == (self.value.shape, self.value.dtype), label
         right = actual == self.value
         if self.format in FLOATS:
@@ -76,7 +90,7 @@ def roughly(lazy, value, format, spread):
     return Pair(lazy, result, format, np.where(unsure, np.inf, error))
 
 
-def smooth(lazy, function, operands, relative=0.0, absolute=0.0):
+def smooth(lazy, function, operands, steps):
     """For a function that is monotonic within its operands' errors."""
     values = [each.value.astype("f8") for each in operands]
     value, spread = function(*values), 0.0
@@ -90,15 +104,15 @@ def smooth(lazy, function, operands, relative=0.0, absolute=0.0):
         # Such an error may reach across a pole or a turn.
         wide = (operand.error > 0) & ~(operand.error < np.minimum(np.abs(values[i]) / 4, 0.1))
         spread = spread + np.where(np.isnan(change) | wide, np.inf, 2 * change)
-    own = np.where(np.isfinite(value), relative * np.abs(value) + absolute, 0)
+    own = np.where(np.isfinite(value), steps * step_of(operands[0].format) * np.abs(value), 0)
     return roughly(lazy, value, operands[0].format, spread + own)
 
 
 class Generator:
     """`grow` adds one random operation to the pool."""
 
-    def __init__(self, device, seed):
-        self.device, self.random = device, np.random.default_rng(seed)
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
         self.pool = []
 
     def choose(self, choices):
@@ -114,22 +128,20 @@ class Generator:
 
     def fresh(self, shape=None, format=None):
         shape = self.shape() if shape is None else shape
-        format = format or self.choose(("f32", "f32", "f32", *DTYPES))
+        format = format or self.choose(("f32", "f32", "f32", "f64", "i64", *FORMATS))
         if format in FLOATS:
             values = np.array(self.random.standard_normal(shape) * 3)
             if self.random.random() < 0.4:
                 special = self.random.choice([np.nan, np.inf, -np.inf, 0.0, 1.0], shape)
                 values = np.where(self.random.random(shape) < 0.03, special, values)
         else:
-            most = 2 if format == "bool" else self.choose((9, 1 << 31))
-            values = self.random.integers(-most if format == "i32" else 0, most, shape)
-        values = rounded(values, format)
-        array = self.device.array(values)
-        return exactly(
-            cast(array, format).array() if format == "bf16" else acceld.tensor(array),
-            values,
-            format,
-        )
+            most = 2 if format == "bool" else self.choose((9, 1 << 63))
+            values = self.random.integers(0 if format[0] == "b" else -most, most, shape)
+        return exactly(given(values, format), values, format)
+
+    def broadcasting(self, shape):
+        kept = shape[self.random.integers(len(shape) + 1) :]
+        return tuple(1 if self.random.random() < 0.25 else n for n in kept)
 
     def partner(self, x, format=None):
         """Something that broadcasts with it: from the pool, or new."""
@@ -144,8 +156,7 @@ class Generator:
 
         if (known := list(filter(suits, self.pool))) and self.random.random() < 0.6:
             return self.choose(known)
-        kept = shape[self.random.integers(len(shape) + 1) :]
-        return self.fresh(tuple(1 if self.random.random() < 0.25 else n for n in kept), format)
+        return self.fresh(self.broadcasting(shape), format)
 
     def grow(self):
         while True:
@@ -154,7 +165,6 @@ class Generator:
                 if self.pool and self.random.random() < 0.85
                 else self.fresh()
             )
-            x.lazy = acceld.tensor(x.lazy)
             step = self.choose(
                 (
                     self.unary,
@@ -169,6 +179,10 @@ class Generator:
                     self.view,
                     self.join,
                     self.gather,
+                    self.scatter,
+                    self.pad,
+                    self.scan,
+                    self.sort,
                 )
             )
             if (
@@ -181,192 +195,203 @@ class Generator:
 
     def unary(self, x):
         if x.format not in FLOATS:
-            function = self.choose(
-                (np.invert, np.abs) if x.format == "bool" else (np.invert, np.abs, np.negative)
-            )
-            lazy = {
-                np.invert: x.lazy.__invert__,
-                np.abs: x.lazy.__abs__,
-                np.negative: x.lazy.__neg__,
-            }[function]()
-            return exactly(lazy, function(x.value), x.format)
-        name = self.choose(
-            ("exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "floor", "ceil", "abs")
-        )
-        lazy = abs(x.lazy) if name == "abs" else getattr(acceld, name)(x.lazy)
+            name = "not" if x.format == "bool" else self.choose(("not", "abs", "negate"))
+            return exactly(node(name, x.lazy), reference(name)(x.value), x.format)
+        name = self.choose((*SMOOTH.split(), "sin", "cos", *ROUNDING, "abs"))
+        lazy, function = node(name, x.lazy), reference(name)
         if name == "abs":
             return Pair(lazy, np.abs(x.value), x.format, x.error)
-        if name in ("floor", "ceil"):
-            return exactly(lazy, getattr(np, name)(x.value), x.format) if x.exact else None
+        if name in ROUNDING:
+            return exactly(lazy, function(x.value), x.format) if x.exact else None
         if name in ("sin", "cos"):
-            # Shaders promise no more, and only for small angles.
-            spread = np.where(np.abs(x.value) < 100, x.error + 2**-11, np.inf)
-            return roughly(lazy, getattr(np, name)(x.value.astype("f8")), x.format, spread)
-        function = {"erf": erf, "rsqrt": lambda v: 1 / np.sqrt(v)}.get(name) or getattr(np, name)
-        return smooth(lazy, function, [x], 2e-5, 1e-6 if name == "log" else 0)
+            spread = x.error + 8 * step_of(x.format)
+            return roughly(lazy, function(x.value.astype("f8")), x.format, spread)
+        return smooth(lazy, function, [x], 32)
 
     def binary(self, x):
         y = self.partner(x)
         if self.random.random() < 0.5:
             x, y = y, x
+        names = ["maximum", "minimum"]
+        if x.format != "bool":
+            names += ["add", "subtract", "multiply"]
         if x.format in FLOATS:
-            name = self.choose(
-                ("__add__", "__sub__", "__mul__", "__truediv__", "__pow__", "maximum", "minimum")
-            )
-        elif x.format == "bool":
-            name = self.choose(("__and__", "__or__", "__xor__", "__add__", "maximum"))
+            names += ["divide", "power", "hypot"]
         else:
-            name = self.choose(
-                (
-                    "__add__",
-                    "__sub__",
-                    "__mul__",
-                    "__floordiv__",
-                    "__mod__",
-                    "__and__",
-                    "__xor__",
-                    "maximum",
-                    "minimum",
-                )
-            )
-        if name[0] == "_":
-            lazy, function = (
-                getattr(x.lazy, name)(y.lazy),
-                lambda a, b: getattr(np.asarray(a), name)(b),
-            )
-        else:
-            lazy, function = getattr(acceld, name)(x.lazy, y.lazy), getattr(np, name)
+            names += ["and", "or", "xor"]
+        if x.format in INTEGERS:
+            names += ["floor_divide", "remainder", "shift_left", "shift_right"]
+        name = self.choose(names)
+        lazy, function = node(name, x.lazy, y.lazy), reference(name)
         if x.format not in FLOATS:
             return exactly(lazy, function(x.value, y.value), x.format)
-        if name == "__pow__":
-            return smooth(lazy, np.power, [x, y], 1e-4) if x.exact and y.exact else None
-        return smooth(lazy, function, [x, y], 4e-7)
+        if name == "power":
+            return smooth(lazy, function, [x, y], 32) if x.exact and y.exact else None
+        return smooth(lazy, function, [x, y], 4)
 
     def compare(self, x):
         y = self.partner(x)
         if not (x.exact and y.exact):
             return None
-        name = self.choose(("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__"))
-        which = exactly(getattr(x.lazy, name)(y.lazy), getattr(x.value, name)(y.value), "bool")
-        a = self.partner(which, self.choose(tuple(DTYPES)))
+        name = self.choose(("equal", "not_equal", "less", "less_equal"))
+        which = exactly(node(name, x.lazy, y.lazy), reference(name)(x.value, y.value), "bool")
+        a = self.partner(which, self.choose(FORMATS))
         b = self.partner(which, a.format)
         self.pool.append(which)
-        value, error = (
-            np.where(which.value, a.value, b.value),
-            np.where(which.value, a.error, b.error),
-        )
-        return Pair(acceld.where(which.lazy, a.lazy, b.lazy), value, a.format, error)
+        value = np.where(which.value, a.value, b.value)
+        error = np.where(which.value, a.error, b.error)
+        return Pair(node("select", which.lazy, a.lazy, b.lazy), value, a.format, error)
 
     def convert(self, x):
-        format = self.choose(tuple(DTYPES))
-        lazy = cast(x.lazy, format)
-        if not x.exact:
-            return (
-                roughly(lazy, x.value.astype("f8"), format, x.error) if format in FLOATS else None
-            )
-        value = x.value
-        if x.format in FLOATS and format in ("i32", "u32"):
-            limits = np.iinfo(DTYPES[format])
-            value = np.clip(np.nan_to_num(value.astype("f8")), limits.min, limits.max)
-        return exactly(lazy, value.astype("f4") if format in FLOATS else value, format)
+        format = self.choose(FORMATS)
+        lazy = node("cast", x.lazy, format=format)
+        if x.exact:
+            return exactly(lazy, converted(x.value, format), format)
+        return roughly(lazy, x.value.astype("f8"), format, x.error) if format in FLOATS else None
+
+    def added(self, lazy, x, add):
+        """`add` is a sum of some of its elements for each result."""
+        values = x.value.astype("f8")
+        sizes = np.nan_to_num(np.abs(values), posinf=0)
+        own = np.where(sizes > 1e30, np.inf, 80 * step_of(x.format) * sizes)
+        return roughly(
+            lazy, add(values), x.format, np.nan_to_num(add(x.error + own), posinf=np.inf)
+        )
 
     def reduce(self, x, name=None, keep=None):
-        name = name or self.choose(("sum", "mean", "max", "min", "argmax"))
+        names = ["max", "min", "argmax", "argmin"]
+        if x.format != "bool":
+            names += ["sum", "mean" if x.format in FLOATS else "prod"]
+        name = name or self.choose(names)
         axes = tuple(int(i) for i in np.flatnonzero(self.random.random(x.value.ndim) < 0.5))
-        if name == "argmax":
-            axes = axes[0] if axes else None
-        count = np.prod(
-            x.value.shape if axes is None else np.array(x.value.shape, int)[np.array(axes, int)]
-        )
-        if (name in ("max", "min", "argmax") and count == 0) or (name == "argmax" and not x.exact):
+        is_index = name.startswith("arg")
+        if is_index:
+            axes = axes[:1] or tuple(range(x.value.ndim))
+        count = math.prod(x.value.shape[axis] for axis in axes)
+        if (name in names[:4] and count == 0) or (is_index and not x.exact):
             return None
-        options = {"axis": axes, "keepdims": self.random.random() < 0.5 if keep is None else keep}
-        lazy = getattr(x.lazy, name)(**options)
-        if name == "argmax":
-            return exactly(lazy, x.value.argmax(**options), "i32")
+        keep = bool(self.random.random() < 0.5) if keep is None else keep
+        options = {"axis": axes, "keepdims": keep}
+        format = self.choose(("i32", "i64")) if is_index else x.format
+        lazy = node(name, x.lazy, axes=axes, keep_axes=keep, format=format)
+        if is_index:
+            options["axis"] = axes[0] if len(axes) == 1 else None
+        if is_index or x.format not in FLOATS:
+            return exactly(lazy, getattr(x.value, name)(**options), format)
         if name in ("max", "min"):
-            return Pair(
-                lazy,
-                np.asarray(getattr(x.value, name)(**options)),
-                x.format,
-                np.asarray(x.error.max(**options)),
-            )
-        if name == "sum" and x.format not in FLOATS:
-            return exactly(lazy, x.value.sum(**options), "i32" if x.format == "bool" else x.format)
-        values, divisor = x.value.astype("f8"), count if name == "mean" else 1
-        sizes = np.nan_to_num(np.abs(values), posinf=0)
-        spread = np.sum(x.error + np.where(sizes > 1e30, np.inf, 1e-5 * sizes), **options) / max(
-            divisor, 1
-        )
-        return roughly(
-            lazy,
-            values.sum(**options) / np.float64(divisor),
-            x.format if x.format in FLOATS else "f32",
-            spread,
-        )
+            value = np.asarray(getattr(x.value, name)(**options))
+            return Pair(lazy, value, x.format, np.asarray(x.error.max(**options)))
+        divisor = np.float64(count if name == "mean" else 1)
+        return self.added(lazy, x, lambda v: np.sum(v, **options) / divisor)
 
     def normalise(self, x):
-        y = self.reduce(x, self.choose(("max", "mean")), keep=True) if x.format == "f32" else None
-        return y and smooth(x.lazy - y.lazy, np.subtract, [x, y], 4e-7)
+        is_float = x.format in ("f32", "f64")
+        y = self.reduce(x, self.choose(("max", "mean")), keep=True) if is_float else None
+        return y and smooth(node("subtract", x.lazy, y.lazy), np.subtract, [x, y], 4)
 
     def multiply(self, x):
-        if x.format == "bool" or x.value.ndim == 0:
+        if x.format == "bool" or x.value.ndim < 2:
             return None
         batch = x.value.shape[:-2][self.random.integers(3) :]
-        shape = (*batch, x.value.shape[-1], self.choose(LENGTHS))
-        y = (
-            self.fresh((*batch, shape[-1], shape[-2]), x.format).moved(lambda v: v.mT)
-            if self.random.random() < 0.4
-            else self.fresh(shape, x.format)
-        )
+        inner, columns, rank = x.value.shape[-1], self.choose(LENGTHS), len(batch)
+        if self.random.random() < 0.4:
+            y = self.fresh((*batch, columns, inner), x.format)
+            y = y.transposed((*range(rank), rank + 1, rank))
+        else:
+            y = self.fresh((*batch, inner, columns), x.format)
+        lazy = node("matmul", x.lazy, y.lazy)
         if x.format not in FLOATS:
-            return exactly(x.lazy @ y.lazy, x.value @ y.value, x.format)
+            return exactly(lazy, x.value @ y.value, x.format)
         a, b = x.value.astype("f8"), y.value.astype("f8")
         size_a, size_b = (np.nan_to_num(np.abs(each), posinf=1) for each in (a, b))
-        spread = (x.error + np.where(size_a > 1e30, np.inf, 1e-5 * size_a)) @ (size_b + 1e-30)
+        own = np.where(size_a > 1e30, np.inf, 80 * step_of(x.format) * size_a)
+        spread = (x.error + own) @ (size_b + 1e-30)
         unsure = (x.error > 0) @ np.isinf(b)
-        return roughly(x.lazy @ y.lazy, a @ b, x.format, np.where(unsure, np.inf, spread))
+        return roughly(lazy, a @ b, x.format, np.where(unsure, np.inf, spread))
+
+    def slices(self, shape):
+        """An index, the shape that it leaves, and its starts and steps."""
+        parts = (np.s_[:], np.s_[1:], np.s_[::-1], np.s_[:-1:2], np.s_[-2:0:-3])
+        index = tuple(self.choose(parts) for _ in shape)
+        ranges = [range(n)[part] for n, part in zip(shape, index, strict=True)]
+        place = {"starts": [r.start for r in ranges], "steps": [r.step for r in ranges]}
+        return (*index, ...), tuple(map(len, ranges)), place
 
     def view(self, x):
         shape, kind = x.value.shape, self.random.integers(3)
         if kind == 0:
-            order = tuple(map(int, self.random.permutation(len(shape))))
-            return x.moved(lambda v: v.transpose(order))
+            return x.transposed(tuple(map(int, self.random.permutation(len(shape)))))
         if kind == 1:
             lengths = [*map(int, self.random.permutation(np.array([*shape, 1], int)))]
             if len(lengths) > 1 and self.random.random() < 0.7:
                 lengths[:2] = [lengths[0] * lengths[1]]
-            return x.moved(lambda v: v.reshape(lengths))
-        parts = (
-            slice(None),
-            slice(1, None),
-            slice(None, None, -1),
-            slice(None, -1, 2),
-            slice(-2, 0, -3),
-        )
-        index = tuple(self.choose((*parts, -1) if n else parts) for n in shape)
-        return x.moved(lambda v: v[(*index, None)])
+            return x.moved(node("reshape", x.lazy, shape=lengths), lambda v: v.reshape(lengths))
+        index, part, place = self.slices(shape)
+        return x.moved(node("slice", x.lazy, shape=part, **place), lambda v: v[index])
+
+    def assigned(self, lazy, x, index, part):
+        value, error = x.value.copy(), x.error.copy()
+        value[index], error[index] = part.value, part.error
+        return Pair(lazy, value, x.format, error)
+
+    def pad(self, x):
+        index, shape, place = self.slices(x.value.shape)
+        part = self.fresh(shape, x.format)
+        lazy = node("pad", part.lazy, x.lazy, shape=x.value.shape, **place)
+        return self.assigned(lazy, x, index, part)
+
+    def axis(self, x):
+        return int(self.random.integers(x.value.ndim))
 
     def join(self, x):
         if x.value.ndim == 0:
             return None
-        axis = int(self.random.integers(x.value.ndim))
-        shape = list(x.value.shape)
+        axis, shape = self.axis(x), list(x.value.shape)
         shape[axis] = self.choose((0, 1, 3))
         parts = [x, self.fresh(tuple(shape), x.format), x][self.random.integers(2) :]
-        value, error = (
-            np.concatenate([getattr(each, field) for each in parts], axis)
-            for field in ("value", "error")
-        )
-        return Pair(acceld.concatenate([each.lazy for each in parts], axis), value, x.format, error)
+        value = np.concatenate([each.value for each in parts], axis)
+        error = np.concatenate([each.error for each in parts], axis)
+        lazy = node("concatenate", *(each.lazy for each in parts), axes=[axis])
+        return Pair(lazy, value, x.format, error)
+
+    def indices(self, length):
+        format = self.choose(("i16", "i32", "i64", "u32", "u64"))
+        shape, most = self.choose(((), (5,), (2, 3), (0,))), min(length, 30_000)
+        values = self.random.integers(-most if format[0] == "i" else 0, most, shape)
+        return given(values, format), values
 
     def gather(self, x):
         if x.value.size == 0 or x.value.ndim == 0:
             return None
-        axis = int(self.random.integers(x.value.ndim))
-        length = x.value.shape[axis]
-        indices = self.random.integers(
-            -length, length, self.choose(((), (5,), (2, 3), (0,))), np.int32
+        axis = self.axis(x)
+        lazy, indices = self.indices(x.value.shape[axis])
+        return x.moved(node("gather", x.lazy, lazy, axes=[axis]), lambda v: v.take(indices, axis))
+
+    def scatter(self, x):
+        if x.value.size == 0 or x.value.ndim == 0:
+            return None
+        axis = self.axis(x)
+        lazy, indices = self.indices(x.value.shape[axis])
+        part = self.fresh(self.broadcasting(np.shape(x.value.take(indices, axis))), x.format)
+        lazy = node("scatter", x.lazy, lazy, part.lazy, axes=[axis])
+        return self.assigned(lazy, x, (*[slice(None)] * axis, indices), part)
+
+    def scan(self, x):
+        if x.format == "bool" or x.value.ndim == 0:
+            return None
+        axis = self.axis(x)
+        if x.format in FLOATS:
+            lazy = node("cumulative_sum", x.lazy, axes=[axis])
+            return self.added(lazy, x, lambda v: v.cumsum(axis))
+        name = self.choose(("cumulative_sum", "cumulative_prod"))
+        return exactly(
+            node(name, x.lazy, axes=[axis]), reference(name)(x.value, axis=axis), x.format
         )
-        value, error = (np.asarray(np.take(each, indices, axis)) for each in (x.value, x.error))
-        return Pair(x.lazy.take(self.device.array(indices), axis), value, x.format, error)
+
+    def sort(self, x):
+        if not x.exact or x.value.ndim == 0:
+            return None
+        axis, name = self.axis(x), self.choose(("sort", "argsort"))
+        format = x.format if name == "sort" else "i64"
+        lazy = node(name, x.lazy, axes=[axis], format=format)
+        return exactly(lazy, reference(name)(x.value, axis, stable=True), format)

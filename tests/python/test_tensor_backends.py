@@ -2,10 +2,10 @@
 
 import os
 
-import acceld
 import numpy as np
 import pytest
 from tensor_graphs import Generator
+from tensor_messages import FORMATS, given, node, program_of, runner_for
 
 # Those that compile slowly get fewer. Level Zero's test driver is PoCL again.
 GRAPHS = {
@@ -21,29 +21,29 @@ GRAPHS = {
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def softmax(x, library):
-    weights = library.exp(x - x.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)
+def softmax(x):
+    weights = node("exp", node("subtract", x, node("max", x, axes=[1], keep_axes=True)))
+    return node("divide", weights, node("sum", weights, axes=[1], keep_axes=True))
 
 
 @pytest.mark.parametrize("backend", GRAPHS)
 def test_random_graphs_match_numpy_fused_and_unfused(open_device, backend):
-    device = open_device(backend)
     first = 1000 * list(GRAPHS).index(backend)
     checked = total = 0
-    for seed in range(first, first + int(os.getenv("ACCELD_TEST_GRAPHS", GRAPHS[backend]))):
-        graph = Generator(device, seed)
-        for _ in range(12):
-            graph.grow()
-        outputs = graph.pool[::-3]
-        for fuse in (True, False):
-            arrays = acceld.evaluate(*(each.lazy for each in outputs), fuse=fuse)
-            for number, (expected, array) in enumerate(zip(outputs, arrays, strict=True)):
-                expected.check(array, f"seed {seed}, output {number}, {fuse=}, {expected.lazy}")
-        checked += sum(
-            np.sum(each.error <= 0.05 * np.abs(np.nan_to_num(each.value))) for each in outputs
-        )
-        total += sum(each.value.size for each in outputs)
+    with runner_for(open_device(backend)) as runner:
+        for seed in range(first, first + int(os.getenv("ACCELD_TEST_GRAPHS", GRAPHS[backend]))):
+            graph = Generator(seed)
+            for _ in range(12):
+                graph.grow()
+            outputs = graph.pool[::-3]
+            for unfused in (False, True):
+                arrays = runner.run([each.lazy for each in outputs], unfused=unfused)
+                for number, (expected, array) in enumerate(zip(outputs, arrays, strict=True)):
+                    label = f"seed {seed}, output {number}, {unfused=}, {expected.lazy.operation}"
+                    expected.check(array, label)
+            for each in outputs:
+                checked += np.sum(each.error <= 0.05 * np.abs(np.nan_to_num(each.value * 1.0)))
+                total += each.value.size
     assert checked > 0.5 * total
 
 
@@ -51,32 +51,51 @@ def test_random_graphs_match_numpy_fused_and_unfused(open_device, backend):
 def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tuning(
     open_device, backend
 ):
-    device = open_device(backend)
-    random = np.random.default_rng(2)
-    values = random.standard_normal((1031, 2053), np.float32)
+    values = np.random.default_rng(2).standard_normal((1031, 2053), np.float32)
     values[700, 9] = 50
-    x = device.array(values)
-    wide = values.astype(np.float64)
+    x, wide = given(values, "f32"), values.astype(np.float64)
+    weights = np.exp(wide - wide.max(axis=1, keepdims=True))
+    left = node("slice", x, shape=[130, 2053], starts=[0, 0], steps=[1, 1])
+    right = node("slice", x, shape=[70, 2053], starts=[200, 0], steps=[1, 1])
+    bits = node("cast", node("bitcast", x, format="u32"), format="i64")
     cases = [
-        (softmax(x, acceld), softmax(wide, np)),
-        ((x * x).sum(axis=0), (wide * wide).sum(axis=0)),
-        (x.argmax(), wide.argmax()),
-        (x[:130] @ x[200:270].T + 1, wide[:130] @ wide[200:270].T + 1),
+        (softmax(x), weights / weights.sum(axis=1, keepdims=True)),
+        (node("sum", node("multiply", x, x), axes=[0]), (wide * wide).sum(axis=0)),
+        (node("argmax", x, axes=[0, 1]), wide.argmax()),
+        (node("sum", bits, axes=[0, 1]), values.view("u4").sum(dtype="i8")),
+        (node("matmul", left, node("transpose", right, axes=[1, 0])), wide[:130] @ wide[200:270].T),
     ]
-    for tune in (False, True):
-        device.synchronize(120)
-        arrays = acceld.evaluate(*(lazy for lazy, _ in cases), tune=tune)
-        device.synchronize(120)
-        for array, (_, expected) in zip(arrays, cases, strict=True):
-            np.testing.assert_allclose(
-                array.numpy(), expected, rtol=1e-4, atol=1e-5 * expected.std()
-            )
+    with runner_for(open_device(backend)) as runner:
+        for untuned in (True, False):
+            arrays = runner.run([lazy for lazy, _ in cases], untuned=untuned)
+            for array, (_, expected) in zip(arrays, cases, strict=True):
+                if array.dtype.kind == "i":
+                    assert array == expected
+                else:
+                    np.testing.assert_allclose(
+                        array, expected, rtol=1e-4, atol=1e-5 * expected.std()
+                    )
+
+
+@pytest.mark.parametrize("backend", ["vulkan", "opengl", "wgpu"])
+def test_no_name_in_a_long_kernel_is_a_word_of_its_language(open_device, backend):
+    # The load of `y` is term 8, 16, 32 or 64 of a kernel.
+    x, y = given([1], "f32"), given([2], "f32")
+    chains = [x]
+    for _ in range(63):
+        chains.append(node("negate", chains[-1]))
+    with runner_for(open_device(backend)) as runner:
+        sums = runner.run([node("add", chains[length - 1], y) for length in (8, 16, 32, 64)])
+    assert np.ravel(sums).tolist() == [1, 1, 1, 1]
 
 
 def test_kernels_compile_for_amd_gpus(open_device):
-    rocm = open_device("rocm")
-
-    def everything(x):
-        return softmax(acceld.erf(x @ x.T).astype(np.float16), acceld).argmax(axis=0)
-
-    assert acceld.jit(everything).plan(rocm.empty((70, 30))).compiled_kernels >= 2
+    x = node("input", format="f32", shape=[30, 30])
+    outputs = [softmax(node("cast", node("erf", node("matmul", x, x)), format="f16"))]
+    for format in FORMATS:
+        x = node("cast", x, format=format)
+        if format == "f64":
+            x = node("remainder", node("asinh", x), node("acos", x))
+    outputs.append(node("argmax", x, axes=[0], format="i64"))
+    with runner_for(open_device("rocm")) as runner:
+        assert runner.load(program_of(outputs)[0]).tensor_plan.compiled_kernels >= 3

@@ -1,29 +1,33 @@
 // What differs between the languages that kernels are generated in. Thread-safe.
 //
-// The emitter and library.txt write the part of C that they all share, with the types f32, i32,
-// u32, bool and idx, and WGSL's `select` and casts. Only declarations, which begin a line with
-// `let`, `array` or `fn`, have to be rewritten.
+// The emitter and the library write the part of C that they all share, with the types f32, f64,
+// i32, u32, w64, bool and idx, and WGSL's `select` and casts. Only declarations, which begin a line
+// with `let`, `array` or `fn`, have to be rewritten.
 #pragma once
 
 #include <string>
 #include <string_view>
 
 #include "acceld/v1/device.pb.h"
+#include "server/compile/tensor/library.h"
 
 namespace acceld::compile::tensor {
 
 struct Dialect {
   v1::KernelFormat format{};
-  // It may define a function of the library as a macro, which is then left out.
   std::string prelude;
+  // Its own functions and macros, one to a line. They take the place of the library's.
+  std::string functions;
   std::string_view option;
   std::string_view function_prefix;
   std::string_view float_qualifier;
+  // A local array of u32, with $0 its name, $1 its length and $2 its elements.
+  std::string_view table = "const u32 $0[$1] = {$2};";
   // A buffer's declaration, with $0 its number, $1 its element and $2 its binding.
   std::string_view input;
   std::string_view output;
-  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the words of scratch and $4 the
-  // body. It sets `tid` and `wg`.
+  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the length of scratch, $4 the
+  // body and $5 the type of scratch. It sets `tid` and `wg`.
   std::string_view kernel;
   // Before a short loop that should become straight or vector code.
   std::string_view unroll_pragma;
@@ -39,12 +43,16 @@ struct Dialect {
   bool has_workgroups = true;
   // Whether a launch can choose its threads without another compile.
   bool any_block = false;
+  Library library;
 };
 
 // Null for a device that takes none of them.
 const Dialect* DialectOf(const v1::Device& device);
 
-// The prelude, the library and `kernel`, in the dialect's own syntax.
+// Rewrites the declarations in `text`.
+std::string Translate(const Dialect& dialect, std::string_view text);
+
+// The prelude, what it needs of the library, and `kernel`, in the dialect's own syntax.
 std::string Render(const Dialect& dialect, std::string_view kernel);
 
 }  // namespace acceld::compile::tensor

@@ -16,7 +16,8 @@ std::vector<Format> FormatsOf(const Expression& kernel, const std::vector<int>& 
   return formats;
 }
 
-// In the text, term 7 has the value v7, and its place in this row begins at o7.
+// In the text, term 7 has the value v7, its place in this row begins at o7, and the loop is
+// at place7. No language has such a word, as it may have an i32.
 class FusedEmitter {
  public:
   FusedEmitter(const Fused& fused, const Dialect& dialect)
@@ -26,6 +27,9 @@ class FusedEmitter {
         buffers_(kernel_.Buffers()),
         out_(dialect, FormatsOf(kernel_, buffers_)) {
     for (std::string& word : launch_) word = out_.Word(0);
+    for (const Term& term : kernel_.terms) {
+      if (term.kind == Term::Kind::kReduce && IsWide(term.format)) out_.WidenScratch();
+    }
   }
 
   Source Run(uint32_t max_threads) && {
@@ -69,7 +73,7 @@ class FusedEmitter {
     const Term& term = at(index);
     if (term.kind == Term::Kind::kConstant) {
       out_.Line("let ", TypeOf(term.format), " ", Name(index), " = ",
-                FromBits(term.format, out_.Word(term.bits)), ";");
+                out_.Constant(term.format, term.bits), ";");
     } else if (term.has_strides() && term.kind != Term::Kind::kReduce) {
       const std::string offset = out_.Index(term.offset);
       out_.Line("let idx o", index, " = ", offset, out_.Steps("row", term.outer),
@@ -108,8 +112,8 @@ class FusedEmitter {
         steps += out_.Index(term.pick_stride);
       }
     }
-    out_.Line("let idx i", index, " = o", index, steps, ";");
-    return absl::StrCat("i", index);
+    out_.Line("let idx place", index, " = o", index, steps, ";");
+    return absl::StrCat("place", index);
   }
 
   std::string Compute(int index) {
@@ -150,7 +154,9 @@ class FusedEmitter {
   // What is loaded must fit in registers.
   int UnrollFor(const std::vector<int>& terms) const {
     const auto loads = std::ranges::count_if(terms, [&](int term) { return IsPlainLoad(term); });
-    if (loads > 4 || kernel_.Count(Term::Kind::kReduce) == 0) return dialect_.unroll;
+    const auto is_wide = [&](int term) { return IsWide(at(term).format); };
+    if (std::ranges::any_of(terms, is_wide) || loads > 4 || kernel_.Count(Term::Kind::kReduce) == 0)
+      return dialect_.unroll;
     return std::max(dialect_.unroll, dialect_.row_unroll / (loads > 2 ? 2 : 1));
   }
 
@@ -230,9 +236,9 @@ class FusedEmitter {
     };
     join("min(lanes, 32u) / 2u");
     out_.Line("if (lanes > 32u) {\nif (lane % 32u == 0u) scratch[tid / 32u] = ",
-              ToBits(loop.format, name), ";");
+              out_.ToScratch(loop.format, name), ";");
     out_.Line("workgroupBarrier();\n", name, " = ",
-              FromBits(loop.format, "scratch[(tid - lane) / 32u + (lane & (lanes / 32u - 1u))]"),
+              out_.FromScratch(loop.format, "(tid - lane) / 32u + (lane & (lanes / 32u - 1u))"),
               ";\nworkgroupBarrier();");
     join("lanes / 64u");
     out_.Line("}");
@@ -243,14 +249,15 @@ class FusedEmitter {
     const Term& loop = at(root);
     const std::string name = Name(root);
     const std::string& shift = launch_[kLaneShift];
-    out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\nworkgroupBarrier();");
+    out_.Line("scratch[tid] = ", out_.ToScratch(loop.format, name), ";\nworkgroupBarrier();");
     out_.Line(
         "{\nlet u32 gap = lanes >> 1u;\nfor (; gap > 0u; gap = gap >> 1u) {\nif (gap > lane) {");
     out_.Line("let ", TypeOf(loop.format),
-              " other = ", FromBits(loop.format, "scratch[tid + (gap << " + shift + ")]"), ";");
+              " other = ", out_.FromScratch(loop.format, "tid + (gap << " + shift + ")"), ";");
     out_.Line(name, " = ", Combine(loop.operation, loop.format, name, "other"), ";");
-    out_.Line("scratch[tid] = ", ToBits(loop.format, name), ";\n}\nworkgroupBarrier();\n}\n}");
-    out_.Line(name, " = ", FromBits(loop.format, "scratch[tid - (lane << " + shift + ")]"),
+    out_.Line("scratch[tid] = ", out_.ToScratch(loop.format, name),
+              ";\n}\nworkgroupBarrier();\n}\n}");
+    out_.Line(name, " = ", out_.FromScratch(loop.format, "tid - (lane << " + shift + ")"),
               ";\nworkgroupBarrier();");
   }
 

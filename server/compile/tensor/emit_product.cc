@@ -21,8 +21,10 @@ class ProductEmitter {
         depth_(dialect.has_workgroups ? 16 : 64),
         format_(product.a.format),
         // Integers wrap around.
-        sum_format_(IsFloat(format_) ? kF32 : kU32),
-        out_(dialect, {format_, format_, format_}) {}
+        sum_format_(IsFloat(format_) || IsWide(format_) ? Computed(format_) : kU32),
+        out_(dialect, {format_, format_, format_}) {
+    if (IsWide(format_)) out_.WidenScratch();
+  }
 
   Tiled Run() && {
     const int64_t down = DivideUp(product_.m, side_ * rows_);
@@ -40,7 +42,7 @@ class ProductEmitter {
     out_.Unravel("batch", "idx(matrix)", product_.batch);
     out_.Line("array ", TypeOf(sum_format_), " sums[", rows_ * columns_, "];");
     Repeat("e", rows_ * columns_, [&](const std::string& e) {
-      out_.Line("sums[", e, "] = ", FromBits(sum_format_, "0u"), ";");
+      out_.Line("sums[", e, "] = ", Literal(sum_format_, 0), ";");
     });
     out_.Line("let u32 front = 0u;\nfor (; k > front; front += ", depth_, "u) {");
     Fetch(0, product_.a, {"top", "m", side_ * rows_}, {"front", "k", depth_}, 0);
@@ -87,7 +89,8 @@ class ProductEmitter {
     place += out_.Steps("at", strides.last(2));
     const auto fetch = [&](const std::string& row, const std::string& column) {
       out_.Line("let idx at0 = idx(", rows.start, ") + ", row, ";");
-      out_.Line("let idx at1 = idx(", columns.start, ") + ", column, ";\nlet u32 bits = 0u;");
+      out_.Line("let idx at1 = idx(", columns.start, ") + ", column, ";");
+      out_.Line(IsWide(format_) ? "let w64 bits = join_words(0u, 0u);" : "let u32 bits = 0u;");
       out_.Line("if (idx(", rows.end, ") > at0 && idx(", columns.end, ") > at1) {");
       out_.Line("let idx place = ", place,
                 ";\nbits = ", ToBits(format_, out_.Load(buffer, "place")), ";\n}");
@@ -124,7 +127,11 @@ class ProductEmitter {
       Repeat("j", columns_, [&](const std::string& j) {
         const std::string b = absl::StrCat("scratch[", b_start(), "u + d * ", side_ * columns_,
                                            "u + ", Column(j), "]");
-        out_.Line(Sum(i, j), " += a * ", FromBits(sum_format_, b), ";");
+        if (IsInteger(format_) && IsWide(format_)) {
+          out_.Line(Sum(i, j), " = add_wide(", Sum(i, j), ", multiply_wide(a, ", b, "));");
+        } else {
+          out_.Line(Sum(i, j), " += a * ", FromBits(sum_format_, b), ";");
+        }
       });
     };
     const std::string deeper =

@@ -33,7 +33,7 @@ struct Term {
   std::vector<int> operands;
   // A buffer or, to tell equal constants apart, a node.
   int source = 0;
-  uint32_t bits = 0;
+  uint64_t bits = 0;
   // Its place: for the axes of the tensor, and for those of the loop that it is in, if any. A
   // reduction's `outer` only tells which axes it has been broadcast along.
   int64_t offset = 0;

@@ -1,5 +1,5 @@
-// Elementwise operations and number formats, as expressions of dialect.h. Any float is computed as
-// an f32 that has been rounded to its format, and a bool as a u32. Thread-safe.
+// Elementwise operations and number formats, as expressions of dialect.h. A value of fewer than 32
+// bits is held in 32, rounded or wrapped to its format, and a bool as a u32. Thread-safe.
 #pragma once
 
 #include <string>
@@ -11,9 +11,10 @@ namespace acceld::compile::tensor {
 
 std::string_view TypeOf(Format format);
 
-// Between a value and the 32 bits of its type.
+// Between a value and the bits of its type, a u32 or a w64.
 std::string ToBits(Format format, std::string_view value);
 std::string FromBits(Format format, std::string_view bits);
+std::string Literal(Format format, uint64_t bits);
 // Between a value and the bits that a buffer has for it.
 std::string Encode(Format format, std::string_view value);
 std::string Decode(Format format, std::string_view bits);

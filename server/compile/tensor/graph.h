@@ -1,26 +1,20 @@
 // A tensor program that has been checked, in fewer and stricter operations. Thread-safe.
 //
-// There is no MEAN or ARGMAX. Nothing but BROADCAST broadcasts, and that keeps the number of axes.
-// A reduction drops its axes, which are sorted, and a SUM of floats is of F32.
+// It has none of those that functions.h and sequences.h compose, and no MEAN. Nothing but BROADCAST
+// broadcasts, and that keeps the number of axes. A reduction drops its axes, which are sorted, and
+// a SUM or PROD of floats is of F32 or F64. The REMAINDER of floats has the dividend's sign, GATHER
+// takes an I32 or U32, and RANDOM gives U64.
 #pragma once
 
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
+#include "server/compile/tensor/formats.h"
 #include "server/compile/tensor/shape.h"
 
 namespace acceld::compile::tensor {
 
-using Format = v1::NumberFormat;
 using Operation = v1::TensorOperation;
-
-inline constexpr Format kF32 = v1::NUMBER_FORMAT_F32;
-inline constexpr Format kF16 = v1::NUMBER_FORMAT_F16;
-inline constexpr Format kBf16 = v1::NUMBER_FORMAT_BF16;
-inline constexpr Format kI32 = v1::NUMBER_FORMAT_I32;
-inline constexpr Format kU32 = v1::NUMBER_FORMAT_U32;
-inline constexpr Format kBool = v1::NUMBER_FORMAT_BOOL;
 
 struct Node {
   Operation operation{};
@@ -28,11 +22,13 @@ struct Node {
   Shape shape;
   std::vector<int> operands;
   Axes axes;
-  // Of a SLICE; and of an INPUT that is not dense, whose one start is its offset.
+  // Of a SLICE or PAD; and of an INPUT that is not dense, whose one start is its offset.
   Shape starts;
   Shape steps;
-  // A CONSTANT's value. That of any float is an F32.
-  uint32_t bits = 0;
+  // A CONSTANT's value, as formats.h has it.
+  uint64_t bits = 0;
+  // Whether it is computed once, and never fused into its users.
+  bool stored = false;
 };
 
 struct Graph {
@@ -46,8 +42,16 @@ struct Graph {
   std::vector<Node> nodes;
   std::vector<int> inputs;
   std::vector<int> outputs;
+  // Whether it may have an ARGSORT, which is ascending, of a U32 or U64, and gives I32.
+  bool has_sorts = false;
 };
 
-absl::StatusOr<Graph> Check(const v1::TensorProgram& program);
+inline bool Compares(Operation operation) {
+  return operation >= v1::TENSOR_OPERATION_EQUAL && operation <= v1::TENSOR_OPERATION_LESS_EQUAL;
+}
+
+// What a reduction starts from, and the operation that takes in a further value.
+uint64_t IdentityBits(Operation reduction, Format format);
+Operation CombinerOf(Operation reduction);
 
 }  // namespace acceld::compile::tensor

@@ -21,6 +21,12 @@ constexpr int64_t kLongRow = 1 << 15;
 constexpr int64_t kFewRows = 256;
 constexpr int64_t kLongestRow = 1 << 19;
 
+// Whether each element takes a loop, which must then stay out of the long ones over rows.
+bool HasLoop(const Node& node) {
+  return node.operation ==
+         (IsFloat(node.format) ? v1::TENSOR_OPERATION_REMAINDER : v1::TENSOR_OPERATION_POWER);
+}
+
 class Planner {
  public:
   Planner(const Graph& graph, const Target& target) : graph_(graph), target_(target) {
@@ -33,16 +39,21 @@ class Planner {
   }
 
   Plan Run() && {
-    const std::vector<int> uses = graph_.Uses();
+    std::vector<int> uses = graph_.Uses();
     values_.resize(graph_.nodes.size());
     for (int node = 0; node < std::ssize(graph_.nodes); ++node) {
       if (uses[node] == 0) continue;
       values_[node] = Lower(node);
       while (unwritten_.contains(node)) values_[node] = Store(values_[node], BufferFor(node));
-      if (values_[node].terms.size() > 1 &&
-          (!target_.fuse ||
-           (uses[node] > 1 && values_[node].Buffers().size() > kMaxRereadBuffers))) {
+      const Node& done = graph_.nodes[node];
+      const bool is_reread = uses[node] > 1 && values_[node].Buffers().size() > kMaxRereadBuffers;
+      if (values_[node].terms.size() > 1 && (done.stored || HasLoop(done) || is_reread)) {
         Settle(node);
+      }
+      // Settle looks through a broadcast.
+      if (done.operation == TENSOR_OPERATION_BROADCAST) continue;
+      for (const int operand : done.operands) {
+        if (--uses[operand] == 0) values_[operand] = {};
       }
     }
     PlaceTemporaries();
@@ -92,17 +103,24 @@ class Planner {
     const auto agrees = [&](const Term& term) {
       return term.kind != Term::Kind::kReduce || value.SpreadOf(term) == spread;
     };
-    return std::ssize(value.terms) <= kMaxTerms &&
+    const auto takes_two_words = [](const Term& term) {
+      return term.kind == Term::Kind::kConstant && IsWide(term.format);
+    };
+    return std::ssize(value.terms) + std::ranges::count_if(value.terms, takes_two_words) <=
+               kMaxTerms &&
            value.Count(Term::Kind::kLoad) + value.Count(Term::Kind::kIndex) <= kMaxPlaces &&
            value.Count(Term::Kind::kReduce) <= kMaxReductions &&
            std::ssize(value.Buffers()) < target_.max_buffers &&
            std::ranges::all_of(value.terms, agrees);
   }
 
+  // Also what a reduction or a product of no elements gives.
   Expression Constant(int index) const {
     const Node& node = graph_.nodes[index];
     Expression value = Expression::Dense(Term::Kind::kConstant, node.format, node.shape, index);
-    value.terms[0].bits = node.bits;
+    value.terms[0].bits = node.operation == TENSOR_OPERATION_CONSTANT
+                              ? node.bits
+                              : IdentityBits(node.operation, node.format);
     return value;
   }
 
@@ -129,7 +147,10 @@ class Planner {
         return Concatenate(index);
       case TENSOR_OPERATION_GATHER:
         return Gather(node);
+      case TENSOR_OPERATION_PAD:
+        return Pad(index);
       case TENSOR_OPERATION_SUM:
+      case TENSOR_OPERATION_PROD:
       case TENSOR_OPERATION_MAX:
       case TENSOR_OPERATION_MIN:
         return Elements(values_[first].shape) == 0 ? Constant(index) : Reduce(node);
@@ -155,7 +176,10 @@ class Planner {
   Expression Apply(const Node& node) {
     std::vector<const Expression*> operands;
     operands.reserve(node.operands.size());
-    for (const int operand : node.operands) operands.push_back(&values_[operand]);
+    for (const int operand : node.operands) {
+      if (HasLoop(node) && values_[operand].Spread()) Settle(operand);
+      operands.push_back(&values_[operand]);
+    }
     while (true) {
       Expression result = Expression::Apply(node.operation, node.format, operands);
       if (Fits(result)) return result;
@@ -232,6 +256,15 @@ class Planner {
     return whole;
   }
 
+  Expression Pad(int index) {
+    const Node& node = graph_.nodes[index];
+    Expression whole = Store(values_[node.operands[1]], BufferFor(index));
+    const Expression& part = values_[node.operands[0]];
+    const Expression place = whole.Sliced(part.shape, node.starts, node.steps);
+    plan_.steps.emplace_back(Fused{part.Stored(place.root())});
+    return whole;
+  }
+
   Expression Gather(const Node& node) {
     const int axis = node.axes[0];
     const int indices = node.operands[1];
@@ -268,7 +301,7 @@ class Planner {
     std::swap(b_strides.end()[-2], b_strides.back());
     b_strides.insert(b_strides.end() - 2, 0);
     a.shape = b.shape = shape;
-    const Format wide = IsFloat(node.format) ? kF32 : node.format;
+    const Format wide = IsFloat(node.format) ? Computed(node.format) : node.format;
     const Expression products = Expression::Apply(TENSOR_OPERATION_MULTIPLY, wide, {&a, &b});
     const Expression sums = ReduceInParts(products, TENSOR_OPERATION_SUM, {rank});
     return Expression::Apply(TENSOR_OPERATION_CAST, node.format, {&sums});
@@ -279,7 +312,7 @@ class Planner {
     Expression a = Settle(node.operands[0]);
     Expression b = Settle(node.operands[1]);
     Product product = Describe(a, b);
-    if (target_.has_gemm && IsFloat(node.format)) {
+    if (target_.has_gemm && Computed(node.format) == kF32) {
       for (Expression* operand : {&a, &b}) {
         if (!SuitsGemm(*operand)) *operand = Copy(*operand);
       }

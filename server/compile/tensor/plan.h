@@ -18,7 +18,6 @@ struct Target {
   uint64_t alignment = 256;
   bool has_workgroups = true;
   bool has_gemm = false;
-  bool fuse = true;
 };
 
 // A long reduction gives one result for each so many elements, and a second step reduces those.

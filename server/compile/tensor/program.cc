@@ -10,6 +10,7 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/compile/tensor/check.h"
 #include "server/compile/tensor/emitter.h"
 #include "server/compile/tensor/stablehlo.h"
 #include "server/compile/tensor/tuning.h"
@@ -159,11 +160,10 @@ uint32_t MaxThreads(const v1::Device& device, const Dialect& dialect) {
                 dialect.any_block ? 1024U : 256U}));
 }
 
-absl::StatusOr<Plan> PlanFor(const Graph& graph, const v1::Device& device, const Dialect& dialect,
-                             bool fuse) {
+absl::StatusOr<Plan> PlanFor(const Graph& graph, const v1::Device& device, const Dialect& dialect) {
+  RETURN_IF_ERROR(CheckF64(graph, device, dialect.format));
   Target target{.has_workgroups = dialect.has_workgroups,
-                .has_gemm = std::ranges::count(device.features(), v1::FEATURE_GEMM) > 0,
-                .fuse = fuse};
+                .has_gemm = std::ranges::count(device.features(), v1::FEATURE_GEMM) > 0};
   if (dialect.is_shader) target.max_buffers = kMaxShaderBuffers;
   target.alignment =
       std::max<uint64_t>(target.alignment, device.limits().storage_offset_alignment());
@@ -227,24 +227,24 @@ absl::StatusOr<std::shared_ptr<CompiledKernel>> Loader::KernelFor(Builder& build
 absl::StatusOr<std::unique_ptr<backend::Program>> Loader::Load(Builder& builder,
                                                                const v1::ProgramSource& source) {
   const v1::TensorProgram& given = source.tensor_program();
-  const auto graph = Check(given);
+  const Dialect* dialect = DialectOf(builder.info());
+  const auto graph = Check(given, /*has_sorts=*/dialect == nullptr);
   RETURN_IF_ERROR(WithContext(graph.status(), source.name()));
   v1::Program description;
   v1::Kernel& layout = *description.add_kernels() = graph->Layout();
   v1::TensorPlan& report = *description.mutable_tensor_plan();
-  const Dialect* dialect = DialectOf(builder.info());
   description.set_target(dialect != nullptr ? dialect->format : v1::KERNEL_FORMAT_STABLEHLO);
   v1::ProgramSource generated;
   generated.set_name(source.name());
   generated.set_format(description.target());
   if (dialect == nullptr) {
-    generated.set_code(ToStableHlo(*graph, !given.unfused()));
+    generated.set_code(ToStableHlo(*graph));
     ASSIGN_OR_RETURN(auto native, builder.Build(generated));
     return std::make_unique<LoweredProgram>(std::move(description), std::move(native));
   }
 
   if (!dialect->option.empty()) generated.add_options(dialect->option);
-  ASSIGN_OR_RETURN(const Plan plan, PlanFor(*graph, builder.info(), *dialect, !given.unfused()));
+  ASSIGN_OR_RETURN(const Plan plan, PlanFor(*graph, builder.info(), *dialect));
   AddWorkspace(plan.workspace_bytes, layout);
   std::vector<Ready> steps;
   for (const Step& step : plan.steps) {

@@ -44,6 +44,28 @@ inline Shape Without(const Shape& values, const Axes& axes) {
   return rest;
 }
 
+// What two shapes broadcast to, if they do.
+inline Shape Joined(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  b.insert(b.begin(), a.size() - b.size(), 1);
+  for (size_t axis = 0; axis < a.size(); ++axis) {
+    if (a[axis] == 1) a[axis] = b[axis];
+  }
+  return a;
+}
+
+inline bool Broadcasts(const Shape& from, const Shape& to) {
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(),
+                    [](int64_t length, int64_t wanted) { return length == 1 || length == wanted; });
+}
+
+// With `indices` in place of that axis.
+inline Shape Gathered(Shape table, const Shape& indices, int axis) {
+  table.insert(table.erase(table.begin() + axis), indices.begin(), indices.end());
+  return table;
+}
+
 inline std::string FormatShape(const Shape& shape) {
   return "(" + absl::StrJoin(shape, ", ") + ")";
 }

@@ -8,6 +8,6 @@
 namespace acceld::compile::tensor {
 
 // A module whose `main` takes and gives the tensors of Graph::Layout.
-std::string ToStableHlo(const Graph& graph, bool fuse);
+std::string ToStableHlo(const Graph& graph);
 
 }  // namespace acceld::compile::tensor

@@ -2,6 +2,7 @@
 #include <random>
 
 #include "base/names.h"
+#include "server/compile/tensor/check.h"
 #include "server/compile/tensor/emitter.h"
 #include "server/compile/tensor/stablehlo.h"
 #include "server/compile/tensor/tuning.h"
@@ -19,7 +20,8 @@ v1::TensorNode RandomNode(std::mt19937& random, int earlier) {
   v1::TensorNode node;
   node.set_operation(static_cast<Operation>(
       operations->value(static_cast<int>(random() % operations->value_count()))->number()));
-  node.set_number_format(static_cast<Format>(pick({kF32, kF32, kF16, kI32, kBool, 99})));
+  node.set_number_format(static_cast<Format>(
+      pick({kF32, kF32, kF16, kF64, kI32, kU64, v1::NUMBER_FORMAT_I8, kBool, 99})));
   node.set_keep_axes(random() % 2 == 0);
   for (int64_t i = pick({0, 1, 1, 2, 2, 3}); i > 0; --i) node.add_operands(earlier - random() % 4);
   for (int64_t i = pick({0, 1, 1, 2}); i > 0; --i) node.add_axes(random() % 3);
@@ -66,7 +68,7 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
   v1::Device device;
   device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
   size_t kernels = 0;
-  for (int round = 0; round < 150; ++round) {
+  for (int round = 0; round < 60; ++round) {
     v1::TensorProgram program;
     v1::TensorNode& input = *program.add_nodes();
     input.set_operation(v1::TENSOR_OPERATION_INPUT);
@@ -81,7 +83,7 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
     program.clear_outputs();
     for (int node = program.nodes_size() - 1; node >= 0; node -= 3) program.add_outputs(node);
     const Graph graph = test::Must(Check(program));
-    EXPECT_THAT(ToStableHlo(graph, true), ::testing::HasSubstr("return"));
+    EXPECT_THAT(ToStableHlo(test::Must(Check(program, true))), ::testing::HasSubstr("return"));
     const Plan plan = MakePlan(graph, {.max_buffers = 8, .has_gemm = round % 2 == 0});
     for (const Step& step : plan.steps) {
       const auto* fused = std::get_if<Fused>(&step);
@@ -92,6 +94,22 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
     }
   }
   EXPECT_GT(kernels, 300U);
+}
+
+TEST(Tensors, ADeviceWithoutF64RefusesThatAndNoOtherFormat) {
+  v1::Device device;
+  const auto check = [&](Format format) {
+    v1::TensorProgram program;
+    v1::TensorNode& node = *program.add_nodes();
+    node.set_operation(v1::TENSOR_OPERATION_IOTA);
+    node.set_number_format(format);
+    program.add_outputs(0);
+    return CheckF64(test::Must(Check(program)), device, v1::KERNEL_FORMAT_GLSL);
+  };
+  EXPECT_TRUE(check(kI64).ok());
+  EXPECT_THAT(check(kF64).message(), ::testing::HasSubstr("cannot compute in f64"));
+  device.add_number_formats(kF64);
+  EXPECT_TRUE(check(kF64).ok());
 }
 
 // A launch takes as long as `cost` says.

@@ -34,6 +34,12 @@ std::string Writer::Word(int64_t value) {
 // A stride may be negative, and an idx wider than a word.
 std::string Writer::Index(int64_t value) { return "idx(i32(" + Word(value) + "))"; }
 
+std::string Writer::Constant(Format format, uint64_t bits) {
+  const std::string low = Word(static_cast<uint32_t>(bits));
+  if (!IsWide(format)) return FromBits(format, low);
+  return FromBits(format, absl::StrCat("join_words(", low, ", ", Word(bits >> 32), ")"));
+}
+
 void Writer::Unravel(std::string_view name, std::string_view flat, const Shape& shape) {
   if (shape.empty()) return;
   Line("let idx ", name, "0 = ", flat, ";");
@@ -58,6 +64,10 @@ std::string Writer::Load(int buffer, std::string_view index) const {
   const Format format = buffers_[buffer];
   if (!dialect_.is_shader || SizeOf(format) == 4)
     return Decode(format, absl::Substitute("b$0[$1]", buffer, index));
+  if (IsWide(format)) {
+    return Decode(format,
+                  absl::Substitute("join_words(b$0[2u * $1], b$0[2u * $1 + 1u])", buffer, index));
+  }
   const Fraction part(buffer, format, index);
   return Decode(format, absl::Substitute("(($0 >> $1) & $2)", part.word, part.shift, part.mask));
 }
@@ -68,6 +78,11 @@ void Writer::Store(std::string_view index, std::string_view value) {
     Line("b", buffers_.size() - 1, "[", index, "] = ", Encode(format, value), ";");
     return;
   }
+  if (IsWide(format)) {
+    Line(absl::Substitute("b$0[2u * $1] = low_word($2);\nb$0[2u * $1 + 1u] = high_word($2);",
+                          buffers_.size() - 1, index, Encode(format, value)));
+    return;
+  }
   // Other threads write the rest of the word.
   const Fraction part(buffers_.size() - 1, format, index);
   const char* address = dialect_.format == v1::KERNEL_FORMAT_WGSL ? "&" : "";
@@ -75,12 +90,22 @@ void Writer::Store(std::string_view index, std::string_view value) {
   Line("atomicOr(", address, part.word, ", ", Encode(format, value), " << ", part.shift, ");");
 }
 
-Source Writer::Finish(uint32_t threads, int64_t scratch_words) && {
+std::string Writer::ToScratch(Format format, std::string_view value) const {
+  const std::string bits = ToBits(format, value);
+  return has_wide_scratch_ && !IsWide(format) ? "join_words(" + bits + ", 0u)" : bits;
+}
+
+std::string Writer::FromScratch(Format format, std::string_view index) const {
+  const std::string bits = absl::StrCat("scratch[", index, "]");
+  return FromBits(format, has_wide_scratch_ && !IsWide(format) ? "low_word(" + bits + ")" : bits);
+}
+
+Source Writer::Finish(uint32_t threads, int64_t scratch_length) && {
   std::string buffers;
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const bool written = i + 1 == buffers_.size();
     std::string element = absl::StrCat("u", 8 * SizeOf(buffers_[i]));
-    if (dialect_.is_shader) element = written && element != "u32" ? "atomic<u32>" : "u32";
+    if (dialect_.is_shader) element = written && SizeOf(buffers_[i]) < 4 ? "atomic<u32>" : "u32";
     absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, element,
                               i + 1);
   }
@@ -92,9 +117,10 @@ Source Writer::Finish(uint32_t threads, int64_t scratch_words) && {
     for (size_t i = 0; i < words_.size(); ++i)
       absl::StrAppend(&parameters, i > 0 ? ", " : "", "u32 p", i);
   }
-  return {Render(dialect_, absl::Substitute(dialect_.kernel, buffers, parameters, threads,
-                                            scratch_words, body_)),
-          std::move(words_)};
+  return {
+      Render(dialect_, absl::Substitute(dialect_.kernel, buffers, parameters, threads,
+                                        scratch_length, body_, has_wide_scratch_ ? "w64" : "u32")),
+      std::move(words_)};
 }
 
 }  // namespace acceld::compile::tensor

@@ -30,6 +30,8 @@ class Writer {
   // These give a new parameter: a u32, or an idx.
   std::string Word(int64_t value);
   std::string Index(int64_t value);
+  // A value from one or two new parameters.
+  std::string Constant(Format format, uint64_t bits);
   // Declares the coordinates in `shape` of the idx `flat`, as `name`0 and so on.
   void Unravel(std::string_view name, std::string_view flat, const Shape& shape);
   // A sum to add to an idx, of those coordinates. Strides of 0 and 1 are written into it.
@@ -39,11 +41,17 @@ class Writer {
   std::string Load(int buffer, std::string_view index) const;
   void Store(std::string_view index, std::string_view value);
 
-  Source Finish(uint32_t threads, int64_t scratch_words) &&;
+  // Between a value and an element of scratch, which has 64 bits after WidenScratch.
+  void WidenScratch() { has_wide_scratch_ = true; }
+  std::string ToScratch(Format format, std::string_view value) const;
+  std::string FromScratch(Format format, std::string_view index) const;
+
+  Source Finish(uint32_t threads, int64_t scratch_length) &&;
 
  private:
   const Dialect& dialect_;
   const std::vector<Format> buffers_;
+  bool has_wide_scratch_ = false;
   std::string body_;
   std::vector<uint32_t> words_;
 };
