@@ -39,13 +39,13 @@ class Gpt2:
             raise ValueError(f"the prompt has {len(prompt)} tokens; it needs 1 to {self._context}")
         shape = (self._heads, self._context, HEAD_WIDTH)
         cache = [self._device.zeros(shape, wait=False) for _ in range(2 * self._layers)]
-        token, position = (self._device.zeros((), np.int32) for _ in range(2))
+        token, position = self._device.zeros((), np.int64), self._device.zeros((), np.int32)
         for index in range(self._context):
             if index < len(prompt):
                 self._device.update(token, prompt[index])
             token, position, *cache = self._step(token, position, *cache)
             if index + 1 >= len(prompt):
-                yield int(token.numpy())
+                yield int(token)
 
     def _linear(self, x: Any, name: str) -> Any:
         return x @ self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
@@ -56,15 +56,15 @@ class Gpt2:
         return scaled * self._weights[f"{name}.weight"] + self._weights[f"{name}.bias"]
 
     def _embed(self, token: Any) -> Any:
-        row, first = self._words[0][token], len(self._words[0])
+        row, first = self._words[0].take(token, 0, mode="clip"), len(self._words[0])
         for part in self._words[1:]:
-            row = acceld.where(token < first, row, part[token - first])
+            row = acceld.where(token < first, row, part.take(token - first, 0, mode="clip"))
             first += len(part)
         return row
 
     def _next_token(self, token: Any, position: Any, *cache: Any) -> tuple[Any, ...]:
-        places = acceld.arange(self._context)
-        x = self._embed(token) + self._weights["wpe.weight"][position]
+        places = acceld.arange(self._context, dtype=np.int32)
+        x = self._embed(token) + self._weights["wpe.weight"].take(position, 0, mode="clip")
         new_cache = []
         for layer in range(self._layers):
             name = f"h.{layer}"

@@ -38,6 +38,11 @@ def test_the_go_client_doubles_its_numbers(start):
     assert run(start("--backends=cpu"), EXAMPLES / "go/run.sh").stdout == "[0 2 4 6] ... 3999998\n"
 
 
+def test_the_small_network_learns_its_spirals(start):
+    lines = run(start("--backends=vulkan"), sys.executable, EXAMPLES / "train/spirals.py").stdout
+    assert float(lines.split()[-1].removesuffix("%")) > 95
+
+
 @pytest.mark.parametrize(("backend", "language", "count"), [("cpu", "c", 40), ("cuda", "cu", 200)])
 def test_each_kernel_of_a_folder_gets_its_verdict_and_time(
     start, tmp_path, backend, language, count

@@ -105,5 +105,4 @@ def test_the_hosts_operands_of_a_lazy_array_keep_their_values(cpu):
     x = cpu.array(np.int32([1, 1]))
     assert (x + np.array([1, 2], ">i8")).numpy().tolist() == [2, 3]
     for operand in (np.array([1, 2**40]), np.int64(2**40), [1e300, 0]):
-        with pytest.raises(acceld.InvalidArgument, match="cannot hold"):
-            x + operand
+        assert (x + operand).numpy().tolist() == (np.int32([1, 1]) + operand).tolist()

@@ -71,7 +71,7 @@ def test_bad_shapes_and_data_are_named_and_change_nothing(dummy):
         "no memory type 'vram'": lambda: dummy.empty(1, memory="vram"),
         r"\(5,\) of int64": lambda: x.write(np.arange(5)),
         "of float64": lambda: x.write(np.ones(6)),
-        "contiguous": lambda: x[::2],
+        "contiguous": lambda: x[:, ::2].map(),
         "cannot reshape": lambda: x.reshape(4),
         "whole number": lambda: x.view(np.int64),
         "24 bytes to an array of 12": lambda: dummy.copy(x, x[0]),

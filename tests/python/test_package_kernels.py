@@ -147,6 +147,6 @@ def test_a_graph_keeps_its_temporaries_and_takes_patches(cpu):
     assert (y.numpy().tolist(), other.numpy().tolist()) == ([6, 6], [7, 7])
     with pytest.raises(acceld.InvalidArgument, match="not a launch"):
         graph.replay(arguments={(copy, 0): y})
-    with pytest.raises(acceld.InvalidArgument, match=r"node 0.*overlap"), cpu.record():
-        cpu.copy(y, y)
+    with pytest.raises(acceld.InvalidArgument, match=r"node 0"), cpu.record():
+        cpu.update(cpu.empty(1 << 17, np.uint8), bytes(1 << 17))
     y.fill(1).wait()

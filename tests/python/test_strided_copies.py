@@ -1,4 +1,4 @@
-"""Regions, and copies between them, against NumPy."""
+"""Views with gaps, and copies between them, against NumPy."""
 
 import random
 
@@ -67,19 +67,19 @@ def test_views_have_numpys_shapes_and_strides(dummy):
     np.testing.assert_array_equal(x.mT.numpy(), values.mT)
     np.testing.assert_array_equal(x[:, :0, 1:].T.numpy(), values[:, :0, 1:].T)
     x[1, 2, 3:].fill(0).wait()
-    with pytest.raises(acceld.InvalidArgument, match="not an Array"):
-        dummy.fill(x[1, :, 3], 0)
+    dummy.fill(x[1, :, 3], -1)
+    values[1, 2, 3:], values[1, :, 3] = 0, -1
+    np.testing.assert_array_equal(x[::-1, :, 2:], values[::-1, :, 2:])
     with pytest.raises(IndexError):
         x[0, 5]
-    with pytest.raises(acceld.InvalidArgument, match="positive"):
-        x[::-1, 0]
 
 
-def test_copies_that_no_device_can_do_are_refused(dummy):
-    x, y = dummy.zeros((8, 8, 8)), dummy.zeros((4, 4, 4))
+def test_copies_that_take_several_operations_are_right_but_not_timed(dummy):
+    values = np.arange(512, dtype=np.float32).reshape(8, 8, 8)
+    x, y = dummy.array(values), dummy.zeros((4, 5, 9))
     with pytest.raises(acceld.InvalidArgument, match="cannot copy"):
         dummy.copy(x[:4, :4, :3], y)
-    with pytest.raises(acceld.InvalidArgument, match="at most two axes"):
-        dummy.copy(x[:4, 1:5, :4], dummy.zeros((4, 5, 9))[:, :4, :8:2])
-    with pytest.raises(acceld.InvalidArgument, match="overlap"):
-        dummy.copy(x[0, :, :2], x[0, :, 2:4]).wait()
+    with pytest.raises(acceld.InvalidArgument, match="cannot be timed"):
+        dummy.copy(x[0, :, :2], x[0, :, 2:4], timed=True)
+    dummy.copy(x[:4, 1:5, :4], y[:, :4, :8:2])
+    np.testing.assert_array_equal(y[:, :4, :8:2], values[:4, 1:5, :4])

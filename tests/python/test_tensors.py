@@ -1,4 +1,4 @@
-"""Lazy arrays, fusion and its caches, and the messages behind them."""
+"""Expressions, their fusion and its caches."""
 
 import gc
 import weakref
@@ -6,8 +6,8 @@ import weakref
 import acceld
 import numpy as np
 import pytest
-from acceld import _tensor_graph
-from acceld.v1 import tensor_pb2
+from acceld._handle import Handle
+from acceld.programs import Kernel
 
 
 def chain(x, y):
@@ -32,10 +32,10 @@ def test_operators_take_arrays_views_numbers_and_the_hosts_arrays(vulkan):
         (b * x[1:, :] - 2 ** x[3], b * a[1:, :] - 2 ** a[3]),
         (x.T @ x[:, 2], a.T @ a[:, 2]),
         (x[ids][:, None, ::-2], a[[4, -1, 0]][:, None, ::-2]),
-        (x.take([9, -9], axis=0), a[[4, 0]]),
-        ((ids**3 // 2 + 0.5) * (ids > 0), np.float32([32.5, 0, 0])),
+        (x.take([9, -9], axis=0, mode="clip"), a[[4, 0]]),
+        ((ids**3 // 2 + 0.5) * (ids > 0), np.float64([32.5, 0, 0])),
         (acceld.where(acceld.arange(7) < 3, y, -1), np.where(np.arange(7) < 3, b, np.float32(-1))),
-        (acceld.sigmoid(y.astype("bfloat16")).astype(bool).sum(), np.int32(7)),
+        (acceld.sigmoid(y.astype("bfloat16")).astype(bool).sum(), np.int64(7)),
     ]
     for lazy, expected in cases:
         assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)
@@ -125,11 +125,11 @@ def test_mistakes_are_named_at_once(start):
             r"\(2, 3\) and \(3, 2\) do not broadcast": lambda: x + x.T,
             r"cannot multiply \(2, 3\) by \(2, 3\)": lambda: x @ x,
             "no axis 2 among 2": lambda: x.sum(axis=2),
-            "cannot be float64": lambda: x.device.zeros(3, np.float64) + 1,
+            "cannot compute with complex64": lambda: x.device.zeros(3, np.complex64) + 1,
             "over an empty axis": lambda: x[:0].max(),
             "cpu:0 and dummy:0": lambda: (x + elsewhere).numpy(),
             "no operand is on a device": lambda: acceld.arange(3).numpy(),
-            "-1 is not a value of u32": lambda: (x.astype(np.uint32) + -1).numpy(),
+            "-1 is not a value of uint32": lambda: (x.astype(np.uint32) + -1).numpy(),
         }
         for message, mistake in mistakes.items():
             with pytest.raises(acceld.InvalidArgument, match=message):
@@ -138,38 +138,9 @@ def test_mistakes_are_named_at_once(start):
             (elsewhere + 1).numpy()
 
 
-def test_the_daemon_checks_a_message_and_a_launch_itself(cpu):
-    def load(*nodes):
-        given = {
-            "operation": "TENSOR_OPERATION_INPUT",
-            "number_format": "NUMBER_FORMAT_F32",
-            "shape": [8],
-        }
-        named = [each | {"operation": f"TENSOR_OPERATION_{each['operation']}"} for each in nodes]
-        return _tensor_graph.load(
-            cpu, tensor_pb2.TensorProgram(nodes=[given, *named], outputs=[len(nodes)])
-        )
-
-    mistakes = {
-        r"node 1 \(exp\): there is no earlier node 1": {"operation": "EXP", "operands": [1]},
-        "does not take f32": {"operation": "XOR", "operands": [0, 0]},
-        "no slice of axis 0": {
-            "operation": "SLICE",
-            "operands": [0],
-            "shape": [3],
-            "starts": [4],
-            "steps": [2],
-        },
-        "more than 2147483647 elements": {
-            "operation": "BROADCAST",
-            "operands": [0],
-            "shape": [1 << 40, 8],
-        },
-    }
-    for message, node in mistakes.items():
-        with pytest.raises(acceld.Error, match=message):
-            load(node)
-    kernel = acceld.jit(acceld.exp)._trace([cpu.zeros(8)]).runner.kernel
+def test_the_daemon_checks_a_launch_itself(cpu):
+    loaded = acceld.jit(acceld.exp)._program((cpu.zeros(8),), {})[0].loaded.description
+    kernel = Kernel(Handle(cpu, "program", loaded.id), 0, loaded.kernels[0])
     x = cpu.zeros(9)
     for message, launch in {
         '"output 0" takes from 32': lambda: kernel(x, x[:7]),
@@ -183,4 +154,4 @@ def test_the_daemon_checks_a_message_and_a_launch_itself(cpu):
 def test_a_tensor_beyond_one_binding_is_refused_with_the_limit(vulkan):
     most = vulkan.info.limits.max_storage_binding_bytes
     with pytest.raises(acceld.LimitExceeded, match="binds at most"):
-        acceld.evaluate(acceld.full(most // 4 + 1, 0), device=vulkan)
+        acceld.evaluate(acceld.arange(most // 4 + 1, dtype="i4"), device=vulkan)

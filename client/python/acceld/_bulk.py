@@ -176,8 +176,8 @@ class _Transfer:
     def _request(self, start: int, end: int) -> bytes:
         """The fields that all three kinds of request begin with."""
         target = self._target
-        place = _wire.number(1, target.id) + _wire.number(2, target.offset + start)
-        return _wire.nested(1, place + _wire.number(3, end - start)) + target.waits
+        place = _wire.buffer_range(target.id, target.offset + start, end - start)
+        return _wire.transfer(place) + target.waits
 
 
 class _Read(_Transfer):
@@ -206,7 +206,7 @@ class _Read(_Transfer):
             for response in retries.responses(
                 name, request, self._metadata, channel, answers_once=once
             ):
-                chunk = _wire.find(response, 1)
+                chunk = _wire.read_data(response)
                 self._deliver(job, start, chunk[: max(end - start, 0)])
                 start += len(chunk)
                 retries.note_progress()
@@ -280,9 +280,11 @@ class _Part:
     def write_from_cache(self, digest: bytes) -> bool:
         def attempt() -> bool:
             self.stop()
-            request = self._whole._request(self._start, self._end) + _wire.nested(3, digest)
+            request = self._whole._request(self._start, self._end)
             return bool(
-                self._ask("WriteFromCache", lambda new: request + _wire.number(4, new)).found
+                self._ask(
+                    "WriteFromCache", lambda new: request + _wire.cached_write_fields(new, digest)
+                ).found
             )
 
         found = self._retries.run(attempt)
@@ -294,9 +296,8 @@ class _Part:
         name = "FlushMapping" if self._whole._target.is_mapping else "WriteBuffer"
 
         def requests(write_id: int) -> bytes | Iterator[bytes]:
-            fields = self._whole._request(self._landed, self._end) + _wire.number(5, write_id)
-            if digest and self._landed == self._start:
-                fields += _wire.nested(4, digest)
+            fields = self._whole._request(self._landed, self._end)
+            fields += _wire.write_fields(write_id, digest if self._landed == self._start else b"")
             messages = self._messages(job, fields, self._landed)
             return next(messages, b"") if self._end - self._landed <= _CHUNK_BYTES else messages
 
@@ -312,7 +313,7 @@ class _Part:
         """Makes sure that no more of the last call lands, and returns how much of it has."""
         if not self._write_id:
             return 0
-        retries, request = Retries(self._lease, None), _wire.number(1, self._write_id)
+        retries, request = Retries(self._lease, None), _wire.subject(self._write_id)
         arguments = ("StopWrite", request, self._lease.metadata, self._channel)
         size: int = retries.run(lambda: retries.ask(*arguments, is_evictable=False)).size
         self._write_id = 0
@@ -334,7 +335,9 @@ class _Part:
     def _messages(self, job: Job[Any], fields: bytes, begin: int) -> Iterator[bytes]:
         for at in range(begin, max(self._end, begin + 1), _CHUNK_BYTES):
             end = min(at + _CHUNK_BYTES, self._end)
-            message = b"".join((fields, _wire.header(3, end - at), self._whole._data[at:end].data))
+            message = b"".join(
+                (fields, _wire.write_data_header(end - at), self._whole._data[at:end].data)
+            )
             # The user may have gone on, and changed the data.
             if not job.is_wanted:
                 return

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from acceld import _host, errors
 from acceld._dtypes import scalar_name
 from acceld.v1 import device_pb2
-
-if TYPE_CHECKING:
-    from acceld.regions import Region
 
 # As NumPy spells each of the API's number formats.
 NAMES: dict[int, str] = {
@@ -43,6 +40,13 @@ _ALSO_TAKES = {
 _BYTE = np.dtype(np.uint8)
 
 
+class Elements(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
 def suits(dtype: np.dtype[Any], declared: str | None) -> bool:
     """Whether every array of `dtype` may go where a kernel declares that type, or none."""
     held = scalar_name(dtype)
@@ -53,12 +57,12 @@ def suits(dtype: np.dtype[Any], declared: str | None) -> bool:
     return held in _ALSO_TAKES.get(declared or "", ())
 
 
-def is_bytes(array: Region) -> bool:
+def is_bytes(array: Elements) -> bool:
     """Whether it says nothing of its numbers: one axis of uint8, or elements that are opaque."""
     return len(array.shape) == 1 if array.dtype == _BYTE else scalar_name(array.dtype) is None
 
 
-def check(array: Region, declared: str | None) -> None:
+def check(array: Elements, declared: str | None) -> None:
     if not (is_bytes(array) or suits(array.dtype, declared)):
         raise errors.InvalidArgument(
             f"it holds {array.dtype}, but the kernel takes {declared}: make the array with "

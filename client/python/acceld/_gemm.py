@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from acceld import _elements, _host, _scalars, errors
-from acceld.regions import Region
+from acceld.arrays.places import Place
 from acceld.v1 import command_pb2, device_pb2
 
 if TYPE_CHECKING:
@@ -16,13 +16,11 @@ _INPUT_FORMATS = (_F32, device_pb2.NUMBER_FORMAT_F16, device_pb2.NUMBER_FORMAT_B
 
 
 def encode(
-    device: Device, a: Region, b: Region, out: Region, format: str | None, **options: Any
+    device: Device, a: Place, b: Place, out: Place, format: str | None, **options: Any
 ) -> bytes:
     """`options` are further fields of a Gemm."""
-    if not all(isinstance(each, Region) for each in (a, b, out)):
-        raise errors.InvalidArgument("gemm takes matrices on the device: pass device.array(x)")
     if (
-        any(each.ndim not in (2, 3) for each in (a, b, out))
+        any(len(each.shape) not in (2, 3) for each in (a, b, out))
         or any(each.shape[:-2] not in ((), (1,), out.shape[:-2]) for each in (a, b))
         or (a.shape[-2], a.shape[-1], b.shape[-1]) != (out.shape[-2], b.shape[-2], out.shape[-1])
     ):
@@ -31,7 +29,8 @@ def encode(
     c = _matrix(device, out)
     if c["transposed"]:
         raise errors.InvalidArgument(
-            f"gemm: `out` has gaps or is transposed along its rows, by the strides {out.strides}: "
+            "gemm: `out` has gaps or is transposed along its rows, by the strides "
+            f"{out.layout.strides}: "
             "for a transposed one, compute b.mT @ a.mT into out.mT"
         )
     for name in ("alpha", "beta"):
@@ -47,14 +46,14 @@ def encode(
         m=a.shape[-2],
         n=b.shape[-1],
         k=a.shape[-1],
-        batch=out.shape[0] if out.ndim == 3 else 1,
+        batch=out.shape[0] if len(out.shape) == 3 else 1,
         input_format=input_format,
         output_format=output_format,
         **options,
     )
 
 
-def _formats_of(a: Region, b: Region, out: Region, format: str | None) -> tuple[int, int]:
+def _formats_of(a: Place, b: Place, out: Place, format: str | None) -> tuple[int, int]:
     if a.dtype != b.dtype:
         raise errors.InvalidArgument(
             f"gemm: `a` holds {a.dtype}, but `b` holds {b.dtype}: convert one with astype first"
@@ -74,18 +73,23 @@ def _formats_of(a: Region, b: Region, out: Region, format: str | None) -> tuple[
     return inputs, output
 
 
-def _matrix(device: Device, matrix: Region) -> dict[str, Any]:
-    *batch, row, column = (stride // matrix.dtype.itemsize for stride in matrix.strides)
+def _matrix(device: Device, matrix: Place) -> dict[str, Any]:
+    layout = matrix.layout
+    *batch, row, column = (stride // layout.dtype.itemsize for stride in layout.strides)
+    # A stack may repeat one matrix.
+    matrix.viewed(
+        layout.sliced([slice(1)] + [slice(None)] * 2) if batch == [0] else layout
+    ).ascending()
     rows, columns = matrix.shape[-2:]
     # The stride of an axis with one element means nothing.
-    transposed = columns > 1 and column != 1 and matrix.size > 0
+    transposed = columns > 1 and column != 1 and layout.size > 0
     if transposed:
         rows, columns, row, column = columns, rows, column, row
         if columns > 1 and column != 1:
             raise errors.InvalidArgument(f"{matrix!r} has gaps along both its rows and its columns")
     return {
-        "range": matrix._span_in(device),
+        "range": matrix.fields_in(device),
         "transposed": transposed,
-        "row_stride": row if rows > 1 and matrix.size else 0,
-        "batch_stride": batch[0] if batch and len(matrix) > 1 else 0,
+        "row_stride": row if rows > 1 and layout.size else 0,
+        "batch_stride": batch[0] if batch and layout.shape[0] > 1 else 0,
     }

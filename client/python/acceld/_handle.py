@@ -8,29 +8,27 @@ from typing import TYPE_CHECKING, Any
 from acceld import _wire
 from acceld._lease import Lease
 from acceld._outbox import Entry
-from acceld._stream import ALLOCATE_BUFFER
 from acceld._timeline import Timeline
+from acceld._usage import Usage
 
 if TYPE_CHECKING:
     from acceld.devices import Device
-
-# The fields of a Command that release each kind of object.
-_RELEASES = {"buffer": 3, "mapping": 5, "program": 9, "graph": 15}
 
 
 class Handle:
     """An object on a device, which is released when this is collected, or before."""
 
-    __slots__ = ("__weakref__", "_ids", "_release", "device", "id", "released")
+    __slots__ = ("__weakref__", "_ids", "_release", "device", "id", "released", "usage")
 
-    def __init__(self, device: Device, kind: str, object_id: int, owned: bool = True) -> None:
+    def __init__(self, device: Device, kind: str, object_id: int) -> None:
         self.device = device
         self.id = object_id
-        self.released = not owned
+        self.released = False
         # What the release names. An allocation in a batch adds its id only when its turn comes.
         self._ids = [object_id] if object_id else []
-        if owned:
-            self._release = release_with(self, device._lease, device._timeline, kind, self._ids)
+        if kind == "buffer":
+            self.usage = Usage(device._timeline)
+        self._release = release_with(self, device._lease, device._timeline, kind, self._ids)
 
     @staticmethod
     def create(
@@ -48,7 +46,7 @@ class Handle:
     def allocate(device: Device, request: bytes) -> Handle:
         """Batches an AllocateBufferRequest that has no id."""
         handle = Handle(device, "buffer", 0)
-        handle.id = device._lease.stream.create(ALLOCATE_BUFFER, request, handle._ids.append)
+        handle.id = device._lease.stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids.append)
         return handle
 
     def release(self) -> None:
@@ -65,11 +63,11 @@ class Handle:
 
 def release_with(owner: object, lease: Lease, device: Timeline, kind: str, ids: list[int]) -> Entry:
     """Releases the object in `ids`, if there is one by then, when `owner` is collected."""
-    command = functools.partial(_release, device, _RELEASES[kind], ids)
+    command = functools.partial(_release, device, kind, ids)
     return lease.stream.outbox.add_when_collected(owner, command)
 
 
-def _release(device: Timeline, field: int, ids: list[int]) -> bytes:
+def _release(device: Timeline, kind: str, ids: list[int]) -> bytes:
     if not ids or device.abandoned is not None:
         return b""
-    return _wire.nested(field, _wire.number(1, ids[0]))
+    return _wire.release(kind, ids[0])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _conversion, _host_data, _indexing, errors
+from acceld import _conversion, _host_data, _shapes, errors
 from acceld._bulk import Bytes
 from acceld._dtypes import widened
 
@@ -45,7 +45,7 @@ def values_for(data: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArr
     """A contiguous array of `dtype` with the values of `data`, to replace one of that shape."""
     values = _host_data.read(data, dtype if isinstance(data, _UNTYPED) else None)
     checked_dtype(values.dtype)
-    if not _indexing.regroups(values.shape, shape):
+    if not _shapes.regroups(values.shape, shape):
         fault = "transpose or reshape it" if values.size == math.prod(shape) else "the sizes differ"
     elif widened(values.dtype).kind == "f" and widened(dtype).kind in "biu":
         # Whatever the values are, so that the mistake shows on the first run.

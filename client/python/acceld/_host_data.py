@@ -104,6 +104,8 @@ def _unwrapped(data: Any) -> Any:
             return data
         items = [_unwrapped(each) for each in data]
         return tuple(items) if isinstance(data, tuple) else items
+    if hasattr(type(data), "_storage"):  # An array on a device
+        return data.numpy()
     _check_foreign(data)
     if hasattr(data, "__dlpack__"):
         return _from_dlpack(data)

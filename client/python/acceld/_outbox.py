@@ -31,7 +31,6 @@ _MAX_BATCH_BYTES = 1 << 20
 _MAX_LOAD = 2 * _MAX_BATCH_BYTES
 # How long a batch that nobody waits for may stay unsent.
 _LINGER_SECONDS = 0.001
-_COALESCE = _wire.number(8, 1)
 
 
 class Outbox:
@@ -208,14 +207,14 @@ class Outbox:
             if isinstance(entry, tuple):
                 timeline, request, key, implied_bytes = entry
                 if self._forget_point(key, None) is None:
-                    request += _COALESCE
+                    request += _wire.COALESCE
                 timeline.batched += 1
                 if timeline.abandoned is not None:
                     continue
-                commands.append(_wire.nested_twice(2, 1, request))
+                commands.append(_wire.batched_submit(request))
                 size += len(request) + implied_bytes
             elif command := self._run(entry):
-                commands.append(_wire.nested(2, command))
+                commands.append(_wire.batched(command))
                 size += len(command)
             if len(commands) >= self._max_commands or size >= _MAX_BATCH_BYTES:
                 self._add_batch(commands)
@@ -239,7 +238,7 @@ class Outbox:
 
     def _add_batch(self, commands: list[bytes]) -> None:
         self._sequence += 1
-        self._sealed.append(_wire.number(1, self._sequence) + b"".join(commands))
+        self._sealed.append(_wire.batch(self._sequence, commands))
 
     def _next_batch(self, is_due: bool) -> bytes | None:
         if not self._sealed:

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from acceld import _elements, _host, _scalars, errors
 from acceld._dtypes import scalar_name
 from acceld._scalars import Packer
-from acceld.regions import Region
-from acceld.tensors import Tensor
 from acceld.v1 import program_pb2
 
 ADDRESS_BYTES = 8
@@ -26,7 +24,16 @@ class Slot:
     through `check_array` or `pack`, which also say what is wrong with it.
     """
 
-    __slots__ = ("dtypes", "element", "number", "packers", "size", "takes_array", "takes_value")
+    __slots__ = (
+        "dtypes",
+        "element",
+        "number",
+        "packers",
+        "read_only",
+        "size",
+        "takes_array",
+        "takes_value",
+    )
 
     def __init__(
         self,
@@ -36,7 +43,9 @@ class Slot:
         takes_value: bool = False,
         element: str | None = None,
         number: str | None = None,
+        read_only: bool = False,
     ) -> None:
+        self.read_only = read_only
         self.size = size
         self.takes_array = takes_array
         self.takes_value = takes_value
@@ -60,7 +69,7 @@ class Slot:
         """A vector takes one argument for each element, or one for all."""
         return max(self.size // self.number.size, 1) if self.number else 1
 
-    def check_array(self, array: Region) -> None:
+    def check_array(self, array: _elements.Elements) -> None:
         if not self.takes_array:
             raise self.mismatch("an array on the device")
         # Plain bytes depend on the shape too, so their type is not remembered.
@@ -75,8 +84,7 @@ class Slot:
         if isinstance(value, np.ndarray):
             return self._pack_array(_host.to_numpy(value))
         if not isinstance(value, int | float | np.generic) or isinstance(value, str):
-            remedy = ": pass x.array()" if isinstance(value, Tensor) else ""
-            raise errors.InvalidArgument(f"a kernel cannot take a {type(value).__name__}{remedy}")
+            raise errors.InvalidArgument(f"a kernel cannot take a {type(value).__name__}")
         if isinstance(value, np.void | np.complexfloating):
             return self._pack_array(_host.to_numpy(value))
         if self.number is not None:
@@ -146,15 +154,15 @@ _shared = functools.lru_cache(maxsize=1024)(Slot)
 
 def of_binding(binding: program_pb2.Binding) -> Slot:
     element = _elements.NAMES.get(binding.number_format or binding.element_format)
-    return _shared(takes_array=True, element=element)
+    read_only = binding.read_only or binding.type == program_pb2.Binding.TYPE_UNIFORM
+    return _shared(takes_array=True, element=element, read_only=read_only)
 
 
 def of_parameter(parameter: program_pb2.Parameter) -> Slot:
     size = parameter.size
     if parameter.type == program_pb2.Parameter.TYPE_POINTER:
-        return _shared(
-            size, takes_array=True, element=_elements.NAMES.get(parameter.element_format)
-        )
+        element = _elements.NAMES.get(parameter.element_format)
+        return _shared(size, takes_array=True, element=element, read_only=parameter.read_only)
     is_unknown = parameter.type == program_pb2.Parameter.TYPE_UNSPECIFIED
     return _shared(
         size,

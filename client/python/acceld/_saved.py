@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from acceld import _files, _host, _layouts, errors
-from acceld.arrays import Array
+from acceld.arrays.array import Array
 from acceld.v1 import device_pb2, saved_pb2
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ def restore(path: Path, device_named: Callable[[str], Device]) -> dict[str, Arra
 
 
 def _pieces(array: Array) -> Iterator[Array]:
-    whole = Array(array._buffer, (array.nbytes,), np.dtype(np.uint8), array._offset)
+    whole = array.ravel().view(np.uint8)
     return (whole[at : at + _PIECE_BYTES] for at in range(0, array.nbytes, _PIECE_BYTES))
 
 

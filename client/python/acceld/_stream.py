@@ -25,9 +25,6 @@ from acceld._unreported import Report, Unreported, cause_of
 from acceld._waits import Point
 from acceld.v1 import command_pb2
 
-# Fields of a Command.
-ALLOCATE_BUFFER, CREATE_GATE = 2, 11
-
 
 def encode(**command: Any) -> bytes:
     return bytes(command_pb2.Command(**command).SerializeToString())
@@ -86,7 +83,7 @@ class Stream:
             self._last_batched_id += 1
             self._unreported.note_creator(self._last_batched_id, caller)
             created(self._last_batched_id)
-            return _wire.nested(field, _wire.number(1, self._last_batched_id) + request)
+            return _wire.create(field, self._last_batched_id, request)
 
         return self.outbox.add_numbered(command, self._ids, 0)
 
@@ -106,7 +103,7 @@ class Stream:
             return encode(destroy_gate={"gate": gate.id})
 
         self.outbox.add_when_collected(owner, destroy)
-        gate.id = self.create(CREATE_GATE, request, created)
+        gate.id = self.create(_wire.CREATE_GATE, request, created)
         return gate
 
     def retire_with(self, owner: object, timeline: Timeline) -> None:

@@ -1,11 +1,31 @@
-"""Protobuf's encoding by hand, for launches and bulk bytes, where building messages is too slow."""
+"""All the messages that are encoded by hand, since building them is too slow for each operation.
+
+No other module knows a field's number. tests/python/test_wire.py checks each function here against
+the generated messages.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 _ONE_BYTE = [bytes([value]) for value in range(128)]
 
+# The operations of a SubmitRequest.
+LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
+RECOVER = 15
+# The same in a GraphNode, and in a BenchmarkRequest.
+GRAPH_NODES = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4, STRIDED_COPY: 5, GEMM: 6}
+_BENCHMARKS = {LAUNCH: 2, REPLAY: 3}
+# The fields of a Command that create an object, and those that release each kind of object.
+ALLOCATE_BUFFER, CREATE_GATE = 2, 11
+_RELEASES = {"buffer": 3, "mapping": 5, "program": 9, "graph": 15}
+# The values of an Argument.
+RAW, STRUCT, TENSOR_MAP = 2, 3, 10
+# The field with sync points, in requests that wait, in a PollRequest and in a gate's signal.
+WAITS, POLLED, BOUND = 2, 1, 3
 
-def varint(value: int) -> bytes:
+
+def _varint(value: int) -> bytes:
     """`value` is not negative."""
     if value < 128:
         return _ONE_BYTE[value]
@@ -17,29 +37,21 @@ def varint(value: int) -> bytes:
     return bytes(out)
 
 
-def number(field: int, value: int) -> bytes:
+def _number(field: int, value: int) -> bytes:
     """An integer field, numbered below 16."""
-    return _ONE_BYTE[field << 3] + varint(value & 0xFFFF_FFFF_FFFF_FFFF)
+    return _ONE_BYTE[field << 3] + _varint(value & 0xFFFF_FFFF_FFFF_FFFF)
 
 
-def header(field: int, size: int) -> bytes:
+def _header(field: int, size: int) -> bytes:
     """What comes before `size` bytes of a message or string field, numbered below 16."""
-    return _ONE_BYTE[field << 3 | 2] + varint(size)
+    return _ONE_BYTE[field << 3 | 2] + _varint(size)
 
 
-def nested(field: int, body: bytes) -> bytes:
-    return header(field, len(body)) + body
+def _nested(field: int, body: bytes) -> bytes:
+    return _ONE_BYTE[field << 3 | 2] + _varint(len(body)) + body
 
 
-def nested_twice(field: int, inner_field: int, body: bytes) -> bytes:
-    """A message field whose message has only `body`, in `inner_field`."""
-    size = len(body)
-    if size < 126:
-        return bytes((field << 3 | 2, size + 2, inner_field << 3 | 2, size)) + body
-    return nested(field, nested(inner_field, body))
-
-
-def find(message: bytes, field: int) -> memoryview:
+def _find(message: bytes, field: int) -> memoryview:
     """The bytes of a string field, without a copy. Empty if it is absent."""
     at = 0
 
@@ -62,3 +74,177 @@ def find(message: bytes, field: int) -> memoryview:
             return memoryview(message)[at : at + size]
         at += size if tag & 7 else 0
     return memoryview(b"")
+
+
+# Parts of many messages.
+
+
+def subject(object_id: int) -> bytes:
+    """The first field of a request, which names its queue, graph, gate or write."""
+    return _number(1, object_id)
+
+
+def buffer_range(buffer: int, offset: int, size: int) -> bytes:
+    return _number(1, buffer) + _number(2, offset) + _number(3, size)
+
+
+def waits(points: Iterable[tuple[int, int]], field: int = WAITS) -> bytes:
+    """A field of SyncPoint messages, for pairs of a timeline and a value."""
+    return b"".join(_nested(field, _number(1, id) + _number(2, value)) for id, value in points)
+
+
+# A Batch.
+
+COALESCE = _number(8, 1)
+
+
+def batch(sequence: int, commands: Iterable[bytes]) -> bytes:
+    """`commands` are from the next two functions."""
+    return _number(1, sequence) + b"".join(commands)
+
+
+def batched(command: bytes) -> bytes:
+    return _nested(2, command)
+
+
+def batched_submit(request: bytes) -> bytes:
+    size = len(request)
+    if size < 126:
+        return bytes((2 << 3 | 2, size + 2, 1 << 3 | 2, size)) + request
+    return _nested(2, _nested(1, request))
+
+
+def create(kind: int, object_id: int, request: bytes) -> bytes:
+    """A Command, for a request that has no id yet."""
+    return _nested(kind, _number(1, object_id) + request)
+
+
+def release(kind: str, object_id: int) -> bytes:
+    """A Command."""
+    return _nested(_RELEASES[kind], _number(1, object_id))
+
+
+def scratch_buffer(device: int, size: int) -> bytes:
+    """An AllocateBufferRequest for device-local memory that is not zeroed."""
+    return _number(2, device) + _number(3, min(size, (1 << 64) - 1)) + _number(6, 1)
+
+
+def map_buffer(range: bytes) -> bytes:
+    return _nested(2, range)
+
+
+# Operations.
+
+# The field of a SubmitRequest, for its kind and the operation's message.
+operation = _nested
+
+
+def copy(source: bytes, target: int, target_offset: int) -> bytes:
+    return _nested(1, source) + _number(2, target) + _number(3, target_offset)
+
+
+def fill(range: bytes, pattern: bytes) -> bytes:
+    return _nested(1, range) + _nested(2, pattern)
+
+
+def update(buffer: int, offset: int, data: bytes) -> bytes:
+    return _number(1, buffer) + _number(2, offset) + _nested(3, data)
+
+
+def recover(range: bytes) -> bytes:
+    return _nested(1, range)
+
+
+def benchmarked(kind: int, body: bytes) -> bytes:
+    """The field of a BenchmarkRequest."""
+    return _nested(_BENCHMARKS[kind], body)
+
+
+# Fields of a Launch.
+
+
+def kernel(program: int, index: int) -> bytes:
+    return _number(1, program) + _number(2, index)
+
+
+def launch_shape(
+    extents: Sequence[Sequence[int] | None],
+    shared_bytes: int,
+    cooperative: bool,
+    global_offset: Sequence[int],
+) -> bytes:
+    """`extents` are the grid, the block and the cluster."""
+    fields = [
+        _nested(field, b"".join(_number(axis, length) for axis, length in enumerate(lengths, 1)))
+        for field, lengths in zip((4, 5, 8), extents, strict=True)
+        if lengths is not None
+    ]
+    fields += [_number(6, shared_bytes), *(_number(11, start) for start in global_offset)]
+    return b"".join(fields) + (_number(9, 1) if cooperative else b"")
+
+
+def indirect_grid(range: bytes) -> bytes:
+    return _nested(10, range)
+
+
+def argument(kind: int, value: bytes) -> bytes:
+    size = len(value)
+    if size < 126:
+        return bytes((7 << 3 | 2, size + 2, kind << 3 | 2, size)) + value
+    return _nested(7, _nested(kind, value))
+
+
+def buffer_argument(range: bytes) -> bytes:
+    return argument(1, range)
+
+
+def struct(data: bytes, pointers: Iterable[tuple[int, bool, bytes]]) -> bytes:
+    """A StructArgument. A pointer has an offset, and a TensorMap if true and else a BufferRange."""
+    return _nested(1, data) + b"".join(
+        _nested(3 if is_map else 2, _number(1, offset) + _nested(2, body))
+        for offset, is_map, body in pointers
+    )
+
+
+# Graphs.
+
+
+def create_graph(device: int, operations: Iterable[tuple[int, bytes]]) -> bytes:
+    nodes = (_nested(3, _nested(GRAPH_NODES[kind], body)) for kind, body in operations)
+    return _number(2, device) + b"".join(nodes)
+
+
+def buffer_patch(recorded: int, replacement: int) -> bytes:
+    """A field of a Replay."""
+    return _nested(2, _number(1, recorded) + _number(2, replacement))
+
+
+def argument_patch(node: int, position: int, encoded: bytes) -> bytes:
+    """A field of a Replay, for what `argument` has given."""
+    value = bytes(_find(encoded, 7))
+    return _nested(3, _number(1, node) + _number(2, position) + _nested(3, value))
+
+
+# Transfers.
+
+
+def transfer(range: bytes) -> bytes:
+    """The first field of a request to read, to write or to write from the cache."""
+    return _nested(1, range)
+
+
+def write_fields(write_id: int, sha256: bytes) -> bytes:
+    return _number(5, write_id) + (_nested(4, sha256) if sha256 else b"")
+
+
+def write_data_header(size: int) -> bytes:
+    """What comes before that many bytes of data."""
+    return _header(3, size)
+
+
+def cached_write_fields(write_id: int, sha256: bytes) -> bytes:
+    return _nested(3, sha256) + _number(4, write_id)
+
+
+def read_data(response: bytes) -> memoryview:
+    return _find(response, 1)

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 from acceld import _elements, _host, _parameters, _wire, errors
 from acceld._parameters import ADDRESS_BYTES, END, Slot
 from acceld._scalars import PACKING_ERRORS
-from acceld.regions import Region
+from acceld._usage import Span
+from acceld.arrays import views
+from acceld.arrays.places import Place
+from acceld.arrays.views import View
 from acceld.v1 import command_pb2, program_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
-
-# The field of a Launch that has its arguments, and the fields of an Argument.
-ARGUMENTS = 7
-_RAW, _STRUCT, _TENSOR_MAP = 2, 3, 10
 
 
 class TensorMap:
@@ -30,7 +29,7 @@ class TensorMap:
 
     def __init__(
         self,
-        tensor: Region,
+        tensor: View,
         box: Sequence[int],
         *,
         steps: Sequence[int] = (),
@@ -39,13 +38,13 @@ class TensorMap:
         fill_with_nan: bool = False,
         format: str | None = None,
     ) -> None:
-        _check_on_device("the tensor of a TensorMap", tensor)
+        place = views.place_of(tensor, "the tensor of a TensorMap").ascending()
         if tensor.strides[-1:] != (tensor.dtype.itemsize,):
-            raise errors.InvalidArgument(f"the last axis of {tensor!r} must have no gaps")
-        self._tensor = tensor
+            raise errors.InvalidArgument(f"the last axis of {place!r} must have no gaps")
+        self._places = [place]
         self._message = _host.message(
             command_pb2.TensorMap,
-            range=tensor._span_in(tensor.device),
+            range=place.fields_in(place.device),
             number_format=_elements.number_format(tensor.dtype, format),
             shape=tensor.shape,
             strides=tensor.strides[:-1],
@@ -57,7 +56,7 @@ class TensorMap:
         )
 
     def _encode(self, device: Device) -> bytes:
-        self._tensor._buffer.id_in(device)
+        self._places[0].buffer.id_in(device)
         return self._message
 
 
@@ -68,44 +67,41 @@ class Struct:
     of that array, or one of 128, which gets that `TensorMap`.
     """
 
-    def __init__(self, value: Any, /, **pointers: Region | TensorMap) -> None:
+    def __init__(self, value: Any, /, **pointers: View | TensorMap) -> None:
         record = _host.to_numpy(value)
         fields = dict(record.dtype.fields or ())
         if record.size != 1 or not fields:
             raise errors.InvalidArgument("a Struct takes one value of a structured dtype")
+        self._pointers: list[tuple[int, Place | TensorMap]] = []
+        self._places: list[Place] = []
         for name, pointer in pointers.items():
             size = TensorMap.SIZE if isinstance(pointer, TensorMap) else ADDRESS_BYTES
             if name not in fields or fields[name][0].itemsize != size:
                 raise errors.InvalidArgument(
                     f"{record.dtype} has no field {name!r} of {size} bytes"
                 )
-            if not isinstance(pointer, TensorMap):
-                _check_on_device(f"field {name!r}", pointer)
-                try:
-                    pointer._for_kernel()
-                except errors.InvalidArgument as fault:
-                    raise errors.InvalidArgument(f"field {name!r}: {fault}") from None
+            target = pointer if isinstance(pointer, TensorMap) else _pointed_to(name, pointer)
+            self._pointers.append((fields[name][1], target))
+            self._places += target._places if isinstance(target, TensorMap) else [target]
         self._dtype = record.dtype
         self._data = record.tobytes()
-        self._pointers = [(fields[name][1], pointer) for name, pointer in pointers.items()]
 
     def _encode(self, device: Device) -> bytes:
-        fields = _wire.nested(1, self._data)
-        for offset, pointer in self._pointers:
-            if isinstance(pointer, TensorMap):
-                field, body = 3, pointer._encode(device)
-            else:
-                field, body = 2, pointer._for_kernel()._range_in(device)
-            fields += _wire.nested(field, _wire.number(1, offset) + _wire.nested(2, body))
-        return fields
+        pointers = [
+            (offset, True, target._encode(device))
+            if isinstance(target, TensorMap)
+            else (offset, False, target.range_in(device))
+            for offset, target in self._pointers
+        ]
+        return _wire.struct(self._data, pointers)
 
 
-def _check_on_device(what: str, value: Any) -> None:
-    if not isinstance(value, Region):
-        raise errors.InvalidArgument(
-            f"{what} must be on the device, but it is a {type(value).__name__}: "
-            "pass device.array(x)"
-        )
+def _pointed_to(field: str, array: Any) -> Place:
+    place = views.place_of(array, f"field {field!r}", writes=True)
+    try:
+        return place.for_kernel()
+    except errors.InvalidArgument as fault:
+        raise errors.InvalidArgument(f"field {field!r}: {fault}") from None
 
 
 class Encoder:
@@ -117,8 +113,11 @@ class Encoder:
         self._bindings = [*map(_parameters.of_binding, layout.bindings)]
         self._parameters = [*map(_parameters.of_parameter, layout.parameters), END]
 
-    def encode(self, values: Sequence[Any]) -> list[bytes]:
-        """A field of a Launch for each. Arrays first fill the bindings, and then parameters."""
+    def encode(self, values: Sequence[Any], reads: list[Span], writes: list[Span]) -> list[bytes]:
+        """A field of a Launch for each. Arrays first fill the bindings, and then parameters.
+
+        It appends the places that the kernel only reads, and those that it may write.
+        """
         device, bindings, parameters = self._device, self._bindings, self._parameters
         encoded: list[bytes] = []
         unbound = len(bindings)
@@ -126,11 +125,19 @@ class Encoder:
         index = filled = 0
         try:
             for value in values:
-                if isinstance(value, Region):
+                if isinstance(value, View):
                     slot = bindings[-unbound] if unbound else parameters[index]
-                    if value.dtype not in slot.dtypes:
+                    place = value._place
+                    if place is None or place.dtype not in slot.dtypes:
                         slot.check_array(value)
-                    encoded.append(value._argument_in(device))
+                        place = value._placed(device, not slot.read_only)
+                    if not place.argument or place.lease is not device._lease:
+                        place.for_kernel().range_in(device)
+                    encoded.append(place.argument)
+                    if slot.read_only:
+                        reads.append(place)
+                    else:
+                        writes.append(place)
                     if unbound:
                         unbound -= 1
                     else:
@@ -141,9 +148,11 @@ class Encoder:
                     data = slot.packers[type(value)](value)
                 except (KeyError, *PACKING_ERRORS):
                     field, data, size = self._encode_value(slot, value, filled)
+                    if field != _wire.RAW:
+                        writes += value._places
                 else:
-                    field, size = _RAW, len(data)
-                encoded.append(_wire.nested_twice(ARGUMENTS, field, data))
+                    field, size = _wire.RAW, len(data)
+                encoded.append(_wire.argument(field, data))
                 filled += size
                 if filled >= slot.size:
                     index, filled = index + 1, 0
@@ -159,12 +168,12 @@ class Encoder:
             raise slot.mismatch("a value")
         if isinstance(value, Struct):
             slot.check_record(value._dtype)
-            field, data, size = _STRUCT, value._encode(self._device), len(value._data)
+            field, data, size = _wire.STRUCT, value._encode(self._device), len(value._data)
         elif isinstance(value, TensorMap):
-            field, data, size = _TENSOR_MAP, value._encode(self._device), TensorMap.SIZE
+            field, data, size = _wire.TENSOR_MAP, value._encode(self._device), TensorMap.SIZE
         else:
             data = slot.pack(value)
-            field, size = _RAW, len(data)
+            field, size = _wire.RAW, len(data)
         slot.check_size(size, filled)
         return field, data, size
 
@@ -172,7 +181,7 @@ class Encoder:
         self, values: Sequence[Any], position: int, unbound: int, index: int, fault: errors.Error
     ) -> errors.Error:
         layout, name, text = self._layout, "", str(fault)
-        if unbound and isinstance(values[position], Region):
+        if unbound and isinstance(values[position], View):
             name = layout.bindings[-unbound].name
         elif index < len(layout.parameters):
             name = layout.parameters[index].name
@@ -192,7 +201,7 @@ class Encoder:
     def _usage(self, values: Sequence[Any]) -> str:
         bindings, parameters = self._layout.bindings, self._layout.parameters
         if bindings:
-            arrays = sum(isinstance(each, Region) for each in values)
+            arrays = sum(isinstance(each, View) for each in values)
             counts = (
                 f"{len(bindings)} buffers and {len(parameters)} values, "
                 f"but got {arrays} and {len(values) - arrays}"

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _host, _sources, errors, graphs
+from acceld import _default_device, _host, _sources, errors, graphs
 from acceld._bulk import Progress
 from acceld._connection import encode_request
 from acceld._handle import Handle
-from acceld._tensor_graph import recent_programs
-from acceld.arrays import Array, shape_of, shared_array
+from acceld._shapes import shape_of
+from acceld._usage import Span
+from acceld.arrays import nodes, scopes, transfers
+from acceld.arrays.array import Array, shared_array, whole
+from acceld.arrays.programs import recent_programs
 from acceld.programs import Program
 from acceld.queues import Queue
 from acceld.v1 import device_pb2, session_pb2
@@ -64,6 +67,10 @@ class Device(DeviceInfo, Queue):
         )
         self.session = session
         self._recent_programs = recent_programs(self._lease, self._timeline)
+        self._binding_alignment: int = max(self.info.limits.storage_offset_alignment, 16)
+        # Stands for all buffers that kernels can write unseen, once there is one.
+        self._exposed: Span | None = None
+        _default_device.note_opened(self)
 
     def empty(
         self,
@@ -100,11 +107,20 @@ class Device(DeviceInfo, Queue):
         progress: Progress | None = None,
         cache: bool = False,
     ) -> Array:
-        """A copy of a NumPy array, a buffer, a CPU tensor with DLPack, or a list.
+        """A copy of a NumPy array, a buffer, a CPU tensor with DLPack, a list or an `Array`.
 
         `progress` and `cache` are as for `Array.numpy` and `Array.write`.
         """
+        wanted = None if dtype is None else _host.device_dtype(dtype)
+        if isinstance(data, Array) and transfers.is_near(
+            data, self, data.dtype if wanted is None else wanted
+        ):
+            copy = self.empty(data.shape, data.dtype, memory=memory, wait=False)
+            copy[...] = data
+            return copy
         values = _host.to_numpy(data, dtype)
+        if scopes.is_tracing():
+            return Array._of(nodes.host(values, self), may_be_scalar=False)
         array = self.empty(values.shape, values.dtype, memory=memory, wait=False)
         try:
             array.write(values, progress=progress, cache=cache)
@@ -179,7 +195,7 @@ class Device(DeviceInfo, Queue):
     def record(self) -> contextlib.AbstractContextManager[graphs.Graph]:
         """In this context, the thread's operations on the device go into a graph, and do not run.
 
-        Allocations, `write` and `numpy` still happen at once.
+        So do the expressions that it writes. Allocations, `write` and `numpy` still happen at once.
         """
         return graphs.record(self)
 
@@ -226,6 +242,10 @@ class Device(DeviceInfo, Queue):
 
     def _allocate(self, shape: Any, dtype: DTypeLike, memory: str, wait: bool, zero: bool) -> Array:
         lengths, element = shape_of(shape), _host.device_dtype(dtype)
+        if scopes.is_tracing():
+            # Each call must have an array of its own.
+            zeros = nodes.host(np.zeros((), element), self)
+            return Array._of(nodes.broadcast(zeros, lengths), may_be_scalar=False)
         request = {
             "device": self._timeline.device,
             "size": min(math.prod(lengths) * element.itemsize, (1 << 64) - 1),
@@ -238,4 +258,4 @@ class Device(DeviceInfo, Queue):
             buffer, _ = Handle.create(self, "buffer", "AllocateBuffer", request)
         else:
             buffer = Handle.allocate(self, encode_request("AllocateBuffer", request))
-        return Array(buffer, lengths, element)
+        return whole(buffer, lengths, element)

@@ -28,6 +28,18 @@ class UnknownObject(InvalidArgument):
     """The object has been freed, or no kernel has that name."""
 
 
+class InvalidIndex(InvalidArgument, IndexError):
+    """An index is outside its axis, or an array has no such axis."""
+
+
+class InvalidType(InvalidArgument, TypeError):
+    """An operation does not take that type, or an array's value cannot be had at that point."""
+
+
+class Overflow(InvalidArgument, OverflowError):
+    """A Python number does not fit the type of the array that it meets."""
+
+
 class OutOfMemory(Error):
     """A budget or the driver has too little room. `detail.memory` has the figures."""
 

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections import abc
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from acceld import _elements, _indexing, _wire, errors, timings
+from acceld import _elements, _shapes, _usage, _wire, errors, timings
 from acceld._handle import Handle
-from acceld.arguments import ARGUMENTS
-from acceld.arrays import Array
-from acceld.queues import COPY, FILL, GEMM, LAUNCH, REPLAY, STRIDED_COPY, UPDATE, Queue, recording
-from acceld.regions import Region
+from acceld._usage import Check, Effects, Span, Usage
+from acceld.arrays import checks, evaluation, hazards, scopes, views
+from acceld.arrays.array import Array
+from acceld.arrays.places import Place
+from acceld.queues import Queue
 from acceld.sync import After, SyncPoint, listed
 
 if TYPE_CHECKING:
     from acceld.devices import Device
-
-# Fields of a GraphNode.
-_NODE_FIELDS = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4, STRIDED_COPY: 5, GEMM: 6}
 
 
 class Node(SyncPoint):
@@ -29,7 +28,7 @@ class Node(SyncPoint):
     def __init__(self, device: Device, index: int, token: object, launch: Any) -> None:
         super().__init__(device, index)
         self._recording = token
-        # The kernel, its arguments and its grid, or None.
+        # The kernel, its arguments and its effects, or None.
         self._launch = launch
 
     def _point(self) -> NoReturn:
@@ -38,17 +37,22 @@ class Node(SyncPoint):
         )
 
 
-class Graph:
+class Graph(scopes.Scope):
     """From `Device.record`. It never changes, and keeps its arrays and kernels, even if freed."""
 
     def __init__(self, device: Device) -> None:
-        self.device = device
-        self._is_open = True
+        super().__init__(device)
         self._token = object()
-        self._nodes: list[bytes] = []
+        self._nodes: list[tuple[int, bytes]] = []
         self._operands: list[object] = []
         self._handle: Handle | None = None
         self._encoded_bytes = 0
+        # As in `Effects`, for a whole replay. They do not keep the buffers.
+        self._reads: list[Span] = []
+        self._writes: list[Span] = []
+        self._replaced: list[Span] = []
+        self._checks: list[Check] = []
+        self._noted: set[tuple[int, Usage, int, int]] = set()
 
     def replay(
         self,
@@ -67,17 +71,28 @@ class Graph:
         `arguments={(node, 2): 0.5}` changes a launch's third argument.
         """
         queue = self.device if queue is None else queue
-        pairs = list(arrays)
-        patches = [self._array_patch(recorded, replacement) for recorded, replacement in pairs]
-        patches += [
-            self._argument_patch(*place, value) for place, value in (arguments or {}).items()
-        ]
+        pairs = [self._array_patch(recorded, replacement) for recorded, replacement in arrays]
+        patches = [_wire.buffer_patch(old.buffer.id, new.buffer.id) for old, new in pairs]
+        spans = [self._reads, self._writes, self._replaced]
+        if pairs or arguments:
+            swapped = {old.usage: new.usage for old, new in pairs}
+            spans = [
+                [Span(swapped[x.usage], x.start, x.end) if x.usage in swapped else x for x in each]
+                for each in spans
+            ]
+            for place, value in (arguments or {}).items():
+                patches.append(self._argument_patch(*place, value, spans[0], spans[1]))
         body = self._identity(queue.device) + b"".join(patches)
         # The daemon limits how much of their graphs one batch's replays touch.
         implied_bytes = self._encoded_bytes // (1 if patches else 16)
-        return queue._submit(
-            REPLAY, body, after, (pairs, arguments), timed, time_limit, implied_bytes
+        effects = (spans[0], spans[1], spans[2], ())
+        point = queue._submit(
+            _wire.REPLAY, body, after, (pairs, effects), effects, timed, time_limit, implied_bytes
         )
+        if self._checks:
+            # The next replay overwrites the graph's own.
+            checks.mark([*spans[1], *spans[2]], checks.join(queue, self._checks))
+        return point
 
     def benchmark(
         self,
@@ -89,9 +104,10 @@ class Graph:
         time_limit: float | None = None,
     ) -> timings.Timings:
         """`Kernel.benchmark` for its replay."""
+        hazards.before_benchmark(self.device, (self._reads, self._writes, self._replaced, ()))
         return timings.measure(
             self.device,
-            timings.REPLAY,
+            _wire.REPLAY,
             self._identity(self.device),
             time_limit,
             warmup_runs=warmup_runs,
@@ -108,17 +124,24 @@ class Graph:
     def _identity(self, device: Device) -> bytes:
         if self._handle is None:
             raise errors.InvalidArgument("the graph's recording has not been finished")
-        return _wire.number(1, self._handle.id_in(device))
+        return _wire.subject(self._handle.id_in(device))
 
-    def _array_patch(self, recorded: Array, replacement: Array) -> bytes:
-        if fault := _fault_of_patch(recorded, replacement):
-            raise errors.InvalidArgument(
-                f"{replacement!r:.80} cannot replace {recorded!r:.80}: {fault}"
-            )
-        old, new = (array._buffer.id_in(self.device) for array in (recorded, replacement))
-        return _wire.nested(2, _wire.number(1, old) + _wire.number(2, new))
+    def _array_patch(self, recorded: Array, replacement: Array) -> tuple[Place, Place]:
+        if isinstance(recorded, Array) and isinstance(replacement, Array):
+            old, new = (each._placed(self.device, True) for each in (recorded, replacement))
+            if (fault := _fault_of_patch(old, new)) is None:
+                old.buffer.id_in(self.device)
+                new.buffer.id_in(self.device)
+                return old, new
+        else:
+            fault = "both must be on the device"
+        raise errors.InvalidArgument(
+            f"{views.describe(replacement)} cannot replace {views.describe(recorded)}: {fault}"
+        )
 
-    def _argument_patch(self, node: SyncPoint, position: int, value: Any) -> bytes:
+    def _argument_patch(
+        self, node: SyncPoint, position: int, value: Any, reads: list[Span], writes: list[Span]
+    ) -> bytes:
         if not isinstance(node, Node) or node._recording is not self._token or node._launch is None:
             raise errors.InvalidArgument(f"{node!r} is not a launch in this graph")
         kernel, recorded, _ = node._launch
@@ -127,32 +150,51 @@ class Graph:
                 f"the launch has no argument {position}; it has {len(recorded)}"
             )
         patched = [*recorded[:position], value, *recorded[position + 1 :]]
-        argument = bytes(_wire.find(kernel._encoder.encode(patched)[position], ARGUMENTS))
-        place = _wire.number(1, node._value) + _wire.number(2, position)
-        return _wire.nested(3, place + _wire.nested(3, argument))
+        argument = kernel._encoder.encode(patched, reads, writes)[position]
+        return _wire.argument_patch(node._value, position, argument)
 
-    def _add(self, kind: int, body: bytes, after: After, operands: object) -> Node:
+    def _add(
+        self, kind: int, body: bytes, after: After, operands: object, effects: Effects
+    ) -> Node:
         # Nodes run in order anyway, so waiting for an earlier one asks for nothing.
         foreign = (
             point
             for point in listed(after)
             if getattr(point, "_recording", None) is not self._token
         )
-        if kind not in _NODE_FIELDS or any(foreign):
+        if kind not in _wire.GRAPH_NODES or any(foreign):
             raise errors.InvalidArgument(
                 "a graph takes no barriers, replays, recoveries or waits; give waits to its replay"
             )
-        self._nodes.append(_wire.nested(3, _wire.nested(_NODE_FIELDS[kind], body)))
+        for span in (*effects[1], *effects[2]):
+            if span.usage.readers:
+                evaluation.flush(span.usage, self)
+        self._note(effects)
         self._operands.append(operands)
-        return Node(
-            self.device, len(self._nodes) - 1, self._token, operands if kind == LAUNCH else None
-        )
+        self._nodes.append((kind, body))
+        launch = operands if kind == _wire.LAUNCH else None
+        return Node(self.device, len(self._nodes) - 1, self._token, launch)
+
+    def _note(self, effects: Effects) -> None:
+        """What an earlier node has replaced is not an input of the graph."""
+        lists = (self._reads, self._writes, self._replaced)
+        for kind, spans in enumerate(effects[:3]):
+            for span in spans:
+                where = (span.usage, span.start, span.end)
+                if self._noted.isdisjoint([(kind, *where), (2, *where)]):
+                    self._noted.add((kind, *where))
+                    lists[kind].append(Span(*where))
+        self._checks += effects[3]
+
+    def _record_expressions(self) -> None:
+        """Those that were written in the recording, and that an array still holds."""
+        for node in sorted(_usage.living(self._expressions), key=operator.attrgetter("serial")):
+            if evaluation.is_held(node) and not node.outcomes:
+                evaluation.compute_or_fail(node)
 
 
-def _fault_of_patch(recorded: Any, replacement: Any) -> str | None:
-    if not (isinstance(recorded, Region) and isinstance(replacement, Region)):
-        return "both must be on the device"
-    if not (recorded._is_contiguous() and replacement._is_contiguous()):
+def _fault_of_patch(recorded: Place, replacement: Place) -> str | None:
+    if not (recorded.argument and replacement.argument):
         return "a view with gaps or in another order must be copied to an array first"
     # The graph's operations were checked against the recorded array, so it sets the type.
     is_bytes = _elements.is_bytes(replacement)
@@ -161,27 +203,30 @@ def _fault_of_patch(recorded: Any, replacement: Any) -> str | None:
             f"make it with the type {recorded.dtype}, or pass x.view(recorded.dtype) to "
             "reinterpret its bytes"
         )
-    if recorded._offset or replacement._offset or recorded.nbytes != replacement.nbytes:
+    if recorded.start or replacement.start or recorded.end != replacement.end:
         return "they must have one size, and begin where their allocations do"
-    if not (is_bytes or _indexing.regroups(recorded.shape, replacement.shape)):
+    if not (is_bytes or _shapes.regroups(recorded.shape, replacement.shape)):
         return "the shapes differ: transpose or reshape it"
     return None
 
 
 @contextlib.contextmanager
 def record(device: Device) -> abc.Iterator[Graph]:
-    if (other := recording.get()) is not None and other._is_open:
+    scopes.refuse_while_tracing("record a graph")
+    if (other := scopes.current.get()) is not None and other._is_open:
         raise errors.InvalidArgument("another graph is being recorded")
     graph = Graph(device)
     try:
-        recording.set(graph)
+        scopes.current.set(graph)
         yield graph
+        graph._record_expressions()
         graph._is_open = False  # Here too, since Ctrl-C can cut the next lines short.
     finally:
         graph._is_open = False
-        recording.set(None)
-    request = _wire.number(2, device._timeline.device) + b"".join(graph._nodes)
+        scopes.current.set(None)
+    request = _wire.create_graph(device._timeline.device, graph._nodes)
     graph._handle, _ = Handle.create(device, "graph", "CreateGraph", request)
     graph._encoded_bytes = len(request)
     graph._nodes.clear()
     graph._operands.clear()
+    graph._noted.clear()

@@ -12,10 +12,12 @@ from numpy.typing import DTypeLike
 
 from acceld import _elements, _host, _wire, errors, timings
 from acceld._handle import Handle
+from acceld._usage import Span
 from acceld.arguments import Encoder
-from acceld.arrays import Array
-from acceld.queues import LAUNCH, Queue
-from acceld.regions import Region
+from acceld.arrays import hazards, scopes
+from acceld.arrays.array import Array, whole
+from acceld.arrays.places import Place
+from acceld.queues import Queue
 from acceld.sync import After, SyncPoint
 from acceld.v1 import device_pb2, program_pb2
 
@@ -71,8 +73,9 @@ class Program:
         device = self._handle.device
         request = {"program": self._handle.id, "name": name}
         buffer, info = Handle.create(device, "buffer", "OpenSymbol", request)
-        whole = Array(buffer, (info.size,), np.dtype(np.uint8))
-        return whole.view(dtype).reshape(shape)
+        variable = whole(buffer, (info.size,), np.dtype(np.uint8))
+        hazards.expose(variable._placed())
+        return variable.view(dtype).reshape(shape)
 
     def unload(self) -> None:
         """Unloads it now. Work already submitted is safe."""
@@ -89,7 +92,7 @@ class Kernel:
         self.layout = layout
         self._program = program
         self._index = index
-        self._identity = _wire.number(1, program.id) + _wire.number(2, index)
+        self._identity = _wire.kernel(program.id, index)
         self._encoder = Encoder(program.device, layout)
 
     @property
@@ -126,10 +129,15 @@ class Kernel:
             queue = self._program.device
         else:
             self._program.id_in(queue.device)
+        reads: list[Span] = []
+        writes: list[Span] = []
         body = self._encode(
-            arguments, grid, block, shared_bytes, cluster, cooperative, global_offset
+            arguments, reads, writes, grid, block, shared_bytes, cluster, cooperative, global_offset
         )
-        return queue._submit(LAUNCH, body, after, (self, arguments, grid), timed, time_limit)
+        effects = (reads, writes, (), ())
+        return queue._submit(
+            _wire.LAUNCH, body, after, (self, arguments, effects), effects, timed, time_limit
+        )
 
     def benchmark(
         self,
@@ -152,12 +160,16 @@ class Kernel:
         cache before each run. `exclusive` holds back other sessions' work, for a few seconds at
         most. `time_limit` is for each run, and 10 s by default.
         """
+        reads: list[Span] = []
+        writes: list[Span] = []
         body = self._encode(
-            arguments, grid, block, shared_bytes, cluster, cooperative, global_offset
+            arguments, reads, writes, grid, block, shared_bytes, cluster, cooperative, global_offset
         )
+        scopes.refuse_while_tracing("launch a kernel")
+        hazards.before_benchmark(self._program.device, (reads, writes, (), ()))
         return timings.measure(
             self._program.device,
-            timings.LAUNCH,
+            _wire.LAUNCH,
             body,
             time_limit,
             warmup_runs=warmup_runs,
@@ -177,23 +189,32 @@ class Kernel:
         result: program_pb2.Occupancy = self._program.device._lease.call("GetOccupancy", request)
         return result
 
-    def _encode(self, arguments: Sequence[Any], grid: Extent | Array | None, *shape: Any) -> bytes:
-        """A Launch message."""
+    def _encode(
+        self,
+        arguments: Sequence[Any],
+        reads: list[Span],
+        writes: list[Span],
+        grid: Extent | Array | None,
+        *shape: Any,
+    ) -> bytes:
+        """A Launch message. `Encoder.encode` explains the two lists."""
         if grid is None and not self.layout.whole_device:
             raise errors.InvalidArgument(f"kernel {self.name} needs a grid")
         indirect = b""
-        if isinstance(grid, Region):
-            indirect = _wire.nested(10, self._indirect_grid(grid)._range_in(self._program.device))
+        if type(grid) is Array:
+            reads.append(counts := self._indirect_grid(grid))
+            indirect = _wire.indirect_grid(counts.range_in(self._program.device))
         try:
             fields = _encode_shape(None if indirect else grid, *shape)
         except TypeError:  # A list cannot be the cache's key.
             fields = _encode_shape.__wrapped__(None if indirect else grid, *shape)
-        return b"".join([self._identity, fields, indirect, *self._encoder.encode(arguments)])
+        encoded = self._encoder.encode(arguments, reads, writes)
+        return b"".join([self._identity, fields, indirect, *encoded])
 
-    def _indirect_grid(self, grid: Region) -> Array:
+    def _indirect_grid(self, grid: Array) -> Place:
         try:
             _elements.check(grid, "uint32")
-            return grid._as_array("copy it to an array first")
+            return grid._placed(self._program.device).contiguous("pass x.copy()")
         except errors.InvalidArgument as fault:
             raise errors.InvalidArgument(f"kernel {self.name}: the grid: {fault}") from None
 
@@ -202,24 +223,21 @@ class Kernel:
 def _encode_shape(
     grid: Any, block: Any, shared_bytes: int, cluster: Any, cooperative: bool, offset: Any
 ) -> bytes:
-    extents = (
-        _wire.nested(field, _encode_extent(name, extent))
-        for field, name, extent in ((4, "grid", grid), (5, "block", block), (8, "cluster", cluster))
-        if extent is not None
+    named = (("grid", grid), ("block", block), ("cluster", cluster))
+    starts = offset if isinstance(offset, Sequence) else [offset] * (offset is not None)
+    return _wire.launch_shape(
+        [None if extent is None else _lengths(name, extent) for name, extent in named],
+        _count("shared_bytes", shared_bytes),
+        cooperative,
+        [_count("global_offset", start) for start in starts],
     )
-    fields = b"".join(extents) + _wire.number(6, _count("shared_bytes", shared_bytes))
-    for start in offset if isinstance(offset, Sequence) else [offset] * (offset is not None):
-        fields += _wire.number(11, _count("global_offset", start))
-    return fields + _wire.number(9, 1) if cooperative else fields
 
 
-def _encode_extent(name: str, extent: Extent) -> bytes:
+def _lengths(name: str, extent: Extent) -> list[int]:
     lengths = list(extent) if isinstance(extent, Sequence) else [extent]
     if not 1 <= len(lengths) <= 3:
         raise errors.InvalidArgument(f"{name} has {len(lengths)} lengths; it takes 1 to 3")
-    return b"".join(
-        _wire.number(axis, _count(name, length)) for axis, length in enumerate(lengths, 1)
-    )
+    return [_count(name, length) for length in lengths]
 
 
 def _count(name: str, value: Any) -> int:

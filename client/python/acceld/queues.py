@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,23 +10,18 @@ from acceld import _gemm, _host, _scalars, _wire, errors
 from acceld._dtypes import is_extended
 from acceld._lease import Lease
 from acceld._timeline import Timeline
-from acceld.arrays import Array
-from acceld.regions import Region, check_copy, encode_strided_copy
+from acceld._usage import NO_EFFECTS, Effects
+from acceld.arrays import assignment, hazards, nodes, numbers, scopes, transfers, views
+from acceld.arrays.copies import Copier
+from acceld.arrays.views import View
 from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, duration_of, encode_waits, listed
 from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:
     from acceld.devices import Device
-    from acceld.graphs import Graph
-
-# Fields of a SubmitRequest.
-LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
-RECOVER = 15
 
 # A larger command would break the stream's message limit, and with it the session.
 _MAX_COMMAND_BYTES = 2 << 20
-
-recording: ContextVar[Graph | None] = ContextVar("recording", default=None)
 
 
 class Queue:
@@ -43,7 +37,7 @@ class Queue:
         self._timeline = timeline
         # None where this is the device itself, which would otherwise be a cycle.
         self._device = device
-        self._queue_field = _wire.number(1, timeline.id)
+        self._queue_field = _wire.subject(timeline.id)
         if device is not None:
             lease.stream.retire_with(self, timeline)
 
@@ -53,51 +47,57 @@ class Queue:
         return self._device or self  # type: ignore[return-value]
 
     def copy(
-        self, source: Region, target: Region, *, after: After = None, timed: bool = False
+        self, source: View, target: View, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
-        """Copies `source` to `target`, which has its type and shape.
+        """Copies `source` to `target`, which has its type and shape. They may overlap.
 
-        Without gaps, axes may be joined or split, one axis of uint8 stands for the bytes of
-        anything, and one of the two may be on another device.
+        Axes may be joined or split, one axis of uint8 stands for the bytes of anything, and one of
+        the two may be on another device.
         """
-        if not (isinstance(source, Region) and isinstance(target, Region)):
+        if not (isinstance(source, View) and isinstance(target, View)):
             raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
-        check_copy(source, target)
-        if not (isinstance(source, Array) and isinstance(target, Array)):
-            if not (source._is_contiguous() and target._is_contiguous()):
-                body = encode_strided_copy(self.device, source, target)
-                return self._submit(STRIDED_COPY, body, after, (source, target), timed)
-            source, target = source.span(), target.span()
-        place = _wire.number(2, target._buffer.id_in(self.device)) + _wire.number(3, target._offset)
-        body = _wire.nested(1, source._range_in(self.device)) + place
-        return self._submit(COPY, body, after, (source, target), timed)
+        if scopes.is_tracing():
+            transfers.assign_exactly(target, source)
+            return SyncPoint(self)
+        return self._copy(source, target, after, timed, False)
 
     def fill(
-        self, target: Array, value: Any, *, after: After = None, timed: bool = False
+        self, target: View, value: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
-        target = _contiguous(target)
+        _check_target(target)
+        if isinstance(value, View) and value.size == 1 and value.dtype == target.dtype:
+            repeated = value._layout.sliced([0] * value.ndim).broadcast(target.shape)
+            return self.copy(value._viewed(repeated), target, after=after, timed=timed)
+        if scopes.is_tracing():
+            if not numbers.is_traced(value) or target.dtype.kind != "f":
+                element = _pattern_of(numbers.concrete(value), target.dtype) or bytes(
+                    target.itemsize
+                )
+                value = nodes.host(np.frombuffer(element, target.dtype).reshape(()))
+            assignment.assign(target._as_target(), value)
+            return SyncPoint(self)
         pattern = _pattern_of(value, target.dtype)
-        body = _wire.nested(1, target._range_in(self.device))
-        return self._submit(
-            FILL, body + _wire.nested(2, pattern if any(pattern) else b""), after, target, timed
-        )
+        return Copier(self, after, timed, False).fill(target._placed(self.device, True), pattern)
 
     def update(
-        self, target: Array, data: Any, *, after: After = None, timed: bool = False
+        self, target: View, data: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
-        target = _contiguous(target)
-        place = _wire.number(1, target._buffer.id_in(self.device)) + _wire.number(2, target._offset)
-        return self._submit(
-            UPDATE, place + _wire.nested(3, target._contents(data).tobytes()), after, target, timed
-        )
+        _check_target(target)
+        if isinstance(data, View) and transfers.is_near(data, self.device, target.dtype):
+            return self.copy(data, target, after=after, timed=timed)
+        if scopes.is_tracing():
+            transfers.assign_exactly(target, data)
+            return SyncPoint(self)
+        contents = transfers.contents_for(target._layout, data).tobytes()
+        return Copier(self, after, timed, False).update(target._placed(self.device, True), contents)
 
     def gemm(
         self,
-        a: Region,
-        b: Region,
-        out: Region,
+        a: View,
+        b: View,
+        out: View,
         *,
         alpha: float = 1,
         beta: float = 0,
@@ -112,24 +112,34 @@ class Queue:
         Inputs are float32, float16 or bfloat16; `format="bf16"` takes any 16-bit elements as that.
         `out` is the same, or float32. `tf32` lets float32 be rounded for tensor cores.
         """
-        body = _gemm.encode(self.device, a, b, out, format, alpha=alpha, beta=beta, tf32=tf32)
-        return self._submit(GEMM, body, after, (a, b, out), timed, time_limit)
+        if not all(isinstance(each, View) for each in (a, b, out)):
+            raise errors.InvalidArgument("gemm takes matrices on the device: pass device.array(x)")
+        device = self.device
+        left, right, result = a._placed(device), b._placed(device), out._placed(device, True)
+        body = _gemm.encode(device, left, right, result, format, alpha=alpha, beta=beta, tf32=tf32)
+        written = ((), (result,)) if result.argument and not beta else ((result,), ())
+        effects = ((left, right), *written, ())
+        return self._submit(_wire.GEMM, body, after, effects, effects, timed, time_limit)
 
-    def recover(self, target: Region, *, after: After = None) -> SyncPoint:
+    def recover(self, target: View, *, after: After = None) -> SyncPoint:
         """Lets `target` be read and used again after work that was to write it has failed.
 
         Its bytes stay as they are, and may be old or half written. For a view with gaps this covers
         its whole `span`.
         """
-        body = _wire.nested(1, target.span()._range_in(self.device))
-        return self._submit(RECOVER, body, after, target, False)
+        place = views.place_of(target, "the target", self.device, writes=True)
+        body = _wire.recover(place.range_in(self.device))
+        return self._submit(_wire.RECOVER, body, after, place, ((), (), (place,), ()))
 
     def barrier(self, *, after: After = None, timed: bool = False) -> SyncPoint:
         """A point that ends when `after` and all earlier operations have."""
-        return self._submit(BARRIER, b"", after, None, timed)
+        return self._submit(_wire.BARRIER, b"", after, None, NO_EFFECTS, timed)
 
     def synchronize(self, timeout: float | None = DEFAULT_TIMEOUT) -> None:
-        """Waits for all its work, and raises the first error that has not been raised yet."""
+        """Waits for all its work, and raises the first error that has not been raised yet.
+
+        An expression that nothing has needed yet is not work. `evaluate` makes it that.
+        """
         own = self._timeline
         whole_device = self._device is None
         stream = self._lease.stream
@@ -140,10 +150,12 @@ class Queue:
         if gone := own.abandoned or stream.lost(own.device):
             raise errors.fresh(gone)
 
-    def _is_recording(self) -> bool:
-        graph = recording.get()
-        # A task that was started during a recording still has it in its context afterwards.
-        return graph is not None and graph._is_open and graph.device is self.device
+    def _copy(
+        self, source: View, target: View, after: After, timed: bool, is_automatic: bool
+    ) -> SyncPoint:
+        origin, place = source._placed(self.device), target._placed(self.device, True)
+        transfers.check_copy(origin, place)
+        return Copier(self, after, timed, is_automatic).copy(origin, place)
 
     def _submit(
         self,
@@ -151,17 +163,20 @@ class Queue:
         body: bytes,
         after: After,
         operands: object,
-        timed: bool,
+        effects: Effects,
+        timed: bool = False,
         time_limit: float | None = None,
         implied_bytes: int = 0,
+        is_automatic: bool = False,
     ) -> SyncPoint:
         """`operands` are what `body` names, which must not be collected before it is batched."""
-        graph = recording.get()
-        if graph is not None and self._is_recording():
+        if scopes.current.get() is not None and (scope := scopes.of(self.device)) is not None:
+            scopes.refuse_while_tracing("launch a kernel or submit other work")
             if timed or time_limit is not None:
                 raise errors.InvalidArgument("give `timed` and `time_limit` to the graph's replay")
-            return graph._add(kind, body, after, operands)
-        request = self._queue_field + _wire.nested(kind, body)
+            point: SyncPoint = scope._add(kind, body, after, operands, effects)
+            return point
+        request = self._queue_field + _wire.operation(kind, body)
         if timed or time_limit is not None:
             limit = None if time_limit is None else duration_of(time_limit)
             request += _host.message(command_pb2.SubmitRequest, timed=timed, time_limit=limit)
@@ -172,15 +187,31 @@ class Queue:
             raise errors.InvalidArgument(
                 f"the operation has {len(request)} bytes; use Array.write for bulk data"
             )
+        if not is_automatic and self._device is None:
+            # Most operations meet no pending expression, no unread check and no other queue.
+            reads, writes, replaced, _ = effects
+            timeline = self._timeline
+            for span in reads:
+                if span.usage.marks or span.usage.timeline is not timeline:
+                    break
+            else:
+                for span in (*writes, *replaced) if replaced else writes:
+                    usage = span.usage
+                    if usage.readers or usage.marks or usage.timeline is not timeline:
+                        break
+                else:
+                    return self._send(request, implied_bytes)
+        return hazards.submit(self, request, implied_bytes, effects, is_automatic)
+
+    def _send(self, request: bytes, implied_bytes: int) -> SyncPoint:
         point = SyncPoint(self)
         point._value = self._lease.stream.submit(self._timeline, request, point, implied_bytes)
         return point
 
 
-def _contiguous(target: Region) -> Array:
-    if not isinstance(target, Region):
+def _check_target(target: Any) -> None:
+    if not isinstance(target, View):
         raise errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
-    return target._as_array("copy an array to it instead")
 
 
 def _pattern_of(value: Any, dtype: np.dtype[Any]) -> bytes:

@@ -10,12 +10,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acceld import _background, _placement, _saved, _sources, errors
+from acceld import _background, _default_device, _placement, _saved, _sources, errors
 from acceld._connection import encode_request
 from acceld._countdown import Countdown
 from acceld._endpoint import Endpoint, File
 from acceld._lease import CALL_TIMEOUT, Lease
-from acceld.arrays import Array
+from acceld.arrays import views
+from acceld.arrays.array import Array
 from acceld.devices import Device, DeviceInfo
 from acceld.sync import DEFAULT_TIMEOUT, Gate, duration_of
 from acceld.v1 import program_pb2, session_pb2
@@ -79,6 +80,9 @@ def connect(
         raise refusals[0]
 
     return _background.run_alone(open_session)
+
+
+_default_device.connect_with(lambda: connect().device(os.environ.get("ACCELD_DEVICE") or "auto"))
 
 
 class Session:
@@ -154,7 +158,8 @@ class Session:
         for name, array in arrays.items():
             if not isinstance(name, str) or not isinstance(array, Array):
                 raise errors.InvalidArgument(
-                    f"cannot save {array!r:.80} as {name!r}: that takes an Array and a str"
+                    f"cannot save {views.describe(array)} as {name!r}: "
+                    "that takes an Array and a str"
                 )
             if array.device.session is not self:
                 array.device._lease.refuse_as_foreign(repr(name))

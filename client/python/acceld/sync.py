@@ -47,7 +47,7 @@ class SyncPoint:
         """Waits, and gives the start and end of a `timed` operation in the daemon's nanoseconds."""
         self.wait(timeout)
         lease = self._owner._lease
-        (state,) = lease.call("Poll", encode_waits(lease, self, 1)).states
+        (state,) = lease.call("Poll", encode_waits(lease, self, _wire.POLLED)).states
         if not state.HasField("timing"):
             raise errors.InvalidArgument(
                 "the operation was not `timed`, or too many others have been since"
@@ -115,7 +115,8 @@ class Gate:
     def bind(self, work: SyncPoint) -> None:
         """Has it end as `work` does."""
         self._lease.call(
-            "SignalGate", _wire.number(1, self._timeline.id) + encode_waits(self._lease, work, 3)
+            "SignalGate",
+            _wire.subject(self._timeline.id) + encode_waits(self._lease, work, _wire.BOUND),
         )
 
 
@@ -154,12 +155,10 @@ def listed(after: After) -> list[SyncPoint]:
     return [after] if isinstance(after, SyncPoint) else list(after or ())
 
 
-def encode_waits(lease: Lease, after: After, field: int = 2) -> bytes:
+def encode_waits(lease: Lease, after: After, field: int = _wire.WAITS) -> bytes:
     """`after` as a field of SyncPoint messages."""
-    return b"".join(
-        _wire.nested(field, _wire.number(1, timeline.id) + _wire.number(2, value))
-        for timeline, value in _places(lease, listed(after))
-    )
+    points = _places(lease, listed(after))
+    return _wire.waits([(timeline.id, value) for timeline, value in points], field)
 
 
 def duration_of(seconds: float) -> dict[str, int]:

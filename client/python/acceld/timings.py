@@ -12,9 +12,6 @@ from acceld.v1 import timing_pb2
 if TYPE_CHECKING:
     from acceld.devices import Device
 
-# Fields of a BenchmarkRequest.
-LAUNCH, REPLAY = 2, 3
-
 
 @dataclass(frozen=True)
 class Timings:
@@ -38,6 +35,6 @@ def measure(
         time_limit=None if time_limit is None else duration_of(time_limit),
         **options,
     )
-    result = device._lease.call("Benchmark", request + _wire.nested(kind, body))
+    result = device._lease.call("Benchmark", request + _wire.benchmarked(kind, body))
     runs = tuple(nanos / 1e9 for nanos in result.run_nanos)
     return Timings(result.median_nanos / 1e9, runs, result.exclusive)

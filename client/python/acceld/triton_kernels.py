@@ -16,9 +16,9 @@ from acceld import _elements, _scalars, errors
 from acceld._dtypes import scalar_name
 from acceld._parameters import ADDRESS_BYTES, Slot
 from acceld.arguments import TensorMap
+from acceld.arrays.array import Array
 from acceld.devices import Device
 from acceld.programs import Extent
-from acceld.regions import Region
 from acceld.sync import SyncPoint
 from acceld.timings import Timings
 
@@ -181,25 +181,26 @@ def _number_named(spelling: str) -> str | None:
     return "bool" if bits == "1" else f"{_FAMILIES.get(family, 'float')}{bits}{suffix}"
 
 
-def _check_elements(array: Region, parameter: _Parameter) -> None:
+def _check_elements(array: Array, parameter: _Parameter) -> None:
     unsigned = scalar_name(array.dtype) == f"u{parameter.number}"
     _elements.check(array, parameter.number_for(unsigned))
 
 
 def _as_parameter(value: Any, parameter: _Parameter) -> Any:
     # Allocations are aligned beyond anything that Triton assumes.
-    promised = value._offset if isinstance(value, Region) else value
+    promised = value._as_target()._layout.offset if isinstance(value, Array) else value
     if isinstance(promised, int | np.integer) and promised % parameter.multiple:
-        what = f"its offset of {promised} bytes" if isinstance(value, Region) else str(value)
+        what = f"its offset of {promised} bytes" if isinstance(value, Array) else str(value)
         raise errors.InvalidArgument(
             f"it was compiled for a multiple of {parameter.multiple}, which {what} is not"
         )
     if parameter.type.startswith("!") or not parameter.type:
-        if not isinstance(value, Region):
+        if not isinstance(value, Array):
             # The binary does not tell a pointer from a number of its size.
             return _POINTER.pack(value) if parameter.type == "!tt.ptr" else value
         _check_elements(value, parameter)
-        return value._for_kernel()
+        value._placed().for_kernel()
+        return value
     unsigned = isinstance(value, int | np.integer) and bool(value >= 0)
     number = _scalars.TYPES.get(parameter.number_for(unsigned) or "")
     if number is None or isinstance(value, bytes):
@@ -211,7 +212,7 @@ def _describe(tensor: Any, parameter: _Parameter, layout: Mapping[str, Any]) -> 
     box, size = layout["block_size"], layout["elem_size"]
     if layout.get("fp4_padded"):
         raise errors.Unsupported("tensor maps of padded 4-bit numbers are not supported")
-    if not isinstance(tensor, Region) or (tensor.ndim, tensor.dtype.itemsize) != (len(box), size):
+    if not isinstance(tensor, Array) or (tensor.ndim, tensor.dtype.itemsize) != (len(box), size):
         raise errors.InvalidArgument(
             f"it takes an array of {len(box)} axes and {size}-byte elements"
         )

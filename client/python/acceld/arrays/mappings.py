@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
 import socket
 import struct
 import sys
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,9 +18,11 @@ from acceld import _bulk, _host, _wire
 from acceld._checked_array import CheckedArray
 from acceld._handle import Handle
 from acceld._lease import CALL_TIMEOUT, Lease
+from acceld._usage import Span
+from acceld.arrays import checks, hazards
+from acceld.arrays.places import Place
 
 if TYPE_CHECKING:
-    from acceld.arrays import Array
     from acceld.devices import Device
 
 
@@ -31,11 +35,12 @@ class Mapping:
     shared: bool
     """Whether `array` is the very memory that the device uses, and not a copy."""
 
-    def __init__(self, source: Array) -> None:
-        lease = source.device._lease
-        request = _wire.nested(2, source._range)
+    def __init__(self, source: Place) -> None:
+        lease = source.lease
+        self._span = Span(source.usage, source.start, source.end)
+        request = _wire.map_buffer(source.range)
         self._handle, _ = Handle.create(source.device, "mapping", "MapBuffer", request)
-        mapping, size = self._handle.id, source.nbytes
+        mapping, size = self._handle.id, source.layout.nbytes
         memory = lease.run(lambda _: _shared_memory(lease, mapping, size))
         self.shared = memory is not None
         if memory is None:
@@ -43,8 +48,11 @@ class Mapping:
         else:
             # Otherwise `x.map().array` could outlive its buffer, and then show another's bytes.
             memory.handle = self._handle
-            start = len(memory) - source.nbytes
+            start = len(memory) - size
             self._array = CheckedArray(source.shape, source.dtype, memory, start)
+            hazards.add_outside_writer(
+                source, functools.partial(_is_open, weakref.ref(self._handle))
+            )
         self.invalidate()
 
     @property
@@ -62,6 +70,7 @@ class Mapping:
         """Publishes the host's writes."""
         target, stream = self._target(), self._handle.device._lease.stream
         stream.check()
+        hazards.before_change(self._span)
         # The device has shared memory already, but only a write makes failed bytes good again.
         if (
             not self.shared
@@ -69,11 +78,13 @@ class Mapping:
             or (stream.may_have_failed_bytes and _bulk.has_failed_bytes(target))
         ):
             _bulk.write(target, _host.bytes_of(self.array))
+        checks.clear(self._span)
 
     def invalidate(self) -> None:
         """Waits for the work that uses the array, and shows its writes or raises its error."""
         data = _host.bytes_of(self.array)
         _bulk.read(self._target(), data[:0] if self.shared else data)
+        checks.verify(self._span)
 
     def close(self) -> None:
         """Releases it without flushing. Do not use `array` afterwards."""
@@ -91,6 +102,10 @@ class Mapping:
 
     def _target(self) -> _bulk.Target:
         return _bulk.Target(self._handle.device._lease, self._handle.id, 0, is_mapping=True)
+
+
+def _is_open(mapping: weakref.ref[Handle]) -> bool:
+    return (handle := mapping()) is not None and not handle.released
 
 
 class _Memory(mmap.mmap):

@@ -1,0 +1,93 @@
+"""Elements in a device's buffer."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from acceld import _wire, errors
+from acceld._handle import Handle
+from acceld._shapes import Shape
+from acceld._usage import Span
+from acceld.arrays import dtypes, layouts
+from acceld.arrays.dtypes import DType
+from acceld.arrays.layouts import Layout
+
+if TYPE_CHECKING:
+    from acceld.devices import Device
+
+
+class Place(Span):
+    """It keeps its buffer, and spans the bytes from its lowest element to its highest."""
+
+    __slots__ = ("argument", "buffer", "dtype", "layout", "lease", "range")
+
+    def __init__(self, buffer: Handle, layout: Layout) -> None:
+        self.buffer = buffer
+        self.layout = layout
+        self.dtype = layout.dtype
+        self.usage = buffer.usage
+        self.lease = buffer.device._lease
+        is_contiguous = layout.is_contiguous
+        self.start, self.end = (
+            (layout.offset, layout.offset + layout.nbytes) if is_contiguous else layout.extent()
+        )
+        self.range = _wire.buffer_range(buffer.id, self.start, self.end - self.start)
+        # As a field of a Launch. A kernel knows nothing of strides, so with gaps it is empty.
+        self.argument = _wire.buffer_argument(self.range) if is_contiguous else b""
+
+    @property
+    def device(self) -> Device:
+        return self.buffer.device
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    def __repr__(self) -> str:
+        return f"<acceld.Array {self.layout} on {self.device.name}>"
+
+    def viewed(self, layout: Layout) -> Place:
+        return Place(self.buffer, layout)
+
+    def as_bytes(self) -> Place:
+        """All that it spans."""
+        return self.viewed(layouts.dense((self.end - self.start,), dtypes.UINT8, self.start))
+
+    def range_in(self, device: Device) -> bytes:
+        """As a BufferRange, for a command to `device`."""
+        self.buffer.id_in(device)
+        return self.range
+
+    def fields_in(self, device: Device) -> dict[str, int]:
+        """The same, as the fields of that message."""
+        buffer = self.buffer.id_in(device)
+        return {"buffer": buffer, "offset": self.start, "size": self.end - self.start}
+
+    def contiguous(self, remedy: str) -> Place:
+        if not self.argument:
+            raise errors.InvalidArgument(
+                f"{self!r} is not contiguous, since its strides {self.layout.strides} leave gaps "
+                f"or change the order: {remedy}"
+            )
+        return self
+
+    def for_kernel(self) -> Place:
+        return self.contiguous("pass x.copy(), or x.span() to a kernel that takes the strides")
+
+    def ascending(self) -> Place:
+        """For descriptions of strides that have no sign."""
+        if (
+            any(length > 1 and stride <= 0 for length, stride in self.layout.axes)
+            and self.layout.size
+        ):
+            raise errors.InvalidArgument(f"{self!r} is reversed or broadcast: pass x.copy()")
+        return self
+
+
+def allocate(device: Device, shape: Shape, dtype: DType) -> Place:
+    """Without a round trip. A shortage fails whatever uses it."""
+    if device._timeline.abandoned is not None:
+        raise errors.fresh(device._timeline.abandoned)
+    request = _wire.scratch_buffer(device._timeline.device, math.prod(shape) * dtype.itemsize)
+    return Place(Handle.allocate(device, request), layouts.dense(shape, dtype))
