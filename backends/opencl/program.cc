@@ -108,9 +108,11 @@ absl::Status InspectTypes(const Context& context, v1::ProgramSource source,
   constexpr std::array<uint32_t, 3> kPlaces = {1, kBase, kBase * kBase};
   if (with_formats) *source.mutable_code() += FormatMacro();
   int count = 0;
+  // NVIDIA's compiler fails on such a kernel if it is empty.
   const auto ask = [&](const std::string& digit) {
     absl::StrAppend(source.mutable_code(), "\n__attribute__((reqd_work_group_size(", digit,
-                    " + 1, 1, 1))) kernel void acceld_digit_", count++, "(void) {}");
+                    " + 1, 1, 1))) kernel void acceld_digit_", count++,
+                    "(global int* acceld_out) { *acceld_out = 0; }");
   };
   for (const auto& [type, facts] : types) {
     for (const uint32_t place : kPlaces)
