@@ -1,5 +1,7 @@
 #include "server/rpc/thread_pool.h"
 
+#include "base/spin.h"
+
 namespace acceld::rpc {
 namespace {
 
@@ -17,6 +19,7 @@ void ThreadPool::Run(absl::AnyInvocable<void()> task) {
       ++threads_;
       ++idle_;
     }
+    if (polling_.exchange(false)) return;
   }
   changed_.Signal();
 }
@@ -35,6 +38,19 @@ void ThreadPool::Join() {
   group_.Join();
 }
 
+void ThreadPool::Poll() {
+  SpinWindow spin;
+  spin.Renew();
+  if (!spin.open()) return;
+  polling_ = true;
+  mutex_.unlock();
+  while (polling_.load(std::memory_order_relaxed) && spin.Continue()) {
+  }
+  mutex_.lock();
+  // If another thread has begun to poll meanwhile, this only makes it stop early.
+  polling_ = false;
+}
+
 void ThreadPool::Work() {
   const absl::MutexLock lock(mutex_);
   while (!tasks_.empty() || !joining_) {
@@ -51,6 +67,7 @@ void ThreadPool::Work() {
     std::exchange(task, nullptr)();
     mutex_.lock();
     ++idle_;
+    if (tasks_.empty() && !polling_) Poll();
   }
   --idle_;
   --threads_;

@@ -2,6 +2,7 @@
 // for later tasks. Thread-safe.
 #pragma once
 
+#include <atomic>
 #include <deque>
 
 #include "absl/functional/any_invocable.h"
@@ -26,6 +27,8 @@ class ThreadPool {
 
  private:
   void Work();
+  // A client's next call often follows at once, and waking a thread takes longer than most calls.
+  void Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const size_t max_threads_;
   mutable absl::Mutex mutex_;
@@ -34,6 +37,8 @@ class ThreadPool {
   size_t threads_ ABSL_GUARDED_BY(mutex_) = 0;
   // Those that have no task, including any that are still starting.
   size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Whether one of those is polling, and has not been given a task. It reads this without the lock.
+  std::atomic<bool> polling_ = false;
   bool joining_ ABSL_GUARDED_BY(mutex_) = false;
   ThreadGroup group_;
 };
