@@ -130,6 +130,15 @@ def test_whole_powers_and_logarithms_are_exact(runner):
         np.testing.assert_array_equal(actual, [3**n, 10**n, n, n])
 
 
+@on_backends
+def test_what_cancels_for_numbers_is_nan_for_infinity_and_nan(runner):
+    for format in ("f32", "f64"):
+        x = given([np.nan, np.inf, 3], format)
+        rows = [node("subtract", x, x), node("add", x, node("negate", x)), node("divide", x, x)]
+        [actual] = runner.run([stacked(rows)])
+        np.testing.assert_array_equal(actual, [[np.nan, np.nan, each] for each in (0, 0, 1)])
+
+
 def edge_integers(format):
     random, limits = np.random.default_rng(0), np.iinfo(DTYPES[format])
     anywhere = random.integers(limits.min, limits.max, 40, DTYPES[format])

@@ -133,9 +133,11 @@ constexpr std::string_view kGlsl = R"(#version 450
 uint hidden_zero;
 )";
 
-// `precise` does not cover conversions. The first parameter is below 2^31, which no compiler knows.
+// `precise` does not cover conversions or NaN. No compiler knows that the first parameter is below
+// 2^31.
 constexpr std::string_view kGlslFunctions = R"(
 f32 kept(f32 x) { return bits_float(float_bits(x) ^ hidden_zero); }
+f64 kept_64(f64 x) { return bits_float_64(float_bits_64(x) ^ hidden_zero); }
 )";
 
 constexpr std::string_view kWgsl = R"(

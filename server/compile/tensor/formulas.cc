@@ -17,8 +17,10 @@ struct Forms {
 };
 
 // Signed overflow is undefined in C, and shaders may take a comparison with NaN either way.
+// Their compilers also take x - x for 0 and x / x for 1, unless they cannot see it.
 constexpr auto kForms = std::to_array<Forms>({
-    {v1::TENSOR_OPERATION_NEGATE, {"-$0", "i32(0u - u32($0))", "0u - $0", "negate_if($0, true)"}},
+    {v1::TENSOR_OPERATION_NEGATE,
+     {"-kept#($0)", "i32(0u - u32($0))", "0u - $0", "negate_if($0, true)"}},
     {v1::TENSOR_OPERATION_ABS,
      {"magnitude#($0)", "i32(distance_of($0))", "$0", "distance_wide($0)", "$0"}},
     {v1::TENSOR_OPERATION_NOT, {"", "~$0"}},
@@ -41,10 +43,10 @@ constexpr auto kForms = std::to_array<Forms>({
     {v1::TENSOR_OPERATION_ADD,
      {"$0 + $1", "i32(u32($0) + u32($1))", "$0 + $1", "add_wide($0, $1)"}},
     {v1::TENSOR_OPERATION_SUBTRACT,
-     {"$0 - $1", "i32(u32($0) - u32($1))", "$0 - $1", "subtract_wide($0, $1)"}},
+     {"$0 - kept#($1)", "i32(u32($0) - u32($1))", "$0 - $1", "subtract_wide($0, $1)"}},
     {v1::TENSOR_OPERATION_MULTIPLY,
      {"$0 * $1", "i32(u32($0) * u32($1))", "$0 * $1", "multiply_wide($0, $1)"}},
-    {v1::TENSOR_OPERATION_DIVIDE, {"$0 / $1"}},
+    {v1::TENSOR_OPERATION_DIVIDE, {"$0 / kept#($1)"}},
     {v1::TENSOR_OPERATION_POWER,
      {"pow_of#($0, $1)", "signed_power($0, $1)", "unsigned_power($0, $1)", "power_signed($0, $1)",
       "power_wide($0, $1)"}},

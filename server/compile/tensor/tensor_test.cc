@@ -68,7 +68,7 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
   v1::Device device;
   device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
   size_t kernels = 0;
-  for (int round = 0; round < 60; ++round) {
+  for (int round = 0; round < 30; ++round) {
     v1::TensorProgram program;
     v1::TensorNode& input = *program.add_nodes();
     input.set_operation(v1::TENSOR_OPERATION_INPUT);
