@@ -68,7 +68,7 @@ def test_a_wrong_array_is_refused_at_the_call_and_nothing_is_submitted(open_devi
         ((wide[:, 1], y), "argument 0.*gaps"),
         ((x, wide[:2, :2]), "argument 1.*gaps"),
         ((SQUARE, y), r"argument 0.*device\.array"),
-        ((x + 1, y), r"argument 0.*(x\.array\(\)|not on the device)"),
+        ((x.astype(np.int32), y), "argument 0.*holds int32"),
         ((y,), "takes 2 .*but got 1"),
         ((x, y, y), "takes 2 .*but got 3"),
     ]

@@ -289,6 +289,21 @@ def test_the_standards_functions_are_in_the_namespace(vulkan):
         assert_same(function(acceld, x), function(np, values))
 
 
+def test_scikit_learn_computes_on_the_device(vulkan, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    sklearn = pytest.importorskip("sklearn", "1.8")
+    values = np.random.default_rng(0).random((7, 4), np.float32)
+    for function in (
+        sklearn.preprocessing.StandardScaler().fit_transform,
+        sklearn.preprocessing.MinMaxScaler().fit_transform,
+        sklearn.metrics.pairwise.euclidean_distances,
+        sklearn.metrics.pairwise.cosine_similarity,
+    ):
+        with sklearn.config_context(array_api_dispatch=True):
+            result = function(vulkan.array(values))
+        np.testing.assert_allclose(result.numpy(), function(values), atol=1e-4)
+
+
 def test_an_array_without_a_device_goes_to_the_one_that_it_meets(start, monkeypatch):
     daemon = start("--backends=cpu,dummy")
     with acceld.connect(daemon.address) as session:

@@ -127,7 +127,7 @@ def test_a_save_that_fails_leaves_the_old_file(dummy, cpu, tmp_path):
     dummy.compile("k(buffer) fail", "dummy").kernel()(x, grid=1, block=1)
     with pytest.raises(acceld.Error, match="injected"):
         dummy.session.save(path, {"x": x})
-    for bad, message in ((x.T, "takes an Array"), (cpu.zeros(1), "another session")):
+    for bad, message in (([1.0], "takes an Array"), (cpu.zeros(1), "another session")):
         with pytest.raises(acceld.InvalidArgument, match=message):
             dummy.session.save(path, {"x": bad})
     assert [each.read_text() for each in folder.iterdir()] == ["old"]

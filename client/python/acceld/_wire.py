@@ -39,6 +39,8 @@ def _varint(value: int) -> bytes:
 
 def _number(field: int, value: int) -> bytes:
     """An integer field, numbered below 16."""
+    if 0 <= value < 128:
+        return _ONE_BYTE[field << 3] + _ONE_BYTE[value]
     return _ONE_BYTE[field << 3] + _varint(value & 0xFFFF_FFFF_FFFF_FFFF)
 
 
@@ -48,7 +50,8 @@ def _header(field: int, size: int) -> bytes:
 
 
 def _nested(field: int, body: bytes) -> bytes:
-    return _ONE_BYTE[field << 3 | 2] + _varint(len(body)) + body
+    size = len(body)
+    return _ONE_BYTE[field << 3 | 2] + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
 
 
 def _find(message: bytes, field: int) -> memoryview:

@@ -127,7 +127,7 @@ class Kernel:
         """
         if queue is None:
             queue = self._program.device
-        else:
+        elif queue._lease is not self._program.device._lease:
             self._program.id_in(queue.device)
         reads: list[Span] = []
         writes: list[Span] = []
@@ -195,7 +195,11 @@ class Kernel:
         reads: list[Span],
         writes: list[Span],
         grid: Extent | Array | None,
-        *shape: Any,
+        block: Extent | None,
+        shared_bytes: int,
+        cluster: Extent | None,
+        cooperative: bool,
+        offset: Extent | None,
     ) -> bytes:
         """A Launch message. `Encoder.encode` explains the two lists."""
         if grid is None and not self.layout.whole_device:
@@ -203,11 +207,13 @@ class Kernel:
         indirect = b""
         if type(grid) is Array:
             reads.append(counts := self._indirect_grid(grid))
-            indirect = _wire.indirect_grid(counts.range_in(self._program.device))
+            indirect, grid = _wire.indirect_grid(counts.range_in(self._program.device)), None
         try:
-            fields = _encode_shape(None if indirect else grid, *shape)
+            fields = _encode_shape(grid, block, shared_bytes, cluster, cooperative, offset)
         except TypeError:  # A list cannot be the cache's key.
-            fields = _encode_shape.__wrapped__(None if indirect else grid, *shape)
+            fields = _encode_shape.__wrapped__(
+                grid, block, shared_bytes, cluster, cooperative, offset
+            )
         encoded = self._encoder.encode(arguments, reads, writes)
         return b"".join([self._identity, fields, indirect, *encoded])
 

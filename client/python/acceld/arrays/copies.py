@@ -49,6 +49,8 @@ class _Boxes(NamedTuple):
 class Copier:
     """Submits the operations of one copy or fill. Each method returns the point of its last."""
 
+    __slots__ = ("_after", "_is_automatic", "_queue", "_timed")
+
     def __init__(
         self, queue: Queue, after: After = None, timed: bool = False, is_automatic: bool = True
     ) -> None:
@@ -60,7 +62,7 @@ class Copier:
     def copy(self, source: Place, target: Place) -> SyncPoint:
         """Without gaps they need only have one size in bytes. They may overlap."""
         device = self._queue.device
-        if source.overlaps(target):
+        if source.usage is target.usage and source.overlaps(target):
             return self.copy(self._staged(source), target)
         if source.argument and target.argument:
             body = _wire.copy(source.range_in(device), target.buffer.id_in(device), target.start)
@@ -106,7 +108,7 @@ class Copier:
 
     def _submit(self, kind: int, body: bytes, effects: Effects) -> SyncPoint:
         return self._queue._submit(
-            kind, body, self._after, effects, effects, self._timed, is_automatic=self._is_automatic
+            kind, body, self._after, effects, effects, self._timed, None, 0, self._is_automatic
         )
 
     def _refuse_timing(self) -> None:

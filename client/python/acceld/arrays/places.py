@@ -56,7 +56,8 @@ class Place(Span):
 
     def range_in(self, device: Device) -> bytes:
         """As a BufferRange, for a command to `device`."""
-        self.buffer.id_in(device)
+        if device._lease is not self.lease:
+            self.lease.refuse_as_foreign("the object")
         return self.range
 
     def fields_in(self, device: Device) -> dict[str, int]:

@@ -64,7 +64,7 @@ def trace() -> Trace | None:
 
 
 def is_tracing() -> bool:
-    return trace() is not None
+    return current.get() is not None and trace() is not None
 
 
 def within(scope: Scope | None, function: Callable[..., _Result], *arguments: Any) -> _Result:

@@ -203,6 +203,8 @@ class View:
 
     def _placed(self, device: Device | None = None, writes: bool = False) -> Place:
         """Where an operation finds it."""
+        if (place := self._place) is not None and place.argument:
+            return place
         if (origin := self._origin) is not None and self._storage.node is origin.own_node:
             element = origin.element
             if writes:
@@ -254,6 +256,7 @@ def describe(value: Any) -> str:
 def place_of(value: Any, what: str, device: Device | None = None, writes: bool = False) -> Place:
     if not isinstance(value, View):
         raise errors.InvalidArgument(
-            f"{what} must be on a device, but it is a {type(value).__name__}: pass device.array(x)"
+            f"{what} must be on the device, but it is a {type(value).__name__}: "
+            "pass device.array(x)"
         )
     return value._placed(device, writes)
