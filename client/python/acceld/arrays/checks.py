@@ -7,7 +7,7 @@ daemon does with failed bytes, and reads the boolean when they are read.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -102,10 +102,20 @@ def _any_of(flags: list[Place], queue: Queue | None) -> Place:
     return program.launch(flags, queue)[0]
 
 
-def note_raised(span: Span) -> None:
+def _note_raised(span: Span) -> None:
     """Its reader has had an error, so a kernel may now write it anew."""
     for check in on([span]):
         check.was_raised = True
+
+
+def read_checked(span: Span, read: Callable[[], object]) -> None:
+    """If the work that made a check has failed, the check counts as raised with that error."""
+    try:
+        read()
+        verify(span)
+    except errors.Error:
+        _note_raised(span)
+        raise
 
 
 def verify(span: Span) -> None:
@@ -116,7 +126,7 @@ def verify(span: Span) -> None:
         flag = np.empty(1, np.uint8)
         _bulk.read(_bulk.Target(check.place.lease, check.place.buffer.id, 0), flag)
         if flag[0]:
-            note_raised(span)
+            _note_raised(span)
             is_index = check.subjects != {elementwise.NEGATIVE_POWER}
             raise (errors.InvalidIndex if is_index else errors.InvalidArgument)(
                 f"the array has no value, since {' or '.join(sorted(check.subjects)[:4])}"

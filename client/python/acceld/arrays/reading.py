@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,13 @@ def read_place(
     result = np.empty(layout.shape, layout.dtype) if out is None else out
     is_direct = bool(place.argument) and result.flags.c_contiguous
     data = _host.bytes_of(result) if is_direct else np.empty(spanned, np.uint8)
-    try:
-        _bulk.read(target_of(place, after), data, progress)
+    transfer = functools.partial(_bulk.read, target_of(place, after), data, progress)
+    # An error that passes through a handler could be lost to Ctrl-C, so most reads have none.
+    if place.usage.marks:
+        checks.read_checked(place, transfer)
+    else:
+        transfer()
         checks.verify(place)
-    except errors.Error:
-        checks.note_raised(place)
-        raise
     if not is_direct and spanned:
         first = layout.offset - place.start
         result[...] = np.ndarray(layout.shape, layout.dtype, data, first, layout.strides)
