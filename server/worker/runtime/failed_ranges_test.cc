@@ -46,8 +46,11 @@ class Failures : public testing::Test {
   uint64_t sequence_ = 0;
 };
 
-TEST_F(Failures, AgreeWithAModelOfEachByte) {
-  std::mt19937 random(1);
+class RandomFailures : public Failures, public testing::WithParamInterface<uint32_t> {};
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomFailures, testing::Range(0U, 4U));
+
+TEST_P(RandomFailures, AgreeWithAModelOfEachByte) {
+  std::mt19937 random(GetParam());
   std::array<bool, kSize> failed{};
   for (int step = 0; step < 5000; ++step) {
     const uint64_t offset = random() % kSize;
