@@ -22,6 +22,12 @@ Fd SocketOf(const char* host, int port, int (*attach)(int, const sockaddr*, sock
   addrinfo* found = nullptr;
   if (getaddrinfo(host, std::to_string(port).c_str(), &wanted, &found) != 0) return {};
   Fd fd(socket(found->ai_family, SOCK_STREAM, 0));
+  // A port that connect chooses may be other connections' too, and then cannot be taken over.
+  const sockaddr_storage any{.ss_family = static_cast<sa_family_t>(found->ai_family)};
+  if (attach == connect &&
+      bind(fd.get(), reinterpret_cast<const sockaddr*>(&any), found->ai_addrlen) != 0) {
+    fd = {};
+  }
   if (attach(fd.get(), found->ai_addr, found->ai_addrlen) != 0) fd = {};
   freeaddrinfo(found);
   return fd;
