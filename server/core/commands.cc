@@ -145,11 +145,19 @@ class Interpreter {
   }
 
   absl::StatusOr<uint64_t> Submit(const v1::SubmitRequest& request) {
+    if (request.has_read()) {
+      if (!in_batch_)
+        return InvalidArgument(
+            "a read's bytes come on the stream: put it in a batch, or use ReadBuffer");
+      state_.events.reads().Forget(request.read().received());
+    }
     const auto found = state_.objects.Find<Queue>(request.queue());
     if (!found.ok()) return in_batch_ ? Reject(request, found.status()) : found.status();
     Queue& queue = ***found;
     if (!in_batch_) RETURN_IF_ERROR(queue.device->lost);
-    const absl::Status validity = state_.validator.Validate(request, queue, state_.operation);
+    absl::Status validity = state_.validator.Validate(request, queue, state_.operation);
+    if (validity.ok() && request.has_read())
+      validity = state_.events.reads().CheckRoom(state_.operation.inline_bytes);
     if (!in_batch_)
       RETURN_IF_ERROR(queue.device->Locate(WithContext(validity, OperationName(request))));
     if (!validity.ok())

@@ -32,6 +32,7 @@ class WorkerListener final : public worker::Listener {
                 return OnEnded(*state, report.point, reply.error);
               },
               [&](const wire::Timed& report) { return OnTimed(report); },
+              [&](const wire::ReadResult& report) { return OnRead(report.point, reply.data); },
               [&](const wire::Failed& report) {
                 return OnEnded(*state, report.point, reply.error);
               },
@@ -128,9 +129,23 @@ class WorkerListener final : public worker::Listener {
     return Internal("its times for operation ", report.point.value, " are out of order");
   }
 
+  absl::Status OnRead(const wire::Point& point, const std::string& data) {
+    ASSIGN_OR_RETURN(Queue * queue, QueueRunning(point));
+    const auto read = std::ranges::lower_bound(queue->reads, point.value, {}, &Queue::Read::value);
+    if (read == queue->reads.end() || read->value != point.value || read->size != data.size())
+      return Internal("operation ", point.value, " is not a read of ", data.size(), " bytes");
+    read->data = data;
+    return absl::OkStatus();
+  }
+
   absl::Status OnEnded(SessionState& state, const wire::Point& point, const absl::Status& error) {
     ASSIGN_OR_RETURN(Queue * running, QueueRunning(point));
     Queue& queue = *running;
+    const uint64_t succeeded = error.ok() ? point.value : point.value - 1;
+    for (const Queue::Read& read : queue.reads) {
+      if (read.value > succeeded) break;
+      if (!read.data) return Internal("it ends read ", read.value, " without its bytes");
+    }
     if (error.ok()) {
       state.scheduler.Advance(queue, point.value);
     } else {

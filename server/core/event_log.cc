@@ -28,6 +28,7 @@ void EventLog::Restate() {
   objects_.ForEach<Gate>(restate);
   pending_.clear_lost_devices();
   untold_rejections_ = rejections_.size();
+  reads_.Restate();
   objects_.ForEach<Device>([this](const std::shared_ptr<Device>& device) {
     if (!device->lost.ok()) DeviceLost(*device);
   });
@@ -76,6 +77,9 @@ void EventLog::Collect(v1::Events& events) {
                                         rejections_.end());
   }
   events.set_accepted(accepted_told_ = accepted_);
+  // The end of a read is not told before its result.
+  const auto first_untold = reads_.Collect(events);
+  std::vector<TimelineId> unfinished;
   for (size_t bytes = 0; !changed_.empty() && bytes < kMiB;) {
     const auto id = static_cast<uint64_t>(changed_.extract(changed_.begin()).value());
     const auto track = objects_.FindTrack(id);
@@ -83,26 +87,27 @@ void EventLog::Collect(v1::Events& events) {
     const Timeline& timeline = (*track)->timeline;
     const uint64_t told = (*track)->reported;
     uint64_t reached = timeline.ended();
+    if (const auto read = first_untold.find(id); read != first_untold.end())
+      reached = read->second - 1;
     for (const Timeline::Failure& run : timeline.FailuresAfter(told)) {
       const uint64_t first = std::max(run.first, told + 1);
-      if (bytes >= kMiB) {
-        reached = first - 1;
-        changed_.insert((*track)->id);
-        break;
-      }
+      if (bytes >= kMiB) reached = std::min(reached, first - 1);
+      if (first > reached) break;
       v1::Events::Failure& failure = *events.add_failures();
       failure.set_timeline(id);
       failure.set_first(first);
-      failure.set_last(run.last);
+      failure.set_last(std::min(run.last, reached));
       failure.set_caller(run.caller);
       *failure.mutable_error() = ToProto(run.ErrorAt(first));
       bytes += failure.ByteSizeLong();
     }
+    if (reached < timeline.ended()) unfinished.push_back((*track)->id);
     v1::SyncPoint& ended = *events.add_ended();
     ended.set_timeline(id);
     ended.set_value((*track)->reported = reached);
     bytes += sizeof(wire::Point) * 2;
   }
+  changed_.insert(unfinished.begin(), unfinished.end());
 }
 
 }  // namespace acceld::core

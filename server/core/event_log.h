@@ -1,4 +1,4 @@
-// What a session's stream has not been told yet. It is a summary, not a queue, so it stays small
+// What a session's stream has not been told yet. It is a summary, not a queue, so it stays bounded
 // however slowly the client reads. The session's lock guards it.
 #pragma once
 
@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "server/core/object_table.h"
+#include "server/core/read_results.h"
 
 namespace acceld::core {
 
@@ -22,9 +23,10 @@ class EventLog {
   // With `urgent` false, the news waits for other events, or for many more batches.
   void BatchAccepted(uint64_t sequence, bool urgent);
 
+  ReadResults& reads() { return reads_; }
   uint64_t accepted() const { return accepted_; }
-  bool HasNews() const { return urgent_ || !changed_.empty(); }
-  // Moves up to about 1 MiB of news into `events`.
+  bool HasNews() const { return urgent_ || !changed_.empty() || reads_.HasNews(); }
+  // Moves up to about 1.5 MiB of news into `events`.
   void Collect(v1::Events& events);
 
  private:
@@ -36,6 +38,7 @@ class EventLog {
   std::deque<v1::Events::Rejection> rejections_;
   size_t rejection_bytes_ = 0;
   size_t untold_rejections_ = 0;
+  ReadResults reads_;
   uint64_t accepted_ = 0;
   uint64_t accepted_told_ = 0;
   bool urgent_ = false;

@@ -221,6 +221,8 @@ struct Operation {
   // Those of its buffers that are still State::kDeferred.
   std::vector<std::shared_ptr<Buffer>> unallocated;
   std::string body;
+  // The bytes of an update or a read.
+  uint32_t inline_bytes = 0;
   // A run of wire::Accesses, to buffers of the queue's device.
   std::string accesses;
   // What it writes on other devices.
@@ -257,6 +259,14 @@ struct Queue final : Track {
   };
   // The operations that have not ended, oldest first.
   std::deque<Pending> pending;
+  struct Read {
+    uint64_t value;
+    uint32_t size;
+    // Set once the worker has sent it.
+    std::optional<std::string> data = {};
+  };
+  // Those of them that are valid reads.
+  std::deque<Read> reads;
   // The latest operation that the worker got alone.
   uint64_t alone = 0;
   // The operation whose latency is being measured, and its start.

@@ -60,6 +60,12 @@ void Scheduler::Accept(Queue& queue, Operation& operation, std::string_view comm
   ++queued_commands_;
   queued_bytes_ += bytes;
   const uint64_t value = operation.value = queue.timeline.Submit();
+  if (operation.kind == wire::OperationKind::kRead) {
+    queue.reads.push_back({value, operation.inline_bytes});
+    events_.reads().Reserve(operation.inline_bytes);
+  } else if (operation.inline_bytes > 0) {
+    observer_.BytesMoved(queue.device->info(), /*upload=*/true, operation.inline_bytes);
+  }
   if (!trace_.expired()) {
     v1::TraceEvent& event = queue.traced.emplace_back();
     event.set_device(queue.device->info().name());
@@ -252,6 +258,7 @@ void Scheduler::Changed(Track& track) {
       queue->sampled.reset();
     }
     ReportRunTime(*queue);
+    EndReads(*queue);
     for (auto& waits = queue->device_waits; !waits.empty() && waits.front().first <= ended;)
       waits.pop_front();
     if (!queue->traced.empty()) TraceEnded(*queue);
@@ -268,6 +275,19 @@ void Scheduler::ReportRunTime(Queue& queue) {
   if (!idle && time < kRunReportInterval) return;
   observer_.QueueRan(queue.device->info(), time);
   queue.running_since = idle ? std::nullopt : std::optional(now);
+}
+
+void Scheduler::EndReads(Queue& queue) {
+  for (auto& reads = queue.reads; !reads.empty() && reads.front().value <= queue.timeline.ended();
+       reads.pop_front()) {
+    auto& [value, size, data] = reads.front();
+    if (data && queue.timeline.Outcome(value) == absl::OkStatus()) {
+      observer_.BytesMoved(queue.device->info(), /*upload=*/false, size);
+      events_.reads().Add({queue.id, value}, *std::move(data));
+    } else {
+      events_.reads().Cancel(size);
+    }
+  }
 }
 
 void Scheduler::TraceEnded(Queue& queue) {

@@ -69,6 +69,7 @@ class Scheduler {
   // worker.
   bool MustHoldBack(const Queue& queue, const Operation& operation) const;
   void ReportRunTime(Queue& queue);
+  void EndReads(Queue& queue);
   void TraceEnded(Queue& queue);
   Start TryStart(Queue& queue, Operation& operation);
   void Forward(Queue& queue, const Operation& operation);

@@ -16,7 +16,6 @@ namespace {
 using Mode = wire::Access::Mode;
 
 constexpr int kMaxWaits = 256;
-constexpr uint64_t kMaxUpdateBytes = 64 * kKiB;
 
 template <typename T>
 std::string_view ArrayBytes(const std::vector<T>& values) {
@@ -101,6 +100,8 @@ std::string_view OperationName(const v1::SubmitRequest& request) {
       return wire::OperationName(wire::OperationKind::kBarrier);
     case v1::SubmitRequest::kRecover:
       return wire::OperationName(wire::OperationKind::kRecover);
+    case v1::SubmitRequest::kRead:
+      return wire::OperationName(wire::OperationKind::kRead);
     case v1::SubmitRequest::kInvalid:
     case v1::SubmitRequest::OPERATION_NOT_SET:
       break;
@@ -116,6 +117,7 @@ void Validator::Begin(const Device* device, Operation& operation) {
   operation.waits.clear();
   operation.unallocated.clear();
   operation.body.clear();
+  operation.inline_bytes = 0;
   operation.accesses.clear();
   operation.foreign_outputs.clear();
   operation.error = absl::OkStatus();
@@ -156,6 +158,8 @@ absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& 
       return ValidateFill(request.fill());
     case v1::SubmitRequest::kUpdate:
       return ValidateUpdate(request.update());
+    case v1::SubmitRequest::kRead:
+      return ValidateRead(request.read());
     case v1::SubmitRequest::kStridedCopy:
       return ValidateStridedCopy(request.strided_copy());
     case v1::SubmitRequest::kGemm:
@@ -300,16 +304,30 @@ absl::Status Validator::ValidateFill(const v1::Fill& fill) {
 }
 
 absl::Status Validator::ValidateUpdate(const v1::Update& update) {
-  if (update.data().size() > kMaxUpdateBytes) {
+  if (update.data().size() > wire::kMaxInlineBytes) {
     return InvalidArgument("it has ", update.data().size(), " bytes; the limit is ",
-                           kMaxUpdateBytes, ", so use WriteBuffer");
+                           wire::kMaxInlineBytes, ", so use WriteBuffer");
   }
   ASSIGN_OR_RETURN(const wire::Range range,
                    Use(MakeRange(update.buffer(), update.offset(), update.data().size()),
                        v1::BUFFER_USAGE_TRANSFER_DESTINATION));
   operation_->kind = wire::OperationKind::kUpdate;
   absl::StrAppend(&operation_->body, BytesOf(range), update.data());
+  operation_->inline_bytes = range.size;
   operation_->AddAccess(range, Mode::kOverwrite);
+  return absl::OkStatus();
+}
+
+absl::Status Validator::ValidateRead(const v1::Read& read) {
+  ASSIGN_OR_RETURN(const wire::Range range, Use(read.range(), v1::BUFFER_USAGE_TRANSFER_SOURCE));
+  if (range.size > wire::kMaxInlineBytes) {
+    return InvalidArgument("it has ", range.size, " bytes; the limit is ", wire::kMaxInlineBytes,
+                           ", so use ReadBuffer");
+  }
+  operation_->kind = wire::OperationKind::kRead;
+  operation_->body += BytesOf(range);
+  operation_->inline_bytes = range.size;
+  operation_->AddAccess(range, Mode::kRead);
   return absl::OkStatus();
 }
 

@@ -58,6 +58,7 @@ class Validator {
   absl::Status ValidateCopy(const v1::Copy& copy);
   absl::Status ValidateFill(const v1::Fill& fill);
   absl::Status ValidateUpdate(const v1::Update& update);
+  absl::Status ValidateRead(const v1::Read& read);
   absl::Status ValidateStridedCopy(const v1::StridedCopy& copy);
   absl::Status ValidateGemm(const v1::Gemm& gemm);
   absl::Status ValidateRecover(const v1::Recover& recover);

@@ -81,7 +81,7 @@ struct Link::Endpoints {
 
 Link::Link(Endpoints endpoints)
     : channel_(std::move(endpoints.rings), std::move(endpoints.doorbell),
-               RingChannel::Side::kCreator, wire::kMaxReplyBytes),
+               RingChannel::Side::kCreator, sizeof(wire::ReadResult) + wire::kMaxInlineBytes),
       staging_(std::make_shared<SharedMemory>(std::move(endpoints.staging))),
       mappable_(std::move(endpoints.mappable)),
       control_(std::move(endpoints.control)),
@@ -306,7 +306,14 @@ absl::StatusOr<bool> Link::Exchange() {
 }
 
 absl::Status Link::Decode(uint32_t type, std::string_view body) {
-  switch (static_cast<wire::Type>(std::min<uint32_t>(type, UINT8_MAX))) {
+  const auto kind = static_cast<wire::Type>(std::min<uint32_t>(type, UINT8_MAX));
+  if (kind != wire::Type::kReadResult && body.size() > wire::kMaxReplyBytes)
+    return absl::DataLossError("a reply is too long");
+  switch (kind) {
+    case wire::Type::kReadResult:
+      RETURN_IF_ERROR(DecodeAs<wire::ReadResult>(body, false, replies_));
+      replies_.back().data = body.substr(sizeof(wire::ReadResult));
+      return absl::OkStatus();
     case wire::Type::kProgress:
       return DecodeAs<wire::Progress>(body, false, replies_);
     case wire::Type::kTimed:

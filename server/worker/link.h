@@ -23,9 +23,11 @@ namespace acceld::worker {
 // A reply that is well formed. Whether it is true is for the listener to judge.
 struct Reply {
   std::variant<wire::Progress, wire::Timed, wire::Failed, wire::Allocated, wire::AllocationFailed,
-               wire::Memory>
+               wire::Memory, wire::ReadResult>
       message;
   absl::Status error;
+  // Of a wire::ReadResult.
+  std::string data = {};
 };
 
 // Called on the link's thread, but OnReplies also from Poll. Returning an error ends the worker.

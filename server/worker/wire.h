@@ -34,7 +34,10 @@ inline constexpr TimelineId kTransferQueue{0};
 inline constexpr size_t kStagingBytes = size_t{32} << 20;
 
 inline constexpr size_t kMaxRequestBytes = size_t{16} << 20;
+// Of any reply but a ReadResult.
 inline constexpr size_t kMaxReplyBytes = size_t{16} << 10;
+// Of an update or a read on a client's queue.
+inline constexpr size_t kMaxInlineBytes = size_t{64} << 10;
 
 enum class Type : uint8_t {
   // Requests.
@@ -61,6 +64,7 @@ enum class Type : uint8_t {
   kAllocationFailed,
   kMemory,
   kLost,
+  kReadResult,
 };
 
 // Appends `message`, followed by `tails`, to a run of messages.
@@ -208,12 +212,13 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kGemm,
   // Has nothing but its accesses. With one that reads, it only checks the bytes.
   kRecover,
+  kRead,
 };
 
 constexpr std::string_view OperationName(OperationKind kind) {
-  constexpr auto kNames =
-      std::to_array<std::string_view>({"launch", "copy", "fill", "update", "barrier", "write",
-                                       "read", "replay", "strided_copy", "gemm", "recover"});
+  constexpr auto kNames = std::to_array<std::string_view>(
+      {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay", "strided_copy",
+       "gemm", "recover", "read"});
   return kNames[static_cast<size_t>(kind)];
 }
 
@@ -317,7 +322,8 @@ struct Gemm {
   GemmShape shape;
 };
 
-// The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes.
+// The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes; that of
+// kRead, a Range.
 
 // The body of kReplay is a GraphId, then the Nodes that differ this time, in order.
 // A Node is followed by `size` bytes of the body for `kind`, which is one that a v1::GraphNode can
@@ -349,6 +355,12 @@ struct Timed {
   Point point;
   int64_t start_nanos;
   int64_t end_nanos;
+};
+
+// Followed by the bytes of a kRead that has succeeded. It comes before the report that ends it.
+struct ReadResult {
+  static constexpr Type kType = Type::kReadResult;
+  Point point;
 };
 
 // Everything before `point` has finished, and `point` failed. Followed by a v1::Error.

@@ -19,6 +19,10 @@ class CuttingProxy:
         self.cuts = 0
         # Raising this has the connections so far drop all that they carry, as a dead route does.
         self.generation = 0
+        # Clearing one holds back the bytes of that direction.
+        self.requests_pass, self.replies_pass = threading.Event(), threading.Event()
+        self.requests_pass.set()
+        self.replies_pass.set()
         threading.Thread(target=self.accept_all, daemon=True).start()
 
     def close(self):
@@ -46,6 +50,7 @@ class CuttingProxy:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 18):
+                (self.replies_pass if seed % 2 else self.requests_pass).wait()
                 if generation != self.generation:
                     continue
                 within = self.cut_within

@@ -61,6 +61,12 @@ def test_batches_of_operations(size):
         assert_encodes(command_pb2.Batch, batch, sequence=200, commands=[{"submit": submit}])
 
 
+@pytest.mark.parametrize("received", [0, 127, 128, 2**14 - 1, 2**14, 2**21 - 1, 2**21, 2**63])
+def test_a_read(received):
+    encoded = _wire.read(ENCODED_RANGE, received)
+    assert_encodes(command_pb2.SubmitRequest, encoded, read={"range": RANGE, "received": received})
+
+
 def test_commands_that_create_and_release():
     allocation = {"id": 4, "device": 2, "size": 2**64 - 1, "uninitialized": True}
     for command, fields in [

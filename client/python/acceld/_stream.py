@@ -19,6 +19,7 @@ from acceld._channels import Call
 from acceld._connection import Connection, Metadata
 from acceld._countdown import Countdown
 from acceld._outbox import Outbox
+from acceld._results import Results
 from acceld._retries import Backoff
 from acceld._timeline import Failure, Timeline, Watcher
 from acceld._unreported import Report, Unreported, cause_of
@@ -43,6 +44,7 @@ class Stream:
         self._open_gates = 0
         self._lost_devices: dict[int, errors.Error] = {}
         self._unreported = Unreported()
+        self.results = Results()
         self._ids = itertools.count(1)
         self._last_batched_id = 0
         self._has_failed = False
@@ -249,6 +251,8 @@ class Stream:
             self._unreported.add_rejection(rejection)
         for device in events.lost_devices:
             self._lost_devices[device.object] = errors.from_message(device.error)
+        for result in events.reads:
+            self.results.add(result)
         for point in events.ended:
             if timeline := self._queues.get(point.timeline):
                 timeline.advance(point.value)

@@ -30,6 +30,7 @@ class Failure(NamedTuple):
 
 class Timeline:
     __slots__ = (
+        "_automatic",
         "_watchers",
         "abandoned",
         "batched",
@@ -54,6 +55,8 @@ class Timeline:
         # Set once its device has been closed.
         self.abandoned: errors.Error | None = None
         self.retiring = False
+        # The library itself has put the operations after the first of these up to the second.
+        self._automatic = (0, 0)
         self._watchers: dict[int, set[Watcher]] = {}
 
     @property
@@ -61,6 +64,17 @@ class Timeline:
         """The last value that has been taken."""
         taken: int = _LAST_VALUE - self.values.__length_hint__()  # type: ignore[attr-defined]
         return taken
+
+    def note_automatic(self, value: int) -> None:
+        """The library has put that operation on the queue, and it waits for no other queue."""
+        before, last = self._automatic
+        self._automatic = (before if last == value - 1 else value - 1, value)
+
+    def last_of_user(self) -> int:
+        """No later operation is the user's own."""
+        before, last = self._automatic
+        submitted = self.submitted
+        return before if last == submitted else submitted
 
     def has_ended(self, value: int) -> bool:
         return value <= self.ended or self.abandoned is not None

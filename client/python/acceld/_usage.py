@@ -56,6 +56,7 @@ class Usage:
         "automatic_read",
         "automatic_write",
         "is_exposed",
+        "last_use",
         "marks",
         "other_reads",
         "other_writes",
@@ -72,6 +73,8 @@ class Usage:
         self.marks: set[Mark] = set()
         # The last operations that the library itself put on the device's own queue.
         self.automatic_read = self.automatic_write = _NEVER
+        # The last of any kind there.
+        self.last_use = _NEVER
         # The last operations on each other queue.
         self.other_reads: dict[Timeline, Use] = {}
         self.other_writes: dict[Timeline, Use] = {}

@@ -7,8 +7,10 @@ the generated messages.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from struct import Struct
 
 _ONE_BYTE = [bytes([value]) for value in range(128)]
+_pack_two, _pack_three, _pack_four = (Struct(f"{count}B").pack for count in (2, 3, 4))
 
 # The operations of a SubmitRequest.
 LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
@@ -29,6 +31,10 @@ def _varint(value: int) -> bytes:
     """`value` is not negative."""
     if value < 128:
         return _ONE_BYTE[value]
+    if value < 1 << 14:
+        return _pack_two(value & 127 | 128, value >> 7)
+    if value < 1 << 21:
+        return _pack_three(value & 127 | 128, value >> 7 & 127 | 128, value >> 14)
     out = bytearray()
     while value >= 128:
         out.append(value & 127 | 128)
@@ -113,7 +119,7 @@ def batched(command: bytes) -> bytes:
 def batched_submit(request: bytes) -> bytes:
     size = len(request)
     if size < 126:
-        return bytes((2 << 3 | 2, size + 2, 1 << 3 | 2, size)) + request
+        return _pack_four(2 << 3 | 2, size + 2, 1 << 3 | 2, size) + request
     return _nested(2, _nested(1, request))
 
 
@@ -140,6 +146,7 @@ def map_buffer(range: bytes) -> bytes:
 
 # The field of a SubmitRequest, for its kind and the operation's message.
 operation = _nested
+_READ_TAG = _varint(18 << 3 | 2)
 
 
 def copy(source: bytes, target: int, target_offset: int) -> bytes:
@@ -152,6 +159,12 @@ def fill(range: bytes, pattern: bytes) -> bytes:
 
 def update(buffer: int, offset: int, data: bytes) -> bytes:
     return _number(1, buffer) + _number(2, offset) + _nested(3, data)
+
+
+def read(range: bytes, received: int) -> bytes:
+    """The whole field of a SubmitRequest, since its number is above 15."""
+    body = _nested(1, range) + _number(2, received)
+    return _READ_TAG + _ONE_BYTE[len(body)] + body
 
 
 def recover(range: bytes) -> bytes:
@@ -193,7 +206,7 @@ def indirect_grid(range: bytes) -> bytes:
 def argument(kind: int, value: bytes) -> bytes:
     size = len(value)
     if size < 126:
-        return bytes((7 << 3 | 2, size + 2, kind << 3 | 2, size)) + value
+        return _pack_four(7 << 3 | 2, size + 2, kind << 3 | 2, size) + value
     return _nested(7, _nested(kind, value))
 
 

@@ -17,7 +17,7 @@ from acceld._connection import encode_request
 from acceld._handle import Handle
 from acceld._shapes import shape_of
 from acceld._usage import Span
-from acceld.arrays import nodes, scopes, transfers
+from acceld.arrays import evaluation, inline, nodes, scopes, transfers
 from acceld.arrays.array import Array, shared_array, whole
 from acceld.arrays.programs import recent_programs
 from acceld.programs import Program
@@ -70,6 +70,8 @@ class Device(DeviceInfo, Queue):
         self._binding_alignment: int = max(self.info.limits.storage_offset_alignment, 16)
         # Stands for all buffers that kernels can write unseen, once there is one.
         self._exposed: Span | None = None
+        # How many its own queue had before the last `array` that waited and succeeded.
+        self._known_failures = 0
         _default_device.note_opened(self)
 
     def empty(
@@ -109,6 +111,7 @@ class Device(DeviceInfo, Queue):
     ) -> Array:
         """A copy of a NumPy array, a buffer, a CPU tensor with DLPack, a list or an `Array`.
 
+        Up to 64 KiB in device-local memory take no round trip, and a shortage then fails its users.
         `progress` and `cache` are as for `Array.numpy` and `Array.write`.
         """
         wanted = None if dtype is None else _host.device_dtype(dtype)
@@ -121,12 +124,17 @@ class Device(DeviceInfo, Queue):
         values = _host.to_numpy(data, dtype)
         if scopes.is_tracing():
             return Array._of(nodes.host(values, self), may_be_scalar=False)
+        is_plain = memory == "device_local" and progress is None and not cache
+        if is_plain and values.nbytes <= inline.MAX_BYTES and self._can_upload_unconfirmed():
+            return Array._at(scopes.within(None, evaluation.upload, values, self))
+        failures = len(self._timeline.failures)
         array = self.empty(values.shape, values.dtype, memory=memory, wait=False)
         try:
             array.write(values, progress=progress, cache=cache)
         except BaseException:
             array.free()  # The traceback would keep it.
             raise
+        self._known_failures = failures
         return array
 
     def shared(self, name: str) -> Array:
@@ -226,6 +234,13 @@ class Device(DeviceInfo, Queue):
                 self._lease.call_at_once("CloseDevice", request, then=abandon)
         except errors.UnknownObject:
             self._lease.run(abandon)
+
+    def _can_upload_unconfirmed(self) -> bool:
+        """False where a shortage is to be expected, and while a gate may hold up its queue."""
+        stream, timeline = self._lease.stream, self._timeline
+        return len(timeline.failures) == self._known_failures and not (
+            self.session._has_memory_limit or stream.has_open_gate or stream.lost(timeline.device)
+        )
 
     def _load_request(
         self, source: _sources.Text, format: str | None, **options: Any

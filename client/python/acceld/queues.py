@@ -190,18 +190,26 @@ class Queue:
         if not is_automatic and self._device is None:
             # Most operations meet no pending expression, no unread check and no other queue.
             reads, writes, replaced, _ = effects
-            timeline = self._timeline
+            timeline, use = self._timeline, [0]
             for span in reads:
-                if span.usage.marks or span.usage.timeline is not timeline:
+                usage = span.usage
+                if usage.marks or usage.timeline is not timeline:
                     break
+                usage.last_use = use
             else:
                 for span in (*writes, *replaced) if replaced else writes:
                     usage = span.usage
                     if usage.readers or usage.marks or usage.timeline is not timeline:
                         break
+                    usage.last_use = use
                 else:
-                    return self._send(request, implied_bytes)
-        return hazards.submit(self, request, implied_bytes, effects, is_automatic)
+                    point = self._send(request, implied_bytes)
+                    use[0] = point._value
+                    return point
+        point = hazards.submit(self, request, implied_bytes, effects, is_automatic)
+        if is_automatic and after is None:
+            self._timeline.note_automatic(point._value)
+        return point
 
     def _send(self, request: bytes, implied_bytes: int) -> SyncPoint:
         point = SyncPoint(self)

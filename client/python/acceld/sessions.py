@@ -72,9 +72,8 @@ def connect(
         for node, chosen in offers:
             placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
             try:
-                return Session(
-                    Lease(node, request, max_batch_commands, reconnect_timeout), placement
-                )
+                opened = Lease(node, request, max_batch_commands, reconnect_timeout)
+                return Session(opened, placement, hard_limit_bytes is not None)
             except errors.Error as error:
                 refusals.append(errors.fresh(error))
         raise refusals[0]
@@ -88,9 +87,10 @@ _default_device.connect_with(lambda: connect().device(os.environ.get("ACCELD_DEV
 class Session:
     """It ends with `close` or a `with` block, or once it and all that is in it are collected."""
 
-    def __init__(self, lease: Lease, placement: dict[str, str]) -> None:
+    def __init__(self, lease: Lease, placement: dict[str, str], has_memory_limit: bool) -> None:
         self._lease = lease
         self._placement = placement
+        self._has_memory_limit = has_memory_limit
         # Only the library's threads take it.
         self._lock = threading.Lock()
         self._devices: dict[int, weakref.ref[Device]] = {}

@@ -232,8 +232,10 @@ absl::Status Executor::Admit(const wire::Operation& operation, std::string_view 
   if (operation.kind == wire::OperationKind::kBarrier)
     return failed_.AdmitBarrier(operation.point.queue, operation.submitter);
   if (failed_.empty()) return absl::OkStatus();
+  const bool for_client =
+      operation.point.queue == wire::kTransferQueue || operation.kind == wire::OperationKind::kRead;
   return failed_.Admit(AccessLists(operation.kind, accesses, body), operation.submitter,
-                       /*for_client=*/operation.point.queue == wire::kTransferQueue);
+                       for_client);
 }
 
 absl::Status Executor::Operate(std::string_view message) {
@@ -292,6 +294,10 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
     case wire::OperationKind::kDownload:
       return EnqueueTransfer(lane, Take<wire::Transfer>(body),
                              kind == wire::OperationKind::kUpload);
+    case wire::OperationKind::kRead: {
+      ASSIGN_OR_RETURN(const backend::Range source, translator_.Resolve(Take<wire::Range>(body)));
+      return lane.Read(source);
+    }
     case wire::OperationKind::kBarrier:
     case wire::OperationKind::kRecover:
       break;

@@ -37,7 +37,7 @@ class Graph {
   class Recording final : public CommandSink {
    public:
     // Without `constants`, Stage fails.
-    explicit Recording(UploadArena* constants) : constants_(constants) {}
+    explicit Recording(HostArena* constants) : constants_(constants) {}
 
     absl::Status Enqueue(const backend::Command& command) override;
     absl::Status Enqueue(const backend::Gemm&) override {
@@ -47,7 +47,7 @@ class Graph {
     const std::vector<backend::Command>& commands() const { return commands_; }
 
    private:
-    UploadArena* const constants_;
+    HostArena* const constants_;
     std::vector<backend::Command> commands_;
     std::deque<std::pair<std::string, std::vector<backend::Range>>> viewed_;
   };
@@ -67,7 +67,7 @@ class Graph {
   const std::vector<Node> nodes_;
 
   bool try_native_;
-  UploadArena constants_;
+  HostArena constants_;
   Recording recorded_;
   // Where each node's commands begin in `recorded_`, and where the last one's end.
   std::vector<size_t> starts_;

@@ -37,6 +37,16 @@ absl::Status Lane::Enqueue(const backend::Gemm& gemm) {
   return library->EnqueueGemm(**queue_, gemm);
 }
 
+absl::Status Lane::Read(const backend::Range& source) {
+  ASSIGN_OR_RETURN(const backend::Range target,
+                   downloads_.Reserve(source.size, /*alignment=*/16, current_));
+  if (source.size > 0)
+    RETURN_IF_ERROR(Enqueue(backend::Copy{source, target.buffer, target.offset}));
+  reads_.emplace_back(
+      current_, std::string_view(target.buffer->properties().host + target.offset, target.size));
+  return absl::OkStatus();
+}
+
 void Lane::CopyAfterwards(std::span<char> target, const char* source) {
   host_copies_.push_back({current_, target, source});
 }
@@ -60,7 +70,10 @@ absl::Status Lane::Report(std::string& replies) {
   ASSIGN_OR_RETURN(const uint64_t completed, queue_.ok() ? (*queue_)->Completed() : signalled_);
   if (completed == reported_) return absl::OkStatus();
   uint64_t told = std::exchange(reported_, completed);
+  for (; !reads_.empty() && reads_.front().first <= completed; reads_.pop_front())
+    wire::Append(replies, wire::ReadResult{{id_, reads_.front().first}}, reads_.front().second);
   uploads_.Retire(completed);
+  downloads_.Retire(completed);
   scratch_.Retire(completed);
   if (queue_.ok()) RETURN_IF_ERROR(timer_.Report(**queue_, completed, replies));
   for (; !host_copies_.empty() && host_copies_.front().value <= completed;

@@ -12,11 +12,11 @@
 
 #include "backends/backend.h"
 #include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/host_arena.h"
 #include "server/worker/runtime/operation_timer.h"
 #include "server/worker/runtime/queue_watcher.h"
 #include "server/worker/runtime/scratch_buffers.h"
 #include "server/worker/runtime/translator.h"
-#include "server/worker/runtime/upload_arena.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {
@@ -32,6 +32,7 @@ class Lane final : public CommandSink {
       : id_(id),
         device_(device),
         uploads_(device),
+        downloads_(device, v1::MEMORY_TYPE_HOST_CACHED),
         scratch_(device),
         queue_(std::move(queue)),
         trials_(std::move(trials)) {}
@@ -63,6 +64,8 @@ class Lane final : public CommandSink {
   compile::Trials* trials() override {
     return untouched_ && !timer_.running() && trials_ ? trials_() : nullptr;
   }
+  // Reports the bytes of `source` once the operation has finished.
+  absl::Status Read(const backend::Range& source);
   // Copies on the host once the operation has finished, and before that is reported.
   void CopyAfterwards(std::span<char> target, const char* source);
   // Lost on error.
@@ -86,12 +89,15 @@ class Lane final : public CommandSink {
 
   const TimelineId id_;
   backend::Device& device_;
-  UploadArena uploads_;
+  HostArena uploads_;
+  HostArena downloads_;
   ScratchBuffers scratch_;
   const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
   const std::function<compile::Trials*()> trials_;
   std::optional<QueueWatcher> watcher_;
   std::deque<HostCopy> host_copies_;
+  // The value of each unreported read, and where its bytes will be.
+  std::deque<std::pair<uint64_t, std::string_view>> reads_;
   OperationTimer timer_;
 
   uint64_t current_ = 0;

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from acceld import _bulk, errors
 from acceld._usage import Check, Effects, Mark, Span
-from acceld.arrays import dtypes, elementwise, nodes, programs, scopes
+from acceld.arrays import dtypes, elementwise, inline, nodes, programs, scopes
 from acceld.arrays.places import Place
+from acceld.sync import SyncPoint
 
 if TYPE_CHECKING:
     from acceld.queues import Queue
+
+_Result = TypeVar("_Result")
 
 # Checks are joined in groups of this size, so that one program serves for all.
 _GROUP = 8
@@ -108,23 +111,38 @@ def _note_raised(span: Span) -> None:
         check.was_raised = True
 
 
-def read_checked(span: Span, read: Callable[[], object]) -> None:
+def read_checked(span: Span, read: Callable[[], _Result]) -> _Result:
     """If the work that made a check has failed, the check counts as raised with that error."""
     try:
-        read()
-        verify(span)
+        # Asking for the booleans first saves a round trip.
+        asked = _ask(span)
+        result = read()
+        _judge(span, *asked)
     except errors.Error:
         _note_raised(span)
         raise
+    return result
 
 
 def verify(span: Span) -> None:
     """Waits for the checks of those bytes, and raises if one has failed."""
-    if not (span.usage.marks and (pending := on([span]))):
-        return
-    for check in join(None, pending) if len(pending) > 2 else pending:
-        flag = np.empty(1, np.uint8)
-        _bulk.read(_bulk.Target(check.place.lease, check.place.buffer.id, 0), flag)
+    if span.usage.marks:
+        _judge(span, *_ask(span))
+
+
+def _ask(span: Span) -> tuple[set[Check], list[tuple[Check, SyncPoint | None]]]:
+    """The checks of those bytes, and the reads that tell whether all have passed."""
+    pending = on([span])
+    joined = join(None, pending) if len(pending) > 2 else pending
+    return pending, [(check, inline.begin_read(check.place)) for check in joined]
+
+
+def _judge(span: Span, pending: set[Check], reads: list[tuple[Check, SyncPoint | None]]) -> None:
+    for check, point in reads:
+        flag: bytes | _bulk.Bytes | None = inline.finish_read(check.place, point)
+        if flag is None:
+            flag = np.empty(1, np.uint8)
+            _bulk.read(_bulk.Target(check.place.lease, check.place.buffer.id, 0), flag)
         if flag[0]:
             _note_raised(span)
             is_index = check.subjects != {elementwise.NEGATIVE_POWER}

@@ -19,7 +19,6 @@ from acceld.v1 import command_pb2
 if TYPE_CHECKING:
     from acceld.queues import Queue
 
-MAX_UPDATE_BYTES = 64 << 10
 _ALL = slice(None)
 _MAX_ROWS = 1 << 24
 _MAX_GATHERED_BYTES = (1 << 31) - 1

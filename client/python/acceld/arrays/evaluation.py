@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from acceld import _bulk, _default_device, _host, _usage, errors
 from acceld._usage import Usage
-from acceld.arrays import copies, nodes, places, scopes
+from acceld.arrays import inline, nodes, places, scopes
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place
@@ -141,7 +141,7 @@ def _without_kernel(node: Node, device: Device, queue: Queue | None, after: Afte
 def upload(values: NDArray[Any], device: Device) -> Place:
     """A small array needs no round trip."""
     place = places.allocate(device, values.shape, values.dtype)
-    if values.nbytes <= copies.MAX_UPDATE_BYTES:
+    if values.nbytes <= inline.MAX_BYTES:
         Copier(device).update(place, values.tobytes())
     else:
         data = _host.bytes_of(np.ascontiguousarray(values))

@@ -61,7 +61,9 @@ def submit(
                 others[timeline] = use
                 if len(others) > _MAX_QUEUES:
                     _unfinished(others)
-            elif is_automatic:
+                continue
+            usage.last_use = use
+            if is_automatic:
                 if usage.other_writes:
                     waits += _unfinished(usage.other_writes)
                 if is_write:
@@ -131,6 +133,9 @@ def expose(place: Place) -> None:
     if device._exposed is None:
         device._exposed = Span(Usage(device._timeline), 0, 0)
     place.usage.is_exposed = True
+    # Kernels on other queues, which reach it unseen, must follow the operation that made it.
+    exposed = device._exposed.usage
+    exposed.automatic_write = max(exposed.automatic_write, place.usage.automatic_write)
     before_change(place)
 
 

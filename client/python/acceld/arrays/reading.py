@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from acceld import _bulk, _host, errors
 from acceld._bulk import Progress
-from acceld.arrays import checks, evaluation, layouts, nodes, places, scopes
+from acceld.arrays import checks, evaluation, inline, layouts, nodes, places, scopes
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place
@@ -43,23 +43,38 @@ def read_place(
     progress: Progress | None = None,
 ) -> NDArray[Any]:
     layout, spanned = place.layout, place.end - place.start
-    if spanned - 2 * layout.nbytes > _LARGE_GAPS:
+    if not place.argument and spanned - 2 * layout.nbytes > _LARGE_GAPS:
         packed = places.allocate(place.device, layout.shape, layout.dtype)
         scopes.within(None, Copier(place.device, after).copy, place, packed)
         return read_place(packed, out, None, progress)
-    result = np.empty(layout.shape, layout.dtype) if out is None else out
-    is_direct = bool(place.argument) and result.flags.c_contiguous
-    data = _host.bytes_of(result) if is_direct else np.empty(spanned, np.uint8)
-    transfer = functools.partial(_bulk.read, target_of(place, after), data, progress)
     # An error that passes through a handler could be lost to Ctrl-C, so most reads have none.
     if place.usage.marks:
-        checks.read_checked(place, transfer)
-    else:
-        transfer()
+        return checks.read_checked(place, functools.partial(_fetch, place, out, after, progress))
+    result = _fetch(place, out, after, progress)
+    if place.usage.marks:
         checks.verify(place)
+    return result
+
+
+def _fetch(
+    place: Place, out: NDArray[Any] | None, after: After, progress: Progress | None
+) -> NDArray[Any]:
+    shape, dtype, offset, strides = place.layout
+    spanned, first = place.end - place.start, offset - place.start
+    point = inline.begin_read(place) if after is None and progress is None else None
+    arrived = inline.finish_read(place, point)
+    # A copy of records would leave out their padding.
+    if arrived and out is None and not dtype.names:
+        return np.ndarray(shape, dtype, arrived, first, strides).copy()
+    result = np.empty(shape, dtype) if out is None else out
+    is_direct = bool(place.argument) and result.flags.c_contiguous
+    data = _host.bytes_of(result) if is_direct else np.empty(spanned, np.uint8)
+    if arrived is None:
+        _bulk.read(target_of(place, after), data, progress)
+    else:
+        data[:] = np.frombuffer(arrived, np.uint8)
     if not is_direct and spanned:
-        first = layout.offset - place.start
-        result[...] = np.ndarray(layout.shape, layout.dtype, data, first, layout.strides)
+        result[...] = np.ndarray(shape, dtype, data, first, strides)
     return result
 
 

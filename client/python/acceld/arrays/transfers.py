@@ -10,7 +10,17 @@ from numpy.typing import DTypeLike, NDArray
 
 from acceld import _bulk, _elements, _host, _host_data, _shapes, errors
 from acceld._bulk import Progress
-from acceld.arrays import assignment, checks, dtypes, hazards, nodes, places, reading, scopes
+from acceld.arrays import (
+    assignment,
+    checks,
+    dtypes,
+    hazards,
+    inline,
+    nodes,
+    places,
+    reading,
+    scopes,
+)
 from acceld.arrays.copies import Copier
 from acceld.arrays.layouts import Layout
 from acceld.arrays.mappings import Mapping, shows_memory_of
@@ -67,6 +77,10 @@ class Transfers(View):
             return point.wait(None)
         contents = contents_for(self._layout, data)
         place = self._placed(writes=True)
+        is_plain = place.argument and progress is None and not (after or cache)
+        if is_plain and inline.can_reach(place):
+            update = Copier(place.device).update
+            return scopes.within(None, update, place, contents.tobytes()).wait(None)
         if not place.argument:
             packed = places.allocate(place.device, place.shape, place.dtype)
             _bulk.write(reading.target_of(packed), contents, progress, cache)

@@ -1,4 +1,5 @@
-// Host-visible scratch for the small writes of one queue. Belongs to the worker's main thread.
+// Host memory for the small writes, or the small reads, of one queue. Belongs to the worker's main
+// thread.
 #pragma once
 
 #include <deque>
@@ -9,11 +10,14 @@
 
 namespace acceld::worker {
 
-class UploadArena {
+class HostArena {
  public:
-  explicit UploadArena(backend::Device& device) : device_(device) {}
+  explicit HostArena(backend::Device& device, v1::MemoryType type = v1::MEMORY_TYPE_HOST_VISIBLE)
+      : device_(device), type_(type) {}
 
-  // A copy of `bytes` (64 KiB at most) that the device can read until the queue reaches `value`.
+  // Up to 64 KiB, which last until `value` is retired.
+  absl::StatusOr<backend::Range> Reserve(uint64_t size, uint32_t alignment, uint64_t value);
+  // The same, with a copy of `bytes` in it.
   absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment, uint64_t value);
   void Retire(uint64_t completed);
 
@@ -25,6 +29,7 @@ class UploadArena {
   };
 
   backend::Device& device_;
+  const v1::MemoryType type_;
   // Oldest first. Finished chunks move to the back to be filled again.
   std::deque<Chunk> chunks_;
   uint64_t completed_ = 0;
