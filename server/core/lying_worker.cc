@@ -44,6 +44,9 @@ std::string Lie(uint64_t number) {
     case 9:
       wire::Append(messages, wire::Timed{{wire::kTransferQueue, 1}, INT64_MAX, INT64_MIN});
       break;
+    case 10:
+      wire::Append(messages, wire::ReadResult{{wire::kTransferQueue, 1}}, std::string_view("data"));
+      break;
     default:
       messages = test::RandomBytes(1000, number);
   }

@@ -19,6 +19,8 @@ constexpr auto kSeeds = std::to_array<std::string_view>({
     R"(steps { batch {
       commands { submit { queue: $01 timed: true fill { range { buffer: 1 offset: 2 size: 8 } pattern: 'ab' } } }
       commands { submit { queue: $01 coalesce: true copy { source { buffer: 1 size: 9 } target: 2 } } }
+      commands { submit { queue: $01 read { range { buffer: 1 offset: 3 size: 9 } } } }
+      commands { submit { queue: $01 read { range { buffer: 2 } received: 1 } } }
       commands { submit { queue: $01 update { buffer: 2 offset: 1 data: 'abc' } } }
       commands { submit { queue: $01 strided_copy { row_bytes: 4 rows: 2 slices: 2
         source { range { buffer: 1 } row_stride: 8 } target { range { buffer: 2 } slice_stride: 64 } } } }

@@ -25,6 +25,12 @@ constexpr auto kSpeeches = std::to_array<std::string_view>({
         replies { type: 21 words: [1, 0, 0, 8, 4096, 0, 0, 0, 0, 0, 0] } } }
       steps { batch { commands { free_buffer { buffer: 2 } } }
         speech { replies { type: 22 words: 0 error { message: 'gone' } } } })",
+    R"(steps { batch {
+        commands { allocate_buffer { id: 1 device: $00 size: 64 } }
+        commands { submit { queue: $01 read { range { buffer: 1 size: 8 } } } }
+        commands { submit { queue: $01 read { range { buffer: 1 size: 16 } } } } }
+      speech { replies { type: 23 words: [$01, 1, 7] } replies { type: 16 words: [$01, 1] } } }
+      steps { reattach: true speech { replies { type: 16 words: [$01, 2] } } })",
     R"(steps { batch { commands { allocate_buffer { id: 1 device: $00 size: 64 } } }
       speech { answer { program_bytes: 4096 program { kernels { name: 'a' parameter_bytes: 16
         max_block_threads: 4 bindings { } parameters { size: 8 type: TYPE_POINTER }

@@ -165,6 +165,15 @@ SyncPoint Queue::Recover(const BufferRange& range, Waits waits) const {
   });
 }
 
+absl::StatusOr<std::string> Queue::ReadBytes(const BufferRange& source, Waits waits,
+                                             absl::Duration timeout) const {
+  const SyncPoint point = Submit(0, waits, [&](v1::SubmitRequest& request) {
+    Access::Encode(*state_->session, source, *request.mutable_read()->mutable_range());
+    return absl::OkStatus();
+  });
+  return state_->session->stream.AwaitResult({state_->id, Access::StateOf(point)->value}, timeout);
+}
+
 absl::Status Queue::Synchronize(absl::Duration timeout) const {
   return state_->session->stream.Synchronize({state_->device->description.id(), state_->id},
                                              timeout);

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
@@ -64,6 +67,21 @@ class Queue {
   SyncPoint Barrier(Waits waits = {}) const;
   // Takes bytes that failed work was to write as they are, so that they can be read again.
   SyncPoint Recover(const BufferRange& range, Waits waits = {}) const;
+
+  // Reads up to 64 KiB in the queue's order, and waits for them. That is sooner than Buffer::Read,
+  // but follows the work of other queues only through `waits`.
+  absl::StatusOr<std::string> ReadBytes(const BufferRange& source, Waits waits = {},
+                                        absl::Duration timeout = kDefaultTimeout) const;
+  template <typename T>
+    requires std::is_trivially_copyable_v<T>
+  absl::StatusOr<std::vector<T>> Read(const BufferRange& source, Waits waits = {},
+                                      absl::Duration timeout = kDefaultTimeout) const {
+    const absl::StatusOr<std::string> bytes = ReadBytes(source, waits, timeout);
+    if (!bytes.ok()) return bytes.status();
+    std::vector<T> values(bytes->size() / sizeof(T));
+    if (!values.empty()) std::memcpy(values.data(), bytes->data(), values.size() * sizeof(T));
+    return values;
+  }
 
   // Waits for all its work, and returns the first error that has not been returned yet, unless it
   // is that of another thread which is still running.

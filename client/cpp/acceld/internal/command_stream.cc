@@ -162,6 +162,10 @@ uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const
   request.set_queue(queue);
   request.set_caller(ThisCaller());
   fill(request);
+  if (request.has_read()) {
+    request.mutable_read()->set_received(last_result_);
+    results_.try_emplace({queue, value});
+  }
   batch_bytes_ += bytes;
   interests_.emplace_back(&request, std::move(interest));
   if (IsFull()) Send();
@@ -222,6 +226,11 @@ void CommandStream::Apply(const v1::Events& events) {
   if (!accepted_) writing_ = false;
   accepted_ = events.accepted();
   for (const v1::Events::Failure& failure : events.failures()) Apply(failure);
+  for (const v1::Events::ReadResult& result : events.reads()) {
+    last_result_ = std::max(last_result_, result.number());
+    const auto awaited = results_.find({result.point().timeline(), result.point().value()});
+    if (awaited != results_.end()) awaited->second = result.data();
+  }
   for (const v1::SyncPoint& point : events.ended()) {
     if (Timeline* timeline = Find(point.timeline())) {
       timeline->ended = std::max(timeline->ended, point.value());
@@ -404,6 +413,15 @@ absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool a
   if (!Drive(decided, timeout)) return Unfinished(points, timeout);
   if (!result.ok()) return Report(points[decider], std::move(result));
   return decider;
+}
+
+absl::StatusOr<std::string> CommandStream::AwaitResult(Point read, absl::Duration timeout) {
+  if (IsForkedChild()) return ForkedChildError();
+  const absl::Status outcome = Wait({&read, 1}, /*any=*/false, timeout).status();
+  const absl::MutexLock lock(mutex_);
+  auto result = results_.extract({read.timeline, read.value});
+  RETURN_IF_ERROR(outcome);
+  return std::move(result.mapped());
 }
 
 absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {

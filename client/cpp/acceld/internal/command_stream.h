@@ -64,6 +64,8 @@ class CommandStream {
   std::optional<absl::Status> Poll(Point point);
   // The index of the point that decided it; for "all succeeded", 0.
   absl::StatusOr<size_t> Wait(std::span<const Point> points, bool any, absl::Duration timeout);
+  // The bytes of a read. It must be called once for each.
+  absl::StatusOr<std::string> AwaitResult(Point read, absl::Duration timeout);
   absl::Status Synchronize(Scope scope, absl::Duration timeout);
   // Whether all work is known to have ended.
   bool IsSettled();
@@ -135,6 +137,9 @@ class CommandStream {
   uint64_t sent_ ABSL_GUARDED_BY(mutex_) = 0;
   std::optional<uint64_t> accepted_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_rejection_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t last_result_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Of the reads that are awaited, by their queues and values.
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::string> results_ ABSL_GUARDED_BY(mutex_);
   // Until the greeting, the call's own headers count as a write.
   bool writing_ ABSL_GUARDED_BY(mutex_) = true;
   bool stepping_ ABSL_GUARDED_BY(mutex_) = false;
