@@ -1,13 +1,20 @@
-"""The Python package's speed against a running daemon: python_client.py [DEVICE].
+"""The Python package's speed against a running daemon, beside PyTorch where that has CUDA.
 
-The daemon's address is $ACCELD_ADDRESS. Every case checks its results.
+The daemon's addresses are $ACCELD_ADDRESS and, for the same host, --local. Every case checks its
+results.
 """
 
+import argparse
 import asyncio
+import contextlib
+import importlib.util
+import os
 import statistics
+import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import acceld
 import numpy as np
@@ -27,33 +34,99 @@ REPETITIONS = 9
 LAUNCHES = 20_000
 TRANSFER_BYTES = 256 << 20
 WAITED_POINTS = 1_000
+LATENCY_RUNS, SLOW_LINK_RUNS = 1_000, 15
+SLOW_LINK_SECONDS = 0.01
+SMALL = np.arange(1024, dtype=np.float32)
 
 
-def median_seconds(work):
+def median_seconds(work, runs=REPETITIONS):
     """After one run to warm up."""
     work()
     seconds = []
-    for _ in range(REPETITIONS):
+    for _ in range(runs):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
     return statistics.median(seconds)
 
 
-def launch_seconds(device, count, waits):
+def load_add(device):
     language = device.formats[0]
-    add = device.compile(SOURCES[language], language).kernel()
+    return device.compile(SOURCES[language], language).kernel()
+
+
+def latencies(device, runs):
+    total, one = device.zeros(1, np.uint32), device.array([1], np.uint32)
+    launch = partial(load_add(device), total, one, 1, grid=1, block=1)
+    x, last = device.array(SMALL), {}
+    cases = {
+        "launch and wait": lambda: launch().wait(),
+        "launch and read": lambda: last.update(total=(launch(), total.numpy())[1]),
+        "(x + 1).numpy(), 4 KiB": lambda: last.update(sum=(x + 1).numpy()),
+        "device.array, 4 KiB": lambda: last.update(array=device.array(SMALL)),
+    }
+    seconds = {name: median_seconds(work, runs) for name, work in cases.items()}
+    assert last["total"] == 2 * (runs + 1)
+    assert np.array_equal(last["sum"], SMALL + 1)
+    assert np.array_equal(last["array"].numpy(), SMALL)
+    device.synchronize()
+    return seconds
+
+
+def torch_latencies(torch):
+    host = torch.from_numpy(SMALL)
+    x, total = host.cuda(), torch.zeros(1, device="cuda")
+    cases = {
+        "launch and wait": lambda: (total.add_(1), torch.cuda.synchronize()),
+        "launch and read": lambda: total.add_(1).item(),
+        "(x + 1).numpy(), 4 KiB": lambda: (x + 1).cpu(),
+        "device.array, 4 KiB": host.cuda,
+    }
+    return {name: median_seconds(work, LATENCY_RUNS) for name, work in cases.items()}
+
+
+def transfers(sent, upload, download, download_into):
+    received = np.zeros_like(sent)
+    cases = {
+        "up": upload,
+        "down, into a new array": download,
+        "down, into an old array": partial(download_into, received),
+    }
+    rates = {name: sent.nbytes / median_seconds(work, 5) for name, work in cases.items()}
+    assert np.array_equal(sent, received)
+    assert np.array_equal(sent, download())
+    return rates
+
+
+def own_transfers(device, sent):
+    x = device.empty(sent.shape, sent.dtype)
+    return transfers(sent, partial(x.write, sent), x.numpy, x.numpy)
+
+
+def torch_transfers(torch, sent):
+    """From and to pageable memory."""
+    host = torch.from_numpy(sent)
+    x = torch.empty_like(host, device="cuda")
+    return transfers(
+        sent,
+        lambda: (x.copy_(host), torch.cuda.synchronize()),
+        lambda: x.cpu().numpy(),
+        lambda out: torch.from_numpy(out).copy_(x),
+    )
+
+
+def queued_launch_seconds(device):
+    add = load_add(device)
     total, one, n = device.zeros(1, np.uint32), device.array([1], np.uint32), np.uint32(1)
 
     def work():
-        for _ in range(waits):
-            for _ in range(count):
-                done = add(total, one, n, grid=1, block=1)
-            done.wait(60)
+        for _ in range(LAUNCHES):
+            done = add(total, one, n, grid=1, block=1)
+        done.wait(60)
 
     seconds = median_seconds(work)
-    assert total.numpy() == (REPETITIONS + 1) * count * waits
-    return seconds / (count * waits)
+    assert total.numpy() == (REPETITIONS + 1) * LAUNCHES
+    return seconds / LAUNCHES
 
 
 def wait_for_all(points, gates):
@@ -75,8 +148,7 @@ def await_each(points, gates):
 
 def wait_seconds(device, wait, queue_count, count):
     """For each of `count` launches, which a gate on each queue holds until all are submitted."""
-    language = device.formats[0]
-    add = device.compile(SOURCES[language], language).kernel()
+    add = load_add(device)
     lanes = [(device.queue(), device.zeros(1, np.uint32)) for _ in range(queue_count)]
     one, n = device.array([1], np.uint32), np.uint32(1)
 
@@ -93,28 +165,97 @@ def wait_seconds(device, wait, queue_count, count):
     return seconds / count
 
 
-def main():
-    with acceld.connect(name="python_client") as session:
-        device = session.device(*sys.argv[1:])
-        print(device)
-        print(f"pipelined launches  {1 / launch_seconds(device, LAUNCHES, 1):.0f} /s")
-        print(f"launch and wait     {1e6 * launch_seconds(device, 1, 200):.0f} us")
-        for name, wait in (("wait_all", wait_for_all), ("await", await_each)):
+@contextlib.contextmanager
+def opened(address, name):
+    with acceld.connect(address, name="python_client") as session:
+        yield session.device(name)
+
+
+@contextlib.contextmanager
+def slow_link(address):
+    script = Path(__file__).with_name("slow_link.py")
+    command = [sys.executable, script, address, str(SLOW_LINK_SECONDS)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
+        yield proxy.stdout.readline().decode().strip()
+
+
+def find_torch(device):
+    if device.backend != "cuda" or importlib.util.find_spec("torch") is None:
+        return None
+    torch = importlib.import_module("torch")
+    return torch if torch.cuda.is_available() else None
+
+
+def print_latencies(links, name, torch):
+    theirs = torch_latencies(torch) if torch else {}
+    for case, seconds in theirs.items():
+        print(f"{'PyTorch':11}{case:25}{1e6 * seconds:9.1f} us")
+    with contextlib.ExitStack() as stack:
+        runs = [(link, address, LATENCY_RUNS) for link, address in links.items()]
+        if not links["TCP"].startswith(("tls:", "unix:")):
+            runs.append(
+                ("10 ms link", stack.enter_context(slow_link(links["TCP"])), SLOW_LINK_RUNS)
+            )
+        for link, address, count in runs:
+            with opened(address, name) as device:
+                ours = latencies(device, count)
+            for case, seconds in ours.items():
+                line = f"{link:11}{case:25}{1e6 * seconds:9.1f} us"
+                line += f"{seconds / ours['launch and wait']:7.2f} x a launch and wait"
+                print(line + (f"{seconds / theirs[case]:8.1f} x PyTorch" if theirs else ""))
+
+
+def print_transfers(links, name, torch):
+    sent = np.random.default_rng().integers(0, 1 << 31, TRANSFER_BYTES // 4, np.int32)
+    theirs = torch_transfers(torch, sent) if torch else {}
+    for case, rate in theirs.items():
+        print(f"{'PyTorch':11}256 MiB {case:25}{rate / 1e9:6.2f} GB/s")
+    for link, address in links.items():
+        with opened(address, name) as device:
+            ours = own_transfers(device, sent)
+        for case, rate in ours.items():
+            line = f"{link:11}256 MiB {case:25}{rate / 1e9:6.2f} GB/s"
+            print(line + (f"{rate / theirs[case]:7.2f} x PyTorch" if theirs else ""))
+
+
+def print_launches(links, name, _):
+    for link, address in links.items():
+        with opened(address, name) as device:
+            print(f"{link:11}queued launches {1 / queued_launch_seconds(device):.0f} /s")
+
+
+def print_waits(links, name, _):
+    with opened(links["TCP"], name) as device:
+        for kind, wait in (("wait_all", wait_for_all), ("await", await_each)):
             for queues in (1, 10):
                 few, many = (wait_seconds(device, wait, queues, k * WAITED_POINTS) for k in (1, 10))
                 print(
-                    f"{f'{name}, {queues} queues':20}{1e6 * few:.1f} us a point at 1 x, "
+                    f"{'TCP':11}{f'{kind}, {queues} queues':20}{1e6 * few:.1f} us a point at 1 x, "
                     f"{1e6 * many:.1f} at 10 x: {many / few:.2f} x"
                 )
-        sent = np.frombuffer(np.random.default_rng().bytes(TRANSFER_BYTES), np.uint8)
-        received = np.zeros_like(sent)
-        array = device.empty(sent.shape, sent.dtype)
-        for name, move in (
-            ("upload", partial(array.write, sent)),
-            ("download", partial(array.numpy, received)),
-        ):
-            print(f"{name:20}{sent.size / 1e9 / median_seconds(move):.2f} GB/s")
-        assert np.array_equal(sent, received)
+
+
+GROUPS = {
+    "latency": print_latencies,
+    "transfers": print_transfers,
+    "launches": print_launches,
+    "waits": print_waits,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", nargs="?", default="auto")
+    parser.add_argument("--local", metavar="unix:PATH", help="the daemon's socket")
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    options = parser.parse_args()
+    links = {"Same host": options.local} if options.local else {}
+    links["TCP"] = os.environ.get("ACCELD_ADDRESS", "127.0.0.1:7420")
+    with opened(links["TCP"], options.device) as device:
+        print(device)
+        torch = find_torch(device)
+    for group in options.only:
+        GROUPS[group](links, options.device, torch)
 
 
 if __name__ == "__main__":
