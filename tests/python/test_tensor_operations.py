@@ -30,6 +30,7 @@ BINARY = {
     "copysign": 0,
     "nextafter": 0,
     "remainder": 0,
+    "divide": 2,
     "floor_divide": 4,
     "hypot": 8,
     "atan2": 8,
@@ -60,7 +61,8 @@ def pairs(values):
 
 def special_floats(format):
     limits = np.finfo(DTYPES[format])
-    sizes = [0, 0.5, 1, 1.5, 2, 2.5, 3, 10, 1e10, limits.max, limits.tiny, limits.tiny / 8, np.inf]
+    sizes = [0, 0.5, 1, 1.5, 2, 2.5, 3, 10, 1e10, np.inf]
+    sizes += [limits.max, limits.max / 3, limits.tiny, limits.tiny / 8]
     return rounded([np.nan, *sizes, *np.negative(sizes)], format)
 
 
@@ -118,6 +120,22 @@ def test_functions_are_accurate_over_their_whole_range(runner, format):
         for (name, units), row in zip(names.items(), rows, strict=True):
             wrong += wrong_floats(runner, name, units, operands[:count], row)
     assert not wrong, "\n".join(wrong)
+
+
+@with_opencl
+def test_whole_quotients_and_roots_are_exact(runner):
+    for format in ("f32", "f64"):
+        a, b = pairs(np.arange(1.0, 200))
+        # Its reciprocal is subnormal.
+        far = 2.0 ** (np.finfo(DTYPES[format]).maxexp - 8)
+        rows = [
+            node("divide", given(a * b, format), given(b, format)),
+            node("divide", given(b * far, format), given(b * far, format)),
+            node("sqrt", given(a * a, format)),
+            node("hypot", given(3 * a, format), given(4 * a, format)),
+        ]
+        [actual] = runner.run([stacked(rows)])
+        np.testing.assert_array_equal(actual, np.broadcast_arrays(a, 1, a, 5 * a))
 
 
 @on_backends

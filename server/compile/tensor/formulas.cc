@@ -46,7 +46,7 @@ constexpr auto kForms = std::to_array<Forms>({
      {"$0 - kept#($1)", "i32(u32($0) - u32($1))", "$0 - $1", "subtract_wide($0, $1)"}},
     {v1::TENSOR_OPERATION_MULTIPLY,
      {"$0 * $1", "i32(u32($0) * u32($1))", "$0 * $1", "multiply_wide($0, $1)"}},
-    {v1::TENSOR_OPERATION_DIVIDE, {"$0 / kept#($1)"}},
+    {v1::TENSOR_OPERATION_DIVIDE, {"quotient_of#($0, $1)"}},
     {v1::TENSOR_OPERATION_POWER,
      {"pow_of#($0, $1)", "signed_power($0, $1)", "unsigned_power($0, $1)", "power_signed($0, $1)",
       "power_wide($0, $1)"}},

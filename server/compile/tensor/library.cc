@@ -10,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "server/compile/tensor/dialect.h"
+#include "server/compile/tensor/formulas.h"
 #include "server/compile/tensor/library_text.h"
 
 namespace acceld::compile::tensor {
@@ -19,12 +20,28 @@ using Parts = std::pair<std::string_view, std::string_view>;
 
 bool IsInWord(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
-// Calls `visit` for each name and run of digits, with what came between it and the one before.
+bool IsFloatLiteral(std::string_view word) {
+  return word.ends_with('f') && absl::ascii_isdigit(word[0]) && !word.starts_with("0x");
+}
+
+// Of the name or number that `text` begins with. That of 1.5e-3f includes its point and its sign.
+size_t WordLength(std::string_view text) {
+  const bool is_decimal = absl::ascii_isdigit(text[0]) && !text.starts_with("0x");
+  size_t length = 1;
+  for (; length < text.size(); ++length) {
+    const char c = text[length];
+    const bool is_exponent_sign = (c == '-' || c == '+') && text[length - 1] == 'e';
+    if (!IsInWord(c) && !(is_decimal && (c == '.' || is_exponent_sign))) break;
+  }
+  return length;
+}
+
+// Calls `visit` for each name and number, with what came between it and the one before.
 void ForEachWord(std::string_view text,
                  absl::FunctionRef<void(std::string_view, std::string_view)> visit) {
   for (auto at = text.begin(); at != text.end();) {
     const auto first = std::find_if(at, text.end(), IsInWord);
-    const auto end = std::find_if_not(first, text.end(), IsInWord);
+    const auto end = first == text.end() ? first : first + WordLength({first, text.end()});
     visit({at, first}, {first, end});
     at = end;
   }
@@ -118,10 +135,14 @@ class FloatReader {
     std::string result;
     ForEachWord(line, [&](std::string_view between, std::string_view word) {
       result += between;
+      double value = 0;
       if (const auto known = names_.find(word); known != names_.end()) {
         result += known->second;
-      } else if (is_f64_ && word.ends_with('f') && absl::ascii_isdigit(word[0])) {
-        absl::StrAppend(&result, word.substr(0, word.size() - 1), dialect_.is_shader ? "lf" : "");
+      } else if (is_f64_ && IsFloatLiteral(word) &&
+                 absl::SimpleAtod(word.substr(0, word.size() - 1), &value)) {
+        // NVIDIA's OpenGL does not read every decimal as the nearest f64.
+        result += dialect_.is_shader ? Literal(kF64, FloatBits(kF64, value))
+                                     : std::string(word.substr(0, word.size() - 1));
       } else {
         result += word;
       }
