@@ -41,7 +41,7 @@ class TensorMapEncoder {
       uint64_t address, const TensorShape& shape) = 0;
 };
 
-// C is never empty.
+// C is never empty. Tensor programs also make one of f64, which a client's Gemm cannot have.
 struct Gemm {
   Range a;
   Range b;

@@ -84,9 +84,11 @@ use_runtimes() {
 use_build_tools() {
   ACCELD_ENV=$(environment build)
   ACCELD_HEADERS=$(environment headers)
-  export ACCELD_ENV ACCELD_HEADERS
+  ACCELD_BLAS=$(environment blas)
+  export ACCELD_ENV ACCELD_HEADERS ACCELD_BLAS
   [[ ${ACCELD_RUNTIME_PATH:-} == *"$ACCELD_HEADERS"* ]] ||
     export ACCELD_RUNTIME_PATH=${ACCELD_RUNTIME_PATH:+$ACCELD_RUNTIME_PATH:}$ACCELD_HEADERS/slang
+  [[ $ACCELD_RUNTIME_PATH == *"$ACCELD_BLAS"* ]] || ACCELD_RUNTIME_PATH+=:$ACCELD_BLAS
   # The CPU backend's compiler, and lavapipe beside (not instead of) the host's Vulkan drivers.
   export ACCELD_CC=${ACCELD_CC:-$ACCELD_ENV/bin/x86_64-conda-linux-gnu-gcc}
   local lavapipe=$ACCELD_ENV/share/vulkan/icd.d/lvp_icd.x86_64.json

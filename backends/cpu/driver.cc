@@ -6,10 +6,12 @@
 #include <cstdlib>
 
 #include "backends/cpu/compiler.h"
+#include "backends/cpu/products.h"
 #include "backends/cpu/program.h"
 #include "backends/describe.h"
 #include "backends/header_search.h"
 #include "backends/host/device.h"
+#include "backends/host/queue.h"
 #include "backends/host_needs.h"
 #include "base/errors.h"
 #include "base/host.h"
@@ -21,9 +23,10 @@ namespace {
 struct Settings {
   std::string cc = "cc";
   uint32_t threads = UsableCores();
+  bool blas = true;
 };
 
-class CpuDevice final : public host::HostDevice, public HeaderSearch {
+class CpuDevice final : public host::HostDevice, public HeaderSearch, public MatrixLibrary {
  public:
   explicit CpuDevice(const Settings& settings) : cc_(settings.cc), pool_(settings.threads) {}
 
@@ -55,10 +58,20 @@ class CpuDevice final : public host::HostDevice, public HeaderSearch {
     return LoadLibrary(source.name(), binary.code, pool_);
   }
 
+  absl::Status EnqueueGemm(Queue& queue, const Gemm& gemm) override {
+    if (!blas_) {
+      ASSIGN_OR_RETURN(blas_, Blas::Load());
+    }
+    ASSIGN_OR_RETURN(host::Task task, PrepareGemm(gemm, *blas_, pool_));
+    static_cast<host::HostQueue&>(queue).Record(std::move(task));
+    return absl::OkStatus();
+  }
+
  private:
   const std::string cc_;
   std::string identity_;
   std::vector<std::string> include_folders_;
+  std::optional<Blas> blas_;
   ThreadPool pool_;
 };
 
@@ -84,6 +97,7 @@ class CpuDriver final : public Driver, public HostUser {
     device.set_compute_units(std::max(settings_.threads, 1U));
     device.add_kernel_formats(v1::KERNEL_FORMAT_C);
     device.add_features(v1::FEATURE_SYMBOLS);
+    if (settings_.blas && Blas::Load().ok()) device.add_features(v1::FEATURE_GEMM);
     device.set_cache_bytes(
         std::max({0L, sysconf(_SC_LEVEL2_CACHE_SIZE), sysconf(_SC_LEVEL3_CACHE_SIZE)}));
     AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL, v1::MEMORY_TYPE_HOST_VISIBLE,
@@ -110,6 +124,7 @@ std::unique_ptr<Driver> CreateDriver(Options& options) {
   if (const char* cc = std::getenv("ACCELD_CC")) settings.cc = cc;
   options.Read("cc", settings.cc);
   options.Read("threads", settings.threads);
+  options.Read("blas", settings.blas);
   return std::make_unique<CpuDriver>(std::move(settings));
 }
 

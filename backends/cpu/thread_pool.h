@@ -21,6 +21,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
+  uint32_t threads() const { return helpers_.size() + 1; }
+
   // Calls `body` on pieces that together cover [0, count) once. The caller works too, so it makes
   // progress even while another call occupies the pool. Any thread.
   void ParallelFor(uint64_t count, Body body);

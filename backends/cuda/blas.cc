@@ -20,6 +20,7 @@ namespace {
 
 cudaDataType TypeOf(v1::NumberFormat format) {
   if (format == v1::NUMBER_FORMAT_F32) return CUDA_R_32F;
+  if (format == v1::NUMBER_FORMAT_F64) return CUDA_R_64F;
   return format == v1::NUMBER_FORMAT_F16 ? CUDA_R_16F : CUDA_R_16BF;
 }
 
@@ -56,18 +57,25 @@ class Cublas final : public Blas {
         gemm.shape;
     const cudaDataType input = TypeOf(input_format);
     const cudaDataType output = TypeOf(output_format);
-    const auto compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    auto compute = tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+    // The factors have the type that sums are made in.
+    const std::array<double, 2> wide = {alpha, beta};
+    std::array<const void*, 2> factors = {&alpha, &beta};
+    if (input == CUDA_R_64F) {
+      compute = CUBLAS_COMPUTE_64F;
+      factors = {wide.data(), wide.data() + 1};
+    }
     // cuBLAS is column-major and so sees each matrix transposed: it is asked for B A.
     if (batch == 1) {
-      return Check(api_.cublasGemmEx_64(handle_, OperationOf(b), OperationOf(a), n, m, k, &alpha,
-                                        StartOf(gemm.b), input, b.row_stride, StartOf(gemm.a),
-                                        input, a.row_stride, &beta, StartOf(gemm.c), output,
-                                        c.row_stride, compute, CUBLAS_GEMM_DEFAULT));
+      return Check(api_.cublasGemmEx_64(
+          handle_, OperationOf(b), OperationOf(a), n, m, k, factors[0], StartOf(gemm.b), input,
+          b.row_stride, StartOf(gemm.a), input, a.row_stride, factors[1], StartOf(gemm.c), output,
+          c.row_stride, compute, CUBLAS_GEMM_DEFAULT));
     }
     return Check(api_.cublasGemmStridedBatchedEx_64(
-        handle_, OperationOf(b), OperationOf(a), n, m, k, &alpha, StartOf(gemm.b), input,
-        b.row_stride, b.batch_stride, StartOf(gemm.a), input, a.row_stride, a.batch_stride, &beta,
-        StartOf(gemm.c), output, c.row_stride, c.batch_stride, batch, compute,
+        handle_, OperationOf(b), OperationOf(a), n, m, k, factors[0], StartOf(gemm.b), input,
+        b.row_stride, b.batch_stride, StartOf(gemm.a), input, a.row_stride, a.batch_stride,
+        factors[1], StartOf(gemm.c), output, c.row_stride, c.batch_stride, batch, compute,
         CUBLAS_GEMM_DEFAULT));
   }
 

@@ -10,6 +10,8 @@ class HostQueue : public TaskQueue {
   explicit HostQueue(absl::Duration latency) : latency_(latency) {}
 
   absl::Status Enqueue(const Command& command) override;
+  // For work that is no Command.
+  using TaskQueue::Record;
 
  private:
   const absl::Duration latency_;

@@ -50,6 +50,8 @@ std::vector<std::string> WorkerVariables(bool sandboxed, const std::vector<std::
   // A driver's own cache would carry one tenant's code to another, and NVIDIA's overlooks a change
   // in an included file. The first of two values counts.
   variables.emplace_back("CUDA_CACHE_DISABLE=1");
+  // Or OpenBLAS would start a thread for each core as it loads. The CPU backend brings its own.
+  variables.emplace_back("OPENBLAS_NUM_THREADS=1");
   if (sandboxed) {
     variables.insert(variables.end(), {"MESA_SHADER_CACHE_DISABLE=true", "__GL_SHADER_DISK_CACHE=0",
                                        "NEO_CACHE_PERSISTENT=0", "AMD_COMGR_CACHE=0"});

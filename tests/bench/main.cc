@@ -197,7 +197,9 @@ absl::StatusOr<std::string> Benchmark() {
 
   std::vector<Result> results;
   for (const Case* chosen : cases) {
-    if (chosen->needs_cuda && std::ranges::count(setup.device.features(), v1::FEATURE_GEMM) == 0) {
+    const bool has_cublas = setup.device.backend() == v1::BACKEND_KIND_CUDA &&
+                            std::ranges::count(setup.device.features(), v1::FEATURE_GEMM) > 0;
+    if (chosen->needs_cuda && !has_cublas) {
       std::cerr << "accelbench: skipped " << chosen->name << ", which needs CUDA and cuBLAS\n";
       continue;
     }

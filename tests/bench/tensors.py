@@ -1,7 +1,7 @@
 """usage: tensors.py DEVICE [CASE...]
 
 Times tensor programs on a running daemon, beside NumPy or PyTorch, and checks their results. The
-cases are chain, softmax, layer_norm and gpt2; all but the first need PyTorch on CUDA.
+cases are chain, numpy_product, softmax, layer_norm and gpt2; the last three need PyTorch on CUDA.
 """
 
 from __future__ import annotations
@@ -85,6 +85,16 @@ def time_chain(device: acceld.Device) -> None:
     print(f"chain: {rate / 1e9:.0f} GB/s, copy {copy_rate / 1e9:.0f} GB/s ({rate / copy_rate:.1%})")
 
 
+def time_beside_numpy(device: acceld.Device) -> None:
+    """A product of 1024 x 1024 matrices of float32."""
+    values = normal(2, 1024, 1024)
+    x, y = map(device.array, values)
+    np.testing.assert_allclose((x @ y).numpy(), values[0] @ values[1], atol=1e-3)
+    time.sleep(0.5)  # NumPy's threads spin for a while after a product.
+    ours = by_the_clock(lambda: (acceld.evaluate(x @ y), device.synchronize(60)), 99)
+    report("product", acceld=ours, numpy=by_the_clock(lambda: values[0] @ values[1], 99))
+
+
 def time_rows(device: acceld.Device, case: str) -> None:
     torch = importlib.import_module("torch")
     functions = {
@@ -145,6 +155,7 @@ def main() -> None:
         sys.exit(__doc__)
     cases: dict[str, Callable[[acceld.Device], None]] = {
         "chain": time_chain,
+        "numpy_product": time_beside_numpy,
         "softmax": lambda device: time_rows(device, "softmax"),
         "layer_norm": lambda device: time_rows(device, "layer_norm"),
         "gpt2": time_gpt2,

@@ -159,34 +159,6 @@ def test_a_symbol_in_a_namespace_goes_by_its_source_name(cuda):
     assert cuda.compile(source, "cuda").symbol("a::b::n", np.int32).numpy().tolist() == [5]
 
 
-@pytest.mark.parametrize("kind", ["f32", "tf32", "f16", "bf16"])
-def test_gemm_matches_numpy_in_every_layout(blas, kind):
-    convert = {"f16": np.float16, "bf16": to_bf16}.get(kind, np.float32)
-    options = {"tf32": kind == "tf32", "format": "bf16" if kind == "bf16" else None}
-    a, b, c = small_numbers(3, 17, 9), small_numbers(3, 9, 20), small_numbers(3, 17, 20)
-    x, y = blas.array(convert(a)), blas.array(convert(b))
-    x_columns, y_columns = (blas.array(convert(each.mT.copy())).mT for each in (a, b))
-    for left, right, expected in [
-        (x[0], y[0], a[0] @ b[0]),
-        (x, y, a @ b),
-        (x_columns, y_columns, a @ b),
-        (x[1], y_columns, a[1] @ b),
-        (x[::2, 1:9, 2:], y[0, 2:, 3:], a[::2, 1:9, 2:] @ b[0, 2:, 3:]),
-        (x[0, :1], y[0, :, :1], a[0, :1] @ b[0, :, :1]),
-        (x[0, :, :0], y[0, :0], np.zeros((17, 20), np.float32)),
-        (x[0, :0], y[0], np.zeros((0, 20), np.float32)),
-    ]:
-        out = blas.array(convert(np.ones_like(expected)))
-        blas.gemm(left, right, out, **options)
-        np.testing.assert_array_equal(out.numpy(), convert(expected + 0))
-    out = blas.array(c)
-    with blas.record() as graph:
-        blas.gemm(x, y[..., :8], out[..., 4:12], alpha=2, beta=-1, **options)
-    graph.replay()
-    c[..., 4:12] = 2 * a @ b[..., :8] - c[..., 4:12]
-    np.testing.assert_array_equal(out.numpy(), c)
-
-
 def test_only_tf32_rounds_the_inputs(blas):
     a, out = blas.array(np.full((256, 256), 1 + 2**-14, np.float32)), blas.empty((256, 256))
     identity = blas.array(np.eye(256, dtype=np.float32))

@@ -92,6 +92,16 @@ def test_cpp_programs_build_against_the_install_with_the_host_s_compiler(install
         assert run(tmp_path / program, env={"ACCELD_ADDRESS": daemon.address}) == "2\n4\n6\n8\n"
 
 
+def test_the_install_multiplies_matrices_with_its_own_blas(install, start):
+    daemon = start("--backends=cpu", wrapper=("env", "-i", f"PATH={install}/bin:{PLAIN_PATH}"))
+    with acceld.connect(daemon.address) as session:
+        x = session.device().array([[1.0, 2.0], [3.0, 4.0]])
+        assert (x @ x).tolist() == [[7, 10], [15, 22]]
+        maps = Path(f"/proc/{session.info().devices[0].worker_pid}/maps").read_text()
+        loaded = set(re.findall(r"/\S*lib(?:openblas|gfortran)\S*", maps))
+        assert {Path(each).parent for each in loaded} == {install / "lib"}
+
+
 @pytest.mark.parametrize(("revision", "is_taken"), [(1, False), (99, True)])
 def test_workers_take_the_host_s_libstdcxx_only_if_it_is_newer(
     install, start, tmp_path, revision, is_taken
@@ -129,7 +139,7 @@ def test_the_install_has_its_version_manuals_completions_protos_and_notices(inst
         assert sorted(offered.split()) == offer.split()
     run("protoc", f"-I{share}/acceld/proto", f"-o{tmp_path}/set", "acceld/v1/service.proto")
     notices = share / "doc/acceld/third-party"
-    for package in ("libgrpc", "cuda-nvrtc", "cli11"):
+    for package in ("libgrpc", "cuda-nvrtc", "cli11", "libopenblas"):
         assert f"| {package} |" in (notices / "README.md").read_text()
         assert any((notices / package).iterdir())
 

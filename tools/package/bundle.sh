@@ -9,17 +9,18 @@ shift
 rm -rf "${out:?}/bin" "${out:?}/lib" "${out:?}/include"
 mkdir -p "$out/bin" "$out/lib"
 
+# usage: add SOURCE TARGET [ENVIRONMENT]
 # shellcheck disable=SC2016 # $ORIGIN is for the dynamic loader.
 add() {
-  local source=$1 target=$2
+  local source=$1 target=$2 prefix=${3:-$env}
   [[ -e $target ]] && return
   install -m755 "$source" "$target"
   "$env/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded "$target"
   "$env/bin/patchelf" --force-rpath --set-rpath '$ORIGIN/../lib' "$target"
   local name path
   while read -r name path; do
-    add "$path" "$out/lib/$name"
-  done < <(ldd "$source" | awk -v env="$env/" 'index($3, env) == 1 { print $1, $3 }')
+    add "$path" "$out/lib/$name" "$prefix"
+  done < <(ldd "$source" | awk -v prefix="$prefix/" 'index($3, prefix) == 1 { print $1, $3 }')
 }
 
 for program in "$@"; do
@@ -35,6 +36,7 @@ ln -s "$libstdcxx" "$out/lib/libstdc++.so.6"
 
 # These are loaded at run time, so ldd does not list them.
 add "$env/lib/libvulkan.so.1" "$out/lib/libvulkan.so.1"
+add "${ACCELD_BLAS:?}/lib/libopenblas.so.0" "$out/lib/libopenblas.so.0" "$ACCELD_BLAS"
 install -m755 "${ACCELD_HEADERS:?}"/slang/lib/* "$out/lib/"
 for nvrtc in "$env"/lib/libnvrtc.so.?? "$env"/lib/libnvrtc-builtins.so.??.?; do
   install -m755 "$nvrtc" "$out/lib/"
