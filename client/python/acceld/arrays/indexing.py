@@ -86,7 +86,11 @@ def select(layout: Layout, index: Any) -> Selection:
             axis += count or 1
     view = layout.sliced(basic)
     for axes, array in picks:
-        if array.dtype == BOOL and array.shape not in ((), view.shape[axes[0] : axes[-1] + 1]):
+        # As in NumPy, an empty axis of a mask matches any.
+        if array.dtype == BOOL and any(
+            length not in (0, view.shape[axis])
+            for length, axis in zip(array.shape, axes, strict=False)
+        ):
             raise errors.InvalidIndex(
                 f"a mask of {array.shape} does not match {layout.shape} there"
             )
@@ -218,7 +222,8 @@ def _updated(old: Node, picks: list[Pick], is_adjacent: bool, updates: Node) -> 
     after = old.shape[axes[-1] + 1 :]
     # If every picked element gets the same, nothing needs to count them.
     is_uniform = math.prod(updates.shape[: max(updates.ndim - len(after), 0)]) == 1
-    if len(picks) == 1 and mask.dtype == BOOL and is_uniform and (is_adjacent or updates.size == 1):
+    is_one_mask = len(picks) == 1 and mask.dtype == BOOL and mask.size > 0
+    if is_one_mask and is_uniform and (is_adjacent or updates.size == 1):
         updates = nodes.reshape(updates, assignment.fitted_shape(updates.shape, after))
         mask = mask if type(mask) is Node else nodes.host(mask)
         return elementwise.where(nodes.reshape(mask, mask.shape + (1,) * len(after)), updates, old)

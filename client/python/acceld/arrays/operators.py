@@ -153,7 +153,15 @@ def _dispatch(key: Any, name: str, arguments: Any, options: dict[str, Any]) -> A
         raise errors.InvalidType(
             f"NumPy's {name} would have to download its result into `out`: pass x.numpy()"
         )
-    result = NUMPY_FUNCTIONS[key](*arguments, **options)
+    try:
+        result = NUMPY_FUNCTIONS[key](*arguments, **options)
+    except TypeError as fault:
+        if isinstance(fault, errors.Error):
+            raise
+        raise errors.InvalidType(
+            f"NumPy's {name} does not run on a device with these arguments ({fault}): "
+            "pass x.numpy() to compute it on the host"
+        ) from fault
     if out is None:
         return result
     if result.shape != out.shape and not (isinstance(key, tuple) and key[1] == "__call__"):

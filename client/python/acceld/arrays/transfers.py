@@ -186,6 +186,11 @@ class Transfers(View):
     def __complex__(self) -> complex:
         return complex(self._number())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        if self.ndim:
+            raise errors.InvalidType(f"{self._describe()} is not one number: use x.round()")
+        return round(_as_numbers(self.numpy())[()], digits)
+
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
             raise errors.InvalidType(f"{self._describe()} is not an integer")

@@ -37,7 +37,6 @@ atan = _unary("atan", ew.of_floats("atan"), "The inverse tangent.")
 atanh = _unary("atanh", ew.of_floats("atanh"), "The inverse hyperbolic tangent.")
 bitwise_invert = _unary("bitwise_invert", ew.of_bits("not"), "`~x`.")
 ceil = _unary("ceil", ew.rounding("ceil"), "Rounded up.")
-conj = _unary("conj", ew.as_node, "A copy, since its numbers are real.")
 cos = _unary("cos", ew.of_floats("cos"), "The cosine, of radians.")
 cosh = _unary("cosh", ew.of_floats("cosh"), "The hyperbolic cosine.")
 erf = _unary("erf", ew.of_floats("erf"), "The error function.")
@@ -105,6 +104,12 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
 def round(x: Any, /, decimals: int = 0) -> Array:
     """To the nearest, and from halfway to the even neighbour."""
     return tensor(x).round(decimals)
+
+
+def conj(x: Any, /) -> Array:
+    """A copy, since its numbers are real. As in NumPy, booleans become int8."""
+    node = ew.as_node(operand(x))
+    return Array._of(nodes.cast(node, dtypes.INT8) if node.dtype == dtypes.BOOL else node)
 
 
 def real(x: Any, /) -> Array:

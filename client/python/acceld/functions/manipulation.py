@@ -157,6 +157,9 @@ def tile(x: Any, repetitions: Any, /) -> Array:
 def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
     """NumPy's, with the mode "constant" and one value, "edge", "reflect", "symmetric" or "wrap"."""
     array = tensor(x)
+    if isinstance(pad_width, dict):
+        by_axis = {_shapes.axis_of(axis, array.ndim): each for axis, each in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(axis, 0), 2) for axis in range(array.ndim)]
     pairs = np.broadcast_to(np.asarray(pad_width), (array.ndim, 2)).tolist()
     widths = [_shapes.shape_of(pair) for pair in pairs]
     if mode in ("edge", "reflect", "symmetric", "wrap"):

@@ -6,13 +6,14 @@ Each entry takes NumPy's arguments in NumPy's order, or refuses them with a Type
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from acceld import errors
+from acceld import _shapes, errors
 from acceld.arrays import dtypes, operators, views
 from acceld.arrays import elementwise as of_nodes
 from acceld.arrays.array import Array, tensor
@@ -126,6 +127,10 @@ def _norm(x: Any, ord: None = None, axis: Any = None, keepdims: bool = False) ->
     return elementwise.sqrt((array * array).sum(axis, keepdims))
 
 
+def _size(a: Array, axis: Any = None) -> int:
+    return math.prod(a.shape[each] for each in _shapes.axes_of(axis, a.ndim))
+
+
 def _stacked(rank: int, arrays: Any) -> Array:
     """NumPy's `hstack` for a rank of 1, and `vstack` for 2."""
     parts = [x.reshape((1,) * (rank - x.ndim) + x.shape) for x in map(tensor, arrays)]
@@ -182,7 +187,7 @@ def _register() -> None:
     functions |= {
         name: _method(name) for name in ["copy", "cumprod", "cumsum", "dot", "ravel", "swapaxes"]
     }
-    functions |= {name: operator.attrgetter(name) for name in ("ndim", "shape", "size")}
+    functions |= {name: operator.attrgetter(name) for name in ("ndim", "shape")}
     functions |= {
         "allclose": lambda *arguments, **options: bool(_isclose(*arguments, **options).all()),
         "amax": statistics.max,
@@ -197,6 +202,7 @@ def _register() -> None:
         "isclose": _isclose,
         "outer": lambda a, b: tensor(a).reshape(-1, 1) * tensor(b).reshape(-1),
         "repeat": lambda a, repeats, axis=None: manipulation.repeat(a, repeats, axis),
+        "size": _size,
         "sort": _ordering(searching.sort),
         "std": _spread("std"),
         "transpose": manipulation.permute_dims,
