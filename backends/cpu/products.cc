@@ -39,8 +39,8 @@ Tiling ChooseTiling(const GemmShape& shape, uint32_t threads) {
   const double n = shape.n;
   const double work = m * n * shape.k + kElementWork * (m * n + (m + n) * shape.k);
   threads = std::min(threads, kMaxTiles);
-  const auto tiles = static_cast<int64_t>(
-      std::clamp<double>(work / kLeastWork, 1, threads / std::gcd(threads, shape.batch)));
+  const uint32_t most = threads / std::gcd(threads, shape.batch);
+  const auto tiles = static_cast<int64_t>(std::clamp<double>(work / kLeastWork, 1, most));
   const auto side = [](int64_t length, int64_t parts) {
     return std::min(length, CountOf(CountOf(length, parts), kTileMultiple) * kTileMultiple);
   };

@@ -87,14 +87,11 @@ def test_every_16_bit_number_is_read_and_its_products_are_rounded(blas, dtype):
     np.testing.assert_array_equal(actual.astype("f4"), expected.astype("f4"))
 
 
-@on_the_cpu
-def test_the_cpu_s_library_starts_no_threads(blas):
-    x = blas.array(small_numbers(400, 400))
-    (x + x).numpy()
-    threads = Path(f"/proc/{blas.session.info().devices[0].worker_pid}/task")
-    before = set(threads.iterdir())
-    (x @ x).numpy()
-    assert set(threads.iterdir()) <= before
+def test_openblas_is_told_to_start_no_threads_whatever_the_daemon_is(open_device, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
+    worker = open_device("cpu").session.info().devices[0].worker_pid
+    variables = Path(f"/proc/{worker}/environ").read_text().split("\0")
+    assert next(each for each in variables if "OPENBLAS" in each) == "OPENBLAS_NUM_THREADS=1"
 
 
 @on_the_cpu
