@@ -3,8 +3,9 @@
 // Beside each Unix socket the daemon has a packet socket. A client connects and sends a Request,
 // followed by its session's token and, after a space, any bearer token. The daemon refuses by
 // hanging up, and the client then uses gRPC.
-// That is also what happens between builds of different versions, so any change to this file or to
-// RingChannel's layout takes a new kVersion, here and in the Python package's mappings.py.
+// That is also what happens between builds of different versions, and for an unknown Purpose. Any
+// other change to this file or to RingChannel's layout takes a new kVersion, here and in the Python
+// package's _lane/.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +14,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "base/ring_channel.h"
 
 namespace acceld::lane {
 
 inline constexpr uint32_t kVersion = 1;
+// How long the daemon waits for each packet of a request.
+inline constexpr absl::Duration kGreetingTime = absl::Seconds(2);
 
 enum class Purpose : uint32_t {  // NOLINT(performance-enum-size): leaves no padding.
   // The Answer has a RingChannel's memory, and the connection becomes its doorbell. It stands for
@@ -25,6 +29,9 @@ enum class Purpose : uint32_t {  // NOLINT(performance-enum-size): leaves no pad
   kCommands,
   // The Answer has the memory that holds `mapping`.
   kMapping,
+  // A Transfer follows in a packet of its own. In place of an Answer, the daemon sends a message in
+  // each packet: a kSlot for each chunk in turn, and then kEnd, which is empty after a success.
+  kTransfer,
 };
 
 struct Request {
@@ -38,10 +45,30 @@ struct Answer {
   uint64_t offset = 0;
 };
 
+// Followed by a v1::WriteBufferRequest without data or a hash. For a read, that has no id either.
+struct Transfer {
+  // As the metadata acceld-after-batch.
+  uint64_t after_batch = 0;
+  uint32_t writes = 0;
+  uint32_t is_mapping = 0;
+};
+inline constexpr size_t kMaxTransferRequestBytes = 4000;
+
+// Lends the client `size` bytes at `offset` of the worker's staging memory, whose descriptor comes
+// with the first. It copies the transfer's bytes from `position` on to or from there, and then
+// sends `position` back, in any order. Hanging up returns all slots, and cancels the transfer.
+struct Slot {
+  uint64_t position = 0;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
 // The messages on the rings: a v1::Batch, a v1::Events, and last of all a v1::Error.
 inline constexpr uint32_t kBatch = 1;
 inline constexpr uint32_t kEvents = 2;
 inline constexpr uint32_t kEnd = 3;
+// Only for a transfer.
+inline constexpr uint32_t kSlot = 4;
 inline constexpr size_t kMaxMessageBytes = size_t{4} << 20;
 
 // Overwrites `out` with `message`, ready for RingChannel::Send.

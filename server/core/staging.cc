@@ -10,11 +10,12 @@ Staging::Staging(std::shared_ptr<const SharedMemory> memory) : memory_(std::move
   }
 }
 
-std::shared_ptr<const Staging::Slot> Staging::TryTake(Direction direction, absl::Duration timeout) {
+std::shared_ptr<const Staging::Slot> Staging::TryTake(Direction direction, absl::Duration timeout,
+                                                      size_t spare) {
   const absl::MutexLock lock(mutex_);
   std::vector<uint64_t>& stack = free_offsets_[static_cast<size_t>(direction)];
   if (stack.empty() && timeout > absl::ZeroDuration()) returned_.WaitWithTimeout(&mutex_, timeout);
-  if (stack.empty()) return nullptr;
+  if (stack.size() <= spare) return nullptr;
   const uint64_t offset = stack.back();
   stack.pop_back();
   return {new Slot{offset, memory_->data() + offset},

@@ -27,9 +27,13 @@ class Staging : public std::enable_shared_from_this<Staging> {
 
   explicit Staging(std::shared_ptr<const SharedMemory> memory);
 
-  // The slot comes back when the last pointer to it goes. Null if none is free within `timeout`.
-  std::shared_ptr<const Slot> TryTake(Direction direction, absl::Duration timeout);
+  // The slot comes back when the last pointer to it goes. Null if none is free within `timeout`,
+  // or no more than `spare`.
+  std::shared_ptr<const Slot> TryTake(Direction direction, absl::Duration timeout,
+                                      size_t spare = 0);
   absl::StatusOr<std::shared_ptr<const Slot>> Take(Direction direction, const Call& call);
+  // Of the whole memory, for a client on this host.
+  int fd() const { return memory_->fd(); }
 
  private:
   const std::shared_ptr<const SharedMemory> memory_;

@@ -10,11 +10,10 @@
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
 #include "server/rpc/command_lane.h"
+#include "server/rpc/transfer_lane.h"
 
 namespace acceld::rpc {
 namespace {
-
-constexpr absl::Duration kGreetingTime = absl::Seconds(2);
 
 absl::Status ServeMapping(core::Session& session, uint64_t mapping, const Fd& socket) {
   RETURN_IF_ERROR(session.BeginCall());
@@ -44,7 +43,7 @@ void LaneServer::Accept(Fd socket) {
 }
 
 absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
-  WaitReadable(socket.get(), MonotonicNow() + kGreetingTime);
+  WaitReadable(socket.get(), MonotonicNow() + lane::kGreetingTime);
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   packet.descriptors.clear();
   const std::string& greeting = packet.bytes;
@@ -63,6 +62,8 @@ absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
       ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
       return ServeMapping(*session, request->mapping, socket);
     }
+    case lane::Purpose::kTransfer:
+      return ServeTransfer(*session, socket, observer_);
   }
   return Unsupported("another purpose");
 }

@@ -5,13 +5,15 @@
 #include "base/socket.h"
 #include "base/thread_group.h"
 #include "server/core/core.h"
+#include "server/rpc/call_observer.h"
 #include "server/rpc/connections.h"
 
 namespace acceld::rpc {
 
 class LaneServer {
  public:
-  LaneServer(core::Core& core, Connections& connections) : core_(core), connections_(connections) {}
+  LaneServer(core::Core& core, Connections& connections, CallObserver observer)
+      : core_(core), connections_(connections), observer_(std::move(observer)) {}
   LaneServer(const LaneServer&) = delete;
   LaneServer& operator=(const LaneServer&) = delete;
   // Stop the core first: that is what ends the lanes.
@@ -24,6 +26,7 @@ class LaneServer {
 
   core::Core& core_;
   Connections& connections_;
+  const CallObserver observer_;
   ThreadGroup threads_;
 };
 

@@ -58,9 +58,9 @@ class GrpcServer final : public Server {
         doorkeeper_(connections_, authorities_),
         peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
         dispatcher_(doorkeeper_),
-        service_(CreateService(core, dispatcher_, peers_, std::move(observer))),
+        service_(CreateService(core, dispatcher_, peers_, observer)),
         reflection_(dispatcher_),
-        lanes_(core, connections_) {
+        lanes_(core, connections_, std::move(observer)) {
     AddHealthService(core, dispatcher_);
   }
 

@@ -1,7 +1,6 @@
 // The gRPC server: the Acceld service, health and reflection. This header hides gRPC.
 #pragma once
 
-#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -10,12 +9,9 @@
 #include "base/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"
+#include "server/rpc/call_observer.h"
 
 namespace acceld::rpc {
-
-// Told of every call that ends, from its thread.
-using CallObserver = std::function<void(std::string_view method, const absl::Status& status,
-                                        absl::Duration latency)>;
 
 struct Endpoints {
   // Each is "host:port" or "unix:path".

@@ -1,0 +1,226 @@
+#include "server/rpc/transfer_lane.h"
+
+#include <poll.h>
+
+#include <atomic>
+#include <deque>
+
+#include "absl/cleanup/cleanup.h"
+#include "base/clock.h"
+#include "base/local_lane.h"
+#include "base/process.h"
+#include "base/socket.h"
+#include "base/status_macros.h"
+#include "server/core/transfers.h"
+
+namespace acceld::rpc {
+namespace {
+
+using core::Staging;
+
+// One transfer's slots: enough for several of the client's threads.
+constexpr size_t kMaxSlots = 12;
+// Of those, the ones that a write lends at once.
+constexpr size_t kMaxSlotsToFill = 8;
+// A client can stall with its slots, so a transfer takes the last few only if it has no other.
+constexpr size_t kSpareSlots = 4;
+
+bool HangsUpWithin(const Fd& socket, absl::Duration time) {
+  pollfd entry{.fd = socket.get(), .events = POLLRDHUP};
+  return poll(&entry, 1, static_cast<int>(absl::ToInt64Milliseconds(time))) > 0;
+}
+
+absl::Status ClientGone() {
+  return MakeError(v1::ERROR_REASON_CANCELLED, "the call was cancelled");
+}
+
+absl::Status SendEnd(const Fd& socket, const absl::Status& outcome) {
+  std::string packet;
+  lane::Frame(lane::kEnd, outcome.ok() ? v1::Error() : ToProto(outcome), packet);
+  return SendPacket(socket.get(), packet);
+}
+
+// It waits for a slot only while the client has none of its own, or two transfers could wait for
+// each other.
+class LaneTransfer : public core::Transfer {
+ public:
+  LaneTransfer(core::Session& session, const core::Call& call, Staging::Direction direction,
+               const Fd& socket)
+      : Transfer(session, call, direction), socket_(socket) {}
+  using Transfer::Open;
+
+  // Even after an error, it returns only once the device has ended the chunks that it was given.
+  absl::Status Write() {
+    const absl::Status status = WriteChunks();
+    if (!in_flight_.empty()) {
+      core::Session::Lock state(session_);
+      state.Await(core::Call(), [&] { return in_flight_.back().point.ended(); }).IgnoreError();
+    }
+    return status;
+  }
+
+  absl::Status Read() {
+    while (remaining() > 0 || !in_flight_.empty() || has_loans()) {
+      RETURN_IF_ERROR(TakeReturns(/*wait=*/in_flight_.empty() && has_loans()));
+      while (has_loans() && loans_.front().returned) loans_.pop_front();
+      while (remaining() > 0 && in_flight_.size() + loans_.size() < kMaxSlots) {
+        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/in_flight_.empty() && !has_loans()));
+        if (slot == nullptr) break;
+        RETURN_IF_ERROR(Submit(std::move(slot), std::min(remaining(), Staging::kSlotBytes)));
+      }
+      if (in_flight_.empty()) continue;
+      ASSIGN_OR_RETURN(Chunk chunk, Retire());
+      RETURN_IF_ERROR(Lend(std::move(chunk.slot), chunk.size));
+    }
+    return absl::OkStatus();
+  }
+
+  bool has_loans() const { return !loans_.empty(); }
+
+  // After an error. Until then the client may still be copying, so no other transfer can have the
+  // slots.
+  void AwaitHangUp() {
+    while (CheckSession().ok() && !HangsUpWithin(socket_, core::Call::kCheckInterval)) {
+    }
+  }
+
+ private:
+  struct Loan {
+    lane::Slot place;
+    std::shared_ptr<const Staging::Slot> slot;
+    bool returned = false;
+  };
+
+  absl::Status WriteChunks() {
+    const uint64_t size = remaining();
+    while (remaining() > 0) {
+      while (lent_bytes_ < size && loans_.size() < kMaxSlotsToFill) {
+        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/!has_loans()));
+        if (slot == nullptr) break;
+        RETURN_IF_ERROR(Lend(std::move(slot), std::min(size - lent_bytes_, Staging::kSlotBytes)));
+      }
+      RETURN_IF_ERROR(TakeReturns(/*wait=*/true));
+      RETURN_IF_ERROR(call_.Check());
+      for (; has_loans() && loans_.front().returned; loans_.pop_front()) {
+        RETURN_IF_ERROR(Submit(loans_.front().slot, loans_.front().place.size));
+      }
+      while (in_flight_.size() > kMaxSlots - kMaxSlotsToFill) RETURN_IF_ERROR(Retire().status());
+    }
+    while (!in_flight_.empty()) RETURN_IF_ERROR(Retire().status());
+    return absl::OkStatus();
+  }
+
+  // Unless it is to `wait`, it gives null if few are free.
+  absl::StatusOr<std::shared_ptr<const Staging::Slot>> TakeSlot(bool wait) {
+    if (wait) return staging_->Take(direction_, call_);
+    return staging_->TryTake(direction_, absl::ZeroDuration(), kSpareSlots);
+  }
+
+  absl::Status Lend(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
+    const lane::Slot place{.position = lent_bytes_, .offset = slot->offset, .size = size};
+    loans_.push_back({place, std::move(slot)});
+    lent_bytes_ += size;
+    std::string packet;
+    AppendMessage(packet, lane::kSlot, BytesOf(place));
+    const int memory = staging_->fd();
+    const std::span descriptors(&memory, place.position == 0 ? 1 : 0);
+    return SendPacket(socket_.get(), packet, descriptors).ok() ? absl::OkStatus() : ClientGone();
+  }
+
+  // Notes the slots that the client has finished with. With `wait`, that is at least one.
+  absl::Status TakeReturns(bool wait) {
+    if (wait) RETURN_IF_ERROR(AwaitPacket());
+    while (WaitReadable(socket_.get(), absl::InfinitePast())) {
+      const auto packet = ReceivePacket(socket_.get());
+      if (!packet.ok()) return ClientGone();
+      const auto position = ReadAt<uint64_t>(packet->bytes, 0);
+      const auto loan = std::ranges::find_if(loans_, [&](const Loan& each) {
+        return !each.returned && each.place.position == position;
+      });
+      if (loan == loans_.end()) {
+        return InvalidArgument("the client has returned a slot that it does not have");
+      }
+      loan->returned = true;
+    }
+    return absl::OkStatus();
+  }
+
+  // It also returns once the client has hung up, and fails if the session ends first.
+  absl::Status AwaitPacket() {
+    while (!WaitReadable(socket_.get(), MonotonicNow() + core::Call::kCheckInterval)) {
+      RETURN_IF_ERROR(CheckSession());
+      RETURN_IF_ERROR(call_.Check());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckSession() {
+    return session_.Inspect([](const core::SessionState& state) { return state.ended; });
+  }
+
+  const Fd& socket_;
+  // In the order of their positions.
+  std::deque<Loan> loans_;
+  uint64_t lent_bytes_ = 0;
+};
+
+std::string_view MethodOf(const lane::Transfer& header) {
+  if (header.writes != 0) return header.is_mapping != 0 ? "FlushMapping" : "WriteBuffer";
+  return header.is_mapping != 0 ? "InvalidateMapping" : "ReadBuffer";
+}
+
+// Sets `answered` if it has sent the outcome itself.
+absl::Status RunTransfer(core::Session& session, const Fd& socket, const lane::Transfer& header,
+                         std::string_view encoded, bool& answered) {
+  v1::WriteBufferRequest request;
+  if (sizeof(header) + encoded.size() > lane::kMaxTransferRequestBytes ||
+      !request.ParseFromString(encoded) || !request.data().empty() ||
+      !request.cache_sha256().empty()) {
+    return InvalidArgument("the request for a transfer through shared memory is malformed");
+  }
+  ASSIGN_OR_RETURN(const auto ticket, session.tenant().TakeCall());
+  RETURN_IF_ERROR(session.BeginCall());
+  const absl::Cleanup end_call = [&] { session.EndCall(); };
+  std::atomic<bool> stopped = false;
+  const core::Call call{[&] { return stopped || HangsUpWithin(socket, absl::ZeroDuration()); }};
+  RETURN_IF_ERROR(core::AwaitBatch(session, header.after_batch, call));
+
+  const bool writes = header.writes != 0;
+  LaneTransfer transfer(
+      session, call, writes ? Staging::Direction::kUpload : Staging::Direction::kDownload, socket);
+  const auto move = [&](uint64_t& landed) -> absl::Status {
+    RETURN_IF_ERROR(
+        transfer.Open(header.is_mapping != 0 ? core::Through::kMapping : core::Through::kBuffer,
+                      request.range(), request.waits()));
+    const absl::Status status = writes ? transfer.Write() : transfer.Read();
+    landed = transfer.retired();
+    return status;
+  };
+  const absl::Status outcome =
+      session.writes().Run(writes ? request.write_id() : 0, [&] { stopped = true; }, move);
+  if (transfer.has_loans()) {
+    answered = true;
+    SendEnd(socket, outcome).IgnoreError();
+    transfer.AwaitHangUp();
+  }
+  return outcome;
+}
+
+}  // namespace
+
+absl::Status ServeTransfer(core::Session& session, const Fd& socket, const CallObserver& observer) {
+  const absl::Time start = MonotonicNow();
+  WaitReadable(socket.get(), start + lane::kGreetingTime);
+  ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
+  packet.descriptors.clear();
+  const auto header = ReadAt<lane::Transfer>(packet.bytes, 0);
+  if (!header) return InvalidArgument("the request is too short");
+  bool answered = false;
+  const absl::Status outcome = RunTransfer(
+      session, socket, *header, std::string_view(packet.bytes).substr(sizeof(*header)), answered);
+  observer(MethodOf(*header), outcome, MonotonicNow() - start);
+  // Only now, so that the client's next call finds this one gone.
+  return answered ? outcome : SendEnd(socket, outcome);
+}
+
+}  // namespace acceld::rpc
