@@ -84,14 +84,22 @@ class Daemon:
             time.sleep(0.02)
 
 
+@pytest.fixture(params=["tcp", "unix"])
+def transport(request):
+    """A test that asks for this also runs with the Unix socket as each daemon's `address`."""
+    return request.param
+
+
 @pytest.fixture
-def start(tmp_path, tmp_path_factory):
+def start(request, tmp_path, tmp_path_factory):
     """Starts a daemon in the test's folder. It must stop cleanly afterwards."""
     daemons = []
 
     def start_daemon(*flags, wrapper=()):
         # The path of a socket must be short.
         daemons.append(Daemon(tmp_path, tmp_path_factory.mktemp("s"), flags, wrapper))
+        if "transport" in request.fixturenames and request.getfixturevalue("transport") == "unix":
+            daemons[-1].address = daemons[-1].local_address
         return daemons[-1]
 
     yield start_daemon

@@ -15,6 +15,8 @@ class _Plan(threading.local):
     left = None
     again = False
     fired = False
+    # Runs in place of the interrupt.
+    handler = None
 
 
 _plan = _Plan()
@@ -28,7 +30,9 @@ def _on_instruction(code, _offset):
         if _plan.left < 0:
             _plan.fired = True
             _plan.left = 0 if _plan.again else None
-            raise KeyboardInterrupt
+            if _plan.handler is None:
+                raise KeyboardInterrupt
+            _plan.handler()
     return None
 
 
@@ -61,6 +65,16 @@ def interrupted(action, instruction, again=False):
         _plan.left = None
     assert not _plan.fired, "the interrupt was swallowed"
     return None
+
+
+def handled(action, instruction, handler):
+    """Runs `action`, with `handler` before that instruction. Returns whether it got that far."""
+    _plan.fired, _plan.again, _plan.left, _plan.handler = False, False, instruction, handler
+    try:
+        action()
+    finally:
+        _plan.left = _plan.handler = None
+    return _plan.fired
 
 
 def at_each_instruction(action, again=False, step=1):

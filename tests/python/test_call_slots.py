@@ -39,7 +39,9 @@ def test_more_transfers_than_slots_all_succeed(daemon, device):
         assert list(pool.map(round_trip, range(len(arrays)))) == list(range(len(arrays)))
 
 
-def test_transfers_that_wait_for_a_gate_do_not_keep_out_the_calls_that_open_it(daemon, device):
+def test_transfers_that_wait_for_a_gate_do_not_keep_out_the_calls_that_open_it(
+    daemon, device, transport
+):
     source, target = device.zeros(1, np.uint32), device.zeros(1, np.uint32)
     written = [device.zeros(1, np.uint32) for _ in range(40)]
     with ThreadPoolExecutor(80) as pool:

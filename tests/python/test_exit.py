@@ -6,6 +6,8 @@ import time
 import pytest
 from client_process import CONNECTED, output_of, started
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 LAST_STEPS = """
 def last_steps():
     import acceld, numpy as np

@@ -25,14 +25,12 @@ def daemon(start):
     return start("--backends=dummy", "--default_lease=1s")
 
 
-@pytest.mark.parametrize("local", [False, True], ids=["tcp", "unix"])
-def test_children_open_their_own_sessions(daemon, local):
-    address = daemon.local_address if local else daemon.address
+def test_children_open_their_own_sessions(daemon, transport):
     program = "print(in_pool([1, 2, 3]), x.numpy().sum())"
-    assert output_of(address, CONNECTED, JOB, program) == ["[1, 2, 3] 4.0"]
+    assert output_of(daemon.address, CONNECTED, JOB, program) == ["[1, 2, 3] 4.0"]
 
 
-def test_a_fork_in_the_middle_of_transfers_harms_neither_side(daemon):
+def test_a_fork_in_the_middle_of_transfers_harms_neither_side(daemon, transport):
     program = """
     done, wrong = threading.Event(), []
     def transfer():
@@ -63,7 +61,7 @@ def test_a_child_connects_after_another_library_has_used_grpc(daemon):
     assert output_of(daemon.address, JOB, program) == ["[1, 2]"]
 
 
-def test_a_child_has_errors_cancellation_and_children_of_its_own(daemon):
+def test_a_child_has_errors_cancellation_and_children_of_its_own(daemon, transport):
     program = """
     def child():
         own = acceld.connect()
@@ -121,9 +119,8 @@ def test_inherited_objects_raise_at_once_and_the_parent_keeps_them(daemon):
     assert output_of(daemon.local_address, CONNECTED, JOB, program) == ["4.0"]
 
 
-@pytest.mark.parametrize("local", [False, True], ids=["tcp", "unix"])
 @pytest.mark.parametrize("relayed", [False, True], ids=["parent", "child"])
-def test_a_child_that_lives_on_does_not_keep_a_killed_clients_session(daemon, local, relayed):
+def test_a_child_that_lives_on_does_not_keep_a_killed_clients_session(daemon, transport, relayed):
     program = f"""
     import acceld, os, signal
     if {relayed}:
@@ -136,7 +133,7 @@ def test_a_child_that_lives_on_does_not_keep_a_killed_clients_session(daemon, lo
     print("orphaned")
     signal.pause()
     """
-    with started(daemon.local_address if local else daemon.address, program) as client:
+    with started(daemon.address, program) as client:
         assert client.stdout.readline() == "orphaned\n"
         daemon.await_metric("acceld_sessions", 0)
 

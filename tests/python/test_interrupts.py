@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import itertools
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ import acceld
 import numpy as np
 import pytest
 from helpers import eventually
-from interrupts import at_each_instruction, interrupted, interruptible
+from interrupts import at_each_instruction, handled, interrupted, interruptible
 
 ONE = {"grid": 1, "block": 1}
 LARGE = 3 << 20
@@ -33,11 +34,18 @@ def elsewhere():
         yield lambda function: pool.submit(function).result(60)
 
 
+def cases(name, values, on_the_lane):
+    """All run over TCP, and those that meet other code there also through shared memory."""
+    pairs = [("tcp", each) for each in values] + [("unix", each) for each in on_the_lane]
+    parametrize = pytest.mark.parametrize(("transport", name), pairs, indirect=["transport"])
+    return lambda test: pytest.mark.usefixtures("transport")(parametrize(test))
+
+
 def scripted(device, line):
     return device.compile(line, "dummy").kernel()
 
 
-@pytest.mark.parametrize("way", ["submit", "wait", "synchronize", "replay"])
+@cases("way", ["submit", "wait", "synchronize", "replay"], ["wait", "synchronize"])
 def test_an_operation_runs_once_or_not_at_all_and_later_points_are_right(dummy, elsewhere, way):
     add, fail = scripted(dummy, "add(buffer) increment"), scripted(dummy, "k() fail")
     counter, count = dummy.zeros(1, np.uint32), 0
@@ -62,7 +70,7 @@ def test_an_operation_runs_once_or_not_at_all_and_later_points_are_right(dummy, 
         assert count - before in ((1, 2) if was_interrupted else (2,))
 
 
-@pytest.mark.parametrize("way", ["wait", "read", "synchronize", "allocation"])
+@cases("way", ["wait", "read", "synchronize", "allocation"], ["wait", "read"])
 def test_an_error_counts_as_reported_only_once_it_has_been_raised(dummy, way):
     fail, x, caught = scripted(dummy, "k(buffer) fail"), dummy.zeros(1), []
 
@@ -137,7 +145,7 @@ def test_lazy_arrays_can_be_evaluated_afterwards(cpu, elsewhere):
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["once", "during_clean_up"])
-@pytest.mark.parametrize("way", ["small", "large", "cached", "mapping"])
+@cases("way", ["small", "large", "cached", "mapping"], ["large", "mapping"])
 def test_an_abandoned_write_never_lands_after_later_work(dummy, elsewhere, way, again):
     ones = np.ones(LARGE if way == "large" else 16, np.uint8)
     x = dummy.array(ones, memory="host_visible", cache=way == "cached")
@@ -158,6 +166,7 @@ def test_an_abandoned_write_never_lands_after_later_work(dummy, elsewhere, way, 
 
 @pytest.mark.parametrize("size", [16, LARGE])
 @pytest.mark.parametrize("cache", [False, True])
+@pytest.mark.usefixtures("transport")
 def test_a_write_that_is_abandoned_while_it_waits_never_lands(dummy, size, cache):
     def give_up(*_):
         raise TimeoutError
@@ -173,6 +182,7 @@ def test_a_write_that_is_abandoned_while_it_waits_never_lands(dummy, size, cache
     assert not x.numpy().any()
 
 
+@pytest.mark.usefixtures("transport")
 def test_failed_transfers_leave_no_finalizers_in_which_an_interrupt_would_be_lost(dummy):
     x = dummy.zeros(3 * LARGE)
     scripted(dummy, "k(buffer) fail")(x, **ONE)
@@ -211,6 +221,7 @@ def ctrl_c_after(seconds, action):
         signal.signal(signal.SIGALRM, previous)
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_signal_in_the_middle_of_a_write_leaves_no_late_bytes(vulkan):
     ones = np.ones(8 << 20, np.uint32)
     x = vulkan.array(ones)
@@ -220,6 +231,7 @@ def test_a_signal_in_the_middle_of_a_write_leaves_no_late_bytes(vulkan):
         assert not x.numpy().any()
 
 
+@pytest.mark.usefixtures("transport")
 def test_signals_while_submitting_leave_the_queue_usable(dummy):
     x, draw = dummy.zeros(4), random.Random(1)
 
@@ -234,7 +246,7 @@ def test_signals_while_submitting_leave_the_queue_usable(dummy):
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["once", "during_clean_up"])
-@pytest.mark.parametrize("size", [16, LARGE])
+@cases("size", [16, LARGE], [LARGE])
 def test_an_abandoned_read_leaves_the_array_alone_afterwards(dummy, size, again):
     x, out = dummy.array(np.ones(size, np.uint8)), np.zeros(size, np.uint8)
     for _ in at_each_instruction(lambda: x.numpy(out), again, step=1 if size == 16 else 7):
@@ -243,6 +255,7 @@ def test_an_abandoned_read_leaves_the_array_alone_afterwards(dummy, size, again)
         assert not out.any()
 
 
+@pytest.mark.usefixtures("transport")
 def test_abandoned_transfers_give_their_call_slots_back(serve):
     daemon = serve("tenants: {a: {tokens: [<a>], max_calls: 2}}")
     with acceld.connect(daemon.address, token="a") as session:
@@ -254,6 +267,7 @@ def test_abandoned_transfers_give_their_call_slots_back(serve):
         assert y.numpy() == 0
 
 
+@pytest.mark.usefixtures("transport")
 def test_an_interrupted_await_leaves_the_session_usable(dummy, elsewhere):
     async def main():
         for instruction in range(400):
@@ -266,6 +280,7 @@ def test_an_interrupted_await_leaves_the_session_usable(dummy, elsewhere):
     elsewhere(dummy.synchronize)
 
 
+@pytest.mark.usefixtures("transport")
 def test_a_signal_handler_can_use_the_session_that_it_interrupts(dummy):
     add, seen = scripted(dummy, "add(buffer) increment"), []
     counter, launches = dummy.zeros(1, np.uint32), 0
@@ -288,3 +303,27 @@ def test_a_signal_handler_can_use_the_session_that_it_interrupts(dummy):
         signal.signal(signal.SIGALRM, previous)
     assert counter.numpy() == launches + 50
     assert seen == sorted(set(seen))
+
+
+def test_a_handler_can_use_the_lane_between_any_two_instructions(open_device, monkeypatch):
+    monkeypatch.setenv("ACCELD_POLLING", "off")
+    device = open_device("dummy", local=True)
+    add, counter = scripted(device, "add(buffer) increment"), device.zeros(1, np.uint32)
+    seen, whole_runs = [], 0
+
+    def work():
+        device.empty(1, wait=False)
+        add(counter, **ONE)
+        seen.append(int(counter.numpy()[0]))
+
+    with interruptible():
+        for instruction in itertools.count():
+            # After this the thread drives the stream again, whatever the handler has left.
+            work()
+            assert seen[-1] == len(seen)
+            whole_runs = 0 if handled(work, instruction, work) else whole_runs + 1
+            if whole_runs == 5:
+                break
+    device.synchronize()
+    assert counter.numpy() == len(seen) > 1000
+    assert device.session.info().buffer_count == 1

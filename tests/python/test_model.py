@@ -4,7 +4,9 @@ No read may give a wrong word without an error, and no independent work may fail
 set $ACCELD_MODEL_ROUNDS, and $ACCELD_MODEL_SEED for the first round's seed.
 """
 
+import contextlib
 import dataclasses
+import functools
 import gc
 import os
 import random
@@ -14,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import acceld
 import numpy as np
+import pytest
 from cutting_proxy import CuttingProxy
 from failure_model import WORDS, Model, Outcome, Word
 from interrupts import interrupted, interruptible
@@ -363,31 +366,61 @@ class User:
         assert self.model.certain_causes <= self.model.told.keys()
 
 
-def run_round(proxy, seed):
+@contextlib.contextmanager
+def cutting_the_proxy(proxy, _session):
+    # The daemon restates old failures, which must fit between two cuts.
+    proxy.cut_within = 64 << 10
+    yield
     proxy.cut_within = 0
-    with acceld.connect(proxy.address, lease=600, max_batch_commands=8) as session:
+
+
+@contextlib.contextmanager
+def cutting_the_lane(session):
+    def keep_cutting():
+        while not done.wait(0.1):
+            session._lease.stream._detach()
+
+    done, cutter = threading.Event(), threading.Thread(target=keep_cutting)
+    cutter.start()
+    try:
+        yield
+    finally:
+        done.set()
+        cutter.join()
+
+
+def run_round(address, cutting, seed):
+    with acceld.connect(address, lease=600, max_batch_commands=8) as session:
         sites = [Site(session.device(f"dummy:{n}")) for n in range(2)]
         users = [User(session, sites, f"{seed}/{n}") for n in range(THREADS)]
         finish = threading.Barrier(THREADS)
-        # The daemon restates old failures, which must fit between two cuts.
-        proxy.cut_within = 64 << 10
-        with interruptible(), ThreadPoolExecutor(THREADS) as pool:
+        with cutting(session), interruptible(), ThreadPoolExecutor(THREADS) as pool:
             for run in [pool.submit(user.run, finish) for user in users]:
                 run.result()
-        proxy.cut_within = 0
 
 
-def test_no_wrong_word_goes_unreported_and_no_independent_work_fails(start):
-    daemon = start("--backends=dummy", "--backend_option=dummy.devices=2", "--quiet")
-    proxy = CuttingProxy(daemon.address)
+def run_rounds(address, cutting, rounds):
     first = int(os.getenv("ACCELD_MODEL_SEED", "0"))
     # An interrupt would be lost in some other library's finalizer.
     gc.disable()
     try:
-        for seed in range(first, first + int(os.getenv("ACCELD_MODEL_ROUNDS", "6"))):
+        for seed in range(first, first + int(os.getenv("ACCELD_MODEL_ROUNDS", str(rounds)))):
             gc.collect()
-            run_round(proxy, seed)
+            run_round(address, cutting, seed)
     finally:
         gc.enable()
-        proxy.close()
+
+
+@pytest.fixture
+def daemon(start):
+    return start("--backends=dummy", "--backend_option=dummy.devices=2", "--quiet")
+
+
+def test_no_wrong_word_goes_unreported_and_no_independent_work_fails(daemon):
+    with contextlib.closing(CuttingProxy(daemon.address)) as proxy:
+        run_rounds(proxy.address, functools.partial(cutting_the_proxy, proxy), 6)
     assert proxy.cuts > 0
+
+
+def test_the_same_holds_through_shared_memory(daemon):
+    run_rounds(daemon.local_address, cutting_the_lane, 3)

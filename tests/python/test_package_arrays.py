@@ -97,7 +97,7 @@ def test_a_refused_upload_is_raised_once_and_keeps_nothing(open_device):
     assert device.session.info().buffer_count == 0
 
 
-def test_large_transfers_are_right_and_report_progress(dummy):
+def test_large_transfers_are_right_and_report_progress(dummy, transport):
     values = RANDOM.integers(0, 256, 37_000_003, np.uint8)
     seen = []
     x = dummy.array(values, progress=lambda moved, total: seen.append((moved, total)))
@@ -107,7 +107,7 @@ def test_large_transfers_are_right_and_report_progress(dummy):
     assert seen[-1] == (values.size - 5, values.size - 5)
 
 
-def test_a_progress_callback_can_stop_a_transfer(dummy):
+def test_a_progress_callback_can_stop_a_transfer(dummy, transport):
     x = dummy.empty(20_000_000, np.uint8)
     gate = dummy.session.gate()
     with pytest.raises(ZeroDivisionError):

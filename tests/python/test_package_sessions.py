@@ -11,6 +11,8 @@ import acceld
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.usefixtures("transport")
+
 ONE = {"grid": 1, "block": 1}
 
 

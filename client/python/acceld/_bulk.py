@@ -1,4 +1,4 @@
-"""Bulk bytes to and from a device, striped over several connections."""
+"""Bulk bytes to and from a device: through shared memory, or striped over several connections."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from acceld import _wire, errors
 from acceld._background import Job, can_start_threads
 from acceld._connection import Metadata
 from acceld._countdown import SLICE_SECONDS
+from acceld._lane import transfers
 from acceld._lease import Lease
 from acceld._retries import Retries
 from acceld.v1 import error_pb2
@@ -26,6 +27,8 @@ from acceld.v1 import error_pb2
 Bytes = NDArray[np.uint8]
 # Called with the bytes moved so far, and the total.
 Progress = Callable[[int, int], object]
+
+_Result = TypeVar("_Result")
 
 _CHUNK_BYTES = 2 << 20
 # More only contend for the interpreter's lock.
@@ -61,9 +64,11 @@ def write(
     _Write(target, data, cache).wait(progress)
 
 
-def read(target: Target, into: Bytes, progress: Progress | None = None) -> None:
-    """Only this thread writes to `into`, so nothing does once this has raised."""
-    for start, chunk in _Read(target, into).wait(progress):
+def read(
+    target: Target, into: Bytes, progress: Progress | None = None, is_private: bool = False
+) -> None:
+    """Nothing writes to `into` once this has raised, unless it `is_private`: dropped by then."""
+    for start, chunk in _Read(target, into, is_private).wait(progress):
         _copy(into, start, chunk)
 
 
@@ -94,6 +99,7 @@ class _Transfer:
         self._lease = target.lease
         self._size = size
         self._part_bytes = part_bytes
+        self._after_batch = 0
         self._metadata: Metadata = ()
         self._lock = threading.Lock()
         self._moved = 0
@@ -106,7 +112,7 @@ class _Transfer:
         def show() -> None:
             nonlocal shown_at
             if time.monotonic() - shown_at >= _PROGRESS_SECONDS:
-                progress(self._moved, self._size)
+                progress(min(self._moved, self._size), self._size)
                 shown_at = time.monotonic()
 
         result = self._lease.run(self.run, show)
@@ -119,8 +125,30 @@ class _Transfer:
     def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
         raise NotImplementedError
 
+    def _move_locally(self, job: Job[Any]) -> bool:
+        """Moves all of it through shared memory, or returns False."""
+        raise NotImplementedError
+
+    def _follow_commands(self) -> None:
+        self._after_batch = self._lease.stream.outbox.flush()
+        self._metadata = self._lease.after(self._after_batch)
+
+    def _ask_lane(
+        self, retries: Retries, request: bytes, writes: bool, copy: transfers.Copier, threads: int
+    ) -> bool:
+        """False if it refuses."""
+        lane, is_mapping = self._lease.lane, self._target.is_mapping
+        assert lane is not None
+        call = transfers.Transfer.start(lane, request, self._after_batch, writes, is_mapping)
+        if call is None:
+            return False
+        with retries.cancellable(call.cancel):
+            return call.run(copy, threads, self._lease.pool.start)
+
     def _move_all(self, job: Job[Any]) -> None:
         """Returns or raises only when every stripe has ended."""
+        if self._size and self._lease.lane is not None and self._move_locally(job):
+            return None
         if self._size <= _CHUNK_BYTES:
             # It cannot hold commands up, and is not worth another connection.
             return self._move(job, 0, 0, self._size)
@@ -181,19 +209,41 @@ class _Transfer:
 
 
 class _Read(_Transfer):
-    def __init__(self, target: Target, into: Bytes) -> None:
+    def __init__(self, target: Target, into: Bytes, is_private: bool = False) -> None:
         super().__init__(target, into.size)
+        self._is_private = is_private
         # Those of a small read, which are its result. A large one posts each as it comes.
         self._chunks: list[tuple[int, memoryview]] = []
-        self._into = into if into.size > _CHUNK_BYTES else None
+        self._into = into
+        self._is_large = into.size > _CHUNK_BYTES
         self._credits: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def run(self, job: Job[Any]) -> list[tuple[int, memoryview]]:
-        for _ in range(0 if self._into is None else _MAX_WAITING_CHUNKS):
+        for _ in range(_MAX_WAITING_CHUNKS if self._is_large else 0):
             self._credits.put(None)
-        self._metadata = self._lease.ordered()
+        self._follow_commands()
         self._move_all(job)
         return self._chunks
+
+    def _move_locally(self, job: Job[Any]) -> bool:
+        retries, request = Retries(self._lease, job), self._request(0, self._size)
+        threads = transfers.threads_for(self._size) if self._is_private else 1
+
+        def receive(start: int, slot: Bytes, give_back: Callable[[], None]) -> None:
+            self._into[start : start + slot.size] = slot
+            give_back()
+
+        def copy(start: int, slot: Bytes, give_back: Callable[[], None]) -> None:
+            if self._is_private:
+                receive(start, slot, give_back)
+                if threads > 1:
+                    transfers.prepare_pages(self._into, start, slot.size)
+            else:
+                job.post(functools.partial(receive, start, slot, give_back))
+            self._count(slot.size)
+            retries.note_activity()
+
+        return retries.run(lambda: self._ask_lane(retries, request, False, copy, threads))
 
     def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
         name = "InvalidateMapping" if self._target.is_mapping else "ReadBuffer"
@@ -216,7 +266,7 @@ class _Read(_Transfer):
             raise errors.Error(f"the daemon's answer to a read ends at {start}, and not at {end}")
 
     def _deliver(self, job: Job[Any], start: int, chunk: memoryview) -> None:
-        if self._into is None:
+        if not self._is_large:
             self._chunks.append((start, chunk))
         else:
             self._await(self._credits.get, lambda: job.is_wanted)
@@ -224,7 +274,6 @@ class _Read(_Transfer):
         self._count(len(chunk))
 
     def _receive(self, start: int, chunk: memoryview) -> None:
-        assert self._into is not None
         _copy(self._into, start, chunk)
         self._credits.put(None)
 
@@ -236,7 +285,7 @@ class _Write(_Transfer):
         self._cache = cache
 
     def run(self, job: Job[Any]) -> None:
-        self._metadata = self._lease.ordered()
+        self._follow_commands()
         self._lease.stream.outbox.begin_write(job)
         try:
             self._move_all(job)
@@ -244,6 +293,16 @@ class _Write(_Transfer):
             self._lease.stream.outbox.end_write(job)
             # The user may want to resize or unmap it at once.
             self._data = np.empty(0, np.uint8)
+
+    def _move_locally(self, job: Job[Any]) -> bool:
+        if self._cache:
+            return False  # The daemon must see the bytes that it keeps.
+        part = _Part(self, Retries(self._lease, job), 0, 0, self._size)
+        try:
+            return part.write_locally(job)
+        except BaseException:
+            self._stop_for_good(part)
+            raise
 
     def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
         part = _Part(self, Retries(self._lease, job), channel, start, end)
@@ -302,12 +361,34 @@ class _Part:
             return next(messages, b"") if self._end - self._landed <= _CHUNK_BYTES else messages
 
         def attempt() -> None:
-            if size := self.stop():
-                self._landed += size
-                self._retries.note_progress()
+            self._skip_landed()
             self._ask(name, requests)
 
         self._retries.run(attempt)
+
+    def write_locally(self, job: Job[Any]) -> bool:
+        """As `write`, through shared memory. False if the lane refuses."""
+        whole = self._whole
+
+        def copy(position: int, slot: Bytes, give_back: Callable[[], None]) -> None:
+            start = self._landed + position
+            slot[:] = whole._data[start : start + slot.size]
+            # The user may have gone on, and changed the data.
+            if job.is_wanted:
+                give_back()
+                self._retries.note_activity()
+                self._count_to(start + slot.size)
+
+        def call(write_id: int) -> bool:
+            request = whole._request(self._landed, self._end) + _wire.write_fields(write_id, b"")
+            threads = transfers.threads_for(self._end - self._landed)
+            return whole._ask_lane(self._retries, request, True, copy, threads)
+
+        def attempt() -> bool:
+            self._skip_landed()
+            return self._with_id(call)
+
+        return self._retries.run(attempt)
 
     def stop(self) -> int:
         """Makes sure that no more of the last call lands, and returns how much of it has."""
@@ -319,12 +400,19 @@ class _Part:
         self._write_id = 0
         return size
 
+    def _skip_landed(self) -> None:
+        if size := self.stop():
+            self._landed += size
+            self._retries.note_progress()
+
     def _ask(self, name: str, requests: Callable[[int], bytes | Iterator[bytes]]) -> Any:
+        metadata, channel = self._whole._metadata, self._channel
+        return self._with_id(lambda new: self._retries.ask(name, requests(new), metadata, channel))
+
+    def _with_id(self, call: Callable[[int], _Result]) -> _Result:
         self._write_id = next(self._lease.write_ids)
         try:
-            response = self._retries.ask(
-                name, requests(self._write_id), self._whole._metadata, self._channel
-            )
+            response = call(self._write_id)
         except errors.Error as error:
             if error.detail.reason not in _OUTCOME_UNKNOWN:
                 self._write_id = 0

@@ -60,6 +60,13 @@ class Endpoint:
         """For every call."""
         return (("authorization", f"Bearer {self.token}"),) if self.token else ()
 
+    @property
+    def socket_path(self) -> str | None:
+        """For one of the `nodes`: the file of its Unix socket, if it is one."""
+        if not self.address.startswith("unix:"):
+            return None
+        return self.address.removeprefix("unix:").removeprefix("//")
+
     def nodes(self) -> list[Endpoint]:
         """One for each address of each name, so that all connections reach the same daemon."""
         found: dict[str, Endpoint] = {}
@@ -90,9 +97,11 @@ class Endpoint:
         if isinstance(peer, tuple):
             with contextlib.suppress(ValueError):
                 return (_ip_of(peer[0]), peer[1]) in self._peers
-        elif isinstance(peer, str) and self.address.startswith("unix:"):
-            with contextlib.suppress(OSError):
-                return os.path.samefile(peer, self.address.removeprefix("unix:"))
+        elif isinstance(peer, str) and (path := self.socket_path) is not None:
+            for own in (path, os.path.realpath(path) + ".lane"):
+                with contextlib.suppress(OSError):
+                    if os.path.samefile(peer, own):
+                        return True
         return False
 
     def _is_local(self) -> bool:

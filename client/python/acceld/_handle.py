@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any
 
 from acceld import _wire
 from acceld._lease import Lease
-from acceld._outbox import Entry
+from acceld._outbox import Entry, Pure
 from acceld._timeline import Timeline
 from acceld._usage import Usage
 
@@ -24,7 +23,7 @@ class Handle:
         self.device = device
         self.id = object_id
         self.released = False
-        # What the release names. An allocation in a batch adds its id only when its turn comes.
+        # What the release names. An allocation in a batch adds its id as it is batched.
         self._ids = [object_id] if object_id else []
         if kind == "buffer":
             self.usage = Usage(device._timeline)
@@ -46,7 +45,7 @@ class Handle:
     def allocate(device: Device, request: bytes) -> Handle:
         """Batches an AllocateBufferRequest that has no id."""
         handle = Handle(device, "buffer", 0)
-        handle.id = device._lease.stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids.append)
+        handle.id = device._lease.stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids)
         return handle
 
     def release(self) -> None:
@@ -63,7 +62,7 @@ class Handle:
 
 def release_with(owner: object, lease: Lease, device: Timeline, kind: str, ids: list[int]) -> Entry:
     """Releases the object in `ids`, if there is one by then, when `owner` is collected."""
-    command = functools.partial(_release, device, kind, ids)
+    command = Pure(_release, device, kind, ids)
     return lease.stream.outbox.add_when_collected(owner, command)
 
 

@@ -18,6 +18,7 @@ from acceld._background import Job, Pool, start_thread
 from acceld._connection import Connection, Metadata, encode_request
 from acceld._countdown import FOR_EVER, Countdown
 from acceld._endpoint import Endpoint
+from acceld._lane.sockets import Lane
 from acceld._retries import Backoff, Retries
 from acceld._stream import Stream
 from acceld._timeline import Timeline
@@ -42,6 +43,7 @@ class Lease:
         request: bytes,
         max_batch_commands: int,
         patience: float | None,
+        shared_memory: bool,
     ) -> None:
         """For the library's threads. It returns once the stream, which keeps the session, is up."""
         self.connection = Connection(endpoint)
@@ -66,7 +68,10 @@ class Lease:
         self._owner: weakref.ref[object] | None = None
         self.slots = _slots.Slots()
         self.pool = Pool()
-        self.stream = Stream(self.connection, self.metadata, batch_commands, self.patience)
+        self.lane = Lane.find(endpoint, grant.token) if shared_memory else None
+        self.stream = Stream(
+            self.connection, self.metadata, self.lane, batch_commands, self.patience
+        )
         _open_leases.add(self)
         start_thread("lease", lambda: self._keep(seconds / 4))
         try:
@@ -95,7 +100,10 @@ class Lease:
 
     def ordered(self) -> Metadata:
         """Metadata for calls that follow the commands so far. For the library's threads."""
-        return (*self.metadata, ("acceld-after-batch", str(self.stream.outbox.flush())))
+        return self.after(self.stream.outbox.flush())
+
+    def after(self, batch: int) -> Metadata:
+        return (*self.metadata, ("acceld-after-batch", str(batch)))
 
     def call(
         self,

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 from collections import OrderedDict, deque
+from collections.abc import Sequence
 
+from acceld._atomic import Step
 from acceld._timeline import Timeline
 from acceld.v1 import command_pb2
 
@@ -32,6 +35,19 @@ class Results:
             self.received = number
             if len(self._kept) > _MAX_KEPT:
                 self._kept.popitem(last=False)
+
+    def plan(self, results: Sequence[command_pb2.Events.ReadResult]) -> list[Step] | None:
+        """The steps of `add` for each, or None if that has more to do."""
+        if len(self._kept) + len(results) > _MAX_KEPT:
+            return None
+        steps: list[Step] = []
+        for result in results:
+            if (number := result.number) > self.received:
+                point = result.point
+                key = (point.timeline, point.value)
+                steps.append((operator.setitem, self._kept, key, result.data))
+                steps.append((setattr, self, "received", number))
+        return steps
 
     def has_room(self) -> bool:
         if len(self._latest) < _MAX_UNFINISHED:

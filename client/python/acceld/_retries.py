@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -85,21 +86,30 @@ class Retries:
         answers_once: bool = False,
     ) -> Iterator[bytes]:
         """Makes a call that can be cancelled."""
-        connection, occupants = self._lease.connection, self._lease.slots.occupants
-        on_cancel = set() if self._job is None else self._job.on_cancel
+        connection = self._lease.connection
         call = connection.start(name, requests, metadata, channel, answers_once)
-        occupant = self._occupant = _slots.Occupant(call.cancel)
-        on_cancel.add(call.cancel)
+        with self.cancellable(call.cancel, is_evictable):
+            yield from connection.responses(call)
+
+    @contextlib.contextmanager
+    def cancellable(
+        self, cancel: Callable[[], object], is_evictable: bool = True
+    ) -> Iterator[None]:
+        """Around a call that has begun. It is cancelled with the job, and at the end."""
+        occupants = self._lease.slots.occupants
+        on_cancel = set() if self._job is None else self._job.on_cancel
+        occupant = self._occupant = _slots.Occupant(cancel)
+        on_cancel.add(cancel)
         if is_evictable:
             occupants.add(occupant)
         try:
             if self._job is not None and not self._job.is_wanted:
-                call.cancel()
-            yield from connection.responses(call)
+                cancel()
+            yield
         finally:
             occupants.discard(occupant)
-            on_cancel.discard(call.cancel)
-            call.cancel()
+            on_cancel.discard(cancel)
+            cancel()
 
     def ask(
         self,

@@ -8,22 +8,22 @@ from __future__ import annotations
 import functools
 import itertools
 import queue
-import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from acceld import _callers, _waits, _wire, errors
+from acceld._atomic import Guard, Step
 from acceld._background import start_thread
-from acceld._channels import Call
 from acceld._connection import Connection, Metadata
 from acceld._countdown import Countdown
-from acceld._outbox import Outbox
+from acceld._lane import commands, sockets
+from acceld._outbox import Creation, Outbox
 from acceld._results import Results
 from acceld._retries import Backoff
-from acceld._timeline import Failure, Timeline, Watcher
+from acceld._timeline import Failure, Timeline
 from acceld._unreported import Report, Unreported, cause_of
-from acceld._waits import Point
+from acceld._waits import Point, Waits
 from acceld.v1 import command_pb2
 
 
@@ -33,26 +33,33 @@ def encode(**command: Any) -> bytes:
 
 class Stream:
     def __init__(
-        self, connection: Connection, metadata: Metadata, max_batch_commands: int, patience: float
+        self,
+        connection: Connection,
+        metadata: Metadata,
+        lane: sockets.Lane | None,
+        max_batch_commands: int,
+        patience: float,
     ) -> None:
         """After a break it attaches again, for up to `patience` seconds."""
-        self._lock = threading.Lock()
-        self.outbox = Outbox(self._lock, max_batch_commands)
+        self._lock = Guard()
+        self._unreported = Unreported()
+        self.outbox = Outbox(self._lock, max_batch_commands, self._unreported.note_creator)
+        self._waits = Waits(self.outbox)
+        self.watch = self._waits.watch
         self.check = self.outbox.check
         self._queues: dict[int, Timeline] = {}
         self._gates: dict[int, Timeline] = {}
         self._open_gates = 0
         self._lost_devices: dict[int, errors.Error] = {}
-        self._unreported = Unreported()
         self.results = Results()
         self._ids = itertools.count(1)
-        self._last_batched_id = 0
         self._has_failed = False
         self.is_inherited = False
         self._greeting: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._connection = connection
         self._metadata = metadata
-        self._call: Call | None = None
+        self._lane = lane
+        self._detach: Callable[[], object] | None = None
         start_thread("events", functools.partial(self._keep_attached, patience))
 
     # For any thread.
@@ -65,7 +72,8 @@ class Stream:
     def may_have_failed_bytes(self) -> bool:
         """False only if all work is known to have succeeded."""
         queues = self._queues.copy().values()
-        return any(each.ended < each.submitted for each in queues) or self._has_failed
+        # Ctrl-C would be lost in the closing of an unfinished generator.
+        return any([each.ended < each.submitted for each in queues]) or self._has_failed
 
     @property
     def has_unreported(self) -> bool:
@@ -74,29 +82,27 @@ class Stream:
     def lost(self, device: int) -> errors.Error | None:
         return self._lost_devices.get(device)
 
-    def create(self, field: int, request: bytes, created: Callable[[int], object]) -> int:
+    def create(self, field: int, request: bytes, ids: list[int]) -> int:
         """Batches that Command, with a new id before `request`, and returns the id.
 
-        `created` is called with it too, in the command's turn, even if this is interrupted.
+        In the same step it adds the id to `ids`, which is empty.
         """
-        caller = _callers.current.number
-
-        def command() -> bytes:
-            self._last_batched_id += 1
-            self._unreported.note_creator(self._last_batched_id, caller)
-            created(self._last_batched_id)
-            return _wire.create(field, self._last_batched_id, request)
-
-        return self.outbox.add_numbered(command, self._ids, 0)
+        entry = Creation(field, request, ids, _callers.current.number)
+        self.outbox.add_numbered(entry, map(ids.append, self._ids), 0)
+        return ids[0]
 
     def create_gate(self, owner: object, request: bytes) -> Timeline:
         """It is destroyed when `owner` is collected."""
         gate = Timeline(0, 0)
+        ids: list[int] = []
+        caller = _callers.current.number
 
-        def created(gate_id: int) -> None:
-            gate.id = gate_id
-            self._gates[gate_id] = gate
+        def create() -> bytes:
+            gate.id = ids[0]
+            self._gates[gate.id] = gate
             self._open_gates += 1
+            self.outbox.note_creator(gate.id, caller)
+            return _wire.create(_wire.CREATE_GATE, gate.id, request)
 
         def destroy() -> bytes:
             if self._gates.pop(gate.id, None) is None:
@@ -105,7 +111,8 @@ class Stream:
             return encode(destroy_gate={"gate": gate.id})
 
         self.outbox.add_when_collected(owner, destroy)
-        gate.id = self.create(_wire.CREATE_GATE, request, created)
+        self.outbox.add_numbered(create, map(ids.append, self._ids), 0)
+        gate.id = ids[0]
         return gate
 
     def retire_with(self, owner: object, timeline: Timeline) -> None:
@@ -113,13 +120,14 @@ class Stream:
 
         def retire() -> bytes:
             timeline.retiring = True
+            self._waits.expect((timeline,))
             return self._destroy_if_idle(timeline)
 
         self.outbox.add_when_collected(owner, retire)
 
     def submit(self, timeline: Timeline, request: bytes, point: object, implied_bytes: int) -> int:
-        """Batches a SubmitRequest, and returns the value for `point`."""
-        key = self.outbox.note_point(point)
+        """Batches a SubmitRequest, and returns the value for `point`, which may be None."""
+        key = -1 if point is None else self.outbox.note_point(point)
         return self.outbox.add_numbered(
             (timeline, request + _callers.current.field, key, implied_bytes),
             timeline.values,
@@ -132,7 +140,11 @@ class Stream:
         """The index of the deciding point, or None at the timeout. Raises that point's error."""
         if self.is_inherited:
             self.check()
-        index = _waits.wait(self.outbox, points, timeout, _always if any_one else Timeline.error_at)
+        timeout = self._waits.drive(points, timeout, any_one)
+        timeline, value = points[0]
+        if value <= timeline.ended and len(points) == 1 and not timeline.failures:
+            return 0
+        index = self._waits.sleep(points, timeout, _always if any_one else Timeline.error_at)
         if index is None:
             return None
         if index == _waits.ALL_ENDED:
@@ -144,19 +156,19 @@ class Stream:
             self.raise_report(Report(error, cause_of(error, timeline), timeline, value))
         return index
 
-    def watch(self, point: Point, wake: Watcher) -> None:
-        """Calls `wake`, from any thread, once `point` has ended or never will."""
-        self.outbox.hurry()
-        point[0].watch(point[1], wake)
-        if self.outbox.closed:
-            wake()
+    def await_end(self, point: Point, timeout: float | None) -> bool:
+        """Whether it has ended in time, however it did."""
+        self.check()
+        timeout = self._waits.drive((point,), timeout, False)
+        return self._waits.sleep((point,), timeout, _never) is not None
 
     def await_idle(self, covers: Callable[[Timeline], bool], timeout: float | None) -> bool:
         """Waits for those queues, and for the rejections of all commands so far."""
         self.check()
         latest = [(each, each.submitted) for each in self._queues.copy().values() if covers(each)]
+        timeout = self._waits.drive(latest, timeout, False)
         latest.append(self.outbox.receipt())
-        return _waits.wait(self.outbox, latest, timeout, _never) is not None
+        return self._waits.sleep(latest, timeout, _never) is not None
 
     def raise_error(self, error: errors.Error) -> NoReturn:
         """Raises the error of a call, which may be that of earlier work."""
@@ -178,6 +190,28 @@ class Stream:
         """For the copy that a forked child has."""
         self.is_inherited = True
         self.outbox.closed = reason
+        self._waits.lane = self._lock.version[0] = None
+
+    def _plan(self, message: bytes) -> tuple[list[Step], list[Step]] | None:
+        """The steps of `_apply`, for events that tell only of success. See `commands.Planner`."""
+        events = command_pb2.Events.FromString(message)
+        if events.failures or events.rejections or events.lost_devices:
+            return None
+        if (steps := self.outbox.plan_accepted(events.accepted)) is None:
+            return None
+        if reads := events.reads:
+            if (arrivals := self.results.plan(reads)) is None:
+                return None
+            steps += arrivals
+        unless: list[Step] = []
+        for point in events.ended:
+            timeline = self._queues.get(point.timeline)
+            if timeline is None or timeline.retiring:
+                return None
+            if (value := point.value) > timeline.ended:
+                unless.append((len, timeline.watchers))
+                steps.append((setattr, timeline, "ended", value))
+        return steps, unless
 
     # For the library's threads.
 
@@ -199,6 +233,7 @@ class Stream:
     def abandon(self, device: int, reason: errors.Error) -> None:
         """Fails the unfinished points of a device that has been closed."""
         with self._lock:
+            self._unmap_staging()
             self._lost_devices.pop(device, None)
             self._unreported.forget_loss(device)
             for timeline in [each for each in self._queues.values() if each.device == device]:
@@ -208,11 +243,16 @@ class Stream:
 
     def close(self, reason: errors.Error) -> None:
         self.outbox.close(reason)
+        self._unmap_staging()
         self._greeting.put(False)
         for timeline in (self._queues | self._gates).values():
             timeline.wake_all()
-        if (call := self._call) is not None:
-            call.cancel()
+        if (detach := self._detach) is not None:
+            detach()
+
+    def _unmap_staging(self) -> None:
+        if self._lane is not None:
+            self._lane.staging.clear()
 
     def _note_raised(self, report: Report, caller: int) -> bytes:
         self._unreported.note_raised(report.cause, self._queues.values())
@@ -251,6 +291,7 @@ class Stream:
             self._unreported.add_rejection(rejection)
         for device in events.lost_devices:
             self._lost_devices[device.object] = errors.from_message(device.error)
+            self._unmap_staging()
         for result in events.reads:
             self.results.add(result)
         for point in events.ended:
@@ -263,12 +304,35 @@ class Stream:
                 gate.advance(point.value)
         self.outbox.accepted(events.accepted)
 
-    def _attach(self, on_attached: Callable[[], None]) -> None:
-        self.check()
-        self._call = self._connection.start("Execute", self.outbox.batches(), self._metadata)
+    def _note_attaching(self, detach: Callable[[], object]) -> None:
+        self._detach = detach
         if self.outbox.closed:
-            self._call.cancel()
-        for count, message in enumerate(self._connection.responses(self._call)):
+            detach()
+
+    def _open_lane(self) -> Iterator[bytes] | None:
+        if self._lane is None or not commands.is_supported():
+            return None
+        if (doorbell := self._lane.ask(sockets.COMMANDS)) is None:
+            return None
+        self._note_attaching(doorbell.shut_down)
+        lane = commands.CommandLane.attach(doorbell, self._lock, self.outbox, self._plan)
+        if lane is None:
+            doorbell.shut_down()
+            return None
+        lane.start_sending(self.outbox.batches())
+        self._waits.lane = lane
+        lane.expect([*(self._queues | self._gates).values(), self.outbox.receipts])
+        return lane.responses()
+
+    def _open_call(self) -> Iterator[bytes]:
+        call = self._connection.start("Execute", self.outbox.batches(), self._metadata)
+        self._note_attaching(call.cancel)
+        return self._connection.responses(call)
+
+    def _attach(self, on_attached: Callable[[], None]) -> None:
+        self._waits.lane = None
+        self.check()
+        for count, message in enumerate(self._open_lane() or self._open_call()):
             events = command_pb2.Events.FromString(message)
             with self._lock:
                 self._apply(events)
@@ -301,7 +365,7 @@ class Stream:
             reason = errors.fresh(error)
         finally:
             self.close(reason)
-            self._call = None
+            self._detach = self._waits.lane = None
 
 
 def _always(timeline: Timeline, value: int) -> bool:

@@ -1,7 +1,6 @@
 """What the client knows of one queue or gate.
 
-Only the library's threads change it, under the stream's lock. Any thread may read it, take a value
-and watch one.
+It changes only under the stream's guard. Any thread may read it, take a value and watch one.
 """
 
 from __future__ import annotations
@@ -31,7 +30,6 @@ class Failure(NamedTuple):
 class Timeline:
     __slots__ = (
         "_automatic",
-        "_watchers",
         "abandoned",
         "batched",
         "device",
@@ -40,6 +38,7 @@ class Timeline:
         "id",
         "retiring",
         "values",
+        "watchers",
     )
 
     def __init__(self, timeline_id: int, device: int) -> None:
@@ -57,7 +56,7 @@ class Timeline:
         self.retiring = False
         # The library itself has put the operations after the first of these up to the second.
         self._automatic = (0, 0)
-        self._watchers: dict[int, set[Watcher]] = {}
+        self.watchers: dict[int, set[Watcher]] = {}
 
     @property
     def submitted(self) -> int:
@@ -76,6 +75,12 @@ class Timeline:
         submitted = self.submitted
         return before if last == submitted else submitted
 
+    @property
+    def is_awaited(self) -> bool:
+        """Whether something is to happen as soon as it advances."""
+        is_leaving = self.retiring and self.ended < self.batched and self.abandoned is None
+        return is_leaving or any(self.watchers.values())
+
     def has_ended(self, value: int) -> bool:
         return value <= self.ended or self.abandoned is not None
 
@@ -93,32 +98,32 @@ class Timeline:
 
     def watch(self, value: int, watcher: Watcher) -> None:
         """Calls `watcher` once `value` has ended, or after `wake_all`. It may be called twice."""
-        self._watchers.setdefault(value, set()).add(watcher)
+        self.watchers.setdefault(value, set()).add(watcher)
         if self.has_ended(value):
             watcher()
 
     def unwatch(self, value: int, watcher: Watcher) -> None:
-        if watchers := self._watchers.get(value):
+        if watchers := self.watchers.get(value):
             watchers.discard(watcher)
             # Another thread may be about to add to an empty set, unless the value has ended.
             if not watchers and self.has_ended(value):
-                self._watchers.pop(value, None)
+                self.watchers.pop(value, None)
 
     def advance(self, ended: int) -> None:
         before = self.ended
         if ended <= before:
             return
         self.ended = ended
-        if ended - before <= len(self._watchers):
+        if ended - before <= len(self.watchers):
             self._wake(range(before + 1, ended + 1))
-        elif self._watchers:
-            self._wake([value for value in self._watchers.copy() if value <= ended])
+        elif self.watchers:
+            self._wake([value for value in self.watchers.copy() if value <= ended])
 
     def wake_all(self) -> None:
-        self._wake(list(self._watchers.copy()))
+        self._wake(list(self.watchers.copy()))
 
     def _wake(self, values: range | list[int]) -> None:
         for value in values:
-            if watchers := self._watchers.pop(value, None):
+            if watchers := self.watchers.pop(value, None):
                 for watcher in watchers.copy():
                     watcher()

@@ -34,6 +34,7 @@ def connect(
     soft_limit_bytes: int | None = None,
     hard_limit_bytes: int | None = None,
     max_batch_commands: int = 256,
+    shared_memory: bool = True,
     token: str | None = None,
     tls_ca: File = None,
     tls_certificate: File = None,
@@ -45,7 +46,8 @@ def connect(
     come from $ACCELD_TOKEN, $ACCELD_TLS_CA, $ACCELD_TLS_CERTIFICATE and $ACCELD_TLS_KEY by default.
     `name` labels it in listings. It lasts while this process is connected, and for its `lease`, in
     seconds, after that. A broken connection is replaced automatically, for up to
-    `reconnect_timeout`, by default the lease. The limits cap its own memory.
+    `reconnect_timeout`, by default the lease. The limits cap its own memory. At a "unix:" address,
+    commands, transfers and mappings use `shared_memory` where they can.
 
     A list, or a name with several addresses, stands for all those daemons. The session opens on the
     one with the best device and the most free memory, and stays there. With `device`,
@@ -72,7 +74,7 @@ def connect(
         for node, chosen in offers:
             placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
             try:
-                opened = Lease(node, request, max_batch_commands, reconnect_timeout)
+                opened = Lease(node, request, max_batch_commands, reconnect_timeout, shared_memory)
                 return Session(opened, placement, hard_limit_bytes is not None)
             except errors.Error as error:
                 refusals.append(errors.fresh(error))

@@ -37,7 +37,10 @@ class SyncPoint:
 
         It says nothing of earlier operations, unless this one needed their results or is a barrier.
         """
-        wait_all([self], timeout)
+        owner = self._owner
+        point = (owner._timeline, self._value)
+        if owner._lease.stream.wait((point,), timeout) is None:
+            raise _timeout_of(point, timeout)
 
     def done(self) -> bool:
         """Whether it has ended, without waiting. Raises the operation's error."""
@@ -139,9 +142,12 @@ def _wait(points: list[SyncPoint], timeout: float | None, any_one: bool) -> int:
     places = _places(lease, points)
     index = lease.stream.wait(places, timeout, any_one)
     if index is None:
-        timeline, value = min(places, key=lambda place: place[0].has_ended(place[1]))
-        raise errors.Timeout(f"sync point ({timeline.id}, {value}) has not ended after {timeout} s")
+        raise _timeout_of(min(places, key=lambda place: place[0].has_ended(place[1])), timeout)
     return index
+
+
+def _timeout_of(point: Point, timeout: float | None) -> errors.Timeout:
+    return errors.Timeout(f"sync point ({point[0].id}, {point[1]}) has not ended after {timeout} s")
 
 
 def _places(lease: Lease, points: list[SyncPoint]) -> list[Point]:

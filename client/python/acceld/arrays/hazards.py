@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from acceld import _waits, _wire, errors
+from acceld import _wire, errors
 from acceld._handle import Handle
 from acceld._timeline import Timeline
 from acceld._usage import Effects, Span, Usage, Use
@@ -167,7 +167,7 @@ def await_reads(place: Place) -> None:
     """Waits until the automatic operations have read it, whether or not they succeed."""
     timeline = place.usage.timeline
     point = (timeline, min(place.usage.automatic_read[0], timeline.submitted))
-    if _waits.wait(place.lease.stream.outbox, [point], DEFAULT_TIMEOUT, lambda *_: False) is None:
+    if not place.lease.stream.await_end(point, DEFAULT_TIMEOUT):
         raise errors.Timeout(
             f"{place!r} is mapped or has a ticket, so it must be read before it can change, but "
             f"earlier work has not ended after {DEFAULT_TIMEOUT} s"

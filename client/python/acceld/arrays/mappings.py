@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import mmap
-import os
-import socket
 import struct
-import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +15,7 @@ from numpy.typing import NDArray
 from acceld import _bulk, _host, _wire
 from acceld._checked_array import CheckedArray
 from acceld._handle import Handle
+from acceld._lane import sockets
 from acceld._lease import CALL_TIMEOUT, Lease
 from acceld._usage import Span
 from acceld.arrays import checks, hazards
@@ -123,30 +122,15 @@ def shows_memory_of(device: Device, array: NDArray[Any]) -> bool:
 
 
 def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
-    """Asks the same-host lane, whose protocol is in the daemon's base/local_lane.h."""
-    address = lease.connection.address
-    if sys.platform != "linux" or not address.startswith("unix:") or size == 0:
+    if lease.lane is None or size == 0:
         return None
-    version, purpose = 1, 1
-    path = os.path.realpath(address.removeprefix("unix:").removeprefix("//"))
-    descriptors: list[int] = []
-    try:
-        # In a folder such as /tmp, another user could have put something there to collect tokens.
-        if os.stat(path).st_uid != os.lstat(path + ".lane").st_uid:
-            return None
-        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lane:
-            lane.settimeout(CALL_TIMEOUT)
-            lane.connect(path + ".lane")
-            tokens = f"{lease.token} {lease.connection.endpoint.token}"
-            lane.send(struct.pack("=IIQ", version, purpose, mapping) + tokens.encode())
-            answer, descriptors, _, _ = socket.recv_fds(lane, 8, 1)
-        if not descriptors:
-            return None
-        (offset,) = struct.unpack("=Q", answer)
-        lead = offset % mmap.ALLOCATIONGRANULARITY
-        return _Memory(descriptors[0], lead + size, offset=offset - lead)
-    except (OSError, ValueError):
+    if (connection := lease.lane.ask(sockets.MAPPING, mapping)) is None:
         return None
-    finally:
-        for descriptor in descriptors:
-            os.close(descriptor)
+    connection.settimeout(CALL_TIMEOUT)
+    with sockets.answer_on(connection) as (answer, descriptor):
+        if descriptor is not None:
+            (offset,) = struct.unpack("=Q", answer)
+            lead = offset % mmap.ALLOCATIONGRANULARITY
+            with contextlib.suppress(OSError, ValueError):
+                return _Memory(descriptor, lead + size, offset=offset - lead)
+    return None

@@ -70,7 +70,7 @@ def _fetch(
     is_direct = bool(place.argument) and result.flags.c_contiguous
     data = _host.bytes_of(result) if is_direct else np.empty(spanned, np.uint8)
     if arrived is None:
-        _bulk.read(target_of(place, after), data, progress)
+        _bulk.read(target_of(place, after), data, progress, out is None or not is_direct)
     else:
         data[:] = np.frombuffer(arrived, np.uint8)
     if not is_direct and spanned:
