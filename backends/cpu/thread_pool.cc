@@ -1,7 +1,8 @@
 #include "backends/cpu/thread_pool.h"
 
 #include <algorithm>
-#include <atomic>
+
+#include "base/spin.h"
 
 namespace acceld::backend::cpu {
 
@@ -16,7 +17,8 @@ struct ThreadPool::Job {
   const uint64_t count;
   const uint64_t piece;
   std::atomic<uint64_t> next = 0;
-  int helpers = 0;  // Guarded by the pool's mutex.
+  // The job ends when this is 0, so a helper does not touch it after counting down.
+  std::atomic<int> helpers = 0;
 };
 
 ThreadPool::ThreadPool(uint32_t threads) {
@@ -27,8 +29,9 @@ ThreadPool::~ThreadPool() {
   {
     const absl::MutexLock lock(mutex_);
     stopping_ = true;
-    job_added_.SignalAll();
   }
+  ++jobs_added_;
+  jobs_added_.notify_all();
   for (std::thread& helper : helpers_) helper.join();
 }
 
@@ -43,31 +46,46 @@ void ThreadPool::ParallelFor(uint64_t count, Body body) {
   {
     const absl::MutexLock lock(mutex_);
     jobs_.push_back(&job);
-    job_added_.SignalAll();
   }
+  ++jobs_added_;
+  jobs_added_.notify_all();
   job.Work();
-  const absl::MutexLock lock(mutex_);
-  jobs_.remove(&job);
-  while (job.helpers > 0) helper_left_.Wait(&mutex_);
+  Withdraw(job);
+  SpinWindow polling;
+  polling.Renew();
+  for (uint32_t seen = jobs_left_; job.helpers > 0; seen = jobs_left_) {
+    if (!polling.Continue()) jobs_left_.wait(seen);
+  }
 }
 
 void ThreadPool::Help() {
-  mutex_.lock();
-  while (!stopping_) {
-    if (jobs_.empty()) {
-      job_added_.Wait(&mutex_);
+  while (true) {
+    const uint32_t seen = jobs_added_;
+    Job* job = nullptr;
+    {
+      const absl::MutexLock lock(mutex_);
+      if (stopping_) return;
+      if (!jobs_.empty()) {
+        job = jobs_.front();
+        ++job->helpers;
+      }
+    }
+    if (job == nullptr) {
+      jobs_added_.wait(seen);
       continue;
     }
-    Job* job = jobs_.front();
-    ++job->helpers;
-    mutex_.unlock();
     job->Work();
-    mutex_.lock();
-    jobs_.remove(job);
-    --job->helpers;
-    helper_left_.SignalAll();
+    Withdraw(*job);
+    if (--job->helpers == 0) {
+      ++jobs_left_;
+      jobs_left_.notify_all();
+    }
   }
-  mutex_.unlock();
+}
+
+void ThreadPool::Withdraw(Job& job) {
+  const absl::MutexLock lock(mutex_);
+  jobs_.remove(&job);
 }
 
 }  // namespace acceld::backend::cpu

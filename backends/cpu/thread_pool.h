@@ -1,6 +1,7 @@
 // Spreads a range of indices over threads.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <thread>
@@ -31,10 +32,13 @@ class ThreadPool {
   struct Job;
 
   void Help();
+  // After this no further helper joins it.
+  void Withdraw(Job& job);
 
   absl::Mutex mutex_;
-  absl::CondVar job_added_;
-  absl::CondVar helper_left_;
+  // Counters that threads sleep on. A CondVar would wake them one after another.
+  std::atomic<uint32_t> jobs_added_ = 0;
+  std::atomic<uint32_t> jobs_left_ = 0;
   std::list<Job*> jobs_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::thread> helpers_;
