@@ -35,6 +35,14 @@ def test_results_have_numpys_values_and_types(vulkan):
         round(x)
 
 
+def test_a_lone_integer_beyond_int64_is_a_uint64(vulkan):
+    greatest = 2**64 - 1
+    assert acceld.asarray(greatest, device=vulkan).dtype == np.uint64
+    x = vulkan.array(np.uint64([greatest - 1, greatest]))
+    assert acceld.isin(x, greatest).tolist() == [False, True]
+    assert not acceld.isin(greatest, x[:1])
+
+
 def test_an_argument_that_a_device_lacks_is_named_with_the_remedy(dummy):
     x = dummy.array(VALUES)
     with pytest.raises(acceld.InvalidType, match=r"NumPy's unique .*'axis'.*pass x\.numpy"):

@@ -139,13 +139,23 @@ def test_whole_quotients_and_roots_are_exact(runner):
 
 
 @on_backends
+def test_a_quotient_of_f16_is_the_nearest(runner):
+    a, b = pairs(np.concatenate([special_floats("f16"), spread_floats("f16", 0)[:150]]))
+    [actual] = runner.run([node("divide", given(a, "f16"), given(b, "f16"))])
+    np.testing.assert_array_equal(actual, a / b)
+
+
+@on_backends
 def test_whole_powers_and_logarithms_are_exact(runner):
-    n = np.arange(11)
-    for format in ("f32", "f64"):
-        powers = [node("power", given([base] * 11, format), given(n, format)) for base in (3, 10)]
-        logarithms = [node(f"log{base}", given(base**n, format)) for base in (2, 10)]
-        [actual] = runner.run([stacked(powers + logarithms)])
-        np.testing.assert_array_equal(actual, [3**n, 10**n, n, n])
+    for format, most in (("f32", 10), ("f64", 15)):
+        base, n = (each.ravel() for each in np.meshgrid([2, 3, 4, 5, 6, 10], range(most + 1)))
+        rows = [
+            node("power", given(base, format), given(n, format)),
+            node("log2", given(2.0 ** (n * base), format)),
+            node("log10", given(10**n, format)),
+        ]
+        [actual] = runner.run([stacked(rows)])
+        np.testing.assert_array_equal(actual, [base**n, n * base, n])
 
 
 @on_backends

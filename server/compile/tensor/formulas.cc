@@ -106,6 +106,8 @@ std::string FormOf(Operation operation, Format to, Format from) {
   if (operation == v1::TENSOR_OPERATION_CAST) return CastForm(to, from);
   if (operation == v1::TENSOR_OPERATION_BITCAST) return Decode(to, Encode(from, "$0"));
   if (operation == v1::TENSOR_OPERATION_NOT && from == kBool) return "$0 ^ 1u";
+  // Any GPU's division of f32 has the range and the digits for these.
+  if (operation == v1::TENSOR_OPERATION_DIVIDE && to == kF16) return "$0 / kept($1)";
   const auto& forms = std::ranges::find(kForms, operation, &Forms::operation)->by_type;
   size_t type = IsFloat(from) ? 0 : (IsWide(from) ? 3 : 1) + (IsSigned(from) ? 0 : 1);
   while (forms[type].empty()) --type;
