@@ -66,10 +66,12 @@ class Interpreter {
     state.validator.BeginBatch();
   }
 
-  absl::StatusOr<uint64_t> Apply(const v1::Command& command) {
+  // `next` follows it in its batch.
+  absl::StatusOr<uint64_t> Apply(const v1::Command& command,
+                                 const v1::Command& next = v1::Command::default_instance()) {
     switch (command.command_case()) {
       case v1::Command::kSubmit:
-        return Submit(command.submit());
+        return Submit(command.submit(), next.submit());
       case v1::Command::kAllocateBuffer:
         return Create<Buffer>(
             command, [&](uint64_t id) { return MakeBuffer(id, command.allocate_buffer()); });
@@ -144,7 +146,7 @@ class Interpreter {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<uint64_t> Submit(const v1::SubmitRequest& request) {
+  absl::StatusOr<uint64_t> Submit(const v1::SubmitRequest& request, const v1::SubmitRequest& next) {
     if (request.has_read()) {
       if (!in_batch_)
         return InvalidArgument(
@@ -162,6 +164,9 @@ class Interpreter {
       RETURN_IF_ERROR(queue.device->Locate(WithContext(validity, OperationName(request))));
     if (!validity.ok())
       state_.validator.Refuse(request, validity, queue.device.get(), state_.operation);
+    // A read takes next to no time, and then one report tells of both.
+    if (next.has_read() && next.queue() == request.queue() && next.waits().empty())
+      state_.operation.coalesce = !request.has_time_limit();
     state_.operation.coalesce &= state_.session.limits().max_kernel_time >= kLeastTimeToCoalesce;
     const uint64_t value = state_.scheduler.Submit(queue, state_.operation, OperationName(request));
     for (Resource* resource : state_.validator.resources()) resource->NoteUse(queue);
@@ -263,12 +268,15 @@ void ApplyBatch(SessionState& state, const v1::Batch& batch) {
   Observer& observer = state.session.environment().observer;
   Interpreter interpreter(state, /*in_batch=*/true);
   absl::InlinedVector<std::pair<std::string_view, uint64_t>, 8> counts;
-  for (const v1::Command& command : batch.commands()) {
+  for (int index = 0; index < batch.commands_size(); ++index) {
+    const v1::Command& command = batch.commands(index);
+    const bool is_last = index + 1 == batch.commands_size();
+    const v1::Command& next = is_last ? v1::Command::default_instance() : batch.commands(index + 1);
     const Subject subject = SubjectOf(command);
     auto* count =
         std::ranges::find(counts, subject.name, [](const auto& entry) { return entry.first; });
     ++(count == counts.end() ? counts.emplace_back(subject.name, 0) : *count).second;
-    if (const auto result = interpreter.Apply(command); !result.ok()) {
+    if (const auto result = interpreter.Apply(command, next); !result.ok()) {
       const absl::Status error = BlameCommand(result.status(), subject.name);
       observer.CommandFailed(error);
       state.events.Rejected(subject.id, error);

@@ -131,7 +131,7 @@ void Validator::Begin(const Device* device, Operation& operation) {
 absl::Status Validator::Validate(const v1::SubmitRequest& request, const Queue& queue,
                                  Operation& operation) {
   Begin(queue.device.get(), operation);
-  operation.coalesce = request.coalesce() && !request.has_time_limit();
+  operation.coalesce = request.coalesce() && !request.has_time_limit() && !request.has_read();
   operation.submitter.caller = request.caller();
   operation.timed = request.timed();
   operation.alone = request.has_time_limit();
