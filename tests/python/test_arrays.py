@@ -9,19 +9,19 @@ from pathlib import Path
 import acceld
 import numpy as np
 import pytest
-from acceld import _bulk
+from acceld.arrays import reading
 
 
 @pytest.fixture
 def reads(monkeypatch):
     """The size of each read from a device."""
-    sizes, read = [], _bulk.read
+    sizes, read = [], reading.read_place
 
-    def counted(target, into, progress=None):
-        sizes.append(into.size)
-        read(target, into, progress)
+    def counted(place, *options):
+        sizes.append(place.end - place.start)
+        return read(place, *options)
 
-    monkeypatch.setattr(_bulk, "read", counted)
+    monkeypatch.setattr(reading, "read_place", counted)
     return sizes
 
 
@@ -116,6 +116,26 @@ def test_overlapping_interleaved_and_reversed_views_are_copied_as_in_numpy(open_
     values[3] = [1, 2, 3, 4, 5, 6.7]
     assert_same(x, values)
     assert_same(x[::-1, 1:, ::-4], values[::-1, 1:, ::-4])
+
+
+def test_numbers_that_compare_equal_stay_different_operands(cpu):
+    for values in (np.float32([1, -2]), np.int8([1, -2])):
+        x = cpu.array(values)
+        for number in (0, 0.0, -0.0, False, 1, 1.0, True):
+            actual, expected = (x * number).numpy(), values * number
+            assert (actual.dtype, actual.tobytes()) == (expected.dtype, expected.tobytes())
+
+
+def test_an_expression_has_one_program_whether_it_is_read_or_evaluated(cpu):
+    def expression(x):
+        shifted = x + 1
+        return (shifted * shifted - x.T * x[1]).sum(0)
+
+    values = np.float32([[1, 2], [3, 4]])
+    x = cpu.array(values)
+    assert_same(expression(x), expression(values))
+    assert_same(acceld.evaluate(expression(x))[0], expression(values))
+    assert cpu._recent_programs.cache_info().misses == 1
 
 
 def test_masks_and_arrays_of_indices(vulkan, reads):

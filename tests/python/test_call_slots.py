@@ -62,7 +62,7 @@ def test_transfers_that_wait_for_a_gate_do_not_keep_out_the_calls_that_open_it(
 
 
 def test_a_device_that_hangs_can_be_closed_while_reads_have_every_slot(daemon, device):
-    x = device.zeros(1)
+    x = device.zeros(1 << 15)  # A small read would take no slot.
     device.compile("k(buffer) hang", "dummy").kernel()(x, grid=1, block=1)
     with ThreadPoolExecutor(70) as pool:
         reads = [pool.submit(x.numpy) for _ in range(70)]

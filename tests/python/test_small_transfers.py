@@ -17,6 +17,13 @@ VALUES = np.arange(1024, dtype=np.float32)
 BUMP = "ACCELD_KERNEL void bump(const acceld_group* g, unsigned* p) { *p += 1; }"
 
 
+class NeverCleared(list):
+    """For what the sender would otherwise let go of at any moment."""
+
+    def clear(self):
+        pass
+
+
 class Link:
     """A session on the CPU, through a proxy that can hold back each direction."""
 
@@ -78,15 +85,29 @@ def test_reads_and_writes_take_one_round_trip(link):
 
 
 def test_a_small_array_takes_no_round_trip(link):
-    values = np.arange(16384, dtype=np.int32)
+    device, values = link.device, np.arange(16384, dtype=np.uint32)
+    bump = device.compile(BUMP, "c").kernel()
+
+    def work():
+        first = device.array(values)
+        bump(first, **ONE)
+        second = device.array(values)
+        bump(second, **ONE)
+        return first, second
+
+    # The first upload behind unfinished work makes a queue.
+    while device._uploads is None:
+        work()
+    device.synchronize()
     link.proxy.replies_pass.clear()
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
         try:
-            x = pool.submit(link.device.array, values).result(60)
+            arrays = pool.submit(work).result(60)
         finally:
             link.proxy.replies_pass.set()
     values[:] = 0
-    np.testing.assert_array_equal(x.numpy(), np.arange(16384))
+    for x in arrays:
+        assert x.tolist() == [1, *range(1, 16384)]
 
 
 def test_a_shortage_fails_a_small_arrays_users_and_then_the_call_itself(open_device):
@@ -111,9 +132,28 @@ def test_they_do_not_wait_for_the_users_work_on_other_arrays(dummy):
     np.testing.assert_array_equal(dummy.array(VALUES).numpy(), x.numpy())
     gate.signal()
     assert y.item() == 1
-    dummy.compile("k(buffer) hang", "dummy").kernel()(y, **ONE)
+    hang = dummy.compile("k(buffer) hang", "dummy").kernel()
+    made_just_before = dummy.array(VALUES)
+    hang(y, **ONE)
+    np.testing.assert_array_equal(made_just_before.numpy(), VALUES)
     x.write(-VALUES)
     np.testing.assert_array_equal(x.numpy(), -VALUES)
+
+
+def test_an_upload_passes_a_kernel_that_hangs(dummy):
+    program = dummy.compile("hang() hang\nadd(buffer) increment", "dummy")
+    program.kernel("hang")(**ONE)
+    x = dummy.array([5], np.uint32)
+    program.kernel("add")(x, **ONE, queue=dummy.queue()).wait()
+    assert x.item() == 6
+
+
+def test_an_upload_needs_no_queue_of_its_own(dummy):
+    queues = [dummy.queue() for _ in range(63)]
+    dummy.compile("hang() hang", "dummy").kernel()(**ONE)
+    x = dummy.array([5], np.uint32)
+    queues[0].copy(x, y := dummy.empty(1, np.uint32))
+    assert y.item() == 5
 
 
 def test_they_are_ordered_with_other_queues(dummy):
@@ -140,6 +180,50 @@ def test_a_kernel_that_has_only_its_address_follows_a_small_arrays_upload(cpu):
     x = cpu.array([1234], np.int32)
     program.kernel("load")(out, x.address(), **ONE, queue=queue)
     assert out.item() == 1234
+
+
+@pytest.mark.parametrize("keeper", ["array", "view", "expression", "graph", "jit", "nothing"])
+def test_a_results_buffer_is_used_again_only_if_nothing_keeps_it(open_device, monkeypatch, keeper):
+    device = open_device("cpu", local=True)
+    x, out, outbox = device.array(VALUES), device.zeros(1024), device._lease.stream.outbox
+    offered = []
+    monkeypatch.setattr(outbox, "held", NeverCleared())
+    monkeypatch.setattr(outbox, "hold_briefly", offered.append)
+    (x + 2).numpy()
+    y = x + 1
+    y.numpy()
+    buffer = y._buffer.id
+    if keeper == "graph":
+        with device.record() as graph:
+            device.copy(y, out)
+    read = {
+        "array": lambda y: y.numpy,
+        "view": lambda y: y[:].numpy,
+        "expression": lambda y: (y * 1).numpy,
+        "graph": lambda _: lambda: (graph.replay(), out.numpy())[1],
+        "jit": lambda y: (function := acceld.jit(lambda: y * 1), function(), function)[2],
+        "nothing": lambda _: lambda: VALUES + 1,
+    }[keeper](y)
+    del y
+    outbox.held.append(offered.pop())
+    z = x + 2
+    np.testing.assert_array_equal(z.numpy(), VALUES + 2)
+    assert (z._buffer.id == buffer) == (keeper == "nothing")
+    np.testing.assert_array_equal(np.asarray(read()), VALUES + 1)
+
+
+def test_a_result_that_is_held_for_reuse_is_freed_by_itself(start):
+    daemon = start("--backends=cpu")
+    with acceld.connect(daemon.local_address) as session:
+        x = session.device().array(VALUES)
+        for _ in range(100):
+            (x + 1).numpy()
+        assert session.info().buffer_count == 1
+        name = 'acceld_memory_used_bytes{backend="cpu",device="cpu:0"}'
+        used = daemon.metrics()[name]
+        for _ in range(100):
+            (x + 1).numpy()
+        daemon.await_metric(name, used)
 
 
 def test_more_threads_can_read_at_once_than_the_daemon_has_room_for(dummy):

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 class Handle:
     """An object on a device, which is released when this is collected, or before."""
 
-    __slots__ = ("__weakref__", "_ids", "_release", "device", "id", "released", "usage")
+    __slots__ = ("__weakref__", "_ids", "_release", "device", "id", "released", "upload", "usage")
+
+    # The sync point of an upload that nobody waits for.
+    upload: object
 
     def __init__(self, device: Device, kind: str, object_id: int) -> None:
         self.device = device
@@ -44,8 +47,10 @@ class Handle:
     @staticmethod
     def allocate(device: Device, request: bytes) -> Handle:
         """Batches an AllocateBufferRequest that has no id."""
+        stream = device._lease.stream
+        stream.outbox.held.clear()
         handle = Handle(device, "buffer", 0)
-        handle.id = device._lease.stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids)
+        handle.id = stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids)
         return handle
 
     def release(self) -> None:

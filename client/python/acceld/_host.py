@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ def checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 def device_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """`dtype` as devices have it: little-endian."""
     result = checked_dtype(dtype)
+    if result.isbuiltin == 1 and sys.byteorder == "little":
+        return result
     return result.newbyteorder("<") if result != result.newbyteorder("<") else result
 
 
@@ -43,6 +46,8 @@ def to_numpy(data: Any, dtype: DTypeLike | None = None) -> NDArray[Any]:
 
 def values_for(data: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """A contiguous array of `dtype` with the values of `data`, to replace one of that shape."""
+    if type(data) is np.ndarray and data.dtype is dtype and data.shape == shape:
+        return np.asarray(data, order="C")
     values = _host_data.read(data, dtype if isinstance(data, _UNTYPED) else None)
     checked_dtype(values.dtype)
     if not _shapes.regroups(values.shape, shape):

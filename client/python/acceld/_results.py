@@ -26,6 +26,8 @@ class Results:
         self._kept: OrderedDict[tuple[int, int], bytes] = OrderedDict()
         # All unfinished reads are among these.
         self._latest: deque[tuple[Timeline, int]] = deque(maxlen=_MAX_UNFINISHED)
+        # A reader calls the first with its point, and the second once that has succeeded.
+        self.expect, self.take = self._latest.append, self._kept.pop
 
     def add(self, result: command_pb2.Events.ReadResult) -> None:
         # After a break, the daemon restates what may be known already.
@@ -54,10 +56,3 @@ class Results:
             return True
         timeline, value = self._latest[0]
         return timeline.has_ended(value)
-
-    def expect(self, timeline: Timeline, value: int) -> None:
-        self._latest.append((timeline, value))
-
-    def take(self, timeline: Timeline, value: int) -> bytes | None:
-        """For a read that has succeeded."""
-        return self._kept.pop((timeline.id, value), None)

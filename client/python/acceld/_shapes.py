@@ -49,8 +49,13 @@ def inverse(order: Shape) -> Shape:
 
 
 def broadcast(*shapes: Shape) -> Shape:
-    if all(shape in ((), shapes[0]) for shape in shapes):
-        return shapes[0] if shapes else ()
+    common: Shape = ()
+    for shape in shapes:
+        if shape and common and shape != common:
+            break
+        common = common or shape
+    else:
+        return common
     result = []
     for lengths in itertools.zip_longest(*map(reversed, shapes), fillvalue=1):
         if len(others := set(lengths) - {1}) > 1:

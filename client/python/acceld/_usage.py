@@ -21,7 +21,8 @@ _NEVER: Use = [0]
 
 def add_weakly(members: dict[int, weakref.ref[_Member]], member: _Member) -> None:
     """Unlike in a `WeakSet`, its removal runs no Python code, in which Ctrl-C would be lost."""
-    members[id(member)] = weakref.ref(member, functools.partial(members.pop, id(member)))
+    key = id(member)
+    members[key] = weakref.ref(member, functools.partial(members.pop, key))
 
 
 def living(members: dict[int, weakref.ref[_Member]]) -> list[_Member]:
@@ -63,6 +64,7 @@ class Usage:
         "outside_writers",
         "readers",
         "timeline",
+        "upload",
     )
 
     def __init__(self, timeline: Timeline) -> None:
@@ -78,6 +80,8 @@ class Usage:
         # The last operations on each other queue.
         self.other_reads: dict[Timeline, Use] = {}
         self.other_writes: dict[Timeline, Use] = {}
+        # Of its first contents, if that is on another queue. The device's own queue follows it.
+        self.upload: tuple[Timeline, Use] | None = None
         # Whether kernels can write it without having it as an argument.
         self.is_exposed = False
         # Each tells whether something that no queue orders, such as a mapping, can still write it.

@@ -6,10 +6,12 @@ the generated messages.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from struct import Struct
 
 _ONE_BYTE = [bytes([value]) for value in range(128)]
+_FIRST_NUMBER, _SECOND_NUMBER = _ONE_BYTE[1 << 3], _ONE_BYTE[2 << 3]
 _pack_two, _pack_three, _pack_four = (Struct(f"{count}B").pack for count in (2, 3, 4))
 
 # The operations of a SubmitRequest.
@@ -94,7 +96,12 @@ def subject(object_id: int) -> bytes:
 
 
 def buffer_range(buffer: int, offset: int, size: int) -> bytes:
-    return _number(1, buffer) + _number(2, offset) + _number(3, size)
+    return _FIRST_NUMBER + _varint(buffer) + _extent(offset, size)
+
+
+@functools.lru_cache(maxsize=1024)
+def _extent(offset: int, size: int) -> bytes:
+    return _number(2, offset) + _number(3, size)
 
 
 def waits(points: Iterable[tuple[int, int]], field: int = WAITS) -> bytes:
@@ -125,14 +132,15 @@ def batched_submit(request: bytes) -> bytes:
 
 def create(kind: int, object_id: int, request: bytes) -> bytes:
     """A Command, for a request that has no id yet."""
-    return _nested(kind, _number(1, object_id) + request)
+    return _nested(kind, _FIRST_NUMBER + _varint(object_id) + request)
 
 
 def release(kind: str, object_id: int) -> bytes:
     """A Command."""
-    return _nested(_RELEASES[kind], _number(1, object_id))
+    return _nested(_RELEASES[kind], _FIRST_NUMBER + _varint(object_id))
 
 
+@functools.lru_cache(maxsize=1024)
 def scratch_buffer(device: int, size: int) -> bytes:
     """An AllocateBufferRequest for device-local memory that is not zeroed."""
     return _number(2, device) + _number(3, min(size, (1 << 64) - 1)) + _number(6, 1)
@@ -150,7 +158,7 @@ _READ_TAG = _varint(18 << 3 | 2)
 
 
 def copy(source: bytes, target: int, target_offset: int) -> bytes:
-    return _nested(1, source) + _number(2, target) + _number(3, target_offset)
+    return _nested(1, source) + _SECOND_NUMBER + _varint(target) + _number(3, target_offset)
 
 
 def fill(range: bytes, pattern: bytes) -> bytes:
@@ -163,8 +171,8 @@ def update(buffer: int, offset: int, data: bytes) -> bytes:
 
 def read(range: bytes, received: int) -> bytes:
     """The whole field of a SubmitRequest, since its number is above 15."""
-    body = _nested(1, range) + _number(2, received)
-    return _READ_TAG + _ONE_BYTE[len(body)] + body
+    size, rest = len(range), _SECOND_NUMBER + _varint(received)
+    return _READ_TAG + _pack_three(size + len(rest) + 2, 1 << 3 | 2, size) + range + rest
 
 
 def recover(range: bytes) -> bytes:
@@ -211,7 +219,8 @@ def argument(kind: int, value: bytes) -> bytes:
 
 
 def buffer_argument(range: bytes) -> bytes:
-    return argument(1, range)
+    size = len(range)  # It is always short.
+    return _pack_four(7 << 3 | 2, size + 2, 1 << 3 | 2, size) + range
 
 
 def struct(data: bytes, pointers: Iterable[tuple[int, bool, bytes]]) -> bytes:

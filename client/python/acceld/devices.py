@@ -16,8 +16,9 @@ from acceld._bulk import Progress
 from acceld._connection import encode_request
 from acceld._handle import Handle
 from acceld._shapes import shape_of
+from acceld._timeline import Timeline
 from acceld._usage import Span
-from acceld.arrays import evaluation, inline, nodes, scopes, transfers
+from acceld.arrays import inline, nodes, scopes, transfers
 from acceld.arrays.array import Array, shared_array, whole
 from acceld.arrays.programs import recent_programs
 from acceld.programs import Program
@@ -72,6 +73,7 @@ class Device(DeviceInfo, Queue):
         self._exposed: Span | None = None
         # How many its own queue had before the last `array` that waited and succeeded.
         self._known_failures = 0
+        self._uploads: Timeline | None = None
         _default_device.note_opened(self)
 
     def empty(
@@ -125,8 +127,9 @@ class Device(DeviceInfo, Queue):
         if scopes.is_tracing():
             return Array._of(nodes.host(values, self), may_be_scalar=False)
         is_plain = memory == "device_local" and progress is None and not cache
-        if is_plain and values.nbytes <= inline.MAX_BYTES and self._can_upload_unconfirmed():
-            return Array._at(scopes.within(None, evaluation.upload, values, self))
+        is_small = is_plain and values.nbytes <= inline.MAX_BYTES
+        if is_small and not self._expects_refusal() and (place := inline.upload(self, values)):
+            return Array._at(place)
         failures = len(self._timeline.failures)
         array = self.empty(values.shape, values.dtype, memory=memory, wait=False)
         try:
@@ -235,12 +238,25 @@ class Device(DeviceInfo, Queue):
         except errors.UnknownObject:
             self._lease.run(abandon)
 
-    def _can_upload_unconfirmed(self) -> bool:
-        """False where a shortage is to be expected, and while a gate may hold up its queue."""
-        stream, timeline = self._lease.stream, self._timeline
-        return len(timeline.failures) == self._known_failures and not (
-            self.session._has_memory_limit or stream.has_open_gate or stream.lost(timeline.device)
-        )
+    def _expects_refusal(self) -> bool:
+        """Whether an allocation may well fail. Any recent failure could have been a shortage."""
+        timeline = self._timeline
+        has_failed = len(timeline.failures) != self._known_failures
+        is_lost = self._lease.stream.lost(timeline.device) is not None
+        return has_failed or is_lost or self.session._has_memory_limit
+
+    def _upload_queue(self) -> Timeline | None:
+        """One for small uploads alone, unless the daemon has no room for it."""
+        if self._uploads is None:
+            stream, device = self._lease.stream, self._timeline.device
+
+            def own(created: session_pb2.Created) -> None:
+                self._uploads = timeline = stream.register(created.id, device)
+                stream.retire_with(self, timeline)
+
+            with contextlib.suppress(errors.LimitExceeded):
+                self._lease.call("CreateQueue", {"device": device}, then=own)
+        return self._uploads
 
     def _load_request(
         self, source: _sources.Text, format: str | None, **options: Any

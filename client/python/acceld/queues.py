@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from acceld import _gemm, _host, _scalars, _wire, errors
 from acceld._dtypes import is_extended
 from acceld._lease import Lease
 from acceld._timeline import Timeline
-from acceld._usage import NO_EFFECTS, Effects
+from acceld._usage import NO_EFFECTS, Effects, Span
 from acceld.arrays import assignment, hazards, nodes, numbers, scopes, transfers, views
 from acceld.arrays.copies import Copier
+from acceld.arrays.places import Place
 from acceld.arrays.views import View
 from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, duration_of, encode_waits, listed
 from acceld.v1 import command_pb2
@@ -56,6 +58,11 @@ class Queue:
         """
         if not (isinstance(source, View) and isinstance(target, View)):
             raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
+        origin, place = source._place, target._place
+        if origin and place and scopes.current.get() is None and _are_alike(self, origin, place):
+            body = _wire.copy(origin.range, place.buffer.id, place.start)
+            effects = ((origin,), (), (place,), ())
+            return self._submit(_wire.COPY, body, after, effects, effects, timed)
         if scopes.is_tracing():
             transfers.assign_exactly(target, source)
             return SyncPoint(self)
@@ -65,7 +72,14 @@ class Queue:
         self, target: View, value: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
-        _check_target(target)
+        if not isinstance(target, View):
+            raise _not_on_a_device(target)
+        place = target._place
+        is_usual = type(value) in (int, float) and scopes.current.get() is None
+        if is_usual and place and place.argument and place.lease is self._lease:
+            body = _wire.fill(place.range, _pattern_of(value, place.dtype))
+            effects = ((), (), (place,), ())
+            return self._submit(_wire.FILL, body, after, effects, effects, timed)
         if isinstance(value, View) and value.size == 1 and value.dtype == target.dtype:
             repeated = value._layout.sliced([0] * value.ndim).broadcast(target.shape)
             return self.copy(value._viewed(repeated), target, after=after, timed=timed)
@@ -84,7 +98,8 @@ class Queue:
         self, target: View, data: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
-        _check_target(target)
+        if not isinstance(target, View):
+            raise _not_on_a_device(target)
         if isinstance(data, View) and transfers.is_near(data, self.device, target.dtype):
             return self.copy(data, target, after=after, timed=timed)
         if scopes.is_tracing():
@@ -187,29 +202,32 @@ class Queue:
             raise errors.InvalidArgument(
                 f"the operation has {len(request)} bytes; use Array.write for bulk data"
             )
-        if not is_automatic and self._device is None:
-            # Most operations meet no pending expression, no unread check and no other queue.
-            reads, writes, replaced, _ = effects
-            timeline, use = self._timeline, [0]
-            for span in reads:
-                usage = span.usage
-                if usage.marks or usage.timeline is not timeline:
-                    break
-                usage.last_use = use
-            else:
-                for span in (*writes, *replaced) if replaced else writes:
-                    usage = span.usage
-                    if usage.readers or usage.marks or usage.timeline is not timeline:
-                        break
-                    usage.last_use = use
-                else:
-                    point = self._send(request, implied_bytes)
-                    use[0] = point._value
-                    return point
+        if not is_automatic:
+            use = [hazards.LATEST]
+            note = (
+                hazards.note_on_own_queue if self._device is None else hazards.note_on_other_queue
+            )
+            if note(self, effects, use):
+                point = SyncPoint(self)
+                stream = self._lease.stream
+                use[0] = point._value = stream.submit(self._timeline, request, point, implied_bytes)
+                return point
         point = hazards.submit(self, request, implied_bytes, effects, is_automatic)
         if is_automatic and after is None:
             self._timeline.note_automatic(point._value)
         return point
+
+    def _launch_unhindered(self, body: bytes, inputs: Sequence[Span], new: Sequence[Span]) -> bool:
+        """For a tensor program on the device's own queue. False if that takes `_submit`."""
+        if scopes.current.get() is not None or len(body) > _MAX_COMMAND_BYTES // 2:
+            return False
+        use, timeline = [hazards.LATEST], self._timeline
+        if not hazards.note_automatic(inputs, new, use):
+            return False
+        request = self._queue_field + _wire.operation(_wire.LAUNCH, body)
+        use[0] = value = self._lease.stream.submit(timeline, request, None, 0)
+        timeline.note_automatic(value)
+        return True
 
     def _send(self, request: bytes, implied_bytes: int) -> SyncPoint:
         point = SyncPoint(self)
@@ -217,13 +235,21 @@ class Queue:
         return point
 
 
-def _check_target(target: Any) -> None:
-    if not isinstance(target, View):
-        raise errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
+def _not_on_a_device(target: Any) -> errors.Error:
+    return errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
+
+
+def _are_alike(queue: Queue, a: Place, b: Place) -> bool:
+    """Whether one Copy on that queue does for the two."""
+    if not (
+        a.argument and b.argument and a.usage is not b.usage and a.lease is b.lease is queue._lease
+    ):
+        return False
+    return a.dtype is b.dtype and a.layout.shape == b.layout.shape
 
 
 def _pattern_of(value: Any, dtype: np.dtype[Any]) -> bytes:
-    """One element."""
+    """One element. No bytes stand for zeros."""
     if packer := _scalars.PACKERS_BY_DTYPE.get(dtype, {}).get(type(value)):
         try:
             return packer(value)
@@ -234,4 +260,5 @@ def _pattern_of(value: Any, dtype: np.dtype[Any]) -> bytes:
     element = _host.to_numpy(value, dtype)
     if element.size != 1:
         raise errors.InvalidArgument(f"a fill takes one value, not {element.shape}: use `write`")
-    return element.astype(dtype, copy=False).tobytes()
+    pattern = element.astype(dtype, copy=False).tobytes()
+    return pattern if any(pattern) else b""

@@ -16,7 +16,6 @@ from acceld import _bulk, errors
 from acceld._usage import Check, Effects, Mark, Span
 from acceld.arrays import dtypes, elementwise, inline, nodes, programs, scopes
 from acceld.arrays.places import Place
-from acceld.sync import SyncPoint
 
 if TYPE_CHECKING:
     from acceld.queues import Queue
@@ -130,16 +129,16 @@ def verify(span: Span) -> None:
         _judge(span, *_ask(span))
 
 
-def _ask(span: Span) -> tuple[set[Check], list[tuple[Check, SyncPoint | None]]]:
+def _ask(span: Span) -> tuple[set[Check], list[tuple[Check, int]]]:
     """The checks of those bytes, and the reads that tell whether all have passed."""
     pending = on([span])
     joined = join(None, pending) if len(pending) > 2 else pending
     return pending, [(check, inline.begin_read(check.place)) for check in joined]
 
 
-def _judge(span: Span, pending: set[Check], reads: list[tuple[Check, SyncPoint | None]]) -> None:
-    for check, point in reads:
-        flag: bytes | _bulk.Bytes | None = inline.finish_read(check.place, point)
+def _judge(span: Span, pending: set[Check], reads: list[tuple[Check, int]]) -> None:
+    for check, value in reads:
+        flag: bytes | _bulk.Bytes | None = inline.finish_read(check.place, value)
         if flag is None:
             flag = np.empty(1, np.uint8)
             _bulk.read(_bulk.Target(check.place.lease, check.place.buffer.id, 0), flag)

@@ -19,7 +19,7 @@ def flatten(value: Any, leaves: list[Any]) -> Hashable:
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         children = value
     elif kind in _DICTIONARIES:
-        labels, children = tuple((key, numbers.identity_of(key)) for key in value), value.values()
+        labels, children = tuple([(key, numbers.identity_of(key)) for key in value]), value.values()
     elif hasattr(kind, "__dataclass_fields__"):
         names = (
             *(each.name for each in dataclasses.fields(value)),

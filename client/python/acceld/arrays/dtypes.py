@@ -81,9 +81,14 @@ def promote(a: DType, b: DType) -> DType:
 
 def result_type(dtypes: Iterable[DType], numbers: Iterable[Any] = ()) -> DType:
     """Python's `numbers` change only the kind."""
-    result = functools.reduce(promote, dtypes, BOOL)
-    for number in numbers:
-        own = _DEFAULTS[number.__class__]
+    return result_of_types(*dtypes, *(each.__class__ for each in numbers))
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def result_of_types(*types: DType | type) -> DType:
+    """Each is the type of an array, or the class of one of Python's numbers."""
+    result = functools.reduce(promote, (each for each in types if type(each) is not type), BOOL)
+    for own in (_DEFAULTS[each] for each in types if type(each) is type):
         if own.kind != "b" and kind(result) in ("b" if own.kind == "i" else "biu"):
             result = own
     return result

@@ -17,9 +17,8 @@ NEGATIVE_POWER = "an integer was raised to a negative power"
 
 
 def result_type(*operands: Any) -> DType:
-    return dtypes.result_type(
-        [each.dtype for each in operands if type(each) is Node],
-        [each for each in operands if type(each) is not Node],
+    return dtypes.result_of_types(
+        *[each.dtype if type(each) is Node else each.__class__ for each in operands]
     )
 
 
@@ -28,11 +27,18 @@ def converted(operand: Any, dtype: DType) -> Node:
 
 
 def as_node(operand: Any) -> Node:
-    return operand if type(operand) is Node else nodes.constant(operand, result_type(operand))
+    if type(operand) is Node:
+        return operand
+    is_unsigned = type(operand) is int and operand >= 1 << 63
+    return nodes.constant(operand, dtypes.UINT64 if is_unsigned else result_type(operand))
 
 
 def _apply_in(dtype: DType, operation: str, *operands: Any, result: DType | None = None) -> Node:
-    return apply(operation, *(converted(each, dtype) for each in operands), dtype=result)
+    alike = [
+        nodes.cast(each, dtype) if type(each) is Node else nodes.constant_operand(each, dtype)
+        for each in operands
+    ]
+    return apply(operation, *alike, dtype=result)
 
 
 def _type_for(name: str, kinds: str, *operands: Any) -> DType:

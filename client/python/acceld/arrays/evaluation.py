@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from acceld import _bulk, _default_device, _host, _usage, errors
 from acceld._usage import Usage
-from acceld.arrays import inline, nodes, places, scopes
+from acceld.arrays import inline, nodes, places, scopes, short
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place
@@ -59,12 +59,13 @@ def check_scope(node: Node) -> None:
 
 def compute(node: Node, device: Device | None = None, fuse: bool = True) -> Place:
     """Gives it its value, without waiting. `device` is for a node that has none."""
-    if (place := node.place) is not None:
-        return place
-    check_scope(node)
-    if node.scope is not None and node.scope._is_trace:
-        scopes.refuse_while_tracing("read an array or pass it to a kernel")
-    scopes.within(node.scope, _compute, node, device, fuse)
+    is_usual = fuse and node.scope is None and scopes.current.get() is None
+    if not (node.outcomes or (is_usual and short.compute(node))):
+        if node.scope is not None:
+            check_scope(node)
+            if node.scope._is_trace:
+                scopes.refuse_while_tracing("read an array or pass it to a kernel")
+        scopes.within(node.scope, _compute, node, device, fuse)
     place = node.place
     assert place is not None
     return place
@@ -90,7 +91,10 @@ def _run(ordered: _Ordered, outputs: Sequence[Node], options: Options) -> list[P
         results = _launch(ordered, outputs, options)
         # Another thread that has settled one of them may also have changed what that was computed
         # from, before this launch.
-        if not any(node.outcomes for node, operands in ordered.items() if operands):
+        for node, operands in ordered.items():
+            if operands and node.outcomes:
+                break
+        else:
             return results
         ordered = nodes.in_order(outputs)
 
@@ -98,7 +102,9 @@ def _run(ordered: _Ordered, outputs: Sequence[Node], options: Options) -> list[P
 def _launch(ordered: _Ordered, outputs: Sequence[Node], options: Options) -> list[Place]:
     fuse, tune, device, queue, after, fallback = options
     device = device_of(ordered, device or (queue.device if queue else None), fallback)
-    if len(outputs) == 1 and (result := _without_kernel(outputs[0], device, queue, after)):
+    first = outputs[0]
+    is_plain = not first.operands or first.operation == nodes.COPY or 0 in first.shape
+    if is_plain and len(outputs) == 1 and (result := _without_kernel(first, device, queue, after)):
         return [result]
     program = Program(ordered, outputs, device, fuse, tune)
     inputs = [
@@ -106,14 +112,15 @@ def _launch(ordered: _Ordered, outputs: Sequence[Node], options: Options) -> lis
     ]
     results = program.launch(inputs, queue, after)
     for node, operands in ordered.items():
-        node.was_evaluated = bool(operands) and node.device is not None
+        if operands and node.device is not None:
+            node.was_evaluated = True
     return results
 
 
 def device_of(ordered: _Ordered, device: Device | None, fallback: Device | None = None) -> Device:
     for node in ordered:
-        if node.device is not device:
-            device = nodes.one_device(device, node.device)
+        if (own := node.device) is not device and own is not None:
+            device = own if device is None else nodes.one_device(device, own)
     return device or fallback or _default_device.default_device()
 
 
@@ -171,7 +178,7 @@ def _worth_keeping(ordered: _Ordered, outputs: Sequence[Node]) -> list[Node]:
     repeated: set[Node] = set()
     kept = []
     for node, operands in ordered.items():
-        if operands and (node.was_evaluated or not repeated.isdisjoint(operands)):
+        if operands and (node.was_evaluated or (repeated and not repeated.isdisjoint(operands))):
             repeated.add(node)
             if is_held(node) and node not in outputs and node.scope is scopes.of(node.device):
                 kept.append(node)
@@ -197,7 +204,7 @@ def flush(usage: Usage, scope: scopes.Scope | None = None) -> None:
     that cannot be computed keeps the error for its own readers.
     """
     readers = _usage.living(usage.readers)
-    unvisited = [user for each in readers for user in _usage.living(each.users)]
+    unvisited = [user for each in readers for user in _usage.living(each.users or {})]
     seen: set[Node] = set()
     needed = []
     while unvisited:
@@ -208,7 +215,7 @@ def flush(usage: Usage, scope: scopes.Scope | None = None) -> None:
         if node.scope is scope and is_held(node):
             needed.append(node)
         else:
-            unvisited += _usage.living(node.users)
+            unvisited += _usage.living(node.users or {})
     for node in sorted(needed, key=operator.attrgetter("serial")):
         compute_or_fail(node)
     for reader in readers:

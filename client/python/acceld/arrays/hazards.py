@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from acceld.queues import Queue
 
 # Stands for the value of an operation that is being submitted.
-_LATEST = 1 << 62
+LATEST = 1 << 62
 _MAX_WAITS = 256
 _MAX_QUEUES = 64
 
@@ -39,7 +39,7 @@ def submit(
             evaluation.flush(span.usage)
     if queue._device is not None and queue._device._exposed is not None:
         changed = (*changed, queue._device._exposed)
-    use: Use = [_LATEST]
+    use: Use = [LATEST]
     waits: list[tuple[Timeline, Use]] = []
     elsewhere: list[Place] = []
     for spans, is_write in ((reads, False), (changed, True)):
@@ -49,6 +49,11 @@ def submit(
                 has_marks = True
             if usage.timeline is not timeline:
                 ended = usage.timeline.ended
+                if (upload := usage.upload) is not None:
+                    if upload[0].has_ended(upload[1][0]):
+                        usage.upload = None
+                    else:
+                        waits.append(upload)
                 if usage.automatic_write[0] > ended:
                     waits.append((usage.timeline, usage.automatic_write))
                 if is_write and usage.automatic_read[0] > ended:
@@ -56,7 +61,7 @@ def submit(
                 if is_automatic and isinstance(span, Place) and span.device is not queue.device:
                     # A copy between devices follows all work on the other one's buffer.
                     elsewhere.append(span)
-                    waits += [(usage.timeline, [_LATEST]), *_unfinished(usage.other_writes)]
+                    waits += [(usage.timeline, [LATEST]), *_unfinished(usage.other_writes)]
                 others = usage.other_writes if is_write else usage.other_reads
                 others[timeline] = use
                 if len(others) > _MAX_QUEUES:
@@ -82,6 +87,61 @@ def submit(
     if marked is not None:
         checks.after(queue, effects, marked)
     return point
+
+
+# Most operations meet no pending expression, no unread check and no work that they must wait for.
+# For those, each of the next three does what `submit` does before it sends one, and returns true.
+
+
+def note_on_own_queue(queue: Queue, effects: Effects, use: Use) -> bool:
+    reads, writes, replaced, _ = effects
+    timeline = queue._timeline
+    for span in reads:
+        usage = span.usage
+        if usage.marks or usage.timeline is not timeline:
+            return False
+        usage.last_use = use
+    for span in (*writes, *replaced) if replaced else writes:
+        usage = span.usage
+        if usage.readers or usage.marks or usage.timeline is not timeline:
+            return False
+        usage.last_use = use
+    return True
+
+
+def note_on_other_queue(queue: Queue, effects: Effects, use: Use) -> bool:
+    reads, writes, replaced, _ = effects
+    timeline = queue._timeline
+    if queue._device is None or queue._device._exposed is not None:
+        return False
+    for span in reads:
+        usage = span.usage
+        is_busy = usage.upload or usage.automatic_write[0] > usage.timeline.ended
+        if is_busy or usage.marks or timeline not in usage.other_reads:
+            return False
+        usage.other_reads[timeline] = use
+    for span in (*writes, *replaced) if replaced else writes:
+        usage = span.usage
+        ended = usage.timeline.ended
+        is_busy = (
+            usage.upload or usage.automatic_write[0] > ended or usage.automatic_read[0] > ended
+        )
+        if is_busy or usage.readers or usage.marks or timeline not in usage.other_writes:
+            return False
+        usage.other_writes[timeline] = use
+    return True
+
+
+def note_automatic(inputs: Sequence[Span], new_outputs: Sequence[Span], use: Use) -> bool:
+    """For the own queue of their device."""
+    for span in inputs:
+        usage = span.usage
+        if usage.marks or usage.other_writes:
+            return False
+        usage.last_use = usage.automatic_read = use
+    for span in new_outputs:
+        span.usage.last_use = span.usage.automatic_write = use
+    return True
 
 
 def _unfinished(uses: dict[Timeline, Use]) -> list[tuple[Timeline, Use]]:
@@ -136,6 +196,8 @@ def expose(place: Place) -> None:
     # Kernels on other queues, which reach it unseen, must follow the operation that made it.
     exposed = device._exposed.usage
     exposed.automatic_write = max(exposed.automatic_write, place.usage.automatic_write)
+    if (upload := place.usage.upload) is not None:
+        place.lease.stream.await_end((upload[0], upload[1][0]), None)
     before_change(place)
 
 
@@ -147,8 +209,10 @@ def add_outside_writer(place: Place, is_open: Callable[[], bool]) -> None:
 
 def present_contents(place: Place) -> Node:
     """A node that keeps its value. Where writes cannot be seen coming, that takes a copy."""
-    node, usage, device = nodes.stored(place), place.usage, place.device
-    has_outside_writer = bool(usage.outside_writers) and usage.has_outside_writer()
+    node, usage = nodes.stored(place), place.usage
+    if not (usage.is_exposed or usage.outside_writers):
+        return node
+    device, has_outside_writer = place.device, usage.has_outside_writer()
     if not (usage.is_exposed or has_outside_writer) or scopes.is_tracing():
         return node
     is_recorded = node.scope is not None

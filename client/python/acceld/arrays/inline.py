@@ -6,11 +6,18 @@ queue. So this is for when the difference is no more than the library's automati
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
 from acceld import _wire
 from acceld._timeline import Timeline
 from acceld._usage import Use
+from acceld.arrays import places
 from acceld.arrays.places import Place
-from acceld.sync import SyncPoint
+
+if TYPE_CHECKING:
+    from acceld.devices import Device
 
 MAX_BYTES = 64 << 10
 
@@ -33,21 +40,49 @@ def _is_unfinished(uses: dict[Timeline, Use]) -> bool:
     return any(not each.has_ended(min(use[0], each.submitted)) for each, use in uses.copy().items())
 
 
-def begin_read(place: Place) -> SyncPoint | None:
-    """Asks for all bytes that it spans, unless that needs a transfer."""
-    results = place.lease.stream.results
+def begin_read(place: Place) -> int:
+    """Asks for all bytes that it spans, and returns the read's value, or 0 for a transfer."""
+    stream, timeline = place.lease.stream, place.usage.timeline
+    results = stream.results
     if not (can_reach(place) and results.has_room()):
-        return None
-    device = place.buffer.device
-    point = device._send(device._queue_field + _wire.read(place.range, results.received), 0)
-    device._timeline.note_automatic(point._value)
-    results.expect(device._timeline, point._value)
-    return point
+        return 0
+    request = place.buffer.device._queue_field + _wire.read(place.range, results.received)
+    value = stream.submit(timeline, request, None, 0)
+    timeline.note_automatic(value)
+    results.expect((timeline, value))
+    return value
 
 
-def finish_read(place: Place, point: SyncPoint | None) -> bytes | None:
+def finish_read(place: Place, value: int) -> bytes | None:
     """Waits for the bytes. Without them, the caller must make a transfer."""
-    if point is None:
+    if not value:
         return None
-    point.wait(None)
-    return place.lease.stream.results.take(place.usage.timeline, point._value)
+    stream, timeline = place.lease.stream, place.usage.timeline
+    stream.wait(((timeline, value),), None)
+    return stream.results.take((timeline.id, value), None)
+
+
+def upload(device: Device, values: NDArray[Any]) -> Place | None:
+    """A new place, without waiting. All later work follows its upload, on any queue.
+
+    The upload itself must not wait for the user's work, which may never end. So while the device's
+    own queue has some, it goes on another. None if that cannot be had.
+    """
+    stream, timeline = device._lease.stream, device._timeline
+    queue = timeline if timeline.last_of_user() <= timeline.ended else device._upload_queue()
+    if queue is None:
+        return None
+    place = places.allocate(device, values.shape, values.dtype)
+    update = _wire.operation(_wire.UPDATE, _wire.update(place.buffer.id, 0, values.tobytes()))
+    if queue is timeline:
+        # For as long as its point is kept, it does not end together with later operations.
+        place.buffer.upload = point = device._send(device._queue_field + update, 0)
+        value = point._value
+        place.usage.automatic_write = place.usage.last_use = [value]
+    else:
+        value = stream.submit(queue, _wire.subject(queue.id) + update, None, 0)
+        place.usage.upload = (queue, [value])
+        barrier = _wire.operation(_wire.BARRIER, b"") + _wire.waits([(queue.id, value)])
+        value = stream.submit(timeline, device._queue_field + barrier, None, 0)
+    timeline.note_automatic(value)
+    return place

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 MAX_TRACES = 64
 _BENCHMARK_OPTIONS = ("warmup_runs", "runs", "flush_cache", "exclusive", "time_limit")
 
+_COMMON_LEAVES = {Array, int, float}
+
 _uses = itertools.count()
 
 
@@ -168,10 +170,19 @@ def _is_value(leaf: Any) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=256)
+def _flat_structure(count: int) -> Hashable:
+    return containers.flatten(((None,) * count, {}), [])
+
+
 def _describe(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Call, Hashable]:
     """The call, and what its trace must have been made for. That is None if it has no device."""
     leaves: list[Any] = []
-    structure = containers.flatten((arguments, keywords), leaves)
+    if keywords or not _COMMON_LEAVES.issuperset(map(type, arguments)):
+        structure = containers.flatten((arguments, keywords), leaves)
+    else:
+        leaves += arguments
+        structure = _flat_structure(len(arguments))
     device: Device | None = None
     for leaf in leaves:
         if type(leaf) is Array and (own := leaf._own_device()) is not device:
@@ -192,7 +203,7 @@ def _describe(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Cal
                 place = leaf._place or leaf._placed(device)
             call.places[at] = place
             shape, dtype, _, strides = place.layout
-            kinds.append((shape, dtype, strides, programs.lead_of(place)))
+            kinds.append((shape, dtype, strides, place.start and programs.lead_of(place)))
         elif numbers.is_variable(leaf):
             call.numbers[at] = leaf
             kinds.append(type(leaf))

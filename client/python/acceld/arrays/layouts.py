@@ -19,7 +19,8 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
 
 
 def dense(shape: Shape, dtype: DType, offset: int = 0) -> Layout:
-    return Layout(shape, dtype, offset, dense_strides(shape, dtype.itemsize))
+    # A named tuple's own constructor takes twice as long.
+    return tuple.__new__(Layout, (shape, dtype, offset, dense_strides(shape, dtype.itemsize)))
 
 
 class Layout(NamedTuple):

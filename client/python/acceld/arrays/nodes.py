@@ -5,6 +5,7 @@ Operations are named as in tensor.proto. Those that only the client knows are be
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -33,6 +34,9 @@ ARGUMENT, NUMBER = "argument", "number"
 COPY = "copy"
 # The value of its first operand, which is wrong if the second is true. Its source says why.
 CHECKED = "checked"
+CLIENTS_OPERATIONS = {HOST, ARGUMENT, NUMBER, COPY, CHECKED}
+
+_HEAVY_BYTES = 1 << 22
 
 _serials = itertools.count()
 
@@ -77,7 +81,8 @@ class Node:
         self.outcomes: list[Place | errors.Error] = []
         # The storage of the arrays that have it as their contents.
         self.owner: Callable[[], Any] | None = None
-        self.users: dict[int, weakref.ref[Node]] = {}
+        # None if its value can never be overwritten.
+        self.users: dict[int, weakref.ref[Node]] | None = {}
         self.serial = next(_serials)
         # Whether it has been computed as part of another, without being kept.
         self.was_evaluated = False
@@ -85,13 +90,14 @@ class Node:
         self.weight = 1
         for operand in operands:
             self.weight += operand.weight
-            if operand.device is not None and operand.device is not device:
-                device = one_device(device, operand.device)
+            if (other := operand.device) is not device and other is not None:
+                device = other if device is None else one_device(device, other)
         self.device: Device | None = device
-        self.scope = scopes.of(device)
-        if self.scope is None or not self.scope._is_trace:
+        self.scope = scope = scopes.current.get() and scopes.of(device)
+        if scope is None or not scope._is_trace:
             for operand in operands:
-                _usage.add_weakly(operand.users, self)
+                if operand.users is not None:
+                    _usage.add_weakly(operand.users, self)
 
     @property
     def ndim(self) -> int:
@@ -117,16 +123,16 @@ class Node:
     def own_weight(self) -> int:
         """It counts for more if it keeps much memory."""
         if self.outcomes or self.operation == HOST:
-            return 1 + min(self.size * self.dtype.itemsize >> 22, 16)
+            return 1 + min(math.prod(self.shape) * self.dtype.itemsize // _HEAVY_BYTES, 16)
         return 1
 
     def settle(self, outcome: Place | errors.Error) -> None:
         """Gives it its value, unless it has one, and lets go of what that was computed from."""
-        if isinstance(outcome, Place):
+        if type(outcome) is Place:
             _usage.add_weakly(outcome.usage.readers, self)
         self.outcomes.append(outcome)
-        if isinstance(first := self.outcomes[0], Place):
-            self.device = first.device
+        if type(first := self.outcomes[0]) is Place:
+            self.device = first.buffer.device
         self.operands, self.source, self.weight = (), None, self.own_weight()
 
 
@@ -144,26 +150,33 @@ def in_order(outputs: Sequence[Node]) -> dict[Node, tuple[Node, ...] | None]:
     It has no recursion, since chains are long.
     """
     ordered: dict[Node, tuple[Node, ...] | None] = {}
-    unvisited: list[tuple[Node, tuple[Node, ...] | None]] = [(n, None) for n in reversed(outputs)]
+    # Below the operands of a node is a pair of it and those.
+    unvisited: list[Any] = [*reversed(outputs)]
     while unvisited:
-        node, visited = unvisited.pop()
-        if visited is not None:
-            ordered[node] = visited
+        node = unvisited.pop()
+        if type(node) is tuple:
+            ordered[node[0]] = node[1]
         elif node not in ordered:
             # In this order, since another thread may be settling it.
             operands = node.operands
             if node.outcomes:
                 ordered[node] = None
-            else:
+            elif operands:
                 unvisited.append((node, operands))
-                unvisited.extend((operand, None) for operand in reversed(operands))
+                unvisited += operands[::-1]
+            else:
+                ordered[node] = ()
     return ordered
 
 
 def stored(place: Place) -> Node:
     """What is there now."""
-    node = Node("input", (), place.shape, place.dtype, device=place.device)
-    node.settle(place)
+    node = Node("input", (), place.layout.shape, place.dtype, (), None, place.buffer.device)
+    # This is what `settle` comes to for a new node.
+    _usage.add_weakly(place.usage.readers, node)
+    node.outcomes.append(place)
+    if place.end - place.start >= _HEAVY_BYTES:
+        node.weight = node.own_weight()
     return node
 
 
@@ -193,6 +206,21 @@ def constant(value: Any, dtype: DType, shape: Shape = (), device: Device | None 
     return Node("constant", (), shape, dtype, source=element, device=device)
 
 
+def constant_operand(value: Any, dtype: DType) -> Node:
+    """A `constant` that expressions may share, so it must not be computed or given to an array."""
+    # As keys, 0.0 and -0.0 are the same.
+    if type(value) is int or (type(value) is float and value):
+        return _shared_constant(value, dtype)
+    return constant(value, dtype)
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _shared_constant(value: float, dtype: DType) -> Node:
+    node = constant(value, dtype)
+    node.scope = node.users = None
+    return node
+
+
 def number(supply: Callable[[Sequence[Any]], Any], dtype: DType) -> Node:
     """In a trace, what `supply` gives for the values of each call's `Calculation`."""
     return Node(NUMBER, (), (), dtype, source=supply)
@@ -218,12 +246,12 @@ def checked(x: Node, is_bad: Node, subject: str) -> Node:
 
 def apply(operation: str, *operands: Node, dtype: DType | None = None) -> Node:
     """An elementwise operation. By default the result has the type of the last operand."""
-    shape = _shapes.broadcast(*(each.shape for each in operands))
+    shape = _shapes.broadcast(*[each.shape for each in operands])
     return Node(operation, operands, shape, operands[-1].dtype if dtype is None else dtype)
 
 
 def cast(x: Node, dtype: DType) -> Node:
-    if x.dtype == dtype:
+    if x.dtype is dtype or x.dtype == dtype:
         return x
     dtypes.promote(x.dtype, dtype)  # It refuses other types than numbers.
     return Node("cast", (x,), x.shape, dtype)

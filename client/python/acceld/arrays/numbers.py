@@ -59,9 +59,10 @@ class Calculation:
                 return None
             if type(values[-1]) is not kind:
                 return None
-        if all(identity_of(values[at]) == known for at, known in self._decisive.items()):
-            return values
-        return None
+        for at, known in self._decisive.items():
+            if identity_of(values[at]) != known:
+                return None
+        return values
 
     def _owns(self, value: Any) -> bool:
         return type(value) is Number and value._calculation is self

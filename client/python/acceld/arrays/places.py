@@ -20,21 +20,27 @@ if TYPE_CHECKING:
 class Place(Span):
     """It keeps its buffer, and spans the bytes from its lowest element to its highest."""
 
-    __slots__ = ("argument", "buffer", "dtype", "layout", "lease", "range")
+    __slots__ = ("argument", "binding", "buffer", "dtype", "layout", "lease", "range")
 
     def __init__(self, buffer: Handle, layout: Layout) -> None:
         self.buffer = buffer
         self.layout = layout
-        self.dtype = layout.dtype
+        shape, dtype, start, strides = layout
+        self.dtype = dtype
         self.usage = buffer.usage
         self.lease = buffer.device._lease
-        is_contiguous = layout.is_contiguous
-        self.start, self.end = (
-            (layout.offset, layout.offset + layout.nbytes) if is_contiguous else layout.extent()
-        )
-        self.range = _wire.buffer_range(buffer.id, self.start, self.end - self.start)
+        item = dtype.itemsize
+        is_contiguous = strides == layouts.dense_strides(shape, item) or layout.is_contiguous
+        if is_contiguous:
+            end = start + math.prod(shape) * item
+        else:
+            start, end = layout.extent()
+        self.start, self.end = start, end
+        self.range = _wire.buffer_range(buffer.id, start, end - start)
         # As a field of a Launch. A kernel knows nothing of strides, so with gaps it is empty.
         self.argument = _wire.buffer_argument(self.range) if is_contiguous else b""
+        # The same for a tensor program, which takes strides. It is filled in when it is needed.
+        self.binding = b"" if start else self.argument
 
     @property
     def device(self) -> Device:
@@ -88,7 +94,8 @@ class Place(Span):
 
 def allocate(device: Device, shape: Shape, dtype: DType) -> Place:
     """Without a round trip. A shortage fails whatever uses it."""
-    if device._timeline.abandoned is not None:
-        raise errors.fresh(device._timeline.abandoned)
-    request = _wire.scratch_buffer(device._timeline.device, math.prod(shape) * dtype.itemsize)
+    timeline = device._timeline
+    if timeline.abandoned is not None:
+        raise errors.fresh(timeline.abandoned)
+    request = _wire.scratch_buffer(timeline.device, math.prod(shape) * dtype.itemsize)
     return Place(Handle.allocate(device, request), layouts.dense(shape, dtype))

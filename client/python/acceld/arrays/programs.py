@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from acceld._timeline import Timeline
 from acceld._usage import Check
 from acceld.arrays import dtypes, nodes, places
 from acceld.arrays.dtypes import DType
-from acceld.arrays.layouts import Layout
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place
 from acceld.sync import After
@@ -28,19 +27,16 @@ if TYPE_CHECKING:
     from acceld.queues import Queue
 
 _MAX_KEPT_PROGRAMS = 256
+_NO_SUBJECTS: frozenset[str] = frozenset()
 _FORMATS = {name: format for format, name in _elements.NAMES.items()}
 
 # A TensorNode's operation, type, operands and further fields.
-_Step = tuple[str, DType, tuple[int, ...], tuple[tuple[str, Any], ...]]
+Step = tuple[str, DType, tuple[int, ...], tuple[tuple[str, Any], ...]]
 
 
-class Description(NamedTuple):
-    """A TensorProgram, in a form that is quick to build and to look up."""
-
-    steps: tuple[_Step, ...]
-    outputs: tuple[int, ...]
-    fuse: bool
-    tune: bool
+# A TensorProgram in a form that is quick to build and to look up: its steps, its outputs, and
+# whether to fuse and to tune.
+Description = tuple[tuple[Step, ...], tuple[int, ...], bool, bool]
 
 
 class Loaded:
@@ -73,10 +69,9 @@ def recent_programs(lease: Lease, device: Timeline) -> Callable[[Description], L
 
 
 def _message(description: Description) -> tensor_pb2.TensorProgram:
-    program = tensor_pb2.TensorProgram(
-        outputs=description.outputs, unfused=not description.fuse, untuned=not description.tune
-    )
-    for operation, dtype, operands, fields in description.steps:
+    steps, outputs, fuse, tune = description
+    program = tensor_pb2.TensorProgram(outputs=outputs, unfused=not fuse, untuned=not tune)
+    for operation, dtype, operands, fields in steps:
         dtypes.kind(dtype)
         given = dict(fields)
         if "element" in given:
@@ -104,9 +99,11 @@ def lead_of(place: Place) -> int:
     return place.start and place.start % place.device._binding_alignment
 
 
-def _input_fields(layout: Layout, first: int) -> tuple[tuple[str, Any], ...]:
-    """`first` is the offset of its first element in the binding."""
-    if not first and layout.is_contiguous:
+def input_fields(place: Place) -> tuple[tuple[str, Any], ...]:
+    layout = place.layout
+    # The offset of its first element in the binding.
+    first = layout.offset and layout.offset - place.start + lead_of(place)
+    if not first and place.argument:
         return (("shape", layout.shape),)
     item = layout.dtype.itemsize
     if any(each % item for each in (first, *layout.strides)):
@@ -117,12 +114,40 @@ def _input_fields(layout: Layout, first: int) -> tuple[tuple[str, Any], ...]:
     return ("shape", layout.shape), ("starts", (first // item,)), ("steps", steps)
 
 
-def _argument(place: Place) -> bytes:
-    lead = lead_of(place)
-    if place.argument and not lead:
-        return place.argument
-    size = place.end - place.start + lead
-    return _wire.buffer_argument(_wire.buffer_range(place.buffer.id, place.start - lead, size))
+def _bind(place: Place) -> bytes:
+    start = place.start - lead_of(place)
+    whole = _wire.buffer_range(place.buffer.id, start, place.end - start)
+    place.binding = _wire.buffer_argument(whole)
+    return place.binding
+
+
+def _encode(
+    device: Device, loaded: Loaded, inputs: Sequence[Place], written: list[Place]
+) -> tuple[bytes, list[Place]]:
+    """A Launch message, and all that it writes."""
+    if loaded.workspace is not None:
+        written = [*written, places.allocate(device, (loaded.workspace,), dtypes.UINT8)]
+    arguments = [each.binding or _bind(each) for each in (*inputs, *written)]
+    return loaded.identity + b"".join(arguments), written
+
+
+def launch(
+    device: Device,
+    loaded: Loaded,
+    inputs: Sequence[Place],
+    outputs: list[Place],
+    checks: Sequence[Check] = (),
+    queue: Queue | None = None,
+    after: After = None,
+) -> None:
+    """The outputs, and the places of the checks, are new."""
+    body, written = _encode(
+        device, loaded, inputs, [*outputs, checks[0].place] if checks else outputs
+    )
+    is_usual = queue is None and after is None and not checks
+    if not (is_usual and device._launch_unhindered(body, inputs, outputs)):
+        operands, effects = (loaded, inputs, written), (inputs, (), outputs, checks)
+        (queue or device)._submit(_wire.LAUNCH, body, after, operands, effects, is_automatic=True)
 
 
 class Program:
@@ -139,32 +164,25 @@ class Program:
         self.device = device
         # Each is a place, or a node whose value the host has or a call gives.
         self.inputs: list[Place | Node] = []
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._known: dict[Hashable, int] = {}
         self._check: int | None = None
-        self._subjects: frozenset[str] = frozenset()
+        self._subjects = _NO_SUBJECTS
         positions: dict[Node, int] = {}
         for node, operands in ordered.items():
-            given = None if operands is None else tuple(positions[each] for each in operands)
+            given = None if operands is None else tuple([positions[each] for each in operands])
             positions[node] = self._add(node, given)
         self._outputs: list[tuple[Shape, DType]] = [(each.shape, each.dtype) for each in outputs]
         results = [positions[each] for each in outputs]
         if self._check is not None:
             results.append(self._check)
             self._outputs.append(((), dtypes.BOOL))
-        self._count = len(outputs)
-        self.loaded = device._recent_programs(
-            Description(tuple(self._steps), tuple(results), fuse, tune)
-        )
-        self._steps, self._known = [], {}
+        self.loaded = device._recent_programs((tuple(self._steps), tuple(results), fuse, tune))
+        del self._steps, self._known
 
     def prepare(self, inputs: Sequence[Place]) -> tuple[bytes, list[Place]]:
         """A Launch message, and the new places that it writes."""
-        written = [places.allocate(self.device, *each) for each in self._outputs]
-        if self.loaded.workspace is not None:
-            written.append(places.allocate(self.device, (self.loaded.workspace,), dtypes.UINT8))
-        arguments = [*map(_argument, inputs), *(each.argument for each in written)]
-        return self.loaded.identity + b"".join(arguments), written
+        return _encode(self.device, self.loaded, inputs, self._allocate())
 
     def launch(
         self, inputs: Sequence[Place], queue: Queue | None = None, after: After = None
@@ -172,26 +190,26 @@ class Program:
         """Its outputs. With a `queue`, the caller orders it with other queues' work."""
         if queue is not None and queue._lease is not self.device._lease:
             self.device._lease.refuse_as_foreign("the array")
-        body, written = self.prepare(inputs)
-        outputs = written[: self._count]
-        checks = () if self._check is None else (Check(written[self._count], self._subjects),)
-        (queue or self.device)._submit(
-            _wire.LAUNCH,
-            body,
-            after,
-            (self.loaded, inputs, written),
-            (inputs, (), outputs, checks),
-            is_automatic=True,
-        )
+        outputs = self._allocate()
+        checks = () if self._check is None else (Check(outputs.pop(), self._subjects),)
+        launch(self.device, self.loaded, inputs, outputs, checks, queue, after)
         return outputs
+
+    def _allocate(self) -> list[Place]:
+        return [places.allocate(self.device, shape, dtype) for shape, dtype in self._outputs]
 
     def _add(self, node: Node, operands: tuple[int, ...] | None) -> int:
         # In this order, since another thread may be settling it.
         source = node.source
-        if (operands is None or source is None) and (place := node.place) is not None:
+        if node.outcomes and (operands is None or source is None) and (place := node.place):
             return self._add_input((place.buffer, place.layout), place, place)
         assert operands is not None
         operation, fields = node.operation, node.fields
+        if operation not in nodes.CLIENTS_OPERATIONS:
+            if operation == "constant":
+                fields = (("shape", node.shape), ("element", source))
+            self._steps.append((operation, node.dtype, operands, fields))
+            return len(self._steps) - 1
         if operation == nodes.COPY:
             return operands[0]
         if operation == nodes.CHECKED:
@@ -201,23 +219,20 @@ class Program:
             return operands[0]
         if operation == nodes.ARGUMENT:
             return self._add_input(node, node, source)
-        if operation in (nodes.HOST, nodes.NUMBER):
-            self.inputs.append(node)
-            return self._add_step(("input", node.dtype, (), (("shape", node.shape),)))
-        if operation == "constant":
-            fields = (("shape", node.shape), ("element", source))
-        return self._add_step((operation, node.dtype, operands, fields))
+        self.inputs.append(node)
+        return self._add_step(("input", node.dtype, (), (("shape", node.shape),)))
 
     def _add_input(self, key: Hashable, given: Place | Node, place: Place) -> int:
         """An array that is used twice is one input."""
-        if key not in self._known:
-            nodes.one_device(self.device, place.device)
-            fields = _input_fields(place.layout, place.layout.offset - place.start + lead_of(place))
+        count = len(self._steps)
+        if (position := self._known.setdefault(key, count)) == count:
+            if place.buffer.device is not self.device:
+                nodes.one_device(self.device, place.device)
             self.inputs.append(given)
-            self._known[key] = self._add_step(("input", place.dtype, (), fields))
-        return self._known[key]
+            self._steps.append(("input", place.dtype, (), input_fields(place)))
+        return position
 
-    def _add_step(self, step: _Step) -> int:
+    def _add_step(self, step: Step) -> int:
         self._steps.append(step)
         return len(self._steps) - 1
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from acceld import _bulk, _host, errors
 from acceld._bulk import Progress
-from acceld.arrays import checks, evaluation, inline, layouts, nodes, places, scopes
+from acceld.arrays import checks, evaluation, inline, layouts, nodes, places, recycling, scopes
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place
@@ -23,7 +23,8 @@ _LARGE_GAPS = 1 << 20
 
 def check_readable(node: Node | None) -> None:
     """`node` is what an array was computed from, if anything."""
-    scopes.refuse_while_tracing("read the value of an array")
+    if scopes.current.get() is not None:
+        scopes.refuse_while_tracing("read the value of an array")
     if node is not None and node.scope is not None and node.scope._is_open:
         evaluation.check_scope(node)
         raise errors.InvalidArgument(
@@ -61,8 +62,8 @@ def _fetch(
 ) -> NDArray[Any]:
     shape, dtype, offset, strides = place.layout
     spanned, first = place.end - place.start, offset - place.start
-    point = inline.begin_read(place) if after is None and progress is None else None
-    arrived = inline.finish_read(place, point)
+    is_plain = after is None and progress is None
+    arrived = inline.finish_read(place, inline.begin_read(place)) if is_plain else None
     # A copy of records would leave out their padding.
     if arrived and out is None and not dtype.names:
         return np.ndarray(shape, dtype, arrived, first, strides).copy()
@@ -100,6 +101,8 @@ def read(
     # A scalar is read from its origin, which another thread may have changed meanwhile.
     if view._origin is not None and view._placed().buffer is not place.buffer:
         return read(view, out, after, progress)
+    if node is not None and node.outcomes == [place] and place.end <= inline.MAX_BYTES:
+        recycling.offer(place)
     return result
 
 

@@ -101,14 +101,20 @@ class Traced:
             self.program = Program(ordered, self._outputs, device, fuse, tune)
             self._inputs = [self._input_for(each, device) for each in self.program.inputs]
             self.program.inputs.clear()
+        self._variable_inputs = [
+            (at, each) for at, each in enumerate(self._inputs) if not isinstance(each, Place)
+        ]
+        taken = (*self._inputs, *(target for target, _ in self._updates))
+        # Of the arrays from elsewhere.
+        self._fixed_usages = {each.usage for each in taken if isinstance(each, Place)}
         # They would keep the first call's arrays.
         self._outputs, self._arguments = [], {}
         scope.updated, scope.inlined, scope.false_views = {}, {}, []
 
     def is_current(self) -> bool:
         """Whether what the function takes from elsewhere is still the same."""
-        return self._captures.are_unchanged() and all(
-            storage.pending is node for storage, node in self._inlined
+        return self._captures.are_unchanged() and (
+            not self._inlined or all(storage.pending is node for storage, node in self._inlined)
         )
 
     def values_for(self, call: Call) -> list[Any] | None:
@@ -120,6 +126,9 @@ class Traced:
     def has_aliases(self, call: Call) -> bool:
         """Whether it would update memory that it also knows as another array."""
         if not self._updates:
+            return False
+        usages = {each.usage for each in call.places.values()}
+        if len(usages) == len(call.places) and self._fixed_usages.isdisjoint(usages):
             return False
         known: dict[int | Place, Place] = {x: x for x in self._inputs if isinstance(x, Place)}
         known |= call.places.items()
@@ -134,12 +143,12 @@ class Traced:
         return False
 
     def inputs(self, call: Call, values: Sequence[Any], queue: Queue | None = None) -> list[Place]:
-        return [
-            call.places[each]
-            if isinstance(each, int)
-            else (each if isinstance(each, Place) else self._number(each, values, queue))
-            for each in self._inputs
-        ]
+        inputs: list[Any] = self._inputs.copy()
+        for at, each in self._variable_inputs:
+            inputs[at] = (
+                call.places[each] if isinstance(each, int) else self._number(each, values, queue)
+            )
+        return inputs
 
     def run(self, call: Call, values: Sequence[Any], queue: Queue | None, after: After) -> Any:
         outputs: list[Place] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -64,7 +65,15 @@ class View:
     target of a kernel, a fill or a copy it can only mean the element, so it becomes a view then.
     """
 
-    __slots__ = ("__weakref__", "_is_scalar", "_layout", "_origin", "_place", "_storage")
+    __slots__ = (
+        "__weakref__",
+        "_is_scalar",
+        "_layout",
+        "_origin",
+        "_place",
+        "_present",
+        "_storage",
+    )
 
     def __init__(self, storage: Storage, layout: Layout, is_scalar: bool = False) -> None:
         self._storage = storage
@@ -74,6 +83,8 @@ class View:
         self._origin: _Origin | None = None
         # Known once it is stored.
         self._place: Place | None = None
+        # The last node of its stored contents. It stands for them while it is among their readers.
+        self._present: Node | None = None
 
     @classmethod
     def _at(cls: type[_View], place: Place, is_scalar: bool = False) -> _View:
@@ -85,7 +96,7 @@ class View:
     @classmethod
     def _of(cls: type[_View], node: Node, may_be_scalar: bool = True) -> _View:
         layout = layouts.dense(node.shape, node.dtype)
-        storage = Storage(layout.nbytes)
+        storage = Storage(math.prod(node.shape) * node.dtype.itemsize)
         storage.hold(node)
         return cls(storage, layout, may_be_scalar and not node.shape)
 
@@ -164,6 +175,13 @@ class View:
 
     def _node(self) -> Node:
         """Its present value."""
+        if (place := self._place) is not None and scopes.current.get() is None:
+            usage, node = place.usage, self._present
+            if usage.is_exposed or usage.outside_writers:
+                return hazards.present_contents(place)
+            if node is None or id(node) not in usage.readers:
+                node = self._present = nodes.stored(place)
+            return node
         storage, trace = self._storage, scopes.trace()
         if (node := storage.pending) is not None:
             evaluation.check_scope(node)
@@ -182,14 +200,17 @@ class View:
         """Has it computed if need be, on `device` if it has none."""
         if self._place is not None:
             return self._place
-        storage = self._storage
+        storage, place = self._storage, None
         while storage.buffer is None:
             node = storage.node
             assert node is not None
-            buffer = evaluation.compute(node, device, fuse).buffer
+            place = evaluation.compute(node, device, fuse)
             if storage.node is node:
-                storage.buffer = buffer
-        place = Place(storage.buffer, self._layout)
+                storage.buffer = place.buffer
+        layout = self._layout
+        is_whole = place is not None and place.buffer is storage.buffer and place.layout == layout
+        if place is None or not is_whole or place.dtype is not layout.dtype:
+            place = Place(storage.buffer, layout)
         if self._origin is None:
             self._place = place
         return place
@@ -229,10 +250,10 @@ def has_views(data: Any) -> bool:
 
 def operand(value: Any) -> Any:
     """A node with its present value, or else the Python number that it is."""
-    if isinstance(value, View):
-        return value._node()
     if dtypes.is_python_number(value):
         return value
+    if isinstance(value, View):
+        return value._node()
     if isinstance(value, np.generic) and dtypes.is_number(dtype := np.dtype(value.__class__)):
         return nodes.constant(value, dtype)
     try:
