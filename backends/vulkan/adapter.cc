@@ -16,7 +16,8 @@ namespace {
 constexpr std::array kWantedExtensions = {
     VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
     VK_EXT_PCI_BUS_INFO_EXTENSION_NAME,         VK_EXT_ROBUSTNESS_2_EXTENSION_NAME,
-    VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME,  VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME};
+    VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME,  VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME,
+    VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME};
 
 template <typename Head, typename Link>
 void Chain(Head& head, Link& link, bool wanted = true) {
@@ -63,6 +64,30 @@ bool ExportsMemory(const Instance& instance, const Adapter& adapter) {
           VK_EXTERNAL_MEMORY_FEATURE_EXPORTABLE_BIT) != 0;
 }
 
+// The largest. A pipeline with such matrices must ask for full subgroups.
+Extent FindCooperativeMatrix(const Instance& instance, const Adapter& adapter) {
+  const auto list = instance.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR;
+  if (adapter.matrices.cooperativeMatrix == VK_FALSE ||
+      adapter.features13.computeFullSubgroups == VK_FALSE || list == nullptr) {
+    return {};
+  }
+  uint32_t count = 0;
+  list(adapter.handle, &count, nullptr);
+  std::vector<VkCooperativeMatrixPropertiesKHR> all(
+      count, {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
+  list(adapter.handle, &count, all.data());
+  Extent best{};
+  for (const VkCooperativeMatrixPropertiesKHR& each : all) {
+    const Extent shape = {each.MSize, each.NSize, each.KSize};
+    if (each.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && each.BType == each.AType &&
+        each.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && each.ResultType == each.CType &&
+        each.scope == VK_SCOPE_SUBGROUP_KHR && Volume(shape) > Volume(best)) {
+      best = shape;
+    }
+  }
+  return best;
+}
+
 // Null for a device that is of no use.
 std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice handle) {
   auto result = std::make_unique<Adapter>();
@@ -87,7 +112,9 @@ std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice hand
   Chain(a.features, a.features13, a.IsVulkan13());
   Chain(a.features, a.robustness, a.HasExtension(VK_EXT_ROBUSTNESS_2_EXTENSION_NAME));
   Chain(a.features, a.float_atomics, a.HasExtension(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME));
+  Chain(a.features, a.matrices, a.HasExtension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME));
   instance.vkGetPhysicalDeviceFeatures2(handle, &a.features);
+  a.cooperative_matrix = FindCooperativeMatrix(instance, a);
   // All that the device has stays on, but for these, which cost time.
   a.features11.protectedMemory = VK_FALSE;
   a.features12.bufferDeviceAddressCaptureReplay = VK_FALSE;
@@ -147,6 +174,17 @@ void DescribeLimits(const Adapter& adapter, v1::DeviceLimits& out) {
   out.set_max_uniform_binding_bytes(limits.maxUniformBufferRange);
   out.set_storage_offset_alignment(limits.minStorageBufferOffsetAlignment);
   out.set_uniform_offset_alignment(limits.minUniformBufferOffsetAlignment);
+  if (Volume(adapter.cooperative_matrix) > 0)
+    *out.mutable_cooperative_matrix() = ToDim3(adapter.cooperative_matrix);
+}
+
+// Whether a shader can ask all that of F16, and nothing of the wider floats.
+bool HasF16Controls(const Adapter& adapter) {
+  const VkPhysicalDeviceVulkan12Properties& has = adapter.properties12;
+  return adapter.features12.shaderFloat16 && has.shaderDenormPreserveFloat16 &&
+         has.shaderSignedZeroInfNanPreserveFloat16 && has.shaderRoundingModeRTEFloat16 &&
+         has.denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
+         has.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
 }
 
 void DescribeNumberFormats(const Adapter& adapter, v1::Device& device) {
@@ -209,6 +247,9 @@ v1::Device Adapter::Describe() const {
   device.set_device_addresses(HasAddresses());
   device.add_features(v1::FEATURE_INDIRECT_LAUNCH);
   if (timestamp_bits > 0) device.add_features(v1::FEATURE_TIMESTAMPS);
+  if (features11.storageBuffer16BitAccess && features12.storageBuffer8BitAccess)
+    device.add_features(v1::FEATURE_NARROW_STORAGE);
+  if (HasF16Controls(*this)) device.add_features(v1::FEATURE_F16_CONTROLS);
   if (device.type() != v1::DEVICE_TYPE_SOFTWARE)
     device.set_worker_overhead_bytes(kGraphicsWorkerBytes);
   device.add_kernel_formats(v1::KERNEL_FORMAT_GLSL);

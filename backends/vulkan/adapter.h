@@ -32,6 +32,8 @@ struct Adapter : Object {
   uint32_t timestamp_bits = 0;
   // Whether a buffer for transfers can be exported as a descriptor.
   bool exports_memory = false;
+  // See DeviceLimits.cooperative_matrix. All zeros where there are none.
+  Extent cooperative_matrix{};
   // The extensions that the backend uses and the device has.
   std::vector<const char*> extensions;
   VkPhysicalDeviceMemoryProperties memory{};
@@ -60,6 +62,8 @@ struct Adapter : Object {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ROBUSTNESS_2_FEATURES_EXT};
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT float_atomics{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
 };
 
 }  // namespace acceld::backend::vulkan

@@ -11,16 +11,17 @@
 
 namespace acceld::backend::vulkan {
 
-#define ACCELD_VULKAN_INSTANCE_FUNCTIONS(X)      \
-  X(vkCreateDevice)                              \
-  X(vkDestroyInstance)                           \
-  X(vkEnumerateDeviceExtensionProperties)        \
-  X(vkEnumeratePhysicalDevices)                  \
-  X(vkGetDeviceProcAddr)                         \
-  X(vkGetPhysicalDeviceExternalBufferProperties) \
-  X(vkGetPhysicalDeviceFeatures2)                \
-  X(vkGetPhysicalDeviceMemoryProperties)         \
-  X(vkGetPhysicalDeviceProperties2)              \
+#define ACCELD_VULKAN_INSTANCE_FUNCTIONS(X)            \
+  X(vkCreateDevice)                                    \
+  X(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR) \
+  X(vkDestroyInstance)                                 \
+  X(vkEnumerateDeviceExtensionProperties)              \
+  X(vkEnumeratePhysicalDevices)                        \
+  X(vkGetDeviceProcAddr)                               \
+  X(vkGetPhysicalDeviceExternalBufferProperties)       \
+  X(vkGetPhysicalDeviceFeatures2)                      \
+  X(vkGetPhysicalDeviceMemoryProperties)               \
+  X(vkGetPhysicalDeviceProperties2)                    \
   X(vkGetPhysicalDeviceQueueFamilyProperties)
 
 #define ACCELD_VULKAN_DEVICE_FUNCTIONS(X) \

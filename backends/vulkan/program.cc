@@ -38,12 +38,14 @@ absl::Status CreateLayouts(const Context& context, const v1::Kernel& kernel, Pip
 }
 
 absl::StatusOr<Pipeline> CreatePipeline(const Context& context, VkShaderModule module,
-                                        const v1::Kernel& kernel) {
+                                        const v1::Kernel& kernel,
+                                        VkPipelineShaderStageCreateFlags flags) {
   Pipeline result{.pipeline = {context, context.vkDestroyPipeline}};
   RETURN_IF_ERROR(CreateLayouts(context, kernel, result));
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .flags = flags,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module,
                 .pName = kernel.name().c_str()},
@@ -71,9 +73,12 @@ absl::StatusOr<std::unique_ptr<Program>> VulkanProgram::Load(const Context& cont
   ASSIGN_OR_RETURN(const auto module, ACCELD_VULKAN_MAKE(context, ShaderModule, info));
   auto program = std::make_unique<VulkanProgram>();
   program->mutable_description() = shader.reflection.program;
+  VkPipelineShaderStageCreateFlags flags = 0;
+  if (NeedsFullSubgroups(shader.reflection))
+    flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
   for (const v1::Kernel& kernel : program->description().kernels()) {
     ASSIGN_OR_RETURN(program->pipelines_.emplace_back(),
-                     CreatePipeline(context, module.get(), kernel));
+                     CreatePipeline(context, module.get(), kernel, flags));
   }
   return program;
 }

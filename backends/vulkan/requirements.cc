@@ -19,6 +19,7 @@ constexpr auto kSpirvExtensions = std::to_array<std::string_view>({
     "SPV_EXT_shader_atomic_float_add",
     "SPV_KHR_16bit_storage",
     "SPV_KHR_8bit_storage",
+    "SPV_KHR_cooperative_matrix",
     "SPV_KHR_float_controls",
     "SPV_KHR_integer_dot_product",
     "SPV_KHR_physical_storage_buffer",
@@ -73,6 +74,8 @@ uint32_t HasCapability(const Adapter& a, spv::Capability capability) {
       return a.features12.vulkanMemoryModel;
     case VulkanMemoryModelDeviceScope:
       return a.features12.vulkanMemoryModelDeviceScope;
+    case CooperativeMatrixKHR:
+      return Volume(a.cooperative_matrix) > 0;
     case DotProduct:
     case DotProductInputAll:
     case DotProductInput4x8Bit:
@@ -142,6 +145,11 @@ absl::Status CheckKernel(const v1::Kernel& kernel, const VkPhysicalDeviceLimits&
 
 }  // namespace
 
+bool NeedsFullSubgroups(const shaders::Reflection& shader) {
+  return std::ranges::count(shader.capabilities,
+                            static_cast<uint32_t>(spv::Capability::CooperativeMatrixKHR)) > 0;
+}
+
 absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter) {
   for (const uint32_t number : shader.capabilities) {
     const auto capability = spv::Capability{number};
@@ -158,6 +166,12 @@ absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter&
   }
   for (const v1::Kernel& kernel : shader.program.kernels()) {
     RETURN_IF_ERROR(CheckKernel(kernel, adapter.limits()));
+    const uint32_t subgroup = adapter.properties11.subgroupSize;
+    if (NeedsFullSubgroups(shader) && kernel.block().x() % subgroup != 0) {
+      return InvalidArgument("kernel ", kernel.name(), " has cooperative matrices, so its ",
+                             kernel.block().x(), " threads along x must be a multiple of ",
+                             subgroup);
+    }
   }
   return absl::OkStatus();
 }

@@ -11,4 +11,7 @@ inline constexpr uint32_t kMaxBindings = 256;
 
 absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter);
 
+// Whether its pipelines must be created with no partly filled subgroup.
+bool NeedsFullSubgroups(const shaders::Reflection& shader);
+
 }  // namespace acceld::backend::vulkan

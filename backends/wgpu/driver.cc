@@ -37,6 +37,7 @@ void DescribeLimits(const WGPULimits& limits, v1::DeviceLimits& out) {
   out.set_max_uniform_binding_bytes(limits.maxUniformBufferBindingSize);
   out.set_storage_offset_alignment(limits.minStorageBufferOffsetAlignment);
   out.set_uniform_offset_alignment(limits.minUniformBufferOffsetAlignment);
+  out.clear_cooperative_matrix();
 }
 
 // wgpu tells nothing of a device's identity or memory, so those are as the API below it has them.
