@@ -7,6 +7,7 @@
 // before. What only some devices can do is in features.h.
 #pragma once
 
+#include <atomic>
 #include <bit>
 #include <cstdint>
 #include <memory>
@@ -50,12 +51,17 @@ class Buffer : public Object {
   };
 
   const Properties& properties() const { return properties_; }
+  // Unlike its address, this is never another buffer's.
+  uint64_t serial() const { return serial_; }
 
  protected:
   explicit Buffer(const Properties& properties) : properties_(properties) {}
 
  private:
+  static inline std::atomic<uint64_t> created_ = 0;
+
   Properties properties_;
+  uint64_t serial_ = ++created_;
 };
 
 class Program : public Object {

@@ -2,6 +2,7 @@
 // Belongs to the worker's main thread, once it is loaded.
 #pragma once
 
+#include <memory>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
@@ -26,6 +27,12 @@ class CommandSink {
   virtual absl::StatusOr<backend::Range> Scratch(size_t /*slot*/, uint64_t /*size*/) {
     return Unsupported("there is no scratch memory for a recording");
   }
+  // Whether it is a queue, and so has Replay.
+  virtual bool takes_graphs() const { return false; }
+  // Keeps the graph until it has run.
+  virtual absl::Status Replay(const std::shared_ptr<backend::Graph>& /*graph*/) {
+    return Unsupported("a graph cannot be recorded");
+  }
   // Null unless nothing else uses the device, and the operation has enqueued nothing yet.
   virtual Trials* trials() { return nullptr; }
 };
@@ -41,6 +48,10 @@ class Trials {
 class Composite : public backend::Program {
  public:
   virtual absl::Status Enqueue(const backend::Dispatch& dispatch, CommandSink& sink) const = 0;
+  // About how many commands that makes.
+  virtual size_t steps() const { return 1; }
+  // Those that it will change once it has trials. The same launch otherwise has the same commands.
+  virtual size_t UntunedSteps() const { return 0; }
 };
 
 }  // namespace acceld::compile

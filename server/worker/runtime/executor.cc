@@ -30,7 +30,8 @@ Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Se
       native_graphs_(setup.native_graphs),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
       failed_([this](BufferId id) { return buffers_.contains(id); }),
-      translator_(device, buffers_, programs) {}
+      launches_(device, setup.native_graphs),
+      translator_(device, buffers_, programs, launches_) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
                                                            Programs& programs, Loans& loans,
@@ -84,6 +85,7 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
       break;
     case wire::Type::kUnload: {
       const ProgramId id = Take<wire::Unload>(body).program;
+      launches_.Forget(id);
       programs_.Unload(id);
       failed_.ForgetProgram(id);
       break;

@@ -81,6 +81,7 @@ class Executor {
   // Those of `buffers_` that are not the pool's.
   absl::flat_hash_map<BufferId, Foreign> foreign_;
   FailedRanges failed_;
+  LaunchCache launches_;
   Translator translator_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;

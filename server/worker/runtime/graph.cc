@@ -7,21 +7,6 @@
 
 namespace acceld::worker {
 
-absl::Status Graph::Recording::Enqueue(const backend::Command& command) {
-  if (auto* dispatch = std::get_if<backend::Dispatch>(&commands_.emplace_back(command))) {
-    auto& [parameters, bindings] = viewed_.emplace_back();
-    dispatch->parameters = parameters = dispatch->parameters;
-    bindings.assign(dispatch->bindings.begin(), dispatch->bindings.end());
-    dispatch->bindings = bindings;
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<backend::Range> Graph::Recording::Stage(std::string_view bytes, uint32_t alignment) {
-  if (constants_ == nullptr) return Unsupported("the bytes would have to outlive the replay");
-  return constants_->Stage(bytes, alignment, UINT64_MAX);
-}
-
 Graph::Graph(backend::Device& device, Translator& translator, std::string_view nodes,
              bool try_native)
     : device_(device),
@@ -74,7 +59,8 @@ void Graph::BuildNative() {
     if (!translator_.Translate(node.kind, node.body, recorded_).ok()) return;
     starts_.push_back(recorded_.commands().size());
   }
-  if (!recorded_.commands().empty()) native_ = device_.CreateGraph(recorded_.commands());
+  if (!recorded_.commands().empty() && recorded_.products().empty())
+    native_ = device_.CreateGraph(recorded_.commands());
 }
 
 bool Graph::PatchNative(const std::vector<Node>& patches) {
@@ -100,7 +86,7 @@ bool Graph::PatchNative(const Node& patch) {
   // Only one command for one of its kind, so that a refusal leaves nothing half changed.
   if (starts_[patch.index + 1] != start + 1 ||
       !translator_.Translate(patch.kind, patch.body, wanted).ok() ||
-      wanted.commands().size() != 1 ||
+      wanted.commands().size() != 1 || !wanted.products().empty() ||
       wanted.commands()[0].index() != recorded_.commands()[start].index() ||
       !native_->Replace(start, wanted.commands()[0])) {
     return false;

@@ -2,7 +2,6 @@
 // replay's patches, and otherwise node by node. Belongs to the worker's main thread.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <memory>
 #include <string>
@@ -10,6 +9,7 @@
 #include <vector>
 
 #include "server/worker/runtime/lane.h"
+#include "server/worker/runtime/recording.h"
 
 namespace acceld::worker {
 
@@ -31,25 +31,6 @@ class Graph {
     wire::OperationKind kind;
     std::string_view body;
     std::string_view accesses;
-  };
-
-  // Commands, with all that they view.
-  class Recording final : public CommandSink {
-   public:
-    // Without `constants`, Stage fails.
-    explicit Recording(HostArena* constants) : constants_(constants) {}
-
-    absl::Status Enqueue(const backend::Command& command) override;
-    absl::Status Enqueue(const backend::Gemm&) override {
-      return Unsupported("a library's work cannot be recorded");
-    }
-    absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override;
-    const std::vector<backend::Command>& commands() const { return commands_; }
-
-   private:
-    HostArena* const constants_;
-    std::vector<backend::Command> commands_;
-    std::deque<std::pair<std::string, std::vector<backend::Range>>> viewed_;
   };
 
   static std::vector<Node> Split(std::string_view nodes);

@@ -47,6 +47,12 @@ absl::Status Lane::Read(const backend::Range& source) {
   return absl::OkStatus();
 }
 
+absl::Status Lane::Replay(const std::shared_ptr<backend::Graph>& graph) {
+  untouched_ = false;
+  replayed_.emplace_back(current_, graph);
+  return Enqueue(*graph);
+}
+
 void Lane::CopyAfterwards(std::span<char> target, const char* source) {
   host_copies_.push_back({current_, target, source});
 }
@@ -75,6 +81,7 @@ absl::Status Lane::Report(std::string& replies) {
   uploads_.Retire(completed);
   downloads_.Retire(completed);
   scratch_.Retire(completed);
+  while (!replayed_.empty() && replayed_.front().first <= completed) replayed_.pop_front();
   if (queue_.ok()) RETURN_IF_ERROR(timer_.Report(**queue_, completed, replies));
   for (; !host_copies_.empty() && host_copies_.front().value <= completed;
        host_copies_.pop_front()) {

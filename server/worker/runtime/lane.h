@@ -55,6 +55,8 @@ class Lane final : public CommandSink {
   }
   absl::Status Enqueue(const backend::Gemm& gemm) override;
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
+  bool takes_graphs() const override { return true; }
+  absl::Status Replay(const std::shared_ptr<backend::Graph>& graph) override;
   absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override {
     return uploads_.Stage(bytes, alignment, current_);
   }
@@ -92,6 +94,8 @@ class Lane final : public CommandSink {
   HostArena uploads_;
   HostArena downloads_;
   ScratchBuffers scratch_;
+  // Each until the queue has reached that value.
+  std::deque<std::pair<uint64_t, std::shared_ptr<backend::Graph>>> replayed_;
   const absl::StatusOr<std::unique_ptr<backend::Queue>> queue_;
   const std::function<compile::Trials*()> trials_;
   std::optional<QueueWatcher> watcher_;

@@ -152,7 +152,8 @@ absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
                                    launch.cooperative != 0,
                                    launch.global_offset,
                                    counts};
-  return composite != nullptr ? composite->Enqueue(dispatch, sink) : sink.Enqueue(dispatch);
+  return composite != nullptr ? launches_.Enqueue(launch.program, *composite, dispatch, sink)
+                              : sink.Enqueue(dispatch);
 }
 
 }  // namespace acceld::worker

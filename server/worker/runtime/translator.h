@@ -9,6 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "backends/features.h"
 #include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/launch_cache.h"
 #include "server/worker/runtime/programs.h"
 
 namespace acceld::worker {
@@ -20,8 +21,9 @@ using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Blo
 
 class Translator {
  public:
-  Translator(backend::Device& device, const BufferTable& buffers, Programs& programs)
-      : device_(device), buffers_(buffers), programs_(programs) {}
+  Translator(backend::Device& device, const BufferTable& buffers, Programs& programs,
+             LaunchCache& launches)
+      : device_(device), buffers_(buffers), programs_(programs), launches_(launches) {}
 
   // `kind` is one that a graph can hold.
   absl::Status Translate(wire::OperationKind kind, std::string_view body, CommandSink& sink);
@@ -40,6 +42,7 @@ class Translator {
   backend::Device& device_;
   const BufferTable& buffers_;
   Programs& programs_;
+  LaunchCache& launches_;
   // Scratch for a launch.
   std::vector<backend::Range> bindings_;
   std::string parameters_;
