@@ -395,6 +395,28 @@ absl::StatusOr<Tensor> AddNode(Graph& graph, const v1::TensorNode& given,
   }
 }
 
+absl::Status AddUpdate(Graph& graph, const v1::TensorProgram& program,
+                       const v1::TensorUpdate& update, const std::vector<Tensor>& places) {
+  if (std::max(update.input(), update.value()) >= places.size())
+    return InvalidArgument("there are only ", places.size(), " nodes");
+  const v1::TensorNode& given = program.nodes(static_cast<int>(update.input()));
+  if (given.operation() != TENSOR_OPERATION_INPUT || !given.starts().empty())
+    return InvalidArgument("it is not an input without `starts` and `steps`");
+  const Tensor input = places[update.input()];
+  const Tensor value = places[update.value()];
+  if (value.shape() != input.shape() || value.format() != input.format()) {
+    return InvalidArgument("it has ", FormatShape(input.shape()), " of ", NameOf(input.format()),
+                           ", and its value ", FormatShape(value.shape()), " of ",
+                           NameOf(value.format()));
+  }
+  const auto position =
+      static_cast<int>(std::ranges::find(graph.inputs, input.index()) - graph.inputs.begin());
+  if (std::ranges::count(graph.updated, position) > 0) return InvalidArgument("it comes twice");
+  graph.updated.push_back(position);
+  graph.outputs.push_back(value.index());
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Graph> Check(const v1::TensorProgram& program, bool has_sorts) {
@@ -427,9 +449,13 @@ absl::StatusOr<Graph> Check(const v1::TensorProgram& program, bool has_sorts) {
   }
   ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, find(program.outputs()));
   for (const Tensor& output : outputs) graph.outputs.push_back(output.index());
-  if (graph.outputs.empty()) return InvalidArgument("it has no outputs");
-  if (graph.inputs.size() + graph.outputs.size() > kMaxBuffers)
+  if (graph.inputs.size() + graph.outputs.size() + program.updates_size() > kMaxBuffers)
     return LimitExceeded("it has more than ", kMaxBuffers, " inputs and outputs");
+  for (const v1::TensorUpdate& update : program.updates()) {
+    RETURN_IF_ERROR(WithContext(AddUpdate(graph, program, update, places),
+                                absl::StrCat("cannot update node ", update.input())));
+  }
+  if (graph.outputs.empty()) return InvalidArgument("it has no outputs");
   return graph;
 }
 

@@ -1,6 +1,5 @@
 #include "server/compile/tensor/dialect.h"
 
-#include "absl/base/no_destructor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -48,6 +47,11 @@ constexpr std::string_view kCFamilyFunctions = R"(
 #define signed_to_real_64(a) ((double)(i64)(a))
 )";
 
+constexpr std::string_view kExactDivision = R"(
+#define quotient_of(a, b) ((a) / (b))
+#define quotient_of_64(a, b) ((a) / (b))
+)";
+
 // glibc has vector forms of these, which -lm finds.
 constexpr std::string_view kC = R"(
 #ifdef __x86_64__
@@ -72,6 +76,7 @@ constexpr std::string_view kCFunctions = R"(
 #define bits_float(x) (((union { f32 f; u32 u; }){.u = (x)}).f)
 #define float_bits_64(x) (((union { f64 f; u64 u; }){.f = (x)}).u)
 #define bits_float_64(x) (((union { f64 f; u64 u; }){.u = (x)}).f)
+#define pow_of_64(x, y) __builtin_pow(x, y)
 #define tanh_of_64(x) __builtin_tanh(x)
 #define erf_of_64(x) __builtin_erf(x)
 )";
@@ -137,7 +142,30 @@ uint hidden_zero;
 // 2^31.
 constexpr std::string_view kGlslFunctions = R"(
 f32 kept(f32 x) { return bits_float(float_bits(x) ^ hidden_zero); }
+f32 less_product(f32 c, f32 a, f32 b) { precise f32 rest = fma(-a, b, c); return rest; }
 f64 kept_64(f64 x) { return bits_float_64(float_bits_64(x) ^ hidden_zero); }
+)";
+
+constexpr std::string_view kNarrowStorage = R"(
+#extension GL_EXT_shader_8bit_storage : require
+#extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_control_flow_attributes : require
+#define u8 uint8_t
+#define u16 uint16_t
+)";
+
+// These are SPIR-V's DenormPreserve, SignedZeroInfNanPreserve and RoundingModeRTE.
+constexpr std::string_view kF16Controls = R"(
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_spirv_intrinsics : require
+spirv_execution_mode(capabilities = [4464], 4459, 16);
+spirv_execution_mode(capabilities = [4466], 4461, 16);
+spirv_execution_mode(capabilities = [4467], 4462, 16);
+)";
+
+constexpr std::string_view kF16Functions = R"(
+u32 half_bits(f32 x) { return packFloat2x16(f16vec2(x, 0.0)) ^ hidden_zero; }
+f32 half_value(u32 h) { return f32(unpackFloat2x16(h).x); }
 )";
 
 constexpr std::string_view kWgsl = R"(
@@ -167,26 +195,27 @@ std::string MathFunctions(std::string_view prefix, std::string_view suffix,
                               "#define $0_of($1) $2$0$3($1)\n#define $0_of_64($1) $2$0($1)\n", name,
                               parameters, prefix, suffix);
   };
-  for (const char* name : {"floor", "ceil", "rint", "sqrt", "exp", "expm1", "log", "log1p", "log2",
-                           "log10", "sin", "cos", "tan"}) {
+  for (const char* name :
+       {"floor", "ceil", "rint", "exp", "expm1", "log", "log1p", "sin", "cos", "tan"})
     add(name, "x");
-  }
   for (const std::string_view name : further) add(name, "x");
-  for (const char* name : {"pow", "fmod", "atan2"}) add(name, "x, y");
+  for (const char* name : {"fmod", "atan2"}) add(name, "x, y");
+  // A GPU's log2, log10 and pow of an f64 miss whole results, such as 3 to the power of 1.
+  absl::SubstituteAndAppend(&text, "#define pow_of(x, y) $0pow$1(x, y)\n", prefix, suffix);
   return text;
 }
 
-// Without the 1 in its bounds, ptxas saves registers by issuing loads one after another.
+// Without the second of its bounds, ptxas saves registers by issuing loads one after another.
 Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
   return {.format = format,
           .prelude = absl::StrCat(kSelect, kCFamily, kCudaFamily),
-          .functions = absl::StrCat(MathFunctions("", "f", {"rsqrt", "tanh", "erf"}),
-                                    kCudaFamilyFunctions, own),
+          .functions = absl::StrCat(MathFunctions("", "f", {"sqrt", "rsqrt", "tanh", "erf"}),
+                                    kExactDivision, kCudaFamilyFunctions, own),
           .function_prefix = "__device__ inline ",
           .input = "const $1* __restrict__ b$0, ",
           .output = "$1* __restrict__ b$0, ",
           .kernel =
-              "extern \"C\" __global__ void __launch_bounds__($2, 1) run($0$1) {\n"
+              "$6extern \"C\" __global__ void __launch_bounds__($2, $7) run($0$1) {\n"
               "__shared__ $5 scratch[$3];\n"
               "const u32 tid = threadIdx.x, wg = blockIdx.y * gridDim.x + blockIdx.x;\n$4}\n",
           .unroll_pragma = "#pragma unroll",
@@ -198,7 +227,7 @@ Dialect CudaLike(v1::KernelFormat format, std::string_view own) {
 
 // In order of preference.
 std::vector<Dialect> AllDialects() {
-  std::vector<Dialect> all = {
+  return {
       CudaLike(v1::KERNEL_FORMAT_CUDA, kCudaFunctions),
       CudaLike(v1::KERNEL_FORMAT_HIP, ""),
       // Unless scratch is volatile, PoCL 7.1 repeats a load from it after the next barrier.
@@ -228,17 +257,18 @@ std::vector<Dialect> AllDialects() {
        .prelude = absl::StrCat(kGlsl, kSelect),
        .functions = std::string(kGlslFunctions),
        .float_qualifier = "precise ",
-       .input = "layout(binding = $2) readonly buffer B$0 { u32 b$0[]; };\n",
-       .output = "layout(binding = $2) buffer B$0 { u32 b$0[]; };\n",
+       .input = "layout(binding = $2) readonly buffer B$0 { $1 b$0[]; };\n",
+       .output = "layout(binding = $2) buffer B$0 { $1 b$0[]; };\n",
        .kernel =
            "$0layout(binding = 0) uniform P { uvec4 p[$1]; };\nshared $5 scratch[$3];\n"
-           "layout(local_size_x = $2) in;\nvoid main() {\nu32 tid = gl_LocalInvocationIndex;\n"
+           "$6layout(local_size_x = $2) in;\nvoid main() {\nu32 tid = gl_LocalInvocationIndex;\n"
            "hidden_zero = p[0][0] >> 31u;\n"
            "u32 wg = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;\n$4}\n",
        .is_shader = true},
       {.format = v1::KERNEL_FORMAT_C,
        .prelude = absl::StrCat(kSelect, kCFamily, kC),
-       .functions = absl::StrCat(MathFunctions("__builtin_", "f"), kCFunctions),
+       .functions = absl::StrCat(MathFunctions("__builtin_", "f", {"sqrt", "log2", "log10"}),
+                                 kExactDivision, kCFunctions),
        // Otherwise GCC makes no vector code of a select.
        .option = "-fno-trapping-math",
        .function_prefix = "static inline __attribute__((always_inline)) ",
@@ -251,8 +281,29 @@ std::vector<Dialect> AllDialects() {
        .row_unroll = 32,
        .has_workgroups = false},
   };
-  for (Dialect& dialect : all) dialect.library = Library(dialect);
-  return all;
+}
+
+bool Has(const auto& list, auto item) { return std::ranges::count(list, item) > 0; }
+
+// Uses what only some devices have.
+void Specialise(const v1::Device& device, Dialect& dialect) {
+  // The warpgroup's matrix instructions are in no later architecture.
+  if (dialect.format == v1::KERNEL_FORMAT_CUDA && device.architecture() == "sm_90")
+    dialect.option = "--gpu-architecture=sm_90a";
+  if (Has(device.features(), v1::FEATURE_NARROW_STORAGE)) {
+    dialect.prelude += kNarrowStorage;
+    dialect.has_narrow_storage = true;
+    // A software driver gains nothing, and takes longer to compile.
+    if (device.type() != v1::DEVICE_TYPE_SOFTWARE) {
+      dialect.unroll_pragma = "[[unroll]]";
+      dialect.unroll = 4;
+      dialect.row_unroll = 16;
+    }
+  }
+  if (Has(device.features(), v1::FEATURE_F16_CONTROLS)) {
+    dialect.prelude += kF16Controls;
+    dialect.functions += kF16Functions;
+  }
 }
 
 // "f32 x" becomes "x: f32".
@@ -290,10 +341,18 @@ std::string RenderLine(const Dialect& dialect, std::string_view line) {
 
 }  // namespace
 
-const Dialect* DialectOf(const v1::Device& device) {
-  static const absl::NoDestructor<std::vector<Dialect>> all(AllDialects());
-  for (const Dialect& dialect : *all) {
-    if (std::ranges::count(device.kernel_formats(), dialect.format) > 0) return &dialect;
+bool HasDialect(const v1::Device& device) {
+  return std::ranges::any_of(AllDialects(), [&](const Dialect& dialect) {
+    return Has(device.kernel_formats(), dialect.format);
+  });
+}
+
+std::unique_ptr<Dialect> DialectOf(const v1::Device& device) {
+  for (Dialect& dialect : AllDialects()) {
+    if (!Has(device.kernel_formats(), dialect.format)) continue;
+    Specialise(device, dialect);
+    dialect.library = Library(dialect);
+    return std::make_unique<Dialect>(std::move(dialect));
   }
   return nullptr;
 }

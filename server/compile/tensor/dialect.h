@@ -5,6 +5,7 @@
 // with `let`, `array` or `fn`, have to be rewritten.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -18,7 +19,7 @@ struct Dialect {
   std::string prelude;
   // Its own functions and macros, one to a line. They take the place of the library's.
   std::string functions;
-  std::string_view option;
+  std::string option;
   std::string_view function_prefix;
   std::string_view float_qualifier;
   // A local array of u32, with $0 its name, $1 its length and $2 its elements.
@@ -27,7 +28,8 @@ struct Dialect {
   std::string_view input;
   std::string_view output;
   // With $0 the buffers, $1 the parameters, $2 the threads, $3 the length of scratch, $4 the
-  // body and $5 the type of scratch. It sets `tid` and `wg`.
+  // body, $5 the type of scratch, $6 further definitions and $7 the workgroups of a compute unit.
+  // It sets `tid` and `wg`.
   std::string_view kernel;
   // Before a short loop that should become straight or vector code.
   std::string_view unroll_pragma;
@@ -40,14 +42,17 @@ struct Dialect {
   bool has_warps = false;
   // Whether buffers are arrays of 32-bit words, and parameters a uniform block.
   bool is_shader = false;
+  // Whether a shader's buffers of smaller numbers are arrays of those all the same.
+  bool has_narrow_storage = false;
   bool has_workgroups = true;
   // Whether a launch can choose its threads without another compile.
   bool any_block = false;
   Library library;
 };
 
+bool HasDialect(const v1::Device& device);
 // Null for a device that takes none of them.
-const Dialect* DialectOf(const v1::Device& device);
+std::unique_ptr<Dialect> DialectOf(const v1::Device& device);
 
 // Rewrites the declarations in `text`.
 std::string Translate(const Dialect& dialect, std::string_view text);

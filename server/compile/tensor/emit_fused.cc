@@ -10,14 +10,13 @@ namespace {
 std::vector<Format> FormatsOf(const Expression& kernel, const std::vector<int>& buffers) {
   std::vector<Format> formats(buffers.size());
   for (const Term& term : kernel.terms) {
-    if (term.kind == Term::Kind::kLoad || term.kind == Term::Kind::kStore)
+    if (term.has_buffer())
       formats[std::ranges::find(buffers, term.source) - buffers.begin()] = term.format;
   }
   return formats;
 }
 
-// In the text, term 7 has the value v7, its place in this row begins at o7, and the loop is
-// at place7. No language has such a word, as it may have an i32.
+// In the text, term 7's place in this row begins at o7, and the loop is at place7.
 class FusedEmitter {
  public:
   FusedEmitter(const Fused& fused, const Dialect& dialect)
@@ -45,7 +44,6 @@ class FusedEmitter {
 
  private:
   const Term& at(int term) const { return kernel_.terms[term]; }
-  static std::string Name(int term) { return absl::StrCat("v", term); }
 
   // A thread beyond the last unit has empty loops, but still meets the others at barriers.
   void FindUnit(bool chunked) {
@@ -72,7 +70,7 @@ class FusedEmitter {
   void Prepare(int index) {
     const Term& term = at(index);
     if (term.kind == Term::Kind::kConstant) {
-      out_.Line("let ", TypeOf(term.format), " ", Name(index), " = ",
+      out_.Line("let ", TypeOf(term.format), " ", TermName(index), " = ",
                 out_.Constant(term.format, term.bits), ";");
     } else if (term.has_strides() && term.kind != Term::Kind::kReduce) {
       const std::string offset = out_.Index(term.offset);
@@ -106,9 +104,9 @@ class FusedEmitter {
     if (steps.empty()) {
       steps = out_.Steps("at", term.inner);
       if (term.pick_length > 0) {
-        const int operand = term.operands[0];
-        absl::StrAppend(&steps, " + idx(picked_by_", TypeOf(at(operand).format), "(", Name(operand),
-                        ", ", out_.Word(term.pick_length), ")) * ");
+        const int operand = term.operands.back();
+        absl::StrAppend(&steps, " + idx(picked_by_", TypeOf(at(operand).format), "(",
+                        TermName(operand), ", ", out_.Word(term.pick_length), ")) * ");
         steps += out_.Index(term.pick_stride);
       }
     }
@@ -123,25 +121,48 @@ class FusedEmitter {
       const auto buffer = std::ranges::find(buffers_, term.source) - buffers_.begin();
       return out_.Load(static_cast<int>(buffer), Locate(index));
     }
-    std::vector<std::string> names(term.operands.size());
-    std::ranges::transform(term.operands, names.begin(), Name);
-    return Formula(term.operation, term.format, at(term.operands.back()).format, names);
+    return FormulaOf(term, kernel_.terms);
   }
 
-  // For the element `r`, or with `unrolled` the `u`th from it, whose loads are done.
-  void Body(const std::vector<int>& terms, bool unrolled) {
+  void Store(int index, const std::string& value) {
+    const Term& store = at(index);
+    if (store.pick_length == 0) {
+      out_.Store(Locate(index), value);
+      return;
+    }
+    out_.Line("if (", out_.Word(store.pick_length), " > u32(", TermName(store.operands[1]), ")) {");
+    out_.Store(Locate(index), value);
+    out_.Line("}");
+  }
+
+  // Its store rounds it anyway, and a GPU converts slowly.
+  std::string ComputeForStore(int index) {
+    Term term = at(index);
+    if (term.kind != Term::Kind::kApply || !IsFloat(term.format) ||
+        term.operation == v1::TENSOR_OPERATION_BITCAST) {
+      return Compute(index);
+    }
+    term.format = Computed(term.format);
+    return FormulaOf(term, kernel_.terms);
+  }
+
+  // For the element `r`, or with `unrolled` the `u`th from it, whose loads are done. A reduction
+  // goes into `sum`.
+  void Body(const std::vector<int>& terms, bool unrolled, const std::string& sum) {
     const int root = terms.back();
+    const bool stores = at(root).kind == Term::Kind::kStore;
     out_.Unravel("at", unrolled ? "r + idx(u) * idx(lanes)" : "r", at(root).loop);
     for (const int term : std::span(terms).first(terms.size() - 1)) {
-      const std::string value =
-          unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]") : Compute(term);
-      out_.Line("let ", TypeOf(at(term).format), " ", Name(term), " = ", value, ";");
+      const bool is_stored = stores && term == at(root).operands[0] && at(root).pick_length == 0;
+      const std::string value = unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]")
+                                : is_stored                   ? ComputeForStore(term)
+                                                              : Compute(term);
+      out_.Line("let ", TypeOf(at(term).format), " ", TermName(term), " = ", value, ";");
     }
-    const std::string value = Name(at(root).operands[0]);
-    if (at(root).kind == Term::Kind::kStore) {
-      out_.Store(Locate(root), value);
+    const std::string value = TermName(at(root).operands[0]);
+    if (stores) {
+      Store(root, value);
     } else {
-      const std::string sum = unrolled ? "sums[u]" : Name(root);
       out_.Line(sum, " = ", Combine(at(root).operation, at(root).format, sum, value), ";");
     }
   }
@@ -155,9 +176,33 @@ class FusedEmitter {
   int UnrollFor(const std::vector<int>& terms) const {
     const auto loads = std::ranges::count_if(terms, [&](int term) { return IsPlainLoad(term); });
     const auto is_wide = [&](int term) { return IsWide(at(term).format); };
-    if (std::ranges::any_of(terms, is_wide) || loads > 4 || kernel_.Count(Term::Kind::kReduce) == 0)
-      return dialect_.unroll;
+    if (kernel_.Count(Term::Kind::kReduce) == 0) return ElementUnroll(kernel_, dialect_);
+    if (std::ranges::any_of(terms, is_wide) || loads > 4) return dialect_.unroll;
     return std::max(dialect_.unroll, dialect_.row_unroll / (loads > 2 ? 2 : 1));
+  }
+
+  // Of `element`, for each `u`.
+  void LoadAhead(const std::vector<int>& terms, int unroll, std::string_view element) {
+    for (const int term : terms) {
+      if (!IsPlainLoad(term)) continue;
+      out_.Line("array ", TypeOf(at(term).format), " loaded", term, "[", unroll, "];");
+    }
+    BeginUnrolled(unroll);
+    out_.Unravel("at", element, at(terms.back()).loop);
+    for (const int term : terms) {
+      if (IsPlainLoad(term)) out_.Line("loaded", term, "[u] = ", Compute(term), ";");
+    }
+    out_.Line("}");
+  }
+
+  // A short row is all remainder, and a GPU would wait for each of its loads in turn.
+  void UnrolledRemainder(const std::vector<int>& terms) {
+    out_.Line("for (; stop > r; r += ", dialect_.unroll, " * idx(lanes)) {");
+    LoadAhead(terms, dialect_.unroll, "min(r + idx(u) * idx(lanes), stop - 1u)");
+    BeginUnrolled(dialect_.unroll);
+    out_.Line("if (stop > r + idx(u) * idx(lanes)) {");
+    Body(terms, /*unrolled=*/true, TermName(terms.back()));
+    out_.Line("}\n}\n}");
   }
 
   // Several loads are under way at once, and a processor gets vector code.
@@ -170,26 +215,17 @@ class FusedEmitter {
     if (reduces) {
       out_.Line("array ", TypeOf(loop.format), " sums[", unroll, "];");
       BeginUnrolled(unroll);
-      out_.Line("sums[u] = ", Name(root), ";\n}");
+      out_.Line("sums[u] = ", TermName(root), ";\n}");
     }
     out_.Line("for (; stop > r + ", unroll - 1, " * idx(lanes); r += ", unroll, " * idx(lanes)) {");
-    for (const int term : terms) {
-      if (!IsPlainLoad(term)) continue;
-      out_.Line("array ", TypeOf(at(term).format), " loaded", term, "[", unroll, "];");
-    }
+    LoadAhead(terms, unroll, "r + idx(u) * idx(lanes)");
     BeginUnrolled(unroll);
-    out_.Unravel("at", "r + idx(u) * idx(lanes)", loop.loop);
-    for (const int term : terms) {
-      if (IsPlainLoad(term)) out_.Line("loaded", term, "[u] = ", Compute(term), ";");
-    }
-    out_.Line("}");
-    BeginUnrolled(unroll);
-    Body(terms, /*unrolled=*/true);
+    Body(terms, /*unrolled=*/true, "sums[u]");
     out_.Line("}\n}");
     if (reduces) {
       BeginUnrolled(unroll, /*independent=*/false);
-      out_.Line(Name(root), " = ", Combine(loop.operation, loop.format, Name(root), "sums[u]"),
-                ";\n}");
+      out_.Line(TermName(root), " = ",
+                Combine(loop.operation, loop.format, TermName(root), "sums[u]"), ";\n}");
     }
     out_.Line("}");
   }
@@ -198,7 +234,7 @@ class FusedEmitter {
     const Term& loop = at(root);
     const bool reduces = loop.kind == Term::Kind::kReduce;
     if (reduces) {
-      out_.Line("let ", TypeOf(loop.format), " ", Name(root), " = ",
+      out_.Line("let ", TypeOf(loop.format), " ", TermName(root), " = ",
                 Identity(loop.operation, loop.format), ";");
     }
     out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ",
@@ -209,10 +245,16 @@ class FusedEmitter {
                 ");\nstop = select(stop, limit, stop > limit);");
     }
     const std::vector<int> terms = TermsIn(root);
-    if (dialect_.unroll > 1 && Elements(loop.loop) > 1) UnrolledLoop(terms);
-    out_.Line("for (; stop > r; r += idx(lanes)) {");
-    Body(terms, /*unrolled=*/false);
-    out_.Line("}\n}");
+    const bool unrolls = dialect_.unroll > 1 && Elements(loop.loop) > 1;
+    if (unrolls) UnrolledLoop(terms);
+    if (unrolls && dialect_.has_workgroups && kernel_.Count(Term::Kind::kReduce) > 0) {
+      UnrolledRemainder(terms);
+    } else {
+      out_.Line("for (; stop > r; r += idx(lanes)) {");
+      Body(terms, /*unrolled=*/false, TermName(root));
+      out_.Line("}");
+    }
+    out_.Line("}");
     if (!reduces || !dialect_.has_workgroups) return;
     if (dialect_.has_warps) {
       out_.Line("if (", launch_[kLaneShift], " == 0u) {");
@@ -227,7 +269,7 @@ class FusedEmitter {
   // As JoinLanes, with fewer barriers, where a unit's lanes are next to each other.
   void JoinNeighbours(int root) {
     const Term& loop = at(root);
-    const std::string name = Name(root);
+    const std::string name = TermName(root);
     const auto join = [&](std::string_view widest) {
       out_.Line("for (u32 gap = ", widest, "; gap > 0u; gap >>= 1) {");
       out_.Line("let ", TypeOf(loop.format), " other = ",
@@ -247,7 +289,7 @@ class FusedEmitter {
   // Gives every lane of a unit the result of all.
   void JoinLanes(int root) {
     const Term& loop = at(root);
-    const std::string name = Name(root);
+    const std::string name = TermName(root);
     const std::string& shift = launch_[kLaneShift];
     out_.Line("scratch[tid] = ", out_.ToScratch(loop.format, name), ";\nworkgroupBarrier();");
     out_.Line(

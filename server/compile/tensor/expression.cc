@@ -109,10 +109,9 @@ int Expression::Count(Kind kind) const {
 std::vector<int> Expression::Buffers() const {
   std::vector<int> buffers;
   for (const Term& term : terms) {
-    if ((term.kind == Kind::kLoad || term.kind == Kind::kStore) &&
-        std::ranges::count(buffers, term.source) == 0) {
+    if (term.kind == Kind::kStore) std::erase(buffers, term.source);
+    if (term.has_buffer() && std::ranges::count(buffers, term.source) == 0)
       buffers.push_back(term.source);
-    }
   }
   return buffers;
 }
@@ -176,9 +175,11 @@ Expression Expression::Reduced(Operation operation, const Axes& axes) const {
 
 Expression Expression::Stored(const Term& target) const {
   Expression kernel = *this;
+  const bool picks = target.pick_length > 0;
+  if (picks) kernel.terms.pop_back();
   Term& store = kernel.terms.emplace_back(target);
   store.kind = Kind::kStore;
-  store.operands = {static_cast<int>(terms.size()) - 1};
+  store.operands = picks ? root().operands : std::vector{static_cast<int>(terms.size()) - 1};
   Axes along = Spread().value_or(Axes());
   if (Count(Kind::kReduce) == 0) {
     CoalesceOuter(kernel);

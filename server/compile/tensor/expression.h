@@ -20,11 +20,13 @@ struct Term {
     kApply,
     // These two loop over `loop`, with the terms beneath them.
     kReduce,
+    // A second operand moves it as a load's does. If that is beyond `pick_length`, it is skipped.
     kStore,
   };
 
   bool operator==(const Term&) const = default;
   bool has_strides() const { return kind != Kind::kConstant && kind != Kind::kApply; }
+  bool has_buffer() const { return kind == Kind::kLoad || kind == Kind::kStore; }
 
   Kind kind{};
   Format format{};
@@ -54,6 +56,7 @@ struct Expression {
   // Whether it only reads a buffer.
   bool is_view() const { return terms.size() == 1 && root().kind == Term::Kind::kLoad; }
   int Count(Term::Kind kind) const;
+  // Each once. One that it writes is the last.
   std::vector<int> Buffers() const;
   // The axes along which `reduction`, one of its terms, has one value.
   Axes SpreadOf(const Term& reduction) const;
@@ -70,7 +73,7 @@ struct Expression {
   // Its reductions must be spread over just those of `axes` that are longer than 1.
   Expression Reduced(Operation operation, const Axes& axes) const;
   // A kernel that writes it to the view `target`. Its shape is that of its rows, each of which runs
-  // the loops in turn.
+  // the loops in turn. If `target` picks, the root's operands are the value and the index.
   Expression Stored(const Term& target) const;
 
   Shape shape;

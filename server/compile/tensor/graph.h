@@ -3,7 +3,8 @@
 // It has none of those that functions.h and sequences.h compose, and no MEAN. Nothing but BROADCAST
 // broadcasts, and that keeps the number of axes. A reduction drops its axes, which are sorted, and
 // a SUM or PROD of floats is of F32 or F64. The REMAINDER of floats has the dividend's sign, GATHER
-// takes an I32 or U32, and RANDOM gives U64.
+// takes an I32 or U32, and RANDOM gives U64. A SCATTER has one index, an I32 that is not negative
+// if it is inside, and broadcast to the shape of what is written.
 #pragma once
 
 #include <vector>
@@ -41,8 +42,12 @@ struct Graph {
 
   std::vector<Node> nodes;
   std::vector<int> inputs;
+  // Those that update an input come last.
   std::vector<int> outputs;
-  // Whether it may have an ARGSORT, which is ascending, of a U32 or U64, and gives I32.
+  // For each of those, the input's place among `inputs`.
+  std::vector<int> updated;
+  // Whether it may have an ARGSORT, which is ascending, of a U32 or U64, and gives I32. It then has
+  // no SCATTER.
   bool has_sorts = false;
 };
 

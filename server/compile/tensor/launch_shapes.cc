@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "base/names.h"
+
 namespace acceld::compile::tensor {
 namespace {
 
@@ -18,11 +20,23 @@ uint32_t Log(int64_t power) { return std::countr_zero(static_cast<uint64_t>(powe
 
 }  // namespace
 
+// A GPU needs as many bytes on their way, however small the elements are.
+int ElementUnroll(const Expression& kernel, const Dialect& dialect) {
+  const auto is_narrow = [](const Term& term) {
+    return !term.has_buffer() || SizeOf(term.format) < 4;
+  };
+  const bool doubles = dialect.has_workgroups && dialect.unroll > 1 &&
+                       kernel.Count(Term::Kind::kLoad) <= 4 &&
+                       std::ranges::all_of(kernel.terms, is_narrow);
+  return doubles ? 2 * dialect.unroll : dialect.unroll;
+}
+
 Workload::Workload(const Fused& fused, const Dialect& dialect, int64_t max_threads)
     : dialect_(dialect),
       max_threads_(max_threads),
       rows_(Elements(fused.kernel.shape)),
       length_(fused.kernel.LongestLoop()),
+      unroll_(ElementUnroll(fused.kernel, dialect)),
       reduces_(fused.kernel.Count(Term::Kind::kReduce) > 0),
       partial_(fused.partial) {
   const auto lies_across = [](const Term& term) {
@@ -33,7 +47,7 @@ Workload::Workload(const Fused& fused, const Dialect& dialect, int64_t max_threa
 }
 
 LaunchShape Workload::ForElements(int64_t threads, int64_t items) const {
-  const int64_t lanes = std::min(threads, PowerOfTwo(DivideUp(length_, dialect_.unroll)));
+  const int64_t lanes = std::min(threads, PowerOfTwo(DivideUp(length_, unroll_)));
   return {threads, lanes, lanes * items};
 }
 
@@ -45,16 +59,19 @@ LaunchShape Workload::ForRows(int64_t threads, int64_t lanes) const {
 
 std::vector<LaunchShape> Workload::Candidates() const {
   const int64_t usual = std::min<int64_t>(max_threads_, 256);
+  const int64_t items = std::max<int64_t>(unroll_, 4);
   std::vector<LaunchShape> shapes;
   const auto add = [&](const LaunchShape& shape) {
     if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
   };
   if (reduces_) {
     const int64_t to_fill = DivideUp(kAmpleThreads, PowerOfTwo(rows_));
-    add(ForRows(usual, across_ ? std::min(to_fill, usual / 8)
-                               : std::max(PowerOfTwo(length_) / 16, to_fill)));
+    // Across, a workgroup has at least eight rows, so only a larger one gives a row more lanes.
+    const int64_t threads = across_ && to_fill > usual / 8 ? max_threads_ : usual;
+    add(ForRows(threads, across_ ? std::min({to_fill, threads / 8, PowerOfTwo(length_) / 4})
+                                 : std::max(PowerOfTwo(length_) / 16, to_fill)));
   } else {
-    add(ForElements(usual, dialect_.has_workgroups ? 4 : 16384));
+    add(ForElements(usual, dialect_.has_workgroups ? items : 16384));
   }
   if (rows_ * length_ < kLeastTunedElements) return shapes;
   for (const int64_t threads : {usual, 2 * usual, 4 * usual, usual / 2}) {
@@ -64,8 +81,8 @@ std::vector<LaunchShape> Workload::Candidates() const {
                   static_cast<int64_t>(std::bit_floor<uint64_t>(length_ / dialect_.row_unroll))));
     for (const int64_t factor : {1, 2, 4}) {
       add(reduces_ ? ForRows(threads, threads / (across_ ? 8 * factor : factor * factor))
-                   : ForElements(threads,
-                                 dialect_.has_workgroups ? 4 * factor : 4096 << (2 * factor - 2)));
+                   : ForElements(threads, dialect_.has_workgroups ? items * factor
+                                                                  : 4096 << (2 * factor - 2)));
     }
   }
   return shapes;

@@ -34,6 +34,9 @@ enum LaunchWord : uint8_t {
   kLaunchWords
 };
 
+// How many elements a thread works on at once, in a loop that does not reduce.
+int ElementUnroll(const Expression& kernel, const Dialect& dialect);
+
 class Workload {
  public:
   // A kernel can have `max_threads` threads and, unless the dialect has any block, only that many.
@@ -54,6 +57,7 @@ class Workload {
   int64_t max_threads_;
   int64_t rows_;
   int64_t length_;
+  int64_t unroll_;
   bool reduces_;
   bool partial_;
   // Whether neighbouring threads should take neighbouring rows, since those lie side by side.

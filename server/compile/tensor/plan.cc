@@ -1,10 +1,13 @@
 #include "server/compile/tensor/plan.h"
 
 #include <map>
+#include <ranges>
 
-#include "base/bytes.h"
 #include "base/names.h"
+#include "server/compile/tensor/attention.h"
 #include "server/compile/tensor/gemm.h"
+#include "server/compile/tensor/updates.h"
+#include "server/compile/tensor/workspace.h"
 
 namespace acceld::compile::tensor {
 namespace {
@@ -20,6 +23,11 @@ constexpr size_t kMaxRereadBuffers = 4;
 constexpr int64_t kLongRow = 1 << 15;
 constexpr int64_t kFewRows = 256;
 constexpr int64_t kLongestRow = 1 << 19;
+// Below this many elements, a GPU multiplies a matrix and a vector sooner in a kernel that also
+// does what follows, and that a graph can hold, than through its library.
+constexpr int64_t kLargeMatrix = 1 << 23;
+// Of each operand of attention's formula.
+constexpr size_t kMaxLogitTerms = 8;
 
 // Whether each element takes a loop, which must then stay out of the long ones over rows.
 bool HasLoop(const Node& node) {
@@ -33,13 +41,31 @@ class Planner {
     const v1::Kernel layout = graph.Layout();
     for (const v1::Binding& binding : layout.bindings())
       plan_.places.push_back({static_cast<int>(binding.binding()), 0, binding.min_bytes()});
-    workspace_ = layout.bindings_size();
-    for (int place = static_cast<int>(graph.inputs.size()); const int node : graph.outputs)
-      unwritten_.emplace(node, place++);
+    plan_.workspace_binding = layout.bindings_size();
+    const size_t plain = graph.outputs.size() - graph.updated.size();
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      const auto place = static_cast<int>(graph.inputs.size() + i);
+      if (i < plain) {
+        unwritten_.emplace(graph.outputs[i], place);
+      } else {
+        updates_.emplace(graph.outputs[i], graph.updated[i - plain]);
+        plan_.places[graph.updated[i - plain]].binding = place;
+      }
+    }
+    if (target.attention_panels > 0) attention_ = FindAttention(graph);
+    std::erase_if(attention_, [&](const auto& entry) {
+      const int keys = graph.nodes[entry.second.scores].operands[0];
+      return DivideUp(graph.nodes[keys].shape.back(), 64) +
+                 DivideUp(graph.nodes[entry.first].shape.back(), 64) >
+             target.attention_panels;
+    });
   }
 
   Plan Run() && {
     std::vector<int> uses = graph_.Uses();
+    for (const auto& [result, pattern] : attention_) {
+      for (const int node : pattern.inner) uses[node] = 0;
+    }
     values_.resize(graph_.nodes.size());
     for (int node = 0; node < std::ssize(graph_.nodes); ++node) {
       if (uses[node] == 0) continue;
@@ -47,16 +73,16 @@ class Planner {
       while (unwritten_.contains(node)) values_[node] = Store(values_[node], BufferFor(node));
       const Node& done = graph_.nodes[node];
       const bool is_reread = uses[node] > 1 && values_[node].Buffers().size() > kMaxRereadBuffers;
-      if (values_[node].terms.size() > 1 && (done.stored || HasLoop(done) || is_reread)) {
-        Settle(node);
-      }
+      const bool is_stored = done.stored || (updates_.contains(node) && uses[node] > 1);
+      if (values_[node].terms.size() > 1 && (is_stored || HasLoop(done) || is_reread)) Settle(node);
       // Settle looks through a broadcast.
       if (done.operation == TENSOR_OPERATION_BROADCAST) continue;
       for (const int operand : done.operands) {
         if (--uses[operand] == 0) values_[operand] = {};
       }
     }
-    PlaceTemporaries();
+    Update();
+    PlaceTemporaries(plan_, target_.alignment);
     return std::move(plan_);
   }
 
@@ -65,7 +91,7 @@ class Planner {
 
   int Temporary(Format format, const Shape& shape) {
     plan_.places.push_back(
-        {workspace_, 0, static_cast<uint64_t>(Elements(shape)) * SizeOf(format)});
+        {plan_.workspace_binding, 0, static_cast<uint64_t>(Elements(shape)) * SizeOf(format)});
     return static_cast<int>(plan_.places.size()) - 1;
   }
 
@@ -127,6 +153,7 @@ class Planner {
   Expression Lower(int index) {
     const Node& node = graph_.nodes[index];
     if (Elements(node.shape) == 0) return Constant(index);
+    if (attention_.contains(index)) return Attend(index);
     const int first = node.operands.empty() ? 0 : node.operands[0];
     switch (node.operation) {
       case TENSOR_OPERATION_INPUT:
@@ -149,6 +176,8 @@ class Planner {
         return Gather(node);
       case TENSOR_OPERATION_PAD:
         return Pad(index);
+      case TENSOR_OPERATION_SCATTER:
+        return Scatter(index);
       case TENSOR_OPERATION_SUM:
       case TENSOR_OPERATION_PROD:
       case TENSOR_OPERATION_MAX:
@@ -265,6 +294,21 @@ class Planner {
     return whole;
   }
 
+  Expression Scatter(int index) {
+    const Node& node = graph_.nodes[index];
+    const int axis = node.axes[0];
+    if (values_[node.operands[1]].Spread()) Settle(node.operands[1]);
+    // Before the copy, so that whatever it settles reads the table before that can change.
+    const Expression pair =
+        Apply({.operation = node.operation, .operands = {node.operands[2], node.operands[1]}});
+    Expression whole = Store(values_[node.operands[0]], BufferFor(index));
+    Term place = whole.root();
+    place.pick_length = node.shape[axis];
+    place.pick_stride = std::exchange(place.outer[axis], 0);
+    plan_.steps.emplace_back(Fused{pair.Stored(place)});
+    return whole;
+  }
+
   Expression Gather(const Node& node) {
     const int axis = node.axes[0];
     const int indices = node.operands[1];
@@ -312,16 +356,19 @@ class Planner {
     Expression a = Settle(node.operands[0]);
     Expression b = Settle(node.operands[1]);
     Product product = Describe(a, b);
-    if (target_.has_gemm && Computed(node.format) == kF32) {
+    const bool is_thin = product.m == 1 || product.n == 1;
+    // A processor reads well only along rows.
+    const bool by_rows = product.a.outer.back() == 1 && product.b.outer.end()[-2] == 1;
+    const bool is_small = std::max(Elements(a.shape), Elements(b.shape)) < kLargeMatrix;
+    // There a sum is as quick as the library, and fuses.
+    const bool sum_is_best = is_thin && (target_.has_workgroups ? is_small : by_rows);
+    if (target_.has_gemm && IsFloat(node.format) && !sum_is_best) {
       for (Expression* operand : {&a, &b}) {
         if (!SuitsGemm(*operand)) *operand = Copy(*operand);
       }
       product = Describe(a, b);
       product.gemm = GemmOf(product);
     } else {
-      // A processor reads well only along rows.
-      const bool by_rows = product.a.outer.back() == 1 && product.b.outer.end()[-2] == 1;
-      const bool is_thin = product.m == 1 || product.n == 1;
       if (product.k > kLongRow || (is_thin && (target_.has_workgroups || by_rows)))
         return MultiplyBySum(node, a, b);
     }
@@ -330,45 +377,119 @@ class Planner {
     return Expression::Dense(Term::Kind::kLoad, node.format, node.shape, product.target);
   }
 
-  // First fit, each for as long as steps use it.
-  void PlaceTemporaries() {
-    std::map<int, size_t> last_use;
-    for (size_t step = 0; step < plan_.steps.size(); ++step) {
-      for (const int buffer : BuffersOf(plan_.steps[step])) last_use[buffer] = step;
+  // As a view of rows whose elements are neighbours.
+  Term Rows(Expression value) {
+    const Term& view = value.root();
+    if (!value.is_view() || view.outer.end()[-2] < 0 ||
+        (value.shape.back() > 1 && view.outer.back() != 1)) {
+      value = Copy(value);
     }
-    std::map<uint64_t, int> live;
-    std::vector<bool> placed(plan_.places.size());
-    for (size_t step = 0; step < plan_.steps.size(); ++step) {
-      const int written = BuffersOf(plan_.steps[step]).back();
-      Place& place = plan_.places[written];
-      if (place.binding != workspace_ || placed[written]) continue;
-      placed[written] = true;
-      std::erase_if(live, [&](const auto& entry) { return last_use[entry.second] < step; });
-      for (const auto& [offset, buffer] : live) {
-        if (place.offset + place.bytes <= offset) break;
-        place.offset = RoundUp(offset + plan_.places[buffer].bytes, target_.alignment);
+    return value.root();
+  }
+
+  // A product with 1/2, 1/4 and so on is exact, unless it is too small to matter to exp.
+  static bool NeedsNoRounding(const Expression& value) {
+    return value.root().operation == TENSOR_OPERATION_MULTIPLY &&
+           std::ranges::any_of(value.root().operands, [&](int operand) {
+             const Term& term = value.terms[operand];
+             return term.kind == Term::Kind::kConstant && term.bits <= FloatBits(kF32, 1) &&
+                    term.bits % (1U << 23) == 0;
+           });
+  }
+
+  Expression Logits(const AttentionPattern& pattern) {
+    const Node& scores = graph_.nodes[pattern.scores];
+    std::map<int, Expression> own;
+    own[pattern.scores] =
+        Expression::Dense(Term::Kind::kLoad, scores.format, scores.shape, Attention::kScores);
+    const auto is_unfit = [](const Term& term) {
+      return term.pick_length > 0 || !term.loop.empty();
+    };
+    for (const int index : pattern.formula) {
+      const Node& node = graph_.nodes[index];
+      std::vector<const Expression*> operands;
+      for (const int operand : node.operands) {
+        const std::vector<Term>& terms = values_[operand].terms;
+        if (terms.size() > kMaxLogitTerms || std::ranges::any_of(terms, is_unfit)) Settle(operand);
+        operands.push_back(own.contains(operand) ? &own[operand] : &values_[operand]);
       }
-      live[place.offset] = written;
-      plan_.workspace_bytes =
-          std::max(plan_.workspace_bytes, RoundUp(place.offset + place.bytes, 4));
+      own[index] = Expression::Apply(node.operation, node.format, operands);
+      if (index == pattern.logits() && NeedsNoRounding(own[index]))
+        own[index].terms.back().format = kF32;
     }
+    return own[pattern.logits()];
+  }
+
+  Expression Attend(int index) {
+    const Node& node = graph_.nodes[index];
+    const AttentionPattern& pattern = attention_.at(index);
+    const Node& scores = graph_.nodes[pattern.scores];
+    Axes swapped(node.shape.size());
+    std::iota(swapped.begin(), swapped.end(), 0);
+    std::swap(swapped.end()[-2], swapped.back());
+    Attention step{.queries = Rows(Settle(scores.operands[0])),
+                   .keys = Rows(Settle(scores.operands[1]).Transposed(swapped)),
+                   .values = Rows(Settle(pattern.values)),
+                   .logits = Logits(pattern).terms,
+                   .logit_format = graph_.nodes[pattern.logits()].format,
+                   .target = BufferFor(index),
+                   .batch = {node.shape.begin(), node.shape.end() - 2},
+                   .m = scores.shape.end()[-2],
+                   .n = scores.shape.back(),
+                   .depth = graph_.nodes[scores.operands[0]].shape.back(),
+                   .width = node.shape.back()};
+    plan_.steps.emplace_back(step);
+    return Expression::Dense(Term::Kind::kLoad, node.format, node.shape, step.target);
+  }
+
+  // Whether it is all of a temporary, in order.
+  bool IsWholeTemporary(const Expression& value) const {
+    const Term& view = value.root();
+    return value.is_view() && plan_.IsTemporary(view.source) && view.offset == 0 &&
+           view.outer == DenseStrides(value.shape) &&
+           plan_.places[view.source].bytes ==
+               static_cast<uint64_t>(Elements(value.shape)) * SizeOf(view.format);
+  }
+
+  // All new values are computed before any input is written, so that each reads the old ones. The
+  // latest come first, since their formulas may have those of earlier ones in them.
+  void Update() {
+    std::map<int, std::pair<Expression, int>> by_temporary;
+    for (const auto& [node, input] : std::views::reverse(updates_)) {
+      Expression value = values_[node];
+      if (Elements(value.shape) == 0) continue;
+      if (!IsWholeTemporary(value) || by_temporary.contains(value.root().source))
+        value = Copy(value);
+      by_temporary[value.root().source] = {value, input};
+    }
+    for (const auto& [value, input] : std::views::values(by_temporary)) Store(value, input);
+    UpdateInPlace(plan_, by_temporary.size());
   }
 
   const Graph& graph_;
   const Target& target_;
   Plan plan_;
-  int workspace_ = 0;
   std::vector<Expression> values_;
   // The buffers of the outputs that no step writes yet, by their nodes.
   std::multimap<int, int> unwritten_;
+  // The buffers of the updated inputs, by the nodes with their new values.
+  std::multimap<int, int> updates_;
+  std::map<int, AttentionPattern> attention_;
 };
 
 }  // namespace
 
 std::vector<int> BuffersOf(const Step& step) {
   if (const auto* fused = std::get_if<Fused>(&step)) return fused->kernel.Buffers();
-  const auto& product = std::get<Product>(step);
-  return {product.a.source, product.b.source, product.target};
+  if (const auto* product = std::get_if<Product>(&step))
+    return {product->a.source, product->b.source, product->target};
+  const auto& attention = std::get<Attention>(step);
+  std::vector buffers = {attention.queries.source, attention.keys.source, attention.values.source};
+  for (const Term& term : attention.logits) {
+    if (Attention::ReadsBuffer(term)) buffers.push_back(term.source);
+  }
+  buffers.push_back(attention.target);
+  return buffers;
 }
 
 Plan MakePlan(const Graph& graph, const Target& target) { return Planner(graph, target).Run(); }

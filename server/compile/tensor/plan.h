@@ -18,6 +18,9 @@ struct Target {
   uint64_t alignment = 256;
   bool has_workgroups = true;
   bool has_gemm = false;
+  // The most that the widths of K and V may add up to, each in whole units of 64. It is 0 where
+  // there is no such kernel.
+  int64_t attention_panels = 0;
 };
 
 // A long reduction gives one result for each so many elements, and a second step reduces those.
@@ -42,7 +45,29 @@ struct Product {
   std::optional<GemmShape> gemm;
 };
 
-using Step = std::variant<Fused, Product>;
+// softmax(logits) V, into a dense buffer. The three views have rows of neighbouring elements: `m`
+// of `depth`, `n` of `depth` and `n` of `width`.
+struct Attention {
+  // The source of the term that is Q K^T.
+  static constexpr int kScores = -1;
+  static bool ReadsBuffer(const Term& term) { return term.has_buffer() && term.source != kScores; }
+
+  Term queries;
+  Term keys;
+  Term values;
+  // An expression with no reduction and no gather, whose last axes are `m` and `n`.
+  std::vector<Term> logits;
+  // What their values fit in.
+  Format logit_format{};
+  int target = 0;
+  Shape batch;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t depth = 0;
+  int64_t width = 0;
+};
+
+using Step = std::variant<Fused, Product, Attention>;
 
 // What a Term's `source` names.
 struct Place {
@@ -53,8 +78,12 @@ struct Place {
 };
 
 struct Plan {
+  bool IsTemporary(int buffer) const { return places[buffer].binding == workspace_binding; }
+
   std::vector<Step> steps;
+  // An updated input is read from its output's binding, which must have its contents at the start.
   std::vector<Place> places;
+  int workspace_binding = 0;
   uint64_t workspace_bytes = 0;
 };
 

@@ -4,6 +4,8 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
 #include "base/errors.h"
@@ -45,29 +47,36 @@ struct Ready {
   std::optional<Workload> workload;
   std::vector<LaunchShape> candidates;
   int64_t groups = 0;
+  uint32_t shared_bytes = 0;
+};
+
+// The bindings of an updated input and of its output.
+struct Alias {
+  int input = 0;
+  int output = 0;
 };
 
 class TensorProgram final : public Composite {
  public:
-  TensorProgram(v1::Program description, const Dialect& dialect, std::vector<Ready> steps)
-      : dialect_(dialect), steps_(std::move(steps)) {
+  TensorProgram(v1::Program description, const Dialect& dialect, std::vector<Ready> steps,
+                std::vector<Alias> aliases)
+      : dialect_(dialect), steps_(std::move(steps)), aliases_(std::move(aliases)) {
     mutable_description() = std::move(description);
   }
 
   absl::Status Enqueue(const backend::Dispatch& dispatch, CommandSink& sink) const override {
     // Trials write only what the launch itself will overwrite.
     for (const Ready& step : steps_) {
-      if (!step.workload || step.candidates.size() < 2) continue;
-      const uint32_t key = step.workload->Class();
-      if (step.kernel->tuned.contains(key)) continue;
+      if (!IsUntuned(step)) continue;
       Trials* trials = sink.trials();
       if (trials == nullptr) break;
       const auto launch = [&](const LaunchShape& shape, CommandSink& trial) {
         return Launch(step, shape, RangesOf(step, dispatch), trial);
       };
       ASSIGN_OR_RETURN(const LaunchShape best, Tune(*trials, step.candidates, launch));
-      step.kernel->tuned[key] = best;
+      step.kernel->tuned[step.workload->Class()] = best;
     }
+    for (const Alias& alias : aliases_) RETURN_IF_ERROR(Initialise(alias, dispatch, sink));
     for (const Ready& step : steps_) {
       Ranges ranges = RangesOf(step, dispatch);
       RETURN_IF_ERROR(step.product ? Multiply(*step.product, std::move(ranges), sink)
@@ -76,7 +85,29 @@ class TensorProgram final : public Composite {
     return absl::OkStatus();
   }
 
+  size_t steps() const override { return steps_.size(); }
+  size_t UntunedSteps() const override { return std::ranges::count_if(steps_, IsUntuned); }
+
  private:
+  static bool IsUntuned(const Ready& step) {
+    return step.workload && step.candidates.size() > 1 &&
+           !step.kernel->tuned.contains(step.workload->Class());
+  }
+
+  // Steps update the output, so one that is not the input itself begins as a copy of that.
+  static absl::Status Initialise(const Alias& alias, const backend::Dispatch& dispatch,
+                                 CommandSink& sink) {
+    const backend::Range& input = dispatch.bindings[alias.input];
+    const backend::Range& output = dispatch.bindings[alias.output];
+    const uint64_t bytes = dispatch.layout().bindings(alias.input).min_bytes();
+    const auto [low, high] = std::minmax(input.offset, output.offset);
+    if (bytes == 0 || (input.buffer == output.buffer && low == high)) return absl::OkStatus();
+    if (input.buffer == output.buffer && high - low < bytes)
+      return InvalidArgument("input ", alias.input, " overlaps its update only in part");
+    return sink.Enqueue(
+        backend::Copy{{input.buffer, input.offset, bytes}, output.buffer, output.offset});
+  }
+
   // Every buffer ends with a whole word.
   static Ranges RangesOf(const Ready& step, const backend::Dispatch& dispatch) {
     Ranges ranges;
@@ -126,12 +157,14 @@ class TensorProgram final : public Composite {
         .program = &native,
         .grid = {static_cast<uint32_t>(DivideUp(groups, height)), static_cast<uint32_t>(height), 1},
         .block = {static_cast<uint32_t>(shape.threads), 1, 1},
+        .shared_bytes = step.shared_bytes,
         .parameters = parameters,
         .bindings = ranges});
   }
 
   const Dialect& dialect_;
   const std::vector<Ready> steps_;
+  const std::vector<Alias> aliases_;
 };
 
 // For a device whose own compiler takes whole programs.
@@ -160,10 +193,22 @@ uint32_t MaxThreads(const v1::Device& device, const Dialect& dialect) {
                 dialect.any_block ? 1024U : 256U}));
 }
 
+// Its kernel is for compute capability 8.0 and later. It keeps up to three tiles of 64 rows.
+int64_t AttentionPanels(const v1::Device& device, const Dialect& dialect) {
+  int capability = 0;
+  if (dialect.format != v1::KERNEL_FORMAT_CUDA ||
+      !absl::SimpleAtoi(absl::StripPrefix(device.architecture(), "sm_"), &capability) ||
+      capability < 80) {
+    return 0;
+  }
+  return int64_t{device.limits().max_shared_bytes()} / (3 * 64 * 64 * 2);
+}
+
 absl::StatusOr<Plan> PlanFor(const Graph& graph, const v1::Device& device, const Dialect& dialect) {
   RETURN_IF_ERROR(CheckF64(graph, device, dialect.format));
   Target target{.has_workgroups = dialect.has_workgroups,
-                .has_gemm = std::ranges::count(device.features(), v1::FEATURE_GEMM) > 0};
+                .has_gemm = std::ranges::count(device.features(), v1::FEATURE_GEMM) > 0,
+                .attention_panels = AttentionPanels(device, dialect)};
   if (dialect.is_shader) target.max_buffers = kMaxShaderBuffers;
   target.alignment =
       std::max<uint64_t>(target.alignment, device.limits().storage_offset_alignment());
@@ -188,18 +233,28 @@ void AddWorkspace(uint64_t bytes, v1::Kernel& kernel) {
   binding.add_shape(bytes);
 }
 
+Tiled EmitTiled(const Step& step, const v1::Device& device, const Dialect& dialect) {
+  const auto* product = std::get_if<Product>(&step);
+  if (product == nullptr) return EmitAttention(std::get<Attention>(step), dialect);
+  if (auto tiled = EmitCooperative(*product, dialect, device)) return *std::move(tiled);
+  return EmitProduct(*product, dialect, device.limits(), MaxThreads(device, dialect));
+}
+
 // Returns the text of its kernel, or nothing for the library's.
-std::string Prepare(const Step& step, const Dialect& dialect, uint32_t max_threads, Ready& ready) {
+std::string Prepare(const Step& step, const v1::Device& device, const Dialect& dialect,
+                    Ready& ready) {
   Source source;
   if (const auto* fused = std::get_if<Fused>(&step)) {
+    const uint32_t max_threads = MaxThreads(device, dialect);
     source = EmitFused(*fused, dialect, max_threads);
     ready.candidates = ready.workload.emplace(*fused, dialect, max_threads).Candidates();
-  } else if (const auto& product = std::get<Product>(step); product.gemm) {
-    ready.product = product;
+  } else if (const auto* product = std::get_if<Product>(&step); product && product->gemm) {
+    ready.product = *product;
   } else {
-    Tiled tiled = EmitProduct(product, dialect, max_threads);
+    Tiled tiled = EmitTiled(step, device, dialect);
     source = std::move(tiled.source);
     ready.groups = tiled.groups;
+    ready.shared_bytes = tiled.shared_bytes;
     ready.candidates = {{.threads = tiled.threads}};
   }
   ready.words = std::move(source.words);
@@ -209,7 +264,7 @@ std::string Prepare(const Step& step, const Dialect& dialect, uint32_t max_threa
 }  // namespace
 
 bool RunsTensors(const v1::Device& device) {
-  return DialectOf(device) != nullptr ||
+  return HasDialect(device) ||
          std::ranges::count(device.kernel_formats(), v1::KERNEL_FORMAT_STABLEHLO) > 0;
 }
 
@@ -227,7 +282,8 @@ absl::StatusOr<std::shared_ptr<CompiledKernel>> Loader::KernelFor(Builder& build
 absl::StatusOr<std::unique_ptr<backend::Program>> Loader::Load(Builder& builder,
                                                                const v1::ProgramSource& source) {
   const v1::TensorProgram& given = source.tensor_program();
-  const Dialect* dialect = DialectOf(builder.info());
+  if (dialect_ == nullptr) dialect_ = DialectOf(builder.info());
+  const Dialect* dialect = dialect_.get();
   const auto graph = Check(given, /*has_sorts=*/dialect == nullptr);
   RETURN_IF_ERROR(WithContext(graph.status(), source.name()));
   v1::Program description;
@@ -246,22 +302,28 @@ absl::StatusOr<std::unique_ptr<backend::Program>> Loader::Load(Builder& builder,
   if (!dialect->option.empty()) generated.add_options(dialect->option);
   ASSIGN_OR_RETURN(const Plan plan, PlanFor(*graph, builder.info(), *dialect));
   AddWorkspace(plan.workspace_bytes, layout);
+  std::vector<Alias> aliases;
+  aliases.reserve(graph->updated.size());
+  for (const int input : graph->updated) aliases.push_back({input, plan.places[input].binding});
   std::vector<Ready> steps;
   for (const Step& step : plan.steps) {
     Ready& ready = steps.emplace_back();
     for (const int buffer : BuffersOf(step)) ready.buffers.push_back(plan.places[buffer]);
-    generated.set_code(Prepare(step, *dialect, MaxThreads(builder.info(), *dialect), ready));
+    generated.set_code(Prepare(step, builder.info(), *dialect, ready));
     if (ready.product) {
       report.set_library_calls(report.library_calls() + 1);
       continue;
     }
-    if (given.untuned()) ready.candidates.resize(1);
+    // A trial must not write an input, and only those are numbered this low.
+    const bool updates = BuffersOf(step).back() < std::ssize(graph->inputs);
+    if (given.untuned() || updates) ready.candidates.resize(1);
     ASSIGN_OR_RETURN(ready.kernel, KernelFor(builder, generated));
     report.set_kernels(report.kernels() + 1);
   }
   report.set_compiled_kernels(builder.compiles());
   builder.log().clear();  // Its warnings are about no code of the client's.
-  return std::make_unique<TensorProgram>(std::move(description), *dialect, std::move(steps));
+  return std::make_unique<TensorProgram>(std::move(description), *dialect, std::move(steps),
+                                         std::move(aliases));
 }
 
 }  // namespace acceld::compile::tensor

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/compile/builder.h"
+#include "server/compile/tensor/dialect.h"
 
 namespace acceld::compile::tensor {
 
@@ -23,6 +24,8 @@ class Loader {
   absl::StatusOr<std::shared_ptr<CompiledKernel>> KernelFor(Builder& builder,
                                                             const v1::ProgramSource& source);
 
+  // Made for the first program. Programs refer to it.
+  std::unique_ptr<Dialect> dialect_;
   // By the SHA-256 of their text.
   absl::flat_hash_map<std::string, std::shared_ptr<CompiledKernel>> kernels_;
 };

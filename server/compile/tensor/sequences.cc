@@ -93,6 +93,13 @@ Tensor Scatter(Tensor table, Tensor indices, Tensor updates, int axis) {
   listed[axis] = Elements(indices.shape());
   indices = indices.AsIndex().Reshape({listed[axis]});
   indices = Select(Less(indices, 0), indices + table.length(axis), indices);
+  if (listed[axis] == 1 && !table.graph().has_sorts) {
+    const Tensor index = indices.Along(axis, listed.size()).Broadcast(listed);
+    const std::vector operands = {table.index(), index.index(), updates.Reshape(listed).index()};
+    return Tensor::Append(
+        table.graph(),
+        {v1::TENSOR_OPERATION_SCATTER, table.format(), table.shape(), operands, {axis}});
+  }
   const Tensor order = Argsort(indices, 0, /*descending=*/false).Stored();
   const Tensor sorted = indices.Gather(order, 0);
   const Tensor place = table.Iota({table.length(axis)});

@@ -67,6 +67,7 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): so that it repeats.
   v1::Device device;
   device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
+  const auto dialect = DialectOf(device);
   size_t kernels = 0;
   for (int round = 0; round < 30; ++round) {
     v1::TensorProgram program;
@@ -89,7 +90,7 @@ TEST(Tensors, ARandomProgramIsRefusedOrStaysWithinItsBuffers) {
       const auto* fused = std::get_if<Fused>(&step);
       if (fused == nullptr) continue;
       ExpectWithinBuffers(plan, fused->kernel);
-      EXPECT_LE(EmitFused(*fused, *DialectOf(device), 256).words.size(), 220U);
+      EXPECT_LE(EmitFused(*fused, *dialect, 256).words.size(), 220U);
       ++kernels;
     }
   }

@@ -22,7 +22,29 @@ struct Fraction {
   std::string mask;
 };
 
+constexpr std::string_view kAtomicWord = "atomic<u32>";
+
 }  // namespace
+
+std::string FormulaOf(const Term& term, const std::vector<Term>& terms) {
+  std::vector<std::string> names(term.operands.size());
+  std::ranges::transform(term.operands, names.begin(), TermName);
+  return Formula(term.operation, term.format, terms[term.operands.back()].format, names);
+}
+
+Writer::Writer(const Dialect& dialect, std::vector<Format> buffers)
+    : dialect_(dialect), buffers_(std::move(buffers)) {
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const bool has_words = IsPacked(i) || (dialect.is_shader && IsWide(buffers_[i]));
+    elements_.push_back(absl::StrCat("u", has_words ? 32 : 8 * SizeOf(buffers_[i])));
+  }
+  if (dialect.format == v1::KERNEL_FORMAT_WGSL && IsPacked(buffers_.size() - 1))
+    elements_.back() = kAtomicWord;
+}
+
+bool Writer::IsPacked(size_t buffer) const {
+  return dialect_.is_shader && !dialect_.has_narrow_storage && SizeOf(buffers_[buffer]) < 4;
+}
 
 std::string Writer::Word(int64_t value) {
   const size_t number = words_.size();
@@ -60,34 +82,35 @@ std::string Writer::Steps(std::string_view name, std::span<const int64_t> stride
   return sum;
 }
 
-std::string Writer::Load(int buffer, std::string_view index) const {
-  const Format format = buffers_[buffer];
-  if (!dialect_.is_shader || SizeOf(format) == 4)
-    return Decode(format, absl::Substitute("b$0[$1]", buffer, index));
-  if (IsWide(format)) {
-    return Decode(format,
-                  absl::Substitute("join_words(b$0[2u * $1], b$0[2u * $1 + 1u])", buffer, index));
-  }
-  const Fraction part(buffer, format, index);
-  return Decode(format, absl::Substitute("(($0 >> $1) & $2)", part.word, part.shift, part.mask));
+std::string Writer::LoadBits(int buffer, std::string_view index) const {
+  if (dialect_.is_shader && IsWide(buffers_[buffer]))
+    return absl::Substitute("join_words(b$0[2u * $1], b$0[2u * $1 + 1u])", buffer, index);
+  if (!IsPacked(buffer))
+    return absl::Substitute(dialect_.is_shader ? "u32(b$0[$1])" : "b$0[$1]", buffer, index);
+  Fraction part(buffer, buffers_[buffer], index);
+  if (elements_[buffer] == kAtomicWord) part.word = "atomicLoad(&" + part.word + ")";
+  return absl::Substitute("(($0 >> $1) & $2)", part.word, part.shift, part.mask);
 }
 
-void Writer::Store(std::string_view index, std::string_view value) {
-  const Format format = buffers_.back();
-  if (!dialect_.is_shader || SizeOf(format) == 4) {
-    Line("b", buffers_.size() - 1, "[", index, "] = ", Encode(format, value), ";");
-    return;
+std::string Writer::Load(int buffer, std::string_view index) const {
+  return Decode(buffers_[buffer], LoadBits(buffer, index));
+}
+
+std::string Writer::StoreText(std::string_view index, std::string_view value) const {
+  const size_t buffer = buffers_.size() - 1;
+  const std::string bits = Encode(buffers_[buffer], value);
+  if (!dialect_.is_shader) return absl::Substitute("b$0[$1] = $2;\n", buffer, index, bits);
+  if (IsWide(buffers_[buffer])) {
+    return absl::Substitute("b$0[2u * $1] = low_word($2);\nb$0[2u * $1 + 1u] = high_word($2);\n",
+                            buffer, index, bits);
   }
-  if (IsWide(format)) {
-    Line(absl::Substitute("b$0[2u * $1] = low_word($2);\nb$0[2u * $1 + 1u] = high_word($2);",
-                          buffers_.size() - 1, index, Encode(format, value)));
-    return;
-  }
+  if (!IsPacked(buffer))
+    return absl::Substitute("b$0[$1] = $2($3);\n", buffer, index, elements_[buffer], bits);
   // Other threads write the rest of the word.
-  const Fraction part(buffers_.size() - 1, format, index);
-  const char* address = dialect_.format == v1::KERNEL_FORMAT_WGSL ? "&" : "";
-  Line("atomicAnd(", address, part.word, ", ~(", part.mask, " << ", part.shift, "));");
-  Line("atomicOr(", address, part.word, ", ", Encode(format, value), " << ", part.shift, ");");
+  const Fraction part(buffer, buffers_[buffer], index);
+  return absl::Substitute("atomicAnd($0$1, ~($2 << $3));\natomicOr($0$1, $4 << $3);\n",
+                          elements_[buffer] == kAtomicWord ? "&" : "", part.word, part.mask,
+                          part.shift, bits);
 }
 
 std::string Writer::ToScratch(Format format, std::string_view value) const {
@@ -100,13 +123,11 @@ std::string Writer::FromScratch(Format format, std::string_view index) const {
   return FromBits(format, has_wide_scratch_ && !IsWide(format) ? "low_word(" + bits + ")" : bits);
 }
 
-Source Writer::Finish(uint32_t threads, int64_t scratch_length) && {
+Source Writer::Finish(uint32_t threads, int64_t scratch_length, int groups) && {
   std::string buffers;
   for (size_t i = 0; i < buffers_.size(); ++i) {
     const bool written = i + 1 == buffers_.size();
-    std::string element = absl::StrCat("u", 8 * SizeOf(buffers_[i]));
-    if (dialect_.is_shader) element = written && SizeOf(buffers_[i]) < 4 ? "atomic<u32>" : "u32";
-    absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, element,
+    absl::SubstituteAndAppend(&buffers, written ? dialect_.output : dialect_.input, i, elements_[i],
                               i + 1);
   }
   std::string parameters;
@@ -117,10 +138,10 @@ Source Writer::Finish(uint32_t threads, int64_t scratch_length) && {
     for (size_t i = 0; i < words_.size(); ++i)
       absl::StrAppend(&parameters, i > 0 ? ", " : "", "u32 p", i);
   }
-  return {
-      Render(dialect_, absl::Substitute(dialect_.kernel, buffers, parameters, threads,
-                                        scratch_length, body_, has_wide_scratch_ ? "w64" : "u32")),
-      std::move(words_)};
+  const std::string kernel =
+      absl::Substitute(dialect_.kernel, buffers, parameters, threads, scratch_length, body_,
+                       has_wide_scratch_ ? "w64" : "u32", definitions_, groups);
+  return {Render(dialect_, kernel), std::move(words_)};
 }
 
 }  // namespace acceld::compile::tensor
