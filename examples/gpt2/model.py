@@ -43,7 +43,7 @@ class Gpt2:
         for index in range(self._context):
             if index < len(prompt):
                 self._device.update(token, prompt[index])
-            token, position, *cache = self._step(token, position, *cache)
+            self._step(token, position, *cache)
             if index + 1 >= len(prompt):
                 yield int(token)
 
@@ -62,20 +62,19 @@ class Gpt2:
             first += len(part)
         return row
 
-    def _next_token(self, token: Any, position: Any, *cache: Any) -> tuple[Any, ...]:
+    def _next_token(self, token: Any, position: Any, *cache: Any) -> None:
+        """It updates all its arguments in place, so every step runs on the same memory."""
         places = acceld.arange(self._context, dtype=np.int32)
         x = self._embed(token) + self._weights["wpe.weight"].take(position, 0, mode="clip")
-        new_cache = []
         for layer in range(self._layers):
             name = f"h.{layer}"
             mixed = self._linear(self._normalise(x, f"{name}.ln_1"), f"{name}.attn.c_attn")
-            query, *fresh = (mixed.reshape(3, self._heads, 1, HEAD_WIDTH)[i] for i in range(3))
-            keys, values = (
-                acceld.where(places[:, None] == position, new, old)
-                for new, old in zip(fresh, cache[2 * layer : 2 * layer + 2], strict=True)
-            )
-            new_cache += [keys, values]
-            scores = acceld.where(places <= position, query @ keys.mT * HEAD_WIDTH**-0.5, -np.inf)
+            query, key, value = mixed.reshape(3, self._heads, HEAD_WIDTH)
+            keys, values = cache[2 * layer : 2 * layer + 2]
+            keys[:, position] = key
+            values[:, position] = value
+            scores = query[:, None] @ keys.mT * HEAD_WIDTH**-0.5
+            scores = acceld.where(places <= position, scores, -np.inf)
             shares = acceld.exp(scores - scores.max(axis=-1, keepdims=True))
             attended = (shares / shares.sum(axis=-1, keepdims=True)) @ values
             x = x + self._linear(attended.reshape(-1), f"{name}.attn.c_proj")
@@ -84,4 +83,5 @@ class Gpt2:
             x = x + self._linear(wide, f"{name}.mlp.c_proj")
         x = self._normalise(x, "ln_f")
         logits = acceld.concatenate(part @ x for part in self._words)
-        return logits.argmax(), position + 1, *new_cache
+        token[...] = logits.argmax()
+        position += 1

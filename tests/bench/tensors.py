@@ -1,16 +1,19 @@
 """usage: tensors.py DEVICE [CASE...]
 
 Times tensor programs on a running daemon, beside NumPy or PyTorch, and checks their results. The
-cases are chain, numpy_product, softmax, layer_norm and gpt2; the last three need PyTorch on CUDA.
+cases are listed in `main`. All but chain and numpy_product need PyTorch on CUDA.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib
+import itertools
+import operator
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ import numpy as np
 
 # 256 MiB of float32.
 SHAPES = [(8192, 8192), (65536, 1024)]
+RANDOM = np.random.default_rng(0)
 
 
 def chain(x: Any, y: Any, library: Any = acceld) -> Any:
@@ -38,13 +42,31 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     )
 
 
+def attention(q: Any, k: Any, v: Any) -> Any:
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    shares = acceld.exp(scores - scores.max(axis=-1, keepdims=True))
+    return shares / shares.sum(axis=-1, keepdims=True) @ v
+
+
+EAGER_CASES: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]], Any]] = {
+    "add_f16": (operator.add, [(8192, 8192)] * 2, np.float16),
+    "column_sums": (lambda x: x.sum(axis=0), [(8192, 8192)], np.float32),
+    "sum": (lambda x: x.sum(), [(8192, 8192)], np.float32),
+    "matvec_f16": (operator.matmul, [(8192, 8192), (8192,)], np.float16),
+    "matmul_f16": (operator.matmul, [(4096, 4096)] * 2, np.float16),
+    "matmul_f32": (operator.matmul, [(4096, 4096)] * 2, np.float32),
+    "attention": (attention, [(4, 16, 2048, 64)] * 3, np.float16),
+    "attention_128": (attention, [(4, 16, 2048, 128)] * 3, np.float16),
+}
+
+
 def normal(*shape: int) -> Any:
-    return np.random.default_rng().standard_normal(shape, np.float32)
+    return RANDOM.standard_normal(shape, np.float32)
 
 
 def report(case: str, **milliseconds: float) -> None:
     (_, ours), *others = milliseconds.items()
-    ratios = "".join(f", {name} {each:.4g} ms ({each / ours:.3g} x)" for name, each in others)
+    ratios = "".join(f", {name} {each:.4g} ms (ratio {ours / each:.3g})" for name, each in others)
     print(f"{case}: {ours:.4g} ms{ratios}", flush=True)
 
 
@@ -123,30 +145,78 @@ def time_rows(device: acceld.Device, case: str) -> None:
         report(f"{case} {shape}", acceld=taken, compiled=by_events(torch, lambda: theirs(*tensors)))  # noqa: B023
 
 
-def time_gpt2(device: acceld.Device) -> None:
-    """A step is one greedy token, read back by the host. The weights are random."""
-    sys.path.append(str(Path(__file__).parents[2] / "examples/gpt2"))
-    torch, transformers, model = map(importlib.import_module, ("torch", "transformers", "model"))
-    context = 128
-    reference = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).eval()
-    weights = {
-        name: each.detach().numpy().copy()
-        for name, each in reference.transformer.named_parameters()
+def time_eager(device: acceld.Device, case: str) -> None:
+    """Beside PyTorch's own kernel for the same."""
+    torch = importlib.import_module("torch")
+    function, shapes, dtype = EAGER_CASES[case]
+    theirs = torch.nn.functional.scaled_dot_product_attention if function is attention else function
+    values = [normal(*shape).astype(dtype) for shape in shapes]
+    arrays = list(map(device.array, values))
+    tensors = [torch.tensor(each).cuda() for each in values]
+    ours, expected = acceld.jit(function), theirs(*tensors).cpu().numpy()
+    tolerance = (4e-3 if dtype == np.float16 else 1e-4) * abs(expected).max()
+    assert abs(ours(*arrays).numpy() - expected).max() <= tolerance
+    taken = 1e3 * ours.benchmark(*arrays).median
+    report(case, acceld=taken, eager=by_events(torch, lambda: theirs(*tensors)))
+
+
+def gpt2_weights() -> dict[str, Any]:
+    """Random ones, with distilgpt2's names and shapes."""
+    matrices = {
+        "attn.c_attn": (768, 2304),
+        "attn.c_proj": (768, 768),
+        "mlp.c_fc": (768, 3072),
+        "mlp.c_proj": (3072, 768),
     }
-    reference.cuda()
+    weights = {"wte.weight": normal(50257, 768) / 50, "wpe.weight": normal(1024, 768) / 50}
+    for layer, (name, shape) in itertools.product(range(6), matrices.items()):
+        weights[f"h.{layer}.{name}.weight"] = normal(*shape) / 50
+        weights[f"h.{layer}.{name}.bias"] = normal(shape[1]) / 50
+    for name in ("ln_f", *(f"h.{layer}.ln_{i}" for layer in range(6) for i in (1, 2))):
+        weights |= {f"{name}.weight": 1 + normal(768) / 50, f"{name}.bias": normal(768) / 50}
+    return weights
+
+
+def generate_eagerly(torch: Any, given: dict[str, Any], context: int) -> Iterator[int]:
+    """The example's model in PyTorch's fused operations, with no modules around them."""
+    weights = {name: torch.tensor(each).cuda() for name, each in given.items()}
+    functional, cache = torch.nn.functional, torch.zeros(6, 2, 1, 12, context, 64, device="cuda")
+
+    def linear(x: Any, name: str) -> Any:
+        return torch.addmm(weights[f"{name}.bias"], x, weights[f"{name}.weight"])
+
+    def normalise(x: Any, name: str) -> Any:
+        return functional.layer_norm(x, (768,), weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    token = 1
+    for position in range(context):
+        x = weights["wte.weight"][token, None] + weights["wpe.weight"][position]
+        for layer, past in enumerate(cache):
+            name = f"h.{layer}"
+            mixed = linear(normalise(x, f"{name}.ln_1"), f"{name}.attn.c_attn").view(
+                3, 1, 12, 1, 64
+            )
+            past[..., position, None, :] = mixed[1:]
+            seen = functional.scaled_dot_product_attention(mixed[0], *past[..., : position + 1, :])
+            x = x + linear(seen.view(1, 768), f"{name}.attn.c_proj")
+            wide = linear(normalise(x, f"{name}.ln_2"), f"{name}.mlp.c_fc")
+            x = x + linear(functional.gelu(wide, approximate="tanh"), f"{name}.mlp.c_proj")
+        token = int(functional.linear(normalise(x, "ln_f"), weights["wte.weight"]).argmax())
+        yield token
+
+
+def time_gpt2(device: acceld.Device) -> None:
+    """A step is one greedy token, read back by the host."""
+    sys.path.append(str(Path(__file__).parents[2] / "examples/gpt2"))
+    torch, model = map(importlib.import_module, ("torch", "model"))
+    weights, context = gpt2_weights(), 128
     ours = model.Gpt2(device, weights, context).generate([1])
-    tokens: list[list[int]] = [[1], [1]]
-    cache = None
-
-    def step_eagerly() -> None:
-        nonlocal cache
-        with torch.inference_mode():
-            result = reference(torch.tensor([tokens[1][-1:]], device="cuda"), past_key_values=cache)
-        cache = result.past_key_values
-        tokens[1].append(int(result.logits.argmax()))
-
+    theirs = generate_eagerly(torch, weights, context)
+    tokens: list[list[int]] = [[], []]
     taken = by_the_clock(lambda: tokens[0].append(next(ours)), context - 2)
-    report("gpt2 step", acceld=taken, eager=by_the_clock(step_eagerly, context - 2))
+    with torch.inference_mode():
+        eager = by_the_clock(lambda: tokens[1].append(next(theirs)), context - 2)
+    report("gpt2 step", acceld=taken, eager=eager)
     np.testing.assert_array_equal(*tokens)
 
 
@@ -158,6 +228,7 @@ def main() -> None:
         "numpy_product": time_beside_numpy,
         "softmax": lambda device: time_rows(device, "softmax"),
         "layer_norm": lambda device: time_rows(device, "layer_norm"),
+        **{case: functools.partial(time_eager, case=case) for case in EAGER_CASES},
         "gpt2": time_gpt2,
     }
     with acceld.connect() as session:

@@ -35,8 +35,8 @@ Step = tuple[str, DType, tuple[int, ...], tuple[tuple[str, Any], ...]]
 
 
 # A TensorProgram in a form that is quick to build and to look up: its steps, its outputs, and
-# whether to fuse and to tune.
-Description = tuple[tuple[Step, ...], tuple[int, ...], bool, bool]
+# whether to fuse and to tune. An update is an output that has its input before it.
+Description = tuple[tuple[Step, ...], tuple[int | tuple[int, int], ...], bool, bool]
 
 
 class Loaded:
@@ -70,7 +70,12 @@ def recent_programs(lease: Lease, device: Timeline) -> Callable[[Description], L
 
 def _message(description: Description) -> tensor_pb2.TensorProgram:
     steps, outputs, fuse, tune = description
-    program = tensor_pb2.TensorProgram(outputs=outputs, unfused=not fuse, untuned=not tune)
+    program = tensor_pb2.TensorProgram(unfused=not fuse, untuned=not tune)
+    for output in outputs:
+        if isinstance(output, int):
+            program.outputs.append(output)
+        else:
+            program.updates.add(input=output[0], value=output[1])
     for operation, dtype, operands, fields in steps:
         dtypes.kind(dtype)
         given = dict(fields)
@@ -139,19 +144,23 @@ def launch(
     checks: Sequence[Check] = (),
     queue: Queue | None = None,
     after: After = None,
+    targets: Sequence[Place] = (),
 ) -> None:
-    """The outputs, and the places of the checks, are new."""
-    body, written = _encode(
-        device, loaded, inputs, [*outputs, checks[0].place] if checks else outputs
-    )
-    is_usual = queue is None and after is None and not checks
+    """The outputs, and the places of the checks, are new. The targets are not."""
+    results = [*outputs, checks[0].place] if checks else outputs
+    body, written = _encode(device, loaded, inputs, [*results, *targets] if targets else results)
+    is_usual = queue is None and after is None and not checks and not targets
     if not (is_usual and device._launch_unhindered(body, inputs, outputs)):
-        operands, effects = (loaded, inputs, written), (inputs, (), outputs, checks)
+        operands, effects = (loaded, inputs, written), (inputs, (), [*outputs, *targets], checks)
         (queue or device)._submit(_wire.LAUNCH, body, after, operands, effects, is_automatic=True)
 
 
 class Program:
-    """Computes some nodes from their inputs, as one operation."""
+    """Computes some nodes from their inputs, as one operation.
+
+    It also writes each value of `in_place` to its key: an argument's node, or all of a buffer.
+    `targets` has those keys, in the order in which a launch takes their places.
+    """
 
     def __init__(
         self,
@@ -160,8 +169,10 @@ class Program:
         device: Device,
         fuse: bool = True,
         tune: bool = True,
+        in_place: dict[Node | Place, Node] | None = None,
     ) -> None:
         self.device = device
+        self._wholes = in_place and {x.buffer: x for x in in_place if isinstance(x, Place)}
         # Each is a place, or a node whose value the host has or a call gives.
         self.inputs: list[Place | Node] = []
         self._steps: list[Step] = []
@@ -173,26 +184,40 @@ class Program:
             given = None if operands is None else tuple([positions[each] for each in operands])
             positions[node] = self._add(node, given)
         self._outputs: list[tuple[Shape, DType]] = [(each.shape, each.dtype) for each in outputs]
-        results = [positions[each] for each in outputs]
+        results: list[int | tuple[int, int]] = [positions[each] for each in outputs]
         if self._check is not None:
             results.append(self._check)
             self._outputs.append(((), dtypes.BOOL))
+        self.targets: list[Node | Place] = []
+        if in_place:
+            # Those whose old contents it does not read are plain outputs, and so come first.
+            self.targets = sorted(in_place, key=self._known.__contains__)
+            for target in self.targets:
+                value = positions[in_place[target]]
+                results.append((self._known[target], value) if target in self._known else value)
         self.loaded = device._recent_programs((tuple(self._steps), tuple(results), fuse, tune))
-        del self._steps, self._known
+        del self._steps, self._known, self._wholes
 
-    def prepare(self, inputs: Sequence[Place]) -> tuple[bytes, list[Place]]:
-        """A Launch message, and the new places that it writes."""
-        return _encode(self.device, self.loaded, inputs, self._allocate())
+    def prepare(
+        self, inputs: Sequence[Place], targets: Sequence[Place]
+    ) -> tuple[bytes, list[Place]]:
+        """A Launch message, and the new places that it writes, also instead of those targets."""
+        others = [places.allocate(self.device, each.shape, each.dtype) for each in targets]
+        return _encode(self.device, self.loaded, inputs, self._allocate() + others)
 
     def launch(
-        self, inputs: Sequence[Place], queue: Queue | None = None, after: After = None
+        self,
+        inputs: Sequence[Place],
+        queue: Queue | None = None,
+        after: After = None,
+        targets: Sequence[Place] = (),
     ) -> list[Place]:
         """Its outputs. With a `queue`, the caller orders it with other queues' work."""
         if queue is not None and queue._lease is not self.device._lease:
             self.device._lease.refuse_as_foreign("the array")
         outputs = self._allocate()
         checks = () if self._check is None else (Check(outputs.pop(), self._subjects),)
-        launch(self.device, self.loaded, inputs, outputs, checks, queue, after)
+        launch(self.device, self.loaded, inputs, outputs, checks, queue, after, targets)
         return outputs
 
     def _allocate(self) -> list[Place]:
@@ -202,6 +227,9 @@ class Program:
         # In this order, since another thread may be settling it.
         source = node.source
         if node.outcomes and (operands is None or source is None) and (place := node.place):
+            if self._wholes and (whole := self._wholes.get(place.buffer)):
+                flat = self._add_input(whole, whole, whole)
+                return self._add_step(("reshape", place.dtype, (flat,), (("shape", place.shape),)))
             return self._add_input((place.buffer, place.layout), place, place)
         assert operands is not None
         operation, fields = node.operation, node.fields

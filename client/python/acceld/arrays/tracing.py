@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -27,7 +27,7 @@ from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node
 from acceld.arrays.numbers import Calculation, Number
 from acceld.arrays.places import Place
-from acceld.arrays.programs import Program
+from acceld.arrays.programs import Program, lead_of
 from acceld.sync import After
 
 if TYPE_CHECKING:
@@ -77,8 +77,11 @@ class Traced:
         self._calculation = Calculation(list(call.numbers.values()))
         self._outputs: list[Node] = []
         self._results: list[_Result] = []
-        # For each array that the function updates, its place or its position, and the output.
-        self._updates: list[tuple[Place | int, int]] = []
+        # The new value of each array that the function updates, by its place or its position.
+        self._values: dict[Place | int, Node] = {}
+        # Those that the program writes, and those that are copied from one of its outputs.
+        self._in_place: list[Place | int] = []
+        self._copied: list[tuple[Place | int, int]] = []
         self._arguments: dict[Node, int] = {}
         self._last_numbers: dict[Node, tuple[bytes, Place]] = {}
         self.last_use = 0
@@ -95,20 +98,17 @@ class Traced:
         self._inlined = list(scope.inlined.items())
         self.program = None
         self._inputs: list[Place | int | Node] = []
-        if self._outputs:
-            ordered = nodes.in_order(self._outputs)
-            device = evaluation.device_of(ordered, None, call.device)
-            self.program = Program(ordered, self._outputs, device, fuse, tune)
-            self._inputs = [self._input_for(each, device) for each in self.program.inputs]
-            self.program.inputs.clear()
+        self._updates = list(self._values)
+        if self._outputs or self._values:
+            self.program = self._compile(call, fuse, tune)
         self._variable_inputs = [
             (at, each) for at, each in enumerate(self._inputs) if not isinstance(each, Place)
         ]
-        taken = (*self._inputs, *(target for target, _ in self._updates))
+        taken = (*self._inputs, *self._updates)
         # Of the arrays from elsewhere.
         self._fixed_usages = {each.usage for each in taken if isinstance(each, Place)}
         # They would keep the first call's arrays.
-        self._outputs, self._arguments = [], {}
+        self._outputs, self._arguments, self._values = [], {}, {}
         scope.updated, scope.inlined, scope.false_views = {}, {}, []
 
     def is_current(self) -> bool:
@@ -132,8 +132,8 @@ class Traced:
             return False
         known: dict[int | Place, Place] = {x: x for x in self._inputs if isinstance(x, Place)}
         known |= call.places.items()
-        known |= {each: each for each, _ in self._updates if isinstance(each, Place)}
-        for target, _ in self._updates:
+        known |= {each: each for each in self._updates if isinstance(each, Place)}
+        for target in self._updates:
             place = known[target]
             for key, other in known.items():
                 # The trace has followed what happens between the arrays from elsewhere.
@@ -150,16 +150,17 @@ class Traced:
             )
         return inputs
 
+    def targets(self, call: Call) -> list[Place]:
+        return [_target(call, each) for each in self._in_place]
+
     def run(self, call: Call, values: Sequence[Any], queue: Queue | None, after: After) -> Any:
         outputs: list[Place] = []
         if self.program is not None:
-            targets = [
-                (each if isinstance(each, Place) else _target(call, each), at)
-                for each, at in self._updates
-            ]
+            targets = self.targets(call) if self._in_place else ()
+            copies = [(_target(call, each), at) for each, at in self._copied]
             inputs = self.inputs(call, values, queue)
-            outputs = self.program.launch(inputs, queue, after)
-            for target, at in targets:
+            outputs = self.program.launch(inputs, queue, after, targets)
+            for target, at in copies:
                 Copier(queue or self.program.device).copy(outputs[at], target)
             for place in inputs if queue is None and after is None else ():
                 if place.usage.outside_writers and place.usage.has_outside_writer():
@@ -207,10 +208,30 @@ class Traced:
             self._results.append(known[id(each)])
         for node, at in self._arguments.items():
             if leaves[at]._storage.node is not node:
-                self._updates.append((at, self._output(leaves[at]._node())))
+                self._values[at] = leaves[at]._node()
         for buffer, node in scope.updated.items():
-            whole = Place(buffer, layouts.dense(node.shape, node.dtype))
-            self._updates.append((whole, self._output(node)))
+            self._values[Place(buffer, layouts.dense(node.shape, node.dtype))] = node
+
+    def _compile(self, call: Call, fuse: bool, tune: bool) -> Program:
+        ordered = nodes.in_order([*self._outputs, *self._values.values()])
+        device = evaluation.device_of(ordered, None, call.device)
+        arguments = {at: node for node, at in self._arguments.items()}
+        partly_read = _partly_read(ordered, [x for x in self._values if isinstance(x, Place)])
+        in_place: dict[Node | Place, Node] = {}
+        for target, value in self._values.items():
+            place = target if isinstance(target, Place) else call.places[target]
+            if place.argument and not lead_of(place) and target not in partly_read:
+                in_place[target if isinstance(target, Place) else arguments[target]] = value
+            else:
+                self._copied.append((target, self._output(value)))
+        program = Program(ordered, self._outputs, device, fuse, tune, in_place)
+        self._inputs = [self._input_for(each, device) for each in program.inputs]
+        self._in_place = [
+            x if isinstance(x, Place) else self._arguments[x] for x in program.targets
+        ]
+        program.inputs.clear()
+        program.targets.clear()
+        return program
 
     def _result_for(self, value: Any, position: int | None, scope: scopes.Trace) -> _Result:
         if position is not None:
@@ -250,7 +271,20 @@ def _scalars_in(call: Call) -> list[bool]:
     return [getattr(call.leaves[at], "_is_scalar", False) for at in call.places]
 
 
-def _target(call: Call, at: int) -> Place:
+def _partly_read(ordered: Iterable[Node], wholes: Sequence[Place]) -> set[Place]:
+    """Those of which the nodes read a view. A program could not tell that it is the same memory."""
+    by_buffer = {each.buffer: each for each in wholes}
+    return {
+        whole
+        for node in ordered
+        if (place := node.place) and (whole := by_buffer.get(place.buffer))
+        if not place.argument or (place.range, place.dtype) != (whole.range, whole.dtype)
+    }
+
+
+def _target(call: Call, at: Place | int) -> Place:
+    if isinstance(at, Place):
+        return at
     if not isinstance(call.leaves[at], Array) or call.places[at].layout.repeats_elements:
         raise errors.InvalidArgument(
             "the function updates an argument, which must be a writable array on a device"
