@@ -37,9 +37,8 @@ class SyncPoint:
 
         It says nothing of earlier operations, unless this one needed their results or is a barrier.
         """
-        owner = self._owner
-        point = (owner._timeline, self._value)
-        if owner._lease.stream.wait((point,), timeout) is None:
+        point = self._point()
+        if self._owner._lease.stream.wait((point,), timeout) is None:
             raise _timeout_of(point, timeout)
 
     def done(self) -> bool:
