@@ -20,7 +20,8 @@ constexpr int kMinCoresToSpin = 6;
 // there together with the very thread that it waits for.
 constexpr microseconds kYieldInterval(5);
 constexpr microseconds kEagerWindow(100);
-constexpr microseconds kIdleWindow(300);
+// A Python client over TCP takes several hundred microseconds from a result to its next command.
+constexpr microseconds kIdleWindow(1000);
 // Waking the chain of threads behind a result takes 150 µs, and in some VMs several times that.
 // Past this length it is a few percent of the wait.
 constexpr microseconds kAwaitingWindow(10'000);
