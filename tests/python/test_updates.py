@@ -1,5 +1,8 @@
 """A jitted function updates its arrays in place, and is replayed as a graph, unseen."""
 
+import os
+import random
+
 import acceld
 import numpy as np
 import pytest
@@ -56,9 +59,9 @@ FUNCTIONS = [swap, shift, transpose, parts, rows, product, old_and_new]
 )
 def test_every_step_reads_the_values_that_numpys_would(open_device, backend, dtype):
     device = open_device(backend)
-    random = np.random.default_rng(3)
+    numbers = np.random.default_rng(3)
     for function in FUNCTIONS:
-        expected = list(random.integers(0, 9, (2, 37, 37)).astype(dtype))
+        expected = list(numbers.integers(0, 9, (2, 37, 37)).astype(dtype))
         arrays = [device.array(each) for each in expected]
         at = device.zeros((), np.int32)
         # The second takes them from its closure.
@@ -74,6 +77,52 @@ def test_every_step_reads_the_values_that_numpys_would(open_device, backend, dty
                 [*arrays, *(results or ())], [*expected, *(wanted or ())], strict=True
             ):
                 np.testing.assert_array_equal(array.numpy(), values, f"{function.__name__} {call}")
+
+
+def random_function(seed):
+    """Its text. It updates `a`, `b` and `c`, of shape (4, 4), and may use the index `at`."""
+    pick = random.Random(seed).choice
+
+    def line():
+        return pick("abc") + pick(["[at]", "[:, at]", "[1]", "[::-1, 2]", ".max(axis=0)"])
+
+    def matrix():
+        return pick("abc") + pick(["", "", "", ".T", "[::-1]", ".max(axis=1)[:, None]"])
+
+    def statement():
+        target, assign = pick("abc"), pick(["=", "=", "+=", "-="])
+        return pick(
+            [
+                f"{target}[...] {assign} {matrix()} - {matrix()}",
+                f"{target}[...] {assign} {matrix()}",
+                f"{target}[...] = {pick('abc')} @ {pick('abc')}",
+                # NumPy itself goes wrong if it copies a vector to one that crosses it.
+                f"{target}{pick(['[at]', '[:, at]', '[2]', '[1:3]'])} {assign} +{line()}",
+                f"{target}[1:] {assign} {pick('abc')}[{pick(['1:', ':3'])}]",
+                f"kept += [{matrix()} + {line()}]",
+            ]
+        )
+
+    lines = ["kept = []", *(statement() for _ in range(pick(range(1, 7)))), "return kept"]
+    return "def function(a, b, c, at):\n    " + "\n    ".join(lines)
+
+
+@pytest.mark.parametrize("backend", ["cuda", "vulkan"])
+def test_random_updates_match_numpy(open_device, backend):
+    device = open_device(backend)
+    for seed in range(int(os.getenv("ACCELD_TEST_PROGRAMS", "12"))):
+        text, names = random_function(seed), {}
+        exec(text, names)
+        expected = list(np.random.default_rng(seed).integers(-9, 9, (3, 4, 4), np.int32))
+        arrays, function = [*map(device.array, expected)], names["function"]
+        at = device.array(np.int32(seed % 8 - 4))
+        if seed % 2:
+            results = acceld.jit(function)(*arrays, at)
+        else:
+            results = acceld.jit(lambda at, f=function, x=arrays: f(*x, at))(at)
+        wanted = function(*expected, np.array(seed % 8 - 4))
+        for array, values in zip([*arrays, *results], [*expected, *wanted], strict=True):
+            np.testing.assert_array_equal(array.numpy(), values, text)
 
 
 def test_an_update_copies_nothing_and_needs_no_memory(start):
@@ -138,12 +187,12 @@ def test_replays_follow_their_arguments_even_into_reused_memory(open_device, bac
             x = (x @ weights % 7).cumsum(axis=1) % 5
         return x
 
-    step, random = acceld.jit(work), np.random.default_rng(4)
+    step, numbers = acceld.jit(work), np.random.default_rng(4)
     for _ in range(12):
-        values = random.integers(0, 5, (2, 8, 8)).astype(np.float32)
+        values = numbers.integers(0, 5, (2, 8, 8)).astype(np.float32)
         x, weights = map(device.array, values)
         for _ in range(10):
-            values[0, 0] = x[0] = random.integers(0, 5, 8)
+            values[0, 0] = x[0] = numbers.integers(0, 5, 8)
             np.testing.assert_array_equal(step(x, weights).numpy(), work(*values))
 
 
