@@ -27,6 +27,12 @@ def without_cycle_collection():
     gc.enable()
 
 
+@pytest.fixture(autouse=True)
+def with_short_polls(monkeypatch):
+    """On a host that polls, each turn of that loop would be tried as a place to interrupt."""
+    monkeypatch.setattr("acceld._lane.rings._POLLS", (None,))
+
+
 @pytest.fixture
 def elsewhere():
     """Runs a function in another thread, which a lock that is still held would stop."""
