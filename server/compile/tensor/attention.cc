@@ -8,17 +8,20 @@ namespace {
 
 // A workgroup has 64 queries. With few, the usual kernels spread the work better.
 constexpr int64_t kLeastQueries = 16;
+// Of the rows of Q, K and V. A thread has no registers for more.
+constexpr int64_t kMaxAttentionWidth = 256;
 // So that the search from one node takes constant time.
 constexpr size_t kMaxSoftmaxNodes = 48;
 // These bound the kernel's text and its parameters.
 constexpr size_t kMaxFormulaNodes = 48;
 constexpr size_t kMaxFormulaOperands = 8;
+constexpr size_t kMaxOperandTerms = 8;
 
 // Follows one node's operands, and notes those that it passes.
 class AttentionMatcher {
  public:
-  AttentionMatcher(const Graph& graph, const std::vector<int>& uses)
-      : nodes_(graph.nodes), uses_(uses) {}
+  AttentionMatcher(const Graph& graph, const std::vector<int>& uses, int64_t max_panels)
+      : nodes_(graph.nodes), uses_(uses), max_panels_(max_panels) {}
 
   // The division by the sums comes before the product with V, or after it.
   std::optional<AttentionPattern> Match(int result) && {
@@ -159,7 +162,9 @@ class AttentionMatcher {
     return (result.format == kF16 || result.format == kBf16) && queries.format == result.format &&
            nodes_[pattern.values].format == result.format && Elements(queries.shape) > 0 &&
            Elements(nodes_[pattern.values].shape) > 0 && queries.shape.end()[-2] >= kLeastQueries &&
-           std::max(queries.shape.back(), result.shape.back()) <= kMaxAttentionWidth;
+           std::max(queries.shape.back(), result.shape.back()) <= kMaxAttentionWidth &&
+           Attention::Panels(queries.shape.back()) + Attention::Panels(result.shape.back()) <=
+               max_panels_;
   }
 
   bool Owns(int result) const {
@@ -174,22 +179,82 @@ class AttentionMatcher {
 
   const std::vector<Node>& nodes_;
   const std::vector<int>& uses_;
+  const int64_t max_panels_;
   std::set<int> inner_;
 };
 
+// A product with 1/2, 1/4 and so on is exact, unless it is too small to matter to exp.
+bool NeedsNoRounding(const Expression& value) {
+  return value.root().operation == v1::TENSOR_OPERATION_MULTIPLY &&
+         std::ranges::any_of(value.root().operands, [&](int operand) {
+           const Term& term = value.terms[operand];
+           return term.kind == Term::Kind::kConstant && term.bits <= FloatBits(kF32, 1) &&
+                  term.bits % (1U << 23) == 0;
+         });
+}
+
+Expression LogitsIn(const Graph& graph, const AttentionPattern& pattern,
+                    const std::vector<Expression>& values, absl::FunctionRef<void(int)> settle) {
+  const Node& scores = graph.nodes[pattern.scores];
+  std::map<int, Expression> own;
+  own[pattern.scores] =
+      Expression::Dense(Term::Kind::kLoad, scores.format, scores.shape, Attention::kScores);
+  const auto is_unfit = [](const Term& term) { return term.pick_length > 0 || !term.loop.empty(); };
+  for (const int index : pattern.formula) {
+    const Node& node = graph.nodes[index];
+    std::vector<const Expression*> operands;
+    for (const int operand : node.operands) {
+      const std::vector<Term>& terms = values[operand].terms;
+      if (terms.size() > kMaxOperandTerms || std::ranges::any_of(terms, is_unfit)) settle(operand);
+      operands.push_back(own.contains(operand) ? &own[operand] : &values[operand]);
+    }
+    own[index] = Expression::Apply(node.operation, node.format, operands);
+  }
+  Expression& logits = own[pattern.logits()];
+  if (NeedsNoRounding(logits)) logits.terms.back().format = kF32;
+  return logits;
+}
+
 }  // namespace
 
-std::map<int, AttentionPattern> FindAttention(const Graph& graph) {
+std::map<int, AttentionPattern> FindAttention(const Graph& graph, int64_t max_panels) {
   const std::vector<int> uses = graph.Uses();
   std::map<int, AttentionPattern> found;
   const auto is_result = [&](int node) { return found.contains(node); };
   for (int node = 0; node < std::ssize(uses); ++node) {
     if (uses[node] == 0) continue;
-    auto pattern = AttentionMatcher(graph, uses).Match(node);
+    auto pattern = AttentionMatcher(graph, uses, max_panels).Match(node);
     if (pattern && std::ranges::none_of(pattern->inner, is_result))
       found[node] = *std::move(pattern);
   }
   return found;
+}
+
+Attention DescribeAttention(const Graph& graph, const AttentionPattern& pattern,
+                            const std::vector<Expression>& values,
+                            absl::FunctionRef<void(int)> settle,
+                            absl::FunctionRef<Expression(const Expression&)> copy) {
+  const Node& scores = graph.nodes[pattern.scores];
+  const auto rows_of = [&](int node, bool transposed) {
+    settle(node);
+    Axes axes(scores.shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    if (transposed) std::swap(axes.end()[-2], axes.back());
+    const Expression view = values[node].Transposed(axes);
+    const Shape& strides = view.root().outer;
+    const bool suits = strides.end()[-2] >= 0 && (view.shape.back() == 1 || strides.back() == 1);
+    return (suits ? view : copy(view)).root();
+  };
+  return {.queries = rows_of(scores.operands[0], false),
+          .keys = rows_of(scores.operands[1], true),
+          .values = rows_of(pattern.values, false),
+          .logits = LogitsIn(graph, pattern, values, settle).terms,
+          .logit_format = graph.nodes[pattern.logits()].format,
+          .batch = {scores.shape.begin(), scores.shape.end() - 2},
+          .m = scores.shape.end()[-2],
+          .n = scores.shape.back(),
+          .depth = graph.nodes[scores.operands[0]].shape.back(),
+          .width = graph.nodes[pattern.values].shape.back()};
 }
 
 }  // namespace acceld::compile::tensor

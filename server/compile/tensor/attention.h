@@ -4,12 +4,10 @@
 #include <map>
 #include <vector>
 
-#include "server/compile/tensor/graph.h"
+#include "absl/functional/function_ref.h"
+#include "server/compile/tensor/plan.h"
 
 namespace acceld::compile::tensor {
-
-// Of the rows of Q, K and V.
-inline constexpr int64_t kMaxAttentionWidth = 256;
 
 // These are nodes.
 struct AttentionPattern {
@@ -25,6 +23,14 @@ struct AttentionPattern {
 };
 
 // By the node that has the result. Only those of F16 or BF16 that have many queries.
-std::map<int, AttentionPattern> FindAttention(const Graph& graph);
+// `max_panels` is Target::attention_panels.
+std::map<int, AttentionPattern> FindAttention(const Graph& graph, int64_t max_panels);
+
+// Its step, without a target. `values` has the nodes outside the pattern. `settle` makes one of
+// those a view, and `copy` gives a dense view.
+Attention DescribeAttention(const Graph& graph, const AttentionPattern& pattern,
+                            const std::vector<Expression>& values,
+                            absl::FunctionRef<void(int)> settle,
+                            absl::FunctionRef<Expression(const Expression&)> copy);
 
 }  // namespace acceld::compile::tensor

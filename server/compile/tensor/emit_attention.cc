@@ -14,8 +14,8 @@ class AttentionEmitter {
       : attention_(attention), out_(dialect, FormatsOf(attention)) {}
 
   Tiled Run() && {
-    const int64_t key_panels = DivideUp(attention_.depth, kPanelWidth);
-    const int64_t value_panels = DivideUp(attention_.width, kPanelWidth);
+    const int64_t key_panels = Attention::Panels(attention_.depth);
+    const int64_t value_panels = Attention::Panels(attention_.width);
     const int64_t panels = key_panels + value_panels;
     out_.Define(
         absl::StrFormat("#define ELEMENT \"%s\"\n#define KEY_PANELS %d\n#define VALUE_PANELS %d\n"
@@ -36,21 +36,21 @@ class AttentionEmitter {
     out_.Line("let idx place = (matrix * matrix0.rows + row) * matrix2.columns + column;");
     out_.Store("place", "value");
     out_.Line("});");
-    return {.source = std::move(out_).Finish(kThreads, 1,
-                                             panels <= 2   ? 4
-                                             : panels <= 4 ? 3
-                                                           : 1),
-            .groups = groups,
-            .threads = kThreads,
-            // Two stages, the queries, and room to align them.
-            .shared_bytes = static_cast<uint32_t>(
-                (2 * panels * kKeys + key_panels * kThreads / 2) * 2 * kPanelWidth + 1024)};
+    return {
+        .source = std::move(out_).Finish(kThreads, 1,
+                                         panels <= 2   ? 4
+                                         : panels <= 4 ? 3
+                                                       : 1),
+        .groups = groups,
+        .threads = kThreads,
+        // Two stages, the queries, and room to align them.
+        .shared_bytes = static_cast<uint32_t>(
+            (2 * panels * kKeys + key_panels * kThreads / 2) * 2 * Attention::kPanelWidth + 1024)};
   }
 
  private:
   static constexpr uint32_t kThreads = 128;
   static constexpr int64_t kKeys = 64;
-  static constexpr int64_t kPanelWidth = 64;
 
   static std::vector<Format> FormatsOf(const Attention& attention) {
     std::vector<Format> formats(3, attention.queries.format);

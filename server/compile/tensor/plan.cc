@@ -26,8 +26,6 @@ constexpr int64_t kLongestRow = 1 << 19;
 // Below this many elements, a GPU multiplies a matrix and a vector sooner in a kernel that also
 // does what follows, and that a graph can hold, than through its library.
 constexpr int64_t kLargeMatrix = 1 << 23;
-// Of each operand of attention's formula.
-constexpr size_t kMaxLogitTerms = 8;
 
 // Whether each element takes a loop, which must then stay out of the long ones over rows.
 bool HasLoop(const Node& node) {
@@ -52,13 +50,7 @@ class Planner {
         plan_.places[graph.updated[i - plain]].binding = place;
       }
     }
-    if (target.attention_panels > 0) attention_ = FindAttention(graph);
-    std::erase_if(attention_, [&](const auto& entry) {
-      const int keys = graph.nodes[entry.second.scores].operands[0];
-      return DivideUp(graph.nodes[keys].shape.back(), 64) +
-                 DivideUp(graph.nodes[entry.first].shape.back(), 64) >
-             target.attention_panels;
-    });
+    if (target.attention_panels > 0) attention_ = FindAttention(graph, target.attention_panels);
   }
 
   Plan Run() && {
@@ -377,69 +369,14 @@ class Planner {
     return Expression::Dense(Term::Kind::kLoad, node.format, node.shape, product.target);
   }
 
-  // As a view of rows whose elements are neighbours.
-  Term Rows(Expression value) {
-    const Term& view = value.root();
-    if (!value.is_view() || view.outer.end()[-2] < 0 ||
-        (value.shape.back() > 1 && view.outer.back() != 1)) {
-      value = Copy(value);
-    }
-    return value.root();
-  }
-
-  // A product with 1/2, 1/4 and so on is exact, unless it is too small to matter to exp.
-  static bool NeedsNoRounding(const Expression& value) {
-    return value.root().operation == TENSOR_OPERATION_MULTIPLY &&
-           std::ranges::any_of(value.root().operands, [&](int operand) {
-             const Term& term = value.terms[operand];
-             return term.kind == Term::Kind::kConstant && term.bits <= FloatBits(kF32, 1) &&
-                    term.bits % (1U << 23) == 0;
-           });
-  }
-
-  Expression Logits(const AttentionPattern& pattern) {
-    const Node& scores = graph_.nodes[pattern.scores];
-    std::map<int, Expression> own;
-    own[pattern.scores] =
-        Expression::Dense(Term::Kind::kLoad, scores.format, scores.shape, Attention::kScores);
-    const auto is_unfit = [](const Term& term) {
-      return term.pick_length > 0 || !term.loop.empty();
-    };
-    for (const int index : pattern.formula) {
-      const Node& node = graph_.nodes[index];
-      std::vector<const Expression*> operands;
-      for (const int operand : node.operands) {
-        const std::vector<Term>& terms = values_[operand].terms;
-        if (terms.size() > kMaxLogitTerms || std::ranges::any_of(terms, is_unfit)) Settle(operand);
-        operands.push_back(own.contains(operand) ? &own[operand] : &values_[operand]);
-      }
-      own[index] = Expression::Apply(node.operation, node.format, operands);
-      if (index == pattern.logits() && NeedsNoRounding(own[index]))
-        own[index].terms.back().format = kF32;
-    }
-    return own[pattern.logits()];
-  }
-
   Expression Attend(int index) {
     const Node& node = graph_.nodes[index];
-    const AttentionPattern& pattern = attention_.at(index);
-    const Node& scores = graph_.nodes[pattern.scores];
-    Axes swapped(node.shape.size());
-    std::iota(swapped.begin(), swapped.end(), 0);
-    std::swap(swapped.end()[-2], swapped.back());
-    Attention step{.queries = Rows(Settle(scores.operands[0])),
-                   .keys = Rows(Settle(scores.operands[1]).Transposed(swapped)),
-                   .values = Rows(Settle(pattern.values)),
-                   .logits = Logits(pattern).terms,
-                   .logit_format = graph_.nodes[pattern.logits()].format,
-                   .target = BufferFor(index),
-                   .batch = {node.shape.begin(), node.shape.end() - 2},
-                   .m = scores.shape.end()[-2],
-                   .n = scores.shape.back(),
-                   .depth = graph_.nodes[scores.operands[0]].shape.back(),
-                   .width = node.shape.back()};
-    plan_.steps.emplace_back(step);
-    return Expression::Dense(Term::Kind::kLoad, node.format, node.shape, step.target);
+    Attention step = DescribeAttention(
+        graph_, attention_.at(index), values_, [&](int operand) { Settle(operand); },
+        [&](const Expression& value) { return Copy(value); });
+    const int target = step.target = BufferFor(index);
+    plan_.steps.emplace_back(std::move(step));
+    return Expression::Dense(Term::Kind::kLoad, node.format, node.shape, target);
   }
 
   // Whether it is all of a temporary, in order.

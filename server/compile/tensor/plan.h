@@ -18,8 +18,7 @@ struct Target {
   uint64_t alignment = 256;
   bool has_workgroups = true;
   bool has_gemm = false;
-  // The most that the widths of K and V may add up to, each in whole units of 64. It is 0 where
-  // there is no such kernel.
+  // The most Attention::Panels of K and V together. It is 0 where there is no such kernel.
   int64_t attention_panels = 0;
 };
 
@@ -50,6 +49,9 @@ struct Product {
 struct Attention {
   // The source of the term that is Q K^T.
   static constexpr int kScores = -1;
+  // Its kernel handles rows in panels of this many elements.
+  static constexpr int64_t kPanelWidth = 64;
+  static int64_t Panels(int64_t width) { return DivideUp(width, kPanelWidth); }
   static bool ReadsBuffer(const Term& term) { return term.has_buffer() && term.source != kScores; }
 
   Term queries;

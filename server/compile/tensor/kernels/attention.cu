@@ -1,13 +1,13 @@
-// softmax(logit(Q K^T)) V for one block of queries, on the tensor cores of compute capability 8.0 and
-// later. The scores never leave the registers: each tile of keys rescales the sums so far.
+// softmax(logit(Q K^T)) V for one block of queries, on the tensor cores of compute capability 8.0
+// and later. The scores never leave the registers: each tile of keys rescales the sums so far.
 //
-// Its user defines ELEMENT ("f16" or "bf16"), KEY_PANELS and VALUE_PANELS (the widths of K and V, in
-// units of 64 and rounded up), KEYS (in a tile, a multiple of 64) and THREADS (a multiple of 128).
-// SMALL_LOGITS is true if a logit is an F16.
+// Its user defines ELEMENT ("f16" or "bf16"), KEY_PANELS and VALUE_PANELS (the widths of K and V,
+// in units of 64 and rounded up), KEYS (in a tile, a multiple of 64) and THREADS (a multiple of
+// 128). SMALL_LOGITS is true if a logit is an F16.
 //
 // A warp has 16 queries. Its products have 64 columns, and in each 8 of those a thread holds two
-// neighbours of row `lane / 4` and then the same two of the row 8 further down. Both kinds of matrix
-// instruction agree on that.
+// neighbours of row `lane / 4` and then the same two of the row 8 further down. Both kinds of
+// matrix instruction agree on that.
 
 constexpr u32 kQueries = THREADS / 2;
 constexpr u32 kPanelBytes = KEYS * 128;
@@ -93,8 +93,8 @@ __device__ inline void LoadMatrices(u32* four, u32 row) {
 }
 
 // Multiply adds to `sums`, or with kFirst gives them, a product with part `step` of the 64 rows at
-// `tile`: with kAcross their columns from 16 * step on, and else 16 rows from there on. The sums are
-// ready after EndProducts.
+// `tile`: with kAcross their columns from 16 * step on, and else 16 rows from there on. The sums
+// are ready after EndProducts.
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
 __device__ inline void AwaitFetches() {
@@ -106,7 +106,8 @@ __device__ inline void EndProducts() {
 }
 
 template <bool kAcross>
-__device__ inline void Multiply(float (&sums)[32], const u32* left, u32 tile, u32 step, bool first) {
+__device__ inline void Multiply(float (&sums)[32], const u32* left, u32 tile, u32 step,
+                                bool first) {
   // The address, the 1,024 bytes from eight rows to the next eight, and the swizzle of 128 bytes.
   const u64 descriptor =
       (tile + step * (kAcross ? 32 : 2048)) / 16 | 64ULL << 16 | 64ULL << 32 | 1ULL << 62;
@@ -130,7 +131,8 @@ __device__ inline void BeginProducts() {}
 __device__ inline void EndProducts() {}
 
 template <bool kAcross>
-__device__ inline void Multiply(float (&sums)[32], const u32* left, u32 tile, u32 step, bool first) {
+__device__ inline void Multiply(float (&sums)[32], const u32* left, u32 tile, u32 step,
+                                bool first) {
   const u32 row = threadIdx.x % 8, deeper = threadIdx.x / 8 % 2, further = threadIdx.x / 16 % 2;
 #pragma unroll
   for (u32 pair = 0; pair < 4; ++pair) {
@@ -201,13 +203,14 @@ __device__ inline void Attend(const Matrix& queries, const Matrix& keys, const M
     __syncthreads();
     const u32 stage = stages + first / KEYS % 2 * kStageBytes;
 
-    // For each tile, since ptxas 13.0 takes wgmma's left operand for dead afterwards, even in a loop.
+    // For each tile, since ptxas 13.0 takes wgmma's left operand for dead afterwards, even in a
+    // loop.
     u32 query[KEY_PANELS * 16];
 #pragma unroll
     for (u32 step = 0; step < KEY_PANELS * 4; ++step) {
-      LoadMatrices(query + 4 * step,
-                   PieceAt(block + step / 4 * kQueries * 128, threadIdx.x / 32 * 16 + threadIdx.x % 16,
-                           step % 4 * 2 + threadIdx.x / 16 % 2));
+      LoadMatrices(query + 4 * step, PieceAt(block + step / 4 * kQueries * 128,
+                                             threadIdx.x / 32 * 16 + threadIdx.x % 16,
+                                             step % 4 * 2 + threadIdx.x / 16 % 2));
     }
     f32 scores[KEYS / 64][32];
     BeginProducts();
