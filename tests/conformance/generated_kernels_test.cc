@@ -72,6 +72,7 @@ TEST(GeneratedKernels, ShadersWithAllOfAGpusFeaturesAreValid) {
   v1::Device device;
   device.set_type(v1::DEVICE_TYPE_DISCRETE_GPU);
   device.add_kernel_formats(v1::KERNEL_FORMAT_GLSL);
+  device.add_kernel_formats(v1::KERNEL_FORMAT_SPIRV);
   device.add_features(v1::FEATURE_NARROW_STORAGE);
   device.add_features(v1::FEATURE_F16_CONTROLS);
   v1::DeviceLimits& limits = *device.mutable_limits();

@@ -260,7 +260,7 @@ std::vector<Dialect> AllDialects() {
        .input = "layout(binding = $2) readonly buffer B$0 { $1 b$0[]; };\n",
        .output = "layout(binding = $2) buffer B$0 { $1 b$0[]; };\n",
        .kernel =
-           "$0layout(binding = 0) uniform P { uvec4 p[$1]; };\nshared $5 scratch[$3];\n"
+           "$0layout($8) uniform P { uvec4 p[$1]; };\nshared $5 scratch[$3];\n"
            "$6layout(local_size_x = $2) in;\nvoid main() {\nu32 tid = gl_LocalInvocationIndex;\n"
            "hidden_zero = p[0][0] >> 31u;\n"
            "u32 wg = gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x;\n$4}\n",
@@ -300,6 +300,10 @@ void Specialise(const v1::Device& device, Dialect& dialect) {
       dialect.row_unroll = 16;
     }
   }
+  // Vulkan promises 128 bytes. A uniform block is in the host's memory, which a GPU waits for.
+  if (dialect.format == v1::KERNEL_FORMAT_GLSL &&
+      Has(device.kernel_formats(), v1::KERNEL_FORMAT_SPIRV))
+    dialect.pushed_words = 32;
   if (Has(device.features(), v1::FEATURE_F16_CONTROLS)) {
     dialect.prelude += kF16Controls;
     dialect.functions += kF16Functions;

@@ -27,9 +27,9 @@ struct Dialect {
   // A buffer's declaration, with $0 its number, $1 its element and $2 its binding.
   std::string_view input;
   std::string_view output;
-  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the length of scratch, $4 the
-  // body, $5 the type of scratch, $6 further definitions and $7 the workgroups of a compute unit.
-  // It sets `tid` and `wg`.
+  // With $0 the buffers, $1 the parameters, $2 the threads, $3 the length of scratch, $4 the body,
+  // $5 the type of scratch, $6 further definitions, $7 the workgroups of a compute unit and $8 the
+  // layout of a shader's parameters. It sets `tid` and `wg`.
   std::string_view kernel;
   // Before a short loop that should become straight or vector code.
   std::string_view unroll_pragma;
@@ -44,6 +44,8 @@ struct Dialect {
   bool is_shader = false;
   // Whether a shader's buffers of smaller numbers are arrays of those all the same.
   bool has_narrow_storage = false;
+  // A shader with no more parameters has them as push constants.
+  size_t pushed_words = 0;
   bool has_workgroups = true;
   // Whether a launch can choose its threads without another compile.
   bool any_block = false;

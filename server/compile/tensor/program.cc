@@ -140,7 +140,7 @@ class TensorProgram final : public Composite {
     const backend::Program& native = *step.kernel->native;
     const v1::Kernel& layout = native.description().kernels(0);
     std::string parameters;
-    if (dialect_.is_shader) {
+    if (dialect_.is_shader && words.size() > dialect_.pushed_words) {
       ASSIGN_OR_RETURN(const backend::Range staged, sink.Stage(bytes, kUniformAlignment));
       ranges.insert(ranges.begin(), staged);
     } else {

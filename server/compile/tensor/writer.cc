@@ -140,7 +140,8 @@ Source Writer::Finish(uint32_t threads, int64_t scratch_length, int groups) && {
   }
   const std::string kernel =
       absl::Substitute(dialect_.kernel, buffers, parameters, threads, scratch_length, body_,
-                       has_wide_scratch_ ? "w64" : "u32", definitions_, groups);
+                       has_wide_scratch_ ? "w64" : "u32", definitions_, groups,
+                       words_.size() <= dialect_.pushed_words ? "push_constant" : "binding = 0");
   return {Render(dialect_, kernel), std::move(words_)};
 }
 
