@@ -142,7 +142,6 @@ uint hidden_zero;
 // 2^31.
 constexpr std::string_view kGlslFunctions = R"(
 f32 kept(f32 x) { return bits_float(float_bits(x) ^ hidden_zero); }
-f32 less_product(f32 c, f32 a, f32 b) { precise f32 rest = fma(-a, b, c); return rest; }
 f64 kept_64(f64 x) { return bits_float_64(float_bits_64(x) ^ hidden_zero); }
 )";
 
