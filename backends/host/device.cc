@@ -16,6 +16,8 @@ namespace {
 constexpr uint64_t kAlignment = 64;
 // From here on, fresh pages are cheaper than zeroing, and cost nothing until they are touched.
 constexpr uint64_t kMinMappedSize = 128 * kKiB;
+// From here on, a walk down a matrix's columns would miss the TLB at each row.
+constexpr uint64_t kMinHugePagesSize = 4 * kMiB;
 
 class HostBuffer final : public Buffer {
  public:
@@ -46,6 +48,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> AllocateOnHost(uint64_t size, bool reach
   void* memory = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) return DriverOutOfMemory(size, 0);
+  if (size >= kMinHugePagesSize) madvise(memory, size, MADV_HUGEPAGE);
   return std::make_unique<HostBuffer>(memory, size, HostBuffer::Origin::kMapping, reachable);
 }
 
