@@ -280,12 +280,12 @@ void Scheduler::ReportRunTime(Queue& queue) {
 void Scheduler::EndReads(Queue& queue) {
   for (auto& reads = queue.reads; !reads.empty() && reads.front().value <= queue.timeline.ended();
        reads.pop_front()) {
-    auto& [value, size, data] = reads.front();
-    if (data && queue.timeline.Outcome(value) == absl::OkStatus()) {
-      observer_.BytesMoved(queue.device->info(), /*upload=*/false, size);
-      events_.reads().Add({queue.id, value}, *std::move(data));
+    Queue::Read& read = reads.front();
+    if (queue.timeline.Outcome(read.value) == absl::OkStatus() && read.data) {
+      observer_.BytesMoved(queue.device->info(), /*upload=*/false, read.size);
+      events_.reads().Add({queue.id, read.value}, *std::move(read.data));
     } else {
-      events_.reads().Cancel(size);
+      events_.reads().Cancel(read.size);
     }
   }
 }

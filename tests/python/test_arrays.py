@@ -3,6 +3,7 @@
 import ast
 import copy
 import graphlib
+import operator
 import pickle
 from pathlib import Path
 
@@ -121,9 +122,10 @@ def test_overlapping_interleaved_and_reversed_views_are_copied_as_in_numpy(open_
 def test_numbers_that_compare_equal_stay_different_operands(cpu):
     for values in (np.float32([1, -2]), np.int8([1, -2])):
         x = cpu.array(values)
-        for number in (0, 0.0, -0.0, False, 1, 1.0, True):
-            actual, expected = (x * number).numpy(), values * number
-            assert (actual.dtype, actual.tobytes()) == (expected.dtype, expected.tobytes())
+        for number in (0, 0.0, -0.0, False, 1, 1.0, True) * 2:
+            for function in (operator.mul, operator.gt, lambda a, b: b - a):
+                actual, expected = function(x, number).numpy(), function(values, number)
+                assert (actual.dtype, actual.tobytes()) == (expected.dtype, expected.tobytes())
 
 
 def test_an_expression_has_one_program_whether_it_is_read_or_evaluated(cpu):

@@ -225,7 +225,7 @@ def test_a_trace_waits_for_its_session_and_has_each_queue_and_failure(start):
         session.device().barrier().wait()
     with acceld.connect(daemon.address, name='a "job"') as session:
         device = session.device()
-        x = device.array(np.arange(4))
+        x = device.array(np.arange(1 << 14))  # A small one would take no transfer.
         slow = scripted(device, 'sl"o\\w() sleep 5ms')(**ONE)
         device.queue().fill(x, 0, after=slow).wait()
         with pytest.raises(acceld.TimeLimitExceeded):

@@ -146,10 +146,12 @@ class Outbox:
         return entry
 
     def hold_briefly(self, owner: object) -> None:
-        """Keeps it from being collected until the sender next pauses, or any call is made."""
+        """Keeps it from being collected until the sender has next lingered, or any call is made."""
         self.held[:] = (owner,)
-        if self._sender_is_idle or self.closed:
+        if self.closed:
             self.held.clear()
+        elif self._sender_is_idle:
+            self._wakes.put(None)
 
     def hurry(self) -> None:
         """Sends what there is, without lingering."""
@@ -402,12 +404,12 @@ class Outbox:
                 yield batch
                 continue
             self._sender_is_idle = True
-            self.held.clear()
-            if self.entries or is_in_use:
+            if self.entries or is_in_use or self.held:
                 self._sender_is_idle = False
                 due = due or time.monotonic() + _LINGER_SECONDS
                 with contextlib.suppress(queue.Empty):
                     self._hurries.get(timeout=_LINGER_SECONDS)
+                self.held.clear()
             else:
                 due = None
                 self._wakes.get()

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # once it has several times that.
 _LONG_CHAIN = 128
 _OVERLONG_CHAIN = 8 * _LONG_CHAIN
+MAX_UNCHECKED_WEIGHT = 2 * _LONG_CHAIN
 _SMALL_SIZE = 1 << 20
 
 _Ordered = dict[Node, tuple[Node, ...] | None]
@@ -186,9 +187,7 @@ def _worth_keeping(ordered: _Ordered, outputs: Sequence[Node]) -> list[Node]:
 
 
 def limit_length(node: Node) -> None:
-    """Computes a node at the end of a long chain."""
-    if node.weight <= 2 * _LONG_CHAIN or (node.scope is not None and node.scope._is_trace):
-        return
+    """Computes a node outside any trace, if it is at the end of a long chain."""
     ordered = nodes.in_order([node])
     node.weight = sum(each.own_weight() for each in ordered)
     largest = max(each.size for each, operands in ordered.items() if not operands)

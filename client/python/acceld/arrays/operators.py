@@ -20,6 +20,7 @@ API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 _Self = TypeVar("_Self", bound="Operators")
+_MAX_KNOWN_STEPS = 64
 _OPERANDS = (View, int, float, complex, np.generic, np.ndarray, list, tuple, range)
 
 
@@ -39,11 +40,28 @@ def store(target: View, result: Node) -> None:
 
 
 def _operator(function: Callable[[Any, Any], Node], swapped: bool = False) -> _Operator:
+    # Where an array of some type and a number have come to one step: its operation, the number's
+    # node, whether that is first, and the result's type. The shape makes no difference to those.
+    steps: dict[tuple[Any, ...], tuple[str, Node, bool, dtypes.DType]] = {}
+
     def method(self: _Self, other: Any) -> _Self:
         if not isinstance(other, _OPERANDS):
             return NotImplemented  # type: ignore[no-any-return]
-        own, given = self._node(), views.operand(other)
-        return self._of(function(given, own) if swapped else function(own, given))
+        own, kind = self._node(), type(other)
+        key = (own.dtype, kind, other) if kind is int or kind is float else ()
+        if step := steps.get(key):
+            operation, number, is_first, dtype = step
+            operands = (number, own) if is_first else (own, number)
+            return self._of(Node(operation, operands, own.shape, dtype))
+        given = views.operand(other)
+        result = function(given, own) if swapped else function(own, given)
+        if key and len(operands := result.operands) == 2 and own in operands and not result.fields:
+            is_first = operands[1] is own
+            if (number := operands[not is_first]).users is None:
+                if len(steps) >= _MAX_KNOWN_STEPS:
+                    steps.clear()
+                steps[key] = (result.operation, number, is_first, result.dtype)
+        return self._of(result)
 
     return cast(_Operator, method)
 

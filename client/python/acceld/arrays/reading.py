@@ -43,8 +43,8 @@ def read_place(
     after: After = None,
     progress: Progress | None = None,
 ) -> NDArray[Any]:
-    layout, spanned = place.layout, place.end - place.start
-    if not place.argument and spanned - 2 * layout.nbytes > _LARGE_GAPS:
+    layout = place.layout
+    if not place.argument and place.end - place.start - 2 * layout.nbytes > _LARGE_GAPS:
         packed = places.allocate(place.device, layout.shape, layout.dtype)
         scopes.within(None, Copier(place.device, after).copy, place, packed)
         return read_place(packed, out, None, progress)
@@ -61,13 +61,14 @@ def _fetch(
     place: Place, out: NDArray[Any] | None, after: After, progress: Progress | None
 ) -> NDArray[Any]:
     shape, dtype, offset, strides = place.layout
-    spanned, first = place.end - place.start, offset - place.start
     is_plain = after is None and progress is None
     arrived = inline.finish_read(place, inline.begin_read(place)) if is_plain else None
-    # A copy of records would leave out their padding.
-    if arrived and out is None and not dtype.names:
-        return np.ndarray(shape, dtype, arrived, first, strides).copy()
     result = np.empty(shape, dtype) if out is None else out
+    if arrived and out is None and place.argument and dtype.isbuiltin == 1:
+        # NumPy's own copy would let another thread have the interpreter's lock.
+        result.data.cast("B")[:] = arrived
+        return result
+    spanned, first = place.end - place.start, offset - place.start
     is_direct = bool(place.argument) and result.flags.c_contiguous
     data = _host.bytes_of(result) if is_direct else np.empty(spanned, np.uint8)
     if arrived is None:
@@ -96,7 +97,7 @@ def read(
         return np.ndarray(layout.shape, layout.dtype, data, layout.offset, layout.strides).copy()
     if not fuse:
         view._stored(fuse=False)
-    place = view._placed()
+    place = view._stored() if view._origin is None else view._placed()
     result = read_place(place, out, after, progress)
     # A scalar is read from its origin, which another thread may have changed meanwhile.
     if view._origin is not None and view._placed().buffer is not place.buffer:

@@ -47,7 +47,8 @@ class Storage:
         if node.scope is None or not node.scope._is_trace:
             if node.scope is not None:
                 _usage.add_weakly(node.scope._expressions, node)
-            evaluation.limit_length(node)
+            if node.weight > evaluation.MAX_UNCHECKED_WEIGHT:
+                evaluation.limit_length(node)
 
 
 class _Origin(NamedTuple):
