@@ -3,8 +3,6 @@
 namespace acceld::core {
 namespace {
 
-constexpr size_t kKeptReports = 16'384;
-
 absl::Status WithReported(const absl::Status& error, uint64_t timeline, uint64_t value) {
   v1::ErrorDetail detail = DetailOf(error);
   detail.mutable_reported()->set_timeline(timeline);
@@ -40,11 +38,7 @@ void Reports::Acknowledge(CauseId cause, uint32_t caller, bool waited) {
   const uint64_t sequence = scheduler_.sequence();
   for (const auto& device : devices_)
     device->Send(wire::Acknowledge{cause, {caller, sequence}, waited});
-  if (cause == CauseId{} || !reported_.insert_or_assign(cause, sequence).second) return;
-  oldest_first_.push_back(cause);
-  if (oldest_first_.size() <= kKeptReports) return;
-  reported_.erase(oldest_first_.front());
-  oldest_first_.pop_front();
+  if (cause != CauseId{}) reported_[cause] = sequence;
 }
 
 absl::Status Reports::ReportFirstNew(const Point& latest) {
@@ -53,9 +47,8 @@ absl::Status Reports::ReportFirstNew(const Point& latest) {
     const uint64_t first = std::max(failure.first, track.examined + 1);
     if (first > latest.value) break;
     track.examined = failure.last;
-    const auto entry = reported_.find(failure.cause);
-    if (entry == reported_.end() || entry->second < failure.sequence)
-      return Report({latest.track, first});
+    const uint64_t* reported = reported_.Find(failure.cause);
+    if (reported == nullptr || *reported < failure.sequence) return Report({latest.track, first});
   }
   return absl::OkStatus();
 }

@@ -2,11 +2,10 @@
 // guards it.
 #pragma once
 
-#include <deque>
 #include <optional>
 
-#include "absl/container/flat_hash_map.h"
 #include "base/cause.h"
+#include "base/recent_map.h"
 #include "server/core/objects.h"
 #include "server/core/scheduler.h"
 
@@ -36,8 +35,7 @@ class Reports {
   const std::vector<std::shared_ptr<Device>>& devices_;
   // The session's latest operation when each was last reported. The oldest are forgotten, and may
   // then be reported again.
-  absl::flat_hash_map<CauseId, uint64_t> reported_;
-  std::deque<CauseId> oldest_first_;
+  RecentMap<CauseId, uint64_t, 16'384> reported_;
 };
 
 }  // namespace acceld::core

@@ -3,11 +3,6 @@
 #include "base/status_macros.h"
 
 namespace acceld::core {
-namespace {
-
-constexpr size_t kKeptWrites = 1024;
-
-}  // namespace
 
 absl::Status WriteLog::Run(uint64_t id, std::function<void()> interrupt,
                            absl::FunctionRef<absl::Status(uint64_t&)> write) {
@@ -15,7 +10,7 @@ absl::Status WriteLog::Run(uint64_t id, std::function<void()> interrupt,
   if (id == 0) return write(landed);
   {
     const absl::MutexLock lock(mutex_);
-    if (unfinished_.contains(id) || running_.contains(id)) {
+    if (unfinished_.Find(id) != nullptr || running_.contains(id)) {
       return InvalidArgument("write ", id, " has been stopped, or its id is another's");
     }
     running_[id] = std::move(interrupt);
@@ -23,7 +18,7 @@ absl::Status WriteLog::Run(uint64_t id, std::function<void()> interrupt,
   const absl::Status status = write(landed);
   const absl::MutexLock lock(mutex_);
   running_.erase(id);
-  if (!status.ok()) Remember(id, landed);
+  if (!status.ok()) unfinished_[id] = landed;
   ended_.SignalAll();
   return status;
 }
@@ -34,21 +29,10 @@ absl::StatusOr<uint64_t> WriteLog::Stop(uint64_t id, const Call& call) {
     RETURN_IF_ERROR(call.Check());
     const absl::MutexLock lock(mutex_);
     const auto write = running_.find(id);
-    if (write == running_.end()) {
-      Remember(id, 0);
-      return unfinished_.at(id);
-    }
+    if (write == running_.end()) return unfinished_[id];
     write->second();
     ended_.WaitWithTimeout(&mutex_, Call::kCheckInterval);
   }
-}
-
-void WriteLog::Remember(uint64_t id, uint64_t landed) {
-  if (!unfinished_.emplace(id, landed).second) return;
-  oldest_first_.push_back(id);
-  if (oldest_first_.size() <= kKeptWrites) return;
-  unfinished_.erase(oldest_first_.front());
-  oldest_first_.pop_front();
 }
 
 }  // namespace acceld::core

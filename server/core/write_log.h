@@ -2,12 +2,12 @@
 // there, with no fear that the old call lands on top of later work. Thread-safe.
 #pragma once
 
-#include <deque>
 #include <functional>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "base/recent_map.h"
 #include "server/core/call.h"
 
 namespace acceld::core {
@@ -22,14 +22,11 @@ class WriteLog {
   absl::StatusOr<uint64_t> Stop(uint64_t id, const Call& call);
 
  private:
-  void Remember(uint64_t id, uint64_t landed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
   absl::Mutex mutex_;
   absl::CondVar ended_;
   absl::flat_hash_map<uint64_t, std::function<void()>> running_ ABSL_GUARDED_BY(mutex_);
   // Those that failed or were stopped. Only a write that succeeds is forgotten at once.
-  absl::flat_hash_map<uint64_t, uint64_t> unfinished_ ABSL_GUARDED_BY(mutex_);
-  std::deque<uint64_t> oldest_first_ ABSL_GUARDED_BY(mutex_);
+  RecentMap<uint64_t, uint64_t, 1024> unfinished_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::core

@@ -8,7 +8,6 @@ namespace acceld::internal {
 namespace {
 
 constexpr size_t kMaxUnreported = 65'536;
-constexpr size_t kMaxReported = 16'384;
 
 // The loss of a device has no cause of its own, so each of its queues stands for one.
 CauseId CauseAt(const absl::Status& error, Point point) {
@@ -20,10 +19,9 @@ CauseId CauseAt(const absl::Status& error, Point point) {
 
 void Unreported::Add(Entry entry, uint64_t last) {
   const CauseId cause = CauseAt(entry.error, entry.point);
-  if (const auto told = reported_.find(cause); told != reported_.end()) {
-    const auto latest = std::ranges::find(told->second, entry.point.timeline, &Point::timeline);
-    if (entry.point.timeline == 0 || (latest != told->second.end() && latest->value >= last))
-      return;
+  if (const auto* told = reported_.Find(cause)) {
+    const auto latest = std::ranges::find(*told, entry.point.timeline, &Point::timeline);
+    if (entry.point.timeline == 0 || (latest != told->end() && latest->value >= last)) return;
   }
   const auto is_same = [&](uint64_t number) {
     const auto known = entries_.find(number);
@@ -46,11 +44,7 @@ void Unreported::Reported(const absl::Status& error, Point point, std::vector<Po
   if (const auto numbers = by_cause_.extract(cause)) {
     for (const uint64_t number : numbers.mapped()) entries_.erase(number);
   }
-  if (!reported_.insert_or_assign(cause, std::move(latest)).second) return;
-  reported_order_.push_back(cause);
-  if (reported_order_.size() <= kMaxReported) return;
-  reported_.erase(reported_order_.front());
-  reported_order_.pop_front();
+  reported_[cause] = std::move(latest);
 }
 
 void Unreported::ForgetQueue(uint64_t queue) {

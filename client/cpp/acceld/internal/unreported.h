@@ -1,7 +1,6 @@
 // The failures that a session's user has not been told of, for Synchronize. Not thread-safe.
 #pragma once
 
-#include <deque>
 #include <map>
 #include <optional>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "base/cause.h"
+#include "base/recent_map.h"
 
 namespace acceld::internal {
 
@@ -49,8 +49,7 @@ class Unreported {
   // Keys of `entries_`, some of which may have been taken.
   absl::flat_hash_map<CauseId, std::vector<uint64_t>> by_cause_;
   // A call can report a failure before the stream does.
-  absl::flat_hash_map<CauseId, std::vector<Point>> reported_;
-  std::deque<CauseId> reported_order_;
+  RecentMap<CauseId, std::vector<Point>, 16'384> reported_;
   uint64_t dropped_ = 0;
 };
 
