@@ -207,6 +207,7 @@ def test_a_long_chain_flushes_by_itself_and_lets_its_inputs_go(vulkan):
     for _ in range(400):
         total += vulkan.array(one)
     gc.collect()
+    vulkan.synchronize(60)  # A freed buffer counts until the work that uses it has ended.
     assert vulkan.session.info().buffer_count < 150
     assert total.tolist() == [17_400] * 2
 

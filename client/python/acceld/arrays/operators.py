@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -39,10 +39,28 @@ def store(target: View, result: Node) -> None:
     assignment.assign(target, nodes.cast(result, target.dtype))
 
 
+class _Step(NamedTuple):
+    """What an operator does with one number and any array of one type, if that is one operation."""
+
+    operation: str
+    number: Node
+    is_number_first: bool
+    dtype: dtypes.DType
+
+
+def _step_of(result: Node, array: Node) -> _Step | None:
+    if len(result.operands) != 2 or array not in result.operands or result.fields:
+        return None
+    is_number_first = result.operands[1] is array
+    number = result.operands[0 if is_number_first else 1]
+    if number.users is not None:  # It is not a constant that expressions may share.
+        return None
+    return _Step(result.operation, number, is_number_first, result.dtype)
+
+
 def _operator(function: Callable[[Any, Any], Node], swapped: bool = False) -> _Operator:
-    # Where an array of some type and a number have come to one step: its operation, the number's
-    # node, whether that is first, and the result's type. The shape makes no difference to those.
-    steps: dict[tuple[Any, ...], tuple[str, Node, bool, dtypes.DType]] = {}
+    # By the array's type, and the number's type and value.
+    steps: dict[tuple[Any, ...], _Step] = {}
 
     def method(self: _Self, other: Any) -> _Self:
         if not isinstance(other, _OPERANDS):
@@ -50,17 +68,15 @@ def _operator(function: Callable[[Any, Any], Node], swapped: bool = False) -> _O
         own, kind = self._node(), type(other)
         key = (own.dtype, kind, other) if kind is int or kind is float else ()
         if step := steps.get(key):
-            operation, number, is_first, dtype = step
-            operands = (number, own) if is_first else (own, number)
+            operation, number, is_number_first, dtype = step
+            operands = (number, own) if is_number_first else (own, number)
             return self._of(Node(operation, operands, own.shape, dtype))
         given = views.operand(other)
         result = function(given, own) if swapped else function(own, given)
-        if key and len(operands := result.operands) == 2 and own in operands and not result.fields:
-            is_first = operands[1] is own
-            if (number := operands[not is_first]).users is None:
-                if len(steps) >= _MAX_KNOWN_STEPS:
-                    steps.clear()
-                steps[key] = (result.operation, number, is_first, result.dtype)
+        if key and (step := _step_of(result, own)):
+            if len(steps) >= _MAX_KNOWN_STEPS:
+                steps.clear()
+            steps[key] = step
         return self._of(result)
 
     return cast(_Operator, method)

@@ -172,7 +172,7 @@ class Program:
         in_place: dict[Node | Place, Node] | None = None,
     ) -> None:
         self.device = device
-        self._wholes = in_place and {x.buffer: x for x in in_place if isinstance(x, Place)}
+        self._wholes = {x.buffer: x for x in in_place or () if isinstance(x, Place)}
         # Each is a place, or a node whose value the host has or a call gives.
         self.inputs: list[Place | Node] = []
         self._steps: list[Step] = []

@@ -189,7 +189,8 @@ class Transfers(View):
     def __round__(self, digits: int | None = None) -> Any:
         if self.ndim:
             raise errors.InvalidType(f"{self._describe()} is not one number: use x.round()")
-        return round(_as_numbers(self.numpy())[()], digits)
+        number: Any = _as_numbers(self.numpy())[()]
+        return round(number, digits)
 
     def __index__(self) -> int:
         if self.ndim or self.dtype.kind not in "iu":
