@@ -34,20 +34,32 @@ REPETITIONS = 9
 LAUNCHES = 20_000
 TRANSFER_BYTES = 256 << 20
 WAITED_POINTS = 1_000
-LATENCY_RUNS, SLOW_LINK_RUNS = 1_000, 15
+TURNS, LATENCY_RUNS, SLOW_LINK_RUNS = 10, 100, 2
 SLOW_LINK_SECONDS = 0.01
 SMALL = np.arange(1024, dtype=np.float32)
 
 
-def median_seconds(work, runs=REPETITIONS):
-    """After one run to warm up."""
-    work()
+def times_of(work, runs):
     seconds = []
     for _ in range(runs):
         start = time.perf_counter()
         work()
         seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+    return seconds
+
+
+def median_seconds(work, runs=REPETITIONS):
+    """After one run to warm up."""
+    return statistics.median(times_of(work, 1 + runs)[1:])
+
+
+def medians_in_turns(cases, runs):
+    """The cases take turns of that many runs, since a host's speed drifts from second to second."""
+    seconds = {name: [] for name in cases}
+    for _ in range(TURNS):
+        for name, work in cases.items():
+            seconds[name] += times_of(work, runs)
+    return {name: statistics.median(each) for name, each in seconds.items()}
 
 
 def load_add(device):
@@ -65,8 +77,8 @@ def latencies(device, runs):
         "(x + 1).numpy(), 4 KiB": lambda: last.update(sum=(x + 1).numpy()),
         "device.array, 4 KiB": lambda: last.update(array=device.array(SMALL)),
     }
-    seconds = {name: median_seconds(work, runs) for name, work in cases.items()}
-    assert last["total"] == 2 * (runs + 1)
+    seconds = medians_in_turns(cases, runs)
+    assert last["total"] == 2 * TURNS * runs
     assert np.array_equal(last["sum"], SMALL + 1)
     assert np.array_equal(last["array"].numpy(), SMALL)
     device.synchronize()
@@ -82,7 +94,7 @@ def torch_latencies(torch):
         "(x + 1).numpy(), 4 KiB": lambda: (x + 1).cpu(),
         "device.array, 4 KiB": host.cuda,
     }
-    return {name: median_seconds(work, LATENCY_RUNS) for name, work in cases.items()}
+    return medians_in_turns(cases, LATENCY_RUNS)
 
 
 def transfers(sent, upload, download, download_into):
