@@ -1,6 +1,7 @@
 #include "backends/cpu/products.h"
 
 #include <algorithm>
+#include <cmath>
 #include <concepts>
 #include <numeric>
 
@@ -13,8 +14,10 @@ namespace {
 constexpr double kLeastWork = 1 << 21;
 // Loading or storing an element takes as long as so many of them.
 constexpr double kElementWork = 16;
-// OpenBLAS has a fixed number of buffers for its callers.
-constexpr uint32_t kMaxTiles = 128;
+// Cores differ in speed and in how busy they are, which several tiles a thread even out. But a tile
+// of fewer elements would spend too much of its time on reading.
+constexpr double kTilesPerThread = 4;
+constexpr double kLeastSplitTile = 128 * 128;
 // Whole vector registers and cache lines.
 constexpr int64_t kTileMultiple = 16;
 // 16-bit matrices are converted in blocks of this side, which bounds a thread's scratch at 3 MiB.
@@ -38,8 +41,10 @@ Tiling ChooseTiling(const GemmShape& shape, uint32_t threads) {
   const double m = shape.m;
   const double n = shape.n;
   const double work = m * n * shape.k + kElementWork * (m * n + (m + n) * shape.k);
-  threads = std::min(threads, kMaxTiles);
-  const uint32_t most = threads / std::gcd(threads, shape.batch);
+  const uint32_t shares = threads / std::gcd(threads, shape.batch);
+  const double rounds =
+      std::clamp(std::floor(m * n / (shares * kLeastSplitTile)), 1.0, kTilesPerThread);
+  const double most = threads == 1 ? 1 : shares * rounds;
   const auto tiles = static_cast<int64_t>(std::clamp<double>(work / kLeastWork, 1, most));
   const auto side = [](int64_t length, int64_t parts) {
     return std::min(length, CountOf(CountOf(length, parts), kTileMultiple) * kTileMultiple);
