@@ -80,6 +80,8 @@ def test_reads_and_writes_take_one_round_trip(link):
     assert link.in_one_round_trip(lambda: float(device.array(VALUES).max()), "download", 4) == 1023
     # One more byte tells whether the indices were inside.
     assert link.in_one_round_trip(lambda: x[index].tolist(), "download", 9) == [5, 3]
+    largest = device.zeros(1 << 16, np.uint8)
+    assert not link.in_one_round_trip(largest.numpy, "download", 1 << 16).any()
     link.in_one_round_trip(lambda: x.write(-VALUES), "upload", 4096)
     np.testing.assert_array_equal(x.numpy(), -VALUES)
 
@@ -146,6 +148,13 @@ def test_an_upload_passes_a_kernel_that_hangs(dummy):
     x = dummy.array([5], np.uint32)
     program.kernel("add")(x, **ONE, queue=dummy.queue()).wait()
     assert x.item() == 6
+
+
+def test_an_upload_to_a_closed_device_says_so(dummy):
+    dummy.compile("hang() hang", "dummy").kernel()(**ONE)
+    dummy.close()
+    with pytest.raises(acceld.DeviceLost, match="was closed"):
+        dummy.array(VALUES)
 
 
 def test_an_upload_needs_no_queue_of_its_own(dummy):

@@ -242,8 +242,8 @@ class Device(DeviceInfo, Queue):
         """Whether an allocation may well fail. Any recent failure could have been a shortage."""
         timeline = self._timeline
         has_failed = len(timeline.failures) != self._known_failures
-        is_lost = self._lease.stream.lost(timeline.device) is not None
-        return has_failed or is_lost or self.session._has_memory_limit
+        is_gone = (timeline.abandoned or self._lease.stream.lost(timeline.device)) is not None
+        return has_failed or is_gone or self.session._has_memory_limit
 
     def _upload_queue(self) -> Timeline | None:
         """One for small uploads alone, unless the daemon has no room for it."""
