@@ -83,8 +83,9 @@ TEST(GeneratedKernels, ShadersWithAllOfAGpusFeaturesAreValid) {
   const auto dialect = DialectOf(device);
   Graph graph = AttentionGraph(kF16, 1);
   graph.outputs.push_back(IsNan(Tensor(graph, graph.outputs[0])).index());
+  graph.outputs.push_back((Input(graph, kF16, {1 << 16}) + 1).index());
   const Plan plan = MakePlan(graph, {});
-  ASSERT_EQ(plan.steps.size(), 4U);
+  ASSERT_EQ(plan.steps.size(), 5U);
   for (const Step& step : plan.steps) {
     v1::ProgramSource source;
     if (const auto* fused = std::get_if<Fused>(&step)) {

@@ -2,6 +2,7 @@
 
 import os
 
+import acceld
 import numpy as np
 import pytest
 from tensor_graphs import Generator
@@ -75,6 +76,27 @@ def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tunin
                     np.testing.assert_allclose(
                         array, expected, rtol=1e-4, atol=1e-5 * expected.std()
                     )
+
+
+@pytest.mark.parametrize("backend", ["cuda", "vulkan", "opengl", "wgpu"])
+def test_many_small_numbers_are_right_whether_or_not_they_fill_words(open_device, backend):
+    def update(x, y):
+        x[:, 4:-4] -= y[:, :-8]
+        x[1:, 1:] += 1
+        return x
+
+    values = np.random.default_rng(8).integers(-50, 50, (2, 260, 268))
+    device = open_device(backend)
+    cases = [
+        (np.float16, lambda x, y: x * y + x[0]),
+        (np.float16, lambda x, y: (x[:, 1:-3] < y.T[:260, :1]) | (x[:, 4:] == 3)),
+        (np.int8, lambda x, y: x[:, :-4] - x[:, 1:-3] * y[:, ::-1][:, 4:]),
+        (np.int16, update),
+    ]
+    for dtype, function in cases:
+        x, y = values.astype(dtype)
+        result = acceld.jit(function)(device.array(x), device.array(y))
+        np.testing.assert_array_equal(result.numpy(), function(x, y), strict=True)
 
 
 @pytest.mark.parametrize("backend", ["vulkan", "opengl", "wgpu"])

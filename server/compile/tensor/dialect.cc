@@ -299,7 +299,7 @@ void Specialise(const v1::Device& device, Dialect& dialect) {
       dialect.row_unroll = 16;
     }
   }
-  // Vulkan promises 128 bytes. A uniform block is in the host's memory, which a GPU waits for.
+  // Vulkan promises 128 bytes. They need no staging in the host's memory.
   if (dialect.format == v1::KERNEL_FORMAT_GLSL &&
       Has(device.kernel_formats(), v1::KERNEL_FORMAT_SPIRV))
     dialect.pushed_words = 32;

@@ -1,5 +1,8 @@
 #include <map>
+#include <set>
 
+#include "absl/functional/function_ref.h"
+#include "absl/strings/substitute.h"
 #include "server/compile/tensor/emitter.h"
 #include "server/compile/tensor/formulas.h"
 #include "server/compile/tensor/launch_shapes.h"
@@ -93,6 +96,10 @@ class FusedEmitter {
     return terms;
   }
 
+  int BufferOf(int term) const {
+    return static_cast<int>(std::ranges::find(buffers_, at(term).source) - buffers_.begin());
+  }
+
   bool IsPlainLoad(int term) const {
     return at(term).kind == Term::Kind::kLoad && at(term).operands.empty();
   }
@@ -117,10 +124,7 @@ class FusedEmitter {
   std::string Compute(int index) {
     const Term& term = at(index);
     if (term.kind == Term::Kind::kIndex) return "i32(" + Locate(index) + ")";
-    if (term.kind == Term::Kind::kLoad) {
-      const auto buffer = std::ranges::find(buffers_, term.source) - buffers_.begin();
-      return out_.Load(static_cast<int>(buffer), Locate(index));
-    }
+    if (term.kind == Term::Kind::kLoad) return out_.Load(BufferOf(index), Locate(index));
     return FormulaOf(term, kernel_.terms);
   }
 
@@ -146,21 +150,29 @@ class FusedEmitter {
     return FormulaOf(term, kernel_.terms);
   }
 
+  // The values of a loop's terms at its coordinates. `loaded` gives one that is at hand, or
+  // nothing.
+  void Declare(const std::vector<int>& terms, absl::FunctionRef<std::string(int)> loaded) {
+    const Term& root = at(terms.back());
+    for (const int term : std::span(terms).first(terms.size() - 1)) {
+      const bool is_stored =
+          root.kind == Term::Kind::kStore && term == root.operands[0] && root.pick_length == 0;
+      std::string value = loaded(term);
+      if (value.empty()) value = is_stored ? ComputeForStore(term) : Compute(term);
+      out_.Line("let ", TypeOf(at(term).format), " ", TermName(term), " = ", value, ";");
+    }
+  }
+
   // For the element `r`, or with `unrolled` the `u`th from it, whose loads are done. A reduction
   // goes into `sum`.
   void Body(const std::vector<int>& terms, bool unrolled, const std::string& sum) {
     const int root = terms.back();
-    const bool stores = at(root).kind == Term::Kind::kStore;
     out_.Unravel("at", unrolled ? "r + idx(u) * idx(lanes)" : "r", at(root).loop);
-    for (const int term : std::span(terms).first(terms.size() - 1)) {
-      const bool is_stored = stores && term == at(root).operands[0] && at(root).pick_length == 0;
-      const std::string value = unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]")
-                                : is_stored                   ? ComputeForStore(term)
-                                                              : Compute(term);
-      out_.Line("let ", TypeOf(at(term).format), " ", TermName(term), " = ", value, ";");
-    }
+    Declare(terms, [&](int term) {
+      return unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]") : "";
+    });
     const std::string value = TermName(at(root).operands[0]);
-    if (stores) {
+    if (at(root).kind == Term::Kind::kStore) {
       Store(root, value);
     } else {
       out_.Line(sum, " = ", Combine(at(root).operation, at(root).format, sum, value), ";");
@@ -230,6 +242,44 @@ class FusedEmitter {
     out_.Line("}");
   }
 
+  // Here `r` counts the words of a row, which have `count` elements each.
+  void WordLoop(const std::vector<int>& terms, int count) {
+    const int root = terms.back();
+    const int bits = 32 / count;
+    const int unroll = std::min(ElementUnroll(kernel_, dialect_), 2);
+    std::set<int> by_words;
+    for (const int term : terms) {
+      if (!FillsWords(at(term)) || BitsIn(at(term).format) != bits) continue;
+      by_words.insert(term);
+      out_.SetElement(BufferOf(term), "u32");
+    }
+    const auto word_at = [&](int term, int u) {
+      return absl::Substitute("b$0[o$1 / $2u + r$3]", BufferOf(term), term, count, u);
+    };
+    out_.Line("for (; stop > r; r += ", unroll, "u * lanes) {");
+    for (int u = 0; u < unroll; ++u) {
+      out_.Line("let u32 r", u, " = min(r + ", u, "u * lanes, stop - 1u);");
+      for (const int term : by_words) {
+        if (term != root) out_.Line("let u32 word", term, "_", u, " = ", word_at(term, u), ";");
+      }
+    }
+    for (int u = 0; u < unroll; ++u) {
+      out_.Line("if (stop > r + ", u, "u * lanes) {\nlet u32 result = 0u;");
+      for (int e = 0; e < count; ++e) {
+        out_.Line("{\nlet idx at0 = r", u, " * ", count, "u + ", e, "u;");
+        Declare(terms, [&](int term) {
+          if (!by_words.contains(term)) return std::string();
+          return Decode(at(term).format, absl::Substitute("((word$0_$1 >> $2u) & $3u)", term, u,
+                                                          e * bits, (1U << bits) - 1));
+        });
+        out_.Line("result = result | (", Encode(at(root).format, TermName(at(root).operands[0])),
+                  " << ", e * bits, "u);\n}");
+      }
+      out_.Line(word_at(root, u), " = result;\n}");
+    }
+    out_.Line("}");
+  }
+
   void Loop(int root, bool chunked) {
     const Term& loop = at(root);
     const bool reduces = loop.kind == Term::Kind::kReduce;
@@ -237,17 +287,20 @@ class FusedEmitter {
       out_.Line("let ", TypeOf(loop.format), " ", TermName(root), " = ",
                 Identity(loop.operation, loop.format), ";");
     }
+    const int in_word = ElementsInWord(kernel_, dialect_);
     out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ",
-              out_.Word(Elements(loop.loop)), ");");
+              out_.Word(Elements(loop.loop) / in_word), ");");
     if (chunked) {
       out_.Line("let idx limit = idx((part + 1u) * ", launch_[kChunk], ");");
       out_.Line("r += idx(part * ", launch_[kChunk],
                 ");\nstop = select(stop, limit, stop > limit);");
     }
     const std::vector<int> terms = TermsIn(root);
-    const bool unrolls = dialect_.unroll > 1 && Elements(loop.loop) > 1;
+    const bool unrolls = in_word == 1 && UnrollFor(terms) > 1 && Elements(loop.loop) > 1;
     if (unrolls) UnrolledLoop(terms);
-    if (unrolls && dialect_.has_workgroups && kernel_.Count(Term::Kind::kReduce) > 0) {
+    if (in_word > 1) {
+      WordLoop(terms, in_word);
+    } else if (unrolls && dialect_.has_workgroups && kernel_.Count(Term::Kind::kReduce) > 0) {
       UnrolledRemainder(terms);
     } else {
       out_.Line("for (; stop > r; r += idx(lanes)) {");

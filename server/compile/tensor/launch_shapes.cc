@@ -20,22 +20,45 @@ uint32_t Log(int64_t power) { return std::countr_zero(static_cast<uint64_t>(powe
 
 }  // namespace
 
-// A GPU needs as many bytes on their way, however small the elements are.
+// A GPU needs as many bytes on their way, however small the elements are. A shader checks each
+// access, and has too little time left to gain from more.
 int ElementUnroll(const Expression& kernel, const Dialect& dialect) {
   const auto is_narrow = [](const Term& term) {
     return !term.has_buffer() || SizeOf(term.format) < 4;
   };
-  const bool doubles = dialect.has_workgroups && dialect.unroll > 1 &&
-                       kernel.Count(Term::Kind::kLoad) <= 4 &&
-                       std::ranges::all_of(kernel.terms, is_narrow);
-  return doubles ? 2 * dialect.unroll : dialect.unroll;
+  const bool needs_more = dialect.has_workgroups && dialect.unroll > 1 &&
+                          kernel.Count(Term::Kind::kLoad) <= 4 &&
+                          std::ranges::all_of(kernel.terms, is_narrow);
+  if (dialect.is_shader) return needs_more ? dialect.unroll : 1;
+  return needs_more ? 2 * dialect.unroll : dialect.unroll;
+}
+
+bool FillsWords(const Term& term) {
+  const auto is_whole = [&](int64_t count) { return count * SizeOf(term.format) % 4 == 0; };
+  return term.has_buffer() && SizeOf(term.format) < 4 && term.pick_length == 0 &&
+         term.inner == Shape{1} && is_whole(term.offset) &&
+         std::ranges::all_of(term.outer, is_whole);
+}
+
+// It saves a shader most accesses, and often atomic ones, but repeats the formula in its text.
+int ElementsInWord(const Expression& kernel, const Dialect& dialect) {
+  constexpr size_t kMaxRepeatedTerms = 24;
+  constexpr int64_t kLeastElements = 1 << 16;
+  const Term& store = kernel.root();
+  if (!dialect.is_shader || kernel.Count(Term::Kind::kReduce) > 0 || !FillsWords(store) ||
+      kernel.terms.size() > kMaxRepeatedTerms ||
+      Elements(kernel.shape) * store.loop[0] < kLeastElements) {
+    return 1;
+  }
+  const auto count = static_cast<int>(4 / SizeOf(store.format));
+  return store.loop[0] % count == 0 ? count : 1;
 }
 
 Workload::Workload(const Fused& fused, const Dialect& dialect, int64_t max_threads)
     : dialect_(dialect),
       max_threads_(max_threads),
       rows_(Elements(fused.kernel.shape)),
-      length_(fused.kernel.LongestLoop()),
+      length_(fused.kernel.LongestLoop() / ElementsInWord(fused.kernel, dialect)),
       unroll_(ElementUnroll(fused.kernel, dialect)),
       reduces_(fused.kernel.Count(Term::Kind::kReduce) > 0),
       partial_(fused.partial) {

@@ -35,15 +35,17 @@ std::string FormulaOf(const Term& term, const std::vector<Term>& terms) {
 Writer::Writer(const Dialect& dialect, std::vector<Format> buffers)
     : dialect_(dialect), buffers_(std::move(buffers)) {
   for (size_t i = 0; i < buffers_.size(); ++i) {
-    const bool has_words = IsPacked(i) || (dialect.is_shader && IsWide(buffers_[i]));
-    elements_.push_back(absl::StrCat("u", has_words ? 32 : 8 * SizeOf(buffers_[i])));
+    const uint32_t size = SizeOf(buffers_[i]);
+    const bool has_words = dialect.is_shader && (size > 4 || !dialect.has_narrow_storage);
+    elements_.push_back(absl::StrCat("u", has_words ? 32 : 8 * size));
   }
   if (dialect.format == v1::KERNEL_FORMAT_WGSL && IsPacked(buffers_.size() - 1))
     elements_.back() = kAtomicWord;
 }
 
 bool Writer::IsPacked(size_t buffer) const {
-  return dialect_.is_shader && !dialect_.has_narrow_storage && SizeOf(buffers_[buffer]) < 4;
+  return SizeOf(buffers_[buffer]) < 4 &&
+         (elements_[buffer] == "u32" || elements_[buffer] == kAtomicWord);
 }
 
 std::string Writer::Word(int64_t value) {

@@ -28,7 +28,7 @@ class Writer {
 
   // Text that follows the buffers and the parameters, but comes before the kernel.
   void Define(std::string_view text) { definitions_ += text; }
-  // For a buffer that the caller reads by itself.
+  // For a buffer that the caller reaches by itself. Load still works if that is "u32".
   void SetElement(int buffer, std::string_view type) { elements_[buffer] = type; }
 
   template <typename... Parts>
