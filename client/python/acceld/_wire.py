@@ -154,15 +154,18 @@ def map_buffer(range: bytes) -> bytes:
 
 # The field of a SubmitRequest, for its kind and the operation's message.
 operation = _nested
+# Of a BufferRange in the first field, by its size.
+_RANGE_HEADERS = [_header(1, size) for size in range(128)]
 _READ_TAG = _varint(18 << 3 | 2)
 
 
 def copy(source: bytes, target: int, target_offset: int) -> bytes:
-    return _nested(1, source) + _SECOND_NUMBER + _varint(target) + _number(3, target_offset)
+    fields = _RANGE_HEADERS[len(source)] + source + _SECOND_NUMBER + _varint(target)
+    return fields + _number(3, target_offset) if target_offset else fields
 
 
 def fill(range: bytes, pattern: bytes) -> bytes:
-    return _nested(1, range) + _nested(2, pattern)
+    return _RANGE_HEADERS[len(range)] + range + _nested(2, pattern)
 
 
 def update(buffer: int, offset: int, data: bytes) -> bytes:

@@ -250,7 +250,7 @@ def _are_alike(queue: Queue, a: Place, b: Place) -> bool:
 
 def _pattern_of(value: Any, dtype: np.dtype[Any]) -> bytes:
     """One element. No bytes stand for zeros."""
-    if packer := _scalars.PACKERS_BY_DTYPE.get(dtype, {}).get(type(value)):
+    if (packers := _scalars.PACKERS_BY_DTYPE.get(dtype)) and (packer := packers.get(type(value))):
         try:
             return packer(value)
         except _scalars.PACKING_ERRORS:

@@ -101,7 +101,7 @@ def note_on_own_queue(queue: Queue, effects: Effects, use: Use) -> bool:
         if usage.marks or usage.timeline is not timeline:
             return False
         usage.last_use = use
-    for span in (*writes, *replaced) if replaced else writes:
+    for span in (*writes, *replaced) if writes and replaced else writes or replaced:
         usage = span.usage
         if usage.readers or usage.marks or usage.timeline is not timeline:
             return False
@@ -120,7 +120,7 @@ def note_on_other_queue(queue: Queue, effects: Effects, use: Use) -> bool:
         if is_busy or usage.marks or timeline not in usage.other_reads:
             return False
         usage.other_reads[timeline] = use
-    for span in (*writes, *replaced) if replaced else writes:
+    for span in (*writes, *replaced) if writes and replaced else writes or replaced:
         usage = span.usage
         ended = usage.timeline.ended
         is_busy = (
