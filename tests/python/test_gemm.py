@@ -87,6 +87,14 @@ def test_every_16_bit_number_is_read_and_its_products_are_rounded(blas, dtype):
     np.testing.assert_array_equal(actual.astype("f4"), expected.astype("f4"))
 
 
+@on_the_cpu
+def test_a_few_long_sums_stay_in_a_kernel_that_all_threads_share(blas):
+    a = small_numbers(40_000, 4)
+    x = blas.array(a)
+    assert product.plan(x.T, x).library_calls == 0
+    np.testing.assert_array_equal(product(x.T, x).numpy(), a.T @ a)
+
+
 def test_openblas_is_told_to_start_no_threads_whatever_the_daemon_is(open_device, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
     worker = open_device("cpu").session.info().devices[0].worker_pid

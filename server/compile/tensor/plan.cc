@@ -26,6 +26,8 @@ constexpr int64_t kLongestRow = 1 << 19;
 // Below this many elements, a GPU multiplies a matrix and a vector sooner in a kernel that also
 // does what follows, and that a graph can hold, than through its library.
 constexpr int64_t kLargeMatrix = 1 << 23;
+// Up to this many, long sums on every core are quicker than a processor's library on one.
+constexpr int64_t kFewResults = 64;
 
 // Whether each element takes a loop, which must then stay out of the long ones over rows.
 bool HasLoop(const Node& node) {
@@ -354,7 +356,10 @@ class Planner {
     const bool is_small = std::max(Elements(a.shape), Elements(b.shape)) < kLargeMatrix;
     // There a sum is as quick as the library, and fuses.
     const bool sum_is_best = is_thin && (target_.has_workgroups ? is_small : by_rows);
-    if (target_.has_gemm && IsFloat(node.format) && !sum_is_best) {
+    // A processor's threads share the library's work only by its results.
+    const bool is_deep =
+        !target_.has_workgroups && product.k > kLongRow && product.m * product.n <= kFewResults;
+    if (target_.has_gemm && IsFloat(node.format) && !sum_is_best && !is_deep) {
       for (Expression* operand : {&a, &b}) {
         if (!SuitsGemm(*operand)) *operand = Copy(*operand);
       }
