@@ -221,18 +221,16 @@ def test_a_results_buffer_is_used_again_only_if_nothing_keeps_it(open_device, mo
     np.testing.assert_array_equal(np.asarray(read()), VALUES + 1)
 
 
-def test_a_result_that_is_held_for_reuse_is_freed_by_itself(start):
+def test_a_result_that_is_held_for_reuse_is_freed_for_an_allocation_or_by_itself(start):
     daemon = start("--backends=cpu")
-    with acceld.connect(daemon.local_address) as session:
-        x = session.device().array(VALUES)
-        for _ in range(100):
+    with acceld.connect(daemon.local_address, hard_limit_bytes=2 * VALUES.nbytes) as session:
+        device = session.device()
+        x = device.array(VALUES)
+        for wait in (True, False) * 20:
             (x + 1).numpy()
-        assert session.info().buffer_count == 1
-        name = 'acceld_memory_used_bytes{backend="cpu",device="cpu:0"}'
-        used = daemon.metrics()[name]
-        for _ in range(100):
-            (x + 1).numpy()
-        daemon.await_metric(name, used)
+            assert not device.zeros(1024, wait=wait).numpy().any()
+        (x + 1).numpy()
+        daemon.await_metric('acceld_memory_used_bytes{backend="cpu",device="cpu:0"}', VALUES.nbytes)
 
 
 def test_more_threads_can_read_at_once_than_the_daemon_has_room_for(dummy):
