@@ -88,7 +88,7 @@ class TensorFunction:
         options = self._own_options(keywords, _BENCHMARK_OPTIONS)
         program, traced, call, values = self._program(arguments, keywords)
         inputs = traced.inputs(call, values)
-        body, written = program.prepare(inputs)
+        body, written = program.prepare(inputs, traced.targets(call))
         program.device.synchronize(None)
         effects = (inputs, (), written, ())
         program.device._submit(_wire.LAUNCH, body, None, None, effects, is_automatic=True).wait(
