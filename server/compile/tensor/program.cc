@@ -12,8 +12,8 @@
 #include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/compile/tensor/check.h"
-#include "server/compile/tensor/emitter.h"
+#include "server/compile/tensor/emit/emitter.h"
+#include "server/compile/tensor/graph/check.h"
 #include "server/compile/tensor/stablehlo.h"
 #include "server/compile/tensor/tuning.h"
 

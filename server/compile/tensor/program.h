@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "server/compile/builder.h"
-#include "server/compile/tensor/dialect.h"
+#include "server/compile/tensor/emit/dialect.h"
 
 namespace acceld::compile::tensor {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "server/compile/tensor/graph.h"
+#include "server/compile/tensor/graph/graph.h"
 
 namespace acceld::compile::tensor {
 

@@ -2,8 +2,8 @@
 #include <random>
 
 #include "base/names.h"
-#include "server/compile/tensor/check.h"
-#include "server/compile/tensor/emitter.h"
+#include "server/compile/tensor/emit/emitter.h"
+#include "server/compile/tensor/graph/check.h"
 #include "server/compile/tensor/stablehlo.h"
 #include "server/compile/tensor/tuning.h"
 #include "tests/support/matchers.h"

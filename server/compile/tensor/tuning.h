@@ -5,7 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "server/compile/composite.h"
-#include "server/compile/tensor/launch_shapes.h"
+#include "server/compile/tensor/emit/launch_shapes.h"
 
 namespace acceld::compile::tensor {
 
