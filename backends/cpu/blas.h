@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "absl/status/statusor.h"
 
@@ -48,21 +49,11 @@ class Blas {
   void Multiply(const Product<double>& product) const;
 
  private:
-  // As the CBLAS standard declares them. Its enums are ints.
-  template <typename Real>
-  struct Functions {
-    void (*gemm)(int layout, int transpose_a, int transpose_b, int m, int n, int k, Real alpha,
-                 const Real* a, int a_stride, const Real* b, int b_stride, Real beta, Real* c,
-                 int c_stride) = nullptr;
-    void (*gemv)(int layout, int transpose, int stored_rows, int stored_columns, Real alpha,
-                 const Real* a, int a_stride, const Real* x, int x_step, Real beta, Real* y,
-                 int y_step) = nullptr;
-  };
+  struct Functions;
 
-  Blas() = default;
+  explicit Blas(std::shared_ptr<const Functions> functions) : functions_(std::move(functions)) {}
 
-  Functions<float> single_;
-  Functions<double> double_;
+  std::shared_ptr<const Functions> functions_;
 };
 
 }  // namespace acceld::backend::cpu

@@ -12,5 +12,8 @@ dependencies:
 # deb: libze-dev
 # deb: libamdhip64-dev
 # header: libtensorflow_cc=2.19.1=cpu* tensorflow/third_party/xla/xla/pjrt/c/pjrt_c_api.h
+# Their package also has a library, which blas.yml gives.
+# header: openblas=0.3.34=pthreads* cblas.h
+# header: openblas=0.3.34=pthreads* openblas_config.h
 # Slang's makers ship its library in their Python package.
 # wheel: slangpy==0.43.1 9e8b30da997ec58a9c76b9691be2ebabebe7e0a405831a064e67b4a317ce4138 include=slangpy/include/slang.h include=slangpy/include/slang-[diu]*.h slang/lib=slangpy/libslang-compiler* slang/lib=slangpy/libslang-glslang* slang=*/licenses/LICENSE
