@@ -48,6 +48,11 @@ def attention(q: Any, k: Any, v: Any) -> Any:
     return shares / shares.sum(axis=-1, keepdims=True) @ v
 
 
+def attention_by_parts(torch: Any, q: Any, k: Any, v: Any) -> Any:
+    scores = q @ k.mT * float(np.float16(q.shape[-1] ** -0.5))
+    return torch.softmax(scores.float(), -1) @ v.float()
+
+
 EAGER_CASES: dict[str, tuple[Callable[..., Any], list[tuple[int, ...]], Any]] = {
     "add_f16": (operator.add, [(8192, 8192)] * 2, np.float16),
     "column_sums": (lambda x: x.sum(axis=0), [(8192, 8192)], np.float32),
@@ -149,11 +154,15 @@ def time_eager(device: acceld.Device, case: str) -> None:
     """Beside PyTorch's own kernel for the same."""
     torch = importlib.import_module("torch")
     function, shapes, dtype = EAGER_CASES[case]
-    theirs = torch.nn.functional.scaled_dot_product_attention if function is attention else function
+    theirs = reference = function
+    if function is attention:
+        # PyTorch's fused kernel does not round the scores, as the formula does.
+        theirs = torch.nn.functional.scaled_dot_product_attention
+        reference = functools.partial(attention_by_parts, torch)
     values = [normal(*shape).astype(dtype) for shape in shapes]
     arrays = list(map(device.array, values))
     tensors = [torch.tensor(each).cuda() for each in values]
-    ours, expected = acceld.jit(function), theirs(*tensors).cpu().numpy()
+    ours, expected = acceld.jit(function), reference(*tensors).cpu().numpy()
     tolerance = (4e-3 if dtype == np.float16 else 1e-4) * abs(expected).max()
     assert abs(ours(*arrays).numpy() - expected).max() <= tolerance
     taken = 1e3 * ours.benchmark(*arrays).median

@@ -92,6 +92,8 @@ def test_many_small_numbers_are_right_whether_or_not_they_fill_words(open_device
         (np.float16, lambda x, y: (x[:, 1:-3] < y.T[:260, :1]) | (x[:, 4:] == 3)),
         (np.int8, lambda x, y: x[:, :-4] - x[:, 1:-3] * y[:, ::-1][:, 4:]),
         (np.int16, update),
+        (np.float16, lambda x, y: (x % 4) @ (y[0] % 2) + y[:, 0]),
+        (np.int8, lambda x, y: (x[:, 4:] * y[:, 1:-3]).max(axis=1)),
     ]
     for dtype, function in cases:
         x, y = values.astype(dtype)

@@ -26,6 +26,7 @@ class FusedEmitter {
       : kernel_(fused.kernel),
         partial_(fused.partial),
         dialect_(dialect),
+        in_word_(ElementsInWord(fused, dialect)),
         buffers_(kernel_.Buffers()),
         out_(dialect, FormatsOf(kernel_, buffers_)) {
     for (std::string& word : launch_) word = out_.Word(0);
@@ -139,6 +140,12 @@ class FusedEmitter {
     out_.Line("}");
   }
 
+  void Accumulate(int index, const std::string& sum) {
+    const Term& term = at(index);
+    out_.Line(sum, " = ", Combine(term.operation, term.format, sum, TermName(term.operands[0])),
+              ";");
+  }
+
   // Its store rounds it anyway, and a GPU converts slowly.
   std::string ComputeForStore(int index) {
     Term term = at(index);
@@ -171,11 +178,10 @@ class FusedEmitter {
     Declare(terms, [&](int term) {
       return unrolled && IsPlainLoad(term) ? absl::StrCat("loaded", term, "[u]") : "";
     });
-    const std::string value = TermName(at(root).operands[0]);
     if (at(root).kind == Term::Kind::kStore) {
-      Store(root, value);
+      Store(root, TermName(at(root).operands[0]));
     } else {
-      out_.Line(sum, " = ", Combine(at(root).operation, at(root).format, sum, value), ";");
+      Accumulate(root, sum);
     }
   }
 
@@ -246,7 +252,8 @@ class FusedEmitter {
   void WordLoop(const std::vector<int>& terms, int count) {
     const int root = terms.back();
     const int bits = 32 / count;
-    const int unroll = std::min(ElementUnroll(kernel_, dialect_), 2);
+    const bool stores = at(root).kind == Term::Kind::kStore;
+    const int unroll = std::min(UnrollFor(terms), stores ? 2 : 8);
     std::set<int> by_words;
     for (const int term : terms) {
       if (!FillsWords(at(term)) || BitsIn(at(term).format) != bits) continue;
@@ -272,10 +279,16 @@ class FusedEmitter {
           return Decode(at(term).format, absl::Substitute("((word$0_$1 >> $2u) & $3u)", term, u,
                                                           e * bits, (1U << bits) - 1));
         });
-        out_.Line("result = result | (", Encode(at(root).format, TermName(at(root).operands[0])),
-                  " << ", e * bits, "u);\n}");
+        const std::string value = TermName(at(root).operands[0]);
+        if (stores) {
+          out_.Line("result = result | (", Encode(at(root).format, value), " << ", e * bits, "u);");
+        } else {
+          Accumulate(root, TermName(root));
+        }
+        out_.Line("}");
       }
-      out_.Line(word_at(root, u), " = result;\n}");
+      if (stores) out_.Line(word_at(root, u), " = result;");
+      out_.Line("}");
     }
     out_.Line("}");
   }
@@ -287,7 +300,7 @@ class FusedEmitter {
       out_.Line("let ", TypeOf(loop.format), " ", TermName(root), " = ",
                 Identity(loop.operation, loop.format), ";");
     }
-    const int in_word = ElementsInWord(kernel_, dialect_);
+    const int in_word = std::exchange(in_word_, 1);
     out_.Line("{\nlet idx r = idx(lane);\nlet idx stop = idx(live * ",
               out_.Word(Elements(loop.loop) / in_word), ");");
     if (chunked) {
@@ -359,6 +372,8 @@ class FusedEmitter {
   const Expression& kernel_;
   const bool partial_;
   const Dialect& dialect_;
+  // For the next loop.
+  int in_word_;
   const std::vector<int> buffers_;
   Writer out_;
   std::array<std::string, kLaunchWords> launch_;

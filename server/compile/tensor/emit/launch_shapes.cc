@@ -41,24 +41,30 @@ bool FillsWords(const Term& term) {
 }
 
 // It saves a shader most accesses, and often atomic ones, but repeats the formula in its text.
-int ElementsInWord(const Expression& kernel, const Dialect& dialect) {
+int ElementsInWord(const Fused& fused, const Dialect& dialect) {
   constexpr size_t kMaxRepeatedTerms = 24;
   constexpr int64_t kLeastElements = 1 << 16;
-  const Term& store = kernel.root();
-  if (!dialect.is_shader || kernel.Count(Term::Kind::kReduce) > 0 || !FillsWords(store) ||
-      kernel.terms.size() > kMaxRepeatedTerms ||
-      Elements(kernel.shape) * store.loop[0] < kLeastElements) {
+  const Expression& kernel = fused.kernel;
+  const int64_t length = kernel.LongestLoop();
+  if (!dialect.is_shader || fused.partial || kernel.terms.size() > kMaxRepeatedTerms ||
+      Elements(kernel.shape) * length < kLeastElements) {
     return 1;
   }
-  const auto count = static_cast<int>(4 / SizeOf(store.format));
-  return store.loop[0] % count == 0 ? count : 1;
+  // The store decides or, where that writes one result for each row, the first load.
+  const int reductions = kernel.Count(Term::Kind::kReduce);
+  if (reductions > 1 || (reductions == 1 && Elements(kernel.root().loop) > 1)) return 1;
+  const Term& access =
+      reductions == 0 ? kernel.root() : *std::ranges::find_if(kernel.terms, &Term::has_buffer);
+  if (!FillsWords(access)) return 1;
+  const auto count = static_cast<int>(4 / SizeOf(access.format));
+  return length % count == 0 ? count : 1;
 }
 
 Workload::Workload(const Fused& fused, const Dialect& dialect, int64_t max_threads)
     : dialect_(dialect),
       max_threads_(max_threads),
       rows_(Elements(fused.kernel.shape)),
-      length_(fused.kernel.LongestLoop() / ElementsInWord(fused.kernel, dialect)),
+      length_(fused.kernel.LongestLoop() / ElementsInWord(fused, dialect)),
       unroll_(ElementUnroll(fused.kernel, dialect)),
       reduces_(fused.kernel.Count(Term::Kind::kReduce) > 0),
       partial_(fused.partial) {

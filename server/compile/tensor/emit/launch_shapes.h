@@ -37,11 +37,10 @@ enum LaunchWord : uint8_t {
 // How many elements a thread works on at once, in a loop that does not reduce.
 int ElementUnroll(const Expression& kernel, const Dialect& dialect);
 
-// Whether a load or store of a kernel that does not reduce goes through whole words, in order.
+// Whether a load or store goes through whole words, in order.
 bool FillsWords(const Term& term);
-// How many neighbouring elements of a row a thread takes as one. If that is several, it writes them
-// as one word.
-int ElementsInWord(const Expression& kernel, const Dialect& dialect);
+// How many neighbouring elements of a row a thread takes as one word, in the kernel's first loop.
+int ElementsInWord(const Fused& fused, const Dialect& dialect);
 
 class Workload {
  public:
