@@ -36,10 +36,9 @@ void CallBlas(auto* gemm, auto* gemv, const Product<Real>& product) {
 
 }  // namespace
 
-#define ACCELD_BLAS_FUNCTIONS(X)                                        \
-  X(cblas_dgemm)                                                        \
-  X(cblas_dgemv) X(cblas_sgemm) X(cblas_sgemv) X(openblas_get_parallel) \
-      X(openblas_set_num_threads)
+#define ACCELD_BLAS_FUNCTIONS(X) \
+  X(cblas_dgemm)                 \
+  X(cblas_dgemv) X(cblas_sgemm) X(cblas_sgemv) X(openblas_get_parallel) X(openblas_set_num_threads)
 
 struct Blas::Functions {
   ACCELD_BLAS_FUNCTIONS(ACCELD_DECLARE)

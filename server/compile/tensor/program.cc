@@ -67,7 +67,7 @@ class TensorProgram final : public Composite {
   absl::Status Enqueue(const backend::Dispatch& dispatch, CommandSink& sink) const override {
     // Trials write only what the launch itself will overwrite.
     for (const Ready& step : steps_) {
-      if (!IsUntuned(step)) continue;
+      if (!step.workload || !IsUntuned(step)) continue;
       Trials* trials = sink.trials();
       if (trials == nullptr) break;
       const auto launch = [&](const LaunchShape& shape, CommandSink& trial) {

@@ -86,6 +86,14 @@ LaunchShape Workload::ForRows(int64_t threads, int64_t lanes) const {
   return {threads, lanes, partial_ ? kPartLength : 0};
 }
 
+LaunchShape Workload::DefaultForRows(int64_t usual) const {
+  const int64_t to_fill = DivideUp(kAmpleThreads, PowerOfTwo(rows_));
+  if (!across_) return ForRows(usual, std::max(PowerOfTwo(length_) / 16, to_fill));
+  // A workgroup has at least eight rows, so only a larger one gives a row more lanes.
+  const int64_t threads = to_fill > usual / 8 ? max_threads_ : usual;
+  return ForRows(threads, std::min({to_fill, threads / 8, PowerOfTwo(length_) / 4}));
+}
+
 std::vector<LaunchShape> Workload::Candidates() const {
   const int64_t usual = std::min<int64_t>(max_threads_, 256);
   const int64_t items = std::max<int64_t>(unroll_, 4);
@@ -93,15 +101,8 @@ std::vector<LaunchShape> Workload::Candidates() const {
   const auto add = [&](const LaunchShape& shape) {
     if (std::ranges::count(shapes, shape) == 0) shapes.push_back(shape);
   };
-  if (reduces_) {
-    const int64_t to_fill = DivideUp(kAmpleThreads, PowerOfTwo(rows_));
-    // Across, a workgroup has at least eight rows, so only a larger one gives a row more lanes.
-    const int64_t threads = across_ && to_fill > usual / 8 ? max_threads_ : usual;
-    add(ForRows(threads, across_ ? std::min({to_fill, threads / 8, PowerOfTwo(length_) / 4})
-                                 : std::max(PowerOfTwo(length_) / 16, to_fill)));
-  } else {
-    add(ForElements(usual, dialect_.has_workgroups ? items : 16384));
-  }
+  add(reduces_ ? DefaultForRows(usual)
+               : ForElements(usual, dialect_.has_workgroups ? items : 16384));
   if (rows_ * length_ < kLeastTunedElements) return shapes;
   for (const int64_t threads : {usual, 2 * usual, 4 * usual, usual / 2}) {
     if (threads != usual && (!dialect_.any_block || threads > max_threads_)) continue;

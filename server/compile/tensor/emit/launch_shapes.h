@@ -57,6 +57,7 @@ class Workload {
  private:
   LaunchShape ForElements(int64_t threads, int64_t items) const;
   LaunchShape ForRows(int64_t threads, int64_t lanes) const;
+  LaunchShape DefaultForRows(int64_t usual) const;
 
   const Dialect& dialect_;
   int64_t max_threads_;
