@@ -35,6 +35,23 @@ def test_results_have_numpys_values_and_types(vulkan):
         round(x)
 
 
+def test_a_split_gives_views(vulkan):
+    x, expected = vulkan.array(VALUES), VALUES.copy()
+    for split in [
+        lambda a: np.split(a, [1, -1], axis=-1),
+        lambda a: np.array_split(a, 3, 1),
+        lambda a: np.hsplit(a, 5),
+        lambda a: np.vsplit(a, 2),
+    ]:
+        for part, wanted in zip(split(x), split(expected), strict=True):
+            np.testing.assert_array_equal(part.numpy(), wanted, strict=True)
+        split(x)[1][...] += 1
+        split(expected)[1][...] += 1
+    np.testing.assert_array_equal(x.numpy(), expected)
+    with pytest.raises(ValueError, match="equal division"):
+        np.split(x, 2, axis=1)
+
+
 def test_a_lone_integer_beyond_int64_is_a_uint64(vulkan):
     greatest = 2**64 - 1
     assert acceld.asarray(greatest, device=vulkan).dtype == np.uint64

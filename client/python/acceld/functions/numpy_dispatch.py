@@ -6,6 +6,7 @@ Each entry takes NumPy's arguments in NumPy's order, or refuses them with a Type
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
 from collections.abc import Callable
@@ -188,6 +189,9 @@ def _register() -> None:
         name: _method(name) for name in ["copy", "cumprod", "cumsum", "dot", "ravel", "swapaxes"]
     }
     functions |= {name: operator.attrgetter(name) for name in ("ndim", "shape")}
+    # NumPy's own code for these only takes views.
+    splits = ("array_split", "dsplit", "hsplit", "split", "vsplit")
+    functions |= {name: inspect.unwrap(vars(np)[name]) for name in splits}
     functions |= {
         "allclose": lambda *arguments, **options: bool(_isclose(*arguments, **options).all()),
         "amax": statistics.max,
