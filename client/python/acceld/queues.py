@@ -72,8 +72,7 @@ class Queue:
         self, target: View, value: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
-        if not isinstance(target, View):
-            raise _not_on_a_device(target)
+        _check_target(target)
         place = target._place
         is_usual = type(value) in (int, float) and scopes.current.get() is None
         if is_usual and place and place.argument and place.lease is self._lease:
@@ -98,8 +97,7 @@ class Queue:
         self, target: View, data: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
         """Like `target.write(data)` for up to 64 KiB, but in the queue's order."""
-        if not isinstance(target, View):
-            raise _not_on_a_device(target)
+        _check_target(target)
         if isinstance(data, View) and transfers.is_near(data, self.device, target.dtype):
             return self.copy(data, target, after=after, timed=timed)
         if scopes.is_tracing():
@@ -235,8 +233,9 @@ class Queue:
         return point
 
 
-def _not_on_a_device(target: Any) -> errors.Error:
-    return errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
+def _check_target(target: Any) -> None:
+    if not isinstance(target, View):
+        raise errors.InvalidArgument(f"the target is a {type(target).__name__}, not on a device")
 
 
 def _are_alike(queue: Queue, a: Place, b: Place) -> bool:
