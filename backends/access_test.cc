@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::backend {

@@ -22,8 +22,8 @@
 #include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "base/extent.h"
-#include "base/shapes.h"
+#include "base/api/extent.h"
+#include "base/api/shapes.h"
 
 namespace acceld::backend {
 

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "acceld/v1/program.pb.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
 
 namespace acceld::backend {
 

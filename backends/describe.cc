@@ -3,9 +3,9 @@
 #include <sys/utsname.h>
 
 #include "absl/strings/str_format.h"
+#include "base/api/names.h"
 #include "base/crypto.h"
-#include "base/host.h"
-#include "base/names.h"
+#include "base/os/host.h"
 
 namespace acceld::backend {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend {

@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "backends/backend.h"
-#include "base/errors.h"
-#include "base/file.h"
+#include "base/api/errors.h"
+#include "base/os/file.h"
 
 namespace acceld::backend {
 

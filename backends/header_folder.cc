@@ -1,7 +1,7 @@
 #include "backends/header_folder.h"
 
 #include "absl/strings/str_replace.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "acceld/v1/program.pb.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace acceld::backend {
 

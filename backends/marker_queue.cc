@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend {

@@ -6,7 +6,7 @@
 #include "backends/cpu/driver.h"
 #include "backends/cuda/nvml.h"
 #include "backends/dummy/driver.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 #ifndef ACCELD_LEAN

@@ -4,7 +4,7 @@
 #include <initializer_list>
 
 #include "backends/host_needs.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::backend {
 

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "backends/kernel_symbols.h"
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::backend {
 namespace {

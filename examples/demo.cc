@@ -12,7 +12,7 @@
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
 #include "base/clock.h"
-#include "base/output_file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "examples/demo_kernels.h"
 

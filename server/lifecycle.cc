@@ -7,8 +7,8 @@
 #include <csignal>
 
 #include "absl/log/log.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
 
 namespace acceld {
 namespace {

@@ -3,7 +3,7 @@
 #include <cblas.h>
 
 #include "backends/runtime_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

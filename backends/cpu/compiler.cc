@@ -9,9 +9,9 @@
 #include "backends/cpu/abi_text.h"
 #include "backends/cpu/entry_points.h"
 #include "backends/header_folder.h"
-#include "base/errors.h"
-#include "base/file.h"
-#include "base/process.h"
+#include "base/api/errors.h"
+#include "base/os/file.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

@@ -13,8 +13,8 @@
 #include "backends/host/device.h"
 #include "backends/host/queue.h"
 #include "backends/host_needs.h"
-#include "base/errors.h"
-#include "base/host.h"
+#include "base/api/errors.h"
+#include "base/os/host.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

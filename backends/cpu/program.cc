@@ -9,8 +9,8 @@
 #include "backends/cpu/abi.h"
 #include "backends/features.h"
 #include "backends/host/device.h"
-#include "base/errors.h"
-#include "base/shared_memory.h"
+#include "base/api/errors.h"
+#include "base/ipc/shared_memory.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

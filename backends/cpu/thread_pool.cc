@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/spin.h"
+#include "base/os/spin.h"
 
 namespace acceld::backend::cpu {
 

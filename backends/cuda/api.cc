@@ -2,7 +2,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "backends/runtime_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 // cuda.h would pick a version of this one that drivers before CUDA 12.8 lack.
 #undef cuEventElapsedTime

@@ -4,7 +4,7 @@
 #include "backends/cuda/nvrtc.h"
 #include "backends/kernel_symbols.h"
 #include "base/bytes.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/text.h"
 #include "tests/support/matchers.h"
 

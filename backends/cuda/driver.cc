@@ -16,8 +16,8 @@
 #include "backends/header_search.h"
 #include "backends/host_needs.h"
 #include "backends/read_only_memory.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -4,8 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "backends/elf.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

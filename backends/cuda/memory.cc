@@ -4,9 +4,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/any_invocable.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/huge_pages.h"
+#include "base/os/huge_pages.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

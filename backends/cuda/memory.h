@@ -6,7 +6,7 @@
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/nvml.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace acceld::backend::cuda {
 

@@ -2,8 +2,8 @@
 
 #include <nvml.h>
 
-#include "base/dynamic_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

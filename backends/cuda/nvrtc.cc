@@ -13,7 +13,7 @@
 #include "backends/cuda/standard_headers.h"
 #include "backends/cuda/toolkit.h"
 #include "backends/header_folder.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

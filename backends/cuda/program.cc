@@ -7,7 +7,7 @@
 #include "backends/cuda/ptx.h"
 #include "backends/kernel_symbols.h"
 #include "backends/symbol_types.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

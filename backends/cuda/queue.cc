@@ -6,7 +6,7 @@
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/program.h"
 #include "backends/marker_queue.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "backends/cuda/api.h"
-#include "base/shapes.h"
+#include "base/api/shapes.h"
 
 namespace acceld::backend::cuda {
 

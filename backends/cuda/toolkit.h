@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::backend::cuda {
 

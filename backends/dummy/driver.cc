@@ -10,9 +10,9 @@
 #include "backends/features.h"
 #include "backends/host/device.h"
 #include "backends/read_only_memory.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/shared_memory.h"
+#include "base/ipc/shared_memory.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -6,8 +6,8 @@
 
 #include "backends/describe.h"
 #include "backends/host/queue.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
-#include "base/errors.h"
 #include "base/text.h"
 
 namespace acceld::backend::host {

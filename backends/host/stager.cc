@@ -4,7 +4,7 @@
 #include <bit>
 #include <map>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

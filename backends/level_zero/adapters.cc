@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "backends/describe.h"
-#include "base/errors.h"
-#include "base/extent.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/names.h"
 #include "base/text.h"
 
 namespace acceld::backend::level_zero {

@@ -5,8 +5,8 @@
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
 #include "backends/host_needs.h"
-#include "base/errors.h"
-#include "base/process.h"
+#include "base/api/errors.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::level_zero {

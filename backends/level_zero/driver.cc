@@ -6,7 +6,7 @@
 #include "backends/level_zero/compiler.h"
 #include "backends/level_zero/program.h"
 #include "backends/level_zero/queue.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::level_zero {

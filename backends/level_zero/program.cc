@@ -3,7 +3,7 @@
 #include "backends/built.h"
 #include "backends/elf.h"
 #include "backends/shaders/signature.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::level_zero {

@@ -1,7 +1,7 @@
 #include "backends/opencl/api.h"
 
 #include "backends/runtime_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

@@ -4,9 +4,9 @@
 
 #include "absl/strings/match.h"
 #include "backends/describe.h"
-#include "base/errors.h"
-#include "base/extent.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

@@ -8,7 +8,7 @@
 #include "backends/opencl/program.h"
 #include "backends/opencl/queue.h"
 #include "backends/read_only_memory.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

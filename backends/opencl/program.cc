@@ -12,8 +12,8 @@
 #include "backends/header_folder.h"
 #include "backends/opencl/signature.h"
 #include "backends/shaders/signature.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

@@ -8,7 +8,7 @@
 #include "backends/opencl/buffer.h"
 #include "backends/opencl/program.h"
 #include "backends/shaders/signature.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

@@ -6,7 +6,7 @@
 
 #include "absl/strings/strip.h"
 #include "backends/shaders/signature.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

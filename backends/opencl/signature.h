@@ -4,7 +4,7 @@
 #include "absl/functional/function_ref.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/opencl/api.h"
-#include "base/extent.h"
+#include "base/api/extent.h"
 
 namespace acceld::backend::opencl {
 

@@ -11,7 +11,7 @@
 // clang-format on
 
 #include "absl/status/statusor.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::backend::opengl {
 

@@ -1,6 +1,6 @@
 #include "backends/opengl/buffer.h"
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opengl {

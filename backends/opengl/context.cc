@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::backend::opengl {
 

@@ -10,8 +10,8 @@
 #include "backends/opengl/program.h"
 #include "backends/opengl/queue.h"
 #include "backends/shaders/glsl.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -4,7 +4,7 @@
 #include "backends/opengl/dialects.h"
 #include "backends/shaders/glsl.h"
 #include "backends/shaders/spirv.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opengl {

@@ -5,7 +5,7 @@
 #include "backends/marker_queue.h"
 #include "backends/opengl/buffer.h"
 #include "backends/opengl/program.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opengl {

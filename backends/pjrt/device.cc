@@ -3,7 +3,7 @@
 #include "absl/functional/overload.h"
 #include "backends/host/queue.h"
 #include "backends/pjrt/program.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::backend::pjrt {
 namespace {

@@ -9,7 +9,7 @@
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/pjrt/device.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::pjrt {

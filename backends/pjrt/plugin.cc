@@ -1,8 +1,8 @@
 #include "backends/pjrt/plugin.h"
 
 #include "absl/strings/numbers.h"
-#include "base/dynamic_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::pjrt {

@@ -4,8 +4,8 @@
 
 #include "backends/host/device.h"
 #include "backends/pjrt/xla.pb.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::pjrt {

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_join.h"
 #include "backends/elf.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {

@@ -6,7 +6,7 @@
 #include "backends/rocm/hiprtc.h"
 #include "backends/rocm/program.h"
 #include "backends/rocm/queue.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {

@@ -6,7 +6,7 @@
 #include "backends/header_folder.h"
 #include "backends/rocm/code_object.h"
 #include "backends/runtime_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {

@@ -4,7 +4,7 @@
 #include <hip/hiprtc.h>
 
 #include "backends/typed_compile.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::backend::rocm {
 

@@ -10,9 +10,9 @@
 #include "absl/strings/match.h"
 #include "backends/shaders/module.h"
 #include "backends/shaders/writes.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::shaders {

@@ -13,9 +13,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "backends/shaders/module.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::shaders {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "backends/shaders/module.h"
-#include "base/errors.h"
-#include "base/extent.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::shaders {

@@ -5,8 +5,8 @@
 #include <span>
 
 #include "backends/describe.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -2,7 +2,7 @@
 
 #include "absl/log/log.h"
 #include "backends/runtime_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

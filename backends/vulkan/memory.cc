@@ -4,8 +4,8 @@
 
 #include <array>
 
-#include "base/errors.h"
-#include "base/huge_pages.h"
+#include "base/api/errors.h"
+#include "base/os/huge_pages.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -3,7 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
-#include "base/file.h"
+#include "base/os/file.h"
 
 struct VmaAllocator_T;
 struct VmaPool_T;

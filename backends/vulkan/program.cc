@@ -2,7 +2,7 @@
 
 #include "backends/shaders/spirv.h"
 #include "backends/vulkan/requirements.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

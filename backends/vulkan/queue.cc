@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/vulkan/memory.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

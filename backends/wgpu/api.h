@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "backends/handle.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::backend::wgpu {
 

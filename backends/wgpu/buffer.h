@@ -3,7 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/wgpu/api.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::backend::wgpu {
 

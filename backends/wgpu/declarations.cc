@@ -8,9 +8,9 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "backends/shaders/tokens.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/names.h"
 
 namespace acceld::backend::wgpu {
 namespace {

@@ -3,7 +3,7 @@
 #include "absl/strings/strip.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/wgsl.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "utf8_validity.h"
 

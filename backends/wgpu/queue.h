@@ -3,7 +3,7 @@
 
 #include "backends/host/task_queue.h"
 #include "backends/wgpu/recorder.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::wgpu {

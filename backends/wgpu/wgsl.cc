@@ -5,9 +5,9 @@
 #include "absl/strings/numbers.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/declarations.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::wgpu {

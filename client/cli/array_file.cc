@@ -1,8 +1,8 @@
 #include "client/cli/array_file.h"
 
 #include "absl/strings/match.h"
-#include "base/errors.h"
-#include "base/file.h"
+#include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 
 namespace acceld::cli {

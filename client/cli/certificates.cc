@@ -12,8 +12,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/api/errors.h"
 #include "base/crypto.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

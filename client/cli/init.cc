@@ -13,9 +13,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
+#include "base/api/errors.h"
 #include "base/crypto.h"
-#include "base/errors.h"
-#include "base/output_file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "client/cli/certificates.h"
 

@@ -1,7 +1,7 @@
 #include "client/cli/listings.h"
 
-#include "base/names.h"
-#include "base/overview.h"
+#include "base/api/names.h"
+#include "base/api/overview.h"
 #include "base/status_macros.h"
 #include "base/table.h"
 #include "base/text.h"

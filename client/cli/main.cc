@@ -4,7 +4,7 @@
 
 #include "absl/log/initialize.h"
 #include "base/commit.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "client/cli/init.h"

@@ -3,7 +3,7 @@
 #include <iostream>
 #include <map>
 
-#include "base/output_file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"

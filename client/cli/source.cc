@@ -5,9 +5,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "base/file.h"
-#include "base/names.h"
-#include "base/output_file.h"
+#include "base/api/names.h"
+#include "base/os/file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "base/overview.h"
+#include "base/api/overview.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"

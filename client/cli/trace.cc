@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "base/clock.h"
-#include "base/output_file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/run_arguments.h"

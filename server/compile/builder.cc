@@ -2,9 +2,9 @@
 
 #include "backends/header_search.h"
 #include "backends/host_needs.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/crypto.h"
-#include "base/errors.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "server/compile/host_files.h"
 #include "server/compile/refusals.h"

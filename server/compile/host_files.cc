@@ -12,7 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/crypto.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/text.h"
 
 namespace acceld::compile {

@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "base/file.h"
-#include "base/local_lane.h"
+#include "base/ipc/shared_memory_transport.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 
 namespace acceld::config {

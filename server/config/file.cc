@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/config/roster.h"

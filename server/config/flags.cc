@@ -8,10 +8,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/addresses.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/commit.h"
-#include "base/errors.h"
-#include "base/file.h"
-#include "base/names.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
 

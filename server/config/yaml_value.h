@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "server/core/budgets.h"
 
 namespace acceld::config {

@@ -2,9 +2,9 @@
 
 #include <cstring>
 
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/element_types.h"

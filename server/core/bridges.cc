@@ -1,6 +1,6 @@
 #include "server/core/bridges.h"
 
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/status_macros.h"
 #include "server/core/questions.h"
 

@@ -7,9 +7,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "base/errors.h"
-#include "base/host.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/os/host.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "google/protobuf/duration.pb.h"
 
 namespace acceld::core {

@@ -1,7 +1,7 @@
 #include "server/core/commands.h"
 
 #include "absl/container/inlined_vector.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
 #include "server/core/devices.h"

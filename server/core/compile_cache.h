@@ -7,7 +7,7 @@
 
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "base/file_cache.h"
+#include "base/os/file_cache.h"
 
 namespace acceld::core {
 

@@ -1,7 +1,7 @@
 #include "server/core/compile_cache.h"
 
 #include "absl/strings/escaping.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::core {

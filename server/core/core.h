@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
-#include "base/local_process.h"
+#include "base/os/local_process.h"
 #include "server/core/environment.h"
 #include "server/core/holds.h"
 #include "server/core/pressure.h"

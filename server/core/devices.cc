@@ -1,7 +1,7 @@
 #include "server/core/devices.h"
 
 #include "absl/functional/overload.h"
-#include "base/host.h"
+#include "base/os/host.h"
 #include "base/status_macros.h"
 #include "server/core/bridges.h"
 #include "server/core/holds.h"

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/numeric/int128.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/names.h"
 
 namespace acceld::core {
 namespace {

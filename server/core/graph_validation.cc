@@ -1,7 +1,7 @@
 // The Validator's part for graphs and their replays.
 #include <map>
 
-#include "base/buffer_ids.h"
+#include "base/api/buffer_ids.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/validation.h"

@@ -5,8 +5,8 @@
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_join.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::core {

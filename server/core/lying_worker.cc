@@ -1,5 +1,5 @@
 // A worker for tests that answers its first allocation with nonsense, chosen by the size.
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "server/worker/control.h"
 #include "server/worker/wire.h"
 #include "tests/support/fixtures.h"

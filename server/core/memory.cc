@@ -1,7 +1,7 @@
 #include "server/core/memory.h"
 
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::core {

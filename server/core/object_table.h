@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "acceld/v1/command.pb.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "server/core/objects.h"
 
 namespace acceld::core {

@@ -1,8 +1,8 @@
 #include "server/core/programs.h"
 
+#include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
 #include "server/core/compile_cache.h"

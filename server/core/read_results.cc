@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/text.h"
 
 namespace acceld::core {

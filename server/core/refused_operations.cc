@@ -1,7 +1,7 @@
 // The Validator's part for operations that it has refused: what each was to write, as far as that
 // can be told. Where it cannot, every buffer that the operation names counts.
-#include "base/buffer_ids.h"
-#include "base/kernel_names.h"
+#include "base/api/buffer_ids.h"
+#include "base/api/kernel_names.h"
 #include "server/core/validation.h"
 
 namespace acceld::core {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "base/cause.h"
+#include "base/api/cause.h"
 #include "base/recent_map.h"
 #include "server/core/objects.h"
 #include "server/core/scheduler.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::core {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/core/shelf.h"
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

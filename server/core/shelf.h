@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/core/ledger.h"
 
 namespace acceld::core {

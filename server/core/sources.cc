@@ -1,8 +1,8 @@
 #include "server/core/sources.h"
 
 #include "absl/strings/str_split.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/errors.h"
-#include "base/host.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/os/host.h"
 #include "base/status_macros.h"
 #include "server/core/holds.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "base/shared_memory.h"
+#include "base/ipc/shared_memory.h"
 #include "server/core/call.h"
 
 namespace acceld::core {

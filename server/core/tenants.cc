@@ -4,8 +4,8 @@
 
 #include "absl/strings/str_join.h"
 #include "base/crypto.h"
-#include "base/host.h"
-#include "base/peer_user.h"
+#include "base/os/host.h"
+#include "base/os/peer_user.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -8,7 +8,7 @@
 #include <ranges>
 
 #include "absl/status/status.h"
-#include "base/cause.h"
+#include "base/api/cause.h"
 
 namespace acceld::core {
 

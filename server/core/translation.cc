@@ -1,8 +1,8 @@
 #include "server/core/translation.h"
 
 #include "absl/cleanup/cleanup.h"
+#include "base/api/names.h"
 #include "base/clock.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "server/core/sources.h"
 #include "server/worker/link.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/crypto.h"
-#include "base/file_cache.h"
+#include "base/os/file_cache.h"
 #include "server/core/transfers.h"
 
 namespace acceld::core {

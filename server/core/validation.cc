@@ -2,9 +2,9 @@
 
 #include <bit>
 
+#include "base/api/kernel_names.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/kernel_names.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/call.h"

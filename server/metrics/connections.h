@@ -15,7 +15,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 
 namespace acceld::metrics {
 

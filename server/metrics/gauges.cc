@@ -5,9 +5,9 @@
 
 #include <set>
 
+#include "base/api/names.h"
+#include "base/api/overview.h"
 #include "base/commit.h"
-#include "base/names.h"
-#include "base/overview.h"
 #include "base/version.h"
 
 namespace acceld::metrics {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "base/peer_user.h"
+#include "base/os/peer_user.h"
 #include "base/status_macros.h"
 #include "server/metrics/connections.h"
 #include "server/metrics/hosts.h"

@@ -1,7 +1,7 @@
 #include "server/metrics/status_page.h"
 
 #include "absl/strings/str_replace.h"
-#include "base/overview.h"
+#include "base/api/overview.h"
 
 namespace acceld::metrics {
 namespace {

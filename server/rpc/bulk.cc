@@ -1,6 +1,6 @@
 #include "server/rpc/bulk.h"
 
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "server/core/tickets.h"
 #include "server/core/upload_cache.h"

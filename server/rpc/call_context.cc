@@ -1,6 +1,6 @@
 #include "server/rpc/call_context.h"
 
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 
 namespace acceld::rpc {
 

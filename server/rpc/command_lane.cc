@@ -3,9 +3,9 @@
 #include <array>
 #include <deque>
 
-#include "base/local_lane.h"
-#include "base/socket.h"
-#include "base/spin.h"
+#include "base/ipc/shared_memory_transport.h"
+#include "base/ipc/socket.h"
+#include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "server/core/stream.h"
 

@@ -8,7 +8,7 @@
 #include "absl/log/log.h"
 #include "absl/time/clock.h"
 #include "base/clock.h"
-#include "base/local_process.h"
+#include "base/os/local_process.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/rpc/tcp.h"

@@ -1,6 +1,6 @@
 #include "server/rpc/dispatcher.h"
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::rpc {
 namespace {

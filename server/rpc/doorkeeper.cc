@@ -9,8 +9,8 @@
 #include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/crypto.h"
-#include "base/grpc_support.h"
-#include "base/peer_user.h"
+#include "base/grpc/grpc_support.h"
+#include "base/os/peer_user.h"
 #include "server/rpc/call_context.h"
 #include "server/rpc/tcp.h"
 

@@ -8,7 +8,7 @@
 
 #include <memory>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/thread_pool.h"

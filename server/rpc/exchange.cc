@@ -2,8 +2,8 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
-#include "base/errors.h"
-#include "base/grpc_support.h"
+#include "base/api/errors.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/grpc_support.h"
-#include "base/spin.h"
+#include "base/grpc/grpc_support.h"
+#include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "server/core/stream.h"
 #include "server/rpc/session_call.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "base/clock.h"
 #include "base/crypto.h"
-#include "base/local_lane.h"
+#include "base/ipc/shared_memory_transport.h"
 #include "base/status_macros.h"
 #include "server/core/buffer_queries.h"
 #include "server/rpc/command_lane.h"

@@ -1,8 +1,8 @@
-// Serves clients on this host that come beside the gRPC server's Unix sockets. base/local_lane.h
-// has the protocol. Each connection has a thread. Thread-safe.
+// Serves clients on this host that come beside the gRPC server's Unix sockets.
+// base/ipc/shared_memory_transport.h has the protocol. Each connection has a thread. Thread-safe.
 #pragma once
 
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/thread_group.h"
 #include "server/core/core.h"
 #include "server/rpc/call_observer.h"

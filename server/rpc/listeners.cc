@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "absl/time/clock.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::rpc {

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 
 namespace acceld::rpc {
 

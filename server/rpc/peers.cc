@@ -3,7 +3,7 @@
 #include <grpcpp/create_channel.h>
 
 #include "acceld/v1/service.grpc.pb.h"
-#include "base/canvass.h"
+#include "base/grpc/fan_out.h"
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/core/tickets.h"

@@ -4,7 +4,7 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/server_builder_option.h>
 
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 
 namespace acceld::rpc {

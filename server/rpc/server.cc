@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "absl/log/log.h"
-#include "base/grpc_support.h"
-#include "base/local_lane.h"
-#include "base/peer_user.h"
+#include "base/grpc/grpc_support.h"
+#include "base/ipc/shared_memory_transport.h"
+#include "base/os/peer_user.h"
 #include "base/status_macros.h"
 #include "server/config/address.h"
 #include "server/rpc/execute.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"
 #include "server/rpc/call_observer.h"

@@ -2,7 +2,7 @@
 
 #include "absl/log/check.h"
 #include "base/clock.h"
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "server/core/benchmark.h"
 #include "server/core/buffer_queries.h"

@@ -1,7 +1,7 @@
 #include "server/rpc/session_call.h"
 
 #include "absl/strings/numbers.h"
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "server/core/waits.h"
 

@@ -9,7 +9,7 @@
 
 #include <array>
 
-#include "base/file.h"
+#include "base/os/file.h"
 
 namespace acceld::rpc {
 

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "base/addresses.h"
-#include "base/peer_user.h"
+#include "base/os/peer_user.h"
 
 namespace acceld::rpc {
 namespace {

@@ -1,6 +1,6 @@
 #include "server/rpc/thread_pool.h"
 
-#include "base/spin.h"
+#include "base/os/spin.h"
 
 namespace acceld::rpc {
 namespace {

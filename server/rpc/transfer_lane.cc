@@ -7,9 +7,9 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "base/clock.h"
-#include "base/local_lane.h"
-#include "base/process.h"
-#include "base/socket.h"
+#include "base/ipc/shared_memory_transport.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 #include "server/core/transfers.h"
 

@@ -1,8 +1,9 @@
 // A write or a read for a client on this host, which copies the bytes to or from the worker's
-// staging memory itself. base/local_lane.h has the protocol. It runs on its connection's thread.
+// staging memory itself. base/ipc/shared_memory_transport.h has the protocol. It runs on its
+// connection's thread.
 #pragma once
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/core/session.h"
 #include "server/rpc/call_observer.h"
 

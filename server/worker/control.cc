@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "base/shared_memory.h"
-#include "base/socket.h"
+#include "base/ipc/shared_memory.h"
+#include "base/ipc/socket.h"
 #include "base/status_macros.h"
 
 namespace acceld::worker {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/worker/control.pb.h"
 
 namespace acceld::worker {

@@ -9,9 +9,9 @@
 
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
-#include "base/spin.h"
+#include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"

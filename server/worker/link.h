@@ -9,9 +9,9 @@
 #include <variant>
 
 #include "absl/synchronization/mutex.h"
-#include "base/process.h"
-#include "base/ring_channel.h"
-#include "base/socket.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/thread_group.h"
 #include "server/worker/control.pb.h"
 #include "server/worker/output_log.h"

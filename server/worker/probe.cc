@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <future>
 
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/clock.h"
-#include "base/errors.h"
-#include "base/names.h"
-#include "base/process.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/worker/control.h"

@@ -8,8 +8,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "base/errors.h"
-#include "base/file.h"
+#include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

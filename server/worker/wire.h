@@ -8,10 +8,10 @@
 #include <string_view>
 
 #include "absl/log/check.h"
-#include "base/cause.h"
-#include "base/extent.h"
-#include "base/ring_channel.h"
-#include "base/shapes.h"
+#include "base/api/cause.h"
+#include "base/api/extent.h"
+#include "base/api/shapes.h"
+#include "base/ipc/ring_channel.h"
 
 namespace acceld {
 

@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "absl/strings/ascii.h"
-#include "base/errors.h"
-#include "base/process.h"
+#include "base/api/errors.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 
 namespace acceld::bench {

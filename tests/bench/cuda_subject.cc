@@ -3,8 +3,8 @@
 
 #include <array>
 
-#include "base/dynamic_library.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 #include "tests/bench/subject.h"
 

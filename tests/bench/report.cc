@@ -2,7 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
-#include "base/host.h"
+#include "base/os/host.h"
 #include "base/status_macros.h"
 #include "base/table.h"
 #include "google/protobuf/json/json.h"

@@ -2,8 +2,8 @@
 #include <grpcpp/create_channel.h>
 
 #include "acceld/v1/service.grpc.pb.h"
-#include "base/errors.h"
-#include "base/grpc_support.h"
+#include "base/api/errors.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "tests/bench/subject.h"

@@ -4,7 +4,7 @@
 
 #include "absl/strings/numbers.h"
 #include "backends/registry.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::bench {

@@ -3,8 +3,8 @@
 #include <numeric>
 
 #include "backends/registry.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/names.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/kernels.h"

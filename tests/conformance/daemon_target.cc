@@ -2,7 +2,7 @@
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
 #include "backends/registry.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <iostream>
 
-#include "base/file.h"
-#include "base/names.h"
+#include "base/api/names.h"
+#include "base/os/file.h"
 #include "tests/conformance/target.h"
 #include "tests/support/matchers.h"
 

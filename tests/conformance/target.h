@@ -14,7 +14,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
-#include "base/extent.h"
+#include "base/api/extent.h"
 
 namespace acceld::conformance {
 

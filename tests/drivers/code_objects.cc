@@ -3,7 +3,7 @@
 #include <iostream>
 
 #include "backends/rocm/hiprtc.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "tests/support/kernels.h"
 

@@ -1,7 +1,7 @@
 // What only some backends have.
 #include <numeric>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/e2e/daemon_test.h"
 
 namespace acceld::test {

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "acceld/v1/service.grpc.pb.h"
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 #include "tests/e2e/daemon_test.h"
 
 namespace acceld::test {

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "acceld/v1/service.grpc.pb.h"
-#include "base/local_lane.h"
-#include "base/socket.h"
+#include "base/ipc/shared_memory_transport.h"
+#include "base/ipc/socket.h"
 #include "tests/e2e/daemon_test.h"
 
 namespace acceld::test {

@@ -1,7 +1,7 @@
 // Buffers that outlast their session: in a file, on a peer, or shared with other sessions.
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/e2e/daemon_test.h"
 
 namespace acceld::test {

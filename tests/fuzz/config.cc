@@ -1,6 +1,6 @@
 // Any text as the daemon's config file. A refusal must be an INVALID_ARGUMENT that says something.
 #include "absl/log/check.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "server/config/flags.h"
 #include "tests/fuzz/target.h"
 

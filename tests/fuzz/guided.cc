@@ -2,7 +2,7 @@
 // so the linker sends those calls here, and they become its extra counters.
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/fuzz/mutation.h"
 #include "tests/fuzz/target.h"
 

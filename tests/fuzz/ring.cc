@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "absl/log/check.h"
-#include "base/ring_channel.h"
-#include "base/socket.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/socket.h"
 #include "tests/fuzz/target.h"
 
 namespace acceld::fuzz {

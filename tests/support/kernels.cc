@@ -4,7 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "base/file.h"
+#include "base/os/file.h"
 #include "tests/support/kernel_text.h"
 
 namespace acceld::test {

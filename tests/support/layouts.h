@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "acceld/v1/program.pb.h"
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::test {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::test {

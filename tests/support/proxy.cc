@@ -10,8 +10,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::test {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/thread_group.h"
 
 namespace acceld::test {

@@ -3,7 +3,7 @@
 #include "absl/time/clock.h"
 #include "acceld/internal/cluster.h"
 #include "acceld/internal/encode.h"
-#include "base/local_process.h"
+#include "base/os/local_process.h"
 #include "base/status_macros.h"
 
 namespace acceld {

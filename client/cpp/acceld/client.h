@@ -13,7 +13,7 @@
 
 #include "acceld/device.h"
 #include "acceld/v1/session.pb.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld {
 namespace internal {

@@ -1,7 +1,7 @@
 #include "acceld/device.h"
 
 #include "acceld/internal/encode.h"
-#include "base/buffer_ids.h"
+#include "base/api/buffer_ids.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

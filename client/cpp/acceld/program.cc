@@ -1,7 +1,7 @@
 #include "acceld/program.h"
 
 #include "acceld/internal/state.h"
-#include "base/kernel_names.h"
+#include "base/api/kernel_names.h"
 #include "base/status_macros.h"
 
 namespace acceld {

@@ -5,7 +5,7 @@
 #include "acceld/internal/state.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
-#include "base/output_file.h"
+#include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

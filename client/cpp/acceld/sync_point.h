@@ -1,7 +1,7 @@
 // Sync points and gates.
 //
 // Like every handle in this library, these are cheap to copy and thread-safe, and the last copy
-// releases what it stands for. Errors carry a v1::ErrorDetail: see DetailOf in base/errors.h.
+// releases what it stands for. Errors carry a v1::ErrorDetail: see DetailOf in base/api/errors.h.
 #pragma once
 
 #include <cstdint>

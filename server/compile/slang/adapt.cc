@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::compile::slang {
 namespace {

@@ -4,7 +4,7 @@
 #include <slang.h>
 
 #include "absl/status/statusor.h"
-#include "base/dynamic_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::compile::slang {
 

@@ -4,8 +4,8 @@
 
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/compile/slang/adapt.h"

@@ -3,10 +3,10 @@
 #include <array>
 #include <set>
 
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/extent.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::compile::slang {

@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "absl/container/inlined_vector.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/errors.h"
-#include "base/names.h"
 #include "base/status_macros.h"
 #include "server/compile/composite.h"
 #include "server/compile/slang/compiler.h"

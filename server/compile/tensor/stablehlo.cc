@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/substitute.h"
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 namespace {

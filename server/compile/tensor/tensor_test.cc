@@ -1,7 +1,7 @@
 // What no device shows: that any message is safe to plan, and how launch shapes are chosen.
 #include <random>
 
-#include "base/names.h"
+#include "base/api/names.h"
 #include "server/compile/tensor/emit/emitter.h"
 #include "server/compile/tensor/graph/check.h"
 #include "server/compile/tensor/stablehlo.h"

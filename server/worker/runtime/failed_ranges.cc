@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::worker {
 

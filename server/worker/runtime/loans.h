@@ -5,7 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
-#include "base/shared_memory.h"
+#include "base/ipc/shared_memory.h"
 #include "server/worker/wire.h"
 
 namespace acceld::worker {

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/bytes.h"
-#include "base/huge_pages.h"
+#include "base/os/huge_pages.h"
 
 namespace acceld::worker {
 

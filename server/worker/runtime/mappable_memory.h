@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "base/shared_memory.h"
+#include "base/ipc/shared_memory.h"
 
 namespace acceld::worker {
 

@@ -2,7 +2,7 @@
 
 #include "absl/time/clock.h"
 #include "backends/features.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/compile/slang/compiler.h"

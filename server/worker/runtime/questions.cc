@@ -4,8 +4,8 @@
 
 #include "backends/features.h"
 #include "backends/read_only_memory.h"
-#include "base/process.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 
 namespace acceld::worker {

@@ -5,7 +5,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 
 namespace acceld::worker {
 

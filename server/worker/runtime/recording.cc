@@ -1,6 +1,6 @@
 #include "server/worker/runtime/recording.h"
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::worker {
 

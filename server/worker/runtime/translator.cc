@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/errors.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::worker {

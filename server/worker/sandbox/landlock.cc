@@ -5,7 +5,7 @@
 
 #include <cerrno>
 
-#include "base/file.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "server/worker/scratch.h"
 

@@ -7,7 +7,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
 
 namespace acceld::internal {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_join.h"
 #include "acceld/internal/callers.h"
-#include "base/canvass.h"
-#include "base/errors.h"
+#include "base/api/errors.h"
+#include "base/grpc/fan_out.h"
 #include "base/status_macros.h"
 
 namespace acceld::internal {

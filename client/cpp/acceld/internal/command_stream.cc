@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "acceld/internal/callers.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
-#include "base/spin.h"
+#include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

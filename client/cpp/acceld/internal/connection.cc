@@ -13,8 +13,8 @@
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/clock.h"
 #include "base/crypto.h"
-#include "base/grpc_support.h"
-#include "base/local_process.h"
+#include "base/grpc/grpc_support.h"
+#include "base/os/local_process.h"
 #include "base/status_macros.h"
 
 namespace acceld {

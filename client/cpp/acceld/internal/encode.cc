@@ -1,7 +1,7 @@
 #include "acceld/internal/encode.h"
 
 #include "absl/functional/overload.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
 

@@ -7,9 +7,9 @@
 
 #include "absl/synchronization/notification.h"
 #include "acceld/internal/connection.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
-#include "base/grpc_support.h"
+#include "base/grpc/grpc_support.h"
 
 namespace acceld::internal {
 namespace {

@@ -5,10 +5,10 @@
 #include <atomic>
 #include <deque>
 
+#include "base/api/errors.h"
 #include "base/clock.h"
-#include "base/errors.h"
-#include "base/process.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 
 namespace acceld::internal {

@@ -1,13 +1,13 @@
-// The client's end of the same-host lane; base/local_lane.h has the protocol. Whatever fails here
-// has a slower way over gRPC. Thread-safe.
+// The client's end of the same-host lane; base/ipc/shared_memory_transport.h has the protocol.
+// Whatever fails here has a slower way over gRPC. Thread-safe.
 #pragma once
 
 #include <memory>
 #include <string>
 
 #include "acceld/internal/connection.h"
-#include "base/local_lane.h"
-#include "base/shared_memory.h"
+#include "base/ipc/shared_memory.h"
+#include "base/ipc/shared_memory_transport.h"
 
 namespace acceld::internal {
 

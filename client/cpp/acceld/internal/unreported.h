@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
-#include "base/cause.h"
+#include "base/api/cause.h"
 #include "base/recent_map.h"
 
 namespace acceld::internal {

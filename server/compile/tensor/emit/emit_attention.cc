@@ -1,5 +1,5 @@
 #include "absl/strings/str_format.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "server/compile/tensor/emit/emitter.h"
 #include "server/compile/tensor/emit/formulas.h"
 #include "server/compile/tensor/kernels_text.h"

@@ -1,6 +1,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/substitute.h"
-#include "base/extent.h"
+#include "base/api/extent.h"
 #include "server/compile/tensor/emit/emitter.h"
 #include "server/compile/tensor/kernels_text.h"
 

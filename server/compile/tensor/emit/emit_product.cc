@@ -1,5 +1,5 @@
 #include "absl/functional/function_ref.h"
-#include "base/names.h"
+#include "base/api/names.h"
 #include "server/compile/tensor/emit/emitter.h"
 #include "server/compile/tensor/emit/formulas.h"
 

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 namespace {

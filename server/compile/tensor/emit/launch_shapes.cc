@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 namespace {

@@ -1,8 +1,8 @@
 #include "server/compile/tensor/emit/writer.h"
 
 #include "absl/strings/substitute.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/names.h"
 #include "server/compile/tensor/emit/formulas.h"
 
 namespace acceld::compile::tensor {

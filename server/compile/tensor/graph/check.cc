@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "base/errors.h"
-#include "base/names.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
 #include "base/status_macros.h"
 #include "server/compile/tensor/graph/functions.h"
 #include "server/compile/tensor/graph/sequences.h"

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <ranges>
 
-#include "base/names.h"
+#include "base/api/names.h"
 #include "server/compile/tensor/plan/attention.h"
 #include "server/compile/tensor/plan/gemm.h"
 #include "server/compile/tensor/plan/updates.h"

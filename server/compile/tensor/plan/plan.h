@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/shapes.h"
+#include "base/api/shapes.h"
 #include "server/compile/tensor/plan/expression.h"
 
 namespace acceld::compile::tensor {

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/names.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 namespace {
