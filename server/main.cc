@@ -16,8 +16,8 @@
 #include "server/metrics/http.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/status_page.h"
+#include "server/protocol/scratch.h"
 #include "server/rpc/server.h"
-#include "server/worker/scratch.h"
 
 namespace acceld {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "server/config/tls_files.h"
-#include "server/core/policy.h"
+#include "server/core/tenancy/policy.h"
 
 namespace acceld::config {
 

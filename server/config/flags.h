@@ -7,7 +7,7 @@
 
 #include "server/config/address.h"
 #include "server/config/file.h"
-#include "server/core/environment.h"
+#include "server/core/session/environment.h"
 #include "server/log/log.h"
 
 namespace acceld::config {

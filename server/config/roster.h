@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "server/config/yaml_value.h"
-#include "server/core/policy.h"
+#include "server/core/tenancy/policy.h"
 
 namespace acceld::config {
 

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/api/errors.h"
-#include "server/core/budgets.h"
+#include "server/core/accounting/budgets.h"
 
 namespace acceld::config {
 

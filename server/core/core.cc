@@ -8,7 +8,7 @@
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "google/protobuf/util/time_util.h"
-#include "server/core/session.h"
+#include "server/core/session/session.h"
 
 namespace acceld::core {
 namespace {

@@ -7,12 +7,12 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "base/os/local_process.h"
-#include "server/core/environment.h"
-#include "server/core/holds.h"
-#include "server/core/pressure.h"
-#include "server/core/spares.h"
-#include "server/core/tenants.h"
-#include "server/core/trace.h"
+#include "server/core/accounting/pressure.h"
+#include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/scheduling/trace.h"
+#include "server/core/session/environment.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/workers/warm_workers.h"
 
 namespace acceld::core {
 

@@ -6,12 +6,12 @@
 #include <thread>
 
 #include "absl/strings/substitute.h"
-#include "server/core/benchmark.h"
-#include "server/core/commands.h"
-#include "server/core/devices.h"
-#include "server/core/programs.h"
-#include "server/core/stream.h"
-#include "server/core/transfers.h"
+#include "server/core/handlers/benchmark.h"
+#include "server/core/handlers/commands.h"
+#include "server/core/handlers/devices.h"
+#include "server/core/handlers/programs.h"
+#include "server/core/handlers/stream.h"
+#include "server/core/transfer/transfers.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
 

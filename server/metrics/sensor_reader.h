@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "server/core/catalog.h"
+#include "server/core/catalog/catalog.h"
 
 namespace acceld::metrics {
 

@@ -2,8 +2,8 @@
 
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
-#include "server/core/tickets.h"
-#include "server/core/upload_cache.h"
+#include "server/core/session/transfer_tokens.h"
+#include "server/core/transfer/upload_cache.h"
 
 namespace acceld::rpc {
 namespace {

@@ -1,8 +1,8 @@
 // The calls that move bulk bytes. Each runs on its call's thread.
 #pragma once
 
-#include "server/core/tickets.h"
-#include "server/core/transfers.h"
+#include "server/core/session/transfer_tokens.h"
+#include "server/core/transfer/transfers.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/session_call.h"
 

@@ -7,7 +7,7 @@
 #include "base/ipc/socket.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
-#include "server/core/stream.h"
+#include "server/core/handlers/stream.h"
 
 namespace acceld::rpc {
 namespace {

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "base/os/file.h"
-#include "server/core/session.h"
+#include "server/core/session/session.h"
 
 namespace acceld::rpc {
 

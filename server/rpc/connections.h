@@ -16,7 +16,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "server/core/tenants.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/log/throttle.h"
 #include "server/rpc/socket_ref.h"
 

@@ -6,7 +6,7 @@
 #include "base/grpc/grpc_support.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
-#include "server/core/stream.h"
+#include "server/core/handlers/stream.h"
 #include "server/rpc/session_call.h"
 
 namespace acceld::rpc {

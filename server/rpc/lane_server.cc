@@ -8,7 +8,7 @@
 #include "base/crypto.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/status_macros.h"
-#include "server/core/buffer_queries.h"
+#include "server/core/handlers/buffer_queries.h"
 #include "server/rpc/command_lane.h"
 #include "server/rpc/transfer_lane.h"
 

@@ -6,8 +6,8 @@
 #include "base/grpc/fan_out.h"
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/core/tickets.h"
-#include "server/core/transfers.h"
+#include "server/core/session/transfer_tokens.h"
+#include "server/core/transfer/transfers.h"
 
 namespace acceld::rpc {
 namespace {

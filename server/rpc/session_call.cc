@@ -3,7 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
-#include "server/core/waits.h"
+#include "server/core/handlers/waits.h"
 
 namespace acceld::rpc {
 

@@ -11,7 +11,7 @@
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"
-#include "server/core/transfers.h"
+#include "server/core/transfer/transfers.h"
 
 namespace acceld::rpc {
 namespace {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/os/file.h"
-#include "server/core/session.h"
+#include "server/core/session/session.h"
 #include "server/rpc/call_observer.h"
 
 namespace acceld::rpc {

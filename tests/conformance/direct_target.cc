@@ -4,7 +4,7 @@
 
 #include "absl/functional/overload.h"
 #include "backends/registry.h"
-#include "server/core/arguments.h"
+#include "server/core/validation/arguments.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

@@ -2,8 +2,8 @@
 #include "backends/cuda/nvrtc.h"
 #include "backends/shaders/glsl.h"
 #include "backends/shaders/spirv.h"
-#include "server/compile/tensor/emit/emitter.h"
-#include "server/compile/tensor/graph/tensor.h"
+#include "server/compiler/tensor/emit/emitter.h"
+#include "server/compiler/tensor/graph/tensor.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::compile::tensor {

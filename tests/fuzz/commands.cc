@@ -1,6 +1,6 @@
 // Any batches, on real workers. Whatever the daemon lets through must not crash one.
 #include "absl/log/check.h"
-#include "server/core/waits.h"
+#include "server/core/handlers/waits.h"
 #include "tests/fuzz/rig.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fixtures.h"

@@ -1,6 +1,6 @@
 // A worker that does nothing but say each Speech that it is asked to load.
-#include "server/worker/control.h"
-#include "server/worker/wire.h"
+#include "server/protocol/control.h"
+#include "server/protocol/wire.h"
 #include "tests/fuzz/scenario.pb.h"
 
 namespace acceld::fuzz {

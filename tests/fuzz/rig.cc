@@ -5,8 +5,8 @@
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
 #include "absl/strings/substitute.h"
-#include "server/core/devices.h"
-#include "server/core/programs.h"
+#include "server/core/handlers/devices.h"
+#include "server/core/handlers/programs.h"
 #include "tests/support/fixtures.h"
 
 namespace acceld::fuzz {

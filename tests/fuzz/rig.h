@@ -7,7 +7,7 @@
 #include <string>
 
 #include "server/core/core.h"
-#include "server/core/stream.h"
+#include "server/core/handlers/stream.h"
 #include "tests/fuzz/scenario.pb.h"
 
 namespace acceld::fuzz {

@@ -11,8 +11,8 @@
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
 #include "backends/backend.h"
+#include "server/protocol/wire.h"
 #include "server/worker/runtime/mappable_memory.h"
-#include "server/worker/wire.h"
 
 namespace acceld::worker {
 

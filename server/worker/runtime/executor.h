@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "backends/backend.h"
+#include "server/protocol/wire.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/failed_ranges.h"
 #include "server/worker/runtime/graph.h"
@@ -16,7 +17,6 @@
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/rehearsal.h"
-#include "server/worker/wire.h"
 
 namespace acceld::worker {
 

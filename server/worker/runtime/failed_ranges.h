@@ -15,7 +15,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "server/worker/wire.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::worker {
 

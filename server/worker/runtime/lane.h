@@ -11,13 +11,13 @@
 #include <string>
 
 #include "backends/backend.h"
+#include "server/protocol/wire.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/host_arena.h"
 #include "server/worker/runtime/operation_timer.h"
 #include "server/worker/runtime/queue_watcher.h"
 #include "server/worker/runtime/scratch_buffers.h"
 #include "server/worker/runtime/translator.h"
-#include "server/worker/wire.h"
 
 namespace acceld::worker {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "server/compile/composite.h"
-#include "server/worker/wire.h"
+#include "server/compiler/composite.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::worker {
 

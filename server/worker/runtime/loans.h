@@ -6,7 +6,7 @@
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
 #include "base/ipc/shared_memory.h"
-#include "server/worker/wire.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::worker {
 

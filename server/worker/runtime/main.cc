@@ -1,5 +1,5 @@
 // acceld-worker: holds one device for one session, or answers one question about the drivers.
-// The daemon starts it, with the descriptors that server/worker/control.h lists.
+// The daemon starts it, with the descriptors that server/protocol/control.h lists.
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,14 +19,14 @@
 #include "base/api/errors.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
-#include "server/compile/slang/compiler.h"
-#include "server/worker/control.h"
+#include "server/compiler/slang/compiler.h"
+#include "server/protocol/control.h"
+#include "server/protocol/scratch.h"
 #include "server/worker/runtime/executor.h"
 #include "server/worker/runtime/loop_check.h"
 #include "server/worker/runtime/questions.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"
-#include "server/worker/scratch.h"
 
 namespace acceld::worker {
 namespace {

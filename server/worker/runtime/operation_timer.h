@@ -7,7 +7,7 @@
 #include <string>
 
 #include "backends/backend.h"
-#include "server/worker/wire.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::worker {
 

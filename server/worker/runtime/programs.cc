@@ -5,9 +5,9 @@
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/compile/slang/compiler.h"
-#include "server/compile/slang/program.h"
-#include "server/worker/control.h"
+#include "server/compiler/slang/compiler.h"
+#include "server/compiler/slang/program.h"
+#include "server/protocol/control.h"
 
 namespace acceld::worker {
 namespace {

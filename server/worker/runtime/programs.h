@@ -9,10 +9,10 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
-#include "server/compile/composite.h"
-#include "server/compile/tensor/program.h"
+#include "server/compiler/composite.h"
+#include "server/compiler/tensor/program.h"
+#include "server/protocol/wire.h"
 #include "server/worker/control.pb.h"
-#include "server/worker/wire.h"
 
 namespace acceld::worker {
 

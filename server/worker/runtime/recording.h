@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/compile/composite.h"
+#include "server/compiler/composite.h"
 #include "server/worker/runtime/host_arena.h"
 
 namespace acceld::worker {

@@ -7,7 +7,7 @@
 
 #include "base/os/file.h"
 #include "base/status_macros.h"
-#include "server/worker/scratch.h"
+#include "server/protocol/scratch.h"
 
 namespace acceld::worker {
 namespace {

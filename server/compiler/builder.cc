@@ -1,0 +1,110 @@
+#include "server/compiler/builder.h"
+
+#include "backends/header_search.h"
+#include "backends/host_needs.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/crypto.h"
+#include "base/status_macros.h"
+#include "server/compiler/host_files.h"
+#include "server/compiler/refusals.h"
+#include "server/compiler/unresolved.h"
+
+namespace acceld::compile {
+namespace {
+
+// A tensor program's entry gains kernels with its sizes, and any entry with a new compiler.
+constexpr int kMaxBinariesInEntry = 1024;
+// Raise it when a binary or its layout gains something, so that older ones are compiled again.
+constexpr std::string_view kBinaryRevision = "2";
+
+}  // namespace
+
+Builder::Builder(backend::Device& device, const v1::Device& info, std::string_view cached)
+    : device_(device), info_(info) {
+  if (!entry_.ParseFromString(cached) || entry_.binaries_size() > kMaxBinariesInEntry)
+    entry_.Clear();
+}
+
+bool Builder::Takes(v1::KernelFormat format) const {
+  return std::ranges::count(info_.kernel_formats(), format) > 0;
+}
+
+absl::Status Builder::Explain(const absl::Status& error, const v1::ProgramSource& source) const {
+  if (ReasonOf(error) == v1::ERROR_REASON_DEVICE_LOST) return error;
+  const std::string said = absl::StrCat(DetailOf(error).log(), "\n", error.message());
+  RETURN_IF_ERROR(Refuse(source.name(), MissingIn(said, source), device_.Confinement()));
+  return error;
+}
+
+std::optional<std::string> Builder::HashFilesOf(const v1::ProgramSource& source) const {
+  return HashHostFiles(source, [this]() -> std::vector<std::string> {
+    if (auto* search = dynamic_cast<backend::HeaderSearch*>(&device_))
+      return search->IncludeFolders();
+    // The others are made from Clang, and cannot be asked.
+    std::vector<std::string> folders = {"/usr/local/include", "/usr/include", "/opt/rocm/include"};
+    for (const std::string& prefix : backend::PathsIn(backend::kRuntimePathVariable))
+      folders.push_back(prefix + "/include");
+    return folders;
+  });
+}
+
+absl::StatusOr<backend::Binary> Builder::Cached(
+    std::string_view compiler, const v1::ProgramSource& source,
+    absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile) {
+  // The entry's own key has the options and the headers.
+  const std::optional<std::string> files = HashFilesOf(source);
+  const std::string stem =
+      Sha256(absl::StrCat(kBinaryRevision, Sha256(compiler), Sha256(source.code())));
+  const std::string key = stem + files.value_or("");
+  const auto found = std::ranges::find(entry_.binaries(), key, &worker::CachedBinary::key);
+  if (files && found != entry_.binaries().end()) {
+    used_cache_ = true;
+    log_ += found->log();
+    return backend::Binary{
+        found->code(), found->log(), {found->symbols().begin(), found->symbols().end()}};
+  }
+  auto binary = compile();
+  if (!binary.ok()) return Explain(binary.status(), source);
+  ++compiles_;
+  log_ += binary->log;
+  // The compiler may have seen either version of a file that has changed meanwhile.
+  if (!files || files != HashFilesOf(source)) return binary;
+  auto& binaries = *entry_.mutable_binaries();
+  const auto is_outdated = [&](const auto& old) { return old.key().starts_with(stem); };
+  binaries.erase(std::ranges::remove_if(binaries, is_outdated).begin(), binaries.end());
+  worker::CachedBinary& kept = *entry_.add_binaries();
+  kept.set_key(key);
+  kept.set_code(binary->code);
+  kept.set_log(binary->log);
+  kept.mutable_symbols()->Assign(binary->symbols.begin(), binary->symbols.end());
+  return binary;
+}
+
+absl::StatusOr<backend::Binary> Builder::BinaryOf(const v1::ProgramSource& source) {
+  ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
+  if (!compiler.empty()) return Cached(compiler, source, [&] { return device_.Compile(source); });
+  if (source.options().empty() && source.defines().empty() && source.headers().empty() &&
+      source.instantiations().empty()) {
+    return backend::Binary{.code = source.code()};
+  }
+  return InvalidArgument(
+      NameOf(source.format()),
+      " is not compiled, so it takes no options, defines, headers or instantiations");
+}
+
+absl::StatusOr<std::unique_ptr<backend::Program>> Builder::Build(const v1::ProgramSource& source,
+                                                                 bool only_check) {
+  ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source));
+  RETURN_IF_ERROR(Refuse(source.name(), ImportsOf(binary.code), device_.Confinement()));
+  if (std::ssize(binary.symbols) != source.instantiations_size())
+    return InvalidArgument(NameOf(source.format()), " has no templates to instantiate");
+  if (only_check && device_.LoadRunsCode()) return nullptr;
+  auto program = device_.Load(source, binary);
+  if (!program.ok()) return Explain(program.status(), source);
+  if ((*program)->description().kernels().empty())
+    return InvalidArgument(source.name(), " has no kernels");
+  return program;
+}
+
+}  // namespace acceld::compile

@@ -1,0 +1,180 @@
+#include "server/compiler/slang/compiler.h"
+
+#include <array>
+
+#include "absl/strings/strip.h"
+#include "backends/header_folder.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "server/compiler/slang/adapt.h"
+#include "server/compiler/slang/layout.h"
+
+namespace acceld::compile::slang {
+namespace {
+
+constexpr size_t kMaxTranslationLogBytes = 64 * kKiB;
+constexpr size_t kMaxTranslationBytes = 3 * kMiB;
+
+struct Release {
+  void operator()(ISlangUnknown* object) const { object->release(); }
+};
+
+absl::StatusOr<const char*> TargetOption(v1::KernelFormat target) {
+  constexpr auto kNames = std::to_array<std::pair<v1::KernelFormat, const char*>>({
+      {v1::KERNEL_FORMAT_CUDA, "cuda"},
+      {v1::KERNEL_FORMAT_SPIRV, "spirv"},
+      {v1::KERNEL_FORMAT_WGSL, "wgsl"},
+      {v1::KERNEL_FORMAT_GLSL, "glsl"},
+      {v1::KERNEL_FORMAT_CPP, "cpp"},
+      {v1::KERNEL_FORMAT_MSL, "metal"},
+      {v1::KERNEL_FORMAT_HLSL, "hlsl"},
+  });
+  const auto* found = std::ranges::find(kNames, target, [](const auto& row) { return row.first; });
+  if (found != kNames.end()) return found->second;
+  return InvalidArgument("the target is ", NameOf(target),
+                         "; Slang's are cuda, spirv, wgsl, glsl, cpp, msl and hlsl");
+}
+
+// One run of the compiler.
+class Run {
+ public:
+  // With no `kernel`, for all that the source marks.
+  static absl::StatusOr<Run> Start(const v1::ProgramSource& source, v1::KernelFormat target,
+                                   const std::string& kernel) {
+    Run run;
+    ASSIGN_OR_RETURN(run.api_, Api::Get());
+    // It takes a third of a second to make, and is kept.
+    static ::slang::IGlobalSession* session = nullptr;
+    if (session == nullptr &&
+        SLANG_FAILED(run.api_->slang_createGlobalSession(SLANG_API_VERSION, &session))) {
+      return Internal("Slang does not start");
+    }
+    run.request_.reset(run.api_->spCreateCompileRequest(session));
+    ASSIGN_OR_RETURN(const auto headers, backend::HeaderFolder::Create(source));
+    RETURN_IF_ERROR(run.SetOptions(source, target, headers));
+    ::slang::ICompileRequest& request = *run.request_;
+    const int unit = request.addTranslationUnit(SLANG_SOURCE_LANGUAGE_SLANG, "program");
+    const std::string_view text = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");
+    request.addTranslationUnitSourceStringSpan(unit, source.name().c_str(), text.begin(),
+                                               text.end());
+    if (!kernel.empty()) request.addEntryPoint(unit, kernel.c_str(), SLANG_STAGE_COMPUTE);
+    const SlangResult result = request.compile();
+    run.log_ = headers.Tidy(request.getDiagnosticOutput());
+    if (SLANG_FAILED(result)) return CompileFailed(source.name(), run.log_);
+    if (run.Kernels().empty()) {
+      return InvalidArgument(source.name(),
+                             " has no kernels; mark each with [shader(\"compute\")]");
+    }
+    return run;
+  }
+
+  const std::string& log() const { return log_; }
+
+  std::vector<std::string> Kernels() const {
+    std::vector<std::string> names;
+    for (SlangUInt i = 0; i < EntryCount(); ++i) {
+      if (api_->spReflectionEntryPoint_getStage(Entry(i)) == SLANG_STAGE_COMPUTE)
+        names.emplace_back(api_->spReflectionEntryPoint_getName(Entry(i)));
+    }
+    return names;
+  }
+  SlangUInt EntryCount() const {
+    return api_->spReflection_getEntryPointCount(request_->getReflection());
+  }
+
+  // Of its first entry point.
+  absl::StatusOr<Kernel> Layout(bool has_slots) const {
+    return LayOut(*api_, request_->getReflection(), Entry(0), has_slots);
+  }
+
+  absl::StatusOr<std::string> Code() const {
+    ISlangBlob* blob = nullptr;
+    if (SLANG_FAILED(request_->getTargetCodeBlob(0, &blob)) || blob == nullptr)
+      return InvalidArgument("Slang made no code; an option may have told it not to");
+    const std::unique_ptr<ISlangBlob, Release> owned(blob);
+    return std::string(static_cast<const char*>(blob->getBufferPointer()), blob->getBufferSize());
+  }
+
+ private:
+  SlangReflectionEntryPoint* Entry(SlangUInt index) const {
+    return api_->spReflection_getEntryPointByIndex(request_->getReflection(), index);
+  }
+
+  absl::Status SetOptions(const v1::ProgramSource& source, v1::KernelFormat target,
+                          const backend::HeaderFolder& headers) {
+    if (!source.instantiations().empty())
+      return InvalidArgument("slang has no templates to instantiate");
+    ASSIGN_OR_RETURN(const char* name, TargetOption(target));
+    // Drivers optimise. Slang's warnings 31106 and 31107
+    // are about every entry point that takes both buffers and values, and 40100 about any `main`.
+    std::vector<std::string> options = {"-target",
+                                        name,
+                                        "-O0",
+                                        "-whole-program",
+                                        "-fvk-use-entrypoint-name",
+                                        "-warnings-disable",
+                                        "31106,31107,40100"};
+    std::ranges::copy(headers.Options(), std::back_inserter(options));
+    options.insert(options.end(), source.options().begin(), source.options().end());
+    std::vector<const char*> argv(options.size());
+    std::ranges::transform(options, argv.begin(), &std::string::c_str);
+    if (SLANG_FAILED(
+            request_->processCommandLineArguments(argv.data(), static_cast<int>(argv.size())))) {
+      return CompileFailed(
+          source.name(), absl::StrCat("error: bad options: ", absl::StrJoin(source.options(), " "),
+                                      "\n", request_->getDiagnosticOutput()));
+    }
+    for (const auto& [macro, value] : source.defines())
+      request_->addPreprocessorDefine(macro.c_str(), value.c_str());
+    return absl::OkStatus();
+  }
+
+  const Api* api_ = nullptr;
+  std::unique_ptr<::slang::ICompileRequest, Release> request_;
+  std::string log_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> CompilerIdentity() {
+  ASSIGN_OR_RETURN(const Api* api, Api::Get());
+  return absl::StrCat("slang ", api->spGetBuildTagString());
+}
+
+absl::StatusOr<Module> CompileModule(const v1::ProgramSource& source, v1::KernelFormat target,
+                                     std::string& log) {
+  ASSIGN_OR_RETURN(Run run, Run::Start(source, target, ""));
+  log = run.log();
+  const bool has_several = run.EntryCount() > 1;
+  Module module;
+  for (const std::string& name : run.Kernels()) {
+    if (has_several) {
+      ASSIGN_OR_RETURN(run, Run::Start(source, target, name));
+    }
+    auto kernel = run.Layout(target != v1::KERNEL_FORMAT_CUDA && target != v1::KERNEL_FORMAT_CPP);
+    RETURN_IF_ERROR(WithContext(kernel.status(), source.name()));
+    ASSIGN_OR_RETURN(*kernel->mutable_code(), run.Code());
+    RETURN_IF_ERROR(Adapt(target, *kernel));
+    *module.add_kernels() = *std::move(kernel);
+  }
+  return module;
+}
+
+absl::StatusOr<v1::CompileResponse> Translate(const v1::CompileRequest& request) {
+  const v1::ProgramSource& source = request.source();
+  ASSIGN_OR_RETURN(const Run run, Run::Start(source, source.target(), request.kernel()));
+  const std::vector<std::string> kernels = run.Kernels();
+  if (source.target() == v1::KERNEL_FORMAT_GLSL && kernels.size() > 1)
+    return InvalidArgument("GLSL holds one kernel; name one of ", absl::StrJoin(kernels, ", "));
+  v1::CompileResponse response;
+  response.set_log(Printable(run.log(), kMaxTranslationLogBytes));
+  for (const std::string& name : kernels) response.add_kernels(PrintableLine(name, kKiB));
+  ASSIGN_OR_RETURN(*response.mutable_code(), run.Code());
+  if (response.ByteSizeLong() > kMaxTranslationBytes)
+    return LimitExceeded("the code has more than ", FormatSize(kMaxTranslationBytes));
+  return response;
+}
+
+}  // namespace acceld::compile::slang

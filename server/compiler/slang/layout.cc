@@ -1,0 +1,277 @@
+#include "server/compiler/slang/layout.h"
+
+#include <array>
+#include <set>
+
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/names.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
+
+namespace acceld::compile::slang {
+namespace {
+
+constexpr auto kBytes = SLANG_PARAMETER_CATEGORY_UNIFORM;
+constexpr auto kSlots = SLANG_PARAMETER_CATEGORY_DESCRIPTOR_TABLE_SLOT;
+constexpr size_t kMaxImageBytes = 16 << 10;
+
+v1::NumberFormat FormatOf(SlangScalarType type) {
+  constexpr auto kFormats = std::to_array<std::pair<SlangScalarType, v1::NumberFormat>>({
+      {SLANG_SCALAR_TYPE_BOOL, v1::NUMBER_FORMAT_U32},
+      {SLANG_SCALAR_TYPE_INT8, v1::NUMBER_FORMAT_I8},
+      {SLANG_SCALAR_TYPE_UINT8, v1::NUMBER_FORMAT_U8},
+      {SLANG_SCALAR_TYPE_INT16, v1::NUMBER_FORMAT_I16},
+      {SLANG_SCALAR_TYPE_UINT16, v1::NUMBER_FORMAT_U16},
+      {SLANG_SCALAR_TYPE_INT32, v1::NUMBER_FORMAT_I32},
+      {SLANG_SCALAR_TYPE_UINT32, v1::NUMBER_FORMAT_U32},
+      {SLANG_SCALAR_TYPE_INT64, v1::NUMBER_FORMAT_I64},
+      {SLANG_SCALAR_TYPE_UINT64, v1::NUMBER_FORMAT_U64},
+      {SLANG_SCALAR_TYPE_FLOAT16, v1::NUMBER_FORMAT_F16},
+      {SLANG_SCALAR_TYPE_FLOAT32, v1::NUMBER_FORMAT_F32},
+      {SLANG_SCALAR_TYPE_FLOAT64, v1::NUMBER_FORMAT_F64},
+  });
+  const auto* found = std::ranges::find(kFormats, type, [](const auto& row) { return row.first; });
+  return found != kFormats.end() ? found->second : v1::NUMBER_FORMAT_UNSPECIFIED;
+}
+
+class Walker {
+ public:
+  Walker(const Api& api, bool has_slots, Kernel& kernel)
+      : api_(api), has_slots_(has_slots), kernel_(kernel) {}
+
+  // The globals first, and then the entry point.
+  absl::Status AddScope(SlangReflectionVariableLayout* scope, bool is_entry) {
+    if (has_slots_) return Visit(scope, {});
+    SlangReflectionTypeLayout* type = TypeOf(scope);
+    if (api_.spReflectionTypeLayout_getKind(type) == SLANG_TYPE_KIND_CONSTANT_BUFFER)
+      type = TypeOf(api_.spReflectionTypeLayout_GetElementVarLayout(type));
+    ASSIGN_OR_RETURN(const Kernel::Span block, AddBlock(type));
+    if (is_entry) kernel_.set_entry_offset(block.offset());
+    RETURN_IF_ERROR(VisitType(type, {.offset = block.offset(), .in_entry = is_entry}));
+    kernel_.mutable_parameters()->set_size(kernel_.image_bytes());
+    return absl::OkStatus();
+  }
+
+ private:
+  struct Place {
+    Kernel::Slot Slot() const {
+      Kernel::Slot slot;
+      slot.set_set(set);
+      slot.set_binding(binding);
+      return slot;
+    }
+
+    std::string name;
+    size_t offset = 0;
+    size_t set = 0;
+    size_t binding = 0;
+    bool in_array = false;
+    bool in_entry = false;
+  };
+
+  SlangReflectionTypeLayout* TypeOf(SlangReflectionVariableLayout* variable) const {
+    return api_.spReflectionVariableLayout_GetTypeLayout(variable);
+  }
+  // Of an array, a structured buffer or a pointer.
+  SlangReflectionTypeLayout* ContentsOf(SlangReflectionTypeLayout* type) const {
+    return api_.spReflectionTypeLayout_GetElementTypeLayout(type);
+  }
+  size_t SizeIn(SlangReflectionTypeLayout* type, SlangParameterCategory category = kBytes) const {
+    return api_.spReflectionTypeLayout_GetSize(type, category);
+  }
+  static absl::Status Unbindable(const Place& place) {
+    return Unsupported("\"", place.name,
+                       "\" cannot be an argument; a kernel takes structured and byte-address "
+                       "buffers, pointers, and numbers, alone or in vectors, arrays and structs");
+  }
+
+  absl::StatusOr<Kernel::Span> AddBlock(SlangReflectionTypeLayout* type) {
+    if (!RangeFits(kernel_.image_bytes(), SizeIn(type), kMaxImageBytes))
+      return LimitExceeded("its values take more than ", kMaxImageBytes, " bytes");
+    Kernel::Span block;
+    block.set_offset(kernel_.image_bytes());
+    block.set_size(RoundUp(SizeIn(type), 16));
+    kernel_.set_image_bytes(block.offset() + block.size());
+    return block;
+  }
+
+  Place Enter(SlangReflectionVariableLayout* variable, Place place) const {
+    const char* name =
+        api_.spReflectionVariable_GetName(api_.spReflectionVariableLayout_GetVariable(variable));
+    if (name != nullptr) absl::StrAppend(&place.name, place.name.empty() ? "" : ".", name);
+    place.offset += api_.spReflectionVariableLayout_GetOffset(variable, kBytes);
+    place.binding += api_.spReflectionVariableLayout_GetOffset(variable, kSlots);
+    place.set += api_.spReflectionVariableLayout_GetSpace(variable, kSlots);
+    return place;
+  }
+
+  // NOLINTBEGIN(misc-no-recursion): no deeper than the compiler itself has gone.
+  absl::Status Visit(SlangReflectionVariableLayout* variable, const Place& outer) {
+    return VisitType(TypeOf(variable), Enter(variable, outer));
+  }
+
+  absl::Status VisitType(SlangReflectionTypeLayout* type, const Place& place) {
+    switch (api_.spReflectionTypeLayout_getKind(type)) {
+      case SLANG_TYPE_KIND_STRUCT:
+        for (uint32_t i = 0; i < api_.spReflectionTypeLayout_GetFieldCount(type); ++i)
+          RETURN_IF_ERROR(Visit(api_.spReflectionTypeLayout_GetFieldByIndex(type, i), place));
+        return absl::OkStatus();
+      case SLANG_TYPE_KIND_SCALAR:
+      case SLANG_TYPE_KIND_VECTOR:
+        // A system value or a specialization constant takes no bytes.
+        return SizeIn(type) == 0 ? absl::OkStatus() : AddValue(type, place);
+      case SLANG_TYPE_KIND_ARRAY:
+        return VisitArray(type, place);
+      case SLANG_TYPE_KIND_CONSTANT_BUFFER:
+        return VisitConstants(type, place);
+      case SLANG_TYPE_KIND_RESOURCE:
+        return AddResource(type, place);
+      case SLANG_TYPE_KIND_POINTER:
+        AddBuffer(place, /*read_only=*/false, FormatIn(ContentsOf(type))).set_offset(place.offset);
+        return absl::OkStatus();
+      default:
+        return Unbindable(place);
+    }
+  }
+
+  absl::Status VisitArray(SlangReflectionTypeLayout* type, const Place& place) {
+    const size_t count =
+        api_.spReflectionType_GetElementCount(api_.spReflectionTypeLayout_GetType(type));
+    if (count == 0 || count > kMaxImageBytes || SizeIn(type) == 0) return Unbindable(place);
+    for (size_t i = 0; i < count; ++i) {
+      Place element = place;
+      absl::StrAppend(&element.name, "[", i, "]");
+      element.offset += i * api_.spReflectionTypeLayout_GetElementStride(type, kBytes);
+      element.in_array = true;
+      RETURN_IF_ERROR(VisitType(ContentsOf(type), element));
+    }
+    return absl::OkStatus();
+  }
+
+  // Its members are values, since each target lays such a block out in its own way.
+  absl::Status VisitConstants(SlangReflectionTypeLayout* type, Place place) {
+    if (place.in_array || place.in_entry) return Unbindable(place);
+    SlangReflectionVariableLayout* contents = api_.spReflectionTypeLayout_GetElementVarLayout(type);
+    SlangReflectionVariableLayout* holder = api_.spReflectionTypeLayout_getContainerVarLayout(type);
+    ASSIGN_OR_RETURN(const Kernel::Span block, AddBlock(TypeOf(contents)));
+    if (!has_slots_) {
+      (*kernel_.mutable_pointers())[place.offset] = block.offset();
+    } else if (SizeIn(TypeOf(holder), SLANG_PARAMETER_CATEGORY_PUSH_CONSTANT_BUFFER) > 0) {
+      if (kernel_.has_parameters())
+        return Unsupported("it has both push constants and uniform parameters; keep one of them");
+      *kernel_.mutable_parameters() = block;
+    } else if (block.size() > 0) {
+      Kernel::Uniform& uniform = *kernel_.add_uniforms();
+      *uniform.mutable_slot() = Enter(holder, place).Slot();
+      *uniform.mutable_span() = block;
+    }
+    place.offset = block.offset();
+    return Visit(contents, place);
+  }
+
+  // Of every number in it, if they all have the same.
+  v1::NumberFormat FormatIn(SlangReflectionTypeLayout* layout) const {
+    SlangReflectionType* type = api_.spReflectionTypeLayout_GetType(layout);
+    switch (api_.spReflectionTypeLayout_getKind(layout)) {
+      case SLANG_TYPE_KIND_SCALAR:
+      case SLANG_TYPE_KIND_VECTOR:
+      case SLANG_TYPE_KIND_MATRIX: {
+        // A bool has one byte on some targets, and four on others.
+        const SlangScalarType scalar = api_.spReflectionType_GetScalarType(type);
+        return scalar == SLANG_SCALAR_TYPE_BOOL ? v1::NUMBER_FORMAT_UNSPECIFIED : FormatOf(scalar);
+      }
+      case SLANG_TYPE_KIND_ARRAY:
+        return FormatIn(ContentsOf(layout));
+      case SLANG_TYPE_KIND_STRUCT: {
+        std::set<v1::NumberFormat> formats;
+        for (uint32_t i = 0; i < api_.spReflectionTypeLayout_GetFieldCount(layout); ++i)
+          formats.insert(FormatIn(TypeOf(api_.spReflectionTypeLayout_GetFieldByIndex(layout, i))));
+        return formats.size() == 1 ? *formats.begin() : v1::NUMBER_FORMAT_UNSPECIFIED;
+      }
+      default:
+        return v1::NUMBER_FORMAT_UNSPECIFIED;
+    }
+  }
+  // NOLINTEND(misc-no-recursion)
+
+  absl::Status AddValue(SlangReflectionTypeLayout* layout, const Place& place) {
+    SlangReflectionType* type = api_.spReflectionTypeLayout_GetType(layout);
+    const SlangScalarType scalar = api_.spReflectionType_GetScalarType(type);
+    const v1::NumberFormat format = FormatOf(scalar);
+    const size_t count = std::max<size_t>(api_.spReflectionType_GetElementCount(type), 1);
+    if (SizeOf(format) == 0 || (scalar == SLANG_SCALAR_TYPE_BOOL && count > 1))
+      return Unbindable(place);
+    v1::Kernel& given = *kernel_.mutable_layout();
+    v1::Parameter& parameter = *given.add_parameters();
+    parameter.set_name(place.name);
+    parameter.set_type(v1::Parameter::TYPE_VALUE);
+    parameter.set_number_format(format);
+    parameter.set_offset(RoundUp(given.parameter_bytes(), SizeOf(format)));
+    parameter.set_size(SizeOf(format) * count);
+    given.set_parameter_bytes(parameter.offset() + parameter.size());
+    Kernel::Span& value = *kernel_.add_values();
+    value.set_offset(place.offset);
+    // A bool has one byte on some targets.
+    value.set_size(std::min<size_t>(parameter.size(), SizeIn(layout)));
+    return absl::OkStatus();
+  }
+
+  Kernel::Buffer& AddBuffer(const Place& place, bool read_only, v1::NumberFormat format) {
+    v1::Binding& binding = *kernel_.mutable_layout()->add_bindings();
+    binding.set_name(place.name);
+    binding.set_type(v1::Binding::TYPE_STORAGE);
+    binding.set_binding(kernel_.buffers_size());
+    binding.set_read_only(read_only);
+    binding.set_element_format(format);
+    return *kernel_.add_buffers();
+  }
+
+  absl::Status AddResource(SlangReflectionTypeLayout* layout, const Place& place) {
+    SlangReflectionType* type = api_.spReflectionTypeLayout_GetType(layout);
+    const SlangResourceShape shape = api_.spReflectionType_GetResourceShape(type);
+    const SlangResourceAccess access = api_.spReflectionType_GetResourceAccess(type);
+    if ((shape != SLANG_STRUCTURED_BUFFER && shape != SLANG_BYTE_ADDRESS_BUFFER) ||
+        (access != SLANG_RESOURCE_ACCESS_READ && access != SLANG_RESOURCE_ACCESS_READ_WRITE) ||
+        place.in_array) {
+      return Unbindable(place);
+    }
+    Kernel::Buffer& buffer =
+        AddBuffer(place, access == SLANG_RESOURCE_ACCESS_READ,
+                  shape == SLANG_STRUCTURED_BUFFER ? FormatIn(ContentsOf(layout))
+                                                   : v1::NUMBER_FORMAT_UNSPECIFIED);
+    if (has_slots_) {
+      *buffer.mutable_slot() = place.Slot();
+      return absl::OkStatus();
+    }
+    buffer.set_offset(place.offset);
+    const size_t stride = shape == SLANG_STRUCTURED_BUFFER
+                              ? api_.spReflectionTypeLayout_GetStride(ContentsOf(layout), kBytes)
+                              : 1;
+    buffer.set_element_bytes(std::max<size_t>(stride, 1));
+    return absl::OkStatus();
+  }
+
+  const Api& api_;
+  const bool has_slots_;
+  Kernel& kernel_;
+};
+
+}  // namespace
+
+absl::StatusOr<Kernel> LayOut(const Api& api, SlangReflection* program,
+                              SlangReflectionEntryPoint* entry, bool has_slots) {
+  Kernel kernel;
+  v1::Kernel& layout = *kernel.mutable_layout();
+  layout.set_name(api.spReflectionEntryPoint_getName(entry));
+  std::array<SlangUInt, 3> block{};
+  api.spReflectionEntryPoint_getComputeThreadGroupSize(entry, block.size(), block.data());
+  *layout.mutable_block() = ToDim3(Narrow({block[0], block[1], block[2]}));
+  Walker walker(api, has_slots, kernel);
+  absl::Status status = walker.AddScope(api.spReflection_getGlobalParamsVarLayout(program), false);
+  if (status.ok()) status = walker.AddScope(api.spReflectionEntryPoint_getVarLayout(entry), true);
+  RETURN_IF_ERROR(WithContext(status, "kernel " + layout.name()));
+  return kernel;
+}
+
+}  // namespace acceld::compile::slang

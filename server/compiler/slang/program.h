@@ -1,0 +1,14 @@
+// Slang programs on a device. For the thread that loads.
+#pragma once
+
+#include "server/compiler/builder.h"
+
+namespace acceld::compile::slang {
+
+// Those that `device` can run, best first.
+std::vector<v1::KernelFormat> TargetsOf(const v1::Device& device);
+
+absl::StatusOr<std::unique_ptr<backend::Program>> Load(Builder& builder,
+                                                       const v1::ProgramSource& source);
+
+}  // namespace acceld::compile::slang

@@ -1,0 +1,211 @@
+#include "server/core/catalog/catalog.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/os/host.h"
+#include "base/text.h"
+
+namespace acceld::core {
+namespace {
+
+bool IsUsable(const v1::Device& device) {
+  return !device.heaps().empty() && device.limits().allocation_granularity() > 0;
+}
+
+// The backend that comes first knows best what a GPU is, and where its memory lies.
+void Identify(v1::Device& device, const v1::Device& first) {
+  const v1::Heap& own = first.heaps(0);
+  if (device.heaps(0).id() == kHostHeapId && own.id() != kHostHeapId) {
+    // It took the GPU for an integrated one.
+    v1::Heap& host = *device.mutable_heaps(0);
+    host.mutable_memory_types()->erase(
+        std::ranges::remove(*host.mutable_memory_types(), v1::MEMORY_TYPE_DEVICE_LOCAL).begin(),
+        host.memory_types().end());
+    device.add_heaps()->add_memory_types(v1::MEMORY_TYPE_DEVICE_LOCAL);
+    device.mutable_heaps()->SwapElements(0, device.heaps_size() - 1);
+  }
+  if (device.unified_memory() != first.unified_memory())
+    device.mutable_heaps(0)->set_size_bytes(own.size_bytes());
+  device.mutable_heaps(0)->set_id(own.id());
+  device.set_uuid(first.uuid());
+  device.set_type(first.type());
+  device.set_unified_memory(first.unified_memory());
+}
+
+template <typename Enum, typename Wanted, typename Has>
+std::string FirstMissing(const Wanted& wanted, Has has) {
+  const auto missing = std::ranges::find_if_not(wanted, has);
+  return missing == wanted.end() ? "" : NameOf(static_cast<Enum>(*missing));
+}
+
+// What `device` lacks, or nothing.
+std::string Shortfall(const CatalogDevice& device, const v1::DeviceRequirements& needs) {
+  const v1::Device& info = device.info;
+  const v1::DeviceLimits& limits = info.limits();
+  const auto in = [](const auto& list) {
+    return [&list](int value) { return std::ranges::count(list, value) > 0; };
+  };
+  const auto allocates = [&](int type) {
+    return device.HeapOf(static_cast<v1::MemoryType>(type)) >= 0;
+  };
+  if (const auto name =
+          FirstMissing<v1::KernelFormat>(needs.kernel_formats(), in(info.kernel_formats()));
+      !name.empty()) {
+    return "does not take " + name;
+  }
+  if (const auto name =
+          FirstMissing<v1::NumberFormat>(needs.number_formats(), in(info.number_formats()));
+      !name.empty()) {
+    return "lacks " + name;
+  }
+  if (const auto name = FirstMissing<v1::MemoryType>(needs.memory_types(), allocates);
+      !name.empty()) {
+    return "lacks " + name + " memory";
+  }
+  if (const auto name = FirstMissing<v1::Feature>(needs.features(), in(info.features()));
+      !name.empty()) {
+    return "lacks " + name;
+  }
+  if (!needs.types().empty() && !in(needs.types())(info.type())) {
+    return "is of type " + NameOf(info.type());
+  }
+  if (info.heaps(0).size_bytes() < needs.min_memory_bytes()) {
+    return "has only " + FormatSize(info.heaps(0).size_bytes());
+  }
+  if (limits.max_buffer_bytes() < needs.min_buffer_bytes()) {
+    return "has buffers of at most " + FormatSize(limits.max_buffer_bytes());
+  }
+  if (limits.max_block_threads() < needs.min_block_threads()) {
+    return absl::StrCat("has workgroups of at most ", limits.max_block_threads(), " threads");
+  }
+  if (limits.max_shared_bytes() < needs.min_shared_bytes()) {
+    return "has only " + FormatSize(limits.max_shared_bytes()) + " of workgroup memory";
+  }
+  if (needs.unified_memory() && !info.unified_memory()) return "lacks unified memory";
+  if (needs.coherent_memory() && !info.coherent_memory()) return "lacks coherent memory";
+  if (needs.device_addresses() && !info.device_addresses()) return "lacks device addresses";
+  return "";
+}
+
+}  // namespace
+
+bool MeansAny(std::string_view name) {
+  name = absl::StripAsciiWhitespace(name);
+  return name.empty() || absl::EqualsIgnoreCase(name, "auto");
+}
+
+bool HasName(const v1::Device& device, std::string_view name) {
+  // nvidia-smi puts "GPU-" before a UUID.
+  return MeansAny(name) || name == device.name() || name == NameOf(device.backend()) ||
+         absl::StripPrefix(name, "gpu-") == device.uuid();
+}
+
+int CatalogDevice::HeapOf(v1::MemoryType type) const {
+  for (int i = 0; i < info.heaps_size(); ++i) {
+    if (std::ranges::count(info.heaps(i).memory_types(), type) > 0) return i;
+  }
+  return -1;
+}
+
+Catalog::Catalog(const std::vector<worker::ProbeResult>& probes) {
+  for (const worker::ProbeResult& probe : probes) {
+    if (probe.driver.backend() == v1::BACKEND_KIND_UNSPECIFIED) {
+      bare_worker_ = probe.driver;
+      continue;
+    }
+    v1::Backend& backend = backends_.emplace_back();
+    backend.set_kind(probe.driver.backend());
+    backend.set_reason(probe.reason);
+    sandbox_gaps_.insert(probe.sandbox_gaps.begin(), probe.sandbox_gaps.end());
+    for (uint32_t index = 0; index < probe.devices.size(); ++index) {
+      if (!IsUsable(probe.devices[index])) continue;
+      v1::Device info = probe.devices[index];
+      info.set_backend(backend.kind());
+      info.set_name(absl::StrCat(NameOf(backend.kind()), ":", index));
+      devices_.push_back({std::move(info), probe.driver, index});
+      backend.set_device_count(backend.device_count() + 1);
+      backend.set_available(true);
+    }
+  }
+  UnifyHeaps();
+}
+
+void Catalog::UnifyHeaps() {
+  // Two backends may give one GPU different UUIDs. Partitions of a GPU share its PCI address, but
+  // not its memory, so an address counts only where a backend has one device at it.
+  const auto alone_at_address = [&](const v1::Device& device) {
+    return !device.pci_address().empty() &&
+           std::ranges::count_if(devices_, [&](const CatalogDevice& other) {
+             return other.info.backend() == device.backend() &&
+                    other.info.pci_address() == device.pci_address();
+           }) == 1;
+  };
+  std::map<std::string, uint64_t> heap_sizes;
+  for (CatalogDevice& device : devices_) {
+    v1::Device& info = device.info;
+    const auto first = std::ranges::find_if(devices_, [&](const CatalogDevice& other) {
+      return other.info.uuid() == info.uuid() ||
+             (other.info.pci_address() == info.pci_address() && alone_at_address(info) &&
+              alone_at_address(other.info));
+    });
+    if (first->info.backend() != info.backend()) Identify(info, first->info);
+    for (const v1::Heap& heap : info.heaps()) {
+      uint64_t& size = heap_sizes.try_emplace(heap.id(), heap.size_bytes()).first->second;
+      size = std::min(size, heap.size_bytes());
+    }
+  }
+  for (CatalogDevice& device : devices_) {
+    for (v1::Heap& heap : *device.info.mutable_heaps()) heap.set_size_bytes(heap_sizes[heap.id()]);
+  }
+}
+
+absl::StatusOr<std::vector<const CatalogDevice*>> Catalog::Select(
+    const v1::DeviceSelector& selector) const {
+  const std::string name = absl::AsciiStrToLower(absl::StripAsciiWhitespace(selector.name()));
+  std::vector<const CatalogDevice*> matches;
+  std::vector<std::string> refusals;
+  for (const CatalogDevice& device : devices_) {
+    if (!HasName(device.info, name)) continue;
+    const std::string shortfall = Shortfall(device, selector.requirements());
+    if (shortfall.empty()) {
+      matches.push_back(&device);
+    } else {
+      refusals.push_back(absl::StrCat(device.info.name(), " ", shortfall));
+    }
+  }
+  // Device types are numbered in order of preference, and so are the backends.
+  std::ranges::stable_sort(matches, {},
+                           [](const CatalogDevice* device) { return device->info.type(); });
+  if (!matches.empty()) return matches;
+  if (refusals.empty()) return NoSuchDevice(name);
+  return MakeError(v1::ERROR_REASON_NO_DEVICE,
+                   "no device meets the requirements: " + absl::StrJoin(refusals, "; "));
+}
+
+absl::Status Catalog::NoSuchDevice(std::string_view name) const {
+  v1::ErrorDetail detail;
+  detail.set_reason(v1::ERROR_REASON_NO_DEVICE);
+  detail.set_backend(ParseName<v1::BackendKind>(name.substr(0, name.find(':')))
+                         .value_or(v1::BACKEND_KIND_UNSPECIFIED));
+  const auto backend = std::ranges::find(backends_, detail.backend(), &v1::Backend::kind);
+  if (backend != backends_.end() && !backend->available()) {
+    return MakeError(detail, absl::StrCat("backend ", NameOf(backend->kind()),
+                                          " is unavailable: ", backend->reason()));
+  }
+  const auto format = [](std::string* out, const CatalogDevice& device) {
+    *out += device.info.name();
+  };
+  const bool explained = backend != backends_.end() && !backend->reason().empty();
+  return MakeError(detail,
+                   absl::StrCat("there is no device \"", PrintableLine(name, 64),
+                                "\"; the devices are [", absl::StrJoin(devices_, ", ", format), "]",
+                                explained ? "; " + backend->reason() : ""));
+}
+
+}  // namespace acceld::core

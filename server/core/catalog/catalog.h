@@ -1,0 +1,53 @@
+// The backends and devices that were found at start, and choosing among them. Immutable.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "server/core/process/probe.h"
+
+namespace acceld::core {
+
+struct CatalogDevice {
+  // The heap that holds `type`, as an index into info.heaps(); -1 if none does.
+  int HeapOf(v1::MemoryType type) const;
+
+  v1::Device info;
+  // What a worker needs to open it.
+  worker::DriverConfig driver;
+  uint32_t index = 0;
+};
+
+// `name` is as in a v1::DeviceSelector, in lower case.
+bool HasName(const v1::Device& device, std::string_view name);
+// Whether it is "auto", or empty.
+bool MeansAny(std::string_view name);
+
+class Catalog {
+ public:
+  // Names the devices, and gives one physical heap the same id and size under every backend.
+  explicit Catalog(const std::vector<worker::ProbeResult>& probes);
+
+  const std::vector<v1::Backend>& backends() const { return backends_; }
+  const std::vector<CatalogDevice>& devices() const { return devices_; }
+  const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }
+  // For a worker without a device.
+  const worker::DriverConfig& bare_worker() const { return bare_worker_; }
+
+  // The matches, best first. Never empty: the error says why nothing matches.
+  absl::StatusOr<std::vector<const CatalogDevice*>> Select(
+      const v1::DeviceSelector& selector) const;
+
+ private:
+  void UnifyHeaps();
+  absl::Status NoSuchDevice(std::string_view name) const;
+
+  std::vector<v1::Backend> backends_;
+  std::vector<CatalogDevice> devices_;
+  std::set<std::string> sandbox_gaps_;
+  worker::DriverConfig bare_worker_;
+};
+
+}  // namespace acceld::core

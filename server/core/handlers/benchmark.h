@@ -1,0 +1,13 @@
+// Times one operation over many runs, beside the device, so that no client's network is in the
+// figures or lengthens a hold. Thread-safe.
+#pragma once
+
+#include "server/core/session/session.h"
+
+namespace acceld::core {
+
+absl::StatusOr<v1::BenchmarkResponse> Benchmark(Session& session,
+                                                const v1::BenchmarkRequest& request,
+                                                const Call& call);
+
+}  // namespace acceld::core

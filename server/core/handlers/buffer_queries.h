@@ -1,0 +1,27 @@
+// What only a buffer's worker knows: whether it could be allocated, and where it is. Thread-safe.
+#pragma once
+
+#include "server/core/session/session.h"
+
+namespace acceld::core {
+
+// All but its address. Needs the session's lock.
+v1::BufferInfo Describe(const Buffer& buffer);
+
+// Waits until the worker has allocated `buffer`, or that has failed.
+absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                               const Call& call);
+
+absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
+                                         const Call& call);
+
+// The memory holds no other session's bytes.
+struct SharedRange {
+  Fd memory;
+  uint64_t offset = 0;
+};
+
+// Where a client on this host finds a mapping's bytes. Fails if it must keep a copy instead.
+absl::StatusOr<SharedRange> ShareMapping(Session& session, uint64_t id, const Call& call);
+
+}  // namespace acceld::core

@@ -1,0 +1,63 @@
+#include "server/core/handlers/capacity.h"
+
+#include "base/status_macros.h"
+
+namespace acceld::core {
+namespace {
+
+// The budget that would leave a new session the least, once its worker has been charged.
+v1::Budget TightestBudget(const Core& core, const Tenant& tenant, const v1::Device& device) {
+  auto accounts = tenant.AccountsOf(device, 0);
+  accounts.push_back(core.budgets().NewSessionAccount(0, tenant.name(), {}));
+  v1::Budget tightest;
+  tightest.set_available_bytes(UINT64_MAX);
+  for (const auto& account : accounts) {
+    v1::Budget budget = core.ledger().Describe(*account);
+    if (budget.has_available_bytes() && budget.available_bytes() < tightest.available_bytes())
+      tightest = std::move(budget);
+  }
+  return tightest;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Room> FindRoom(const Core& core, const Tenant& tenant,
+                                  const v1::FindRoomRequest& request) {
+  if (core.draining()) return Unavailable("the daemon is stopping");
+  ASSIGN_OR_RETURN(const auto matches, tenant.Select(core.catalog(), request.selector()));
+  const v1::Device* best = nullptr;
+  v1::Budget limit;
+  for (const CatalogDevice* match : matches) {
+    const v1::Device& device = match->info;
+    if (device.backend() != matches.front()->info.backend() || core.quarantine().Holds(device))
+      continue;
+    v1::Budget tightest = TightestBudget(core, tenant, device);
+    if (best != nullptr && tightest.available_bytes() <= limit.available_bytes()) continue;
+    best = &device;
+    limit = std::move(tightest);
+  }
+  if (best == nullptr)
+    return MakeError(v1::ERROR_REASON_NO_DEVICE, matches.front()->info.name() + " is quarantined");
+  const uint64_t overhead = best->worker_overhead_bytes();
+  const uint64_t free = limit.available_bytes() - std::min(limit.available_bytes(), overhead);
+  if (limit.available_bytes() < overhead || free < request.min_free_bytes()) {
+    v1::ErrorDetail detail;
+    detail.set_reason(v1::ERROR_REASON_OUT_OF_MEMORY);
+    detail.set_retryable(true);
+    v1::MemoryShortage& shortage = *detail.mutable_memory();
+    shortage.set_required_bytes(request.min_free_bytes());
+    shortage.set_available_bytes(free);
+    shortage.set_budget(limit.name());
+    shortage.set_limit_bytes(limit.hard_limit_bytes());
+    return MakeError(detail, absl::StrCat(best->name(), " has ", FormatSize(free), " free within ",
+                                          limit.name(), ", and a worker with ",
+                                          FormatSize(request.min_free_bytes()), " does not fit"));
+  }
+  v1::Room room;
+  room.set_device(best->name());
+  room.set_free_bytes(free);
+  room.set_rank(best->type());
+  return room;
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,18 @@
+// The commands of command.proto, through either door.
+#pragma once
+
+#include "server/core/session/session.h"
+
+namespace acceld::core {
+
+enum class WhenFull : uint8_t { kRefuse, kWait };
+
+// Applies a batch's commands in order. Failures become events. The session's lock is held.
+void ApplyBatch(SessionState& state, const v1::Batch& batch);
+
+// The unary door. Returns the id that the command created, or the value that it took. A command
+// that fails here has changed nothing. Thread-safe.
+absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call,
+                                 WhenFull when_full = WhenFull::kRefuse);
+
+}  // namespace acceld::core

@@ -1,0 +1,13 @@
+// The Compile call, which a worker without a device answers. Thread-safe.
+#pragma once
+
+#include "server/core/session/environment.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/util/call.h"
+
+namespace acceld::core {
+
+absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tenant& tenant,
+                                            const v1::CompileRequest& request, const Call& call);
+
+}  // namespace acceld::core

@@ -1,0 +1,13 @@
+// Creating and destroying graphs. The session's lock is held.
+#pragma once
+
+#include "server/core/session/session.h"
+
+namespace acceld::core {
+
+absl::StatusOr<std::shared_ptr<Graph>> MakeGraph(SessionState& state, GraphId id,
+                                                 const v1::CreateGraphRequest& request);
+// Its id has been removed.
+void DestroyGraph(SessionState& state, const std::shared_ptr<Graph>& graph);
+
+}  // namespace acceld::core

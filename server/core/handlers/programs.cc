@@ -1,0 +1,194 @@
+#include "server/core/handlers/programs.h"
+
+#include "base/api/names.h"
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/status_macros.h"
+#include "server/core/cache/compile_cache.h"
+#include "server/core/handlers/buffer_queries.h"
+#include "server/core/memory/reconcile.h"
+#include "server/core/session/worker_requests.h"
+#include "server/core/validation/sources.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr size_t kMaxSymbolBytes = 4 * kKiB;
+
+absl::Status CheckFormat(const v1::ProgramSource& source, const Device& device) {
+  const auto& formats = device.info().kernel_formats();
+  const std::string taken = JoinNames<v1::KernelFormat>(formats);
+  if (source.format() == v1::KERNEL_FORMAT_UNSPECIFIED) {
+    return InvalidArgument("the program has no format; ", device.info().name(), " takes ", taken);
+  }
+  if (std::ranges::count(formats, source.format()) == 0) {
+    return Unsupported(device.info().name(), " does not take ", NameOf(source.format()),
+                       " programs; it takes ", taken);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLayouts(const v1::Program& program) {
+  for (const v1::Kernel& kernel : program.kernels()) RETURN_IF_ERROR(CheckLayout(kernel));
+  return absl::OkStatus();
+}
+
+// `take` gets the worker's answer, whose binary goes to the cache.
+absl::Status AskToLoad(Session& session, Device& device, const v1::ProgramSource& source,
+                       bool only_check, const Call& call, AnswerTaker take) {
+  RETURN_IF_ERROR(CheckFormat(source, device));
+  worker::ControlRequest question;
+  worker::ControlRequest::Load& load = *question.mutable_load();
+  ASSIGN_OR_RETURN(*load.mutable_source(), CheckSource(source));
+  load.set_only_check(only_check);
+
+  const uint64_t cache_bytes = session.environment().settings.cache_bytes;
+  const std::string folder = session.CacheFolder("programs", cache_bytes);
+  const CompileCache cache(folder, cache_bytes);
+  const std::string key = CompileCache::Key(device.info(), load.source());
+  load.set_cached(cache.Find(key));
+  load.set_wants_binary(!folder.empty());
+
+  std::string compiled;
+  RETURN_IF_ERROR(Ask(session, device, std::move(question), call, [&](auto& state, auto& answer) {
+    compiled = std::move(*answer.mutable_binary());
+    return take(state, answer);
+  }));
+  if (!compiled.empty()) cache.Store(key, compiled);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>& device,
+                                 const v1::ProgramSource& source, const Call& call,
+                                 LoadResult& result) {
+  auto program = std::make_shared<Program>();
+  const auto take = [&](SessionState& state, worker::ControlReply& answer) {
+    result = answer.from_cache() ? LoadResult::kCached
+             : answer.compiled() ? LoadResult::kCompiled
+                                 : LoadResult::kBinary;
+    program->device = device;
+    program->id = ProgramId{answer.id()};
+    program->description = std::move(*answer.mutable_program());
+    program->description.set_id(answer.id());
+    absl::Status sound = CheckLayouts(program->description);
+    if (sound.ok()) sound = ChargeProgram(session.environment(), *program, answer.program_bytes());
+    if (sound.ok()) {
+      state.objects.Add<Program>(answer.id(), program);
+    } else {
+      device->Send(wire::Unload{program->id});
+    }
+    return sound;
+  };
+  RETURN_IF_ERROR(AskToLoad(session, *device, source, /*only_check=*/false, call, take));
+  return program->description;
+}
+
+absl::StatusOr<v1::Occupancy> Occupy(Session& session, const Program& program,
+                                     const v1::GetOccupancyRequest& request, const Call& call) {
+  const v1::Device& info = program.device->info();
+  RETURN_IF_ERROR(CheckFeature(info, v1::FEATURE_OCCUPANCY));
+  ASSIGN_OR_RETURN(const int kernel, KernelAt(program, request.kernel_index()));
+  RETURN_IF_ERROR(CheckWorkgroup(program.description.kernels(kernel), request.block_threads(),
+                                 request.shared_bytes()));
+  worker::ControlRequest question;
+  *question.mutable_occupancy() = request;
+  v1::Occupancy occupancy;
+  RETURN_IF_ERROR(Ask(session, *program.device, question, call, [&](auto&, const auto& answer) {
+    occupancy = answer.occupancy();
+    return absl::OkStatus();
+  }));
+  occupancy.set_groups(occupancy.groups_per_unit() * info.compute_units());
+  // A unit holds whole subgroups.
+  const uint64_t threads =
+      RoundUp(occupancy.block_threads(), std::max(info.limits().subgroup_size(), 1U));
+  occupancy.set_fraction(static_cast<double>(threads * occupancy.groups_per_unit()) /
+                         info.limits().max_unit_threads());
+  return occupancy;
+}
+
+absl::StatusOr<v1::BufferInfo> Bind(Session& session, const std::shared_ptr<Program>& program,
+                                    const v1::OpenSymbolRequest& request, const Call& call) {
+  RETURN_IF_ERROR(CheckFeature(program->device->info(), v1::FEATURE_SYMBOLS));
+  if (request.name().empty() || request.name() != PrintableLine(request.name(), kMaxSymbolBytes)) {
+    return InvalidArgument("a symbol's name is from 1 to ", kMaxSymbolBytes,
+                           " bytes of printable text");
+  }
+  worker::ControlRequest question;
+  question.mutable_find_symbol()->set_program(request.program());
+  question.mutable_find_symbol()->set_name(request.name());
+  v1::BufferInfo info;
+  const auto take = [&](SessionState& state, const worker::ControlReply& answer) -> absl::Status {
+    // It may have been unloaded meanwhile.
+    RETURN_IF_ERROR(state.objects.Find<Program>(request.program()).status());
+    auto buffer =
+        Memory::BindSymbol(BufferId{answer.id()}, program, request.name(), answer.symbol_bytes());
+    info = Describe(*buffer);
+    state.objects.Add<Buffer>(answer.id(), std::move(buffer));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(Ask(session, *program->device, question, call, take));
+  return info;
+}
+
+// Names the device and the command in an error.
+template <typename T>
+absl::StatusOr<T> Blame(const Device& device, std::string_view command, absl::StatusOr<T> result) {
+  if (result.ok()) return result;
+  return BlameCommand(device.Locate(result.status()), command);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Program> LoadProgram(Session& session, const v1::LoadProgramRequest& request,
+                                        const Call& call) {
+  constexpr std::string_view kCommand = "load_program";
+  session.environment().observer.CommandsReceived(kCommand, 1);
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  const absl::Time start = MonotonicNow();
+  LoadResult result{};
+  auto program = Load(session, device, request.source(), call, result);
+  session.environment().observer.ProgramLoaded(
+      device->info(), program.ok() ? result : LoadResult::kFailed, MonotonicNow() - start);
+  return Blame(*device, kCommand, std::move(program));
+}
+
+absl::StatusOr<v1::ValidateResponse> Validate(Session& session,
+                                              const v1::LoadProgramRequest& request,
+                                              const Call& call) {
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  const absl::Status verdict = device->Locate(
+      AskToLoad(session, *device, request.source(),
+                /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
+  v1::ValidateResponse response;
+  if (verdict.ok()) return response;
+  switch (ReasonOf(verdict)) {
+    case v1::ERROR_REASON_COMPILE_FAILED:
+    case v1::ERROR_REASON_INVALID_ARGUMENT:
+    case v1::ERROR_REASON_LIMIT_EXCEEDED:
+    case v1::ERROR_REASON_UNSUPPORTED:
+      *response.mutable_error() = ToProto(verdict);
+      return response;
+    default:
+      return BlameCommand(verdict, "validate");
+  }
+}
+
+absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramRequest& request,
+                                       const Call&) {
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return program->description;
+}
+
+absl::StatusOr<v1::Occupancy> GetOccupancy(Session& session, const v1::GetOccupancyRequest& request,
+                                           const Call& call) {
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return Blame(*program->device, "get_occupancy", Occupy(session, *program, request, call));
+}
+
+absl::StatusOr<v1::BufferInfo> OpenSymbol(Session& session, const v1::OpenSymbolRequest& request,
+                                          const Call& call) {
+  ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
+  return Blame(*program->device, "open_symbol", Bind(session, program, request, call));
+}
+
+}  // namespace acceld::core

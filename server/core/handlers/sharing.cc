@@ -1,0 +1,196 @@
+#include "server/core/handlers/sharing.h"
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/time/clock.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
+#include "server/core/handlers/buffer_queries.h"
+#include "server/core/handlers/commands.h"
+#include "server/core/session/worker_requests.h"
+#include "server/core/transfer/transfers.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr size_t kMaxLayoutBytes = 64 * kKiB;
+// What a device's read-only memory is rounded to.
+constexpr uint64_t kDevicePageBytes = 2 * kMiB;
+
+uint64_t FileBytes(uint64_t size) { return RoundUp(std::max<uint64_t>(size, 1), PageSize()); }
+
+// Waits for pools to give way, as an allocation does.
+absl::Status ChargeShared(const Environment& environment, uint64_t size, const Call& call,
+                          absl::FunctionRef<std::optional<Shortage>()> try_charge) {
+  constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
+  for (absl::Duration waited;; waited += kRetryInterval) {
+    const auto shortage = try_charge();
+    if (!shortage) return absl::OkStatus();
+    environment.ledger.Announce(*shortage);
+    if (waited >= kTrimPatience || shortage->available + shortage->pooled < shortage->required)
+      return shortage->ToError(absl::StrCat("share ", FormatSize(size)));
+    RETURN_IF_ERROR(call.Check());
+    absl::SleepFor(kRetryInterval);
+  }
+}
+
+absl::StatusOr<std::shared_ptr<const SharedBytes>> Snapshot(Session& session, const Device& device,
+                                                            const v1::ShareBufferRequest& request,
+                                                            const Call& call) {
+  Download download(session, call);
+  RETURN_IF_ERROR(download.Open(Through::kBuffer, request.range(), {}));
+  const int heap = std::max(device.catalog.HeapOf(v1::MEMORY_TYPE_HOST_VISIBLE), 0);
+  const Environment& environment = session.environment();
+  const auto bytes = std::make_shared<SharedBytes>(
+      download.remaining(), request.layout(),
+      Reservation(environment.ledger, session.tenant().AccountsOf(device.info(), heap)));
+  RETURN_IF_ERROR(ChargeShared(environment, bytes->size, call,
+                               [&] { return bytes->charge.TryGrow(FileBytes(bytes->size)); }));
+  const auto fill = [&](int fd) -> absl::Status {
+    if (ftruncate(fd, static_cast<off_t>(FileBytes(bytes->size))) != 0)
+      return SystemError("ftruncate");
+    while (download.retired() < bytes->size) {
+      RETURN_IF_ERROR(call.Check());
+      ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
+      for (const std::string_view piece : chunk.Chunks()) RETURN_IF_ERROR(WriteAll(fd, piece));
+    }
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(bytes->file, SealedFile("acceld-shared", fill));
+  return bytes;
+}
+
+void Discard(Session& session, const std::shared_ptr<Buffer>& buffer) {
+  const Session::Lock state(session);
+  if (state->objects.Remove<Buffer>(static_cast<uint64_t>(buffer->id)).ok())
+    state->memory.Free(buffer);
+}
+
+// Memory that refuses writes: the daemon's own in place, or the device's with a copy. The buffer
+// takes over the charge for that, and leaves `charged` at 0.
+absl::StatusOr<std::shared_ptr<Buffer>> Borrow(Session& session,
+                                               const std::shared_ptr<Device>& device,
+                                               const std::shared_ptr<const SharedBytes>& bytes,
+                                               uint64_t& charged, const Call& call) {
+  worker::ControlRequest question;
+  question.mutable_borrow()->set_size(FileBytes(bytes->size));
+  std::shared_ptr<Buffer> buffer;
+  const auto take = [&](SessionState& state, const worker::ControlReply& answer) {
+    buffer = state.memory.BindShared(BufferId{answer.id()}, device, bytes->size);
+    buffer->shared = bytes;
+    buffer->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+    buffer->charged = std::exchange(charged, 0);
+    if (buffer->charged > 0) device->buffer_bytes += buffer->size;
+    state.objects.Add<Buffer>(answer.id(), buffer);
+    return absl::OkStatus();
+  };
+  // Not to be given up: the worker would keep the memory, with nobody charged for it.
+  RETURN_IF_ERROR(Ask(session, *device, question, Call(), take, bytes->file.get()));
+  absl::Cleanup discard = [&] { Discard(session, buffer); };
+  Session::Lock state(session);
+  RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
+  std::move(discard).Cancel();
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> CopyReadOnly(
+    Session& session, const std::shared_ptr<Device>& device,
+    const std::shared_ptr<const SharedBytes>& bytes, const Call& call) {
+  const Environment& environment = session.environment();
+  uint64_t charged = 0;
+  RETURN_IF_ERROR(ChargeShared(environment, bytes->size, call, [&]() -> std::optional<Shortage> {
+    const Session::Lock state(session);
+    if (!device->lost.ok()) return std::nullopt;
+    const uint64_t cost = RoundUp(FileBytes(bytes->size), kDevicePageBytes);
+    auto shortage = device->charges[0].used.TryGrow(cost);
+    if (!shortage) charged = cost;
+    AllowWorkerMemory(*device, environment.settings);
+    return shortage;
+  }));
+  auto buffer = Borrow(session, device, bytes, charged, call);
+  const Session::Lock state(session);
+  // A lost device is refunded as a whole.
+  Reservation& charge = device->charges[0].used;
+  if (device->lost.ok()) charge.Resize(charge.bytes() - charged);
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> CopyOnto(Session& session, const Device& device,
+                                                 const SharedBytes& bytes, const Call& call) {
+  v1::Command command;
+  command.mutable_allocate_buffer()->set_device(static_cast<uint64_t>(device.id));
+  command.mutable_allocate_buffer()->set_size(bytes.size);
+  command.mutable_allocate_buffer()->set_uninitialized(true);
+  ASSIGN_OR_RETURN(const uint64_t id, Execute(session, command, call));
+  ASSIGN_OR_RETURN(const auto buffer, session.Share<Buffer>(id));
+  absl::Cleanup discard = [&] { Discard(session, buffer); };
+  v1::BufferRange whole;
+  whole.set_buffer(id);
+  Upload upload(session, call);
+  RETURN_IF_ERROR(upload.Open(Through::kBuffer, whole, {}));
+  off_t offset = 0;
+  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> room) {
+    const ssize_t got = pread(bytes.file.get(), room.data(), room.size(), offset);
+    offset += got;
+    return got == std::ssize(room) ? call.Check() : SystemError("pread");
+  }));
+  RETURN_IF_ERROR(upload.Finish().status());
+  std::move(discard).Cancel();
+  return buffer;
+}
+
+absl::StatusOr<std::shared_ptr<Buffer>> OpenOn(Session& session,
+                                               const std::shared_ptr<Device>& device,
+                                               const std::shared_ptr<const SharedBytes>& bytes,
+                                               const Call& call) {
+  // A discrete device could reach it in place too, but at the speed of its bus.
+  absl::StatusOr<std::shared_ptr<Buffer>> buffer = Unsupported("");
+  if (uint64_t nothing = 0; bytes->size <= device->info().limits().max_buffer_bytes()) {
+    buffer = device->info().unified_memory() ? Borrow(session, device, bytes, nothing, call)
+                                             : CopyReadOnly(session, device, bytes, call);
+  }
+  // Launches then protect an ordinary buffer, which also takes less room.
+  if (absl::IsUnimplemented(buffer.status()) || absl::IsResourceExhausted(buffer.status()))
+    buffer = CopyOnto(session, *device, *bytes, call);
+  RETURN_IF_ERROR(buffer.status());
+  const Session::Lock state(session);
+  (*buffer)->shared = bytes;
+  (*buffer)->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+  return buffer;
+}
+
+v1::SharedBuffer Present(Session& session, const Buffer& buffer, const SharedBytes& bytes) {
+  v1::SharedBuffer response;
+  *response.mutable_layout() = bytes.layout;
+  *response.mutable_buffer() =
+      session.Inspect([&](const SessionState&) { return Describe(buffer); });
+  return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::SharedBuffer> ShareBuffer(Session& session,
+                                             const v1::ShareBufferRequest& request,
+                                             const Call& call) {
+  if (const size_t size = request.layout().ByteSizeLong(); size > kMaxLayoutBytes)
+    return LimitExceeded("the layout has ", size, " bytes; the limit is ", kMaxLayoutBytes);
+  Shelf& shelf = session.tenant().shelf();
+  RETURN_IF_ERROR(shelf.CheckRoom(request.name()));
+  ASSIGN_OR_RETURN(const auto source, session.Share<Buffer>(request.range().buffer()));
+  ASSIGN_OR_RETURN(const auto bytes, Snapshot(session, *source->device, request, call));
+  ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, source->device, bytes, call));
+  const absl::Status added = shelf.Add(request.name(), bytes);
+  if (added.ok()) return Present(session, *buffer, *bytes);
+  Discard(session, buffer);
+  return added;
+}
+
+absl::StatusOr<v1::SharedBuffer> OpenSharedBuffer(Session& session,
+                                                  const v1::OpenSharedBufferRequest& request,
+                                                  const Call& call) {
+  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
+  ASSIGN_OR_RETURN(const auto bytes, session.tenant().shelf().Find(request.name()));
+  ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, device, bytes, call));
+  return Present(session, *buffer, *bytes);
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,132 @@
+#include "server/core/process/probe.h"
+
+#include <algorithm>
+#include <future>
+
+#include "base/api/errors.h"
+#include "base/api/names.h"
+#include "base/clock.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/process/variables.h"
+#include "server/protocol/control.h"
+
+namespace acceld::worker {
+namespace {
+
+absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
+  ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
+  RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
+  const SpawnOptions spawn{.environment = WorkerVariables(options.sandbox)};
+  ASSIGN_OR_RETURN(const ProcessOutput output,
+                   RunProcess({options.program}, options.timeout, {sockets.second.get()}, spawn));
+  if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
+    return Internal("the probe ", DescribeExit(output.wait_status), " ",
+                    PrintableLine(output.text, 300));
+  }
+  ControlReply reply;
+  RETURN_IF_ERROR(ReceiveControl(sockets.first.get(), reply, kMiB));
+  // Beside devices, an error says why some of them are not served.
+  if (reply.has_error() && reply.devices().empty()) return FromProto(reply.error());
+  return reply;
+}
+
+void TakeSandbox(const ProbeOptions& options, const ControlReply& reply, ProbeResult& result) {
+  if (!options.sandbox) {
+    result.sandbox_gaps = {"it is off, so a client can run any code as the daemon's user"};
+    return;
+  }
+  *result.driver.mutable_sandbox() = reply.sandbox();
+  result.sandbox_gaps.assign(reply.sandbox_gaps().begin(), reply.sandbox_gaps().end());
+  for (const std::string& path : options.private_paths) {
+    std::error_code ignored;
+    const std::string real =
+        std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+    const auto contains_it = [&](const std::string& folder) {
+      return folder == "/" || (real + "/").starts_with(folder + "/");
+    };
+    if (std::ranges::any_of(reply.sandbox().readable_paths(), contains_it)) {
+      result.sandbox_gaps.push_back(
+          absl::StrCat("workers can read ", PrintableLine(path, 300),
+                       "; move it away from programs, libraries and --sandbox_paths"));
+    }
+  }
+}
+
+absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
+  ControlRequest request;
+  *request.mutable_probe() = result.driver;
+  if (options.sandbox) {
+    request.mutable_probe()->mutable_sandbox()->mutable_readable_paths()->Assign(
+        options.readable_paths.begin(), options.readable_paths.end());
+  }
+  const auto reply = Ask(options, request);
+  if (absl::IsInvalidArgument(reply.status())) {
+    return WithContext(reply.status(), "backend " + NameOf(result.driver.backend()));
+  }
+  if (reply.ok()) result.devices.assign(reply->devices().begin(), reply->devices().end());
+  if (result.devices.empty()) {
+    result.reason = reply.ok() ? "no devices" : reply.status().message();
+  } else {
+    if (reply->has_error()) result.reason = FromProto(reply->error()).message();
+    TakeSandbox(options, *reply, result);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options) {
+  ControlRequest list;
+  list.mutable_list();
+  if (options.sandbox) {
+    list.mutable_list()->mutable_sandbox()->mutable_readable_paths()->Assign(
+        options.readable_paths.begin(), options.readable_paths.end());
+  }
+  ASSIGN_OR_RETURN(const ControlReply implemented, Ask(options, list));
+
+  std::vector<ProbeResult> results;
+  for (const ControlReply::Implemented& entry : implemented.backends()) {
+    ProbeResult& result = results.emplace_back();
+    result.driver.set_backend(entry.backend());
+    if (const auto set = options.backend_options.find(entry.backend());
+        set != options.backend_options.end()) {
+      result.driver.mutable_options()->insert(set->second.begin(), set->second.end());
+    }
+    if (options.backends ? std::ranges::count(*options.backends, entry.backend()) == 0
+                         : !entry.on_by_default()) {
+      result.reason = "not enabled; name it in --backends";
+    }
+  }
+
+  std::vector<std::future<absl::Status>> probes;
+  for (ProbeResult& result : results) {
+    if (!result.reason.empty()) continue;
+    probes.push_back(std::async(std::launch::async, [&] { return Probe(options, result); }));
+  }
+  absl::Status status;
+  for (auto& probe : probes) status.Update(probe.get());
+  RETURN_IF_ERROR(status);
+
+  for (int kind = 1; kind <= v1::BackendKind_MAX; ++kind) {
+    const auto is_kind = [&](const ProbeResult& result) { return result.driver.backend() == kind; };
+    if (std::ranges::any_of(results, is_kind)) continue;
+    results.push_back({.reason = "not implemented"});
+    results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
+  }
+  results.emplace_back();
+  if (options.sandbox) *results.back().driver.mutable_sandbox() = implemented.sandbox();
+  return results;
+}
+
+absl::StatusOr<SensorReadings> ReadSensors(const ProbeOptions& options,
+                                           const std::vector<std::string>& uuids) {
+  ControlRequest request;
+  request.mutable_read_sensors()->mutable_uuids()->Assign(uuids.begin(), uuids.end());
+  ASSIGN_OR_RETURN(const ControlReply reply, Ask(options, request));
+  return SensorReadings(reply.sensors().begin(), reply.sensors().end());
+}
+
+}  // namespace acceld::worker

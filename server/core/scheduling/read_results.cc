@@ -1,0 +1,50 @@
+#include "server/core/scheduling/read_results.h"
+
+#include <algorithm>
+
+#include "base/api/errors.h"
+#include "base/text.h"
+
+namespace acceld::core {
+
+absl::Status ReadResults::CheckRoom(uint64_t size) const {
+  if (bytes_ + CostOf(size) <= kMaxBytes) return absl::OkStatus();
+  return MakeError(
+      v1::ERROR_REASON_QUEUE_FULL,
+      absl::StrCat("the session's reads have reached their limit of ", FormatSize(kMaxBytes),
+                   "; wait for some results, and give the last number in `received`"));
+}
+
+void ReadResults::Add(const wire::Point& point, std::string data) {
+  kept_.push_back({point, std::move(data)});
+  ++untold_;
+}
+
+void ReadResults::Forget(uint64_t number) {
+  for (; !kept_.empty() && first_number_ <= number; ++first_number_) {
+    Cancel(kept_.front().data.size());
+    kept_.pop_front();
+  }
+  untold_ = std::min(untold_, kept_.size());
+}
+
+absl::flat_hash_map<uint64_t, uint64_t> ReadResults::Collect(v1::Events& events) {
+  size_t index = kept_.size() - untold_;
+  for (uint64_t bytes = 0; untold_ > 0 && bytes < kMiB / 2; --untold_, ++index) {
+    const auto& [point, data] = kept_[index];
+    v1::Events::ReadResult& result = *events.add_reads();
+    result.set_number(first_number_ + index);
+    result.mutable_point()->set_timeline(static_cast<uint64_t>(point.queue));
+    result.mutable_point()->set_value(point.value);
+    result.set_data(data);
+    bytes += CostOf(data.size());
+  }
+  absl::flat_hash_map<uint64_t, uint64_t> first_untold;
+  for (; index < kept_.size(); ++index) {
+    const wire::Point& point = kept_[index].point;
+    first_untold.try_emplace(static_cast<uint64_t>(point.queue), point.value);
+  }
+  return first_untold;
+}
+
+}  // namespace acceld::core

@@ -1,0 +1,56 @@
+#include "server/core/scheduling/reports.h"
+
+namespace acceld::core {
+namespace {
+
+absl::Status WithReported(const absl::Status& error, uint64_t timeline, uint64_t value) {
+  v1::ErrorDetail detail = DetailOf(error);
+  detail.mutable_reported()->set_timeline(timeline);
+  detail.mutable_reported()->set_value(value);
+  return MakeError(std::move(detail), error.message());
+}
+
+}  // namespace
+
+absl::Status Reports::Report(const Point& point, uint32_t caller) {
+  const absl::Status outcome = point.outcome().value_or(absl::OkStatus());
+  if (outcome.ok()) return outcome;
+  const auto timeline = static_cast<uint64_t>(point.track->id);
+  const CauseId cause = CauseId::Of(outcome);
+  Acknowledge(cause, caller, cause == CauseId{timeline, point.value});
+  // A lost device or a forgotten outcome has no cause to be remembered by.
+  Track& track = *point.track;
+  const auto unexamined = track.timeline.FailuresAfter(track.examined);
+  if (cause == CauseId{} && !unexamined.empty() && unexamined.front().first <= point.value &&
+      point.value <= unexamined.front().last)
+    track.examined = unexamined.front().last;
+  return WithReported(outcome, timeline, point.value);
+}
+
+absl::Status Reports::Report(const absl::Status& status) {
+  const CauseId cause = status.ok() ? CauseId{} : CauseId::Of(status);
+  if (cause.id == 0) return status;
+  Acknowledge(cause, kUnaryCaller);
+  return cause.value != 0 ? WithReported(status, cause.id, cause.value) : status;
+}
+
+void Reports::Acknowledge(CauseId cause, uint32_t caller, bool waited) {
+  const uint64_t sequence = scheduler_.sequence();
+  for (const auto& device : devices_)
+    device->Send(wire::Acknowledge{cause, {caller, sequence}, waited});
+  if (cause != CauseId{}) reported_[cause] = sequence;
+}
+
+absl::Status Reports::ReportFirstNew(const Point& latest) {
+  Track& track = *latest.track;
+  for (const Timeline::Failure& failure : track.timeline.FailuresAfter(track.examined)) {
+    const uint64_t first = std::max(failure.first, track.examined + 1);
+    if (first > latest.value) break;
+    track.examined = failure.last;
+    const uint64_t* reported = reported_.Find(failure.cause);
+    if (reported == nullptr || *reported < failure.sequence) return Report({latest.track, first});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace acceld::core

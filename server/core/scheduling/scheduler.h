@@ -1,0 +1,96 @@
+// Moves a session's operations from acceptance to their end: holds those that wait for another
+// worker, a gate or another session's hold, and forwards the rest. Those that fail here are
+// forwarded too, with their error. The session's lock guards it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "server/core/model/objects.h"
+#include "server/core/scheduling/event_log.h"
+#include "server/core/scheduling/trace.h"
+#include "server/core/session/environment.h"
+
+namespace acceld::core {
+
+class Scheduler {
+ public:
+  // Begins a copy between devices. Whoever finishes it calls FinishCrossCopy.
+  using CrossCopier = std::function<absl::Status(const Point& point, const CrossCopy& copy)>;
+
+  // Sees to it that an operation which its worker has been sent keeps within its time limit.
+  using Limiter = std::function<void(const Point& point, const Operation& operation)>;
+
+  Scheduler(uint64_t session, Observer& observer, EventLog& events, CrossCopier copier,
+            Limiter limiter)
+      : session_(session),
+        observer_(observer),
+        events_(events),
+        copier_(std::move(copier)),
+        limiter_(std::move(limiter)) {}
+
+  // While there is one, every operation is timed, and is added to it at its end.
+  std::weak_ptr<Trace>& trace() { return trace_; }
+  uint64_t queued_commands() const { return queued_commands_; }
+  uint64_t queued_bytes() const { return queued_bytes_; }
+
+  // How many operations the session has submitted.
+  uint64_t sequence() const { return sequence_; }
+
+  // Gives the operation the queue's next value, and may take its contents. `command` names it.
+  uint64_t Submit(Queue& queue, Operation& operation, std::string_view command);
+  uint64_t Submit(Queue& queue, Operation& operation) {
+    return Submit(queue, operation, wire::OperationName(operation.kind));
+  }
+  // Has the workers mark the outputs of a refused operation that has no queue.
+  void MarkOutputs(Operation& operation);
+  // Submits to the daemon's own queue on the device of `buffer`, which `operation` uses.
+  absl::StatusOr<Point> SubmitTransfer(Buffer& buffer, Operation& operation);
+
+  // Everything up to `value` has run.
+  void Advance(Track& track, uint64_t value);
+  // Everything before `value` has run, and `value` has failed.
+  void Fail(Track& track, uint64_t value, const absl::Status& error);
+  // Fails all that is pending on `track`, and all that ever comes.
+  void Lose(Track& track, const absl::Status& error);
+  void FinishCrossCopy(const Point& point, const absl::Status& outcome);
+
+  // `watcher` runs inside a later Settle, once `point` has ended.
+  void WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher);
+  // Runs watchers and forwards held operations, until nothing more can move.
+  void Settle();
+
+ private:
+  enum class Start : uint8_t { kDone, kBlocked };
+
+  void Accept(Queue& queue, Operation& operation, std::string_view command);
+  // Whether it must stay with the daemon, although what it waits for has ended or is with its
+  // worker.
+  bool MustHoldBack(const Queue& queue, const Operation& operation) const;
+  void ReportRunTime(Queue& queue);
+  void EndReads(Queue& queue);
+  void TraceEnded(Queue& queue);
+  Start TryStart(Queue& queue, Operation& operation);
+  void Forward(Queue& queue, const Operation& operation);
+  // Returns whether anything moved.
+  bool StartHeld(Queue& queue);
+  void Changed(Track& track);
+
+  const uint64_t session_;
+  Observer& observer_;
+  EventLog& events_;
+  const CrossCopier copier_;
+  const Limiter limiter_;
+  std::weak_ptr<Trace> trace_;
+  // Queues with held operations.
+  std::vector<std::shared_ptr<Queue>> blocked_;
+  // Tracks whose watchers may be due.
+  std::vector<std::shared_ptr<Track>> changed_;
+  uint64_t sequence_ = 0;
+  uint64_t queued_commands_ = 0;
+  uint64_t queued_bytes_ = 0;
+  std::string waits_;
+};
+
+}  // namespace acceld::core

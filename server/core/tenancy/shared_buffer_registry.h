@@ -1,0 +1,37 @@
+// A tenant's shared buffers, by name. Each lasts as long as some buffer holds it. Thread-safe.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "base/os/file.h"
+#include "server/core/accounting/ledger.h"
+
+namespace acceld::core {
+
+struct SharedBytes {
+  uint64_t size = 0;
+  v1::ArrayLayout layout;
+  Reservation charge;
+  // Sealed, and padded with zeros to whole pages.
+  Fd file = {};
+};
+
+class Shelf {
+ public:
+  // Whether Add would take that name now.
+  absl::Status CheckRoom(const std::string& name);
+  absl::Status Add(const std::string& name, const std::shared_ptr<const SharedBytes>& bytes);
+  absl::StatusOr<std::shared_ptr<const SharedBytes>> Find(const std::string& name) const;
+
+ private:
+  absl::Status MakeRoom(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  mutable absl::Mutex mutex_;
+  std::map<std::string, std::weak_ptr<const SharedBytes>> entries_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,16 @@
+// Copies between two backends of one GPU, through memory on it that both workers have. Thread-safe.
+#pragma once
+
+#include <optional>
+
+#include "server/core/session/session.h"
+
+namespace acceld::core {
+
+// The copy's outcome; or nothing, if it must go through the host instead.
+std::optional<absl::Status> CopyOverBridge(Session& session, const CrossCopy& copy);
+
+// Frees the idle ones that end on `device` or, if that is null, all. The session's lock is held.
+void DropBridges(SessionState& state, const Device* device);
+
+}  // namespace acceld::core

@@ -1,0 +1,40 @@
+// Makes a call with a retry key run at most once. Thread-safe.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+#include "server/core/util/call.h"
+
+namespace acceld::core {
+
+class RetryCache {
+ public:
+  static constexpr size_t kKeptAnswers = 1024;
+
+  // Returns the stored answer for `key`, or else that of `run`. A call that fails has changed
+  // nothing, so its error is stored only if it reported a sync point, which WaitIdle reports once.
+  // A key may not be reused for another `request`.
+  absl::StatusOr<std::string> Run(std::string_view key, std::string_view request, const Call& call,
+                                  absl::FunctionRef<absl::StatusOr<std::string>()> run);
+
+ private:
+  struct Entry {
+    size_t request_hash = 0;
+    // Unset while the first call is running.
+    std::optional<absl::StatusOr<std::string>> answer;
+  };
+
+  absl::Mutex mutex_;
+  absl::CondVar finished_;
+  absl::flat_hash_map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  // Keys of the answers, oldest first, with their sizes.
+  std::deque<std::pair<std::string, size_t>> answered_ ABSL_GUARDED_BY(mutex_);
+  size_t answer_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace acceld::core
