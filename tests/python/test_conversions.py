@@ -7,7 +7,7 @@ import acceld
 import ml_dtypes
 import numpy as np
 import pytest
-from acceld import _conversion
+from acceld._data import _conversion
 
 INTEGERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", ml_dtypes.int4, ml_dtypes.uint4]
 FLOATS = ["f2", "f4", "f8", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import acceld
 import numpy as np
 import pytest
-from acceld import _unreported
+from acceld._stream import _unreported
 from helpers import eventually
 
 ONE = {"grid": 1, "block": 1}

@@ -30,7 +30,7 @@ def without_cycle_collection():
 @pytest.fixture(autouse=True)
 def with_short_polls(monkeypatch):
     """On a host that polls, each turn of that loop would be tried as a place to interrupt."""
-    monkeypatch.setattr("acceld._lane.rings._POLLS", (None,))
+    monkeypatch.setattr("acceld._shared_memory._rings._POLLS", (None,))
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from pathlib import Path
 import acceld
 import numpy as np
 import pytest
-from acceld import _outbox
-from acceld._channels import DirectChannel
-from acceld._lane import commands, sockets, transfers
-from acceld._stream import Stream
+from acceld._connection._channels import DirectChannel
+from acceld._shared_memory import _sockets, _transfers
+from acceld._stream import _outbox, _ring_transport
+from acceld._stream._stream import Stream
 from acceld.v1 import session_pb2
 from client_process import CONNECTED, output_of
 from helpers import eventually
@@ -26,7 +26,9 @@ from helpers import eventually
 ONE = {"grid": 1, "block": 1}
 MIB = 1 << 20
 
-needs_rings = pytest.mark.skipif(not commands.is_supported(), reason="the rings are for x86-64")
+needs_rings = pytest.mark.skipif(
+    not _ring_transport.is_supported(), reason="the rings are for x86-64"
+)
 
 
 @pytest.fixture
@@ -44,16 +46,16 @@ def device(daemon):
 def without_timers(request, monkeypatch):
     """Nothing then makes up for a wake-up that is lost. It must come before the session."""
     monkeypatch.setenv("ACCELD_POLLING", request.param)
-    monkeypatch.setattr(commands, "_DRIVE_SECONDS", 600)
-    monkeypatch.setattr(commands, "_STANDBY_SECONDS", 600)
-    monkeypatch.setattr(commands, "_STANDBY_MILLISECONDS", 600_000)
+    monkeypatch.setattr(_ring_transport, "_DRIVE_SECONDS", 600)
+    monkeypatch.setattr(_ring_transport, "_STANDBY_SECONDS", 600)
+    monkeypatch.setattr(_ring_transport, "_STANDBY_MILLISECONDS", 600_000)
     monkeypatch.setattr(_outbox, "_LINGER_SECONDS", 600)
 
 
 @pytest.fixture
 def many_threads(monkeypatch):
     """As on a large host."""
-    monkeypatch.setattr(transfers, "threads_for", lambda _: 4)
+    monkeypatch.setattr(_transfers, "threads_for", lambda _: 4)
 
 
 def calls_of(monkeypatch, owner, name):
@@ -101,7 +103,7 @@ def test_it_is_taken_where_it_can_be_and_grpc_elsewhere(daemon, monkeypatch, way
 
 def test_other_processors_have_it_for_transfers_only(daemon, monkeypatch):
     monkeypatch.setattr("platform.machine", lambda: "aarch64")
-    copied = calls_of(monkeypatch, transfers.Transfer, "_map")
+    copied = calls_of(monkeypatch, _transfers.Transfer, "_map")
     with acceld.connect(daemon.local_address) as session:
         check_works(session)
         assert not session.info().local_lane
@@ -240,7 +242,7 @@ def test_transfers_that_need_more_slots_than_there_are_keep_their_bytes(device, 
 
 
 def test_reads_that_stall_leave_slots_for_others(device, monkeypatch):
-    monkeypatch.setattr("acceld._bulk._PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("acceld._session._bulk._PROGRESS_SECONDS", 0)
     values = random_bytes(20 * MIB)
     x, stalled = device.array(values), threading.Barrier(3)
 
@@ -260,13 +262,13 @@ def test_reads_that_stall_leave_slots_for_others(device, monkeypatch):
 
 
 def test_a_transfer_that_is_cut_is_taken_up_again(device, many_threads, monkeypatch):
-    packets, receive = itertools.count(1), transfers.Transfer._receive
+    packets, receive = itertools.count(1), _transfers.Transfer._receive
 
     def cut_twice(transfer):
         return b"" if next(packets) in (20, 40) else receive(transfer)
 
-    monkeypatch.setattr(transfers.Transfer, "_receive", cut_twice)
-    begun = calls_of(monkeypatch, transfers.Transfer, "_map")
+    monkeypatch.setattr(_transfers.Transfer, "_receive", cut_twice)
+    begun = calls_of(monkeypatch, _transfers.Transfer, "_map")
     values, moved = random_bytes(48 * MIB), []
     x = device.array(values, progress=lambda done, _: moved.append(done))
     assert moved == sorted(moved)
@@ -307,7 +309,7 @@ class RawWrite:
     def __init__(self, array, **fields):
         place = {"buffer": array._buffer.id, "size": array.nbytes}
         request = session_pb2.WriteBufferRequest(range=place, **fields).SerializeToString()
-        self.connection = array.device._lease.lane.ask(sockets.TRANSFER)
+        self.connection = array.device._lease.lane.ask(_sockets.TRANSFER)
         self.connection.settimeout(60)
         self.connection.send(struct.pack("=QII", 0, True, False) + request)
 
@@ -316,9 +318,9 @@ class RawWrite:
         return {struct.unpack("=IIQQQ", packet)[3] for packet in packets}
 
     def error(self):
-        while sockets.HEADER.unpack_from(packet := self.connection.recv(4096))[0] != sockets.END:
+        while _sockets.HEADER.unpack_from(packet := self.connection.recv(4096))[0] != _sockets.END:
             pass
-        return str(sockets.error_in(packet[sockets.HEADER.size :]))
+        return str(_sockets.error_in(packet[_sockets.HEADER.size :]))
 
 
 def test_a_client_that_breaks_the_protocol_is_told_and_harms_nothing(device):

@@ -3,7 +3,7 @@
 import socket
 
 import pytest
-from acceld._endpoint import Endpoint
+from acceld._connection._endpoint import Endpoint
 from client_process import output_of
 
 NO_EXCEPTIONS = {"no_proxy": "", "no_grpc_proxy": ""}

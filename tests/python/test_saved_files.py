@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from acceld import _files
+from acceld._util import _files
 
 
 @pytest.fixture(params=["unnamed", "named"])
@@ -106,8 +106,8 @@ def test_a_process_that_is_killed_leaves_nothing(tmp_path):
     except OSError:
         pytest.skip("the file system has no files without a name")
     (tmp_path / "f").write_bytes(b"old")
-    program = """import pathlib, signal, acceld._files
-acceld._files.replace(pathlib.Path("f"), lambda _: signal.raise_signal(signal.SIGKILL))"""
+    program = """import pathlib, signal, acceld._util._files
+acceld._util._files.replace(pathlib.Path("f"), lambda _: signal.raise_signal(signal.SIGKILL))"""
     child = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=False)
     assert (child.returncode, contents(tmp_path)) == (-signal.SIGKILL, {"f": b"old"})
 

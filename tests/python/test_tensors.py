@@ -6,7 +6,7 @@ import weakref
 import acceld
 import numpy as np
 import pytest
-from acceld._handle import Handle
+from acceld._session._handle import Handle
 from acceld.programs import Kernel
 
 

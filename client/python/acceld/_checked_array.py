@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from acceld import _host, _host_data
+from acceld._data import _host, _host_data
 
 
 class CheckedArray(np.ndarray[Any, np.dtype[Any]]):

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from acceld import _usage, errors
+from acceld import errors
+from acceld._session import _usage
 
 if TYPE_CHECKING:
     from acceld.devices import Device

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from acceld import _elements, _host, _scalars, errors
+from acceld import errors
+from acceld._data import _elements, _host, _scalars
 from acceld.arrays.places import Place
 from acceld.v1 import command_pb2, device_pb2
 

@@ -12,7 +12,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from acceld import _files, _host, _layouts, errors
+from acceld import errors
+from acceld._data import _host, _layouts
+from acceld._util import _files
 from acceld.arrays.array import Array
 from acceld.v1 import device_pb2, saved_pb2
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from acceld import _elements, _host, _parameters, _wire, errors
-from acceld._parameters import ADDRESS_BYTES, END, Slot
-from acceld._scalars import PACKING_ERRORS
-from acceld._usage import Span
+from acceld import _wire, errors
+from acceld._data import _elements, _host, _parameters
+from acceld._data._parameters import ADDRESS_BYTES, END, Slot
+from acceld._data._scalars import PACKING_ERRORS
+from acceld._session._usage import Span
 from acceld.arrays import views
 from acceld.arrays.places import Place
 from acceld.arrays.views import View

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _default_device, _host, _sources, errors, graphs
-from acceld._bulk import Progress
-from acceld._connection import encode_request
-from acceld._handle import Handle
-from acceld._shapes import shape_of
-from acceld._timeline import Timeline
-from acceld._usage import Span
+from acceld import _default_device, errors, graphs
+from acceld._connection._connection import encode_request
+from acceld._data import _host, _sources
+from acceld._data._shapes import shape_of
+from acceld._session._bulk import Progress
+from acceld._session._handle import Handle
+from acceld._session._usage import Span
+from acceld._stream._timeline import Timeline
 from acceld.arrays import inline, nodes, scopes, transfers
 from acceld.arrays.array import Array, shared_array, whole
 from acceld.arrays.programs import recent_programs

@@ -7,9 +7,11 @@ import operator
 from collections import abc
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from acceld import _elements, _shapes, _usage, _wire, errors, timings
-from acceld._handle import Handle
-from acceld._usage import Check, Effects, Span, Usage
+from acceld import _wire, errors, timings
+from acceld._data import _elements, _shapes
+from acceld._session import _usage
+from acceld._session._handle import Handle
+from acceld._session._usage import Check, Effects, Span, Usage
 from acceld.arrays import checks, evaluation, hazards, scopes, views
 from acceld.arrays.array import Array
 from acceld.arrays.places import Place

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _elements, _host, _wire, errors, timings
-from acceld._handle import Handle
-from acceld._usage import Span
+from acceld import _wire, errors, timings
+from acceld._data import _elements, _host
+from acceld._session._handle import Handle
+from acceld._session._usage import Span
 from acceld.arguments import Encoder
 from acceld.arrays import hazards, scopes
 from acceld.arrays.array import Array, whole

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acceld import _gemm, _host, _scalars, _wire, errors
-from acceld._dtypes import is_extended
-from acceld._lease import Lease
-from acceld._timeline import Timeline
-from acceld._usage import NO_EFFECTS, Effects, Span
+from acceld import _gemm, _wire, errors
+from acceld._data import _host, _scalars
+from acceld._data._dtypes import is_extended
+from acceld._session._impl import Lease
+from acceld._session._usage import NO_EFFECTS, Effects, Span
+from acceld._stream._timeline import Timeline
 from acceld.arrays import assignment, hazards, nodes, numbers, scopes, transfers, views
 from acceld.arrays.copies import Copier
 from acceld.arrays.places import Place

@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, elementwise, nodes, scopes
 from acceld.arrays.array import Array, tensor
 from acceld.arrays.dtypes import FLOAT32, FLOAT64, INT64, UINT64, DType

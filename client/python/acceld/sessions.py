@@ -10,11 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from acceld import _background, _default_device, _placement, _saved, _sources, errors
-from acceld._connection import encode_request
-from acceld._countdown import Countdown
-from acceld._endpoint import Endpoint, File
-from acceld._lease import CALL_TIMEOUT, Lease
+from acceld import _default_device, _saved, errors
+from acceld._connection import _placement
+from acceld._connection._connection import encode_request
+from acceld._connection._endpoint import Endpoint, File
+from acceld._data import _sources
+from acceld._session._impl import CALL_TIMEOUT, Lease
+from acceld._util import _background
+from acceld._util._countdown import Countdown
 from acceld.arrays import views
 from acceld.arrays.array import Array
 from acceld.devices import Device, DeviceInfo

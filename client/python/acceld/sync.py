@@ -9,8 +9,8 @@ from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Union
 
 from acceld import _wire, errors
-from acceld._lease import Lease
-from acceld._waits import Point
+from acceld._session._impl import Lease
+from acceld._stream._waits import Point
 from acceld.v1 import command_pb2
 
 if TYPE_CHECKING:

@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from acceld import _callers, _host, _wire
+from acceld import _wire
+from acceld._data import _host
+from acceld._stream import _callers
 from acceld.sync import duration_of
 from acceld.v1 import timing_pb2
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acceld import _elements, _scalars, errors
-from acceld._dtypes import scalar_name
-from acceld._parameters import ADDRESS_BYTES, Slot
+from acceld import errors
+from acceld._data import _elements, _scalars
+from acceld._data._dtypes import scalar_name
+from acceld._data._parameters import ADDRESS_BYTES, Slot
 from acceld.arguments import TensorMap
 from acceld.arrays.array import Array
 from acceld.devices import Device

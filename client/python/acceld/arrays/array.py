@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import DTypeLike
 
-from acceld import _host, _layouts, _shapes, errors
-from acceld._handle import Handle
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _host, _layouts, _shapes
+from acceld._data._shapes import Shape
+from acceld._session._handle import Handle
 from acceld.arrays import (
     assignment,
     dtypes,

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from acceld import _host_data, _shapes, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _host_data, _shapes
+from acceld._data._shapes import Shape
 from acceld.arrays import dtypes, evaluation, layouts, nodes, scopes, strided, views
 from acceld.arrays.copies import Copier
 from acceld.arrays.dtypes import DType

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from acceld import _bulk, errors
-from acceld._usage import Check, Effects, Mark, Span
+from acceld import errors
+from acceld._session import _bulk
+from acceld._session._usage import Check, Effects, Mark, Span
 from acceld.arrays import dtypes, elementwise, inline, nodes, programs, scopes
 from acceld.arrays.places import Place
 

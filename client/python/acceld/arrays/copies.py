@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from acceld import _host, _wire, errors
-from acceld._usage import Effects
+from acceld import _wire, errors
+from acceld._data import _host
+from acceld._session._usage import Effects
 from acceld.arrays import dtypes, layouts, nodes, places, programs
 from acceld.arrays.layouts import Layout
 from acceld.arrays.places import Place

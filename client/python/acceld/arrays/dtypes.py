@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _host, errors
-from acceld._dtypes import BFLOAT16_RECORD
+from acceld import errors
+from acceld._data import _host
+from acceld._data._dtypes import BFLOAT16_RECORD
 
 DType = np.dtype[Any]
 

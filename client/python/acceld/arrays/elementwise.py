@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, nodes
 from acceld.arrays.dtypes import BOOL, FLOAT64, INT8, DType
 from acceld.arrays.nodes import Node, apply

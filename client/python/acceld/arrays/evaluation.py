@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from acceld import _bulk, _default_device, _host, _usage, errors
-from acceld._usage import Usage
+from acceld import _default_device, errors
+from acceld._data import _host
+from acceld._session import _bulk, _usage
+from acceld._session._usage import Usage
 from acceld.arrays import inline, nodes, places, scopes, short
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node

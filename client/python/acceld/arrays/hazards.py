@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from acceld import _wire, errors
-from acceld._handle import Handle
-from acceld._timeline import Timeline
-from acceld._usage import Effects, Span, Usage, Use
+from acceld._session._handle import Handle
+from acceld._session._usage import Effects, Span, Usage, Use
+from acceld._stream._timeline import Timeline
 from acceld.arrays import checks, evaluation, nodes, scopes
 from acceld.arrays.nodes import Node
 from acceld.arrays.places import Place

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from acceld import _host_data, _shapes, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _host_data, _shapes
+from acceld._data._shapes import Shape
 from acceld.arrays import (
     assignment,
     elementwise,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from numpy.typing import NDArray
 
 from acceld import _wire
-from acceld._timeline import Timeline
-from acceld._usage import Use
+from acceld._session._usage import Use
+from acceld._stream._timeline import Timeline
 from acceld.arrays import places
 from acceld.arrays.places import Place
 

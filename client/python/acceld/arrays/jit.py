@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from acceld import _default_device, _host, _wire, errors, timings
+from acceld import _default_device, _wire, errors, timings
+from acceld._data import _host
 from acceld.arrays import containers, evaluation, nodes, numbers, programs, scopes
 from acceld.arrays.array import Array, tensor
 from acceld.arrays.tracing import Call, NeedsViewsError, Traced, Variables

@@ -8,8 +8,9 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from acceld import _shapes, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _shapes
+from acceld._data._shapes import Shape
 from acceld.arrays.dtypes import DType
 
 

@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acceld import _bulk, _host, _wire
+from acceld import _wire
 from acceld._checked_array import CheckedArray
-from acceld._handle import Handle
-from acceld._lane import sockets
-from acceld._lease import CALL_TIMEOUT, Lease
-from acceld._usage import Span
+from acceld._data import _host
+from acceld._session import _bulk
+from acceld._session._handle import Handle
+from acceld._session._impl import CALL_TIMEOUT, Lease
+from acceld._session._usage import Span
+from acceld._shared_memory import _sockets
 from acceld.arrays import checks, hazards
 from acceld.arrays.places import Place
 
@@ -124,10 +126,10 @@ def shows_memory_of(device: Device, array: NDArray[Any]) -> bool:
 def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
     if lease.lane is None or size == 0:
         return None
-    if (connection := lease.lane.ask(sockets.MAPPING, mapping)) is None:
+    if (connection := lease.lane.ask(_sockets.MAPPING, mapping)) is None:
         return None
     connection.settimeout(CALL_TIMEOUT)
-    with sockets.answer_on(connection) as (answer, descriptor):
+    with _sockets.answer_on(connection) as (answer, descriptor):
         if descriptor is not None:
             (offset,) = struct.unpack("=Q", answer)
             lead = offset % mmap.ALLOCATIONGRANULARITY

@@ -16,8 +16,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acceld import _shapes, _usage, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _shapes
+from acceld._data._shapes import Shape
+from acceld._session import _usage
 from acceld.arrays import dtypes, numbers, scopes
 from acceld.arrays.dtypes import DType
 from acceld.arrays.places import Place

@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING
 
 from acceld import _wire, errors
-from acceld._handle import Handle
-from acceld._shapes import Shape
-from acceld._usage import Span
+from acceld._data._shapes import Shape
+from acceld._session._handle import Handle
+from acceld._session._usage import Span
 from acceld.arrays import dtypes, layouts
 from acceld.arrays.dtypes import DType
 from acceld.arrays.layouts import Layout

@@ -6,7 +6,8 @@ import math
 import operator
 from typing import Any
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, elementwise, nodes
 from acceld.arrays.nodes import Node
 

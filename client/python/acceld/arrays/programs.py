@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acceld import _elements, _host, _wire, errors
-from acceld._dtypes import scalar_name
-from acceld._handle import release_with
-from acceld._lease import Lease
-from acceld._shapes import Shape
-from acceld._timeline import Timeline
-from acceld._usage import Check
+from acceld import _wire, errors
+from acceld._data import _elements, _host
+from acceld._data._dtypes import scalar_name
+from acceld._data._shapes import Shape
+from acceld._session._handle import release_with
+from acceld._session._impl import Lease
+from acceld._session._usage import Check
+from acceld._stream._timeline import Timeline
 from acceld.arrays import dtypes, nodes, places
 from acceld.arrays.dtypes import DType
 from acceld.arrays.nodes import Node

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from acceld import _bulk, _host, errors
-from acceld._bulk import Progress
+from acceld import errors
+from acceld._data import _host
+from acceld._session import _bulk
+from acceld._session._bulk import Progress
 from acceld.arrays import checks, evaluation, inline, layouts, nodes, places, recycling, scopes
 from acceld.arrays.copies import Copier
 from acceld.arrays.nodes import Node

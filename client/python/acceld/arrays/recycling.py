@@ -10,8 +10,8 @@ import sys
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from acceld import _atomic
-from acceld._shapes import Shape
+from acceld._data._shapes import Shape
+from acceld._util import _atomic
 from acceld.arrays.dtypes import DType
 from acceld.arrays.places import Place
 

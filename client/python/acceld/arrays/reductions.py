@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, elementwise, nodes
 from acceld.arrays.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, DType
 from acceld.arrays.nodes import Node

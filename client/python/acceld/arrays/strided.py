@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from acceld import _shapes, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _shapes
+from acceld._data._shapes import Shape
 from acceld.arrays import elementwise, nodes
 from acceld.arrays.layouts import Layout
 from acceld.arrays.nodes import Node

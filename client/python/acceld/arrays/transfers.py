@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from acceld import _bulk, _elements, _host, _host_data, _shapes, errors
-from acceld._bulk import Progress
+from acceld import errors
+from acceld._data import _elements, _host, _host_data, _shapes
+from acceld._session import _bulk
+from acceld._session._bulk import Progress
 from acceld.arrays import (
     assignment,
     checks,

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from acceld import _default_device, _host, _usage, errors
-from acceld._handle import Handle
-from acceld._shapes import Shape
+from acceld import _default_device, errors
+from acceld._data import _host
+from acceld._data._shapes import Shape
+from acceld._session import _usage
+from acceld._session._handle import Handle
 from acceld.arrays import dtypes, elementwise, evaluation, hazards, layouts, nodes, scopes, strided
 from acceld.arrays.dtypes import DType
 from acceld.arrays.layouts import Layout

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acceld import _host, _shapes, errors
+from acceld import errors
+from acceld._data import _host, _shapes
 from acceld.arrays import assignment, dtypes, elementwise, nodes, numbers, views
 from acceld.arrays.array import Array, tensor
 from acceld.arrays.dtypes import FLOAT64, INT64

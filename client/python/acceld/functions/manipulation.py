@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from acceld import _shapes, errors
-from acceld._shapes import Shape
+from acceld import errors
+from acceld._data import _shapes
+from acceld._data._shapes import Shape
 from acceld.arrays import assignment, dtypes, nodes, reductions, views
 from acceld.arrays.array import Array, tensor
 

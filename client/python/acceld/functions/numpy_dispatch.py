@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, operators, views
 from acceld.arrays import elementwise as of_nodes
 from acceld.arrays.array import Array, tensor

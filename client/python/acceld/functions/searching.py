@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, elementwise, indexing, nodes, reductions, views
 from acceld.arrays.array import Array, tensor
 from acceld.functions.manipulation import concat

@@ -5,7 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from acceld import _shapes, errors
+from acceld import errors
+from acceld._data import _shapes
 from acceld.arrays import dtypes, elementwise, nodes, reductions, views
 from acceld.arrays.array import Array, tensor
 from acceld.functions.manipulation import along, broadcast_to, concat

@@ -1,0 +1,141 @@
+"""Trying a call again, after a broken connection or when the daemon had no slot for it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from acceld import errors
+from acceld._connection._channels import Metadata, Requests
+from acceld._connection._connection import decode_response
+from acceld._session import _call_slots
+from acceld._util._background import Job
+from acceld._util._countdown import SLICE_SECONDS, Countdown
+
+if TYPE_CHECKING:
+    from acceld._session._impl import Lease
+
+_Result = TypeVar("_Result")
+
+
+class Backoff:
+    """The pauses between tries since a break: short at first, since most breaks are."""
+
+    def __init__(self, patience: float) -> None:
+        self.has_run_out = Countdown(patience).has_run_out
+        self._total = 0.0
+
+    def next(self) -> float:
+        pause = min(max(self._total, 0.001), SLICE_SECONDS)
+        self._total += pause
+        return pause
+
+
+class Retries:
+    """For one call, on one of the library's threads. Without a job, nothing cancels it."""
+
+    def __init__(self, lease: Lease, job: Job[Any] | None, evicts: bool = False) -> None:
+        """It takes the slot of a stalled call if it `evicts`, or while the session has a gate."""
+        self._lease = lease
+        self._job = job
+        self._evicts = evicts
+        self._backoff: Backoff | None = None
+        self._occupant: _call_slots.Occupant | None = None
+
+    def note_activity(self) -> None:
+        if (occupant := self._occupant) is not None:
+            occupant.progressed_at = time.monotonic()
+
+    def note_progress(self) -> None:
+        """A try got part of the way, which renews the patience."""
+        self._backoff = None
+        self.note_activity()
+
+    def run(self, attempt: Callable[[], _Result]) -> _Result:
+        slots = self._lease.slots
+        was_evicted, refused_at = False, None
+        while True:
+            self._occupant = None
+            if self._job is not None and not self._job.is_wanted:
+                raise errors.Error("the call was cancelled")
+            try:
+                result = attempt()
+            except errors.Error as error:
+                if self._occupant is not None and self._occupant.is_evicted:
+                    was_evicted, refused_at = True, None
+                    slots.wait(was_evicted)
+                elif _call_slots.is_refusal(error):
+                    refused_at = refused_at or time.monotonic()
+                    self._make_room(time.monotonic() - refused_at)
+                    slots.wait(was_evicted)
+                elif not (isinstance(error, errors.ConnectionBroken) and self._back_off()):
+                    raise
+            else:
+                slots.note_freed()
+                return result
+            self._lease.stream.check()
+
+    def responses(
+        self,
+        name: str,
+        requests: Requests,
+        metadata: Metadata,
+        channel: int = 0,
+        is_evictable: bool = True,
+        answers_once: bool = False,
+    ) -> Iterator[bytes]:
+        """Makes a call that can be cancelled."""
+        connection = self._lease.connection
+        call = connection.start(name, requests, metadata, channel, answers_once)
+        with self.cancellable(call.cancel, is_evictable):
+            yield from connection.responses(call)
+
+    @contextlib.contextmanager
+    def cancellable(
+        self, cancel: Callable[[], object], is_evictable: bool = True
+    ) -> Iterator[None]:
+        """Around a call that has begun. It is cancelled with the job, and at the end."""
+        occupants = self._lease.slots.occupants
+        on_cancel = set() if self._job is None else self._job.on_cancel
+        occupant = self._occupant = _call_slots.Occupant(cancel)
+        on_cancel.add(cancel)
+        if is_evictable:
+            occupants.add(occupant)
+        try:
+            if self._job is not None and not self._job.is_wanted:
+                cancel()
+            yield
+        finally:
+            occupants.discard(occupant)
+            on_cancel.discard(cancel)
+            cancel()
+
+    def ask(
+        self,
+        name: str,
+        requests: Requests,
+        metadata: Metadata,
+        channel: int = 0,
+        is_evictable: bool = True,
+    ) -> Any:
+        """As `responses`, for a call that has one."""
+        responses = self.responses(
+            name, requests, metadata, channel, is_evictable, answers_once=True
+        )
+        return decode_response(name, b"".join(responses))
+
+    def _make_room(self, waited: float) -> None:
+        if waited >= _call_slots.STALL_SECONDS and (
+            self._evicts or self._lease.stream.has_open_gate
+        ):
+            self._lease.slots.evict_stalled()
+
+    def _back_off(self) -> bool:
+        """Whether to try again."""
+        self._backoff = self._backoff or Backoff(self._lease.patience)
+        if self._backoff.has_run_out():
+            return False
+        time.sleep(self._backoff.next())
+        return True

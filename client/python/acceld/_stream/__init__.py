@@ -1,0 +1,1 @@
+"""A session's command stream: batches of commands out, and events in."""

@@ -1,0 +1,58 @@
+"""The bytes of the reads on a session's stream, from their arrival until they are taken."""
+
+from __future__ import annotations
+
+import operator
+from collections import OrderedDict, deque
+from collections.abc import Sequence
+
+from acceld._stream._timeline import Timeline
+from acceld._util._atomic import Step
+from acceld.v1 import command_pb2
+
+# Half of what the daemon takes of the largest, so that threads which race stay within its limit.
+_MAX_UNFINISHED = 128
+# An interrupted reader takes nothing. Beyond this the oldest is dropped, and must be read again.
+_MAX_KEPT = 256
+
+
+class Results:
+    """For any thread. `add` takes results in their order, and may be interrupted and repeated."""
+
+    def __init__(self) -> None:
+        # The highest number that has arrived.
+        self.received = 0
+        # By their queues and values.
+        self._kept: OrderedDict[tuple[int, int], bytes] = OrderedDict()
+        # All unfinished reads are among these.
+        self._latest: deque[tuple[Timeline, int]] = deque(maxlen=_MAX_UNFINISHED)
+        # A reader calls the first with its point, and the second once that has succeeded.
+        self.expect, self.take = self._latest.append, self._kept.pop
+
+    def add(self, result: command_pb2.Events.ReadResult) -> None:
+        # After a break, the daemon restates what may be known already.
+        if (number := result.number) > self.received:
+            point = result.point
+            self._kept[point.timeline, point.value] = result.data
+            self.received = number
+            if len(self._kept) > _MAX_KEPT:
+                self._kept.popitem(last=False)
+
+    def plan(self, results: Sequence[command_pb2.Events.ReadResult]) -> list[Step] | None:
+        """The steps of `add` for each, or None if that has more to do."""
+        if len(self._kept) + len(results) > _MAX_KEPT:
+            return None
+        steps: list[Step] = []
+        for result in results:
+            if (number := result.number) > self.received:
+                point = result.point
+                key = (point.timeline, point.value)
+                steps.append((operator.setitem, self._kept, key, result.data))
+                steps.append((setattr, self, "received", number))
+        return steps
+
+    def has_room(self) -> bool:
+        if len(self._latest) < _MAX_UNFINISHED:
+            return True
+        timeline, value = self._latest[0]
+        return timeline.has_ended(value)

@@ -1,0 +1,119 @@
+"""Waiting for sync points, in time that is linear in their number. It takes no lock."""
+
+from __future__ import annotations
+
+import functools
+import math
+import queue
+from collections.abc import Callable, Iterable, Sequence
+
+from acceld._stream._outbox import Outbox
+from acceld._stream._ring_transport import CommandLane
+from acceld._stream._timeline import Timeline, Watcher
+from acceld._util._countdown import Countdown
+
+Point = tuple[Timeline, int]
+
+ALL_ENDED = -1
+
+
+class Waits:
+    """Those on one stream. Each should `drive` first, and then `sleep`."""
+
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self.lane: CommandLane | None = None
+
+    def drive(self, points: Sequence[Point], timeout: float | None, any_one: bool) -> float | None:
+        """On the same-host lane, it waits briefly without other threads. Returns the time left."""
+        if (lane := self.lane) is None:
+            return timeout
+        is_done: Callable[[], bool]
+        if len(points) == 1:
+            timeline, value = points[0]
+            if value <= timeline.ended:
+                return timeout
+            is_done = functools.partial(Timeline.has_ended, timeline, value)
+        else:
+            # For each timeline, the value that matters.
+            values = dict(sorted(points, key=lambda point: point[1], reverse=any_one))
+            is_done = functools.partial(_have_ended, values, any if any_one else all)
+            if is_done():
+                return timeout
+        if timeout is None:
+            lane.drive(is_done, math.inf)
+            return None
+        return timeout - lane.drive(is_done, timeout)
+
+    def expect(self, timelines: Iterable[Timeline]) -> None:
+        """Call it once they are awaited, so that their news is read as soon as it comes."""
+        if (lane := self.lane) is not None:
+            lane.expect(timelines)
+
+    def watch(self, point: Point, wake: Watcher) -> None:
+        """Calls `wake`, from any thread, once `point` has ended or never will."""
+        self.drive((point,), 0, False)
+        self._outbox.hurry()
+        point[0].watch(point[1], wake)
+        self.expect((point[0],))
+        if self._outbox.closed:
+            wake()
+
+    def sleep(
+        self,
+        points: Sequence[Point],
+        timeout: float | None,
+        decides: Callable[[Timeline, int], object],
+    ) -> int | None:
+        """The index of a point that has ended and `decides`, ALL_ENDED, or None at the timeout."""
+        outbox = self._outbox
+        pending = set()
+        for index, (timeline, value) in enumerate(points):
+            if not timeline.has_ended(value):
+                pending.add(index)
+            elif decides(timeline, value):
+                return index
+        if not pending:
+            return ALL_ENDED
+        outbox.hurry()
+        if timeout == 0:
+            outbox.check()
+            return None
+        news: queue.SimpleQueue[int] = queue.SimpleQueue()
+        watchers = [functools.partial(news.put, index) for index in pending]
+        for watcher in watchers:
+            timeline, value = points[watcher.args[0]]
+            timeline.watch(value, watcher)
+        self.expect([points[index][0] for index in pending])
+        outcome = _await_news(outbox, points, pending, news, Countdown(timeout), decides)
+        # After an exception they stay until their points end, and do no harm.
+        for watcher in watchers:
+            timeline, value = points[watcher.args[0]]
+            timeline.unwatch(value, watcher)
+        return outcome
+
+
+def _have_ended(values: dict[Timeline, int], combine: Callable[[Iterable[bool]], bool]) -> bool:
+    return combine(map(Timeline.has_ended, values, values.values()))
+
+
+def _await_news(
+    outbox: Outbox,
+    points: Sequence[Point],
+    pending: set[int],
+    news: queue.SimpleQueue[int],
+    countdown: Countdown,
+    decides: Callable[[Timeline, int], object],
+) -> int | None:
+    while pending:
+        if news.empty():
+            outbox.check()
+            if countdown.has_run_out():
+                return None
+        if (index := countdown.take(news)) is not None:
+            timeline, value = points[index]
+            if timeline.has_ended(value):
+                if decides(timeline, value):
+                    return index
+                pending.discard(index)
+    return ALL_ENDED

@@ -1,0 +1,1 @@
+"""Threads, timeouts, atomic steps and files. Nothing here knows of a daemon."""
