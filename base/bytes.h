@@ -9,6 +9,9 @@
 
 namespace acceld {
 
+// How many pieces of size `part` cover `total`. Neither is negative, and their sum fits.
+constexpr int64_t DivideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
+
 // The caller makes sure that the result fits.
 constexpr uint64_t RoundUp(uint64_t value, uint64_t multiple) {
   return (value + multiple - 1) / multiple * multiple;

@@ -74,7 +74,7 @@ class Lifecycle {
     if (only_if_changed && file->text == file_.text && file->tls == file_.tls) return;
     file_ = *std::move(file);
     if (const auto& tls = file_.tls) server_.ReplaceTls(*tls);
-    core_.Reload(file_.roster);
+    core_.Reload(file_.tenant_config);
     server_.DropRevoked();
     LOG_IF(WARNING, file_.flags != config_.file.flags)
         << "keys other than tenants, anonymous and tls take a restart";

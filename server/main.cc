@@ -67,7 +67,7 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
   }
   rpc::Endpoints endpoints{.addresses = config.listen,
                            .tls = config.file.tls,
-                           .for_all_users = !config.file.roster.tenants.empty(),
+                           .for_all_users = !config.file.tenant_config.tenants.empty(),
                            .inherited = supervisor.TakeSockets(),
                            .peers = absl::StrJoin(config.peers, ",")};
   for (const std::string& address : config.listen) {
@@ -76,8 +76,8 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
   LogCatalog(catalog);
   worker::RemoveAbandonedScratch();
   const auto metrics = metrics::Metrics::Create(config.probe, catalog);
-  core::Core core(config.settings, std::move(catalog), *std::move(budgets), config.file.roster,
-                  *metrics);
+  core::Core core(config.settings, std::move(catalog), *std::move(budgets),
+                  config.file.tenant_config, *metrics);
 
   std::unique_ptr<metrics::HttpServer> http;
   std::string metrics_address = "none";

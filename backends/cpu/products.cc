@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "backends/cpu/short_floats.h"
+#include "base/bytes.h"
 
 namespace acceld::backend::cpu {
 namespace {
@@ -33,8 +34,6 @@ struct Tiling {
   bool is_parallel = false;
 };
 
-int64_t CountOf(int64_t length, int64_t part) { return (length + part - 1) / part; }
-
 // Gives the threads equal shares, in tiles as square as possible: each reads its rows of A and its
 // columns of B anew.
 Tiling ChooseTiling(const GemmShape& shape, uint32_t threads) {
@@ -47,7 +46,7 @@ Tiling ChooseTiling(const GemmShape& shape, uint32_t threads) {
   const double most = threads == 1 ? 1 : shares * rounds;
   const auto tiles = static_cast<int64_t>(std::clamp<double>(work / kLeastWork, 1, most));
   const auto side = [](int64_t length, int64_t parts) {
-    return std::min(length, CountOf(CountOf(length, parts), kTileMultiple) * kTileMultiple);
+    return std::min(length, DivideUp(DivideUp(length, parts), kTileMultiple) * kTileMultiple);
   };
   const auto cost = [](int64_t rows, int64_t columns) {
     return static_cast<double>(rows * columns) + kElementWork * static_cast<double>(rows + columns);
@@ -58,8 +57,8 @@ Tiling ChooseTiling(const GemmShape& shape, uint32_t threads) {
     const int64_t columns = side(shape.n, tiles / down);
     if (cost(rows, columns) < cost(best.rows, best.columns)) best = {rows, columns};
   }
-  best.down = CountOf(shape.m, best.rows);
-  best.across = CountOf(shape.n, best.columns);
+  best.down = DivideUp(shape.m, best.rows);
+  best.across = DivideUp(shape.n, best.columns);
   best.is_parallel = work * shape.batch >= 2 * kLeastWork;
   return best;
 }

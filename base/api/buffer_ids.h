@@ -16,27 +16,27 @@ inline void ForEachRange(const v1::Argument& argument, RangeVisitor visit) {
   for (const auto& map : argument.with_pointers().tensor_maps()) visit(map.map().range());
 }
 
-// `Holder` is a SubmitRequest or a GraphNode.
-template <typename Holder>
-void ForEachRange(const Holder& holder, RangeVisitor visit) {
-  for (const v1::Argument& argument : holder.launch().arguments()) ForEachRange(argument, visit);
+// `Message` is a SubmitRequest or a GraphNode.
+template <typename Message>
+void ForEachRange(const Message& message, RangeVisitor visit) {
+  for (const v1::Argument& argument : message.launch().arguments()) ForEachRange(argument, visit);
   for (const v1::BufferRange* range :
-       {&holder.launch().indirect_grid(), &holder.copy().source(), &holder.fill().range(),
-        &holder.strided_copy().source().range(), &holder.strided_copy().target().range(),
-        &holder.gemm().a().range(), &holder.gemm().b().range(), &holder.gemm().c().range()}) {
+       {&message.launch().indirect_grid(), &message.copy().source(), &message.fill().range(),
+        &message.strided_copy().source().range(), &message.strided_copy().target().range(),
+        &message.gemm().a().range(), &message.gemm().b().range(), &message.gemm().c().range()}) {
     visit(*range);
   }
 }
 
-template <typename Holder>
-void ForEachBufferId(const Holder& holder, absl::FunctionRef<void(uint64_t)> visit) {
+template <typename Message>
+void ForEachBufferId(const Message& message, absl::FunctionRef<void(uint64_t)> visit) {
   const auto visit_present = [&](uint64_t id) {
     if (id != 0) visit(id);
   };
-  ForEachRange(holder, [&](const v1::BufferRange& range) { visit_present(range.buffer()); });
-  if constexpr (!std::is_same_v<Holder, v1::Argument>) {
-    visit_present(holder.copy().target());
-    visit_present(holder.update().buffer());
+  ForEachRange(message, [&](const v1::BufferRange& range) { visit_present(range.buffer()); });
+  if constexpr (!std::is_same_v<Message, v1::Argument>) {
+    visit_present(message.copy().target());
+    visit_present(message.update().buffer());
   }
 }
 

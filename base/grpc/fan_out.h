@@ -1,4 +1,4 @@
-// Puts one question to several daemons at once.
+// Sends one request to several daemons at once.
 #pragma once
 
 #include <grpcpp/channel.h>
@@ -16,7 +16,7 @@ namespace acceld {
 
 // Belongs to one thread.
 template <typename Response>
-class Canvass {
+class FanOut {
  public:
   struct Answer {
     grpc::ClientContext context;
@@ -25,10 +25,10 @@ class Canvass {
     std::unique_ptr<grpc::ClientAsyncResponseReader<google::protobuf::MessageLite>> call;
   };
 
-  Canvass() = default;
-  Canvass(const Canvass&) = delete;
-  Canvass& operator=(const Canvass&) = delete;
-  ~Canvass() { Drain(queue_); }
+  FanOut() = default;
+  FanOut(const FanOut&) = delete;
+  FanOut& operator=(const FanOut&) = delete;
+  ~FanOut() { Drain(queue_); }
 
   // `prepare` gives the context its metadata and a deadline.
   template <typename Preparer>

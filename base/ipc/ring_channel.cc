@@ -25,7 +25,7 @@ struct RingChannel::Ring {
   alignas(64) std::atomic<uint64_t> written;
   alignas(64) std::atomic<uint64_t> read;
   alignas(64) std::atomic<uint32_t> reader_sleeps;
-  alignas(64) std::atomic<uint32_t> writer_wants_room;
+  alignas(64) std::atomic<uint32_t> writer_wants_space;
   alignas(64) std::array<char, kCapacity> bytes;
 };
 
@@ -45,12 +45,12 @@ void RingChannel::RingDoorbell() const {
 
 size_t RingChannel::Write(std::string_view bytes) {
   // A peer that lies about its cursor only starves or garbles its own input.
-  const auto room = [this] { return kCapacity - std::min(written_ - known_read_, kCapacity); };
-  if (room() < bytes.size()) {
-    out_.writer_wants_room.store(1);
+  const auto space = [this] { return kCapacity - std::min(written_ - known_read_, kCapacity); };
+  if (space() < bytes.size()) {
+    out_.writer_wants_space.store(1);
     known_read_ = out_.read.load();
   }
-  const size_t size = std::min(room(), bytes.size());
+  const size_t size = std::min(space(), bytes.size());
   if (size == 0) return 0;
   const size_t start = written_ % kCapacity;
   const size_t first = std::min(size, kCapacity - start);
@@ -90,7 +90,7 @@ absl::StatusOr<bool> RingChannel::Receive(Handler handler) {
   received_.append(&in_.bytes[start], first).append(in_.bytes.data(), size - first);
   read_.store(read + size, std::memory_order_relaxed);
   in_.read.store(read + size);
-  if (in_.writer_wants_room.load() != 0 && in_.writer_wants_room.exchange(0) != 0) RingDoorbell();
+  if (in_.writer_wants_space.load() != 0 && in_.writer_wants_space.exchange(0) != 0) RingDoorbell();
 
   std::string_view rest = received_;
   while (const auto header = ReadAt<MessageHeader>(rest, 0)) {

@@ -51,7 +51,7 @@ class RingChannel {
   // Handles some of the messages that have arrived, and returns whether any bytes had. After an
   // error, the handler's or the peer's, the channel is of no further use.
   absl::StatusOr<bool> Receive(Handler handler);
-  // What Sleep waits for, besides its descriptors and room for the backlog.
+  // What Sleep waits for, besides its descriptors and space for the backlog.
   enum class Until : uint8_t { kNow, kInput, kOthers };
   // Returns false if the peer has closed its end. It may run while another thread receives.
   bool Sleep(std::span<pollfd> others, Until until = Until::kInput, int timeout_millis = -1);
@@ -72,7 +72,7 @@ class RingChannel {
   Ring& in_;
 
   alignas(64) uint64_t written_ = 0;
-  // The peer's cursor as last seen. Looking costs a cache miss, so it waits until room is short.
+  // The peer's cursor as last seen. Looking costs a cache miss, so it waits until space is short.
   uint64_t known_read_ = 0;
   std::string backlog_;
   size_t backlog_start_ = 0;

@@ -1,11 +1,11 @@
-// What the daemon and the client library agree on about the same-host lane.
+// What the daemon and the client library agree on about the shared-memory transport.
 //
 // Beside each Unix socket the daemon has a packet socket. A client connects and sends a Request,
 // followed by its session's token and, after a space, any bearer token. The daemon refuses by
 // hanging up, and the client then uses gRPC.
 // That is also what happens between builds of different versions, and for an unknown Purpose. Any
 // other change to this file or to RingChannel's layout takes a new kVersion, here and in the Python
-// package's _lane/.
+// package.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@
 #include "absl/time/time.h"
 #include "base/ipc/ring_channel.h"
 
-namespace acceld::lane {
+namespace acceld::shm {
 
 inline constexpr uint32_t kVersion = 1;
 // How long the daemon waits for each packet of a request.
@@ -54,9 +54,10 @@ struct Transfer {
 };
 inline constexpr size_t kMaxTransferRequestBytes = 4000;
 
-// Lends the client `size` bytes at `offset` of the worker's staging memory, whose descriptor comes
-// with the first. It copies the transfer's bytes from `position` on to or from there, and then
-// sends `position` back, in any order. Hanging up returns all slots, and cancels the transfer.
+// Gives the client the use of `size` bytes at `offset` of the worker's staging memory, whose
+// descriptor comes with the first. It copies the transfer's bytes from `position` on to or from
+// there, and then sends `position` back, in any order. Hanging up returns all slots, and cancels
+// the transfer.
 struct Slot {
   uint64_t position = 0;
   uint64_t offset = 0;
@@ -85,8 +86,8 @@ inline std::string_view SocketPath(std::string_view address) {
   return absl::ConsumePrefix(&address, "unix:") ? absl::StripPrefix(address, "//") : "";
 }
 
-inline std::string LanePath(std::string_view socket_path) {
+inline std::string TransportPath(std::string_view socket_path) {
   return absl::StrCat(socket_path, ".lane");
 }
 
-}  // namespace acceld::lane
+}  // namespace acceld::shm

@@ -52,7 +52,7 @@ class FileCache::Index {
     return indexes->try_emplace(folder, folder).first->second;
   }
 
-  // Makes room for a write, unless those in progress need it.
+  // Makes space for a write, unless those in progress need it.
   bool Reserve(uint64_t bytes, uint64_t max_bytes) {
     const absl::MutexLock lock(mutex_);
     if (!RangeFits(reserved_bytes_, bytes, max_bytes)) return false;
@@ -64,7 +64,7 @@ class FileCache::Index {
   void Release(uint64_t bytes, uint64_t max_bytes) {
     const absl::MutexLock lock(mutex_);
     reserved_bytes_ -= bytes;
-    // Another process may have taken the same room.
+    // Another process may have taken the same space.
     Evict(max_bytes);
   }
 

@@ -46,7 +46,7 @@ class FileCache {
     void Release();
 
     const uint64_t max_bytes_;
-    // Set while room is reserved there.
+    // Set while space is reserved there.
     Index* index_ = nullptr;
     uint64_t reserved_bytes_ = 0;
     std::optional<OutputFile> file_;

@@ -63,12 +63,12 @@ struct DiagReply {
   };
 };
 
-std::optional<DiagReply> AskKernel(const inet_diag_req_v2& question, uint16_t flags) {
+std::optional<DiagReply> AskKernel(const inet_diag_req_v2& query, uint16_t flags) {
   const struct {
     nlmsghdr header;
-    inet_diag_req_v2 question;
+    inet_diag_req_v2 query;
   } request{{.nlmsg_len = sizeof(request), .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = flags},
-            question};
+            query};
   const Fd link(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   DiagReply reply{};
   // The kernel has answered by the time that send returns.
@@ -89,14 +89,14 @@ bool HasSockDiag() {
 
 // With AF_INET it also finds an IPv6 socket that has mapped addresses.
 std::optional<uid_t> OwnerBySockDiag(const Address& from, const Address& to) {
-  inet_diag_req_v2 question{.sdiag_family = static_cast<uint8_t>(from.is_v4() ? AF_INET : AF_INET6),
-                            .sdiag_protocol = IPPROTO_TCP,
-                            .id = {.idiag_sport = htons(from.port),
-                                   .idiag_dport = htons(to.port),
-                                   .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
-  std::ranges::copy(from.Words(question.sdiag_family), question.id.idiag_src);
-  std::ranges::copy(to.Words(question.sdiag_family), question.id.idiag_dst);
-  const auto reply = AskKernel(question, NLM_F_REQUEST);
+  inet_diag_req_v2 query{.sdiag_family = static_cast<uint8_t>(from.is_v4() ? AF_INET : AF_INET6),
+                         .sdiag_protocol = IPPROTO_TCP,
+                         .id = {.idiag_sport = htons(from.port),
+                                .idiag_dport = htons(to.port),
+                                .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}}};
+  std::ranges::copy(from.Words(query.sdiag_family), query.id.idiag_src);
+  std::ranges::copy(to.Words(query.sdiag_family), query.id.idiag_dst);
+  const auto reply = AskKernel(query, NLM_F_REQUEST);
   if (!reply || reply->header.nlmsg_type != SOCK_DIAG_BY_FAMILY) return std::nullopt;
   const inet_diag_msg& found = reply->socket;
   return OwnerIfConnected(found.idiag_state, found.idiag_inode, found.idiag_uid);

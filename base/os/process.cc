@@ -165,9 +165,9 @@ std::optional<int> Process::TryReap(absl::Duration timeout) {
 }
 
 int Process::Reap(absl::Duration grace) {
-  constexpr absl::Duration kPatience = absl::Seconds(30);
+  constexpr absl::Duration kReapTimeout = absl::Seconds(30);
   Kill(grace);
-  const int wait_status = TryReap(kPatience).value_or(SIGKILL);
+  const int wait_status = TryReap(kReapTimeout).value_or(SIGKILL);
   Abandon();
   return wait_status;
 }

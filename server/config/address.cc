@@ -48,7 +48,7 @@ absl::StatusOr<HostPort> ParseHostPort(std::string_view address) {
 
 absl::Status CheckVacant(const std::string& address) {
   if (!address.starts_with("unix:")) return absl::OkStatus();
-  const std::string path(lane::SocketPath(address));
+  const std::string path(shm::SocketPath(address));
   std::error_code ignored;
   if (std::filesystem::exists(path, ignored) && !std::filesystem::is_socket(path, ignored)) {
     return absl::InvalidArgumentError(absl::StrCat(path, " exists, and is not a socket"));
@@ -63,7 +63,7 @@ absl::Status CheckVacant(const std::string& address) {
 }
 
 absl::Status CheckListenAddress(const std::string& address, bool allow_remote) {
-  if (address.starts_with("unix:")) return CheckSocketPath(lane::SocketPath(address));
+  if (address.starts_with("unix:")) return CheckSocketPath(shm::SocketPath(address));
   ASSIGN_OR_RETURN(const HostPort parsed, ParseHostPort(address));
   if (allow_remote || IsLoopback(parsed.host)) return absl::OkStatus();
   return absl::InvalidArgumentError(

@@ -5,7 +5,7 @@
 #include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/config/roster.h"
+#include "server/config/tenant_config.h"
 
 namespace acceld::config {
 namespace {
@@ -79,22 +79,22 @@ absl::StatusOr<ConfigFile> ReadConfigFile(const std::string& path) {
       ASSIGN_OR_RETURN(
           file.tls, ReadTls(entry, std::filesystem::path(path).parent_path(), file.tls_key_path));
     } else if (entry.key() == "tenants") {
-      ASSIGN_OR_RETURN(file.roster.tenants, ReadTenants(entry));
+      ASSIGN_OR_RETURN(file.tenant_config.tenants, ReadTenants(entry));
     } else if (entry.key() == "anonymous") {
       anonymous = &entry;
-      ASSIGN_OR_RETURN(file.roster.anonymous, entry.Text());
+      ASSIGN_OR_RETURN(file.tenant_config.anonymous, entry.Text());
     } else {
       ASSIGN_OR_RETURN(file.flags.emplace_back(), ReadFlag(entry));
     }
   }
-  const auto& tenants = file.roster.tenants;
+  const auto& tenants = file.tenant_config.tenants;
   if (anonymous != nullptr &&
-      std::ranges::count(tenants, file.roster.anonymous, &core::Policy::name) == 0) {
-    return anonymous->Error("there is no tenant \"", PrintableLine(file.roster.anonymous, 64),
-                            "\"");
+      std::ranges::count(tenants, file.tenant_config.anonymous, &core::Policy::name) == 0) {
+    return anonymous->Error("there is no tenant \"",
+                            PrintableLine(file.tenant_config.anonymous, 64), "\"");
   }
   for (const core::Policy& tenant : tenants) {
-    if (anonymous != nullptr && tenant.per_user && tenant.name == file.roster.anonymous) {
+    if (anonymous != nullptr && tenant.per_user && tenant.name == file.tenant_config.anonymous) {
       return anonymous->Error("tenant \"", tenant.name,
                               "\" has per_user, which takes the place of this key; remove it");
     }

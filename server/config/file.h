@@ -25,7 +25,7 @@ struct ConfigFile {
 
   std::string text;
   std::vector<Flag> flags;
-  core::Roster roster;
+  core::TenantConfig tenant_config;
   std::optional<TlsFiles> tls;
   std::string tls_key_path;
 };

@@ -173,7 +173,8 @@ absl::Status ReadPeriod(std::string_view flag, const std::string& text, absl::Du
 }
 
 absl::Status CheckAddresses(const Config& config, const ConfigFile& file) {
-  const bool secured = file.tls && !file.roster.tenants.empty() && file.roster.anonymous.empty();
+  const bool secured =
+      file.tls && !file.tenant_config.tenants.empty() && file.tenant_config.anonymous.empty();
   if (config.listen.empty()) return InvalidArgument("--listen: it needs an address");
   for (const std::string& address : config.listen) {
     RETURN_IF_ERROR(WithContext(
@@ -309,7 +310,7 @@ absl::StatusOr<ConfigFile> Reread(const Config& running) {
   Define(app, scratch, text);
   RETURN_IF_ERROR(Merge(app, file).status());
   const auto shape = [](const ConfigFile& each) {
-    return std::tuple(each.roster.tenants.empty(), each.tls.has_value(),
+    return std::tuple(each.tenant_config.tenants.empty(), each.tls.has_value(),
                       each.tls && each.tls->client_ca.empty());
   };
   if (shape(file) != shape(running.file)) {
@@ -317,7 +318,7 @@ absl::StatusOr<ConfigFile> Reread(const Config& running) {
                            ": turning tenants, tls or client_ca on or off needs a restart");
   }
   RETURN_IF_ERROR(CheckAddresses(running, file));
-  file.roster.owner = running.file.roster.owner;
+  file.tenant_config.owner = running.file.tenant_config.owner;
   return file;
 }
 
@@ -344,7 +345,7 @@ absl::StatusOr<Config> ParseFlags(int argc, const char* const* argv,
     if (std::ranges::count(config.listen, address) == 0) config.listen.push_back(address);
   }
   RETURN_IF_ERROR(config.Locate(ReadText(text, config)));
-  config.file.roster.owner = OwnerOf(config);
+  config.file.tenant_config.owner = OwnerOf(config);
   return config;
 }
 

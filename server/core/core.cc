@@ -39,7 +39,7 @@ absl::Status NotItsOwn(const Caller& caller, const Session& session) {
 
 }  // namespace
 
-Core::Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& roster,
+Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConfig& tenant_config,
            Observer& observer, Timers::Clock clock)
     : settings_(std::move(settings)),
       catalog_(std::move(catalog)),
@@ -62,7 +62,7 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& ro
                    [this] { return Sessions(); }},
       spares_(environment_),
       holds_(environment_),
-      tenants_(budgets_, ledger_, roster) {
+      tenants_(budgets_, ledger_, tenant_config) {
   if (const auto best = catalog_.Select({}); best.ok()) spares_.Provide(*best->front());
 }
 
@@ -292,8 +292,8 @@ absl::Status Core::EndSession(const Caller& caller, uint64_t id, const Call& cal
                     call);
 }
 
-void Core::Reload(const Roster& roster) {
-  tenants_.Apply(roster);
+void Core::Reload(const TenantConfig& tenant_config) {
+  tenants_.Apply(tenant_config);
   std::vector<std::string> revoked;
   {
     const absl::MutexLock lock(mutex_);

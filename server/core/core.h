@@ -19,7 +19,7 @@ namespace acceld::core {
 class Core {
  public:
   // `observer` outlives the core. `catalog` and `budgets` belong together.
-  Core(Settings settings, Catalog catalog, Budgets budgets, const Roster& roster,
+  Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConfig& tenant_config,
        Observer& observer, Timers::Clock clock = Timers::Clock::kReal);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
@@ -36,7 +36,7 @@ class Core {
   const Tenants& tenants() const { return tenants_; }
   const Quarantine& quarantine() const { return quarantine_; }
   // Ends the sessions whose credentials are no longer their tenant's.
-  void Reload(const Roster& roster);
+  void Reload(const TenantConfig& tenant_config);
 
   // These three tell of all tenants.
   v1::ServerInfo Describe() const;

@@ -40,7 +40,7 @@ class CoreTest : public ::testing::Test {
          .backend_options = {{v1::BACKEND_KIND_DUMMY, {{"devices", "2"}}}}})));
     Budgets budgets = Must(Budgets::Create(catalog, {.hard = {"dummy=64MiB"}}));
     core_ = std::make_unique<Core>(Settings{.worker_program = worker}, std::move(catalog),
-                                   std::move(budgets), Roster(), observer_, clock);
+                                   std::move(budgets), TenantConfig(), observer_, clock);
     caller_ = Must(core_->tenants().Identify({}));
     token_ = Must(core_->CreateSession(caller_, {})).token();
     session_ = Must(core_->FindSession(caller_, token_));

@@ -386,19 +386,19 @@ struct AllocationFailed {
 };
 
 // What a worker holds beyond the sizes that live buffers were allocated with.
-struct Surplus {
+struct PoolOverhead {
   uint64_t padding_bytes;
   uint64_t idle_bytes;
 };
 
 // For each v1::MemoryType, by its number.
-using Surpluses = std::array<Surplus, 5>;
+using PoolOverheads = std::array<PoolOverhead, 5>;
 
 struct Memory {
   static constexpr Type kType = Type::kMemory;
   // Free requests carried out since the last report.
   uint64_t frees;
-  Surpluses surpluses;
+  PoolOverheads overheads;
 };
 
 // The worker's last message. Followed by a v1::Error.

@@ -17,7 +17,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
  public:
   CommandLane(SharedMemory rings, Fd doorbell, Waker waker)
       : channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kCreator,
-                 lane::kMaxMessageBytes),
+                 shm::kMaxMessageBytes),
         waker_(std::move(waker)) {}
 
   // `answer` tells the client.
@@ -28,7 +28,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
         [weak = weak_from_this()] {
           if (const auto lane = weak.lock()) lane->Pump();
         },
-        core::Door::kLocalLane);
+        core::Transport::kSharedMemory);
     {
       const absl::MutexLock lock(mutex_);
       stream_ = &stream;
@@ -41,7 +41,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
     const absl::MutexLock lock(mutex_);
     stream_ = nullptr;
     outcome_.Update(fault);
-    if (!outcome_.ok()) Send(lane::kEnd, ToProto(outcome_));
+    if (!outcome_.ok()) Send(shm::kEnd, ToProto(outcome_));
     channel_.Close();
   }
 
@@ -73,7 +73,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
       return true;
     }
     auto received = channel_.Receive([&](uint32_t type, std::string_view body) {
-      if (type != lane::kBatch)
+      if (type != shm::kBatch)
         return absl::DataLossError(absl::StrCat("a message has the type ", type));
       if (has_room_ && held_back_.empty()) return Accept(stream, body);
       held_back_.emplace_back(body);
@@ -102,19 +102,19 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
       events_.Clear();
       // While the ring is full, news stays in the session's summary.
       status = stream_->Check(channel_.backlog() == 0 ? &events_ : nullptr);
-      if (status.has_events) Send(lane::kEvents, events_);
+      if (status.has_events) Send(shm::kEvents, events_);
     } while (status.has_events && !status.idle);
     outcome_.Update(status.ended);
     const bool was_backlogged = backlogged_.exchange(channel_.backlog() > 0);
     busy_ = !status.idle;
     ended_ = !outcome_.ok();
-    const bool had_room = has_room_.exchange(status.has_room);
-    if (ended_ || had_room != status.has_room || (backlogged_ && !was_backlogged)) waker_.Wake();
+    const bool had_room = has_room_.exchange(status.can_accept);
+    if (ended_ || had_room != status.can_accept || (backlogged_ && !was_backlogged)) waker_.Wake();
   }
 
   void Send(uint32_t type, const google::protobuf::MessageLite& message)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    lane::Frame(type, message, outgoing_);
+    shm::Frame(type, message, outgoing_);
     channel_.Send(outgoing_);
   }
 
@@ -145,7 +145,7 @@ absl::Status ServeCommands(const std::shared_ptr<core::Session>& session, Fd soc
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-lane", RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   const auto answer = [client = socket.get(), memory = rings.fd()] {
-    return SendPacket(client, BytesOf(lane::Answer{}), std::array{memory});
+    return SendPacket(client, BytesOf(shm::Answer{}), std::array{memory});
   };
   std::make_shared<CommandLane>(std::move(rings), std::move(socket), std::move(waker))
       ->Run(session, answer);

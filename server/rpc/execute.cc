@@ -89,7 +89,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
           [weak = weak_from_this()] {
             if (const auto call = weak.lock()) call->Pump();
           },
-          admission.peer().host.empty() ? core::Door::kUnixSocket : core::Door::kNetwork);
+          admission.peer().host.empty() ? core::Transport::kUnixSocket : core::Transport::kNetwork);
     }
     const absl::MutexLock lock(mutex_);
     if (attachment == nullptr) outcome_ = session.status();
@@ -158,7 +158,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     }
     if (!status.ended.ok() || (client_finished_ && status.idle)) {
       outcome_ = status.ended;
-    } else if (status.has_room && !reading_ && !client_finished_) {
+    } else if (status.can_accept && !reading_ && !client_finished_) {
       reading_ = true;
       stream_.Read(&incoming_, &read_);
     }

@@ -21,7 +21,7 @@ absl::Status ServeMapping(core::Session& session, uint64_t mapping, const Fd& so
   // The client has nothing more to say, so anything at all means that it has gone.
   const core::Call call{[&] { return WaitReadable(socket.get(), absl::InfinitePast()); }};
   ASSIGN_OR_RETURN(const core::SharedRange range, core::ShareMapping(session, mapping, call));
-  return SendPacket(socket.get(), BytesOf(lane::Answer{range.offset}),
+  return SendPacket(socket.get(), BytesOf(shm::Answer{range.offset}),
                     std::array{range.memory.get()});
 }
 
@@ -43,26 +43,26 @@ void LaneServer::Accept(Fd socket) {
 }
 
 absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
-  WaitReadable(socket.get(), MonotonicNow() + lane::kGreetingTime);
+  WaitReadable(socket.get(), MonotonicNow() + shm::kGreetingTime);
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   packet.descriptors.clear();
   const std::string& greeting = packet.bytes;
-  const auto request = ReadAt<lane::Request>(greeting, 0);
-  if (!request || request->version != lane::kVersion) return Unsupported("another version");
+  const auto request = ReadAt<shm::Request>(greeting, 0);
+  if (!request || request->version != shm::kVersion) return Unsupported("another version");
   const std::pair<std::string, std::string> tokens =
-      absl::StrSplit(greeting.substr(sizeof(lane::Request)), absl::MaxSplits(' ', 1));
+      absl::StrSplit(greeting.substr(sizeof(shm::Request)), absl::MaxSplits(' ', 1));
   ASSIGN_OR_RETURN(
       const core::Caller caller,
       call.Authenticate({.token_sha256 = tokens.second.empty() ? "" : Sha256(tokens.second)}));
   ASSIGN_OR_RETURN(const auto session, core_.FindSession(caller, tokens.first));
   switch (request->purpose) {
-    case lane::Purpose::kCommands:
+    case shm::Purpose::kCommands:
       return ServeCommands(session, std::move(socket));
-    case lane::Purpose::kMapping: {
+    case shm::Purpose::kMapping: {
       ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
       return ServeMapping(*session, request->mapping, socket);
     }
-    case lane::Purpose::kTransfer:
+    case shm::Purpose::kTransfer:
       return ServeTransfer(*session, socket, observer_);
   }
   return Unsupported("another purpose");

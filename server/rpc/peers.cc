@@ -67,13 +67,13 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Peers::Find(const std::string& bo
   grpc::health::v1::HealthCheckRequest question;
   question.set_service(BootService(boot_id));
   std::vector<std::shared_ptr<grpc::Channel>> channels;
-  Canvass<grpc::health::v1::HealthCheckResponse> canvass;
+  FanOut<grpc::health::v1::HealthCheckResponse> fan_out;
   for (const NodeAddress& node : nodes) {
     channels.push_back(grpc::CreateCustomChannel(node.target, security, ChannelArgumentsFor(node)));
-    canvass.Ask(channels.back(), "/grpc.health.v1.Health/Check", question,
+    fan_out.Ask(channels.back(), "/grpc.health.v1.Health/Check", question,
                 [](auto& context) { context.set_deadline(DeadlineAfter(kPeerTimeout)); });
   }
-  const auto& answers = canvass.Collect(absl::ZeroDuration());
+  const auto& answers = fan_out.Collect(absl::ZeroDuration());
   std::string silence;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const grpc::Status& status = answers[i].status;

@@ -81,7 +81,7 @@ class GrpcServer final : public Server {
     ASSIGN_OR_RETURN(listeners_, Listeners::Create(endpoints.for_all_users));
     addresses_ = endpoints.addresses;
     for (std::string& address : addresses_) {
-      if (const std::string path(lane::SocketPath(address)); !path.empty()) {
+      if (const std::string path(shm::SocketPath(address)); !path.empty()) {
         RETURN_IF_ERROR(ListenLocally(path, endpoints.inherited));
       } else if (auto socket = endpoints.inherited.extract(address)) {
         AdoptPort(std::move(socket.mapped()));
@@ -152,7 +152,7 @@ class GrpcServer final : public Server {
       doorkeeper_.AdmitUnixSocket(*server_, std::move(socket));
     });
     if (!listening.ok()) return Unavailable("cannot listen on unix:", listening.message());
-    const absl::Status lane = listen(lane::LanePath(path), SOCK_SEQPACKET,
+    const absl::Status lane = listen(shm::TransportPath(path), SOCK_SEQPACKET,
                                      [this](Fd socket) { lanes_.Accept(std::move(socket)); });
     // Clients do without.
     LOG_IF(WARNING, !lane.ok()) << path << " has no shared-memory lane: " << lane.message();

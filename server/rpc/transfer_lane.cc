@@ -36,7 +36,7 @@ absl::Status ClientGone() {
 
 absl::Status SendEnd(const Fd& socket, const absl::Status& outcome) {
   std::string packet;
-  lane::Frame(lane::kEnd, outcome.ok() ? v1::Error() : ToProto(outcome), packet);
+  shm::Frame(shm::kEnd, outcome.ok() ? v1::Error() : ToProto(outcome), packet);
   return SendPacket(socket.get(), packet);
 }
 
@@ -86,7 +86,7 @@ class LaneTransfer : public core::Transfer {
 
  private:
   struct Loan {
-    lane::Slot place;
+    shm::Slot place;
     std::shared_ptr<const Staging::Slot> slot;
     bool returned = false;
   };
@@ -117,11 +117,11 @@ class LaneTransfer : public core::Transfer {
   }
 
   absl::Status Lend(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
-    const lane::Slot place{.position = lent_bytes_, .offset = slot->offset, .size = size};
+    const shm::Slot place{.position = lent_bytes_, .offset = slot->offset, .size = size};
     loans_.push_back({place, std::move(slot)});
     lent_bytes_ += size;
     std::string packet;
-    AppendMessage(packet, lane::kSlot, BytesOf(place));
+    AppendMessage(packet, shm::kSlot, BytesOf(place));
     const int memory = staging_->fd();
     const std::span descriptors(&memory, place.position == 0 ? 1 : 0);
     return SendPacket(socket_.get(), packet, descriptors).ok() ? absl::OkStatus() : ClientGone();
@@ -164,16 +164,16 @@ class LaneTransfer : public core::Transfer {
   uint64_t lent_bytes_ = 0;
 };
 
-std::string_view MethodOf(const lane::Transfer& header) {
+std::string_view MethodOf(const shm::Transfer& header) {
   if (header.writes != 0) return header.is_mapping != 0 ? "FlushMapping" : "WriteBuffer";
   return header.is_mapping != 0 ? "InvalidateMapping" : "ReadBuffer";
 }
 
 // Sets `answered` if it has sent the outcome itself.
-absl::Status RunTransfer(core::Session& session, const Fd& socket, const lane::Transfer& header,
+absl::Status RunTransfer(core::Session& session, const Fd& socket, const shm::Transfer& header,
                          std::string_view encoded, bool& answered) {
   v1::WriteBufferRequest request;
-  if (sizeof(header) + encoded.size() > lane::kMaxTransferRequestBytes ||
+  if (sizeof(header) + encoded.size() > shm::kMaxTransferRequestBytes ||
       !request.ParseFromString(encoded) || !request.data().empty() ||
       !request.cache_sha256().empty()) {
     return InvalidArgument("the request for a transfer through shared memory is malformed");
@@ -210,10 +210,10 @@ absl::Status RunTransfer(core::Session& session, const Fd& socket, const lane::T
 
 absl::Status ServeTransfer(core::Session& session, const Fd& socket, const CallObserver& observer) {
   const absl::Time start = MonotonicNow();
-  WaitReadable(socket.get(), start + lane::kGreetingTime);
+  WaitReadable(socket.get(), start + shm::kGreetingTime);
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   packet.descriptors.clear();
-  const auto header = ReadAt<lane::Transfer>(packet.bytes, 0);
+  const auto header = ReadAt<shm::Transfer>(packet.bytes, 0);
   if (!header) return InvalidArgument("the request is too short");
   bool answered = false;
   const absl::Status outcome = RunTransfer(

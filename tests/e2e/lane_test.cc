@@ -17,7 +17,7 @@ constexpr BufferOptions kHostVisible{.memory_type = v1::MEMORY_TYPE_HOST_VISIBLE
 
 class Lane : public DaemonTest {
  protected:
-  std::filesystem::path socket_path() const { return lane::SocketPath(daemon_->local_address()); }
+  std::filesystem::path socket_path() const { return shm::SocketPath(daemon_->local_address()); }
 
   static uint32_t Count(const Session& session, uint32_t times) {
     const Device device = Must(session.OpenDevice("dummy"));
@@ -53,7 +53,7 @@ TEST_F(Lane, NeedsOnlyTheSocketsFolderUnderAnyName) {
 TEST_F(Lane, FallsBackToGrpc) {
   Start();
   // A file that nobody listens on.
-  const std::string path = lane::LanePath(socket_path().native());
+  const std::string path = shm::TransportPath(socket_path().native());
   ASSERT_OK(ListenAt(path, SOCK_SEQPACKET));
   for (const bool missing : {false, true}) {
     if (missing) std::filesystem::remove(path);
@@ -110,7 +110,7 @@ TEST_F(Lane, NonsenseInARingHarmsOnlyItsSession) {
   const auto stub = v1::Acceld::NewStub(
       grpc::CreateChannel(daemon_->address(), grpc::InsecureChannelCredentials()));
   const auto greet = [&](std::string_view greeting) {
-    Fd socket = Must(ConnectForPackets(lane::LanePath(socket_path().native())));
+    Fd socket = Must(ConnectForPackets(shm::TransportPath(socket_path().native())));
     Must(SendPacket(socket.get(), greeting));
     WaitReadable(socket.get(), MonotonicNow() + kPatience);
     auto answer = ReceivePacket(socket.get());
@@ -121,21 +121,21 @@ TEST_F(Lane, NonsenseInARingHarmsOnlyItsSession) {
     v1::CreateSessionResponse session;
     ASSERT_TRUE(stub->CreateSession(&context, {}, &session).ok());
     const std::string& token = session.token();
-    EXPECT_FALSE(greet(absl::StrCat(BytesOf(lane::Request{}), token, "0")).first.ok());
-    EXPECT_FALSE(greet(absl::StrCat(BytesOf(lane::Request{.version = 0}), token)).first.ok());
+    EXPECT_FALSE(greet(absl::StrCat(BytesOf(shm::Request{}), token, "0")).first.ok());
+    EXPECT_FALSE(greet(absl::StrCat(BytesOf(shm::Request{.version = 0}), token)).first.ok());
     EXPECT_FALSE(greet(RandomBytes(1 + seed * 5, seed)).first.ok());
 
-    auto [answer, socket] = greet(absl::StrCat(BytesOf(lane::Request{}), token));
+    auto [answer, socket] = greet(absl::StrCat(BytesOf(shm::Request{}), token));
     Fd& memory = answer.value().descriptors.at(0);
     EXPECT_NE(ftruncate(memory.get(), 0), 0);
     SharedMemory rings = Must(SharedMemory::Attach(std::move(memory), RingChannel::kMemorySize));
     std::string messages;
     if (seed % 3 == 0) RandomBytes(rings.size(), seed).copy(rings.data(), rings.size());
     if (seed % 3 == 1) messages = RandomBytes(5000, seed);
-    if (seed % 3 == 2) AppendMessage(messages, lane::kBatch, RandomBytes(5000, seed));
+    if (seed % 3 == 2) AppendMessage(messages, shm::kBatch, RandomBytes(5000, seed));
     send(socket.get(), "", 1, MSG_NOSIGNAL);
     RingChannel channel(std::move(rings), std::move(socket), RingChannel::Side::kPeer,
-                        lane::kMaxMessageBytes);
+                        shm::kMaxMessageBytes);
     channel.Send(messages);
     EXPECT_TRUE(Eventually([&] { return !channel.Sleep({}, RingChannel::Until::kNow); })) << seed;
     EXPECT_EQ(Count(honest, 10), 10U);

@@ -39,7 +39,7 @@ constexpr auto kSpeeches = std::to_array<std::string_view>({
         commands { submit { queue: $01 launch { program: $02 grid { x: 1 } block { x: 1 }
           arguments { buffer { buffer: 1 } } arguments { buffer { buffer: 1 } } arguments { u64: 1 } } } }
         commands { unload_program { program: $02 } } }
-      speech { replies { type: 16 words: [$01, 1] } answer { error { code: 3 } } aside { stray_bytes: 1 } } })",
+      speech { replies { type: 16 words: [$01, 1] } answer { error { code: 3 } } aside { unattributed_bytes: 1 } } })",
 });
 
 void RunReplies(std::string_view input) {

@@ -196,7 +196,7 @@ class Interpreter {
                                                      const v1::AllocateBufferRequest& request) {
     ASSIGN_OR_RETURN(const auto* device, state_.objects.Find<Device>(request.device()));
     auto buffer = state_.memory.Allocate(BufferId{id}, *device, request,
-                                         state_.stream_door != Door::kNetwork);
+                                         state_.stream_transport != Transport::kNetwork);
     if (!buffer.ok()) return (*device)->Locate(buffer.status());
     (*buffer)->from_batch = in_batch_;
     return buffer;

@@ -33,7 +33,7 @@ class Outcome {
 
 class CompilerListener final : public worker::Listener {
  public:
-  CompilerListener(std::shared_ptr<Outcome> outcome, Tenant::Ticket ticket)
+  CompilerListener(std::shared_ptr<Outcome> outcome, Tenant::Permit ticket)
       : outcome_(std::move(outcome)), ticket_(std::move(ticket)) {}
 
   absl::Status OnReplies(std::span<const worker::Reply> replies) override {
@@ -53,7 +53,7 @@ class CompilerListener final : public worker::Listener {
 
  private:
   const std::shared_ptr<Outcome> outcome_;
-  const Tenant::Ticket ticket_;
+  const Tenant::Permit ticket_;
 };
 
 }  // namespace
@@ -67,7 +67,7 @@ absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tena
   question.mutable_compile()->set_kernel(request.kernel());
 
   const Settings& settings = environment.settings;
-  ASSIGN_OR_RETURN(Tenant::Ticket ticket, tenant.TakeWorker());
+  ASSIGN_OR_RETURN(Tenant::Permit ticket, tenant.TakeWorker());
   worker::ControlRequest::Open open;
   *open.mutable_driver() = environment.catalog.bare_worker();
   const auto outcome = std::make_shared<Outcome>();

@@ -173,7 +173,7 @@ absl::StatusOr<v1::SharedBuffer> ShareBuffer(Session& session,
                                              const Call& call) {
   if (const size_t size = request.layout().ByteSizeLong(); size > kMaxLayoutBytes)
     return LimitExceeded("the layout has ", size, " bytes; the limit is ", kMaxLayoutBytes);
-  Shelf& shelf = session.tenant().shelf();
+  SharedBufferRegistry& shelf = session.tenant().shelf();
   RETURN_IF_ERROR(shelf.CheckRoom(request.name()));
   ASSIGN_OR_RETURN(const auto source, session.Share<Buffer>(request.range().buffer()));
   ASSIGN_OR_RETURN(const auto bytes, Snapshot(session, *source->device, request, call));

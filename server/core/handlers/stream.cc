@@ -5,11 +5,11 @@
 
 namespace acceld::core {
 
-Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door)
+Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Transport transport)
     : session_(std::move(session)) {
   const auto previous = session_->Inspect([&](SessionState& state) {
     number_ = ++state.stream;
-    state.stream_door = door;
+    state.stream_transport = transport;
     session_->SetStreamAttached(true);
     state.events.Restate();
     return std::exchange(state.wake_stream,
@@ -23,7 +23,7 @@ Stream::~Stream() {
   const Session::Lock state(*session_);
   if (state->stream != number_) return;
   state->wake_stream = nullptr;
-  state->stream_door = Door::kNetwork;
+  state->stream_transport = Transport::kNetwork;
   session_->SetStreamAttached(false);
 }
 
@@ -81,8 +81,8 @@ Stream::Status Stream::Check(v1::Events* events, bool draining) {
     if (!status.ended.ok()) return status;
     status.has_events = events != nullptr && state.events.HasNews();
     if (status.has_events) state.events.Collect(*events);
-    status.has_room = state.HasRoom();
-    state.stream_wants_room = !status.has_room;
+    status.can_accept = state.HasRoom();
+    state.stream_wants_room = !status.can_accept;
     state.stream_wants_idle = draining;
     status.idle = state.scheduler.queued_commands() == 0 && !state.events.HasNews();
     return status;

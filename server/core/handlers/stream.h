@@ -13,7 +13,7 @@ class Stream {
   struct Status {
     bool has_events = false;
     // Whether to read another batch. If not, `wake` is called once there is room.
-    bool has_room = false;
+    bool can_accept = false;
     // Whether all accepted work has ended and been collected.
     bool idle = false;
     // Why the stream must end.
@@ -22,7 +22,8 @@ class Stream {
 
   // Fences the session's previous stream. `wake` is called from any thread, with no lock held,
   // whenever Check may have something new; it may be called after this object is gone.
-  Stream(std::shared_ptr<Session> session, std::function<void()> wake, Door door = Door::kNetwork);
+  Stream(std::shared_ptr<Session> session, std::function<void()> wake,
+         Transport transport = Transport::kNetwork);
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
   ~Stream();

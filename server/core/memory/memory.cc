@@ -35,15 +35,15 @@ void Refund(Buffer& buffer) {
   charge.Resize(charge.bytes() - std::exchange(buffer.charged, 0));
 }
 
-void NoteSurpluses(Device& device, const wire::Surpluses& surpluses) {
+void NotePoolOverheads(Device& device, const wire::PoolOverheads& overheads) {
   for (int heap = 0; heap < device.info().heaps_size(); ++heap) {
     HeapCharges& charges = device.charges[heap];
     const uint64_t most = charges.used.bytes() + kPoolAllowanceBytes;
-    wire::Surplus sum{};
+    wire::PoolOverhead sum{};
     for (const int type : device.info().heaps(heap).memory_types()) {
-      if (static_cast<size_t>(type) >= surpluses.size()) continue;
-      sum.padding_bytes += std::min(surpluses[type].padding_bytes, most);
-      sum.idle_bytes += std::min(surpluses[type].idle_bytes, most);
+      if (static_cast<size_t>(type) >= overheads.size()) continue;
+      sum.padding_bytes += std::min(overheads[type].padding_bytes, most);
+      sum.idle_bytes += std::min(overheads[type].idle_bytes, most);
     }
     charges.padding.Resize(std::min(sum.padding_bytes, most));
     charges.idle.Resize(std::min(sum.idle_bytes, most));
@@ -356,7 +356,7 @@ absl::Status Memory::OnReport(Device& device, const wire::Memory& report) {
     return Internal("it confirms ", report.frees, " frees of ", device.freeing.size());
   }
   // First, so that the heap never looks emptier than it is.
-  NoteSurpluses(device, report.surpluses);
+  NotePoolOverheads(device, report.overheads);
   for (uint64_t i = 0; i < report.frees; ++i, device.freeing.pop_front()) {
     FinishFree(*device.freeing.front());
   }

@@ -42,10 +42,10 @@ void RequestMeasurement(Device& device) {
 
 void OnMeasurement(SessionState& state, Device& device, const worker::ControlReply& reply) {
   device.measuring = false;
-  device.metered = reply.has_stray_bytes();
+  device.metered = reply.has_unattributed_bytes();
   if (!device.metered || !device.lost.ok()) return;
   const uint64_t covered = device.info().worker_overhead_bytes() + kStrayAllowanceBytes;
-  const uint64_t stray = reply.stray_bytes() - std::min(reply.stray_bytes(), covered);
+  const uint64_t stray = reply.unattributed_bytes() - std::min(reply.unattributed_bytes(), covered);
   const uint64_t before = std::exchange(device.stray_charge, stray);
   if (stray <= before) {
     Reservation& charge = device.charges[0].driver;

@@ -193,7 +193,7 @@ v1::SessionInfo Session::Describe() {
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
-  info.set_local_lane(state_.stream_door == Door::kLocalLane);
+  info.set_local_lane(state_.stream_transport == Transport::kSharedMemory);
   info.set_queued_commands(state_.QueuedCommands());
   uint64_t pending = state_.scheduler.queued_commands();
   state_.objects.ForEach<Gate>([&](const auto& gate) { pending += gate->timeline.ended() == 0; });

@@ -22,7 +22,7 @@
 namespace acceld::core {
 
 // How a stream comes. Through the last two its client is on this host, and can map its buffers.
-enum class Door : uint8_t { kNetwork, kUnixSocket, kLocalLane };
+enum class Transport : uint8_t { kNetwork, kUnixSocket, kSharedMemory };
 
 // Reached only through Session::Lock.
 struct SessionState {
@@ -65,7 +65,7 @@ struct SessionState {
   uint64_t stream = 0;
   // Called, without the lock, when that stream may have something to do.
   std::shared_ptr<const std::function<void()>> wake_stream;
-  Door stream_door = Door::kNetwork;
+  Transport stream_transport = Transport::kNetwork;
   bool stream_wants_room = false;
   bool stream_wants_idle = false;
 };

@@ -62,7 +62,7 @@ struct Policy {
   std::optional<absl::Duration> max_compile_time;
 };
 
-struct Roster {
+struct TenantConfig {
   // With none, there is the tenant "default", which may do anything.
   std::vector<Policy> tenants;
   // The one user beside root who may be that tenant. Unset lets in whoever can connect.

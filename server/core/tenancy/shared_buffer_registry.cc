@@ -13,7 +13,7 @@ constexpr size_t kMaxSharedNameBytes = 256;
 
 }  // namespace
 
-absl::Status Shelf::MakeRoom(const std::string& name) {
+absl::Status SharedBufferRegistry::MakeRoom(const std::string& name) {
   if (name.empty() || name != PrintableLine(name, kMaxSharedNameBytes)) {
     return InvalidArgument("a shared buffer's name is from 1 to ", kMaxSharedNameBytes,
                            " bytes of printable text");
@@ -25,19 +25,21 @@ absl::Status Shelf::MakeRoom(const std::string& name) {
   return LimitExceeded("the tenant shares ", kMaxSharedBuffers, " buffers, which is the limit");
 }
 
-absl::Status Shelf::CheckRoom(const std::string& name) {
+absl::Status SharedBufferRegistry::CheckRoom(const std::string& name) {
   const absl::MutexLock lock(mutex_);
   return MakeRoom(name);
 }
 
-absl::Status Shelf::Add(const std::string& name, const std::shared_ptr<const SharedBytes>& bytes) {
+absl::Status SharedBufferRegistry::Add(const std::string& name,
+                                       const std::shared_ptr<const SharedBytes>& bytes) {
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(MakeRoom(name));
   entries_[name] = bytes;
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const SharedBytes>> Shelf::Find(const std::string& name) const {
+absl::StatusOr<std::shared_ptr<const SharedBytes>> SharedBufferRegistry::Find(
+    const std::string& name) const {
   const absl::MutexLock lock(mutex_);
   const auto entry = entries_.find(name);
   if (auto bytes = entry != entries_.end() ? entry->second.lock() : nullptr) return bytes;

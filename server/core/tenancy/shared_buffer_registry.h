@@ -20,7 +20,7 @@ struct SharedBytes {
   Fd file = {};
 };
 
-class Shelf {
+class SharedBufferRegistry {
  public:
   // Whether Add would take that name now.
   absl::Status CheckRoom(const std::string& name);

@@ -36,8 +36,9 @@ absl::Status Unknown(const Credentials& credentials) {
                    why + "; ask whoever runs the daemon to add you to its config file");
 }
 
-absl::Status CheckOwner(const Roster& roster, std::optional<uid_t> user) {
-  if (!roster.owner || user == roster.owner || user == uid_t{0}) return absl::OkStatus();
+absl::Status CheckOwner(const TenantConfig& tenant_config, std::optional<uid_t> user) {
+  if (!tenant_config.owner || user == tenant_config.owner || user == uid_t{0})
+    return absl::OkStatus();
   const std::string rule = "this daemon has no tenants, so it serves only its own user and root";
   constexpr std::string_view kRemedy =
       "ask whoever runs it to give you a tenant in a --config file (docs/security.md)";
@@ -55,19 +56,19 @@ Policy ForUser(Policy policy, uid_t user) {
   return policy;
 }
 
-const Policy* PerUserPolicy(const Roster& roster) {
-  const auto found = std::ranges::find(roster.tenants, true, &Policy::per_user);
-  return found == roster.tenants.end() ? nullptr : &*found;
+const Policy* PerUserPolicy(const TenantConfig& tenant_config) {
+  const auto found = std::ranges::find(tenant_config.tenants, true, &Policy::per_user);
+  return found == tenant_config.tenants.end() ? nullptr : &*found;
 }
 
 // Null if none of them has the credentials.
-const Policy* Find(const Roster& roster, const Credentials& credentials) {
+const Policy* Find(const TenantConfig& tenant_config, const Credentials& credentials) {
   const Policy* by_token = nullptr;
   const Policy* by_certificate = nullptr;
   const Policy* by_user = nullptr;
   const Policy* anonymous = nullptr;
   // It looks at every token, so that the time tells nothing of them.
-  for (const Policy& policy : roster.tenants) {
+  for (const Policy& policy : tenant_config.tenants) {
     for (const std::string& sha256 : policy.token_sha256s) {
       if (SecretsEqual(sha256, credentials.token_sha256)) by_token = &policy;
     }
@@ -77,11 +78,11 @@ const Policy* Find(const Roster& roster, const Credentials& credentials) {
       by_certificate = &policy;
     }
     if (std::ranges::count(policy.users, credentials.user) > 0) by_user = &policy;
-    if (policy.name == roster.anonymous) anonymous = &policy;
+    if (policy.name == tenant_config.anonymous) anonymous = &policy;
   }
   if (!credentials.token_sha256.empty()) return by_token;
   if (by_certificate != nullptr) return by_certificate;
-  if (by_user == nullptr && credentials.user) by_user = PerUserPolicy(roster);
+  if (by_user == nullptr && credentials.user) by_user = PerUserPolicy(tenant_config);
   return by_user != nullptr ? by_user : anonymous;
 }
 
@@ -168,12 +169,12 @@ absl::Status Tenant::AtLimit(uint32_t limit, std::string_view things) const {
                                         ", which is its limit"));
 }
 
-absl::StatusOr<Tenant::Ticket> Tenant::Take(std::atomic<uint32_t>& count, uint32_t limit,
+absl::StatusOr<Tenant::Permit> Tenant::Take(std::atomic<uint32_t>& count, uint32_t limit,
                                             std::string_view things) {
   const bool granted = count.fetch_add(1) < limit;
-  Ticket ticket(&count, [self = shared_from_this(), &count](void*) { count.fetch_sub(1); });
+  Permit permit(&count, [self = shared_from_this(), &count](void*) { count.fetch_sub(1); });
   if (!granted) return AtLimit(limit, things);
-  return ticket;
+  return permit;
 }
 
 std::string Caller::User() const { return credentials.user ? UserName(*credentials.user) : ""; }
@@ -188,9 +189,9 @@ absl::Status Revoked() {
   return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, "the credentials have been revoked");
 }
 
-Tenants::Tenants(const Budgets& budgets, Ledger& ledger, const Roster& roster)
+Tenants::Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& tenant_config)
     : budgets_(budgets), ledger_(ledger) {
-  Apply(roster);
+  Apply(tenant_config);
 }
 
 std::shared_ptr<const Tenants::Snapshot> Tenants::snapshot() const {
@@ -198,18 +199,18 @@ std::shared_ptr<const Tenants::Snapshot> Tenants::snapshot() const {
   return snapshot_;
 }
 
-void Tenants::Apply(const Roster& roster) {
-  auto next = std::make_shared<Snapshot>(roster);
-  next->has_only_default = roster.tenants.empty();
+void Tenants::Apply(const TenantConfig& tenant_config) {
+  auto next = std::make_shared<Snapshot>(tenant_config);
+  next->has_only_default = tenant_config.tenants.empty();
   if (next->has_only_default) {
-    next->roster.tenants.push_back({.name = "default",
-                                    .admin = true,
-                                    .max_sessions = UINT32_MAX,
-                                    .max_workers = UINT32_MAX,
-                                    .max_calls = UINT32_MAX});
+    next->tenant_config.tenants.push_back({.name = "default",
+                                           .admin = true,
+                                           .max_sessions = UINT32_MAX,
+                                           .max_workers = UINT32_MAX,
+                                           .max_calls = UINT32_MAX});
   }
   const absl::MutexLock lock(mutex_);
-  for (const Policy& policy : next->roster.tenants) {
+  for (const Policy& policy : next->tenant_config.tenants) {
     const auto known = std::ranges::find_if(snapshot_->tenants, [&](const auto& tenant) {
       return tenant != nullptr && tenant->name() == policy.name;
     });
@@ -221,7 +222,7 @@ void Tenants::Apply(const Roster& roster) {
       next->tenants.emplace_back(*known)->Apply(policy);
     }
   }
-  const Policy* per_user = PerUserPolicy(next->roster);
+  const Policy* per_user = PerUserPolicy(next->tenant_config);
   std::erase_if(of_users_, [&](const auto& entry) {
     return per_user == nullptr || ForUser(*per_user, entry.first).name != entry.second->name();
   });
@@ -232,7 +233,7 @@ void Tenants::Apply(const Roster& roster) {
 absl::StatusOr<std::shared_ptr<Tenant>> Tenants::TenantOfUser(uid_t user) const {
   const absl::MutexLock lock(mutex_);
   if (const auto known = of_users_.find(user); known != of_users_.end()) return known->second;
-  const Policy* policy = PerUserPolicy(snapshot_->roster);
+  const Policy* policy = PerUserPolicy(snapshot_->tenant_config);
   if (policy == nullptr) return Revoked();
   // Rootless containers give one person thousands of users.
   if (of_users_.size() >= kMaxUserTenants)
@@ -246,13 +247,13 @@ absl::StatusOr<Caller> Tenants::Identify(Credentials credentials) const {
   if (credentials.certificate_is_trusted && !credentials.certificate_is_trusted()) return Revoked();
   const auto present = snapshot();
   if (present->has_only_default) {
-    RETURN_IF_ERROR(CheckOwner(present->roster, credentials.user));
+    RETURN_IF_ERROR(CheckOwner(present->tenant_config, credentials.user));
     credentials.token_sha256.clear();
     return Caller{present->tenants.front(), std::move(credentials)};
   }
-  const Policy* policy = Find(present->roster, credentials);
+  const Policy* policy = Find(present->tenant_config, credentials);
   if (policy == nullptr) return Unknown(credentials);
-  auto tenant = present->tenants[policy - present->roster.tenants.data()];
+  auto tenant = present->tenants[policy - present->tenant_config.tenants.data()];
   if (policy->per_user && credentials.user) {
     ASSIGN_OR_RETURN(tenant, TenantOfUser(*credentials.user));
   }

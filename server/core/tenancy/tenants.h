@@ -17,7 +17,7 @@ namespace acceld::core {
 class Tenant : public std::enable_shared_from_this<Tenant> {
  public:
   // One of a limited number, until it is destroyed.
-  using Ticket = std::shared_ptr<void>;
+  using Permit = std::shared_ptr<void>;
 
   Tenant(const Budgets& budgets, Ledger& ledger, const Policy& policy);
 
@@ -34,18 +34,18 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   // Its total, and its other budgets that have a limit.
   std::vector<v1::Budget> ListBudgets() const;
 
-  absl::StatusOr<Ticket> TakeWorker() { return Take(workers_, policy()->max_workers, "workers"); }
-  absl::StatusOr<Ticket> TakeCall() {
+  absl::StatusOr<Permit> TakeWorker() { return Take(workers_, policy()->max_workers, "workers"); }
+  absl::StatusOr<Permit> TakeCall() {
     return Take(calls_, policy()->max_calls, "calls in progress");
   }
   absl::Status AtLimit(uint32_t limit, std::string_view things) const;
 
   // For the calls that open and end sessions. A session has its own for the others.
   RetryCache& retries() { return retries_; }
-  Shelf& shelf() { return shelf_; }
+  SharedBufferRegistry& shelf() { return shelf_; }
 
  private:
-  absl::StatusOr<Ticket> Take(std::atomic<uint32_t>& count, uint32_t limit,
+  absl::StatusOr<Permit> Take(std::atomic<uint32_t>& count, uint32_t limit,
                               std::string_view things);
 
   const std::string name_;
@@ -56,7 +56,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   std::atomic<uint32_t> workers_ = 0;
   std::atomic<uint32_t> calls_ = 0;
   RetryCache retries_;
-  Shelf shelf_;
+  SharedBufferRegistry shelf_;
 
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(mutex_);
@@ -81,9 +81,9 @@ absl::Status Revoked();
 
 class Tenants {
  public:
-  Tenants(const Budgets& budgets, Ledger& ledger, const Roster& roster);
+  Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& tenant_config);
 
-  void Apply(const Roster& roster);
+  void Apply(const TenantConfig& tenant_config);
   // A token decides, and must be known. Without one a certificate does, and then the user.
   absl::StatusOr<Caller> Identify(Credentials credentials) const;
   // Whether its credentials are still those of its tenant.
@@ -92,8 +92,8 @@ class Tenants {
 
  private:
   struct Snapshot {
-    Roster roster;
-    // One for each of the roster's, but null for one that is `per_user`.
+    TenantConfig tenant_config;
+    // One for each of the configuration's, but null for one that is `per_user`.
     std::vector<std::shared_ptr<Tenant>> tenants;
     bool has_only_default = false;
   };

@@ -19,7 +19,7 @@ std::string Lie(uint64_t number) {
       break;
     case 3:
       wire::Append(messages,
-                   wire::Memory{.frees = 3, .surpluses = {{{}, {UINT64_MAX, UINT64_MAX}}}});
+                   wire::Memory{.frees = 3, .overheads = {{{}, {UINT64_MAX, UINT64_MAX}}}});
       break;
     case 4:
       wire::Append(messages, wire::Allocated{BufferId{7}, UINT64_MAX, 0});

@@ -45,8 +45,8 @@ absl::StatusOr<BufferPool::Block> BufferPool::Take(uint64_t size, Placement plac
   if (slab->live++ == 0) empty_bytes_ -= slab->size();
   if (slab->live == slab->slots) with_room_.erase(slab->key());
   const uint64_t share = slab->size() / slab->slots;
-  surpluses_[placement.type].idle_bytes -= share;
-  surpluses_[placement.type].padding_bytes += share - size;
+  overheads_[placement.type].idle_bytes -= share;
+  overheads_[placement.type].padding_bytes += share - size;
   return Block{{slab->buffer.get(), slot * slab->slot_size, size}, slab};
 }
 
@@ -82,7 +82,7 @@ absl::StatusOr<BufferPool::Slab*> BufferPool::AddSlab(Placement placement, uint6
   }
   if (slot_size <= kLargestClass) class_slots_[{placement, slot_size}] += slots;
   empty_bytes_ += slab->size();
-  surpluses_[placement.type].idle_bytes += slab->size();
+  overheads_[placement.type].idle_bytes += slab->size();
   with_room_[slab->key()] = slab.get();
   return (slabs_[slabs_added_] = std::move(slab)).get();
 }
@@ -92,7 +92,7 @@ absl::Status BufferPool::RemoveSlab(const Slab& slab) {
   RETURN_IF_ERROR(zeroing_->Wait(slab.zeroed_at, absl::InfiniteDuration()).status());
   if (slab.slot_size <= kLargestClass) class_slots_[{slab.placement, slab.slot_size}] -= slab.slots;
   empty_bytes_ -= slab.size();
-  surpluses_[slab.placement.type].idle_bytes -= slab.size();
+  overheads_[slab.placement.type].idle_bytes -= slab.size();
   with_room_.erase(slab.key());
   slabs_.erase(slabs_.find(slab.serial));
   return absl::OkStatus();
@@ -118,8 +118,8 @@ absl::Status BufferPool::Give(const Block& block) {
     RETURN_IF_ERROR(Trim());
   }
   const uint64_t share = slab.size() / slab.slots;
-  surpluses_[slab.placement.type].idle_bytes += share;
-  surpluses_[slab.placement.type].padding_bytes -= share - block.range.size;
+  overheads_[slab.placement.type].idle_bytes += share;
+  overheads_[slab.placement.type].padding_bytes -= share - block.range.size;
   slab.returned.push_back(block.range.offset / slab.slot_size);
   if (slab.live-- == slab.slots) with_room_[slab.key()] = &slab;
   if (slab.live > 0) return absl::OkStatus();

@@ -60,7 +60,7 @@ class BufferPool {
   // Starts the zeroing that has been enqueued.
   absl::Status Flush();
 
-  const wire::Surpluses& surpluses() const { return surpluses_; }
+  const wire::PoolOverheads& overheads() const { return overheads_; }
 
  private:
   // Slabs that have room are tried in this order: the best fit, and then the oldest, so that newer
@@ -101,7 +101,7 @@ class BufferPool {
   absl::flat_hash_map<std::pair<Placement, uint64_t>, uint64_t> class_slots_;
   uint64_t slabs_added_ = 0;
   uint64_t empty_bytes_ = 0;
-  wire::Surpluses surpluses_{};
+  wire::PoolOverheads overheads_{};
 
   const std::unique_ptr<backend::Queue> zeroing_;
   uint64_t enqueued_ = 0;

@@ -126,8 +126,8 @@ absl::Status Executor::Poll() {
   RETURN_IF_ERROR(pool_.Flush());
   for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Flush());
   if (std::exchange(memory_changed_, false)) {
-    wire::Memory report{std::exchange(frees_, 0), pool_.surpluses()};
-    report.surpluses[v1::MEMORY_TYPE_DEVICE_LOCAL].idle_bytes += device_.UnusedBytes();
+    wire::Memory report{std::exchange(frees_, 0), pool_.overheads()};
+    report.overheads[v1::MEMORY_TYPE_DEVICE_LOCAL].idle_bytes += device_.UnusedBytes();
     wire::Append(replies_, report);
   }
   for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Report(replies_));

@@ -65,7 +65,7 @@ absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& 
                      backend::FeatureOf<const backend::OccupancyModel>(*program));
     ASSIGN_OR_RETURN(*reply.mutable_occupancy(), model->Occupy(request.occupancy()));
   } else if (request.has_measure()) {
-    if (const auto bytes = programs.StrayBytes()) reply.set_stray_bytes(*bytes);
+    if (const auto bytes = programs.StrayBytes()) reply.set_unattributed_bytes(*bytes);
   } else if (request.has_borrow()) {
     ASSIGN_OR_RETURN(Foreign loan,
                      Borrow(device, programs.device_info(), request.borrow(), attachment));

@@ -20,12 +20,12 @@ template <typename Response>
 absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> Survey(
     const std::vector<Cluster::Node>& nodes, const std::string& method,
     const google::protobuf::Message& request) {
-  Canvass<Response> canvass;
+  FanOut<Response> fan_out;
   for (const Cluster::Node& node : nodes) {
-    canvass.Ask(node->Channel(0), "/acceld.v1.Acceld/" + method, request,
+    fan_out.Ask(node->Channel(0), "/acceld.v1.Acceld/" + method, request,
                 [&](auto& context) { node->Prepare(context, {.timeout = kSurveyTimeout}); });
   }
-  const auto& answers = canvass.Collect(kSurveyGrace);
+  const auto& answers = fan_out.Collect(kSurveyGrace);
   std::vector<std::pair<Cluster::Node, Response>> good;
   absl::Status telling;
   std::vector<std::string> reasons;

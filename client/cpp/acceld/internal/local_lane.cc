@@ -22,11 +22,11 @@ class LaneTransport final : public BatchTransport {
  public:
   LaneTransport(SharedMemory rings, Fd doorbell)
       : channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kPeer,
-                 lane::kMaxMessageBytes) {}
+                 shm::kMaxMessageBytes) {}
 
   bool Write(const v1::Batch& batch) override {
     const absl::MutexLock lock(mutex_);
-    lane::Frame(lane::kBatch, batch, outgoing_);
+    shm::Frame(shm::kBatch, batch, outgoing_);
     // Set first: the daemon's signal that there is room may come before Send returns.
     writing_ = true;
     channel_.Send(outgoing_);
@@ -59,7 +59,7 @@ class LaneTransport final : public BatchTransport {
   // Returns whether any bytes had come.
   bool Receive() {
     const auto received = channel_.Receive([this](uint32_t type, std::string_view body) {
-      if (type == lane::kEvents) {
+      if (type == shm::kEvents) {
         arrived_.emplace_back(body);
         return absl::OkStatus();
       }
@@ -100,8 +100,8 @@ class LaneTransport final : public BatchTransport {
 std::unique_ptr<LocalLane> LocalLane::Find(const Endpoint& endpoint,
                                            std::string_view session_token) {
   std::error_code error;
-  const std::string socket = std::filesystem::canonical(lane::SocketPath(endpoint.target), error);
-  std::string path = lane::LanePath(socket);
+  const std::string socket = std::filesystem::canonical(shm::SocketPath(endpoint.target), error);
+  std::string path = shm::TransportPath(socket);
   struct stat daemon{};
   struct stat beside{};
   // In a folder such as /tmp, another user could have put something there to collect tokens.
@@ -113,26 +113,25 @@ std::unique_ptr<LocalLane> LocalLane::Find(const Endpoint& endpoint,
                                      absl::StrCat(session_token, " ", endpoint.token));
 }
 
-absl::StatusOr<LocalLane::Grant> LocalLane::Ask(const lane::Request& request) const {
+absl::StatusOr<LocalLane::Grant> LocalLane::Ask(const shm::Request& request) const {
   ASSIGN_OR_RETURN(Fd socket, ConnectForPackets(path_));
   RETURN_IF_ERROR(SendPacket(socket.get(), absl::StrCat(BytesOf(request), tokens_)));
   if (!WaitReadable(socket.get(), MonotonicNow() + kAnswerTimeout)) return Unavailable("no answer");
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
-  const auto answer = ReadAt<lane::Answer>(packet.bytes, 0);
+  const auto answer = ReadAt<shm::Answer>(packet.bytes, 0);
   if (!answer || packet.descriptors.size() != 1) return Unavailable("a strange answer");
   return Grant{std::move(socket), std::move(packet.descriptors[0]), answer->offset};
 }
 
 absl::StatusOr<std::unique_ptr<BatchTransport>> LocalLane::Attach() const {
-  ASSIGN_OR_RETURN(Grant grant, Ask({.purpose = lane::Purpose::kCommands}));
+  ASSIGN_OR_RETURN(Grant grant, Ask({.purpose = shm::Purpose::kCommands}));
   ASSIGN_OR_RETURN(auto rings,
                    SharedMemory::Attach(std::move(grant.memory), RingChannel::kMemorySize));
   return std::make_unique<LaneTransport>(std::move(rings), std::move(grant.socket));
 }
 
 absl::StatusOr<MemoryWindow> LocalLane::Map(uint64_t mapping, uint64_t size) const {
-  ASSIGN_OR_RETURN(const Grant grant,
-                   Ask({.purpose = lane::Purpose::kMapping, .mapping = mapping}));
+  ASSIGN_OR_RETURN(const Grant grant, Ask({.purpose = shm::Purpose::kMapping, .mapping = mapping}));
   return MemoryWindow::Map(grant.memory.get(), grant.offset, size);
 }
 

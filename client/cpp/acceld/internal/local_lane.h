@@ -30,7 +30,7 @@ class LocalLane {
     uint64_t offset = 0;
   };
 
-  absl::StatusOr<Grant> Ask(const lane::Request& request) const;
+  absl::StatusOr<Grant> Ask(const shm::Request& request) const;
 
   const std::string path_;
   const std::string tokens_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "base/bytes.h"
 
 namespace acceld::compile::tensor {
 
@@ -18,8 +19,6 @@ using Axes = std::vector<int>;
 inline int64_t Elements(std::span<const int64_t> shape) {
   return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
-
-inline int64_t DivideUp(int64_t total, int64_t part) { return (total + part - 1) / part; }
 
 // Row-major. Here and everywhere, an axis of length 1 has a stride of 0.
 inline Shape DenseStrides(const Shape& shape) {

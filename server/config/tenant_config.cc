@@ -1,4 +1,4 @@
-#include "server/config/roster.h"
+#include "server/config/tenant_config.h"
 
 #include <pwd.h>
 
