@@ -29,10 +29,10 @@ def await_refusal(daemon):
 
 def test_more_transfers_than_slots_all_succeed(daemon, device):
     arrays = [device.zeros(1, np.uint32) for _ in range(80)]
-    held = device.compile("k() sleep 500ms", "dummy").kernel()(grid=1, block=1)
+    slow = device.compile("k() sleep 500ms", "dummy").kernel()(grid=1, block=1)
 
     def round_trip(value):
-        arrays[value].write([value], after=held)
+        arrays[value].write([value], after=slow)
         return arrays[value].numpy()[0]
 
     with ThreadPoolExecutor(len(arrays)) as pool:

@@ -45,7 +45,7 @@ def test_a_session_opens_where_the_most_is_free_and_each_refusal_is_told(fleet):
     assert small.metrics()["acceld_memory_refusals_total"] == 0
 
 
-def test_the_device_with_room_is_the_one_that_opens_and_a_tenant_s_budget_counts(serve):
+def test_the_device_with_capacity_is_the_one_that_opens_and_a_tenant_s_budget_counts(serve):
     daemon = serve(
         "{anonymous: a, tenants: {a: {budget: {'dummy:0': 1GiB}}}}",
         "--backend_option=dummy.devices=2",

@@ -45,7 +45,7 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
     daemon = serve(TENANTS)
     with acceld.connect(daemon.address, token="secret-a") as session:
         x = session.device().array([1, 2, 3])
-        stolen = ("acceld-session", session._lease.token)
+        stolen = ("acceld-session", session._impl.token)
         # A new method needs a session, unless it is added here.
         without_session = {
             "GetServerInfo",
@@ -80,7 +80,7 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
         assert x.numpy().tolist() == [1, 2, 3]
         exposed = daemon.log() + daemon.get("/metrics")
         assert "secret" not in exposed
-        assert session._lease.token not in exposed
+        assert session._impl.token not in exposed
 
 
 def test_a_request_that_would_swell_in_memory_is_refused_unparsed(serve):
@@ -93,25 +93,25 @@ def test_a_request_that_would_swell_in_memory_is_refused_unparsed(serve):
         grpc.insecure_channel(daemon.address) as channel,
     ):
         assert code_of(channel, method, (), swelling) == grpc.StatusCode.UNAUTHENTICATED
-        known = session._lease.metadata
+        known = session._impl.metadata
         assert code_of(channel, method, known, swelling) == grpc.StatusCode.RESOURCE_EXHAUSTED
         for garbage in (b"\x0a\x05", b"\x0b" + swelling):
             assert code_of(channel, method, known, garbage) == grpc.StatusCode.INVALID_ARGUMENT
 
 
-def test_the_lane_checks_the_tenant_too(serve):
+def test_the_shared_memory_transport_checks_the_tenant_too(serve):
     daemon = serve(TENANTS)
     with acceld.connect(daemon.local_address, token="secret-a") as session:
         x = session.device().zeros(4, memory="host_visible")
         assert x.map().shared
 
         def answer(bearer):
-            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lane:
-                lane.connect(daemon.local_address.removeprefix("unix:") + ".lane")
-                lane.send(
-                    struct.pack("=IIQ", 1, 0, 0) + f"{session._lease.token} {bearer}".encode()
+            with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+                connection.connect(daemon.local_address.removeprefix("unix:") + ".lane")
+                connection.send(
+                    struct.pack("=IIQ", 1, 0, 0) + f"{session._impl.token} {bearer}".encode()
                 )
-                return lane.recv(8)
+                return connection.recv(8)
 
         assert [answer(bearer) for bearer in ("", "wrong", "secret-b", "secret-ops")] == [b""] * 4
         assert answer("secret-a")

@@ -40,9 +40,9 @@ def elsewhere():
         yield lambda function: pool.submit(function).result(60)
 
 
-def cases(name, values, on_the_lane):
+def cases(name, values, over_shared_memory):
     """All run over TCP, and those that meet other code there also through shared memory."""
-    pairs = [("tcp", each) for each in values] + [("unix", each) for each in on_the_lane]
+    pairs = [("tcp", each) for each in values] + [("unix", each) for each in over_shared_memory]
     parametrize = pytest.mark.parametrize(("transport", name), pairs, indirect=["transport"])
     return lambda test: pytest.mark.usefixtures("transport")(parametrize(test))
 
@@ -107,27 +107,27 @@ def test_an_error_counts_as_reported_only_once_it_has_been_raised(dummy, way):
 def test_no_object_is_left_behind(dummy, what):
     session, x = dummy.session, dummy.zeros(1, memory="host_visible")
     names = map(str, range(10**6))
-    held = []
+    kept = []
 
     def record():
         with dummy.record():
-            held[0].fill(1)
+            kept[0].fill(1)
 
     action = {
         "array": lambda: dummy.zeros(1).free(),
         "batched": lambda: dummy.empty(1, wait=False),
         # A mapping and a graph each keep their array.
-        "mapping": lambda: held[0].map(),
+        "mapping": lambda: kept[0].map(),
         "share": lambda: x.share(next(names)),
         "gate": session.gate,
         # A device takes only 64.
         "queue": dummy.queue,
         "graph": record,
     }[what]
-    held.append(dummy.empty(1, memory="host_visible"))
+    kept.append(dummy.empty(1, memory="host_visible"))
     for _ in at_each_instruction(action):
         pass
-    held.clear()
+    kept.clear()
     gc.collect()
     eventually(lambda: (session.info().buffer_count, session.info().pending_sync_points) == (1, 0))
     assert len([dummy.queue() for _ in range(60)]) == 60
@@ -311,7 +311,7 @@ def test_a_signal_handler_can_use_the_session_that_it_interrupts(dummy):
     assert seen == sorted(set(seen))
 
 
-def test_a_handler_can_use_the_lane_between_any_two_instructions(open_device, monkeypatch):
+def test_a_handler_can_use_shared_memory_between_any_two_instructions(open_device, monkeypatch):
     monkeypatch.setenv("ACCELD_POLLING", "off")
     device = open_device("dummy", local=True)
     add, counter = scripted(device, "add(buffer) increment"), device.zeros(1, np.uint32)

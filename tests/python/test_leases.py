@@ -11,7 +11,7 @@ import pytest
 from acceld.v1 import session_pb2
 from helpers import eventually, run_in_private_network, running
 
-DOORS = ["address", "local_address"]
+LISTENERS = ["address", "local_address"]
 
 
 @contextlib.contextmanager
@@ -50,11 +50,11 @@ def test_a_client_that_holds_the_gil_keeps_its_session(start):
         assert process.communicate("\n", timeout=60)[0] == "6\n"
 
 
-@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("listener", LISTENERS)
 @pytest.mark.parametrize(
     "work", ["None", "big.numpy()", "big.write(ones)", "x.fill(1, after=gate.point).wait(None)"]
 )
-def test_a_stopped_client_keeps_its_session(start, door, work):
+def test_a_stopped_client_keeps_its_session(start, listener, work):
     daemon = start("--backends=dummy")
     code = f"""
         ones, gate, done = np.ones(16 << 20, np.uint8), session.gate(), threading.Event()
@@ -65,15 +65,15 @@ def test_a_stopped_client_keeps_its_session(start, door, work):
             {work}
         print(big.numpy().all())
         """
-    with client(getattr(daemon, door), 1, code) as process:
+    with client(getattr(daemon, listener), 1, code) as process:
         process.send_signal(signal.SIGSTOP)
         outlast_a_lease(daemon, 2)
         process.send_signal(signal.SIGCONT)
         assert process.communicate("\n", timeout=60)[0] == "True\n"
 
 
-@pytest.mark.parametrize("door", DOORS)
-def test_a_killed_client_loses_its_session_at_once_though_a_child_has_its_sockets(start, door):
+@pytest.mark.parametrize("listener", LISTENERS)
+def test_a_killed_client_loses_its_session_at_once_though_a_child_has_its_sockets(start, listener):
     daemon = start("--backends=dummy")
     code = """
         libc = ctypes.PyDLL(None)
@@ -84,7 +84,7 @@ def test_a_killed_client_loses_its_session_at_once_though_a_child_has_its_socket
         print()
         threading.Event().wait()
         """
-    with client(getattr(daemon, door), 3600, code) as process:
+    with client(getattr(daemon, listener), 3600, code) as process:
         process.kill()
         daemon.await_metric("acceld_sessions", 0)
     assert "the session's client process has ended" in daemon.log()

@@ -1,4 +1,4 @@
-"""The code in the README and the tutorial runs, and prints what those pages say."""
+"""The README and the tutorial print what they say, and the manual's links lead somewhere."""
 
 import os
 import re
@@ -11,6 +11,7 @@ import pytest
 from helpers import free_port, run
 
 ROOT = Path(__file__).parents[2]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 # These need root, a network or a terminal, or have tests of their own.
 LEFT_OUT = (
@@ -74,3 +75,37 @@ def test_its_code_prints_what_it_says(start, tmp_path, page, outputs):
             assert printed == text
             checked += 1
     assert checked == outputs
+
+
+def prose_of(page):
+    return re.sub(r"^ *```.*?^ *```$", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors_of(page):
+    """As GitHub derives them from the headings."""
+    headings = re.findall(r"^#+ (.+)$", prose_of(page), flags=re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings}
+
+
+def links_of(page):
+    """The file and the anchor of each relative link."""
+    for link in re.findall(r"\]\(([^):]+)\)", re.sub(r"`[^`]*`", "", prose_of(page))):
+        path, _, anchor = link.partition("#")
+        yield (page.parent / (path or page.name)).resolve(), anchor
+
+
+def test_every_relative_link_leads_to_a_file_and_a_heading():
+    anchors = {page.resolve(): anchors_of(page) for page in PAGES}
+    broken = [
+        f"{page.name} links to {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links_of(page)
+        if not target.exists() or (anchor and anchor not in anchors.get(target, ()))
+    ]
+    assert broken == []
+
+
+@pytest.mark.parametrize("index", ["README.md", "docs/README.md"])
+def test_an_index_links_to_every_page(index):
+    pages = {page.resolve() for page in ROOT.glob("docs/*.md") if page.name != "README.md"}
+    assert pages - {target for target, _ in links_of(ROOT / index)} == set()

@@ -36,7 +36,7 @@ def test_auto_matches_each_device_once_and_by_its_first_backend(start):
         first = {each.info.uuid: each.name for each in reversed(session.devices())}
         if len(first) == len(session.devices()):
             pytest.skip("no device has two backends")
-        matches = session._lease.call_at_once("ListDevices", {"selector": {"name": "auto"}})
+        matches = session._impl.call_at_once("ListDevices", {"selector": {"name": "auto"}})
         assert {each.uuid: each.name for each in matches.devices} == first
         assert len(matches.devices) == len(first)
         assert session.device(kernel_formats=["KERNEL_FORMAT_GLSL"]).backend == "vulkan"

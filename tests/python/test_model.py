@@ -375,10 +375,10 @@ def cutting_the_proxy(proxy, _session):
 
 
 @contextlib.contextmanager
-def cutting_the_lane(session):
+def cutting_shared_memory(session):
     def keep_cutting():
         while not done.wait(0.1):
-            session._lease.stream._detach()
+            session._impl.stream._detach()
 
     done, cutter = threading.Event(), threading.Thread(target=keep_cutting)
     cutter.start()
@@ -423,4 +423,4 @@ def test_no_wrong_word_goes_unreported_and_no_independent_work_fails(daemon):
 
 
 def test_the_same_holds_through_shared_memory(daemon):
-    run_rounds(daemon.local_address, cutting_the_lane, 3)
+    run_rounds(daemon.local_address, cutting_shared_memory, 3)

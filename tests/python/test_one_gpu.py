@@ -25,7 +25,9 @@ def backends_of_one_gpu(session):
 
 def heap_of(device):
     name = f"heap:{device.info.heaps[0].id}"
-    return next(b for b in device._lease.call_at_once("ListBudgets", {}).budgets if b.name == name)
+    return next(
+        b for b in device._session_impl.call_at_once("ListBudgets", {}).budgets if b.name == name
+    )
 
 
 def bytes_through_the_host(daemon):
@@ -72,7 +74,7 @@ def test_a_large_copy_stays_on_the_gpu_in_both_directions(start, backends):
         assert x[6:7].numpy() == values[0]
 
 
-def test_a_bridge_gives_way_to_an_allocation_and_to_a_closed_device(start):
+def test_peer_memory_gives_way_to_an_allocation_and_to_a_closed_device(start):
     with acceld.connect(start(*TWINS).address) as session:
         one, other = map(session.device, session.devices())
         x, y = one.array(np.arange(MIB)), other.empty(MIB, np.int64)
@@ -80,7 +82,7 @@ def test_a_bridge_gives_way_to_an_allocation_and_to_a_closed_device(start):
         assert heap_of(one).pooled_bytes == 64 * MIB
         rest = one.empty(1008 * MIB, np.uint8)
         assert heap_of(one).pooled_bytes == 0
-        # With no room for a bridge, it goes through the host.
+        # Without capacity for peer memory, it goes through the host.
         y.fill(0).wait()
         one.copy(x, y).wait()
         assert np.array_equal(y.numpy(), np.arange(MIB))

@@ -46,14 +46,14 @@ def test_a_crash_or_a_hang_costs_only_the_device(dummy):
 def test_gates_and_queues_order_work(dummy):
     first, second = dummy.session.gate(), dummy.session.gate()
     x, other = dummy.zeros(1), dummy.queue()
-    held = x.fill(1, after=first.point)
+    pending = x.fill(1, after=first.point)
     free = other.barrier()
-    assert acceld.wait_any([held, free]) == 1
-    assert not held.done()
-    second.bind(held)
+    assert acceld.wait_any([pending, free]) == 1
+    assert not pending.done()
+    second.bind(pending)
     last = other.fill(x, 2, after=[second.point])
     first.signal()
-    acceld.wait_all([held, last])
+    acceld.wait_all([pending, last])
     assert x.numpy() == 2
     with pytest.raises(acceld.GateFailed, match="destroyed"):
         dummy.barrier(after=dummy.session.gate().point).wait()
@@ -62,11 +62,11 @@ def test_gates_and_queues_order_work(dummy):
 def test_sync_points_can_be_awaited(dummy):
     async def main():
         gate = dummy.session.gate()
-        held = dummy.barrier(after=gate.point)
+        pending = dummy.barrier(after=gate.point)
         with pytest.raises(asyncio.TimeoutError):
-            await asyncio.wait_for(held, 0.02)
+            await asyncio.wait_for(pending, 0.02)
         asyncio.get_running_loop().call_soon(gate.signal)
-        await asyncio.gather(held, dummy.barrier())
+        await asyncio.gather(pending, dummy.barrier())
         with pytest.raises(acceld.Error, match="injected"):
             await scripted(dummy, "k() fail")(**ONE)
 
@@ -91,7 +91,7 @@ def test_threads_share_a_session_under_back_pressure(open_device):
     device.synchronize()
 
 
-def test_an_allocation_waits_for_room_in_a_full_session(open_device):
+def test_an_allocation_waits_for_capacity_in_a_full_session(open_device):
     device = open_device("dummy", "--max_queued_commands=2")
     slow = scripted(device, "slow() sleep 200ms")
     first, _ = slow(**ONE), slow(**ONE)

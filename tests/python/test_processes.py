@@ -13,7 +13,7 @@ import pytest
 from helpers import eventually, running
 
 OWN = ("--listen=127.0.0.1:0", "--metrics_listen=none", "--cache_size=0")
-SPARES = 'acceld_spare_workers{backend="cpu",device="cpu:0"}'
+WARM_WORKERS = 'acceld_spare_workers{backend="cpu",device="cpu:0"}'
 FORKING = """#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -84,7 +84,7 @@ def scratch_folders(device):
 
 @pytest.mark.parametrize("sandbox", ["on", "off"])
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["SIGKILL", "SIGINT"])
-def test_workers_spares_compilers_and_kernels_children_end_with_the_daemon(
+def test_workers_warm_workers_compilers_and_kernels_children_end_with_the_daemon(
     start, tmp_path, number, sandbox
 ):
     os.mkfifo(tmp_path / "never.h")
@@ -167,16 +167,16 @@ def test_a_worker_moves_on_until_its_last_folder_and_leaves_a_strangers_alone(st
     assert first.exists()
 
 
-def test_spares_new_workers_and_the_cache_work_after_their_folders_are_removed(
+def test_warm_and_new_workers_and_the_cache_work_after_their_folders_are_removed(
     start, temporary, tmp_path
 ):
     daemon = start("--backends=cpu")
     for value in range(3):
-        daemon.await_metric(SPARES, 1)
+        daemon.await_metric(WARM_WORKERS, 1)
         shutil.rmtree(temporary)
         shutil.rmtree(tmp_path / "cache", ignore_errors=True)
-        with acceld.connect(daemon.address) as spare, acceld.connect(daemon.address) as new:
-            for device in (spare.device(), new.device()):
+        with acceld.connect(daemon.address) as warm, acceld.connect(daemon.address) as new:
+            for device in (warm.device(), new.device()):
                 assert result_of(device, compile_setter(device, value)) == value
         assert len(list((tmp_path / "cache").rglob("*.entry"))) == 1
         daemon.await_metric('acceld_workers{backend="cpu",device="cpu:0"}', 0)

@@ -88,7 +88,7 @@ def test_a_const_variable_on_the_cpu_and_symbols_of_a_shader_are_refused(cpu, vu
 
 
 def test_printed_text_goes_to_its_own_session_and_outlasts_the_device(device):
-    other_session = acceld.connect(device._lease.connection.address)
+    other_session = acceld.connect(device._session_impl.connection.address)
     other = other_session.device(device.name)
     text = (
         "#include <assert.h>\n#include <stdio.h>",
@@ -193,5 +193,5 @@ def test_the_package_finds_the_kernels_that_the_daemon_does(dummy, name):
     }
     request = {"device": dummy._timeline.device, "launch": launch, "runs": 1, "warmup_runs": 0}
     assert outcome(lambda: program.kernel(name or None)) == outcome(
-        lambda: dummy._lease.call("Benchmark", request)
+        lambda: dummy._session_impl.call("Benchmark", request)
     )

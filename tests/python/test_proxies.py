@@ -36,7 +36,7 @@ def test_local_addresses_skip_the_proxy(start, closed_proxy, variable):
     addresses = [f"{host}:{port_of(daemon.address)}" for host in hosts]
     path = daemon.local_address.removeprefix("unix:")
     addresses += [other.address, f"unix:{path}", f"unix://{path}"]
-    # Several, of which the client asks each for room.
+    # Several, of which the client asks each for its free memory.
     addresses += [f"{daemon.address},{other.address}"]
     variables = {variable: closed_proxy, **NO_EXCEPTIONS}
     assert output_of(" ".join(addresses), CONNECT_TO_EACH, **variables) == []

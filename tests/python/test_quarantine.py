@@ -18,21 +18,21 @@ USED = 'acceld_budget_used_bytes{budget="dummy:0",scope="device"}'
 @pytest.fixture
 def make_stuck():
     """Keeps a device's worker from being reaped. Returns a function that lets go."""
-    held = []
+    traced = []
 
     def let_go():
-        while held:
-            os.kill(held[-1], signal.SIGKILL)
-            os.waitpid(held.pop(), WAIT_ALL)
+        while traced:
+            os.kill(traced[-1], signal.SIGKILL)
+            os.waitpid(traced.pop(), WAIT_ALL)
 
-    def hold(device):
+    def trace(device):
         pid = device.session.info().devices[0].worker_pid
         if ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) != 0:
             pytest.skip("this user may not trace the daemon's workers")
-        held.append(pid)
+        traced.append(pid)
         return let_go
 
-    yield hold
+    yield trace
     let_go()
 
 

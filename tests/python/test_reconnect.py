@@ -92,26 +92,26 @@ def test_a_write_that_has_been_stopped_cannot_land_however_late_it_comes(daemon)
         grpc.insecure_channel(daemon.address) as channel,
     ):
         x = session.device().zeros(1, np.uint8)
-        assert session._lease.call("StopWrite", {"write_id": 99}).size == 0
+        assert session._impl.call("StopWrite", {"write_id": 99}).size == 0
         late = session_pb2.WriteBufferRequest(
             range={"buffer": x._buffer.id}, data=b"!", write_id=99
         )
         with pytest.raises(grpc.RpcError, match="has been stopped"):
             channel.stream_unary("/acceld.v1.Acceld/WriteBuffer")(
-                iter([late.SerializeToString()]), metadata=session._lease.metadata
+                iter([late.SerializeToString()]), metadata=session._impl.metadata
             )
         assert x.numpy() == 0
 
 
 def test_it_gives_up_after_its_timeout_or_once_the_lease_has_run_out(daemon, proxy):
     brief = acceld.connect(proxy.address, reconnect_timeout=0.05, lease=1).device()
-    patient = acceld.connect(proxy.address, reconnect_timeout=60, lease=1).device()
+    persistent = acceld.connect(proxy.address, reconnect_timeout=60, lease=1).device()
     proxy.cut_within = 1
     with pytest.raises(acceld.Unavailable, match="cannot reach"):
         brief.empty(1)
     with pytest.raises(acceld.Unavailable, match="cannot reach"):
         brief.barrier().wait(60)
-    never = patient.barrier()
+    never = persistent.barrier()
     daemon.await_metric("acceld_sessions", 0)
     proxy.cut_within = 0
     with pytest.raises(acceld.SessionEnded, match="lease"):

@@ -63,7 +63,7 @@ def test_a_result_of_failed_input_is_never_read_and_a_new_call_works(cpu):
     assert_unreadable(result)
 
 
-def test_a_result_that_had_no_room_for_its_work_is_never_read(open_device):
+def test_a_result_that_had_no_memory_for_its_work_is_never_read(open_device):
     device = open_device("cpu", "--budget=session=20MiB")
     x = device.zeros(3 << 20)
     (total,) = acceld.evaluate(acceld.exp(x).sum(), fuse=False)

@@ -25,7 +25,7 @@ def open_session(channel, metadata=()):
 
 
 @pytest.fixture
-def hold():
+def begin_call():
     """Begins a call that sends no message."""
     done = queue.SimpleQueue()
     calls = []
@@ -44,21 +44,23 @@ def hold():
 
 
 def test_a_removed_token_loses_its_calls_on_a_session_and_a_connection_that_go_on(
-    serve, config, hold
+    serve, config, begin_call
 ):
     daemon = serve("tenants: {a: {tokens: [<kept>, <removed>]}}")
     with (
         grpc.insecure_channel(daemon.address) as channel,
-        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as lane,
+        socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as local,
     ):
         first, second, third = (open_session(channel, bearer("kept")) for _ in range(3))
-        lane.connect(daemon.local_address.removeprefix("unix:") + ".lane")
-        lane.send(struct.pack("=IIQ", 1, 0, 0) + f"{third} removed".encode())
-        assert lane.recv(8)
+        local.connect(daemon.local_address.removeprefix("unix:") + ".lane")
+        local.send(struct.pack("=IIQ", 1, 0, 0) + f"{third} removed".encode())
+        assert local.recv(8)
         removed = [("acceld-session", first), *bearer("removed")]
-        calls = [hold(channel, name, removed) for name in ("WriteBuffer", "EndSession", "Execute")]
+        calls = [
+            begin_call(channel, name, removed) for name in ("WriteBuffer", "EndSession", "Execute")
+        ]
         watch = channel.unary_stream(SERVICE + "WatchPressure")(b"", metadata=removed)
-        kept = hold(channel, "Execute", [("acceld-session", second), *bearer("kept")])
+        kept = begin_call(channel, "Execute", [("acceld-session", second), *bearer("kept")])
         for call in (calls[-1], watch, kept):
             call.initial_metadata()
 
@@ -68,18 +70,18 @@ def test_a_removed_token_loses_its_calls_on_a_session_and_a_connection_that_go_o
             with pytest.raises(grpc.RpcError, match="CANCELLED"):
                 list(call)
         assert watch.exception(timeout=60).code() == grpc.StatusCode.UNAUTHENTICATED
-        lane.settimeout(60)
-        raw_http2.await_end(lane)
+        local.settimeout(60)
+        raw_http2.await_end(local)
         assert kept.is_active()
         assert daemon.metrics()["acceld_sessions"] == 3
 
 
 @pytest.mark.parametrize("credential", ["tokens: <t>", f"users: {os.geteuid()}"])
-@pytest.mark.parametrize("door", ["address", "local_address"])
-def test_an_idle_connection_of_a_removed_caller_is_closed(serve, config, credential, door):
+@pytest.mark.parametrize("listener", ["address", "local_address"])
+def test_an_idle_connection_of_a_removed_caller_is_closed(serve, config, credential, listener):
     daemon = serve(f"tenants: {{a: {{{credential}}}}}")
     metadata = dict(bearer("t")) if "tokens" in credential else {}
-    with raw_http2.dial(getattr(daemon, door)) as client:
+    with raw_http2.dial(getattr(daemon, listener)) as client:
         create = raw_http2.call(0, SERVICE + "CreateSession", bytes(5), **metadata)
         client.sendall(raw_http2.greeting() + create)
         daemon.await_metric("acceld_sessions", 1)

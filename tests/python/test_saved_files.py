@@ -60,7 +60,7 @@ def test_a_private_file_stays_private_throughout_and_keeps_its_owner(folder):
     assert (modes, path.stat().st_uid, path.stat().st_gid) == ([0o600], 2001, 2002)
 
 
-def test_a_write_that_finds_no_room_leaves_the_old_file(folder):
+def test_a_write_that_finds_no_space_leaves_the_old_file(folder):
     (path := folder / "f").write_bytes(b"old")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2, limits[1]))

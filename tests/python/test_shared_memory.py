@@ -129,7 +129,7 @@ def test_the_package_needs_nothing_that_only_linux_has(daemon):
 @needs_rings
 def test_a_waiting_thread_sends_and_receives_by_itself(without_timers, device, monkeypatch):
     add, counter = adder(device), device.zeros(1, np.uint32)
-    lane = device._lease.stream._waits.lane
+    ring_transport = device._session_impl.stream._waits.transport
 
     def work():
         add(counter, **ONE).wait(60)
@@ -138,7 +138,7 @@ def test_a_waiting_thread_sends_and_receives_by_itself(without_timers, device, m
         device.synchronize(60)
         return counter.numpy()[0]
 
-    eventually(lambda: work() and not lane._listening)
+    eventually(lambda: work() and not ring_transport._listening)
     first = work()
     sealed = calls_of(monkeypatch, _outbox.Outbox, "_seal")
     applied = calls_of(monkeypatch, Stream, "_apply")
@@ -182,7 +182,7 @@ def test_queues_that_nobody_waits_for_are_destroyed_once_their_work_ends(without
             device.queue().barrier(after=gate.point)
         device.session.info()
         gate.signal()
-        eventually(lambda: device.session.info() and len(device._lease.stream._queues) == 1)
+        eventually(lambda: device.session.info() and len(device._session_impl.stream._queues) == 1)
 
 
 @needs_rings
@@ -192,20 +192,20 @@ def test_more_commands_and_results_than_the_rings_hold_arrive_whole(start):
         device = session.device()
         values = random_bytes(100 * 65_000).reshape(100, -1)
         x, gate = device.zeros(values.shape, np.uint8), session.gate(600)
-        rings = session._lease.stream._waits.lane._rings
+        rings = session._impl.stream._waits.transport._rings
         device.barrier(after=gate.point)
         with ThreadPoolExecutor(50) as pool:
             sent = pool.submit(lambda: [device.update(x[i], row) for i, row in enumerate(values)])
-            eventually(lambda: rings.room() == 0)
+            eventually(lambda: rings.free_bytes() == 0)
             gate.signal()
             acceld.wait_all(sent.result(60), 60)
             assert np.array_equal(list(pool.map(lambda i: x[i].numpy(), range(100))), values)
 
 
 @needs_rings
-def test_each_command_runs_exactly_once_though_the_lane_is_cut(device):
+def test_each_command_runs_exactly_once_though_the_transport_is_cut(device):
     add, counter = adder(device), device.zeros(1, np.uint32)
-    dice, stream = random.Random(1), device._lease.stream
+    dice, stream = random.Random(1), device._session_impl.stream
     for rounds in range(1, 101):
         cut = threading.Timer(dice.uniform(0, 0.002), stream._detach)
         cut.start()
@@ -279,7 +279,7 @@ def test_a_transfer_that_is_cut_is_taken_up_again(device, many_threads, monkeypa
 
 
 def test_nothing_is_kept_of_a_device_or_a_session_that_has_ended(daemon):
-    def held():
+    def mapped():
         gc.collect()
         files = []
         for descriptor in os.listdir("/proc/self/fd"):
@@ -288,28 +288,28 @@ def test_nothing_is_kept_of_a_device_or_a_session_that_has_ended(daemon):
         lines = [*files, *Path("/proc/self/maps").read_text().splitlines()]
         return {name for name in ("staging", "lane") if any(f":acceld-{name}" in x for x in lines)}
 
-    eventually(lambda: not held())
+    eventually(lambda: not mapped())
     with acceld.connect(daemon.local_address) as session:
         for is_lost in (False, True):
             device = session.device()
             device.array(random_bytes(MIB))
-            assert "staging" in held()
+            assert "staging" in mapped()
             if is_lost:
                 device.compile("k() crash", "dummy").kernel()(**ONE)
             else:
                 device.close()
-            eventually(lambda: "staging" not in held())
+            eventually(lambda: "staging" not in mapped())
         session.device().array(random_bytes(MIB))
-    eventually(lambda: not held())
+    eventually(lambda: not mapped())
 
 
 class RawWrite:
-    """The lane's protocol, without the package's care."""
+    """The transport's protocol, without the package's care."""
 
     def __init__(self, array, **fields):
         place = {"buffer": array._buffer.id, "size": array.nbytes}
         request = session_pb2.WriteBufferRequest(range=place, **fields).SerializeToString()
-        self.connection = array.device._lease.lane.ask(_sockets.TRANSFER)
+        self.connection = array.device._session_impl.shared_memory.ask(_sockets.TRANSFER)
         self.connection.settimeout(60)
         self.connection.send(struct.pack("=QII", 0, True, False) + request)
 
@@ -338,7 +338,7 @@ def test_the_slots_of_a_write_that_has_been_stopped_stay_the_clients_until_it_ha
     x = device.zeros(8 * MIB, np.uint8)
     stopped = RawWrite(x, write_id=99)
     lent = stopped.offsets(8)
-    assert device._lease.call("StopWrite", {"write_id": 99}).size == 0
+    assert device._session_impl.call("StopWrite", {"write_id": 99}).size == 0
     assert "cancelled" in stopped.error()
     # These take all the other slots.
     others = []

@@ -194,10 +194,10 @@ def test_a_kernel_that_has_only_its_address_follows_a_small_arrays_upload(cpu):
 @pytest.mark.parametrize("keeper", ["array", "view", "expression", "graph", "jit", "nothing"])
 def test_a_results_buffer_is_used_again_only_if_nothing_keeps_it(open_device, monkeypatch, keeper):
     device = open_device("cpu", local=True)
-    x, out, outbox = device.array(VALUES), device.zeros(1024), device._lease.stream.outbox
+    x, out, outbox = device.array(VALUES), device.zeros(1024), device._session_impl.stream.outbox
     offered = []
-    monkeypatch.setattr(outbox, "held", NeverCleared())
-    monkeypatch.setattr(outbox, "hold_briefly", offered.append)
+    monkeypatch.setattr(outbox, "retained", NeverCleared())
+    monkeypatch.setattr(outbox, "retain_briefly", offered.append)
     (x + 2).numpy()
     y = x + 1
     y.numpy()
@@ -214,14 +214,14 @@ def test_a_results_buffer_is_used_again_only_if_nothing_keeps_it(open_device, mo
         "nothing": lambda _: lambda: VALUES + 1,
     }[keeper](y)
     del y
-    outbox.held.append(offered.pop())
+    outbox.retained.append(offered.pop())
     z = x + 2
     np.testing.assert_array_equal(z.numpy(), VALUES + 2)
     assert (z._buffer.id == buffer) == (keeper == "nothing")
     np.testing.assert_array_equal(np.asarray(read()), VALUES + 1)
 
 
-def test_a_result_that_is_held_for_reuse_is_freed_for_an_allocation_or_by_itself(start):
+def test_a_result_that_is_retained_for_reuse_is_freed_for_an_allocation_or_by_itself(start):
     daemon = start("--backends=cpu")
     with acceld.connect(daemon.local_address, hard_limit_bytes=2 * VALUES.nbytes) as session:
         device = session.device()
@@ -233,7 +233,7 @@ def test_a_result_that_is_held_for_reuse_is_freed_for_an_allocation_or_by_itself
         daemon.await_metric('acceld_memory_used_bytes{backend="cpu",device="cpu:0"}', VALUES.nbytes)
 
 
-def test_more_threads_can_read_at_once_than_the_daemon_has_room_for(dummy):
+def test_more_threads_can_read_at_once_than_the_daemon_has_capacity_for(dummy):
     x = dummy.array(np.arange(16384, dtype=np.uint32))
     dummy.compile("k(buffer) sleep 300ms", "dummy").kernel()(x, **ONE)
     with concurrent.futures.ThreadPoolExecutor(300) as pool:

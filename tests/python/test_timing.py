@@ -1,4 +1,7 @@
-"""Timestamps, benchmarks, holds, time limits and traces. Only lower bounds on time are checked."""
+"""Timestamps, benchmarks, exclusive leases, time limits and traces.
+
+Only lower bounds on time are checked.
+"""
 
 import json
 import os
@@ -33,7 +36,7 @@ def scripted(device, line):
 
 
 def neighbour_of(device, name=None):
-    return acceld.connect(device._lease.connection.address).device(name or device.name)
+    return acceld.connect(device._session_impl.connection.address).device(name or device.name)
 
 
 def await_queued(device):
@@ -119,24 +122,24 @@ def test_flushing_the_cache_is_charged_to_the_session_for_the_call(open_device):
         scripted(tight, "k()").benchmark(**ONE, flush_cache=True)
 
 
-def test_a_hold_keeps_a_busy_neighbour_out_and_lets_it_go_on(dummy):
+def test_an_exclusive_lease_keeps_a_busy_neighbour_out_and_lets_it_go_on(dummy):
     other = neighbour_of(dummy)
     theirs, mine = scripted(other, "k() sleep 2ms"), scripted(dummy, "k() sleep 50ms")
     spans = []
     with ThreadPoolExecutor() as pool:
-        held = pool.submit(mine.benchmark, **ONE, runs=6, exclusive=True)
-        while not held.done():
+        measured = pool.submit(mine.benchmark, **ONE, runs=6, exclusive=True)
+        while not measured.done():
             spans.append(theirs(**ONE, timed=True).timestamps())
     spans.append(theirs(**ONE, timed=True).timestamps())
-    assert held.result().exclusive
+    assert measured.result().exclusive
     assert max(later[0] - earlier[1] for earlier, later in pairwise(spans)) >= 6 * 50e6
 
 
-def test_no_worker_starts_during_a_hold(open_device):
+def test_no_worker_starts_during_an_exclusive_lease(open_device):
     device = open_device("dummy", "--spare_workers=0")
     other = neighbour_of(device)
     with ThreadPoolExecutor() as pool:
-        held = pool.submit(
+        measured = pool.submit(
             scripted(device, "k() sleep 50ms").benchmark,
             **ONE,
             warmup_runs=0,
@@ -147,10 +150,10 @@ def test_no_worker_starts_during_a_hold(open_device):
         other.close()
         other.session.device("dummy")
         assert not device.session.info().queued_commands
-    assert held.result().exclusive
+    assert measured.result().exclusive
 
 
-def test_a_hold_ends_at_its_limit_and_says_so(open_device):
+def test_an_exclusive_lease_ends_at_its_limit_and_says_so(open_device):
     device = open_device("dummy", "--max_hold=100ms")
     other = neighbour_of(device)
     assert not scripted(device, "k() sleep 60ms").benchmark(**ONE, runs=3, exclusive=True).exclusive

@@ -85,14 +85,14 @@ def test_a_tenant_is_served_in_the_middle_of_a_burst(serve, sockets, method):
         assert session.device().array([8]).numpy().tolist() == [8]
 
 
-@pytest.mark.parametrize("kind", ["tcp", "http2", "unix", "lane"])
+@pytest.mark.parametrize("kind", ["tcp", "http2", "unix", "shared_memory"])
 def test_idle_connections_leave_descriptors_for_tenants(start, config, sockets, kind):
     config.write(TENANTS)
     flags = (f"--config={config.path}", "--backends=dummy")
     daemon = start(*flags, wrapper=("prlimit", "--nofile=512"))
     kept = acceld.connect(daemon.address, token="a").device().array([7])
     for _ in range(1000):
-        if kind == "lane":
+        if kind == "shared_memory":
             client = sockets(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
             client.connect(daemon.local_address.removeprefix("unix:") + ".lane")
             continue

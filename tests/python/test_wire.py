@@ -54,7 +54,7 @@ def test_batches_of_operations(size):
         "recover": (_wire.recover(ENCODED_RANGE), {"range": RANGE}),
     }
     for name, (body, fields) in operations.items():
-        request = _wire.subject(9) + _wire.operation(getattr(_wire, name.upper()), body)
+        request = _wire.target_id(9) + _wire.operation(getattr(_wire, name.upper()), body)
         request += _wire.waits([(7, 2**40)]) + _wire.COALESCE
         submit = {"queue": 9, name: fields, "waits": POINTS, "coalesce": True}
         batch = _wire.batch(200, [_wire.batched_submit(request)])
@@ -122,7 +122,7 @@ def test_launches_and_replays(size):
     )
     assert_encodes(
         command_pb2.Replay,
-        _wire.subject(3) + _wire.buffer_patch(1, 2) + _wire.argument_patch(4, 5, encoded[4]),
+        _wire.target_id(3) + _wire.buffer_patch(1, 2) + _wire.argument_patch(4, 5, encoded[4]),
         graph=3,
         buffers=[{"recorded": 1, "replacement": 2}],
         arguments=[{"node": 4, "argument": 5, "value": {"raw": raw}}],
@@ -144,8 +144,8 @@ def test_transfers_and_points():
         **common,
     )
     assert_encodes(session_pb2.WriteFromCacheRequest, cached, write_id=3, sha256=b"hash", **common)
-    assert_encodes(session_pb2.StopWriteRequest, _wire.subject(3), write_id=3)
+    assert_encodes(session_pb2.StopWriteRequest, _wire.target_id(3), write_id=3)
     assert_encodes(session_pb2.PollRequest, _wire.waits([(7, 2**40)], _wire.POLLED), points=POINTS)
-    signal = _wire.subject(3) + _wire.waits([(7, 2**40)], _wire.BOUND)
+    signal = _wire.target_id(3) + _wire.waits([(7, 2**40)], _wire.BOUND)
     assert_encodes(command_pb2.SignalGateRequest, signal, gate=3, bind=POINTS[0])
     assert _wire.read_data(session_pb2.ReadBufferResponse(data=b"ab").SerializeToString()) == b"ab"

@@ -61,5 +61,5 @@ def default_device() -> Device:
 
 
 def _is_usable(device: Device) -> bool:
-    stream, timeline = device._lease.stream, device._timeline
+    stream, timeline = device._session_impl.stream, device._timeline
     return not (stream.outbox.closed or timeline.abandoned or stream.lost(timeline.device))

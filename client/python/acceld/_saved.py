@@ -36,7 +36,7 @@ def save(path: Path, arrays: Mapping[str, Array]) -> None:
             name=name,
             size=array.nbytes,
             device=array.device.name,
-            memory_type=array.device._lease.call(
+            memory_type=array.device._session_impl.call(
                 "GetBuffer", {"buffer": array._buffer.id}
             ).memory_type,
             layout=_layouts.encode(array.shape, array.dtype),

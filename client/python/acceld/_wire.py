@@ -90,7 +90,7 @@ def _find(message: bytes, field: int) -> memoryview:
 # Parts of many messages.
 
 
-def subject(object_id: int) -> bytes:
+def target_id(object_id: int) -> bytes:
     """The first field of a request, which names its queue, graph, gate or write."""
     return _number(1, object_id)
 

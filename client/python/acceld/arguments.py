@@ -132,7 +132,7 @@ class Encoder:
                     if place is None or place.dtype not in slot.dtypes:
                         slot.check_array(value)
                         place = value._placed(device, not slot.read_only)
-                    if not place.argument or place.lease is not device._lease:
+                    if not place.argument or place.session_impl is not device._session_impl:
                         place.for_kernel().range_in(device)
                     encoded.append(place.argument)
                     if slot.read_only:

@@ -65,10 +65,10 @@ class Device(DeviceInfo, Queue):
     def __init__(self, session: Session, opened: session_pb2.OpenDeviceResponse) -> None:
         DeviceInfo.__init__(self, opened.device)
         Queue.__init__(
-            self, session._lease, session._lease.stream.register(opened.queue, opened.id), None
+            self, session._impl, session._impl.stream.register(opened.queue, opened.id), None
         )
         self.session = session
-        self._recent_programs = recent_programs(self._lease, self._timeline)
+        self._recent_programs = recent_programs(self._session_impl, self._timeline)
         self._binding_alignment: int = max(self.info.limits.storage_offset_alignment, 16)
         # Stands for all buffers that kernels can write unseen, once there is one.
         self._exposed: Span | None = None
@@ -189,18 +189,20 @@ class Device(DeviceInfo, Queue):
         **options: Any,
     ) -> errors.Error | None:
         """What `compile` would raise for these arguments, or None. None of the program runs."""
-        verdict = self._lease.call(
+        verdict = self._session_impl.call(
             "Validate", self._load_request(source, format, **options), timeout
         )
         return errors.from_message(verdict.error) if verdict.HasField("error") else None
 
     def queue(self) -> Queue:
         """A new queue, whose work is ordered with other queues' only through `after`."""
-        lease, device = self._lease, self._timeline.device
-        queue: Queue = lease.call(
+        session_impl, device = self._session_impl, self._timeline.device
+        queue: Queue = session_impl.call(
             "CreateQueue",
             {"device": device},
-            then=lambda created: Queue(lease, lease.stream.register(created.id, device), self),
+            then=lambda created: Queue(
+                session_impl, session_impl.stream.register(created.id, device), self
+            ),
         )
         return queue
 
@@ -216,7 +218,7 @@ class Device(DeviceInfo, Queue):
 
         It works on a lost device too, whose output has the text of a failed assert.
         """
-        output = self._lease.call("ReadOutput", {"device": self._timeline.device})
+        output = self._session_impl.call("ReadOutput", {"device": self._timeline.device})
         gap = f"[{output.dropped_bytes} bytes are missing]\n" if output.dropped_bytes else ""
         return gap + bytes(output.text).decode(errors="replace")
 
@@ -228,35 +230,37 @@ class Device(DeviceInfo, Queue):
 
         def abandon(_: object) -> None:
             reason = errors.DeviceLost(f"device {self.name} was closed")
-            self._lease.stream.abandon(self._timeline.device, reason)
+            self._session_impl.stream.abandon(self._timeline.device, reason)
 
         try:
-            # What is batched should arrive first, but an endless kernel may have it held back.
+            # What is batched should go first, but an endless kernel may be blocking the stream.
             try:
-                self._lease.call("CloseDevice", request, timeout=1, then=abandon)
+                self._session_impl.call("CloseDevice", request, timeout=1, then=abandon)
             except (errors.Timeout, errors.ConnectionBroken):
-                self._lease.call_at_once("CloseDevice", request, then=abandon)
+                self._session_impl.call_at_once("CloseDevice", request, then=abandon)
         except errors.UnknownObject:
-            self._lease.run(abandon)
+            self._session_impl.run(abandon)
 
     def _expects_refusal(self) -> bool:
         """Whether an allocation may well fail. Any recent failure could have been a shortage."""
         timeline = self._timeline
         has_failed = len(timeline.failures) != self._known_failures
-        is_gone = (timeline.abandoned or self._lease.stream.lost(timeline.device)) is not None
+        is_gone = (
+            timeline.abandoned or self._session_impl.stream.lost(timeline.device)
+        ) is not None
         return has_failed or is_gone or self.session._has_memory_limit
 
     def _upload_queue(self) -> Timeline | None:
-        """One for small uploads alone, unless the daemon has no room for it."""
+        """One for small uploads alone, unless the device is at its limit of queues."""
         if self._uploads is None:
-            stream, device = self._lease.stream, self._timeline.device
+            stream, device = self._session_impl.stream, self._timeline.device
 
             def own(created: session_pb2.Created) -> None:
                 self._uploads = timeline = stream.register(created.id, device)
                 stream.retire_with(self, timeline)
 
             with contextlib.suppress(errors.LimitExceeded):
-                self._lease.call("CreateQueue", {"device": device}, then=own)
+                self._session_impl.call("CreateQueue", {"device": device}, then=own)
         return self._uploads
 
     def _load_request(

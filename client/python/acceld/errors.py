@@ -41,7 +41,7 @@ class Overflow(InvalidArgument, OverflowError):
 
 
 class OutOfMemory(Error):
-    """A budget or the driver has too little room. `detail.memory` has the figures."""
+    """A budget or the driver has too little memory left. `detail.memory` has the figures."""
 
 
 class LimitExceeded(Error):
@@ -107,7 +107,7 @@ class Unavailable(Error):
 
 
 class ConnectionBroken(Unavailable):
-    """The connection failed, and could not be mended in time."""
+    """The connection failed, and reconnecting did not succeed in time."""
 
 
 class StreamReplaced(Error):

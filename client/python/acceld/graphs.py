@@ -126,7 +126,7 @@ class Graph(scopes.Scope):
     def _identity(self, device: Device) -> bytes:
         if self._handle is None:
             raise errors.InvalidArgument("the graph's recording has not been finished")
-        return _wire.subject(self._handle.id_in(device))
+        return _wire.target_id(self._handle.id_in(device))
 
     def _array_patch(self, recorded: Array, replacement: Array) -> tuple[Place, Place]:
         if isinstance(recorded, Array) and isinstance(replacement, Array):

@@ -128,7 +128,7 @@ class Kernel:
         """
         if queue is None:
             queue = self._program.device
-        elif queue._lease is not self._program.device._lease:
+        elif queue._session_impl is not self._program.device._session_impl:
             self._program.id_in(queue.device)
         reads: list[Span] = []
         writes: list[Span] = []
@@ -158,7 +158,7 @@ class Kernel:
         """Launches it many times, after all earlier work, and has the device time each run.
 
         By default it warms up for 25 ms and measures for 100. `flush_cache` overwrites the device's
-        cache before each run. `exclusive` holds back other sessions' work, for a few seconds at
+        cache before each run. `exclusive` pauses other sessions' work, for a few seconds at
         most. `time_limit` is for each run, and 10 s by default.
         """
         reads: list[Span] = []
@@ -187,7 +187,9 @@ class Kernel:
             "block_threads": block_threads,
             "shared_bytes": shared_bytes,
         }
-        result: program_pb2.Occupancy = self._program.device._lease.call("GetOccupancy", request)
+        result: program_pb2.Occupancy = self._program.device._session_impl.call(
+            "GetOccupancy", request
+        )
         return result
 
     def _encode(

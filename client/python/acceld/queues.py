@@ -10,7 +10,7 @@ import numpy as np
 from acceld import _gemm, _wire, errors
 from acceld._data import _host, _scalars
 from acceld._data._dtypes import is_extended
-from acceld._session._impl import Lease
+from acceld._session._impl import SessionImpl
 from acceld._session._usage import NO_EFFECTS, Effects, Span
 from acceld._stream._timeline import Timeline
 from acceld.arrays import assignment, hazards, nodes, numbers, scopes, transfers, views
@@ -35,14 +35,16 @@ class Queue:
     runs for longer than its `time_limit`, in seconds, ends the device with `TimeLimitExceeded`.
     """
 
-    def __init__(self, lease: Lease, timeline: Timeline, device: Device | None) -> None:
-        self._lease = lease
+    def __init__(
+        self, session_impl: SessionImpl, timeline: Timeline, device: Device | None
+    ) -> None:
+        self._session_impl = session_impl
         self._timeline = timeline
         # None where this is the device itself, which would otherwise be a cycle.
         self._device = device
-        self._queue_field = _wire.subject(timeline.id)
+        self._queue_field = _wire.target_id(timeline.id)
         if device is not None:
-            lease.stream.retire_with(self, timeline)
+            session_impl.stream.retire_with(self, timeline)
 
     @property
     def device(self) -> Device:
@@ -76,7 +78,7 @@ class Queue:
         _check_target(target)
         place = target._place
         is_usual = type(value) in (int, float) and scopes.current.get() is None
-        if is_usual and place and place.argument and place.lease is self._lease:
+        if is_usual and place and place.argument and place.session_impl is self._session_impl:
             body = _wire.fill(place.range, _pattern_of(value, place.dtype))
             effects = ((), (), (place,), ())
             return self._submit(_wire.FILL, body, after, effects, effects, timed)
@@ -156,8 +158,8 @@ class Queue:
         """
         own = self._timeline
         whole_device = self._device is None
-        stream = self._lease.stream
-        if not self._lease.synchronize(
+        stream = self._session_impl.stream
+        if not self._session_impl.synchronize(
             lambda each: each.device == own.device if whole_device else each is own, timeout
         ):
             raise errors.Timeout(f"work on {self.device.name} has not ended after {timeout} s")
@@ -196,7 +198,7 @@ class Queue:
             request += _host.message(command_pb2.SubmitRequest, timed=timed, time_limit=limit)
         if after is not None:
             after = listed(after)
-            request += encode_waits(self._lease, after)
+            request += encode_waits(self._session_impl, after)
         if len(request) > _MAX_COMMAND_BYTES:
             raise errors.InvalidArgument(
                 f"the operation has {len(request)} bytes; use Array.write for bulk data"
@@ -208,7 +210,7 @@ class Queue:
             )
             if note(self, effects, use):
                 point = SyncPoint(self)
-                stream = self._lease.stream
+                stream = self._session_impl.stream
                 use[0] = point._value = stream.submit(self._timeline, request, point, implied_bytes)
                 return point
         point = hazards.submit(self, request, implied_bytes, effects, is_automatic)
@@ -224,13 +226,15 @@ class Queue:
         if not hazards.note_automatic(inputs, new, use):
             return False
         request = self._queue_field + _wire.operation(_wire.LAUNCH, body)
-        use[0] = value = self._lease.stream.submit(timeline, request, None, 0)
+        use[0] = value = self._session_impl.stream.submit(timeline, request, None, 0)
         timeline.note_automatic(value)
         return True
 
     def _send(self, request: bytes, implied_bytes: int) -> SyncPoint:
         point = SyncPoint(self)
-        point._value = self._lease.stream.submit(self._timeline, request, point, implied_bytes)
+        point._value = self._session_impl.stream.submit(
+            self._timeline, request, point, implied_bytes
+        )
         return point
 
 
@@ -242,7 +246,10 @@ def _check_target(target: Any) -> None:
 def _are_alike(queue: Queue, a: Place, b: Place) -> bool:
     """Whether one Copy on that queue does for the two."""
     if not (
-        a.argument and b.argument and a.usage is not b.usage and a.lease is b.lease is queue._lease
+        a.argument
+        and b.argument
+        and a.usage is not b.usage
+        and a.session_impl is b.session_impl is queue._session_impl
     ):
         return False
     return a.dtype is b.dtype and a.layout.shape == b.layout.shape

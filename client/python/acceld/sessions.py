@@ -15,7 +15,7 @@ from acceld._connection import _placement
 from acceld._connection._connection import encode_request
 from acceld._connection._endpoint import Endpoint, File
 from acceld._data import _sources
-from acceld._session._impl import CALL_TIMEOUT, Lease
+from acceld._session._impl import CALL_TIMEOUT, SessionImpl
 from acceld._util import _background
 from acceld._util._countdown import Countdown
 from acceld.arrays import views
@@ -77,7 +77,9 @@ def connect(
         for node, chosen in offers:
             placement = {"auto": chosen, device or "auto": chosen} if has_needs else {}
             try:
-                opened = Lease(node, request, max_batch_commands, reconnect_timeout, shared_memory)
+                opened = SessionImpl(
+                    node, request, max_batch_commands, reconnect_timeout, shared_memory
+                )
                 return Session(opened, placement, hard_limit_bytes is not None)
             except errors.Error as error:
                 refusals.append(errors.fresh(error))
@@ -92,28 +94,30 @@ _default_device.connect_with(lambda: connect().device(os.environ.get("ACCELD_DEV
 class Session:
     """It ends with `close` or a `with` block, or once it and all that is in it are collected."""
 
-    def __init__(self, lease: Lease, placement: dict[str, str], has_memory_limit: bool) -> None:
-        self._lease = lease
+    def __init__(
+        self, impl: SessionImpl, placement: dict[str, str], has_memory_limit: bool
+    ) -> None:
+        self._impl = impl
         self._placement = placement
         self._has_memory_limit = has_memory_limit
         # Only the library's threads take it.
         self._lock = threading.Lock()
         self._devices: dict[int, weakref.ref[Device]] = {}
-        lease.close_with(self)
+        impl.close_with(self)
 
     @property
     def id(self) -> int:
         """As in listings."""
-        return self._lease.id
+        return self._impl.id
 
     @property
     def address(self) -> str:
         """Of the daemon that it is on."""
-        return self._lease.connection.address
+        return self._impl.connection.address
 
     def devices(self) -> list[DeviceInfo]:
         """All that the session's tenant may use."""
-        return [DeviceInfo(each) for each in self._lease.call_at_once("ListDevices", {}).devices]
+        return [DeviceInfo(each) for each in self._impl.call_at_once("ListDevices", {}).devices]
 
     def device(self, name: str | DeviceInfo = "auto", **requirements: Any) -> Device:
         """Opens "cuda:0", a kind such as "vulkan", a UUID, or the best there is.
@@ -123,7 +127,7 @@ class Session:
         """
         name = name.name if isinstance(name, DeviceInfo) else self._placement.get(name, name)
         request = {"selector": {"name": name, "requirements": requirements}}
-        device: Device = self._lease.call("OpenDevice", request, then=self._device_for)
+        device: Device = self._impl.call("OpenDevice", request, then=self._device_for)
         return device
 
     def compile(
@@ -143,7 +147,7 @@ class Session:
             "source": _sources.encode(source, "slang", target=target, **options),
             "kernel": kernel,
         }
-        result: program_pb2.CompileResponse = self._lease.call("Compile", request)
+        result: program_pb2.CompileResponse = self._impl.call("Compile", request)
         return result
 
     def gate(self, timeout: float = 60) -> Gate:
@@ -152,7 +156,7 @@ class Session:
 
     def info(self) -> session_pb2.SessionInfo:
         """Its live buffers and bytes, devices and budget."""
-        info: session_pb2.SessionInfo = self._lease.call("GetSession", {}, CALL_TIMEOUT)
+        info: session_pb2.SessionInfo = self._impl.call("GetSession", {}, CALL_TIMEOUT)
         return info
 
     def save(self, path: str | os.PathLike[str], arrays: Mapping[str, Array]) -> None:
@@ -167,7 +171,7 @@ class Session:
                     "that takes an Array and a str"
                 )
             if array.device.session is not self:
-                array.device._lease.refuse_as_foreign(repr(name))
+                array.device._session_impl.refuse_as_foreign(repr(name))
         _saved.save(Path(path), arrays)
 
     def restore(
@@ -184,13 +188,13 @@ class Session:
 
         Errors of another thread's work are left to that thread, for as long as it lives.
         """
-        if not self._lease.synchronize(lambda _: True, timeout):
+        if not self._impl.synchronize(lambda _: True, timeout):
             raise errors.Timeout(f"the session's work has not ended after {timeout} s")
 
     def close(self) -> None:
         """Abandons unfinished work, and frees everything. In a forked child it does nothing."""
-        self._lease.close_soon()
-        self._lease.await_closed(Countdown(CALL_TIMEOUT))
+        self._impl.close_soon()
+        self._impl.await_closed(Countdown(CALL_TIMEOUT))
 
     def __enter__(self) -> Session:
         return self

@@ -9,7 +9,7 @@ from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Union
 
 from acceld import _wire, errors
-from acceld._session._impl import Lease
+from acceld._session._impl import SessionImpl
 from acceld._stream._waits import Point
 from acceld.v1 import command_pb2
 
@@ -38,18 +38,18 @@ class SyncPoint:
         It says nothing of earlier operations, unless this one needed their results or is a barrier.
         """
         point = self._point()
-        if self._owner._lease.stream.wait((point,), timeout) is None:
+        if self._owner._session_impl.stream.wait((point,), timeout) is None:
             raise _timeout_of(point, timeout)
 
     def done(self) -> bool:
         """Whether it has ended, without waiting. Raises the operation's error."""
-        return self._owner._lease.stream.wait([self._point()], 0) is not None
+        return self._owner._session_impl.stream.wait([self._point()], 0) is not None
 
     def timestamps(self, timeout: float | None = DEFAULT_TIMEOUT) -> tuple[int, int]:
         """Waits, and gives the start and end of a `timed` operation in the daemon's nanoseconds."""
         self.wait(timeout)
-        lease = self._owner._lease
-        (state,) = lease.call("Poll", encode_waits(lease, self, _wire.POLLED)).states
+        session_impl = self._owner._session_impl
+        (state,) = session_impl.call("Poll", encode_waits(session_impl, self, _wire.POLLED)).states
         if not state.HasField("timing"):
             raise errors.InvalidArgument(
                 "the operation was not `timed`, or too many others have been since"
@@ -66,7 +66,7 @@ class SyncPoint:
         ended = loop.create_future()
         wake = functools.partial(_wake, loop, ended)
         timeline, value = self._point()
-        self._owner._lease.stream.watch((timeline, value), wake)
+        self._owner._session_impl.stream.watch((timeline, value), wake)
         try:
             yield from ended
         finally:
@@ -95,11 +95,11 @@ class Gate:
 
     def __init__(self, session: Session, timeout: float) -> None:
         self._session = session
-        self._lease = session._lease
+        self._session_impl = session._impl
         request = command_pb2.CreateGateRequest(timeout=duration_of(timeout))
-        self._timeline = self._lease.stream.create_gate(self, request.SerializeToString())
+        self._timeline = self._session_impl.stream.create_gate(self, request.SerializeToString())
         # Signals do not queue behind the stream, so the gate must exist before anyone gives one.
-        self._lease.call("Poll", {"points": [{"timeline": self._timeline.id}]})
+        self._session_impl.call("Poll", {"points": [{"timeline": self._timeline.id}]})
 
     @property
     def point(self) -> SyncPoint:
@@ -108,17 +108,20 @@ class Gate:
 
     def signal(self) -> None:
         """Lets the work that waits for it run."""
-        self._lease.call_at_once("SignalGate", {"gate": self._timeline.id})
+        self._session_impl.call_at_once("SignalGate", {"gate": self._timeline.id})
 
     def fail(self, reason: str) -> None:
         """Fails the work that waits for it."""
-        self._lease.call_at_once("SignalGate", {"gate": self._timeline.id, "failure": reason})
+        self._session_impl.call_at_once(
+            "SignalGate", {"gate": self._timeline.id, "failure": reason}
+        )
 
     def bind(self, work: SyncPoint) -> None:
         """Has it end as `work` does."""
-        self._lease.call(
+        self._session_impl.call(
             "SignalGate",
-            _wire.subject(self._timeline.id) + encode_waits(self._lease, work, _wire.BOUND),
+            _wire.target_id(self._timeline.id)
+            + encode_waits(self._session_impl, work, _wire.BOUND),
         )
 
 
@@ -137,9 +140,9 @@ def wait_any(points: Iterable[SyncPoint], timeout: float | None = DEFAULT_TIMEOU
 
 
 def _wait(points: list[SyncPoint], timeout: float | None, any_one: bool) -> int:
-    lease = points[0]._owner._lease
-    places = _places(lease, points)
-    index = lease.stream.wait(places, timeout, any_one)
+    session_impl = points[0]._owner._session_impl
+    places = _places(session_impl, points)
+    index = session_impl.stream.wait(places, timeout, any_one)
     if index is None:
         raise _timeout_of(min(places, key=lambda place: place[0].has_ended(place[1])), timeout)
     return index
@@ -149,10 +152,10 @@ def _timeout_of(point: Point, timeout: float | None) -> errors.Timeout:
     return errors.Timeout(f"sync point ({point[0].id}, {point[1]}) has not ended after {timeout} s")
 
 
-def _places(lease: Lease, points: list[SyncPoint]) -> list[Point]:
+def _places(session_impl: SessionImpl, points: list[SyncPoint]) -> list[Point]:
     for point in points:
-        if point._owner._lease is not lease:
-            point._owner._lease.refuse_as_foreign("a sync point")
+        if point._owner._session_impl is not session_impl:
+            point._owner._session_impl.refuse_as_foreign("a sync point")
     return [point._point() for point in points]
 
 
@@ -160,9 +163,9 @@ def listed(after: After) -> list[SyncPoint]:
     return [after] if isinstance(after, SyncPoint) else list(after or ())
 
 
-def encode_waits(lease: Lease, after: After, field: int = _wire.WAITS) -> bytes:
+def encode_waits(session_impl: SessionImpl, after: After, field: int = _wire.WAITS) -> bytes:
     """`after` as a field of SyncPoint messages."""
-    points = _places(lease, listed(after))
+    points = _places(session_impl, listed(after))
     return _wire.waits([(timeline.id, value) for timeline, value in points], field)
 
 

@@ -37,6 +37,6 @@ def measure(
         time_limit=None if time_limit is None else duration_of(time_limit),
         **options,
     )
-    result = device._lease.call("Benchmark", request + _wire.benchmarked(kind, body))
+    result = device._session_impl.call("Benchmark", request + _wire.benchmarked(kind, body))
     runs = tuple(nanos / 1e9 for nanos in result.run_nanos)
     return Timings(result.median_nanos / 1e9, runs, result.exclusive)

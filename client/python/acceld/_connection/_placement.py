@@ -21,9 +21,9 @@ _GRACE = 0.5
 
 
 def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
-    """Those that have room for a FindRoomRequest, with their devices. Best first."""
+    """Those that satisfy a FindRoomRequest, with their devices. Best first."""
     answers: queue.SimpleQueue[tuple[Endpoint, Any]] = queue.SimpleQueue()
-    rooms: list[tuple[Endpoint, Any]] = []
+    found: list[tuple[Endpoint, Any]] = []
     refusals: list[tuple[Endpoint, errors.Error]] = []
 
     def ask(connection: Connection) -> None:
@@ -39,23 +39,23 @@ def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
             start_thread("placement", functools.partial(ask, connection))
         cutoff = math.inf
         for _ in nodes:
-            node, answer = answers.get(timeout=max(cutoff - time.monotonic(), 0) if rooms else None)
+            node, answer = answers.get(timeout=max(cutoff - time.monotonic(), 0) if found else None)
             if isinstance(answer, errors.Error):
                 refusals.append((node, answer))
             else:
-                rooms.append((node, answer))
+                found.append((node, answer))
                 cutoff = min(cutoff, time.monotonic() + _GRACE)
-    if not rooms:
+    if not found:
         raise _summary(refusals)
     # So that clients which start together spread over equal daemons, whatever their seeds.
-    random.SystemRandom().shuffle(rooms)
-    rooms.sort(key=lambda each: (each[1].rank, -each[1].free_bytes))
-    return [(node, room.device) for node, room in rooms]
+    random.SystemRandom().shuffle(found)
+    found.sort(key=lambda each: (each[1].rank, -each[1].free_bytes))
+    return [(node, offer.device) for node, offer in found]
 
 
 def _summary(refusals: list[tuple[Endpoint, errors.Error]]) -> errors.Error:
-    """It has each one's message, and the most telling type."""
-    telling = min(
+    """It has each one's message, and the type of the most informative."""
+    best = min(
         (error for _, error in refusals),
         key=lambda error: (
             isinstance(error, errors.Unavailable | errors.Timeout),
@@ -63,6 +63,6 @@ def _summary(refusals: list[tuple[Endpoint, errors.Error]]) -> errors.Error:
         ),
     )
     if len(refusals) == 1:
-        return telling
+        return best
     reasons = "; ".join(f"{node.address}: {error}" for node, error in refusals)
-    return type(telling)(f"no daemon will do: {reasons}", telling.detail)
+    return type(best)(f"no daemon will do: {reasons}", best.detail)

@@ -50,12 +50,12 @@ class Elements(Protocol):
 
 def suits(dtype: np.dtype[Any], declared: str | None) -> bool:
     """Whether every array of `dtype` may go where a kernel declares that type, or none."""
-    held = scalar_name(dtype)
-    if held is None or declared in (None, "uint8", held):
+    actual = scalar_name(dtype)
+    if actual is None or declared in (None, "uint8", actual):
         return True
     if declared is not None and declared.startswith("float8"):
-        return held in ("uint8", "int8")
-    return held in _ALSO_TAKES.get(declared or "", ())
+        return actual in ("uint8", "int8")
+    return actual in _ALSO_TAKES.get(declared or "", ())
 
 
 def is_bytes(array: Elements) -> bool:
@@ -77,9 +77,9 @@ def number_format(dtype: np.dtype[Any], name: str | None = None) -> int:
         if name.lstrip("bfiu") != str(8 * dtype.itemsize):
             raise errors.InvalidArgument(f"elements of {dtype} cannot be {name}")
         return _host.enum_value(device_pb2.NumberFormat, "NUMBER_FORMAT_", name)
-    held = scalar_name(dtype) or ""
-    if held not in _FORMATS or not held.endswith(str(8 * dtype.itemsize)):
+    actual = scalar_name(dtype) or ""
+    if actual not in _FORMATS or not actual.endswith(str(8 * dtype.itemsize)):
         raise errors.InvalidArgument(
             f"{dtype} is not a type of number that devices have: give a `format` of its size"
         )
-    return _FORMATS[held]
+    return _FORMATS[actual]

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from acceld import _wire, errors
 from acceld._connection._connection import Metadata
-from acceld._session._impl import Lease
+from acceld._session._impl import SessionImpl
 from acceld._session._retries import Retries
 from acceld._shared_memory import _transfers
 from acceld._util._background import Job, can_start_threads
@@ -49,7 +49,7 @@ _OUTCOME_UNKNOWN = (error_pb2.ERROR_REASON_UNSPECIFIED, error_pb2.ERROR_REASON_C
 class Target:
     """A place in a buffer, or in a mapping."""
 
-    lease: Lease
+    session: SessionImpl
     id: int
     offset: int
     is_mapping: bool = False
@@ -84,7 +84,7 @@ def has_failed_bytes(target: Target) -> bool:
             return True
         return False
 
-    return bool(target.lease.run(probe))
+    return bool(target.session.run(probe))
 
 
 def _copy(into: Bytes, start: int, chunk: memoryview) -> None:
@@ -96,7 +96,7 @@ class _Transfer:
 
     def __init__(self, target: Target, size: int, part_bytes: int = 0) -> None:
         self._target = target
-        self._lease = target.lease
+        self._session = target.session
         self._size = size
         self._part_bytes = part_bytes
         self._after_batch = 0
@@ -106,7 +106,7 @@ class _Transfer:
 
     def wait(self, progress: Progress | None) -> Any:
         if progress is None:
-            return self._lease.run(self.run)
+            return self._session.run(self.run)
         shown_at = time.monotonic()
 
         def show() -> None:
@@ -115,7 +115,7 @@ class _Transfer:
                 progress(min(self._moved, self._size), self._size)
                 shown_at = time.monotonic()
 
-        result = self._lease.run(self.run, show)
+        result = self._session.run(self.run, show)
         progress(self._size, self._size)
         return result
 
@@ -130,27 +130,27 @@ class _Transfer:
         raise NotImplementedError
 
     def _follow_commands(self) -> None:
-        self._after_batch = self._lease.stream.outbox.flush()
-        self._metadata = self._lease.after(self._after_batch)
+        self._after_batch = self._session.stream.outbox.flush()
+        self._metadata = self._session.after(self._after_batch)
 
-    def _ask_lane(
+    def _through_shared_memory(
         self, retries: Retries, request: bytes, writes: bool, copy: _transfers.Copier, threads: int
     ) -> bool:
-        """False if it refuses."""
-        lane, is_mapping = self._lease.lane, self._target.is_mapping
-        assert lane is not None
-        call = _transfers.Transfer.start(lane, request, self._after_batch, writes, is_mapping)
+        """False if the daemon refuses that."""
+        transport, is_mapping = self._session.shared_memory, self._target.is_mapping
+        assert transport is not None
+        call = _transfers.Transfer.start(transport, request, self._after_batch, writes, is_mapping)
         if call is None:
             return False
         with retries.cancellable(call.cancel):
-            return call.run(copy, threads, self._lease.pool.start)
+            return call.run(copy, threads, self._session.pool.start)
 
     def _move_all(self, job: Job[Any]) -> None:
         """Returns or raises only when every stripe has ended."""
-        if self._size and self._lease.lane is not None and self._move_locally(job):
+        if self._size and self._session.shared_memory is not None and self._move_locally(job):
             return None
         if self._size <= _CHUNK_BYTES:
-            # It cannot hold commands up, and is not worth another connection.
+            # It cannot delay commands, and is not worth another connection.
             return self._move(job, 0, 0, self._size)
         if not can_start_threads():
             # gRPC would need some for another connection, and for a call with several requests.
@@ -177,7 +177,7 @@ class _Transfer:
             ended.put(None)
 
         for channel in range(2, stripes + 1):
-            self._lease.pool.start(functools.partial(stripe, channel))
+            self._session.pool.start(functools.partial(stripe, channel))
         stripe(1)
         for _ in range(stripes):
             self._await(ended.get, lambda: True)
@@ -189,8 +189,8 @@ class _Transfer:
             try:
                 return get(timeout=SLICE_SECONDS)
             except queue.Empty:
-                if self._lease.pool.closed:
-                    self._lease.stream.check()
+                if self._session.pool.closed:
+                    self._session.stream.check()
         raise errors.Error("the transfer was cancelled")
 
     def _take(self, starts: deque[int]) -> int | None:
@@ -226,7 +226,7 @@ class _Read(_Transfer):
         return self._chunks
 
     def _move_locally(self, job: Job[Any]) -> bool:
-        retries, request = Retries(self._lease, job), self._request(0, self._size)
+        retries, request = Retries(self._session, job), self._request(0, self._size)
         threads = _transfers.threads_for(self._size) if self._is_private else 1
 
         def receive(start: int, slot: Bytes, give_back: Callable[[], None]) -> None:
@@ -243,11 +243,13 @@ class _Read(_Transfer):
             self._count(slot.size)
             retries.note_activity()
 
-        return retries.run(lambda: self._ask_lane(retries, request, False, copy, threads))
+        return retries.run(
+            lambda: self._through_shared_memory(retries, request, False, copy, threads)
+        )
 
     def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
         name = "InvalidateMapping" if self._target.is_mapping else "ReadBuffer"
-        retries = Retries(self._lease, job)
+        retries = Retries(self._session, job)
 
         def attempt() -> None:
             nonlocal start
@@ -286,18 +288,18 @@ class _Write(_Transfer):
 
     def run(self, job: Job[Any]) -> None:
         self._follow_commands()
-        self._lease.stream.outbox.begin_write(job)
+        self._session.stream.outbox.begin_write(job)
         try:
             self._move_all(job)
         finally:
-            self._lease.stream.outbox.end_write(job)
+            self._session.stream.outbox.end_write(job)
             # The user may want to resize or unmap it at once.
             self._data = np.empty(0, np.uint8)
 
     def _move_locally(self, job: Job[Any]) -> bool:
         if self._cache:
             return False  # The daemon must see the bytes that it keeps.
-        part = _Part(self, Retries(self._lease, job), 0, 0, self._size)
+        part = _Part(self, Retries(self._session, job), 0, 0, self._size)
         try:
             return part.write_locally(job)
         except BaseException:
@@ -305,7 +307,7 @@ class _Write(_Transfer):
             raise
 
     def _move(self, job: Job[Any], channel: int, start: int, end: int) -> None:
-        part = _Part(self, Retries(self._lease, job), channel, start, end)
+        part = _Part(self, Retries(self._session, job), channel, start, end)
         try:
             digest = hashlib.sha256(self._data[start:end].data).digest() if self._cache else b""
             if not (digest and part.write_from_cache(digest)):
@@ -319,7 +321,7 @@ class _Write(_Transfer):
             part.stop()
         except errors.Error as error:
             # Its bytes might still land, so there must be no later work.
-            self._lease.stream.close(errors.fresh(error))
+            self._session.stream.close(errors.fresh(error))
 
 
 class _Part:
@@ -327,7 +329,7 @@ class _Part:
 
     def __init__(self, whole: _Write, retries: Retries, channel: int, start: int, end: int) -> None:
         self._whole = whole
-        self._lease = whole._lease
+        self._session = whole._session
         self._retries = retries
         self._channel = channel
         self._start = start
@@ -367,7 +369,7 @@ class _Part:
         self._retries.run(attempt)
 
     def write_locally(self, job: Job[Any]) -> bool:
-        """As `write`, through shared memory. False if the lane refuses."""
+        """As `write`, through shared memory. False if the daemon refuses that."""
         whole = self._whole
 
         def copy(position: int, slot: Bytes, give_back: Callable[[], None]) -> None:
@@ -382,7 +384,7 @@ class _Part:
         def call(write_id: int) -> bool:
             request = whole._request(self._landed, self._end) + _wire.write_fields(write_id, b"")
             threads = _transfers.threads_for(self._end - self._landed)
-            return whole._ask_lane(self._retries, request, True, copy, threads)
+            return whole._through_shared_memory(self._retries, request, True, copy, threads)
 
         def attempt() -> bool:
             self._skip_landed()
@@ -394,8 +396,8 @@ class _Part:
         """Makes sure that no more of the last call lands, and returns how much of it has."""
         if not self._write_id:
             return 0
-        retries, request = Retries(self._lease, None), _wire.subject(self._write_id)
-        arguments = ("StopWrite", request, self._lease.metadata, self._channel)
+        retries, request = Retries(self._session, None), _wire.target_id(self._write_id)
+        arguments = ("StopWrite", request, self._session.metadata, self._channel)
         size: int = retries.run(lambda: retries.ask(*arguments, is_evictable=False)).size
         self._write_id = 0
         return size
@@ -410,7 +412,7 @@ class _Part:
         return self._with_id(lambda new: self._retries.ask(name, requests(new), metadata, channel))
 
     def _with_id(self, call: Callable[[int], _Result]) -> _Result:
-        self._write_id = next(self._lease.write_ids)
+        self._write_id = next(self._session.write_ids)
         try:
             response = call(self._write_id)
         except errors.Error as error:

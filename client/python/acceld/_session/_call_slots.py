@@ -24,7 +24,7 @@ def is_refusal(error: errors.Error) -> bool:
     return isinstance(error, errors.LimitExceeded) and "calls in progress" in str(error)
 
 
-class Occupant:
+class ActiveCall:
     """A call in progress that can give up its slot, and begin again later."""
 
     def __init__(self, cancel: Callable[[], object]) -> None:
@@ -35,7 +35,7 @@ class Occupant:
 
 class Slots:
     def __init__(self) -> None:
-        self.occupants: set[Occupant] = set()
+        self.active_calls: set[ActiveCall] = set()
         self._freed = threading.Condition(threading.Lock())
         # How many wait, by whether they have been evicted.
         self._waiting = {False: 0, True: 0}
@@ -61,7 +61,7 @@ class Slots:
 
     def evict_stalled(self) -> None:
         """Otherwise calls that wait for a gate could keep out the very call that leads to it."""
-        for occupant in self.occupants.copy():
-            if time.monotonic() - occupant.progressed_at >= STALL_SECONDS:
-                occupant.is_evicted = True
-                occupant.cancel()
+        for active in self.active_calls.copy():
+            if time.monotonic() - active.progressed_at >= STALL_SECONDS:
+                active.is_evicted = True
+                active.cancel()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from acceld import _wire
-from acceld._session._impl import Lease
+from acceld._session._impl import SessionImpl
 from acceld._session._usage import Usage
 from acceld._stream._outbox import Entry, Pure
 from acceld._stream._timeline import Timeline
@@ -30,7 +30,7 @@ class Handle:
         self._ids = [object_id] if object_id else []
         if kind == "buffer":
             self.usage = Usage(device._timeline)
-        self._release = release_with(self, device._lease, device._timeline, kind, self._ids)
+        self._release = release_with(self, device._session_impl, device._timeline, kind, self._ids)
 
     @staticmethod
     def create(
@@ -41,34 +41,36 @@ class Handle:
         def own(response: Any) -> tuple[Handle, Any]:
             return Handle(device, kind, getattr(response, kind, response).id), response
 
-        created: tuple[Handle, Any] = device._lease.call(method, request, timeout, then=own)
+        created: tuple[Handle, Any] = device._session_impl.call(method, request, timeout, then=own)
         return created
 
     @staticmethod
     def allocate(device: Device, request: bytes) -> Handle:
         """Batches an AllocateBufferRequest that has no id."""
-        stream = device._lease.stream
-        stream.outbox.held.clear()
+        stream = device._session_impl.stream
+        stream.outbox.retained.clear()
         handle = Handle(device, "buffer", 0)
         handle.id = stream.create(_wire.ALLOCATE_BUFFER, request, handle._ids)
         return handle
 
     def release(self) -> None:
         if not self.released:
-            self.device._lease.stream.outbox.add(self._release)
+            self.device._session_impl.stream.outbox.add(self._release)
             self.released = True
 
     def id_in(self, device: Device) -> int:
         """Its id, for a command to `device`. In another session that would name something else."""
-        if device._lease is not self.device._lease:
-            self.device._lease.refuse_as_foreign("the object")
+        if device._session_impl is not self.device._session_impl:
+            self.device._session_impl.refuse_as_foreign("the object")
         return self.id
 
 
-def release_with(owner: object, lease: Lease, device: Timeline, kind: str, ids: list[int]) -> Entry:
+def release_with(
+    owner: object, session: SessionImpl, device: Timeline, kind: str, ids: list[int]
+) -> Entry:
     """Releases the object in `ids`, if there is one by then, when `owner` is collected."""
     command = Pure(_release, device, kind, ids)
-    return lease.stream.outbox.add_when_collected(owner, command)
+    return session.stream.outbox.add_when_collected(owner, command)
 
 
 def _release(device: Timeline, kind: str, ids: list[int]) -> bytes:

@@ -19,7 +19,7 @@ from acceld._connection._connection import Connection, Metadata, encode_request
 from acceld._connection._endpoint import Endpoint
 from acceld._session import _call_slots, _open_sessions
 from acceld._session._retries import Backoff, Retries
-from acceld._shared_memory._sockets import Lane
+from acceld._shared_memory._sockets import SharedMemoryTransport
 from acceld._stream import _callers
 from acceld._stream._stream import Stream
 from acceld._stream._timeline import Timeline
@@ -37,7 +37,7 @@ _WAITING_CALLS = {"ShareBuffer"}
 _WORKING_CALLS = {"Benchmark", "Compile", "LoadProgram", "SendBuffer", "Validate"}
 
 
-class Lease:
+class SessionImpl:
     """Its threads keep it alive, so `Session` is a separate object that can be collected."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Lease:
         endpoint: Endpoint,
         request: bytes,
         max_batch_commands: int,
-        patience: float | None,
+        reconnect_timeout: float | None,
         shared_memory: bool,
     ) -> None:
         """For the library's threads. It returns once the stream, which keeps the session, is up."""
@@ -61,7 +61,7 @@ class Lease:
         self.metadata: Metadata = (("acceld-session", grant.token), *endpoint.metadata)
         batch_commands = max(1, min(max_batch_commands, grant.limits.max_batch_commands))
         seconds = grant.lease.ToTimedelta().total_seconds()
-        self.patience: float = seconds if patience is None else patience
+        self.reconnect_timeout: float = seconds if reconnect_timeout is None else reconnect_timeout
         self.write_ids = itertools.count(1)
         self._key_prefix = secrets.token_hex(12)
         self._keys = itertools.count()
@@ -71,9 +71,15 @@ class Lease:
         self._owner: weakref.ref[object] | None = None
         self.slots = _call_slots.Slots()
         self.pool = Pool()
-        self.lane = Lane.find(endpoint, grant.token) if shared_memory else None
+        self.shared_memory = (
+            SharedMemoryTransport.find(endpoint, grant.token) if shared_memory else None
+        )
         self.stream = Stream(
-            self.connection, self.metadata, self.lane, batch_commands, self.patience
+            self.connection,
+            self.metadata,
+            self.shared_memory,
+            batch_commands,
+            self.reconnect_timeout,
         )
         _open_sessions.add(self)
         start_thread("lease", lambda: self._keep(seconds / 4))
@@ -126,7 +132,7 @@ class Lease:
     def call_at_once(
         self, name: str, fields: dict[str, Any], *, then: Callable[[Any], Any] | None = None
     ) -> Any:
-        """For a call that must get through even when the stream is held back."""
+        """For a call that must get through even when the stream is blocked."""
 
         def metadata() -> Metadata:
             # A signal must not let an abandoned write through, but closing a device may.
@@ -196,7 +202,7 @@ class Lease:
     def _ask(self, retries: Retries, name: str, request: bytes, metadata: Metadata) -> Any:
         if name in _WORKING_CALLS:
             return retries.ask(name, request, metadata, is_evictable=False)
-        # Any call can wait for a batch that a gate holds back.
+        # Any call can wait for a batch that a gate blocks.
         if name in _WAITING_CALLS or self.stream.has_open_gate:
             return retries.ask(name, request, metadata)
         return self.connection.ask(name, request, metadata)
@@ -230,7 +236,7 @@ class Lease:
 
     def _close(self) -> None:
         # If the daemon cannot be told soon, the lease runs out.
-        backoff = Backoff(0 if self.stream.outbox.closed else min(self.patience, 1))
+        backoff = Backoff(0 if self.stream.outbox.closed else min(self.reconnect_timeout, 1))
         self.stream.close(errors.SessionEnded("the session has been closed"))
         self.pool.close()
         metadata = (*self.metadata, self._retry_key())
@@ -238,8 +244,10 @@ class Lease:
             try:
                 self.connection.ask("CloseSession", b"", metadata, CALL_TIMEOUT)
             except errors.Error as error:
-                passes = isinstance(error, errors.ConnectionBroken) or _call_slots.is_refusal(error)
-                if passes and not backoff.has_run_out():
+                is_transient = isinstance(error, errors.ConnectionBroken) or _call_slots.is_refusal(
+                    error
+                )
+                if is_transient and not backoff.has_run_out():
                     self.slots.evict_stalled()
                     time.sleep(backoff.next())
                     continue

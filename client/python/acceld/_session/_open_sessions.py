@@ -12,14 +12,14 @@ from acceld._connection import _forks
 from acceld._util._countdown import Countdown
 
 if TYPE_CHECKING:
-    from acceld._session._impl import Lease
+    from acceld._session._impl import SessionImpl
 
 # For a daemon that does not answer. It frees the session later, once the connection has gone.
 _EXIT_SECONDS = 2.0
 
-_leases: set[Lease] = set()
+_sessions: set[SessionImpl] = set()
 # A child must never collect these: gRPC's finalizers would wait for threads that it does not have.
-_inherited: list[Lease] = []
+_inherited: list[SessionImpl] = []
 
 
 class _Exit:
@@ -33,39 +33,39 @@ class _Exit:
         pass
 
     def __del__(self) -> None:
-        leases, countdown = _leases.copy(), Countdown(_EXIT_SECONDS)
-        for lease in leases:
-            lease.close_soon()
-        for lease in leases:
-            lease.await_closed(countdown)
+        sessions, countdown = _sessions.copy(), Countdown(_EXIT_SECONDS)
+        for session in sessions:
+            session.close_soon()
+        for session in sessions:
+            session.await_closed(countdown)
 
 
 _exits: weakref.WeakSet[_Exit] = weakref.WeakSet()
 
 
-def add(lease: Lease) -> None:
-    _leases.add(lease)
+def add(session: SessionImpl) -> None:
+    _sessions.add(session)
     # Not on import, since multiprocessing drops the handlers that a child has inherited.
     if not _exits:
         _exits.add(atexit.register(_Exit()))  # type: ignore[arg-type]
 
 
-def remove(lease: Lease) -> None:
-    _leases.discard(lease)
+def remove(session: SessionImpl) -> None:
+    _sessions.discard(session)
 
 
 def _in_child() -> None:
-    leases = list(_leases)
-    _leases.clear()
-    _inherited.extend(leases)
-    for lease in leases:
-        lease.disown(
+    sessions = list(_sessions)
+    _sessions.clear()
+    _inherited.extend(sessions)
+    for session in sessions:
+        session.disown(
             errors.Error(
-                f"session {lease.id} belongs to the process that this one was forked from: "
+                f"session {session.id} belongs to the process that this one was forked from: "
                 "open one here with acceld.connect(), and make its arrays and programs again"
             )
         )
-    if endpoints := [lease.connection.endpoint for lease in leases]:
+    if endpoints := [session.connection.endpoint for session in sessions]:
         _forks.close_inherited_sockets(lambda peer: any(each.is_at(peer) for each in endpoints))
 
 

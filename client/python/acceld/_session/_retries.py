@@ -15,7 +15,7 @@ from acceld._util._background import Job
 from acceld._util._countdown import SLICE_SECONDS, Countdown
 
 if TYPE_CHECKING:
-    from acceld._session._impl import Lease
+    from acceld._session._impl import SessionImpl
 
 _Result = TypeVar("_Result")
 
@@ -23,8 +23,8 @@ _Result = TypeVar("_Result")
 class Backoff:
     """The pauses between tries since a break: short at first, since most breaks are."""
 
-    def __init__(self, patience: float) -> None:
-        self.has_run_out = Countdown(patience).has_run_out
+    def __init__(self, timeout: float) -> None:
+        self.has_run_out = Countdown(timeout).has_run_out
         self._total = 0.0
 
     def next(self) -> float:
@@ -36,46 +36,46 @@ class Backoff:
 class Retries:
     """For one call, on one of the library's threads. Without a job, nothing cancels it."""
 
-    def __init__(self, lease: Lease, job: Job[Any] | None, evicts: bool = False) -> None:
+    def __init__(self, session: SessionImpl, job: Job[Any] | None, evicts: bool = False) -> None:
         """It takes the slot of a stalled call if it `evicts`, or while the session has a gate."""
-        self._lease = lease
+        self._session = session
         self._job = job
         self._evicts = evicts
         self._backoff: Backoff | None = None
-        self._occupant: _call_slots.Occupant | None = None
+        self._active: _call_slots.ActiveCall | None = None
 
     def note_activity(self) -> None:
-        if (occupant := self._occupant) is not None:
-            occupant.progressed_at = time.monotonic()
+        if (active := self._active) is not None:
+            active.progressed_at = time.monotonic()
 
     def note_progress(self) -> None:
-        """A try got part of the way, which renews the patience."""
+        """A try got part of the way, which restarts the reconnect timeout."""
         self._backoff = None
         self.note_activity()
 
     def run(self, attempt: Callable[[], _Result]) -> _Result:
-        slots = self._lease.slots
+        slots = self._session.slots
         was_evicted, refused_at = False, None
         while True:
-            self._occupant = None
+            self._active = None
             if self._job is not None and not self._job.is_wanted:
                 raise errors.Error("the call was cancelled")
             try:
                 result = attempt()
             except errors.Error as error:
-                if self._occupant is not None and self._occupant.is_evicted:
+                if self._active is not None and self._active.is_evicted:
                     was_evicted, refused_at = True, None
                     slots.wait(was_evicted)
                 elif _call_slots.is_refusal(error):
                     refused_at = refused_at or time.monotonic()
-                    self._make_room(time.monotonic() - refused_at)
+                    self._free_a_slot(time.monotonic() - refused_at)
                     slots.wait(was_evicted)
                 elif not (isinstance(error, errors.ConnectionBroken) and self._back_off()):
                     raise
             else:
                 slots.note_freed()
                 return result
-            self._lease.stream.check()
+            self._session.stream.check()
 
     def responses(
         self,
@@ -87,7 +87,7 @@ class Retries:
         answers_once: bool = False,
     ) -> Iterator[bytes]:
         """Makes a call that can be cancelled."""
-        connection = self._lease.connection
+        connection = self._session.connection
         call = connection.start(name, requests, metadata, channel, answers_once)
         with self.cancellable(call.cancel, is_evictable):
             yield from connection.responses(call)
@@ -97,18 +97,18 @@ class Retries:
         self, cancel: Callable[[], object], is_evictable: bool = True
     ) -> Iterator[None]:
         """Around a call that has begun. It is cancelled with the job, and at the end."""
-        occupants = self._lease.slots.occupants
+        active_calls = self._session.slots.active_calls
         on_cancel = set() if self._job is None else self._job.on_cancel
-        occupant = self._occupant = _call_slots.Occupant(cancel)
+        active = self._active = _call_slots.ActiveCall(cancel)
         on_cancel.add(cancel)
         if is_evictable:
-            occupants.add(occupant)
+            active_calls.add(active)
         try:
             if self._job is not None and not self._job.is_wanted:
                 cancel()
             yield
         finally:
-            occupants.discard(occupant)
+            active_calls.discard(active)
             on_cancel.discard(cancel)
             cancel()
 
@@ -126,15 +126,15 @@ class Retries:
         )
         return decode_response(name, b"".join(responses))
 
-    def _make_room(self, waited: float) -> None:
+    def _free_a_slot(self, waited: float) -> None:
         if waited >= _call_slots.STALL_SECONDS and (
-            self._evicts or self._lease.stream.has_open_gate
+            self._evicts or self._session.stream.has_open_gate
         ):
-            self._lease.slots.evict_stalled()
+            self._session.slots.evict_stalled()
 
     def _back_off(self) -> bool:
         """Whether to try again."""
-        self._backoff = self._backoff or Backoff(self._lease.patience)
+        self._backoff = self._backoff or Backoff(self._session.reconnect_timeout)
         if self._backoff.has_run_out():
             return False
         time.sleep(self._backoff.next())

@@ -32,12 +32,12 @@ def living(members: dict[int, weakref.ref[_Member]]) -> list[_Member]:
 class Check:
     """A boolean on a device, which is true if an operation met a bad value such as an index."""
 
-    __slots__ = ("has_passed", "place", "subjects", "was_raised")
+    __slots__ = ("faults", "has_passed", "place", "was_raised")
 
-    def __init__(self, place: Any, subjects: frozenset[str]) -> None:
+    def __init__(self, place: Any, faults: frozenset[str]) -> None:
         self.place = place
         # What may have been wrong.
-        self.subjects = subjects
+        self.faults = faults
         self.has_passed = False
         self.was_raised = False
 

@@ -22,7 +22,7 @@ _CAPACITY = 1 << 20
 _RING_BYTES = 4 * 64 + _CAPACITY
 MEMORY_BYTES = 2 * _RING_BYTES
 # Indices of words.
-_EVENTS_WRITTEN, _EVENTS_READ, _CLIENT_SLEEPS, _DAEMON_WANTS_ROOM = range(0, 32, 8)
+_EVENTS_WRITTEN, _EVENTS_READ, _CLIENT_SLEEPS, _DAEMON_WANTS_SPACE = range(0, 32, 8)
 _BATCHES_WRITTEN, _BATCHES_READ, _DAEMON_SLEEPS = (_RING_BYTES // 8 + at for at in (0, 8, 16))
 _HEADER_BYTES = HEADER.size
 _POLLS = (None,) * 100
@@ -63,12 +63,12 @@ class Rings:
         self._waking = (*self._fence, (operator.eq, daemon_sleeps, b"\0"), ringing(doorbell))
         self._asking = ((operator.setitem, self._words, _CLIENT_SLEEPS, 1), *self._fence)
 
-    def room(self) -> int:
+    def free_bytes(self) -> int:
         words = self._words
         return _CAPACITY - words[_BATCHES_WRITTEN] + words[_BATCHES_READ]
 
     def writing(self, data: bytes) -> tuple[Step, ...] | None:
-        """The last steps of a run, which may end with SOCKET_ERRORS. None if there is no room."""
+        """The last steps of a run, which may end with SOCKET_ERRORS. None if it does not fit."""
         words = self._words
         written = words[_BATCHES_WRITTEN]
         if (end := written + len(data)) - words[_BATCHES_READ] > _CAPACITY:
@@ -105,8 +105,8 @@ class Rings:
         """The next message's kind and body, and the step that removes it.
 
         None unless it is in one piece, and most of the ring is empty. So a ring that fills up
-        always gets a `take`, which tells the daemon that it has room again. If another thread reads
-        meanwhile, the result means nothing.
+        always gets a `take`, which tells the daemon that it can write again. If another thread
+        reads meanwhile, the result means nothing.
         """
         words = self._words
         read = words[_EVENTS_READ]
@@ -128,8 +128,8 @@ class Rings:
         data = self._events[start : start + size].tobytes()
         data += self._events[: size - len(data)]
         _atomic.run(((operator.setitem, words, _EVENTS_READ, written), *self._fence))
-        if words[_DAEMON_WANTS_ROOM]:
-            words[_DAEMON_WANTS_ROOM] = 0
+        if words[_DAEMON_WANTS_SPACE]:
+            words[_DAEMON_WANTS_SPACE] = 0
             ring(self._doorbell)
         return data
 

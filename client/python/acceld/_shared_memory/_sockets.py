@@ -1,4 +1,4 @@
-"""Finding the lane beside a daemon's Unix socket, and asking it for something."""
+"""Finding the transport's socket beside a daemon's Unix socket, and sending it requests."""
 
 from __future__ import annotations
 
@@ -45,8 +45,8 @@ def socket_pair() -> tuple[Socket, Socket]:
     return first, second
 
 
-class Lane:
-    """One session's way to it. For the library's threads."""
+class SharedMemoryTransport:
+    """One session's access to it. For the library's threads."""
 
     def __init__(self, path: str, tokens: bytes) -> None:
         self._path = path
@@ -55,10 +55,12 @@ class Lane:
         self.staging: dict[int, NDArray[np.uint8]] = {}
 
     @staticmethod
-    def find(endpoint: Endpoint, session_token: str) -> Lane | None:
+    def find(endpoint: Endpoint, session_token: str) -> SharedMemoryTransport | None:
         if sys.platform != "linux" or (path := endpoint.socket_path) is None:
             return None
-        return Lane(os.path.realpath(path), f"{session_token} {endpoint.token}".encode())
+        return SharedMemoryTransport(
+            os.path.realpath(path), f"{session_token} {endpoint.token}".encode()
+        )
 
     def ask(self, purpose: int, mapping: int = 0) -> Socket | None:
         """A connection that has had the request. The daemon refuses by hanging up."""
@@ -101,4 +103,4 @@ def error_in(end: bytes) -> errors.Error:
 
 
 def hang_up_error() -> errors.Error:
-    return errors.ConnectionBroken("cannot reach acceld: it has closed the shared-memory lane")
+    return errors.ConnectionBroken("cannot reach acceld: it has closed the shared-memory transport")

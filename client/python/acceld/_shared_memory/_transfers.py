@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from acceld import errors
 from acceld._shared_memory import _sockets
-from acceld._shared_memory._sockets import HEADER, Lane, Socket
+from acceld._shared_memory._sockets import HEADER, SharedMemoryTransport, Socket
 
 # Gets a position in the transfer, the slot for the bytes from there on, and a function. Any thread
 # may call that, to give the slot back.
@@ -69,8 +69,8 @@ def _madvise() -> Callable[[int, int, int], object]:
 class Transfer:
     """One call. For the library's threads."""
 
-    def __init__(self, lane: Lane, connection: Socket) -> None:
-        self._lane = lane
+    def __init__(self, transport: SharedMemoryTransport, connection: Socket) -> None:
+        self._transport = transport
         self._connection = connection
         self._is_cancelled = False
         # No further copy may begin.
@@ -83,13 +83,20 @@ class Transfer:
 
     @staticmethod
     def start(
-        lane: Lane, request: bytes, after_batch: int, writes: bool, is_mapping: bool
+        transport: SharedMemoryTransport,
+        request: bytes,
+        after_batch: int,
+        writes: bool,
+        is_mapping: bool,
     ) -> Transfer | None:
-        """`request` is a WriteBufferRequest without data. None if the lane cannot take it."""
+        """`request` is a WriteBufferRequest without data. None if it must use gRPC."""
         packet = struct.pack("=QII", after_batch, writes, is_mapping) + request
-        if len(packet) > _MAX_REQUEST_BYTES or (connection := lane.ask(_sockets.TRANSFER)) is None:
+        if (
+            len(packet) > _MAX_REQUEST_BYTES
+            or (connection := transport.ask(_sockets.TRANSFER)) is None
+        ):
             return None
-        transfer = Transfer(lane, connection)
+        transfer = Transfer(transport, connection)
         transfer._send(packet)
         return transfer
 
@@ -128,9 +135,9 @@ class Transfer:
         """Mappings are kept, since touching a page for the first time costs more than its copy."""
         try:
             identity = os.fstat(descriptor).st_ino
-            if (staging := self._lane.staging.get(identity)) is None:
+            if (staging := self._transport.staging.get(identity)) is None:
                 staging = np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
-                self._lane.staging[identity] = staging
+                self._transport.staging[identity] = staging
         except OSError:
             return None
         return staging

@@ -1,7 +1,7 @@
 """Commands on their way to the daemon, in batches.
 
 Any thread adds entries, without a lock. The library's threads turn them into batches, in order.
-On the same-host lane a waiting thread does that too, through `plan_batch`.
+Over shared memory a waiting thread does that too, through `plan_batch`.
 """
 
 from __future__ import annotations
@@ -86,7 +86,7 @@ class Outbox:
         # Roughly the bytes that wait to be sent. A command counts for its share of a batch, too.
         self._load = 0
         self._command_load = _MAX_BATCH_BYTES // max_batch_commands
-        self._waiting_for_room: deque[Callable[[None], None]] = deque()
+        self._waiting_for_capacity: deque[Callable[[None], None]] = deque()
         # The first wakes the sender only if it is idle, and the second only if it lingers.
         self._wakes: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._hurries: queue.SimpleQueue[object] = queue.SimpleQueue()
@@ -96,8 +96,8 @@ class Outbox:
         # Its points end when the daemon has accepted what was added before them.
         self.receipts = Timeline(0, 0)
         self._receipt_sequences: deque[tuple[int, int]] = deque()
-        # See `hold_briefly`. Whoever allocates clears it first, so that frees keep their order.
-        self.held: list[object] = []
+        # See `retain_briefly`. Whoever allocates clears it first, so that frees keep their order.
+        self.retained: list[object] = []
         self.closed: errors.Error | None = None
 
     # For any thread.
@@ -122,9 +122,9 @@ class Outbox:
         return key
 
     def add_numbered(self, entry: Entry, numbers: Iterator[Any], size: int) -> int:
-        """Waits for room. Entries keep the order of their numbers."""
+        """Waits while too much is unsent. Entries keep the order of their numbers."""
         if self._load > _MAX_LOAD or self.closed:
-            self._await_room()
+            self._await_capacity()
         self._load += size + self._command_load
         number = _atomic.append_numbered(self._append, entry, numbers)
         if self._sender_is_idle:
@@ -146,11 +146,11 @@ class Outbox:
         self._finalizers[id(entry)] = (action, entry, wake)
         return entry
 
-    def hold_briefly(self, owner: object) -> None:
+    def retain_briefly(self, owner: object) -> None:
         """Keeps it from being collected until the sender has next lingered, or any call is made."""
-        self.held[:] = (owner,)
+        self.retained[:] = (owner,)
         if self.closed:
-            self.held.clear()
+            self.retained.clear()
         elif self._sender_is_idle:
             self._wakes.put(None)
 
@@ -170,7 +170,7 @@ class Outbox:
     def close(self, reason: errors.Error) -> None:
         self.closed = self.closed or reason
         self._finalizers.clear()
-        self.held.clear()
+        self.retained.clear()
         self._wake_sender()
         self.receipts.wake_all()
 
@@ -179,9 +179,9 @@ class Outbox:
 
         Without steps, the next entry is left to the sender. See `Guard`.
         """
-        # Taken first: an entry that follows an abandoned write is then left out, or held back.
+        # Taken first: an entry that follows an abandoned write is then left out, or blocked.
         entries = self.entries[: self._max_commands]
-        if self._sealed or self._is_sending or self._waiting_for_room:
+        if self._sealed or self._is_sending or self._waiting_for_capacity:
             return b"", []
         if self._writes and self._has_abandoned_write():
             return b"", []
@@ -246,20 +246,20 @@ class Outbox:
         self._hurries.put(None)
         self._wakes.put(None)
 
-    def _await_room(self) -> None:
-        room: queue.SimpleQueue[None] = queue.SimpleQueue()
-        self._waiting_for_room.append(room.put)
+    def _await_capacity(self) -> None:
+        ready: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._waiting_for_capacity.append(ready.put)
         self._wake_sender()
         while not self.closed:
             with contextlib.suppress(queue.Empty):
-                return room.get(timeout=SLICE_SECONDS)
+                return ready.get(timeout=SLICE_SECONDS)
         self.check()
 
     # For the library's threads.
 
     def flush(self) -> int:
         """Sends what there is, and returns the last sequence number."""
-        self.held.clear()
+        self.retained.clear()
         with self._lock:
             while not self._seal():
                 self._writes_changed.wait(SLICE_SECONDS)
@@ -275,7 +275,7 @@ class Outbox:
                 self.check()
 
     def begin_write(self, job: Job[Any]) -> None:
-        """From the moment that it is abandoned until `end_write`, later work is held back."""
+        """From the moment that it is abandoned until `end_write`, later work is blocked."""
         with self._lock:
             self._writes.add(job)
 
@@ -316,8 +316,8 @@ class Outbox:
         return bool(self._writes) and not all(map(_is_wanted, self._writes.copy()))
 
     def _seal(self) -> bool:
-        """Puts the entries into batches, unless they are held back."""
-        # Counted first: an entry that follows an abandoned write is then left out, or held back.
+        """Puts the entries into batches, unless they are blocked."""
+        # Counted first: an entry that follows an abandoned write is then left out, or blocked.
         count = len(self.entries)
         if self._has_abandoned_write():
             return False
@@ -374,13 +374,13 @@ class Outbox:
 
     def _next_batch(self, is_due: bool) -> bytes | None:
         if not self._sealed:
-            is_full = len(self.entries) >= self._max_commands or self._waiting_for_room
+            is_full = len(self.entries) >= self._max_commands or self._waiting_for_capacity
             if is_due or is_full or self._is_urgent or not self.entries:
                 self._is_urgent = False
                 if not self.entries or self._seal():
                     self._load = 0
-                    while self._waiting_for_room:
-                        self._waiting_for_room.popleft()(None)
+                    while self._waiting_for_capacity:
+                        self._waiting_for_capacity.popleft()(None)
             if not self._sealed:
                 return None
         self._sent.append(self._sealed.popleft())
@@ -405,12 +405,12 @@ class Outbox:
                 yield batch
                 continue
             self._sender_is_idle = True
-            if self.entries or is_in_use or self.held:
+            if self.entries or is_in_use or self.retained:
                 self._sender_is_idle = False
                 due = due or time.monotonic() + _LINGER_SECONDS
                 with contextlib.suppress(queue.Empty):
                     self._hurries.get(timeout=_LINGER_SECONDS)
-                self.held.clear()
+                self.retained.clear()
             else:
                 due = None
                 self._wakes.get()

@@ -30,7 +30,7 @@ class Results:
         self.expect, self.take = self._latest.append, self._kept.pop
 
     def add(self, result: command_pb2.Events.ReadResult) -> None:
-        # After a break, the daemon restates what may be known already.
+        # After a break, the daemon repeats what may be known already.
         if (number := result.number) > self.received:
             point = result.point
             self._kept[point.timeline, point.value] = result.data
@@ -51,7 +51,7 @@ class Results:
                 steps.append((setattr, self, "received", number))
         return steps
 
-    def has_room(self) -> bool:
+    def can_accept(self) -> bool:
         if len(self._latest) < _MAX_UNFINISHED:
             return True
         timeline, value = self._latest[0]

@@ -44,7 +44,7 @@ _EAGER_SECONDS = 50e-6
 # How long after a wait the receiver leaves the doorbell alone, and how often it looks meanwhile.
 _STANDBY_SECONDS = 0.05
 _STANDBY_MILLISECONDS = 5
-# As in the daemon's base/spin.cc.
+# As in the daemon.
 _MIN_CORES_TO_POLL = 6
 
 
@@ -76,7 +76,7 @@ class _Turn:
 _polling = _Turn()
 
 
-class CommandLane:
+class RingTransport:
     """One attachment of a stream."""
 
     def __init__(
@@ -104,13 +104,15 @@ class CommandLane:
         self._drivers_wakes.register(self._drivers_end, select.EPOLLIN)
 
     @staticmethod
-    def attach(doorbell: Socket, guard: Guard, outbox: Outbox, plan: Planner) -> CommandLane | None:
+    def attach(
+        doorbell: Socket, guard: Guard, outbox: Outbox, plan: Planner
+    ) -> RingTransport | None:
         """Waits for the daemon's answer. None if it refuses, or the memory cannot be had."""
         with _sockets.answer_on(doorbell) as (_, descriptor):
             if descriptor is not None:
                 with contextlib.suppress(OSError, ValueError):
                     memory = mmap.mmap(descriptor, _rings.MEMORY_BYTES)
-                    return CommandLane(doorbell, memory, guard, outbox, plan)
+                    return RingTransport(doorbell, memory, guard, outbox, plan)
         return None
 
     # For any thread.
@@ -248,10 +250,11 @@ class CommandLane:
             while rest:
                 if not self._is_open:
                     return
-                if (room := self._rings.room()) and (writing := self._rings.writing(rest[:room])):
+                free = self._rings.free_bytes()
+                if free and (writing := self._rings.writing(rest[:free])):
                     with contextlib.suppress(*SOCKET_ERRORS):
                         _atomic.run(writing)
-                    rest, waited = rest[room:], 0.0
+                    rest, waited = rest[free:], 0.0
                 else:
                     # The daemon has a whole ring to work on, so there is no hurry.
                     pause = min(max(waited / 4, 50e-6), 0.02)

@@ -37,11 +37,11 @@ class Stream:
         self,
         connection: Connection,
         metadata: Metadata,
-        lane: _sockets.Lane | None,
+        shared_memory: _sockets.SharedMemoryTransport | None,
         max_batch_commands: int,
-        patience: float,
+        reconnect_timeout: float,
     ) -> None:
-        """After a break it attaches again, for up to `patience` seconds."""
+        """After a break it attaches again, for up to `reconnect_timeout` seconds."""
         self._lock = Guard()
         self._unreported = Unreported()
         self.outbox = Outbox(self._lock, max_batch_commands, self._unreported.note_creator)
@@ -59,9 +59,9 @@ class Stream:
         self._greeting: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._connection = connection
         self._metadata = metadata
-        self._lane = lane
+        self._shared_memory = shared_memory
         self._detach: Callable[[], object] | None = None
-        start_thread("events", functools.partial(self._keep_attached, patience))
+        start_thread("events", functools.partial(self._keep_attached, reconnect_timeout))
 
     # For any thread.
 
@@ -191,7 +191,7 @@ class Stream:
         """For the copy that a forked child has."""
         self.is_inherited = True
         self.outbox.closed = reason
-        self._waits.lane = self._lock.version[0] = None
+        self._waits.transport = self._lock.version[0] = None
 
     def _plan(self, message: bytes) -> tuple[list[Step], list[Step]] | None:
         """The steps of `_apply`, for events that tell only of success. It is a `Planner`."""
@@ -252,8 +252,8 @@ class Stream:
             detach()
 
     def _unmap_staging(self) -> None:
-        if self._lane is not None:
-            self._lane.staging.clear()
+        if self._shared_memory is not None:
+            self._shared_memory.staging.clear()
 
     def _note_raised(self, report: Report, caller: int) -> bytes:
         self._unreported.note_raised(report.cause, self._queues.values())
@@ -262,12 +262,12 @@ class Stream:
             return b""
         self._has_failed = True
         if timeline is not None and timeline.id in self._queues:
-            told: dict[str, Any] = {"seen": {"timeline": timeline.id, "value": report.value}}
+            named: dict[str, Any] = {"seen": {"timeline": timeline.id, "value": report.value}}
         elif detail.origin.timeline:
-            told = {"origin": detail.origin}
+            named = {"origin": detail.origin}
         else:
-            told = {"object": detail.object}
-        return encode(resume_queue={"caller": caller, **told})
+            named = {"object": detail.object}
+        return encode(resume_queue={"caller": caller, **named})
 
     def _destroy_if_idle(self, timeline: Timeline) -> bytes:
         if timeline.ended < timeline.batched or self._queues.pop(timeline.id, None) is None:
@@ -278,7 +278,7 @@ class Stream:
         """Failures come first, since other threads act on an ended point at once."""
         for run in events.failures:
             timeline = self._queues.get(run.timeline) or self._gates.get(run.timeline)
-            # After a break, the daemon restates what may be known already.
+            # After a break, the daemon repeats what may be known already.
             if timeline and run.last > timeline.ended:
                 self._has_failed = True
                 if run.first <= timeline.ended:
@@ -310,20 +310,22 @@ class Stream:
         if self.outbox.closed:
             detach()
 
-    def _open_lane(self) -> Iterator[bytes] | None:
-        if self._lane is None or not _ring_transport.is_supported():
+    def _open_rings(self) -> Iterator[bytes] | None:
+        if self._shared_memory is None or not _ring_transport.is_supported():
             return None
-        if (doorbell := self._lane.ask(_sockets.COMMANDS)) is None:
+        if (doorbell := self._shared_memory.ask(_sockets.COMMANDS)) is None:
             return None
         self._note_attaching(doorbell.shut_down)
-        lane = _ring_transport.CommandLane.attach(doorbell, self._lock, self.outbox, self._plan)
-        if lane is None:
+        transport = _ring_transport.RingTransport.attach(
+            doorbell, self._lock, self.outbox, self._plan
+        )
+        if transport is None:
             doorbell.shut_down()
             return None
-        lane.start_sending(self.outbox.batches())
-        self._waits.lane = lane
-        lane.expect([*(self._queues | self._gates).values(), self.outbox.receipts])
-        return lane.responses()
+        transport.start_sending(self.outbox.batches())
+        self._waits.transport = transport
+        transport.expect([*(self._queues | self._gates).values(), self.outbox.receipts])
+        return transport.responses()
 
     def _open_call(self) -> Iterator[bytes]:
         call = self._connection.start("Execute", self.outbox.batches(), self._metadata)
@@ -331,18 +333,18 @@ class Stream:
         return self._connection.responses(call)
 
     def _attach(self, on_attached: Callable[[], None]) -> None:
-        self._waits.lane = None
+        self._waits.transport = None
         self.check()
-        for count, message in enumerate(self._open_lane() or self._open_call()):
+        for count, message in enumerate(self._open_rings() or self._open_call()):
             events = command_pb2.Events.FromString(message)
             with self._lock:
                 self._apply(events)
             if not count:
                 on_attached()
 
-    def _keep_attached(self, patience: float) -> None:
+    def _keep_attached(self, reconnect_timeout: float) -> None:
         reason: errors.Error = errors.Unavailable("the daemon ended the command stream")
-        passing: tuple[type[errors.Error], ...] = (errors.ConnectionBroken,)
+        transient: tuple[type[errors.Error], ...] = (errors.ConnectionBroken,)
         backoff: Backoff | None = None
 
         def on_attached() -> None:
@@ -355,18 +357,18 @@ class Stream:
             while True:
                 try:
                     return self._attach(on_attached)
-                except passing:
-                    backoff = backoff or Backoff(patience)
+                except transient:
+                    backoff = backoff or Backoff(reconnect_timeout)
                     if backoff.has_run_out():
                         raise
                 # An earlier attachment of our own can arrive late, and fence a later one.
-                passing = (errors.ConnectionBroken, errors.StreamReplaced)
+                transient = (errors.ConnectionBroken, errors.StreamReplaced)
                 time.sleep(backoff.next())
         except errors.Error as error:
             reason = errors.fresh(error)
         finally:
             self.close(reason)
-            self._detach = self._waits.lane = None
+            self._detach = self._waits.transport = None
 
 
 def _always(timeline: Timeline, value: int) -> bool:

@@ -63,7 +63,7 @@ class Unreported:
         self._places = itertools.count()
         self._left_out: Counter[int] = Counter()
         # For causes that were raised lately, the work that had not ended by then. If that turns out
-        # to have failed for the same cause, it is no news.
+        # to have failed for the same cause, it is not reported again.
         self._raised: OrderedDict[Cause, dict[int, int]] = OrderedDict()
         # The first id and the caller of each run of objects that one thread has created.
         self._creators: list[tuple[int, int]] = []
@@ -81,14 +81,14 @@ class Unreported:
     def add_failure(self, timeline: Timeline, run: command_pb2.Events.Failure) -> None:
         error = errors.from_message(run.error)
         cause = cause_of(error, timeline)
-        excused = self._raised.get(cause, {}).get(timeline.id, 0)
-        if run.last > excused:
-            value = max(run.first, excused + 1)
+        acknowledged = self._raised.get(cause, {}).get(timeline.id, 0)
+        if run.last > acknowledged:
+            value = max(run.first, acknowledged + 1)
             error = errors.fresh(error, inherited=value > run.first)
             self._add(run.caller, Report(error, cause, timeline, value))
 
     def add_rejection(self, rejection: command_pb2.Events.Rejection) -> None:
-        # After a break, the daemon restates what may be known already.
+        # After a break, the daemon repeats what may be known already.
         if rejection.number <= self._last_rejection:
             return
         caller = self._creator_of(rejection.object)

@@ -8,7 +8,7 @@ import queue
 from collections.abc import Callable, Iterable, Sequence
 
 from acceld._stream._outbox import Outbox
-from acceld._stream._ring_transport import CommandLane
+from acceld._stream._ring_transport import RingTransport
 from acceld._stream._timeline import Timeline, Watcher
 from acceld._util._countdown import Countdown
 
@@ -22,11 +22,11 @@ class Waits:
 
     def __init__(self, outbox: Outbox) -> None:
         self._outbox = outbox
-        self.lane: CommandLane | None = None
+        self.transport: RingTransport | None = None
 
     def drive(self, points: Sequence[Point], timeout: float | None, any_one: bool) -> float | None:
-        """On the same-host lane, it waits briefly without other threads. Returns the time left."""
-        if (lane := self.lane) is None:
+        """Over shared memory, it waits briefly without other threads. Returns the time left."""
+        if (transport := self.transport) is None:
             return timeout
         is_done: Callable[[], bool]
         if len(points) == 1:
@@ -41,14 +41,14 @@ class Waits:
             if is_done():
                 return timeout
         if timeout is None:
-            lane.drive(is_done, math.inf)
+            transport.drive(is_done, math.inf)
             return None
-        return timeout - lane.drive(is_done, timeout)
+        return timeout - transport.drive(is_done, timeout)
 
     def expect(self, timelines: Iterable[Timeline]) -> None:
-        """Call it once they are awaited, so that their news is read as soon as it comes."""
-        if (lane := self.lane) is not None:
-            lane.expect(timelines)
+        """Call it once they are awaited, so that their events are read as soon as they come."""
+        if (transport := self.transport) is not None:
+            transport.expect(timelines)
 
     def watch(self, point: Point, wake: Watcher) -> None:
         """Calls `wake`, from any thread, once `point` has ended or never will."""
@@ -79,13 +79,13 @@ class Waits:
         if timeout == 0:
             outbox.check()
             return None
-        news: queue.SimpleQueue[int] = queue.SimpleQueue()
-        watchers = [functools.partial(news.put, index) for index in pending]
+        woken: queue.SimpleQueue[int] = queue.SimpleQueue()
+        watchers = [functools.partial(woken.put, index) for index in pending]
         for watcher in watchers:
             timeline, value = points[watcher.args[0]]
             timeline.watch(value, watcher)
         self.expect([points[index][0] for index in pending])
-        outcome = _await_news(outbox, points, pending, news, Countdown(timeout), decides)
+        outcome = _await_points(outbox, points, pending, woken, Countdown(timeout), decides)
         # After an exception they stay until their points end, and do no harm.
         for watcher in watchers:
             timeline, value = points[watcher.args[0]]
@@ -97,20 +97,20 @@ def _have_ended(values: dict[Timeline, int], combine: Callable[[Iterable[bool]],
     return combine(map(Timeline.has_ended, values, values.values()))
 
 
-def _await_news(
+def _await_points(
     outbox: Outbox,
     points: Sequence[Point],
     pending: set[int],
-    news: queue.SimpleQueue[int],
+    woken: queue.SimpleQueue[int],
     countdown: Countdown,
     decides: Callable[[Timeline, int], object],
 ) -> int | None:
     while pending:
-        if news.empty():
+        if woken.empty():
             outbox.check()
             if countdown.has_run_out():
                 return None
-        if (index := countdown.take(news)) is not None:
+        if (index := countdown.take(woken)) is not None:
             timeline, value = points[index]
             if timeline.has_ended(value):
                 if decides(timeline, value):

@@ -17,7 +17,7 @@ from acceld._util._countdown import FOR_EVER, Countdown
 _Result = TypeVar("_Result")
 
 _IDLE_SECONDS = 10.0
-_NO_NEWS: tuple[str, Any] = ("none", None)
+_NO_MESSAGE: tuple[str, Any] = ("none", None)
 
 
 def start_thread(name: str, run: Callable[[], object]) -> None:
@@ -79,19 +79,19 @@ class Pool:
         return True
 
 
-class _Presence(itertools.repeat):  # type: ignore[type-arg]
+class _WaitToken(itertools.repeat):  # type: ignore[type-arg]
     """What a waiting thread loops over. Only that loop holds it, so the interpreter drops it as the
     loop is left, in whatever way. A `finally` could be cut short by a second Ctrl-C.
     """
 
 
-class _Absence(weakref.ref):  # type: ignore[type-arg]
-    """Refers to a `_Presence`. Once that has gone, it is a task that cancels the job."""
+class _CancelOnLeave(weakref.ref):  # type: ignore[type-arg]
+    """Refers to a `_WaitToken`. Once that has gone, it is a task that cancels the job."""
 
     job: Job[Any] | None = None
 
     @property
-    def has_begun(self) -> bool:
+    def has_left(self) -> bool:
         return super().__call__() is None
 
     def __call__(self) -> None:
@@ -107,17 +107,17 @@ class Job(Generic[_Result]):
         """Work that is abandoned has `grace` seconds to end by itself."""
         self._work = work
         self._grace = grace
-        self._absence: _Absence | None = None
+        self._token_ref: _CancelOnLeave | None = None
         self._cancelled = False
         self._finished: queue.SimpleQueue[None] = queue.SimpleQueue()
         # What to do on the waiting thread, or how the work has ended.
-        self._news: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
+        self._messages: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         self.on_cancel: set[Callable[[], object]] = set()
 
     @property
     def is_wanted(self) -> bool:
-        absence = self._absence
-        return not (self._cancelled or absence is None or absence.has_begun)
+        token_ref = self._token_ref
+        return not (self._cancelled or token_ref is None or token_ref.has_left)
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -126,7 +126,7 @@ class Job(Generic[_Result]):
 
     def post(self, step: Callable[[], object]) -> None:
         """Has the waiting thread take `step`, unless it leaves first."""
-        self._news.put(("step", step))
+        self._messages.put(("step", step))
 
     def wait(
         self,
@@ -139,11 +139,11 @@ class Job(Generic[_Result]):
         called between waits, which `countdown` limits, and may raise to give up.
         """
         started = False
-        for _ in self._attend(start):
+        for _ in self._new_token(start):
             if not started:
                 started = True
                 start(self._run)
-            kind, content = countdown.take(self._news) or _NO_NEWS
+            kind, content = countdown.take(self._messages) or _NO_MESSAGE
             if kind == "result":
                 result: _Result = content
                 return result
@@ -156,15 +156,15 @@ class Job(Generic[_Result]):
             tick()
         raise AssertionError("unreachable")
 
-    def _attend(self, start: Callable[[Any], object]) -> Iterator[None]:
-        presence = _Presence(None)
-        self._absence = _Absence(presence, start)
-        self._absence.job = self
-        return presence
+    def _new_token(self, start: Callable[[Any], object]) -> Iterator[None]:
+        token = _WaitToken(None)
+        self._token_ref = _CancelOnLeave(token, start)
+        self._token_ref.job = self
+        return token
 
     def _run(self) -> None:
         # This thread must not hold the result, or that could not be freed as soon as it is dropped.
-        self._news.put(self._outcome())
+        self._messages.put(self._outcome())
 
     def _outcome(self) -> tuple[str, Any]:
         try:
@@ -174,7 +174,7 @@ class Job(Generic[_Result]):
         except BaseException as exception:
             return "exception", exception
         finally:
-            self._absence = None
+            self._token_ref = None
             del self._work
             self._finished.put(None)
 

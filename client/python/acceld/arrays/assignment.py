@@ -85,7 +85,7 @@ def _replace_pending(target: View, value: Node | View, shape: Shape) -> bool:
     ):
         return False
     new = strided.write(old, layout, _expanded(value, shape, layout.shape))
-    storage.hold(new if new.device else nodes.copy(new, old.device))
+    storage.set_node(new if new.device else nodes.copy(new, old.device))
     if old.outcomes:  # Another thread has just stored it.
         storage.node = old
         return False
@@ -112,7 +112,7 @@ def _assign_traced(trace: scopes.Trace, target: View, value: Node) -> None:
     trace.false_views = [each for each in trace.false_views if each[0]() is not None]
     trace.needs_views |= any(storage in (copy(), base) for copy, base in trace.false_views)
     if (old := storage.pending) is not None and old.scope is trace:
-        storage.hold(strided.write(old, layout, value))
+        storage.set_node(strided.write(old, layout, value))
         return
     place = target._stored(value.device or trace.device)
     if (whole := trace.updated.get(place.buffer)) is None:

@@ -87,13 +87,13 @@ def join(queue: Queue | None, checks: Collection[Check]) -> list[Check]:
     joined = []
     for device in {each.place.device for each in checks}:
         left = [each for each in checks if each.place.device is device]
-        subjects = frozenset().union(*(each.subjects for each in left))
+        faults = frozenset().union(*(each.faults for each in left))
         own = queue if queue is not None and queue.device is device else None
         flags = [each.place for each in left]
         result = scopes.within(None, _any_of, flags[:_GROUP], own)
         for at in range(_GROUP, len(flags), _GROUP - 1):
             result = scopes.within(None, _any_of, [result, *flags[at : at + _GROUP - 1]], own)
-        joined.append(Check(result, subjects))
+        joined.append(Check(result, faults))
     return joined
 
 
@@ -142,12 +142,12 @@ def _judge(span: Span, pending: set[Check], reads: list[tuple[Check, int]]) -> N
         flag: bytes | _bulk.Bytes | None = inline.finish_read(check.place, value)
         if flag is None:
             flag = np.empty(1, np.uint8)
-            _bulk.read(_bulk.Target(check.place.lease, check.place.buffer.id, 0), flag)
+            _bulk.read(_bulk.Target(check.place.session_impl, check.place.buffer.id, 0), flag)
         if flag[0]:
             _note_raised(span)
-            is_index = check.subjects != {elementwise.NEGATIVE_POWER}
+            is_index = check.faults != {elementwise.NEGATIVE_POWER}
             raise (errors.InvalidIndex if is_index else errors.InvalidArgument)(
-                f"the array has no value, since {' or '.join(sorted(check.subjects)[:4])}"
+                f"the array has no value, since {' or '.join(sorted(check.faults)[:4])}"
             )
     for check in pending:
         check.has_passed = True

@@ -155,7 +155,7 @@ def upload(values: NDArray[Any], device: Device) -> Place:
         Copier(device).update(place, values.tobytes())
     else:
         data = _host.bytes_of(np.ascontiguousarray(values))
-        _bulk.write(_bulk.Target(device._lease, place.buffer.id, 0), data)
+        _bulk.write(_bulk.Target(device._session_impl, place.buffer.id, 0), data)
     return place
 
 
@@ -229,5 +229,5 @@ def compute_or_fail(node: Node) -> None:
         compute(node)
     except errors.Error as error:
         if node.device is not None:
-            node.device._lease.stream.check()
+            node.device._session_impl.stream.check()
         node.settle(errors.fresh(error))

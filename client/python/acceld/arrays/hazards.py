@@ -181,7 +181,9 @@ def before_benchmark(device: Device, effects: Effects) -> None:
 
 def before_free(buffer: Handle) -> None:
     """It also ends the buffer for the expressions of a recording."""
-    if buffer.usage.readers and not (buffer.released or buffer.device._lease.stream.outbox.closed):
+    if buffer.usage.readers and not (
+        buffer.released or buffer.device._session_impl.stream.outbox.closed
+    ):
         evaluation.flush(buffer.usage)
         if (recording := scopes.of(buffer.device)) is not None:
             evaluation.flush(buffer.usage, recording)
@@ -197,7 +199,7 @@ def expose(place: Place) -> None:
     exposed = device._exposed.usage
     exposed.automatic_write = max(exposed.automatic_write, place.usage.automatic_write)
     if (upload := place.usage.upload) is not None:
-        place.lease.stream.await_end((upload[0], upload[1][0]), None)
+        place.session_impl.stream.await_end((upload[0], upload[1][0]), None)
     before_change(place)
 
 
@@ -231,7 +233,7 @@ def await_reads(place: Place) -> None:
     """Waits until the automatic operations have read it, whether or not they succeed."""
     timeline = place.usage.timeline
     point = (timeline, min(place.usage.automatic_read[0], timeline.submitted))
-    if not place.lease.stream.await_end(point, DEFAULT_TIMEOUT):
+    if not place.session_impl.stream.await_end(point, DEFAULT_TIMEOUT):
         raise errors.Timeout(
             f"{place!r} is mapped or has a ticket, so it must be read before it can change, but "
             f"earlier work has not ended after {DEFAULT_TIMEOUT} s"

@@ -26,7 +26,11 @@ def can_reach(place: Place) -> bool:
     """Whether the next operation would follow all work that uses it, and no other of the user's."""
     usage = place.usage
     timeline = usage.timeline
-    if place.end - place.start > MAX_BYTES or usage.is_exposed or place.lease.stream.has_open_gate:
+    if (
+        place.end - place.start > MAX_BYTES
+        or usage.is_exposed
+        or place.session_impl.stream.has_open_gate
+    ):
         return False
     if (usage.other_writes and _is_unfinished(usage.other_writes)) or (
         usage.other_reads and _is_unfinished(usage.other_reads)
@@ -42,9 +46,9 @@ def _is_unfinished(uses: dict[Timeline, Use]) -> bool:
 
 def begin_read(place: Place) -> int:
     """Asks for all bytes that it spans, and returns the read's value, or 0 for a transfer."""
-    stream, timeline = place.lease.stream, place.usage.timeline
+    stream, timeline = place.session_impl.stream, place.usage.timeline
     results = stream.results
-    if not (can_reach(place) and results.has_room()):
+    if not (can_reach(place) and results.can_accept()):
         return 0
     request = place.buffer.device._queue_field + _wire.read(place.range, results.received)
     value = stream.submit(timeline, request, None, 0)
@@ -57,7 +61,7 @@ def finish_read(place: Place, value: int) -> bytes | None:
     """Waits for the bytes. Without them, the caller must make a transfer."""
     if not value:
         return None
-    stream, timeline = place.lease.stream, place.usage.timeline
+    stream, timeline = place.session_impl.stream, place.usage.timeline
     stream.wait(((timeline, value),), None)
     return stream.results.take((timeline.id, value), None)
 
@@ -68,7 +72,7 @@ def upload(device: Device, values: NDArray[Any]) -> Place | None:
     The upload itself must not wait for the user's work, which may never end. So while the device's
     own queue has some, it goes on another. None if that cannot be had.
     """
-    stream, timeline = device._lease.stream, device._timeline
+    stream, timeline = device._session_impl.stream, device._timeline
     queue = timeline if timeline.last_of_user() <= timeline.ended else device._upload_queue()
     if queue is None:
         return None
@@ -80,7 +84,7 @@ def upload(device: Device, values: NDArray[Any]) -> Place | None:
         value = point._value
         place.usage.automatic_write = place.usage.last_use = [value]
     else:
-        value = stream.submit(queue, _wire.subject(queue.id) + update, None, 0)
+        value = stream.submit(queue, _wire.target_id(queue.id) + update, None, 0)
         place.usage.upload = (queue, [value])
         barrier = _wire.operation(_wire.BARRIER, b"") + _wire.waits([(queue.id, value)])
         value = stream.submit(timeline, device._queue_field + barrier, None, 0)

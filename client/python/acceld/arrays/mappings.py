@@ -17,7 +17,7 @@ from acceld._checked_array import CheckedArray
 from acceld._data import _host
 from acceld._session import _bulk
 from acceld._session._handle import Handle
-from acceld._session._impl import CALL_TIMEOUT, Lease
+from acceld._session._impl import CALL_TIMEOUT, SessionImpl
 from acceld._session._usage import Span
 from acceld._shared_memory import _sockets
 from acceld.arrays import checks, hazards
@@ -37,12 +37,12 @@ class Mapping:
     """Whether `array` is the very memory that the device uses, and not a copy."""
 
     def __init__(self, source: Place) -> None:
-        lease = source.lease
+        session_impl = source.session_impl
         self._span = Span(source.usage, source.start, source.end)
         request = _wire.map_buffer(source.range)
         self._handle, _ = Handle.create(source.device, "mapping", "MapBuffer", request)
         mapping, size = self._handle.id, source.layout.nbytes
-        memory = lease.run(lambda _: _shared_memory(lease, mapping, size))
+        memory = session_impl.run(lambda _: _shared_memory(session_impl, mapping, size))
         self.shared = memory is not None
         if memory is None:
             self._array = np.empty(source.shape, source.dtype).view(CheckedArray)
@@ -69,7 +69,7 @@ class Mapping:
 
     def flush(self) -> None:
         """Publishes the host's writes."""
-        target, stream = self._target(), self._handle.device._lease.stream
+        target, stream = self._target(), self._handle.device._session_impl.stream
         stream.check()
         hazards.before_change(self._span)
         # The device has shared memory already, but only a write makes failed bytes good again.
@@ -102,7 +102,7 @@ class Mapping:
             self.close()
 
     def _target(self) -> _bulk.Target:
-        return _bulk.Target(self._handle.device._lease, self._handle.id, 0, is_mapping=True)
+        return _bulk.Target(self._handle.device._session_impl, self._handle.id, 0, is_mapping=True)
 
 
 def _is_open(mapping: weakref.ref[Handle]) -> bool:
@@ -123,10 +123,10 @@ def shows_memory_of(device: Device, array: NDArray[Any]) -> bool:
     return isinstance(base, _Memory) and base.handle.device is device
 
 
-def _shared_memory(lease: Lease, mapping: int, size: int) -> _Memory | None:
-    if lease.lane is None or size == 0:
+def _shared_memory(session_impl: SessionImpl, mapping: int, size: int) -> _Memory | None:
+    if session_impl.shared_memory is None or size == 0:
         return None
-    if (connection := lease.lane.ask(_sockets.MAPPING, mapping)) is None:
+    if (connection := session_impl.shared_memory.ask(_sockets.MAPPING, mapping)) is None:
         return None
     connection.settimeout(CALL_TIMEOUT)
     with _sockets.answer_on(connection) as (answer, descriptor):

@@ -236,14 +236,14 @@ def copy(x: Node, device: Device | None = None) -> Node:
     return Node(COPY, (x,), x.shape, x.dtype, device=device)
 
 
-def checked(x: Node, is_bad: Node, subject: str) -> Node:
+def checked(x: Node, is_bad: Node, fault: str) -> Node:
     """`x`, which cannot be read if any element of `is_bad` is true."""
     if not is_bad.size:
         return x
     if is_bad.shape:
         fields = (("axes", tuple(range(is_bad.ndim))),)
         is_bad = Node("max", (is_bad,), (), dtypes.BOOL, fields)
-    return Node(CHECKED, (x, is_bad), x.shape, x.dtype, source=subject)
+    return Node(CHECKED, (x, is_bad), x.shape, x.dtype, source=fault)
 
 
 def apply(operation: str, *operands: Node, dtype: DType | None = None) -> Node:

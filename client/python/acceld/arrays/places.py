@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Place(Span):
     """It keeps its buffer, and spans the bytes from its lowest element to its highest."""
 
-    __slots__ = ("argument", "binding", "buffer", "dtype", "layout", "lease", "range")
+    __slots__ = ("argument", "binding", "buffer", "dtype", "layout", "range", "session_impl")
 
     def __init__(self, buffer: Handle, layout: Layout) -> None:
         self.buffer = buffer
@@ -28,7 +28,7 @@ class Place(Span):
         shape, dtype, start, strides = layout
         self.dtype = dtype
         self.usage = buffer.usage
-        self.lease = buffer.device._lease
+        self.session_impl = buffer.device._session_impl
         item = dtype.itemsize
         is_contiguous = strides == layouts.dense_strides(shape, item) or layout.is_contiguous
         if is_contiguous:
@@ -62,8 +62,8 @@ class Place(Span):
 
     def range_in(self, device: Device) -> bytes:
         """As a BufferRange, for a command to `device`."""
-        if device._lease is not self.lease:
-            self.lease.refuse_as_foreign("the object")
+        if device._session_impl is not self.session_impl:
+            self.session_impl.refuse_as_foreign("the object")
         return self.range
 
     def fields_in(self, device: Device) -> dict[str, int]:

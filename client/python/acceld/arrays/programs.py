@@ -13,7 +13,7 @@ from acceld._data import _elements, _host
 from acceld._data._dtypes import scalar_name
 from acceld._data._shapes import Shape
 from acceld._session._handle import release_with
-from acceld._session._impl import Lease
+from acceld._session._impl import SessionImpl
 from acceld._session._usage import Check
 from acceld._stream._timeline import Timeline
 from acceld.arrays import dtypes, nodes, places
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from acceld.queues import Queue
 
 _MAX_KEPT_PROGRAMS = 256
-_NO_SUBJECTS: frozenset[str] = frozenset()
+_NO_FAULTS: frozenset[str] = frozenset()
 _FORMATS = {name: format for format, name in _elements.NAMES.items()}
 
 # A TensorNode's operation, type, operands and further fields.
@@ -43,28 +43,30 @@ Description = tuple[tuple[Step, ...], tuple[int | tuple[int, int], ...], bool, b
 class Loaded:
     """A program, until this is collected. Unlike a handle, it does not keep its device open."""
 
-    def __init__(self, lease: Lease, device: Timeline, description: program_pb2.Program) -> None:
-        release_with(self, lease, device, "program", [description.id])
+    def __init__(
+        self, session_impl: SessionImpl, device: Timeline, description: program_pb2.Program
+    ) -> None:
+        release_with(self, session_impl, device, "program", [description.id])
         self.description = description
         self.identity = _wire.kernel(description.id, 0)
         last = description.kernels[0].bindings[-1]
         self.workspace = last.min_bytes if last.type == program_pb2.Binding.TYPE_WORKSPACE else None
 
 
-def load(lease: Lease, device: Timeline, program: tensor_pb2.TensorProgram) -> Loaded:
+def load(session_impl: SessionImpl, device: Timeline, program: tensor_pb2.TensorProgram) -> Loaded:
     source = {"format": "KERNEL_FORMAT_TENSOR", "name": "tensors", "tensor_program": program}
     request = {"device": device.device, "source": source}
-    own = functools.partial(Loaded, lease, device)
-    loaded: Loaded = lease.call("LoadProgram", request, then=own)
+    own = functools.partial(Loaded, session_impl, device)
+    loaded: Loaded = session_impl.call("LoadProgram", request, then=own)
     return loaded
 
 
-def recent_programs(lease: Lease, device: Timeline) -> Callable[[Description], Loaded]:
+def recent_programs(session_impl: SessionImpl, device: Timeline) -> Callable[[Description], Loaded]:
     """Loads programs on one device, and keeps the latest loaded."""
 
     @functools.lru_cache(_MAX_KEPT_PROGRAMS)
     def load_described(description: Description) -> Loaded:
-        return load(lease, device, _message(description))
+        return load(session_impl, device, _message(description))
 
     return load_described
 
@@ -179,7 +181,7 @@ class Program:
         self._steps: list[Step] = []
         self._known: dict[Hashable, int] = {}
         self._check: int | None = None
-        self._subjects = _NO_SUBJECTS
+        self._faults = _NO_FAULTS
         positions: dict[Node, int] = {}
         for node, operands in ordered.items():
             given = None if operands is None else tuple([positions[each] for each in operands])
@@ -214,10 +216,10 @@ class Program:
         targets: Sequence[Place] = (),
     ) -> list[Place]:
         """Its outputs. With a `queue`, the caller orders it with other queues' work."""
-        if queue is not None and queue._lease is not self.device._lease:
-            self.device._lease.refuse_as_foreign("the array")
+        if queue is not None and queue._session_impl is not self.device._session_impl:
+            self.device._session_impl.refuse_as_foreign("the array")
         outputs = self._allocate()
-        checks = () if self._check is None else (Check(outputs.pop(), self._subjects),)
+        checks = () if self._check is None else (Check(outputs.pop(), self._faults),)
         launch(self.device, self.loaded, inputs, outputs, checks, queue, after, targets)
         return outputs
 
@@ -242,7 +244,7 @@ class Program:
         if operation == nodes.COPY:
             return operands[0]
         if operation == nodes.CHECKED:
-            self._subjects |= {source}
+            self._faults |= {source}
             either = () if self._check is None else (self._check, operands[1])
             self._check = self._add_step(("or", dtypes.BOOL, either, ())) if either else operands[1]
             return operands[0]

@@ -35,8 +35,8 @@ def check_readable(node: Node | None) -> None:
 
 
 def target_of(place: Place, after: After = None) -> _bulk.Target:
-    waits = encode_waits(place.lease, after)
-    return _bulk.Target(place.lease, place.buffer.id, place.start, waits=waits)
+    waits = encode_waits(place.session_impl, after)
+    return _bulk.Target(place.session_impl, place.buffer.id, place.start, waits=waits)
 
 
 def read_place(

@@ -1,7 +1,7 @@
 """Using the buffer of a small result that has been read and dropped for the next result.
 
 Allocating and freeing it would be a quarter of the time of a line such as `(x + 1).numpy()`. The
-outbox holds the place for about a millisecond at most, which is as long as a free may stay unsent.
+outbox keeps the place for about a millisecond at most, which is as long as a free may stay unsent.
 """
 
 from __future__ import annotations
@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 def offer(place: Place) -> None:
     """It is a whole buffer from `places.allocate`, and a read has shown that this succeeded."""
     if _UNSHARED is not None:
-        place.lease.stream.outbox.hold_briefly(place)
+        place.session_impl.stream.outbox.retain_briefly(place)
 
 
 def take(device: Device, shape: Shape, dtype: DType) -> Place | None:
     """As `places.allocate`, for an output of the next operation on the device's own queue."""
-    held = device._lease.stream.outbox.held
+    retained = device._session_impl.stream.outbox.retained
     try:
-        place, counts = _pop_and_count(held) if held else (None, None)
+        place, counts = _pop_and_count(retained) if retained else (None, None)
     except IndexError:  # Another thread was first.
         return None
     if place is None or counts != _UNSHARED:
@@ -43,9 +43,9 @@ def take(device: Device, shape: Shape, dtype: DType) -> Place | None:
     return place
 
 
-def _pop_and_count(held: list[Any]) -> tuple[Place, tuple[int, int, int]]:
+def _pop_and_count(retained: list[Any]) -> tuple[Place, tuple[int, int, int]]:
     """Arrays and nodes refer to a place, other places to its buffer, and graphs to its usage."""
-    place = held.pop()
+    place = retained.pop()
     return place, (
         sys.getrefcount(place),
         sys.getrefcount(place.buffer),

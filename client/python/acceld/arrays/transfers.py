@@ -110,7 +110,9 @@ class Transfers(View):
         """Its address on the device, for pointers that are stored there."""
         place = self._placed(writes=True)
         hazards.expose(place)
-        info = place.lease.call("GetBuffer", {"buffer": place.buffer.id, "with_address": True})
+        info = place.session_impl.call(
+            "GetBuffer", {"buffer": place.buffer.id, "with_address": True}
+        )
         return int(info.address) + place.layout.offset
 
     def ticket(self, lifetime: float = 60) -> str:
@@ -135,7 +137,7 @@ class Transfers(View):
             place.contiguous("send to a whole array, and copy from there")
             hazards.before_change(place)
         ticket = target if place is None else _ticket_for(place, 60)
-        source.lease.call(
+        source.session_impl.call(
             "SendBuffer", {"range": source.fields_in(source.device), "ticket": ticket}
         )
         if place is not None:
@@ -264,7 +266,7 @@ class Transfers(View):
 
 def _ticket_for(place: Place, lifetime: float) -> str:
     request = {"range": place.fields_in(place.device), "lifetime": duration_of(lifetime)}
-    return str(place.lease.call("CreateTicket", request).ticket)
+    return str(place.session_impl.call("CreateTicket", request).ticket)
 
 
 def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
@@ -276,7 +278,7 @@ def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:
 def is_near(view: View, device: Device, dtype: dtypes.DType) -> bool:
     """Whether `device` can copy its values, so that they need not pass through the host."""
     own = view._own_device()
-    return view.dtype == dtype and (own is None or own._lease is device._lease)
+    return view.dtype == dtype and (own is None or own._session_impl is device._session_impl)
 
 
 def contents_for(layout: Layout, data: Any) -> _bulk.Bytes:

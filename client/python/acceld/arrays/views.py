@@ -41,7 +41,7 @@ class Storage:
         node = self.node
         return None if node is None or node.outcomes else node
 
-    def hold(self, node: Node) -> None:
+    def set_node(self, node: Node) -> None:
         if node.owner is not None or node.outcomes:
             node = nodes.copy(node)
         node.owner = weakref.ref(self)
@@ -100,7 +100,7 @@ class View:
     def _of(cls: type[_View], node: Node, may_be_scalar: bool = True) -> _View:
         layout = layouts.dense(node.shape, node.dtype)
         storage = Storage(math.prod(node.shape) * node.dtype.itemsize)
-        storage.hold(node)
+        storage.set_node(node)
         return cls(storage, layout, may_be_scalar and not node.shape)
 
     @property
