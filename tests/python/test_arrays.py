@@ -368,7 +368,7 @@ def test_the_sine_of_a_large_number_on_a_shader(vulkan):
     np.testing.assert_allclose(acceld.sin(vulkan.array(x)).numpy(), np.sin(x), atol=1e-5)
 
 
-def test_the_packages_modules_import_each_other_in_no_circle():
+def imports_by_module():
     root, imports = Path(acceld.__file__).parent, {}
     for path in root.rglob("*.py"):
         tree, name = ast.parse(path.read_text()), path.relative_to(root.parent).with_suffix("")
@@ -378,4 +378,18 @@ def test_the_packages_modules_import_each_other_in_no_circle():
         imports[".".join(name.parts)] = {
             module for n in found for x in n.names for module in (n.module, f"{n.module}.{x.name}")
         }
+    return imports
+
+
+def test_the_packages_modules_import_each_other_in_no_circle():
+    imports = imports_by_module()
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > len(imports) > 60
+
+
+def test_a_private_subpackage_imports_only_from_those_before_it():
+    order = ["v1", "errors", "_wire", "_util", "_data", "_connection", "_shared_memory"]
+    order += ["_stream", "_session"]
+    for module, imported in imports_by_module().items():
+        if (own := module.split(".")[1]) in order:
+            used = {each.split(".")[1] for each in imported if each.startswith("acceld.")}
+            assert used <= set(order[: order.index(own) + 1]), module

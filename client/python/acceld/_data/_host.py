@@ -13,7 +13,6 @@ from numpy.typing import DTypeLike, NDArray
 from acceld import errors
 from acceld._data import _conversion, _host_data, _shapes
 from acceld._data._dtypes import widened
-from acceld._session._bulk import Bytes
 
 # Data that has no type of element of its own.
 _UNTYPED = (list, tuple, range, int, float)
@@ -63,7 +62,7 @@ def values_for(data: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArr
     )
 
 
-def bytes_of(array: NDArray[Any]) -> Bytes:
+def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     """A view of a contiguous array."""
     return np.asarray(array).reshape(-1).view(np.uint8)
 

@@ -15,10 +15,11 @@ from typing import Any, NoReturn, TypeVar
 
 from acceld import errors
 from acceld._connection import _local_process
+from acceld._connection._backoff import Backoff
 from acceld._connection._connection import Connection, Metadata, encode_request
 from acceld._connection._endpoint import Endpoint
 from acceld._session import _call_slots, _open_sessions
-from acceld._session._retries import Backoff, Retries
+from acceld._session._retries import Retries
 from acceld._shared_memory._sockets import SharedMemoryTransport
 from acceld._stream import _callers
 from acceld._stream._stream import Stream

@@ -8,29 +8,16 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from acceld import errors
+from acceld._connection._backoff import Backoff
 from acceld._connection._channels import Metadata, Requests
 from acceld._connection._connection import decode_response
 from acceld._session import _call_slots
 from acceld._util._background import Job
-from acceld._util._countdown import SLICE_SECONDS, Countdown
 
 if TYPE_CHECKING:
     from acceld._session._impl import SessionImpl
 
 _Result = TypeVar("_Result")
-
-
-class Backoff:
-    """The pauses between tries since a break: short at first, since most breaks are."""
-
-    def __init__(self, timeout: float) -> None:
-        self.has_run_out = Countdown(timeout).has_run_out
-        self._total = 0.0
-
-    def next(self) -> float:
-        pause = min(max(self._total, 0.001), SLICE_SECONDS)
-        self._total += pause
-        return pause
 
 
 class Retries:

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from acceld import _wire, errors
+from acceld._connection._backoff import Backoff
 from acceld._connection._connection import Connection, Metadata
-from acceld._session._retries import Backoff
 from acceld._shared_memory import _sockets
 from acceld._stream import _callers, _ring_transport, _waits
 from acceld._stream._outbox import Creation, Outbox
