@@ -1,4 +1,4 @@
-# docs/security.md has every key. `systemctl reload acceld` applies changes to tenants and tls.
+# docs/security.md lists every key. `systemctl reload acceld` applies changes to tenants and tls.
 listen: [127.0.0.1:7420]
 
 tenants:
@@ -11,7 +11,7 @@ tenants:
     budget: 80%
     max_kernel_time: 10m
 
-# To serve other machines, listen on 0.0.0.0:7420, and add such as:
+# To serve other machines, listen on 0.0.0.0:7420, and add entries like these:
 #
 #   ci:
 #     tokens: ["sha256:HEX"]  # from `accelctl token`
@@ -20,4 +20,4 @@ tenants:
 #     max_kernel_time: 30s
 # tls:
 #   certificate: server.pem
-#   key: server.key  # for the group acceld to read
+#   key: server.key  # must be readable by the group acceld

@@ -1,4 +1,4 @@
-# For ROCm, build on an Ubuntu or Debian image that has it, as BASE.
+# For ROCm, set the build argument BASE to an Ubuntu or Debian image that has ROCm installed.
 services:
   acceld:
     build:

@@ -2,7 +2,7 @@
 services:
   acceld:
     build:
-      # NVIDIA's Vulkan and OpenGL drivers need the first two, and OpenCL the loader.
+      # NVIDIA's Vulkan and OpenGL drivers need the first two, and OpenCL needs the third, its loader.
       args: {DRIVERS: libegl1 libxext6 ocl-icd-libopencl1}
     deploy:
       resources:

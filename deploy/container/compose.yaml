@@ -1,4 +1,4 @@
-# The daemon, Prometheus and Grafana, for this host's own users. Add your GPU's file:
+# The daemon, Prometheus and Grafana, for this host's own users. Add the file for your GPU:
 #   docker compose -f compose.yaml -f compose.nvidia.yaml up
 name: acceld
 services:
@@ -21,7 +21,7 @@ services:
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     ulimits: {memlock: -1}
-    # Beyond --drain_timeout.
+    # Longer than --drain_timeout, so that the daemon can finish draining.
     stop_grace_period: 45s
     restart: unless-stopped
   prometheus:

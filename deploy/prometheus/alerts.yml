@@ -1,4 +1,4 @@
-# Crashes and time limits are the clients' own affair, so they raise no alert.
+# Kernel crashes and exceeded time limits are caused by clients, so they raise no alert.
 groups:
   - name: acceld
     rules:

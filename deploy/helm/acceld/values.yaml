@@ -8,22 +8,23 @@ imagePullSecrets: []
 
 # The certificate must name RELEASE.NAMESPACE.svc, and any other name that clients use.
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt, such as cert-manager makes; or else these three in PEM.
+  # The name of a Secret with tls.crt, tls.key and ca.crt, such as cert-manager creates.
+  # Alternatively, put those three in certificate, key and ca, in PEM format.
   secretName: ""
   certificate: ""
   key: ""
   ca: ""
-  # Whether certificates from the same authority identify clients.
+  # Whether clients may authenticate with certificates from the same CA (mutual TLS).
   clientCertificates: false
 
-# Required. As in the config file: {ci: {tokens: ["sha256:HEX"], budget: 16GiB}}.
+# Required. Write them as in the config file: {ci: {tokens: ["sha256:HEX"], budget: 16GiB}}.
 tenants: {}
-# Its other keys, such as {backends: [cuda]}. A change to these restarts the pods; one to the tenants
-# or the certificate does not.
+# The config file's other keys, such as {backends: [cuda]}. Changing these restarts the pods.
+# Changing the tenants or the certificate does not.
 config:
   sandbox: strict
 
-# How long sessions may go on once a pod is told to stop. The grace period is 15 s longer.
+# How long sessions may continue after a pod is told to stop. The grace period is 15 s longer.
 drainSeconds: 60
 # Whether the release's daemons may send buffers to each other.
 peers: true
@@ -32,7 +33,7 @@ peers: true
 resources:
   requests: {cpu: "1", memory: 2Gi}
 runtimeClassName: ""
-# The numbers of the groups that own the device nodes.
+# The ids of the groups that own the device nodes.
 supplementalGroups: []
 env: []
 nodeSelector: {}
@@ -42,7 +43,7 @@ tolerations:
 
 networkPolicy:
   enabled: true
-  # Who may reach the daemons, and who their metrics. An empty list lets nobody in.
+  # `clients` may reach the daemons, and `monitors` their metrics. An empty list admits nobody.
   clients:
     - podSelector: {}
   monitors:

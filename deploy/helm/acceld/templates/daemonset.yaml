@@ -14,7 +14,7 @@ spec:
     spec:
       terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
       automountServiceAccountToken: false
-      # Services' variables would have the prefix of the daemon's own.
+      # Kubernetes' variables for services would start with ACCELD_, as the daemon's own do.
       enableServiceLinks: false
       {{- with .Values.runtimeClassName }}
       runtimeClassName: {{ . }}
@@ -60,7 +60,7 @@ spec:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5
             timeoutSeconds: 3
-          # Patient, since a restart ends every session.
+          # This probe is slow to fail, because a restart ends every session.
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -1,4 +1,4 @@
-# Headless: its name has the address of each ready pod, and clients choose among them.
+# A headless service: its name resolves to every ready pod, and clients choose among them.
 apiVersion: v1
 kind: Service
 metadata:
