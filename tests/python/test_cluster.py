@@ -1,5 +1,7 @@
 """Choosing among daemons, and copying between them."""
 
+import _thread
+import contextlib
 import json
 import socket
 import subprocess
@@ -7,6 +9,8 @@ import subprocess
 import acceld
 import numpy as np
 import pytest
+from acceld._session._retries import Retries
+from cutting_proxy import CuttingProxy
 from helpers import eventually, need, run, run_in_private_network
 
 GIB = 1 << 30
@@ -149,6 +153,31 @@ def test_failed_work_is_not_sent_and_frees_the_target(pair):
     assert y.numpy().tolist() == [0, 0]
     y.free()
     eventually(lambda: target.session.info().buffer_count == 0)
+
+
+def test_an_interrupted_copy_never_lands_on_later_work(start, monkeypatch):
+    second, ask = start("--backends=dummy"), Retries.ask
+
+    def ask_and_interrupt(retries, name, *rest, **options):
+        if name == "SendBuffer":
+            _thread.interrupt_main()
+        return ask(retries, name, *rest, **options)
+
+    with (
+        contextlib.closing(CuttingProxy(second.address)) as link,
+        acceld.connect(start("--backends=dummy", f"--peers={link.address}").address) as source,
+        acceld.connect(second.address) as target,
+    ):
+        x, y = source.device().array([1, 2]), target.device().zeros(2, np.int64)
+        link.requests_pass.clear()
+        monkeypatch.setattr(Retries, "ask", ask_and_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            x.send_to(y)
+        later = y[:1].fill(9)
+        with pytest.raises(acceld.Timeout):
+            later.wait(0.05)
+        link.requests_pass.set()
+        assert y.numpy().tolist() == [9, 2]
 
 
 def test_peers_beyond_loopback_need_tls():

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acceld import _wire, errors
-from acceld._connection._connection import Metadata
+from acceld._connection._connection import Metadata, encode_request
 from acceld._session._impl import SessionImpl
 from acceld._session._retries import Retries
 from acceld._shared_memory import _transfers
@@ -85,6 +85,33 @@ def has_failed_bytes(target: Target) -> bool:
         return False
 
     return bool(target.session.run(probe))
+
+
+def await_users(target: Target) -> None:
+    """Waits for the work that uses a buffer."""
+    _Read(target, np.empty(0, np.uint8)).wait(None)
+
+
+def send(sender: SessionImpl, fields: dict[str, Any], receiver: SessionImpl) -> None:
+    """Makes a SendBuffer call. If it is interrupted, none of the bytes lands after later work.
+
+    A cancelled call would not tell when its last byte had landed. So it goes on to its end, and the
+    receiver's later work waits for that. Call `await_users` first, so that the end comes soon.
+    """
+    request = encode_request("SendBuffer", fields)
+
+    def work(job: Job[None]) -> None:
+        metadata, retries = (*sender.ordered(), sender.retry_key()), Retries(sender, None)
+        receiver.stream.outbox.begin_write(job)
+        try:
+            if job.is_wanted:
+                retries.run(
+                    lambda: retries.ask("SendBuffer", request, metadata, is_evictable=False)
+                )
+        finally:
+            receiver.stream.outbox.end_write(job)
+
+    sender.run(work)
 
 
 def _copy(into: Bytes, start: int, chunk: memoryview) -> None:

@@ -115,6 +115,10 @@ class SessionImpl:
     def after(self, batch: int) -> Metadata:
         return (*self.metadata, ("acceld-after-batch", str(batch)))
 
+    def retry_key(self) -> tuple[str, str]:
+        """A new one, as an item of metadata."""
+        return "acceld-retry-key", f"{self._key_prefix}{next(self._keys)}"
+
     def call(
         self,
         name: str,
@@ -189,7 +193,7 @@ class SessionImpl:
         countdown = Countdown(timeout)
 
         def work(job: Job[Any]) -> Any:
-            metadata = (*make_metadata(), self._retry_key())
+            metadata = (*make_metadata(), self.retry_key())
             retries = Retries(self, job, evicts=name == "CloseDevice")
             response = retries.run(lambda: self._ask(retries, name, request, metadata))
             return response if then is None else then(response)
@@ -207,9 +211,6 @@ class SessionImpl:
         if name in _WAITING_CALLS or self.stream.has_open_gate:
             return retries.ask(name, request, metadata)
         return self.connection.ask(name, request, metadata)
-
-    def _retry_key(self) -> tuple[str, str]:
-        return "acceld-retry-key", f"{self._key_prefix}{next(self._keys)}"
 
     def _keep(self, period: float) -> None:
         while True:
@@ -236,21 +237,27 @@ class SessionImpl:
             self.connection.ask("RenewLease", b"", self.metadata, timeout)
 
     def _close(self) -> None:
-        # If the daemon cannot be told soon, the lease runs out.
-        backoff = Backoff(0 if self.stream.outbox.closed else min(self.reconnect_timeout, 1))
+        # If the daemon cannot be reached soon, the lease runs out.
+        after_break = Backoff(0 if self.stream.outbox.closed else min(self.reconnect_timeout, 1))
+        at_limit = Backoff(CALL_TIMEOUT)
         self.stream.close(errors.SessionEnded("the session has been closed"))
         self.pool.close()
-        metadata = (*self.metadata, self._retry_key())
+        connection, metadata = self.connection, (*self.metadata, self.retry_key())
         while True:
             try:
-                self.connection.ask("CloseSession", b"", metadata, CALL_TIMEOUT)
+                connection.ask("CloseSession", b"", metadata, CALL_TIMEOUT)
+                break
+            except errors.ConnectionBroken:
+                backoff = after_break
             except errors.Error as error:
-                is_transient = isinstance(error, errors.ConnectionBroken) or _call_slots.is_refusal(
-                    error
-                )
-                if is_transient and not backoff.has_run_out():
-                    self.slots.evict_stalled()
-                    time.sleep(backoff.next())
-                    continue
-            break
-        self.connection.close()
+                if not _call_slots.is_refusal(error):
+                    break
+                backoff = at_limit
+                if connection is self.connection:
+                    # The session's own calls may have every slot, and this cancels them all.
+                    connection.close()
+                    connection = Connection(connection.endpoint)
+            if backoff.has_run_out():
+                break
+            time.sleep(backoff.next())
+        connection.close()

@@ -128,20 +128,22 @@ class Transfers(View):
     def send_to(self, target: View | str) -> None:
         """Has its daemon send it to an array of its shape and type, or to such an array's `ticket`.
 
-        That may be in any session, on one of this daemon's `--peers`.
+        That may be in any session, on one of this daemon's `--peers`. After Ctrl-C a copy to an
+        array may go on, and the later work of that array's session then waits for it.
         """
-        source, place = self._for_export(), None
-        if isinstance(target, View):
-            place = target._placed(writes=True)
-            check_copy(source, place)
-            place.contiguous("send to a whole array, and copy from there")
-            hazards.before_change(place)
-        ticket = target if place is None else _ticket_for(place, 60)
-        source.session_impl.call(
-            "SendBuffer", {"range": source.fields_in(source.device), "ticket": ticket}
-        )
-        if place is not None:
-            checks.clear(place)
+        source = self._for_export()
+        fields = {"range": source.fields_in(source.device)}
+        if not isinstance(target, View):
+            source.session_impl.call("SendBuffer", {**fields, "ticket": target})
+            return
+        place = target._placed(writes=True)
+        check_copy(source, place)
+        place.contiguous("send to a whole array, and copy from there")
+        hazards.before_change(place)
+        _bulk.await_users(reading.target_of(source))
+        ticket = _ticket_for(place, 60)
+        _bulk.send(source.session_impl, {**fields, "ticket": ticket}, place.session_impl)
+        checks.clear(place)
 
     def free(self) -> None:
         """Frees its memory now, for all views of it. Work already submitted is safe.
