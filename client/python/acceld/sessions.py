@@ -63,12 +63,12 @@ def connect(
         "hard_limit_bytes": hard_limit_bytes,
     }
     endpoint = Endpoint(address, token, tls_ca, tls_certificate, tls_key)
-    has_needs = bool(device or requirements or min_free_bytes)
     needs = {
         "selector": {"name": device, "requirements": dict(requirements or {})},
         "min_free_bytes": min_free_bytes,
     }
     request, search = encode_request("CreateSession", fields), encode_request("FindRoom", needs)
+    has_needs = search != encode_request("FindRoom", {"selector": {"requirements": {}}})
 
     def open_session() -> Session:
         nodes = endpoint.nodes()

@@ -24,7 +24,7 @@ def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
     """Those that satisfy a FindRoomRequest, with their devices. Best first."""
     answers: queue.SimpleQueue[tuple[Endpoint, Any]] = queue.SimpleQueue()
     found: list[tuple[Endpoint, Any]] = []
-    refusals: list[tuple[Endpoint, errors.Error]] = []
+    refusals: dict[Endpoint, errors.Error] = {}
 
     def ask(connection: Connection) -> None:
         node = connection.endpoint
@@ -41,12 +41,12 @@ def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
         for _ in nodes:
             node, answer = answers.get(timeout=max(cutoff - time.monotonic(), 0) if found else None)
             if isinstance(answer, errors.Error):
-                refusals.append((node, answer))
+                refusals[node] = answer
             else:
                 found.append((node, answer))
                 cutoff = min(cutoff, time.monotonic() + _GRACE)
     if not found:
-        raise _summary(refusals)
+        raise _summary([(node, refusals[node]) for node in nodes])
     # So that clients which start together spread over equal daemons, whatever their seeds.
     random.SystemRandom().shuffle(found)
     found.sort(key=lambda each: (each[1].rank, -each[1].free_bytes))
@@ -54,7 +54,7 @@ def offers(nodes: list[Endpoint], request: bytes) -> list[tuple[Endpoint, str]]:
 
 
 def _summary(refusals: list[tuple[Endpoint, errors.Error]]) -> errors.Error:
-    """It has each one's message, and the type of the most informative."""
+    """It has each one's message, and the type of the first of the most informative."""
     best = min(
         (error for _, error in refusals),
         key=lambda error: (

@@ -21,6 +21,7 @@ _MAX_PAUSES = 5
 
 
 def is_refusal(error: errors.Error) -> bool:
+    """The detail cannot tell: the limits on sessions and workers give the same one."""
     return isinstance(error, errors.LimitExceeded) and "calls in progress" in str(error)
 
 
