@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Sequence
 
 from acceld._stream._timeline import Timeline
+from acceld._util import _atomic
 from acceld._util._atomic import Step
 from acceld.v1 import command_pb2
 
@@ -17,7 +19,7 @@ _MAX_KEPT = 256
 
 
 class Results:
-    """For any thread. `add` takes results in their order, and may be interrupted and repeated."""
+    """For any thread. Results must come in their order, and may be repeated."""
 
     def __init__(self) -> None:
         # The highest number that has arrived.
@@ -29,21 +31,20 @@ class Results:
         # A reader calls the first with its point, and the second once that has succeeded.
         self.expect, self.take = self._latest.append, self._kept.pop
 
-    def add(self, result: command_pb2.Events.ReadResult) -> None:
-        # After a break, the daemon repeats what may be known already.
-        if (number := result.number) > self.received:
-            point = result.point
-            self._kept[point.timeline, point.value] = result.data
-            self.received = number
-            if len(self._kept) > _MAX_KEPT:
-                self._kept.popitem(last=False)
+    def add(self, results: Sequence[command_pb2.Events.ReadResult]) -> None:
+        _atomic.run(self.plan(results, math.inf) or ())
+        while len(self._kept) > _MAX_KEPT:
+            self._kept.popitem(last=False)
 
-    def plan(self, results: Sequence[command_pb2.Events.ReadResult]) -> list[Step] | None:
-        """The steps of `add` for each, or None if that has more to do."""
-        if len(self._kept) + len(results) > _MAX_KEPT:
+    def plan(
+        self, results: Sequence[command_pb2.Events.ReadResult], limit: float = _MAX_KEPT
+    ) -> list[Step] | None:
+        """The steps that keep them, or None if more than `limit` would then be kept."""
+        if len(self._kept) + len(results) > limit:
             return None
         steps: list[Step] = []
         for result in results:
+            # After a break, the daemon repeats what may be known already.
             if (number := result.number) > self.received:
                 point = result.point
                 key = (point.timeline, point.value)

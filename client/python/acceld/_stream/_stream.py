@@ -293,8 +293,8 @@ class Stream:
         for device in events.lost_devices:
             self._lost_devices[device.object] = errors.from_message(device.error)
             self._unmap_staging()
-        for result in events.reads:
-            self.results.add(result)
+        if reads := events.reads:
+            self.results.add(reads)
         for point in events.ended:
             if timeline := self._queues.get(point.timeline):
                 timeline.advance(point.value)
