@@ -1,5 +1,5 @@
 // The third-party headers that nearly every source reaches, parsed once for each configuration.
-// GCC and clang-tidy are made to include this first, so neither finds a missing #include.
+// GCC is made to include this first, so it is `./dev lint` that finds a missing #include.
 
 // Abseil and protobuf change object layouts when they detect a sanitizer, but the prebuilt
 // libraries were built without.

@@ -11,22 +11,36 @@ api_reference() {
   PATH=$ACCELD_ENV/bin:$PATH "${test_env:?}/bin/python" tools/api_reference.py proto
 }
 
-# Precompiles bazel/precompiled.h for clang-tidy in the environment $1, which halves its time. Prints
-# the path, without an ending, of the result and of the flags that go with it.
-tidy_prelude() {
+# Precompiles the header on standard input for clang's tools in the environment $1, which halves
+# their time. Prints the path, without an ending, of the result and of the flags that go with it.
+prelude() {
   local flags=(-std=c++20 -DNDEBUG -Wthread-safety --target=x86_64-conda-linux-gnu
     "--gcc-toolchain=$ACCELD_ENV" "--sysroot=$ACCELD_ENV/x86_64-conda-linux-gnu/sysroot"
-    -isystem "$ACCELD_ENV/include" -isystem "$ACCELD_ENV/targets/x86_64-linux/include") prelude
-  prelude=$1/prelude-$(cat - bazel/precompiled.h <<<"${flags[*]}" | sha256sum | cut -c1-10)
-  if [[ ! -e $prelude.pch ]]; then
-    printf '"%s"\n' "${flags[@]}" >"$prelude.flags"
-    cp bazel/precompiled.h "$prelude.h"
-    clang-22 -x c++-header "${flags[@]}" -fpch-instantiate-templates "$prelude.h" -o "$prelude.pch"
+    -isystem "$ACCELD_ENV/include" -isystem "$ACCELD_ENV/targets/x86_64-linux/include") text path
+  text=$(cat)
+  path=$1/prelude-$(sha256sum <<<"${flags[*]} $text" | cut -c1-10)
+  if [[ ! -e $path.pch ]]; then
+    printf '"%s"\n' "${flags[@]}" >"$path.flags"
+    echo "$text" >"$path.h"
+    clang-22 -x c++-header "${flags[@]}" -fpch-instantiate-templates "$path.h" -o "$path.pch"
   fi
-  echo "$prelude"
+  echo "$path"
 }
 
-# usage: lint LINT_ENV [--fix]. With --fix it only reformats, and generates docs/reference.md.
+# usage: check_cpp LINT_ENV CHECKS. They are Bazel actions, so that only what a change touches is
+# checked again.
+check_cpp() {
+  local tidy includes
+  tidy=$(prelude "$1" <bazel/precompiled.h)
+  includes=$(printf '#include <%s>\n' grpcpp/grpcpp.h gmock/gmock.h | cat bazel/precompiled.h - |
+    prelude "$1")
+  bazel build --config=split --keep_going --show_result=0 --aspects=//bazel:lint.bzl%lint \
+    --aspects_parameters="lint_env=$1" --aspects_parameters="tidy_prelude=$tidy" \
+    --aspects_parameters="includes_prelude=$includes" --output_groups="$2" //...
+}
+
+# usage: lint LINT_ENV [--fix]. With --fix it only mends #includes, reformats, and generates
+# docs/reference.md.
 lint() {
   local lint_env=$1 status=0 cpp bzl scripts
   cd "${root:?}" || exit 1
@@ -35,6 +49,7 @@ lint() {
   mapfile -t bzl < <(sources '*.bzl' '*.bazel' WORKSPACE ':!bazel/no_java')
   mapfile -t scripts < <(sources '*.sh' dev .ci/run 'deploy/debian/p*')
   if [[ ${2:-} == --fix ]]; then
+    { check_cpp "$lint_env" includes 2>&1 || true; } | "$lint_env/bin/python" tools/includes.py fix
     clang-format -i "${cpp[@]}" && buildifier "${bzl[@]}" && ruff check -q --fix-only && ruff format -q &&
       api_reference >docs/reference.md
     return
@@ -52,9 +67,6 @@ lint() {
   ruff format -q --diff || status=1
   mypy --no-error-summary --python-executable "${test_env:?}/bin/python" || status=1
   api_reference | diff docs/reference.md - || status=1
-  # As Bazel actions, so that only what a change touches is checked again.
-  bazel build --config=split --keep_going --show_result=0 --aspects=//bazel:tidy.bzl%clang_tidy \
-    --aspects_parameters="lint_env=$lint_env" \
-    --aspects_parameters="prelude=$(tidy_prelude "$lint_env")" --output_groups=clang_tidy //... || status=1
+  check_cpp "$lint_env" tidy,includes || status=1
   return "$status"
 }
