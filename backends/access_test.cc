@@ -1,7 +1,14 @@
 #include "backends/access.h"
 
+#include <gtest/gtest.h>
 #include <sys/stat.h>
+#include <sys/types.h>
+#include <unistd.h>
 
+#include <iostream>
+#include <string>
+
+#include "backends/host_needs.h"
 #include "base/os/file.h"
 #include "tests/support/matchers.h"
 

@@ -2,9 +2,12 @@
 // it compiles. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"

@@ -2,6 +2,7 @@
 
 #include <sys/utsname.h>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/api/names.h"
 #include "base/crypto.h"

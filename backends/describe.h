@@ -1,7 +1,9 @@
 // Pieces of a v1::Device that several backends share. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
+#include <string>
 #include <string_view>
 
 #include "acceld/v1/device.pb.h"

@@ -1,7 +1,9 @@
 #include "backends/elf.h"
 
 #include <algorithm>
+#include <cstddef>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

@@ -3,9 +3,11 @@
 
 #include <elf.h>
 
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace acceld::backend {

@@ -3,10 +3,17 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "base/api/errors.h"
+#include "base/api/shapes.h"
 #include "base/os/file.h"
 
 namespace acceld::backend {

@@ -1,5 +1,10 @@
 #include "backends/header_folder.h"
 
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/status/status.h"
 #include "absl/strings/str_replace.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

@@ -1,7 +1,10 @@
 #include "backends/kernel_names.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <map>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"

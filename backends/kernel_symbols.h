@@ -1,9 +1,11 @@
 // The linker's names for the kernels and variables of CUDA and HIP programs. Thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend {

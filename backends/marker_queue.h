@@ -1,11 +1,17 @@
 // The timeline of a queue whose driver has only events or fences that fire once.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "backends/backend.h"
 
 namespace acceld::backend {

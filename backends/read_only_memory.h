@@ -2,8 +2,10 @@
 // loses the device. For the thread that compiles.
 #pragma once
 
+#include <memory>
 #include <span>
 
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 
 namespace acceld::backend {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "absl/status/status.h"
 #include "backends/cpu/driver.h"
 #include "backends/cuda/nvml.h"
 #include "backends/dummy/driver.h"

@@ -1,8 +1,17 @@
 // Finds a vendor's runtime. Thread-safe.
 #pragma once
 
-#include <initializer_list>
+#include <unistd.h>
 
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "backends/host_needs.h"
 #include "base/os/dynamic_library.h"
 

@@ -1,9 +1,15 @@
 #include "backends/typed_compile.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <optional>
+#include <set>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
@@ -11,6 +17,7 @@
 #include "backends/kernel_names.h"
 #include "backends/kernel_symbols.h"
 #include "backends/symbol_types.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend {

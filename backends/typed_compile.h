@@ -8,8 +8,11 @@
 
 #include <map>
 #include <string>
-#include <vector>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend {

@@ -1,6 +1,7 @@
 // Hashes and secrets, from OpenSSL. Thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>

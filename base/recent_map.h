@@ -1,6 +1,7 @@
 // A map that keeps only the keys that were added last. Not thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <deque>
 
 #include "absl/container/flat_hash_map.h"

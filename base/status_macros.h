@@ -1,10 +1,10 @@
 // Early returns for absl::Status and absl::StatusOr.
 #pragma once
 
-#include <utility>
+#include <utility>  // IWYU pragma: keep
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"    // IWYU pragma: keep
+#include "absl/status/statusor.h"  // IWYU pragma: keep
 
 #define RETURN_IF_ERROR(expression)                                                    \
   do {                                                                                 \

@@ -1,5 +1,6 @@
 #include "base/stream_copy.h"
 
+#include <cstddef>
 #include <cstdint>
 
 #ifdef __x86_64__

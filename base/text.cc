@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"

@@ -1,6 +1,7 @@
 // Text for and from people: sizes, and cleaning of text that others wrote. Thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>

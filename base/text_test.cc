@@ -1,5 +1,9 @@
 #include "base/text.h"
 
+#include <gtest/gtest.h>
+
+#include <cstdint>
+
 #include "tests/support/matchers.h"
 
 namespace acceld {

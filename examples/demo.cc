@@ -2,15 +2,31 @@
 // the host, and draws the results side by side.
 #include <png.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
 #include <iostream>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/log/initialize.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
 #include "acceld/private_daemon.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/os/output_file.h"
 #include "base/status_macros.h"

@@ -2,13 +2,23 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdint>
+#include <ctime>
+#include <optional>
+#include <utility>
 
 #include "absl/log/log.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
+#include "server/config/file.h"
 
 namespace acceld {
 namespace {

@@ -2,7 +2,9 @@
 // and the drain.
 #pragma once
 
+#include "base/os/file.h"
 #include "server/config/flags.h"
+#include "server/core/core.h"
 #include "server/rpc/server.h"
 #include "server/supervisor.h"
 

@@ -1,23 +1,40 @@
 // acceld: puts the parts together, and runs until it is told to stop.
 #include <sys/resource.h>
 
+#include <functional>
 #include <iostream>
+#include <memory>
+#include <string>
+#include <utility>
 
+#include "absl/base/log_severity.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/log/log.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/config/address.h"
 #include "server/config/flags.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
+#include "server/core/core.h"
+#include "server/core/process/probe.h"
 #include "server/lifecycle.h"
+#include "server/log/log.h"
 #include "server/metrics/http.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/status_page.h"
 #include "server/protocol/scratch.h"
 #include "server/rpc/server.h"
+#include "server/supervisor.h"
 
 namespace acceld {
 namespace {

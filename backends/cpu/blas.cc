@@ -4,6 +4,7 @@
 
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

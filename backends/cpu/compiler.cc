@@ -1,11 +1,20 @@
 #include "backends/cpu/compiler.h"
 
+#include <algorithm>
+#include <filesystem>
 #include <fstream>
+#include <iterator>
+#include <system_error>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/cpu/abi_text.h"
 #include "backends/cpu/entry_points.h"
 #include "backends/header_folder.h"

@@ -3,7 +3,11 @@
 #pragma once
 
 #include <string>
+#include <string_view>
+#include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::cpu {

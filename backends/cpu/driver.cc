@@ -3,15 +3,30 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdlib>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/cpu/blas.h"
 #include "backends/cpu/compiler.h"
 #include "backends/cpu/products.h"
 #include "backends/cpu/program.h"
+#include "backends/cpu/thread_pool.h"
 #include "backends/describe.h"
+#include "backends/features.h"
 #include "backends/header_search.h"
 #include "backends/host/device.h"
 #include "backends/host/queue.h"
+#include "backends/host/task_queue.h"
 #include "backends/host_needs.h"
 #include "base/api/errors.h"
 #include "base/os/host.h"

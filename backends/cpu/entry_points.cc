@@ -1,8 +1,10 @@
 #include "backends/cpu/entry_points.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"

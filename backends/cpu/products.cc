@@ -3,9 +3,17 @@
 #include <algorithm>
 #include <cmath>
 #include <concepts>
+#include <cstddef>
+#include <cstdint>
 #include <numeric>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/backend.h"
 #include "backends/cpu/short_floats.h"
+#include "base/api/errors.h"
+#include "base/api/shapes.h"
 #include "base/bytes.h"
 
 namespace acceld::backend::cpu {

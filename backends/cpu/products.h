@@ -2,6 +2,7 @@
 // BLAS, so a session has no more threads than its pool. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
 #include "backends/cpu/blas.h"
 #include "backends/cpu/thread_pool.h"
 #include "backends/features.h"

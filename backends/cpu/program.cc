@@ -3,14 +3,28 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/cpu/abi.h"
 #include "backends/features.h"
 #include "backends/host/device.h"
+#include "backends/host/task_queue.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cpu {

@@ -1,6 +1,10 @@
 // A compiled C program, loaded into this process.
 #pragma once
 
+#include <memory>
+#include <string_view>
+
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/cpu/thread_pool.h"
 

@@ -1,6 +1,8 @@
 #include "backends/cuda/api.h"
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

@@ -3,8 +3,10 @@
 
 #include <cuda.h>
 
+#include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/os/dynamic_library.h"
 

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 #include "backends/backend.h"
-#include "backends/cuda/api.h"
+#include "base/api/extent.h"
+#include "base/api/shapes.h"
 
 namespace acceld::backend::cuda {
 

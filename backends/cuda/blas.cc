@@ -2,8 +2,16 @@
 
 #include <cublas_v2.h>
 
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/toolkit.h"
+#include "base/api/errors.h"
+#include "base/api/shapes.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

@@ -3,7 +3,9 @@
 
 #include <memory>
 
-#include "backends/cuda/api.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
 #include "backends/features.h"
 
 namespace acceld::backend::cuda {

@@ -1,8 +1,23 @@
 // The part of the CUDA backend that needs no GPU.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/cuda/image.h"
 #include "backends/cuda/nvml.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/kernel_symbols.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/os/file.h"
 #include "base/text.h"

@@ -3,21 +3,39 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/blas.h"
 #include "backends/cuda/graph.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/nvml.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/tensor_map.h"
 #include "backends/describe.h"
+#include "backends/features.h"
 #include "backends/header_search.h"
 #include "backends/host_needs.h"
 #include "backends/read_only_memory.h"
-#include "base/api/errors.h"
+#include "backends/typed_compile.h"
+#include "base/api/extent.h"
 #include "base/api/names.h"
+#include "base/api/shapes.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

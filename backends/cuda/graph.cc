@@ -1,9 +1,11 @@
 #include "backends/cuda/graph.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <vector>
 
 #include "absl/functional/overload.h"
+#include "absl/status/status.h"
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/queue.h"

@@ -1,7 +1,10 @@
 #include "backends/cuda/image.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <map>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "backends/elf.h"
 #include "base/api/errors.h"

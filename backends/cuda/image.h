@@ -1,6 +1,7 @@
 // Checks on CUDA binaries. Needs no driver. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"

@@ -2,7 +2,17 @@
 // cuMemFree waits for the whole device and cuMemFreeAsync does not.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/nvml.h"

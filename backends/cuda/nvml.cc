@@ -2,6 +2,11 @@
 
 #include <nvml.h>
 
+#include <algorithm>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"
 #include "base/status_macros.h"

@@ -1,11 +1,15 @@
 // What NVML, loaded at run time, knows of one GPU. Thread-safe.
 #pragma once
 
+#include <sched.h>
+
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/sensors.h"
 

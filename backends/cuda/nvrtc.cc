@@ -1,19 +1,27 @@
 #include "backends/cuda/nvrtc.h"
 
+#include <dlfcn.h>
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <filesystem>
+#include <iterator>
 #include <map>
+#include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "backends/backend.h"
 #include "backends/cuda/ptx.h"
 #include "backends/cuda/standard_headers.h"
 #include "backends/cuda/toolkit.h"
 #include "backends/header_folder.h"
 #include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

@@ -2,7 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/typed_compile.h"
 
 namespace acceld::backend::cuda {

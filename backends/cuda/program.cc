@@ -1,13 +1,19 @@
 #include "backends/cuda/program.h"
 
 #include <array>
+#include <cstddef>
 #include <map>
+#include <string_view>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/cuda/image.h"
 #include "backends/cuda/ptx.h"
 #include "backends/kernel_symbols.h"
 #include "backends/symbol_types.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

@@ -1,6 +1,15 @@
 // A loaded CUDA module.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/features.h"
 #include "backends/typed_compile.h"

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 
 namespace acceld::backend::cuda {

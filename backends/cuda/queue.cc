@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <variant>
 
 #include "backends/cuda/arguments.h"
 #include "backends/cuda/program.h"
 #include "backends/marker_queue.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

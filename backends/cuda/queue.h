@@ -1,10 +1,15 @@
 // A CUDA stream, with a timeline made of events.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/stopwatch.h"

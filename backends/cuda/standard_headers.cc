@@ -2,6 +2,7 @@
 
 #include <limits>
 #include <numbers>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"

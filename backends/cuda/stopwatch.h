@@ -2,9 +2,12 @@
 // each is measured from the one before it, which keeps short times exact.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "acceld/v1/device.pb.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::cuda {

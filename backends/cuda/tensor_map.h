@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 
+#include "absl/status/statusor.h"
 #include "backends/cuda/api.h"
 #include "base/api/shapes.h"
 

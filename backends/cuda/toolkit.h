@@ -1,8 +1,12 @@
 // Finds the libraries of the CUDA toolkit. Thread-safe.
 #pragma once
 
+#include <string>
 #include <string_view>
+#include <vector>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "base/os/dynamic_library.h"
 
 namespace acceld::backend::cuda {

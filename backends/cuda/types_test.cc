@@ -1,11 +1,25 @@
 // The types that CUDA C++, PTX and mangled names tell. It needs no GPU.
-#include <map>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/cuda/ptx.h"
 #include "backends/kernel_names.h"
 #include "backends/kernel_symbols.h"
 #include "backends/symbol_types.h"
+#include "backends/typed_compile.h"
+#include "base/api/errors.h"
 #include "tests/support/layouts.h"
 #include "tests/support/matchers.h"
 

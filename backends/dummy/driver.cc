@@ -1,18 +1,35 @@
 #include "backends/dummy/driver.h"
 
-#include <atomic>
-#include <cstdlib>
+#include <unistd.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/describe.h"
 #include "backends/dummy/script.h"
 #include "backends/features.h"
 #include "backends/host/device.h"
+#include "backends/host/task_queue.h"
 #include "backends/read_only_memory.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

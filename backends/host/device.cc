@@ -7,6 +7,7 @@
 #include "backends/describe.h"
 #include "backends/host/queue.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
 #include "base/text.h"
 

@@ -1,6 +1,14 @@
 // The part of a device that is just host memory and threads, for the CPU and dummy backends.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/backend.h"
 #include "backends/host/task_queue.h"
 
 namespace acceld::backend::host {

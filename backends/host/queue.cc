@@ -1,8 +1,14 @@
 #include "backends/host/queue.h"
 
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
+#include <utility>
+#include <variant>
 
+#include "absl/status/statusor.h"
 #include "absl/time/clock.h"
+#include "backends/host/device.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::host {

@@ -1,7 +1,10 @@
 // A queue whose commands are done by the host's own processors.
 #pragma once
 
-#include "backends/host/device.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "backends/backend.h"
+#include "backends/host/task_queue.h"
 
 namespace acceld::backend::host {
 

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <span>
+#include <variant>
 
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"

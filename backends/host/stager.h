@@ -3,9 +3,13 @@
 // Belongs to one queue, and to the thread that passes its commands to the driver.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::host {

@@ -1,5 +1,8 @@
 #include "backends/host/task_queue.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/clock.h"
 #include "base/status_macros.h"
 

@@ -1,13 +1,19 @@
 // A queue that runs tasks on a thread of its own.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::host {

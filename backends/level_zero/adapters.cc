@@ -1,12 +1,14 @@
 #include "backends/level_zero/adapters.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 
+#include "absl/strings/str_cat.h"
 #include "backends/describe.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
-#include "base/text.h"
 
 namespace acceld::backend::level_zero {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/level_zero/api.h"
 

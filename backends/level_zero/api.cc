@@ -1,5 +1,7 @@
 #include "backends/level_zero/api.h"
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

@@ -3,8 +3,10 @@
 
 #include <level_zero/ze_api.h>
 
+#include <cstdint>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/handle.h"
 #include "base/os/dynamic_library.h"

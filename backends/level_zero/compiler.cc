@@ -1,11 +1,19 @@
 #include "backends/level_zero/compiler.h"
 
+#include <algorithm>
+#include <iterator>
+#include <string_view>
+#include <vector>
+
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "backends/header_folder.h"
 #include "backends/host_needs.h"
 #include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"
 

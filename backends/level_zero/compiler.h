@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::level_zero {

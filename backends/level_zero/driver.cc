@@ -1,8 +1,24 @@
 #include "backends/level_zero/driver.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/handle.h"
 #include "backends/host_needs.h"
 #include "backends/level_zero/adapters.h"
+#include "backends/level_zero/api.h"
 #include "backends/level_zero/compiler.h"
 #include "backends/level_zero/program.h"
 #include "backends/level_zero/queue.h"

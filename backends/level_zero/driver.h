@@ -1,6 +1,8 @@
 // Intel's GPUs and NPUs, through Level Zero's loader.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

@@ -1,7 +1,14 @@
 #include "backends/level_zero/program.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/built.h"
 #include "backends/elf.h"
+#include "backends/handle.h"
 #include "backends/shaders/signature.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

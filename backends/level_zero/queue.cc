@@ -1,8 +1,16 @@
 #include "backends/level_zero/queue.h"
 
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <utility>
+#include <variant>
 
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/handle.h"
 #include "backends/level_zero/program.h"
 #include "backends/marker_queue.h"
 #include "backends/shaders/signature.h"

@@ -1,8 +1,11 @@
 // An immediate command list, with a timeline made of events.
 #pragma once
 
+#include <memory>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
 #include "backends/level_zero/api.h"

@@ -1,9 +1,14 @@
 // A buffer of an OpenCL device.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <utility>
 
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "backends/handle.h"
 #include "backends/opencl/api.h"
 
 namespace acceld::backend::opencl {

@@ -1,13 +1,21 @@
 #include "backends/opencl/devices.h"
 
+#include <algorithm>
 #include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "backends/describe.h"
+#include "backends/handle.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 
 namespace acceld::backend::opencl {
 namespace {

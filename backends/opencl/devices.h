@@ -1,8 +1,11 @@
 // Lists, describes and opens the devices of all OpenCL platforms. Thread-safe.
 #pragma once
 
+#include <cstddef>
+#include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/opencl/api.h"
 

@@ -6,6 +6,8 @@
 #include <deque>
 #include <string_view>
 
+#include "absl/status/status.h"
+#include "backends/handle.h"
 #include "backends/opencl/api.h"
 
 namespace acceld::backend::opencl {

@@ -1,10 +1,25 @@
 #include "backends/opencl/driver.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
+#include "backends/opencl/api.h"
 #include "backends/opencl/buffer.h"
 #include "backends/opencl/devices.h"
+#include "backends/opencl/downloads.h"
 #include "backends/opencl/program.h"
 #include "backends/opencl/queue.h"
 #include "backends/read_only_memory.h"

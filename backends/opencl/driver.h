@@ -1,6 +1,8 @@
 // OpenCL 1.2 and later, through the system's loader.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

@@ -1,14 +1,26 @@
 #include "backends/opencl/program.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <functional>
+#include <iterator>
 #include <map>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/built.h"
+#include "backends/handle.h"
 #include "backends/header_folder.h"
 #include "backends/opencl/signature.h"
 #include "backends/shaders/signature.h"

@@ -1,6 +1,12 @@
 // Builds and loads OpenCL programs.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "backends/opencl/api.h"
 

@@ -1,14 +1,21 @@
 #include "backends/opencl/queue.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/handle.h"
 #include "backends/host/stager.h"
 #include "backends/marker_queue.h"
 #include "backends/opencl/buffer.h"
 #include "backends/opencl/program.h"
 #include "backends/shaders/signature.h"
-#include "base/api/errors.h"
+#include "base/api/shapes.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

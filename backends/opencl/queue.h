@@ -1,6 +1,9 @@
 // An in-order OpenCL queue, with a timeline made of markers.
 #pragma once
 
+#include <memory>
+
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/opencl/api.h"
 #include "backends/opencl/downloads.h"

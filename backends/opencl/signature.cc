@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <ranges>
+#include <string>
 
 #include "absl/strings/strip.h"
 #include "backends/shaders/signature.h"

@@ -1,7 +1,13 @@
 // Asks the driver for the arguments of a kernel that it built with -cl-kernel-arg-info.
 #pragma once
 
+#include <cstdint>
+#include <string_view>
+
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/opencl/api.h"
 #include "base/api/extent.h"

@@ -1,5 +1,6 @@
 #include "backends/opengl/api.h"
 
+#include "absl/status/status.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

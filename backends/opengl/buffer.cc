@@ -1,5 +1,6 @@
 #include "backends/opengl/buffer.h"
 
+#include "absl/status/status.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

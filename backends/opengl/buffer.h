@@ -1,6 +1,11 @@
 // A buffer object. Those of the host's types stay mapped.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "backends/opengl/context.h"
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 
 namespace acceld::backend::opengl {

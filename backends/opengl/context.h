@@ -2,11 +2,14 @@
 // creates this, and does all work. The other lets a second thread load programs.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "backends/opengl/api.h"
 
 namespace acceld::backend::opengl {

@@ -2,6 +2,7 @@
 // Needs no device. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>

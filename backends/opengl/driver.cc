@@ -1,16 +1,33 @@
 #include "backends/opengl/driver.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdint>
 #include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/describe.h"
 #include "backends/host_needs.h"
+#include "backends/opengl/api.h"
 #include "backends/opengl/buffer.h"
+#include "backends/opengl/context.h"
 #include "backends/opengl/program.h"
 #include "backends/opengl/queue.h"
 #include "backends/shaders/glsl.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"

@@ -1,6 +1,8 @@
 // OpenGL 4.3 compute shaders, through EGL and without a display.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

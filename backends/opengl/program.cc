@@ -1,5 +1,9 @@
 #include "backends/opengl/program.h"
 
+#include <cstddef>
+#include <iterator>
+#include <utility>
+
 #include "backends/built.h"
 #include "backends/opengl/dialects.h"
 #include "backends/shaders/glsl.h"

@@ -1,6 +1,13 @@
 // Compiles and loads a GLSL compute shader.
 #pragma once
 
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "backends/opengl/context.h"
 

@@ -1,7 +1,12 @@
 #include "backends/opengl/queue.h"
 
 #include <deque>
+#include <variant>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/marker_queue.h"
 #include "backends/opengl/buffer.h"
 #include "backends/opengl/program.h"

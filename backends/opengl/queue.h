@@ -1,6 +1,9 @@
 // A timeline of fences. All queues of a device feed its one context, and so run in one order.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/opengl/context.h"
 

@@ -1,7 +1,19 @@
 #include "backends/pjrt/device.h"
 
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+
 #include "absl/functional/overload.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/host/device.h"
 #include "backends/host/queue.h"
+#include "backends/pjrt/memory.h"
 #include "backends/pjrt/program.h"
 #include "base/api/errors.h"
 

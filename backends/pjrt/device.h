@@ -1,6 +1,8 @@
 // One of a plugin's devices.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/pjrt/plugin.h"
 

@@ -1,16 +1,31 @@
 #include "backends/pjrt/driver.h"
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/cuda/driver.h"
 #include "backends/describe.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/pjrt/device.h"
+#include "backends/pjrt/plugin.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 
 namespace acceld::backend::pjrt {
 namespace {

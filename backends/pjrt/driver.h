@@ -1,6 +1,8 @@
 // Devices behind a PJRT plugin: one that the settings name, Google's for TPUs, or AWS Neuron's.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

@@ -1,6 +1,8 @@
 #include "backends/pjrt/memory.h"
 
+#include <iterator>
 #include <numeric>
+#include <utility>
 
 #include "backends/host/device.h"
 #include "base/status_macros.h"

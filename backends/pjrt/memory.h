@@ -4,9 +4,16 @@
 // Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <memory>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "backends/pjrt/plugin.h"
 

@@ -1,5 +1,7 @@
 #include "backends/pjrt/plugin.h"
 
+#include <vector>
+
 #include "absl/strings/numbers.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"

@@ -7,8 +7,8 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace acceld::backend::pjrt {

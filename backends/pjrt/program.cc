@@ -1,8 +1,19 @@
 #include "backends/pjrt/program.h"
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <numeric>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/host/device.h"
+#include "backends/host/task_queue.h"
 #include "backends/pjrt/xla.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"

@@ -1,7 +1,14 @@
 // A StableHLO module, as a program with one kernel. Thread-safe.
 #pragma once
 
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
 #include "backends/pjrt/memory.h"
+#include "backends/pjrt/plugin.h"
 
 namespace acceld::backend::pjrt {
 

@@ -3,8 +3,11 @@
 
 #include <hip/hip_runtime_api.h>
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/handle.h"
 #include "base/os/dynamic_library.h"

@@ -1,5 +1,12 @@
 #include "backends/rocm/code_object.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+
 #define MSGPACK_NO_BOOST
 #include <msgpack/object.hpp>
 #include <msgpack/unpack.hpp>

@@ -2,7 +2,7 @@
 // to pass. Needs no device. Thread-safe.
 #pragma once
 
-#include <string>
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/statusor.h"

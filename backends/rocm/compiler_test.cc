@@ -1,7 +1,23 @@
 // The part of the ROCm backend that needs no GPU, with the real hiprtc.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/kernel_symbols.h"
 #include "backends/rocm/code_object.h"
 #include "backends/rocm/hiprtc.h"
+#include "backends/typed_compile.h"
 #include "base/bytes.h"
 #include "base/text.h"
 #include "tests/support/layouts.h"

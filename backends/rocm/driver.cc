@@ -1,13 +1,32 @@
 #include "backends/rocm/driver.h"
 
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/describe.h"
+#include "backends/handle.h"
 #include "backends/host_needs.h"
+#include "backends/rocm/api.h"
 #include "backends/rocm/code_object.h"
 #include "backends/rocm/hiprtc.h"
 #include "backends/rocm/program.h"
 #include "backends/rocm/queue.h"
+#include "backends/typed_compile.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 
 namespace acceld::backend::rocm {
 namespace {

@@ -1,6 +1,8 @@
 // AMD's GPUs, through the HIP runtime and hiprtc.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

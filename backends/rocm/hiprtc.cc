@@ -1,7 +1,14 @@
 #include "backends/rocm/hiprtc.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <vector>
+
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
 #include "backends/rocm/code_object.h"

@@ -3,6 +3,11 @@
 
 #include <hip/hiprtc.h>
 
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/typed_compile.h"
 #include "base/os/dynamic_library.h"
 

@@ -1,9 +1,15 @@
 #include "backends/rocm/program.h"
 
+#include <cstddef>
+#include <utility>
+
+#include "acceld/v1/device.pb.h"
+#include "backends/handle.h"
 #include "backends/kernel_symbols.h"
 #include "backends/rocm/code_object.h"
 #include "backends/symbol_types.h"
 #include "backends/typed_compile.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {

@@ -1,6 +1,15 @@
 // A loaded HIP module.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/features.h"
 #include "backends/rocm/api.h"
 

@@ -1,11 +1,22 @@
 #include "backends/rocm/queue.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <utility>
+#include <variant>
 
+#include "absl/status/status.h"
+#include "backends/handle.h"
 #include "backends/marker_queue.h"
 #include "backends/rocm/program.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/api/shapes.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::rocm {

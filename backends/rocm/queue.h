@@ -1,6 +1,9 @@
 // A HIP stream, with a timeline made of events.
 #pragma once
 
+#include <memory>
+
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/rocm/api.h"
 

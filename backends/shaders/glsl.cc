@@ -2,11 +2,17 @@
 
 #include <glslang/build_info.h>
 
+#include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <shaderc/shaderc.hpp>
+#include <string_view>
+#include <utility>
 
 #include "absl/base/no_destructor.h"
+#include "absl/status/status.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/api/errors.h"

@@ -1,6 +1,10 @@
 // Compiles GLSL compute shaders to SPIR-V with shaderc. Needs no device. Thread-safe.
 #pragma once
 
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::shaders {

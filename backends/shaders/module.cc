@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"

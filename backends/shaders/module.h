@@ -1,13 +1,16 @@
 // What reading any SPIR-V module takes, be it a shader or an OpenCL kernel. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <glslang/SPIRV/spirv.hpp11>
 #include <span>
 #include <spirv-tools/libspirv.hpp>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 

@@ -6,8 +6,12 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/shaders/module.h"
 #include "backends/shaders/writes.h"
 #include "base/api/errors.h"

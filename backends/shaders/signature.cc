@@ -6,14 +6,18 @@
 #include <glslang/SPIRV/spirv.hpp11>
 #include <map>
 #include <set>
+#include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "backends/shaders/module.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

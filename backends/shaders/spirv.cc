@@ -1,11 +1,20 @@
 #include "backends/shaders/spirv.h"
 
+#include <algorithm>
 #include <cfloat>
+#include <cstddef>
+#include <cstdlib>
+#include <iterator>
+#include <span>
 #include <spirv-tools/optimizer.hpp>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/shaders/module.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"

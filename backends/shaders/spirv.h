@@ -2,10 +2,14 @@
 // Needs no device. Thread-safe.
 #pragma once
 
+#include <cstdint>
+#include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/shaders/reflection.h"
 
 namespace acceld::backend::shaders {

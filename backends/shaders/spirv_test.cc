@@ -1,9 +1,23 @@
 // The part of the Vulkan backend that needs no device.
 #include "backends/shaders/spirv.h"
 
-#include <random>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <cstddef>
+#include <random>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/shaders/glsl.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::backend::shaders {

@@ -1,6 +1,7 @@
 #include "backends/shaders/tokens.h"
 
 #include <algorithm>
+#include <cstddef>
 
 #include "absl/strings/ascii.h"
 

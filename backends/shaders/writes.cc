@@ -1,5 +1,7 @@
 #include "backends/shaders/writes.h"
 
+#include <span>
+
 namespace acceld::backend::shaders {
 
 void Writes::Add(uint32_t function, const spv_parsed_instruction_t& instruction) {

@@ -1,10 +1,9 @@
 // Finds the variables that a shader's functions may write. Belongs to one thread.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <set>
-
-#include "backends/shaders/module.h"
 
 namespace acceld::backend::shaders {
 

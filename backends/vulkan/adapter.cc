@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <initializer_list>
 #include <span>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "backends/describe.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 
 namespace acceld::backend::vulkan {
 namespace {

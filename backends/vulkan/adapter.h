@@ -1,10 +1,16 @@
 // What one physical device can do. Immutable, so thread-safe.
 #pragma once
 
-#include <string>
+#include <cstdint>
+#include <memory>
+#include <string_view>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/backend.h"
 #include "backends/vulkan/api.h"
+#include "base/api/extent.h"
 
 namespace acceld::backend::vulkan {
 

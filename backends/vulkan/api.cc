@@ -1,8 +1,11 @@
 #include "backends/vulkan/api.h"
 
 #include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
+#include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

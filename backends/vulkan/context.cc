@@ -1,6 +1,7 @@
 #include "backends/vulkan/context.h"
 
 #include <algorithm>
+#include <cstdint>
 
 #include "base/status_macros.h"
 

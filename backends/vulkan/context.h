@@ -1,8 +1,13 @@
 // A logical device, its functions, and ownership of the handles made from it.
 #pragma once
 
+#include <memory>
+#include <string_view>
 #include <utility>
+#include <vector>
 
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/api.h"
 

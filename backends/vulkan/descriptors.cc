@@ -1,7 +1,11 @@
 #include "backends/vulkan/descriptors.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <utility>
 
+#include "backends/vulkan/api.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/requirements.h"
 #include "base/status_macros.h"

@@ -1,10 +1,16 @@
 // Descriptor sets for one queue's dispatches, from pools that are reset whole.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <span>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/vulkan/context.h"
 #include "backends/vulkan/program.h"
 
 namespace acceld::backend::vulkan {

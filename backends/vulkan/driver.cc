@@ -1,13 +1,30 @@
 #include "backends/vulkan/driver.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/shaders/glsl.h"
+#include "backends/vulkan/adapter.h"
+#include "backends/vulkan/api.h"
+#include "backends/vulkan/context.h"
 #include "backends/vulkan/graph.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/program.h"
 #include "backends/vulkan/queue.h"
 #include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

@@ -1,6 +1,11 @@
 #include "backends/vulkan/graph.h"
 
+#include <cstddef>
+
+#include "absl/status/status.h"
+#include "backends/vulkan/api.h"
 #include "backends/vulkan/queue.h"
+#include "backends/vulkan/recorder.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "backends/backend.h"
 #include "backends/vulkan/context.h"
 
 namespace acceld::backend::vulkan {

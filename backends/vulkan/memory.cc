@@ -2,8 +2,11 @@
 
 #include <vma/vk_mem_alloc.h>
 
+#include <algorithm>
 #include <array>
+#include <utility>
 
+#include "backends/vulkan/api.h"
 #include "base/api/errors.h"
 #include "base/os/huge_pages.h"
 #include "base/status_macros.h"

@@ -1,7 +1,15 @@
 // Vulkan buffers, suballocated by VMA. Host-visible memory is always coherent and stays mapped.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "backends/vulkan/adapter.h"
 #include "backends/vulkan/context.h"
 #include "base/os/file.h"
 

@@ -1,6 +1,10 @@
 #include "backends/vulkan/program.h"
 
+#include <utility>
+
+#include "absl/status/status.h"
 #include "backends/shaders/spirv.h"
+#include "backends/vulkan/api.h"
 #include "backends/vulkan/requirements.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

@@ -1,8 +1,8 @@
 #include "backends/vulkan/queue.h"
 
-#include <algorithm>
+#include <cstddef>
 
-#include "backends/vulkan/memory.h"
+#include "backends/vulkan/api.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

@@ -2,9 +2,15 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/recorder.h"

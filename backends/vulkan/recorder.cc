@@ -1,7 +1,11 @@
 #include "backends/vulkan/recorder.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <variant>
 
+#include "acceld/v1/program.pb.h"
 #include "backends/vulkan/memory.h"
 #include "base/status_macros.h"
 

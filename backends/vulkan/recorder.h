@@ -3,7 +3,11 @@
 
 #include <vector>
 
+#include "absl/status/status.h"
+#include "backends/backend.h"
+#include "backends/vulkan/context.h"
 #include "backends/vulkan/descriptors.h"
+#include "backends/vulkan/program.h"
 
 namespace acceld::backend::vulkan {
 

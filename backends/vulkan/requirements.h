@@ -1,6 +1,9 @@
 // Checks what a shader needs against what a device has. Thread-safe.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/status.h"
 #include "backends/shaders/reflection.h"
 #include "backends/vulkan/adapter.h"
 

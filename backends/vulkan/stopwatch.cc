@@ -1,7 +1,9 @@
 #include "backends/vulkan/stopwatch.h"
 
 #include <cmath>
+#include <utility>
 
+#include "backends/vulkan/api.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

@@ -1,9 +1,13 @@
 // The timestamps of one queue, in query pools that are used in turn.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <optional>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "backends/vulkan/context.h"
 
 namespace acceld::backend::vulkan {

@@ -1,6 +1,13 @@
 #include "backends/wgpu/api.h"
 
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

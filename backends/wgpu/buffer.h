@@ -1,7 +1,13 @@
 // A buffer of a wgpu device. Any thread may make one.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "backends/handle.h"
 #include "backends/wgpu/api.h"
 #include "base/api/errors.h"
 

@@ -4,9 +4,12 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <string>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "backends/shaders/tokens.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"

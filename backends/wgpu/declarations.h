@@ -2,6 +2,8 @@
 // one thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <set>
 #include <string_view>

@@ -1,16 +1,31 @@
 #include "backends/wgpu/driver.h"
 
-#include <array>
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/describe.h"
+#include "backends/handle.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/opengl/driver.h"
 #include "backends/shaders/glsl.h"
 #include "backends/vulkan/driver.h"
+#include "backends/wgpu/api.h"
 #include "backends/wgpu/buffer.h"
 #include "backends/wgpu/program.h"
 #include "backends/wgpu/queue.h"
+#include "backends/wgpu/recorder.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::wgpu {

@@ -1,6 +1,8 @@
 // WebGPU, through wgpu-native, on top of Vulkan or OpenGL.
 #pragma once
 
+#include <memory>
+
 #include "backends/backend.h"
 #include "backends/options.h"
 

@@ -1,6 +1,14 @@
 #include "backends/wgpu/program.h"
 
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/handle.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/wgsl.h"
 #include "base/api/errors.h"

@@ -1,6 +1,13 @@
 // A shader module's compute pipelines.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "backends/wgpu/api.h"
 

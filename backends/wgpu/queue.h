@@ -1,7 +1,15 @@
 // A queue with a thread of its own, since wgpu passes bytes to and from the host only by waiting.
 #pragma once
 
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "backends/backend.h"
 #include "backends/host/task_queue.h"
+#include "backends/wgpu/api.h"
 #include "backends/wgpu/recorder.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

@@ -1,12 +1,22 @@
 #include "backends/wgpu/recorder.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/handle.h"
 #include "backends/wgpu/buffer.h"
 #include "backends/wgpu/mover_text.h"
 #include "backends/wgpu/program.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"

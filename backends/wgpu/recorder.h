@@ -1,8 +1,14 @@
 // Passes one queue's commands to wgpu. Belongs to that queue's thread, which it may block.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <optional>
+#include <span>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
 #include "backends/host/stager.h"
 #include "backends/wgpu/api.h"
 

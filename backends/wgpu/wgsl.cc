@@ -1,8 +1,16 @@
 #include "backends/wgpu/wgsl.h"
 
 #include <algorithm>
+#include <cstdint>
+#include <iterator>
+#include <set>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "backends/shaders/reflection.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/declarations.h"
 #include "base/api/errors.h"

@@ -1,6 +1,8 @@
 // Finds the buffers that an operation names. Thread-safe.
 #pragma once
 
+#include <cstdint>
+
 #include "absl/functional/function_ref.h"
 #include "acceld/v1/command.pb.h"
 

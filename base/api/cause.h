@@ -1,10 +1,11 @@
 // Names the first failure behind an error, so that all errors which stem from it can be matched.
 #pragma once
 
-#include <compare>
+#include <compare>  // IWYU pragma: keep
 #include <cstdint>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "base/api/errors.h"
 
 namespace acceld {

@@ -1,8 +1,10 @@
 #include "base/api/errors.h"
 
 #include <cerrno>
+#include <cstddef>
 #include <string>
 #include <system_error>
+#include <utility>
 
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"

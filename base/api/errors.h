@@ -1,10 +1,12 @@
 // Typed errors: an absl::Status that carries a v1::ErrorDetail. All functions are thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
 
 namespace acceld {

@@ -1,6 +1,10 @@
 #include "base/api/errors.h"
 
-#include "tests/support/matchers.h"
+#include <gtest/gtest.h>
+
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 
 namespace acceld {
 namespace {

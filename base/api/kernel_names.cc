@@ -1,7 +1,9 @@
 #include "base/api/kernel_names.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
+#include <string>
 
 #include "absl/strings/str_join.h"
 #include "base/api/errors.h"

@@ -1,6 +1,7 @@
 // The short names that flags, metrics and messages use for the API's enums. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>

@@ -1,6 +1,9 @@
 #include "base/api/overview.h"
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/names.h"
 #include "base/text.h"
 

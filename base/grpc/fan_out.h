@@ -5,10 +5,13 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/proto_utils.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <deque>
 #include <memory>
 #include <string>
 
+#include "absl/time/time.h"
 #include "base/clock.h"
 #include "base/grpc/grpc_support.h"
 

@@ -2,11 +2,16 @@
 
 #include <arpa/inet.h>
 #include <malloc.h>
+#include <netinet/in.h>
 
 #include <cstdlib>
+#include <string>
+#include <string_view>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 
 namespace acceld {

@@ -1,8 +1,20 @@
 #include "base/ipc/ring_channel.h"
 
-#include <thread>
+#include <gtest/gtest.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/text.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

@@ -8,6 +8,7 @@
 // package.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "base/bytes.h"
 #include "base/ipc/ring_channel.h"
 
 namespace acceld::shm {

@@ -1,13 +1,13 @@
 // Unix sockets, packets that carry descriptors, and a descriptor that wakes a sleeping thread.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/os/file.h"
 

@@ -9,8 +9,8 @@
 #include <filesystem>
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "base/os/file.h"

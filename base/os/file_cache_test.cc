@@ -1,9 +1,18 @@
 #include "base/os/file_cache.h"
 
+#include <gtest/gtest.h>
 #include <sys/inotify.h>
+#include <unistd.h>
 
 #include <array>
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
 
+#include "absl/strings/str_cat.h"
+#include "base/os/file.h"
 #include "tests/support/matchers.h"
 
 namespace acceld {

@@ -1,12 +1,17 @@
 #include "base/os/folder_watch.h"
 
 #include <sys/inotify.h>
+#include <sys/types.h>
+#include <unistd.h>
 
 #include <array>
+#include <cstdint>
 #include <cstring>
 #include <map>
+#include <string_view>
 
 #include "absl/base/no_destructor.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "base/os/file.h"
 

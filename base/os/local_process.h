@@ -3,11 +3,13 @@
 // Thread-safe.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/os/file.h"
 

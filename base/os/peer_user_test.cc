@@ -4,6 +4,12 @@
 #include <poll.h>
 #include <sys/fsuid.h>
 #include <sys/socket.h>
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <optional>
+#include <string>
+#include <tuple>
 
 #include "base/os/file.h"
 #include "gtest/gtest.h"

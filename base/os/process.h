@@ -1,6 +1,7 @@
 // Child processes. A Process belongs to one thread.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <optional>

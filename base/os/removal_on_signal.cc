@@ -1,11 +1,14 @@
 #include "base/os/removal_on_signal.h"
 
+#include <sched.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
 #include <csignal>
 
+#include "absl/base/const_init.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 
 namespace acceld {

@@ -1,6 +1,11 @@
 #include "client/cli/array_file.h"
 
+#include <span>
+#include <utility>
+
+#include "absl/status/status.h"
 #include "absl/strings/match.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/errors.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"

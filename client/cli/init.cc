@@ -1,20 +1,30 @@
 #include "client/cli/init.h"
 
 #include <sys/stat.h>
+#include <sys/types.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <climits>
+#include <cstddef>
+#include <filesystem>
 #include <iostream>
+#include <string_view>
+#include <system_error>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "absl/strings/substitute.h"
 #include "base/api/errors.h"
 #include "base/crypto.h"
+#include "base/os/file.h"
 #include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "client/cli/certificates.h"

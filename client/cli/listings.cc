@@ -1,5 +1,11 @@
 #include "client/cli/listings.h"
 
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/api/overview.h"
 #include "base/status_macros.h"

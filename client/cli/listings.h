@@ -4,6 +4,9 @@
 #include <ostream>
 #include <string>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "acceld/client.h"
 
 namespace acceld::cli {

@@ -1,8 +1,19 @@
 // accelctl: looks at a daemon, and runs kernels on it.
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdint>
+#include <functional>
 #include <iostream>
+#include <string>
 
 #include "absl/log/initialize.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/client.h"
+#include "acceld/operations.h"
+#include "base/api/errors.h"
 #include "base/commit.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
@@ -11,6 +22,7 @@
 #include "client/cli/listings.h"
 #include "client/cli/run.h"
 #include "client/cli/run_arguments.h"
+#include "client/cli/source.h"
 #include "client/cli/top.h"
 #include "client/cli/trace.h"
 

@@ -1,6 +1,7 @@
 // NumPy's .npy format. Thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>

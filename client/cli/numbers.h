@@ -4,8 +4,10 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
 
 namespace acceld::cli {
 

@@ -1,5 +1,7 @@
 #include "client/cli/python_literal.h"
 
+#include <cstddef>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 

@@ -1,12 +1,27 @@
 #include "client/cli/run.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <iostream>
 #include <map>
+#include <utility>
+#include <variant>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/errors.h"
 #include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "client/cli/listings.h"
+#include "client/cli/numbers.h"
 #include "client/cli/run_arguments.h"
 
 namespace acceld::cli {

@@ -1,9 +1,13 @@
 // `accelctl run`: one kernel, from files to files.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "acceld/client.h"
+#include "acceld/operations.h"
 #include "client/cli/source.h"
 
 namespace acceld::cli {

@@ -5,11 +5,17 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
-#include <vector>
 
-#include "acceld/device.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "client/cli/array_file.h"
+#include "client/cli/npy.h"
 #include "client/cli/numbers.h"
 
 namespace acceld::cli {

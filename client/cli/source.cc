@@ -1,10 +1,16 @@
 #include "client/cli/source.h"
 
 #include <array>
+#include <cstddef>
+#include <filesystem>
 #include <iostream>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/device.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/os/file.h"
 #include "base/os/output_file.h"

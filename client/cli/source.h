@@ -2,9 +2,14 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/v1/program.pb.h"
 
 namespace acceld::cli {
 

@@ -3,13 +3,20 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cstddef>
 #include <iostream>
 #include <sstream>
+#include <string_view>
+#include <vector>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "base/api/errors.h"
 #include "base/api/overview.h"
 #include "base/status_macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "client/cli/listings.h"
 

@@ -1,8 +1,10 @@
 // accelctl top.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
+#include "absl/status/status.h"
 #include "acceld/client.h"
 
 namespace acceld::cli {

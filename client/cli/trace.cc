@@ -1,11 +1,19 @@
 #include "client/cli/trace.h"
 
 #include <csignal>
+#include <cstdint>
 #include <iostream>
 #include <map>
+#include <optional>
+#include <string_view>
+#include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/os/output_file.h"
 #include "base/status_macros.h"

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "absl/status/status.h"
 #include "acceld/client.h"
 
 namespace acceld::cli {

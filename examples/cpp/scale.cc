@@ -1,9 +1,12 @@
 // Doubles four numbers on a daemon. With an install: c++ scale.cc $(pkg-config --cflags --libs
 // acceld)
+#include <cstdint>
 #include <iostream>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "acceld/client.h"
+#include "acceld/v1/device.pb.h"
 
 namespace {
 

@@ -1,5 +1,11 @@
 #include "server/compiler/builder.h"
 
+#include <algorithm>
+#include <iterator>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/header_search.h"
 #include "backends/host_needs.h"
 #include "base/api/errors.h"

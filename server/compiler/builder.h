@@ -2,14 +2,19 @@
 // compile cache, and refuses what belongs on no device. Belongs to the thread that loads.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
-#include "server/worker/control.pb.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::compile {
 

@@ -2,11 +2,18 @@
 // Belongs to the worker's main thread, once it is loaded.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "backends/backend.h"
 #include "backends/features.h"
+#include "base/api/errors.h"
 
 namespace acceld::compile {
 

@@ -1,9 +1,13 @@
 #include "server/compiler/refusals.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 

@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "acceld/v1/error.pb.h"
 
 namespace acceld::compile {
 

@@ -1,11 +1,20 @@
 #include "server/config/file.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
 #include <map>
+#include <system_error>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "base/api/errors.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/config/tenant_config.h"
+#include "server/config/yaml_value.h"
 
 namespace acceld::config {
 namespace {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "server/config/tls_files.h"
 #include "server/core/tenancy/policy.h"
 

@@ -1,18 +1,32 @@
 #include "server/config/flags.h"
 
-#include <CLI/CLI.hpp>
-#include <cstdlib>
-#include <numeric>
+#include <sys/types.h>
+#include <unistd.h>
 
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <numeric>
+#include <string_view>
+#include <system_error>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/device.pb.h"
 #include "base/addresses.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/commit.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "base/version.h"
 
 namespace acceld::config {

@@ -5,8 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "server/config/address.h"
 #include "server/config/file.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/process/probe.h"
 #include "server/core/session/environment.h"
 #include "server/log/log.h"
 

@@ -1,18 +1,28 @@
 #include "server/config/tenant_config.h"
 
 #include <pwd.h>
+#include <sys/types.h>
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <map>
+#include <string>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/accounting/budgets.h"
 
 namespace acceld::config {
 namespace {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "server/config/yaml_value.h"
 #include "server/core/tenancy/policy.h"
 

@@ -4,10 +4,15 @@
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/types.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
+#include <ctime>
+#include <iterator>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/text.h"

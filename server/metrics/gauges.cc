@@ -3,12 +3,19 @@
 #include <prometheus/gauge.h>
 #include <prometheus/registry.h>
 
+#include <algorithm>
+#include <cstdint>
+#include <map>
 #include <set>
+#include <string>
 
+#include "acceld/v1/session.pb.h"
 #include "base/api/names.h"
 #include "base/api/overview.h"
 #include "base/commit.h"
 #include "base/version.h"
+#include "server/core/catalog/catalog.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::metrics {
 namespace {

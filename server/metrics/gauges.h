@@ -6,7 +6,9 @@
 
 #include <vector>
 
+#include "acceld/v1/device.pb.h"
 #include "server/core/core.h"
+#include "server/core/process/probe.h"
 
 namespace acceld::metrics {
 

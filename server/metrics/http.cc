@@ -1,10 +1,20 @@
 #include "server/metrics/http.h"
 
 #include <httplib.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+#include <unistd.h>
 
+#include <cstddef>
+#include <ctime>
 #include <optional>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/os/peer_user.h"
 #include "base/status_macros.h"
 #include "server/metrics/connections.h"

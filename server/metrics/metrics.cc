@@ -5,8 +5,16 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "server/metrics/gauges.h"

@@ -3,8 +3,14 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
+#include "server/core/process/probe.h"
+#include "server/core/session/environment.h"
 
 namespace acceld::metrics {
 

@@ -1,5 +1,9 @@
 #include "server/metrics/sensor_reader.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "acceld/v1/device.pb.h"
 #include "base/clock.h"
 
 namespace acceld::metrics {

@@ -6,8 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "server/core/catalog/catalog.h"
+#include "server/core/process/probe.h"
 
 namespace acceld::metrics {
 

@@ -1,7 +1,12 @@
 #include "server/metrics/status_page.h"
 
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/overview.h"
+#include "server/core/catalog/catalog.h"
 
 namespace acceld::metrics {
 namespace {

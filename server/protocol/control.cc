@@ -1,6 +1,9 @@
 #include "server/protocol/control.h"
 
 #include <array>
+#include <span>
+#include <string>
+#include <utility>
 
 #include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"

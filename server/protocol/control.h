@@ -2,9 +2,11 @@
 // one of any size is a single packet and the sender never blocks. Thread-safe.
 #pragma once
 
-#include "absl/status/statusor.h"
+#include <cstddef>
+
+#include "absl/status/status.h"
 #include "base/os/file.h"
-#include "server/worker/control.pb.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 

@@ -1,7 +1,13 @@
 #include "server/rpc/bulk.h"
 
-#include "base/grpc/grpc_support.h"
+#include <cstdint>
+#include <optional>
+
+#include "absl/strings/cord.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/session/session.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/transfer/upload_cache.h"
 

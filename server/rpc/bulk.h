@@ -1,6 +1,7 @@
 // The calls that move bulk bytes. Each runs on its call's thread.
 #pragma once
 
+#include "absl/status/status.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/transfer/transfers.h"
 #include "server/rpc/exchange.h"

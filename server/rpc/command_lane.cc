@@ -1,12 +1,31 @@
 #include "server/rpc/command_lane.h"
 
-#include <array>
-#include <deque>
+#include <poll.h>
 
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/ipc/socket.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "server/core/handlers/stream.h"
 
 namespace acceld::rpc {

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
 #include "base/os/file.h"
 #include "server/core/session/session.h"
 

@@ -1,15 +1,22 @@
 #include "server/rpc/connections.h"
 
 #include <arpa/inet.h>
+#include <netinet/in.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <utility>
+#include <vector>
 
+#include "absl/hash/hash.h"
 #include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "base/clock.h"
 #include "base/os/local_process.h"
-#include "base/status_macros.h"
 #include "base/text.h"
 #include "server/rpc/tcp.h"
 

@@ -6,16 +6,28 @@
 // the most of it loses a connection, so a newcomer always gets in. Thread-safe.
 #pragma once
 
+#include <sched.h>
+#include <sys/types.h>
+
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <list>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "base/os/file.h"
+#include "server/core/tenancy/policy.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/log/throttle.h"
 #include "server/rpc/socket_ref.h"

@@ -1,5 +1,8 @@
 #include "server/rpc/dispatcher.h"
 
+#include <cstddef>
+#include <optional>
+
 #include "base/api/errors.h"
 
 namespace acceld::rpc {

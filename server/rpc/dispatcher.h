@@ -3,11 +3,15 @@
 // without credentials takes them all.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "server/rpc/call_context.h"
 #include "server/rpc/doorkeeper.h"
 #include "server/rpc/exchange.h"
 #include "server/rpc/thread_pool.h"

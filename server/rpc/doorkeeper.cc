@@ -5,13 +5,22 @@
 #include <grpcpp/security/auth_context.h>
 #include <grpcpp/server_posix.h>
 
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/grpc/grpc_support.h"
 #include "base/os/peer_user.h"
+#include "server/core/tenancy/policy.h"
 #include "server/rpc/call_context.h"
+#include "server/rpc/socket_ref.h"
 #include "server/rpc/tcp.h"
 
 namespace acceld::rpc {

@@ -6,10 +6,15 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_context.h>
 
+#include <atomic>
 #include <memory>
+#include <utility>
 
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
 #include "base/os/file.h"
 #include "server/config/tls_files.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/rpc/connections.h"
 #include "server/rpc/thread_pool.h"
 

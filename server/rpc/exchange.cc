@@ -2,6 +2,9 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include <cstdint>
+
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"

@@ -4,6 +4,7 @@
 
 #include <grpcpp/impl/proto_utils.h>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "google/protobuf/message.h"
 #include "server/rpc/call_context.h"

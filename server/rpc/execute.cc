@@ -1,13 +1,24 @@
 #include "server/rpc/execute.h"
 
 #include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
 #include "base/os/spin.h"
-#include "base/status_macros.h"
+#include "base/text.h"
 #include "server/core/handlers/stream.h"
-#include "server/rpc/session_call.h"
+#include "server/core/session/session.h"
+#include "server/rpc/call_context.h"
 
 namespace acceld::rpc {
 namespace {

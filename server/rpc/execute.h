@@ -3,6 +3,9 @@
 // batch to its completion waits for another thread to wake.
 #pragma once
 
+#include "server/core/core.h"
+#include "server/rpc/dispatcher.h"
+#include "server/rpc/doorkeeper.h"
 #include "server/rpc/service.h"
 
 namespace acceld::rpc {

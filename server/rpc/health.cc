@@ -1,9 +1,16 @@
 #include "server/rpc/health.h"
 
+#include <algorithm>
+#include <functional>
+#include <string_view>
+
+#include "absl/status/status.h"
 #include "absl/time/clock.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/core/util/call.h"
+#include "server/rpc/exchange.h"
 #include "server/rpc/peers.h"
 
 namespace acceld::rpc {

@@ -1,14 +1,26 @@
 #include "server/rpc/lane_server.h"
 
 #include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/time.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/ipc/shared_memory_transport.h"
+#include "base/ipc/socket.h"
+#include "base/os/process.h"
 #include "base/status_macros.h"
 #include "server/core/handlers/buffer_queries.h"
+#include "server/core/session/session.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/util/call.h"
 #include "server/rpc/command_lane.h"
 #include "server/rpc/transfer_lane.h"
 

@@ -2,7 +2,10 @@
 // base/ipc/shared_memory_transport.h has the protocol. Each connection has a thread. Thread-safe.
 #pragma once
 
-#include "base/ipc/socket.h"
+#include <utility>
+
+#include "absl/status/status.h"
+#include "base/os/file.h"
 #include "base/thread_group.h"
 #include "server/core/core.h"
 #include "server/rpc/call_observer.h"

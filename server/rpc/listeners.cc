@@ -4,8 +4,12 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstddef>
 
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

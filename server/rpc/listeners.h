@@ -5,9 +5,13 @@
 #include <memory>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 
 namespace acceld::rpc {
 

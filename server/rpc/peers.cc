@@ -2,9 +2,21 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <cstddef>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "base/addresses.h"
+#include "base/api/errors.h"
 #include "base/grpc/fan_out.h"
+#include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/transfer/transfers.h"

@@ -9,9 +9,14 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/cluster.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "server/rpc/session_call.h"
 
 namespace acceld::rpc {

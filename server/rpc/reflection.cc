@@ -4,6 +4,10 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/server_builder_option.h>
 
+#include <functional>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 

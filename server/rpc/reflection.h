@@ -6,10 +6,13 @@
 #include <grpcpp/server.h>
 
 #include <memory>
+#include <string>
 
+#include "absl/status/status.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/exchange.h"
 
 namespace acceld::rpc {
 

@@ -6,19 +6,29 @@
 
 #include <chrono>
 #include <climits>
+#include <cstddef>
 #include <map>
 #include <thread>
+#include <utility>
 
 #include "absl/log/log.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/os/peer_user.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "server/config/address.h"
+#include "server/rpc/connections.h"
+#include "server/rpc/dispatcher.h"
+#include "server/rpc/doorkeeper.h"
 #include "server/rpc/execute.h"
 #include "server/rpc/health.h"
 #include "server/rpc/lane_server.h"
 #include "server/rpc/listeners.h"
+#include "server/rpc/peers.h"
 #include "server/rpc/reflection.h"
 #include "server/rpc/service.h"
 #include "server/rpc/tcp.h"

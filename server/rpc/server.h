@@ -3,9 +3,11 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"

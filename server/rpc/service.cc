@@ -1,9 +1,27 @@
 #include "server/rpc/service.h"
 
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/cluster.pb.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/grpc/grpc_support.h"
+#include "base/os/local_process.h"
 #include "base/status_macros.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/handlers/benchmark.h"
 #include "server/core/handlers/buffer_queries.h"
 #include "server/core/handlers/capacity.h"
@@ -13,10 +31,18 @@
 #include "server/core/handlers/programs.h"
 #include "server/core/handlers/sharing.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/session/session.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/transfer/transfers.h"
 #include "server/core/transfer/upload_cache.h"
+#include "server/core/util/call.h"
+#include "server/core/util/retry_cache.h"
 #include "server/rpc/bulk.h"
+#include "server/rpc/call_context.h"
+#include "server/rpc/doorkeeper.h"
+#include "server/rpc/exchange.h"
 #include "server/rpc/session_call.h"
 #include "server/rpc/watches.h"
 

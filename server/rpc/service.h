@@ -4,9 +4,10 @@
 #include <memory>
 
 #include "acceld/v1/service.grpc.pb.h"
+#include "server/core/core.h"
+#include "server/rpc/call_observer.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/peers.h"
-#include "server/rpc/server.h"
 
 namespace acceld::rpc {
 

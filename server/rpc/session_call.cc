@@ -1,9 +1,15 @@
 #include "server/rpc/session_call.h"
 
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
 #include "absl/strings/numbers.h"
+#include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/session/session.h"
 
 namespace acceld::rpc {
 

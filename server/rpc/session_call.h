@@ -3,7 +3,11 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
 #include "server/core/core.h"
+#include "server/core/session/environment.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/util/call.h"
 #include "server/rpc/call_context.h"
 
 namespace acceld::rpc {

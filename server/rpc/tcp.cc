@@ -2,12 +2,17 @@
 
 #include <linux/tcp.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <memory>
 #include <set>
+#include <system_error>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "base/addresses.h"
 #include "base/os/peer_user.h"
 

@@ -1,5 +1,8 @@
 #include "server/rpc/thread_pool.h"
 
+#include <utility>
+
+#include "absl/time/time.h"
 #include "base/os/spin.h"
 
 namespace acceld::rpc {

@@ -5,7 +5,9 @@
 #include <grpcpp/security/server_credentials.h>
 
 #include <memory>
+#include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "server/config/tls_files.h"
 

@@ -2,16 +2,34 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "base/ipc/ring_channel.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"
+#include "server/core/handlers/waits.h"
+#include "server/core/model/staging.h"
 #include "server/core/transfer/transfers.h"
+#include "server/core/util/call.h"
 
 namespace acceld::rpc {
 namespace {

@@ -3,6 +3,7 @@
 // connection's thread.
 #pragma once
 
+#include "absl/status/status.h"
 #include "base/os/file.h"
 #include "server/core/session/session.h"
 #include "server/rpc/call_observer.h"

@@ -1,7 +1,13 @@
 #include "server/rpc/watches.h"
 
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/v1/session.pb.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/accounting/pressure.h"
+#include "server/core/util/call.h"
 
 namespace acceld::rpc {
 namespace {

@@ -1,7 +1,9 @@
 // The calls that stream news until the client leaves. Each runs on its call's thread.
 #pragma once
 
+#include "absl/status/status.h"
 #include "server/core/core.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/rpc/exchange.h"
 
 namespace acceld::rpc {

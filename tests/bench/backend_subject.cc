@@ -1,9 +1,20 @@
 // acceld's own backend without the daemon, for devices whose memory is the host's.
+#include <cstdint>
 #include <cstring>
+#include <memory>
+#include <span>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/options.h"
 #include "backends/registry.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 namespace acceld::bench {

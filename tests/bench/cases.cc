@@ -1,8 +1,20 @@
 #include "tests/bench/cases.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
 #include <random>
+#include <span>
+#include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "tests/bench/child.h"

@@ -1,6 +1,9 @@
 // The cases that compare sides. Each checks its results.
 #pragma once
 
+#include <string_view>
+
+#include "absl/status/statusor.h"
 #include "tests/bench/setup.h"
 
 namespace acceld::bench {

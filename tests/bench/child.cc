@@ -1,8 +1,12 @@
 #include "tests/bench/child.h"
 
+#include <cstddef>
 #include <sstream>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "base/api/errors.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"

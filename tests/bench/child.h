@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "tests/bench/setup.h"
 
 namespace acceld::bench {

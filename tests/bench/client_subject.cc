@@ -1,5 +1,13 @@
 #include "tests/bench/client_subject.h"
 
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "acceld/buffer.h"
+#include "acceld/graph.h"
+#include "acceld/v1/program.pb.h"
 #include "base/status_macros.h"
 #include "tests/bench/subject.h"
 

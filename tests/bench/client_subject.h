@@ -1,7 +1,14 @@
 // The counting kernel through the public C++ client, for cases that need more than a Subject.
 #pragma once
 
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
 
 namespace acceld::bench {
 

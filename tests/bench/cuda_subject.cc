@@ -2,10 +2,17 @@
 #include <cuda.h>
 
 #include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 #define CALL(function, ...) RETURN_IF_ERROR(Check(function##_(__VA_ARGS__), #function))

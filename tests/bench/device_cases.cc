@@ -2,13 +2,31 @@
 
 #include <cublas_v2.h>
 
+#include <array>
 #include <cmath>
+#include <cstddef>
+#include <cstring>
+#include <memory>
 #include <random>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/operations.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/toolkit.h"
+#include "backends/options.h"
 #include "backends/registry.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

@@ -1,6 +1,9 @@
 // The cases whose time is the GPU's own, for CUDA devices. Each checks its results.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/statusor.h"
 #include "tests/bench/setup.h"
 
 namespace acceld::bench {

@@ -1,21 +1,40 @@
 // accelbench: times the same work through a private daemon, natively and through a peer, in one
 // run.
 #include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
 #include <iostream>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/log/initialize.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "acceld/client.h"
 #include "acceld/private_daemon.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "tests/bench/cases.h"
+#include "tests/bench/child.h"
 #include "tests/bench/device_cases.h"
 #include "tests/bench/report.h"
 #include "tests/bench/scaling.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 ABSL_FLAG(std::string, device, "auto", "cuda:0, a kind, a UUID, or auto");

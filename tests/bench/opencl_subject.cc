@@ -1,7 +1,19 @@
 // Plain OpenCL, on one in-order queue without profiling. Only its set-up borrows from the backend.
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+#include "backends/handle.h"
+#include "backends/opencl/api.h"
 #include "backends/opencl/devices.h"
 #include "backends/opencl/program.h"
 #include "base/status_macros.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 namespace acceld::bench {

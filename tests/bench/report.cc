@@ -1,6 +1,9 @@
 #include "tests/bench/report.h"
 
+#include <cstddef>
+
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"

@@ -4,8 +4,11 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "tests/bench/child.h"
 
 namespace acceld::bench {

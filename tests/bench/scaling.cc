@@ -1,18 +1,39 @@
 #include "tests/bench/scaling.h"
 
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
 #include <future>
+#include <iterator>
+#include <memory>
 #include <random>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
 #include "acceld/private_daemon.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
-#include "base/clock.h"
 #include "base/crypto.h"
 #include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "tests/bench/client_subject.h"
 #include "tests/bench/subject.h"

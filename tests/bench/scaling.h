@@ -1,6 +1,7 @@
 // The cases that show how acceld holds up under numbers and distance. Each checks its results.
 #pragma once
 
+#include "absl/status/statusor.h"
 #include "tests/bench/setup.h"
 
 namespace acceld::bench {

@@ -2,6 +2,8 @@
 
 #include "absl/time/clock.h"
 #include "acceld/client.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 

@@ -1,17 +1,19 @@
 // What a case runs against.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
-#include "acceld/v1/program.pb.h"
 
 namespace acceld::bench {
 

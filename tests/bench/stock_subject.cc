@@ -1,11 +1,24 @@
 // What anyone can write from the proto files: generated blocking stubs on one default channel.
 #include <grpcpp/create_channel.h>
 
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 namespace acceld::bench {

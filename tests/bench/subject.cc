@@ -1,8 +1,11 @@
 #include "tests/bench/subject.h"
 
 #include <map>
+#include <string_view>
 
 #include "absl/strings/numbers.h"
+#include "backends/backend.h"
+#include "backends/options.h"
 #include "backends/registry.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

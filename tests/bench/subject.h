@@ -1,10 +1,15 @@
 // What the benchmark times: the same work, through acceld or natively. Belongs to one thread.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "tests/bench/setup.h"
 
 namespace acceld::bench {

@@ -1,12 +1,27 @@
 // Plain Vulkan, as a careful program would have it: one descriptor set that is written once, the
 // narrowest barriers between dispatches, and a polled timeline. Only its set-up borrows from the
 // backend.
+#include <algorithm>
 #include <array>
+#include <cstdint>
 #include <cstring>
+#include <memory>
+#include <span>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/vulkan/adapter.h"
+#include "backends/vulkan/api.h"
+#include "backends/vulkan/context.h"
 #include "backends/vulkan/descriptors.h"
 #include "backends/vulkan/memory.h"
+#include "backends/vulkan/program.h"
 #include "base/status_macros.h"
+#include "tests/bench/setup.h"
 #include "tests/bench/subject.h"
 
 namespace acceld::bench {

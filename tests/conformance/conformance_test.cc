@@ -1,8 +1,26 @@
 // What every backend must do, run on each both directly and through a real daemon.
-#include <bit>
-#include <numeric>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/registry.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "tests/conformance/target.h"

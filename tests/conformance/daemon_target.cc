@@ -1,8 +1,32 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
 #include "absl/functional/overload.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/graph.h"
 #include "acceld/private_daemon.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/registry.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/api/names.h"
+#include "base/status_macros.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

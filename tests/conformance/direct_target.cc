@@ -1,10 +1,31 @@
+#include <gtest/gtest.h>
+
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "absl/functional/overload.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/options.h"
 #include "backends/registry.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "server/core/validation/arguments.h"
+#include "server/protocol/wire.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

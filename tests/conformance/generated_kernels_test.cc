@@ -1,9 +1,25 @@
 // The tensor kernels that only a GPU runs are planned and compiled without one.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <utility>
+#include <variant>
+
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/tensor.pb.h"
 #include "backends/cuda/nvrtc.h"
 #include "backends/shaders/glsl.h"
 #include "backends/shaders/spirv.h"
+#include "base/api/errors.h"
+#include "base/api/extent.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/graph/tensor.h"
+#include "server/compiler/tensor/plan/plan.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::compile::tensor {

@@ -1,12 +1,17 @@
 // acceld-selftest [DEVICE]: the conformance suite, through a daemon of its own, on the host's
 // drivers.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
 #include <filesystem>
 #include <iostream>
+#include <string>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/names.h"
 #include "base/os/file.h"
 #include "tests/conformance/target.h"
-#include "tests/support/matchers.h"
 
 int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);

@@ -13,6 +13,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/extent.h"
 

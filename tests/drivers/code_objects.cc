@@ -1,8 +1,14 @@
 // code_objects FOLDER: compiles the conformance suite's kernels for gfx942, for a host that has no
 // hiprtc. See tests/support/kernels.h.
+#include <filesystem>
 #include <iostream>
+#include <string>
 
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/rocm/hiprtc.h"
+#include "backends/typed_compile.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
 #include "tests/support/kernels.h"

@@ -2,7 +2,16 @@
 // that acceld makes, loads real code objects, and runs only the kernels of hip_kernels.h.
 #include <elf.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <deque>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "backends/rocm/api.h"
 #include "tests/drivers/hip_kernels.h"

@@ -2,12 +2,21 @@
 // takes real code objects, and in place of their machine code runs the kernels of the same names in
 // tests/support/kernels.cu, which NVRTC compiles.
 #include <cuda.h>
+#include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <array>
+#include <cstdint>
 #include <cstring>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "backends/rocm/api.h"
+#include "base/os/dynamic_library.h"
 #include "tests/drivers/parts.h"
 #include "tests/support/kernel_text.h"
 

@@ -2,6 +2,9 @@
 // process and in the daemons that it starts.
 #include <cstdlib>
 #include <filesystem>
+#include <string>
+#include <system_error>
+#include <vector>
 
 #include "absl/strings/str_join.h"
 #include "backends/host_needs.h"

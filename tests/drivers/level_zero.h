@@ -4,12 +4,15 @@
 
 #include <level_zero/ze_ddi.h>
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "tests/drivers/parts.h"
-#include "tests/drivers/pocl.h"
 
 namespace acceld::test {
 

@@ -1,7 +1,12 @@
 // The test driver's one device, and its memory.
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "tests/drivers/level_zero.h"
+#include "tests/drivers/parts.h"
+#include "tests/drivers/pocl.h"
 
 namespace acceld::test {
 namespace {

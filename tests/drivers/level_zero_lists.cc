@@ -1,10 +1,18 @@
 // The test driver's immediate command lists and events.
+#include <atomic>
+#include <bit>
+#include <cstdint>
 #include <cstring>
+#include <memory>
 #include <ranges>
 #include <set>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "tests/drivers/level_zero.h"
+#include "tests/drivers/parts.h"
+#include "tests/drivers/pocl.h"
 
 namespace acceld::test {
 namespace {

@@ -1,10 +1,21 @@
 // The test driver's modules and kernels. Its native binary is an ELF file with only the SPIR-V.
 #include <elf.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <cstring>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/bytes.h"
 #include "tests/drivers/level_zero.h"
+#include "tests/drivers/parts.h"
+#include "tests/drivers/pocl.h"
 
 namespace acceld::test {
 namespace {

@@ -5,9 +5,11 @@
 #include <CL/cl.h>
 
 #include <array>
-#include <string>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "backends/runtime_library.h"
+#include "base/os/dynamic_library.h"
 
 namespace acceld::test {
 

@@ -1,8 +1,31 @@
 // What only some backends have.
-#include <numeric>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "acceld/buffer.h"
+#include "acceld/device.h"
+#include "acceld/graph.h"
+#include "acceld/operations.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/errors.h"
 #include "base/os/file.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,12 +1,28 @@
 // Deadlines and cancels that race with completion. Under ASan, the daemon's exit status also says
 // that nothing leaked.
 #include <grpcpp/create_channel.h>
+#include <gtest/gtest.h>
 
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <string>
 #include <thread>
+#include <vector>
 
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/grpc/grpc_support.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,12 +1,28 @@
 // The C++ library in its process: many threads, abandoned writes, forks and proxies.
+#include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdint>
 #include <cstdlib>
+#include <optional>
+#include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/sync_point.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

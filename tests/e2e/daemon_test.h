@@ -1,13 +1,26 @@
 // A fixture with a real daemon, which must still stop cleanly after the test.
 #pragma once
 
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
 #include "acceld/private_daemon.h"
-#include "base/text.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/kernels.h"
 #include "tests/support/matchers.h"

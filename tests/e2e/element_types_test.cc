@@ -1,5 +1,21 @@
 // Kernels, copies and writes take numbers only as what they are.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "acceld/buffer.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/v1/device.pb.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

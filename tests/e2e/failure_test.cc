@@ -1,9 +1,29 @@
 // Failures follow the data: what they stop, what they leave alone, and how a client goes on.
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <cstdint>
 #include <future>
 #include <latch>
+#include <string>
+#include <string_view>
 #include <thread>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/graph.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,7 +1,26 @@
 // Graphs, as the driver's own and node by node.
-#include <random>
+#include "acceld/graph.h"
 
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/error.pb.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/kernels.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,8 +1,30 @@
 // One session's crash, hang or size never reaches another, or the daemon.
-#include <csignal>
-#include <thread>
+#include <gtest/gtest.h>
+#include <sched.h>
 
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/kernels.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,14 +1,43 @@
 // The same-host lane: commands, completions and mappings through shared memory.
+#include <gmock/gmock.h>
 #include <grpcpp/create_channel.h>
+#include <gtest/gtest.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstdint>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
+#include "base/os/process.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

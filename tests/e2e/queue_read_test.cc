@@ -1,7 +1,24 @@
 // Small reads in a queue's order, whose bytes come back on the stream.
-#include <numeric>
+#include <gtest/gtest.h>
 
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <string>
+
+#include "absl/status/status.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 #include "tests/support/proxy.h"
 
 namespace acceld::test {

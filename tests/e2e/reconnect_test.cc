@@ -1,8 +1,27 @@
 // Sessions through a proxy that cuts their connections at random points.
-#include <csignal>
-#include <numeric>
+#include <gtest/gtest.h>
 
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 #include "tests/support/proxy.h"
 
 namespace acceld::test {

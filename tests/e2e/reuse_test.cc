@@ -1,12 +1,34 @@
 // What the daemon keeps for later: pooled memory, spare workers and uploads.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sched.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
 #include <random>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/os/file.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,8 +1,28 @@
 // Buffers that outlast their session: in a file, on a peer, or shared with other sessions.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <iterator>
+#include <string>
+
+#include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/private_daemon.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "base/os/file.h"
+#include "base/text.h"
 #include "tests/e2e/daemon_test.h"
+#include "tests/support/fixtures.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::test {
 namespace {

@@ -1,7 +1,14 @@
 // Any batches, on real workers. Whatever the daemon lets through must not crash one.
+#include <array>
+#include <string_view>
+
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/handlers/waits.h"
 #include "tests/fuzz/rig.h"
+#include "tests/fuzz/scenario.pb.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fixtures.h"
 

@@ -1,5 +1,10 @@
 // Any text as the daemon's config file. A refusal must be an INVALID_ARGUMENT that says something.
+#include <array>
+#include <string>
+#include <string_view>
+
 #include "absl/log/check.h"
+#include "absl/status/status.h"
 #include "base/os/file.h"
 #include "server/config/flags.h"
 #include "tests/fuzz/target.h"

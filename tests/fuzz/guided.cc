@@ -1,5 +1,11 @@
 // Connects a fuzzer to libFuzzer. GCC has only the kind of coverage that libFuzzer no longer takes,
 // so the linker sends those calls here, and they become its extra counters.
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <random>
+#include <string>
+
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
 #include "base/os/file.h"

@@ -1,6 +1,7 @@
 #include "tests/fuzz/mutation.h"
 
-#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 

@@ -2,8 +2,13 @@
 // must come back from a kernel's order unchanged.
 #include "client/cli/npy.h"
 
+#include <string>
+#include <string_view>
+
 #include "absl/log/check.h"
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "tests/fuzz/target.h"
 
 namespace acceld::fuzz {

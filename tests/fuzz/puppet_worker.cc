@@ -1,5 +1,14 @@
 // A worker that does nothing but say each Speech that it is asked to load.
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 #include "server/protocol/control.h"
+#include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
 #include "tests/fuzz/scenario.pb.h"
 

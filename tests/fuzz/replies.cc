@@ -1,5 +1,10 @@
 // A worker that says anything, while the session has work on it and uses what it describes.
+#include <array>
+#include <string_view>
+
+#include "server/protocol/wire.h"
 #include "tests/fuzz/rig.h"
+#include "tests/fuzz/scenario.pb.h"
 #include "tests/fuzz/target.h"
 
 namespace acceld::fuzz {

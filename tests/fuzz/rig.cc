@@ -2,11 +2,25 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
+#include <utility>
+
+#include "absl/base/log_severity.h"
 #include "absl/log/check.h"
 #include "absl/log/globals.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/handlers/devices.h"
 #include "server/core/handlers/programs.h"
+#include "server/core/model/object_table.h"
+#include "server/core/process/probe.h"
+#include "server/core/session/environment.h"
 #include "tests/support/fixtures.h"
 
 namespace acceld::fuzz {

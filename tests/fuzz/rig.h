@@ -3,11 +3,17 @@
 // back.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "server/core/core.h"
 #include "server/core/handlers/stream.h"
+#include "server/core/session/session.h"
+#include "server/core/tenancy/tenants.h"
 #include "tests/fuzz/scenario.pb.h"
 
 namespace acceld::fuzz {

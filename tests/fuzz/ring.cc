@@ -2,11 +2,23 @@
 // must arrive whole and in order. Afterwards nothing may crash, or pass the limit on size.
 #include <fcntl.h>
 
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/log/check.h"
+#include "absl/status/status.h"
+#include "base/bytes.h"
 #include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "tests/fuzz/target.h"
 
 namespace acceld::fuzz {

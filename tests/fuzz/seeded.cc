@@ -1,6 +1,10 @@
 // Runs a fuzzer briefly, without coverage and the same way each time.
 #include <gtest/gtest.h>
 
+#include <cstdint>
+#include <random>
+#include <string>
+
 #include "tests/fuzz/mutation.h"
 #include "tests/fuzz/target.h"
 

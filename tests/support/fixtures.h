@@ -1,14 +1,15 @@
 // What tests against real programs share. They run in a folder that has the programs in bin/.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <random>
 #include <string>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "base/clock.h"
 
 namespace acceld::test {

@@ -1,5 +1,7 @@
 #include "tests/support/kernels.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <map>
 
 #include "absl/strings/ascii.h"

@@ -9,9 +9,11 @@
 //   churn(out, uint rounds)               iterates a generator in thread 0, to take time
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
 
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 
 namespace acceld::test {

@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/names.h"
 

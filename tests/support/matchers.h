@@ -4,11 +4,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
-#include "base/status_macros.h"
 
 namespace acceld::test {
 

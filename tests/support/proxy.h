@@ -3,12 +3,15 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
-#include <random>
 #include <string>
+#include <utility>
 
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/thread_group.h"
 
 namespace acceld::test {

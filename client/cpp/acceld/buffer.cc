@@ -1,7 +1,11 @@
 #include "acceld/buffer.h"
 
+#include "absl/numeric/int128.h"
+#include "acceld/internal/connection.h"
 #include "acceld/internal/encode.h"
+#include "acceld/internal/state.h"
 #include "acceld/v1/cluster.pb.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 

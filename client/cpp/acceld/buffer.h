@@ -1,16 +1,25 @@
 // Device memory. Handles are cheap to copy and thread-safe; the last copy releases.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <ranges>
 #include <span>
+#include <string>
+#include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "acceld/sync_point.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/session.pb.h"
 
 namespace acceld {

@@ -1,8 +1,15 @@
 #include "acceld/client.h"
 
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "acceld/internal/callers.h"
 #include "acceld/internal/cluster.h"
+#include "acceld/internal/connection.h"
 #include "acceld/internal/encode.h"
+#include "acceld/internal/endpoint.h"
+#include "acceld/internal/state.h"
+#include "acceld/v1/cluster.pb.h"
+#include "acceld/v1/command.pb.h"
 #include "base/os/local_process.h"
 #include "base/status_macros.h"
 

@@ -2,6 +2,7 @@
 // thread-safe. docs/cpp.md has an example.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -9,11 +10,20 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
 #include "acceld/device.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "acceld/v1/session.pb.h"
-#include "base/api/errors.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/errors.h"  // IWYU pragma: keep
 
 namespace acceld {
 namespace internal {

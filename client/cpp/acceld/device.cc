@@ -1,7 +1,12 @@
 #include "acceld/device.h"
 
+#include <cstddef>
+
+#include "acceld/internal/callers.h"
 #include "acceld/internal/encode.h"
+#include "acceld/internal/state.h"
 #include "base/api/buffer_ids.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -4,18 +4,27 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
 #include "acceld/graph.h"
+#include "acceld/operations.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "acceld/v1/session.pb.h"
+#include "acceld/v1/timing.pb.h"
 
 namespace acceld {
 namespace internal {

@@ -1,6 +1,10 @@
 #include "acceld/graph.h"
 
+#include "absl/strings/str_cat.h"
 #include "acceld/internal/encode.h"
+#include "acceld/internal/state.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld {

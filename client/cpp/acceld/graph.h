@@ -1,13 +1,22 @@
 // Graphs: operations that are recorded and checked once, and then run with one command.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "acceld/buffer.h"
+#include "acceld/operations.h"
 #include "acceld/program.h"
+#include "acceld/sync_point.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 
 namespace acceld {
 namespace internal {

@@ -6,7 +6,9 @@
 #include <optional>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "acceld/buffer.h"
+#include "acceld/v1/device.pb.h"
 
 namespace acceld {
 

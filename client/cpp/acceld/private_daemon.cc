@@ -1,10 +1,14 @@
 #include "acceld/private_daemon.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 

@@ -2,10 +2,14 @@
 // or with this process. Belongs to one thread.
 #pragma once
 
+#include <sched.h>
+
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "base/os/file.h"
 #include "base/os/process.h"

@@ -1,6 +1,7 @@
 #include "acceld/program.h"
 
 #include "acceld/internal/state.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/kernel_names.h"
 #include "base/status_macros.h"
 

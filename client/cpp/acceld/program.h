@@ -1,6 +1,7 @@
 // Programs, kernels and their arguments. Handles are cheap to copy and thread-safe.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,7 +12,10 @@
 #include <variant>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/buffer.h"
 #include "acceld/operations.h"
+#include "acceld/sync_point.h"
 #include "acceld/v1/program.pb.h"
 
 namespace acceld {

@@ -1,10 +1,33 @@
 // Session::Save and Restore. docs/api.md has the format of their file.
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/types.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/numeric/int128.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/buffer.h"
+#include "acceld/client.h"
+#include "acceld/device.h"
 #include "acceld/internal/state.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/saved.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
+#include "base/os/file.h"
 #include "base/os/output_file.h"
 #include "base/status_macros.h"
 #include "base/text.h"

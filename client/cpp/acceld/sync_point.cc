@@ -1,7 +1,13 @@
 #include "acceld/sync_point.h"
 
 #include "absl/container/inlined_vector.h"
+#include "acceld/internal/connection.h"
 #include "acceld/internal/state.h"
+#include "acceld/internal/unreported.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld {

@@ -4,12 +4,15 @@
 // releases what it stands for. Errors carry a v1::ErrorDetail: see DetailOf in base/api/errors.h.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/timing.pb.h"

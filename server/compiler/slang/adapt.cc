@@ -1,7 +1,12 @@
 #include "server/compiler/slang/adapt.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <map>
+#include <string>
+#include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "base/api/errors.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
 #include "server/compiler/slang/module.pb.h"
 
 namespace acceld::compile::slang {

@@ -1,6 +1,7 @@
 #include "server/compiler/slang/api.h"
 
 #include "absl/base/no_destructor.h"
+#include "absl/status/status.h"
 #include "backends/runtime_library.h"
 #include "base/status_macros.h"
 

@@ -1,7 +1,17 @@
 #include "server/compiler/slang/compiler.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <iterator>
+#include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "backends/header_folder.h"
 #include "base/api/errors.h"
@@ -9,6 +19,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/compiler/slang/adapt.h"
+#include "server/compiler/slang/api.h"
 #include "server/compiler/slang/layout.h"
 
 namespace acceld::compile::slang {

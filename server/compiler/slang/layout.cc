@@ -1,8 +1,17 @@
 #include "server/compiler/slang/layout.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
+#include <cstdint>
 #include <set>
+#include <string>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"

@@ -1,6 +1,7 @@
 // An entry point's arguments: as clients give them, and where one target wants them.
 #pragma once
 
+#include "absl/status/statusor.h"
 #include "server/compiler/slang/api.h"
 #include "server/compiler/slang/module.pb.h"
 

@@ -1,14 +1,23 @@
 #include "server/compiler/slang/program.h"
 
+#include <algorithm>
+#include <cstdint>
 #include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "server/compiler/composite.h"
 #include "server/compiler/slang/compiler.h"
+#include "server/compiler/slang/module.pb.h"
 
 namespace acceld::compile::slang {
 namespace {

@@ -1,6 +1,13 @@
 // Slang programs on a device. For the thread that loads.
 #pragma once
 
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "server/compiler/builder.h"
 
 namespace acceld::compile::slang {

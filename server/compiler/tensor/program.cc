@@ -1,19 +1,36 @@
 #include "server/compiler/tensor/program.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstdint>
 #include <cstring>
+#include <iterator>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "acceld/v1/tensor.pb.h"
+#include "backends/features.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
+#include "base/api/shapes.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/compiler/composite.h"
 #include "server/compiler/tensor/emit/emitter.h"
+#include "server/compiler/tensor/emit/launch_shapes.h"
+#include "server/compiler/tensor/emit/writer.h"
 #include "server/compiler/tensor/graph/check.h"
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/plan/plan.h"
 #include "server/compiler/tensor/stablehlo.h"
 #include "server/compiler/tensor/tuning.h"
 

@@ -5,6 +5,10 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
 #include "server/compiler/builder.h"
 #include "server/compiler/tensor/emit/dialect.h"
 

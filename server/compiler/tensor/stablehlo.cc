@@ -1,11 +1,22 @@
 #include "server/compiler/tensor/stablehlo.h"
 
+#include <array>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <numeric>
+#include <string_view>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/tensor.pb.h"
 #include "base/api/names.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
 
 namespace acceld::compile::tensor {
 namespace {

@@ -1,9 +1,36 @@
 // What no device shows: that any message is safe to plan, and how launch shapes are chosen.
-#include <random>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <random>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/tensor.pb.h"
+#include "backends/backend.h"
+#include "backends/features.h"
 #include "base/api/names.h"
+#include "server/compiler/composite.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
+#include "server/compiler/tensor/emit/launch_shapes.h"
 #include "server/compiler/tensor/graph/check.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
+#include "server/compiler/tensor/plan/expression.h"
+#include "server/compiler/tensor/plan/plan.h"
 #include "server/compiler/tensor/stablehlo.h"
 #include "server/compiler/tensor/tuning.h"
 #include "tests/support/matchers.h"

@@ -1,5 +1,9 @@
 #include "server/compiler/tensor/tuning.h"
 
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/time/time.h"
 #include "base/status_macros.h"
 
 namespace acceld::compile::tensor {

@@ -4,6 +4,8 @@
 #include <span>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "server/compiler/composite.h"
 #include "server/compiler/tensor/emit/launch_shapes.h"
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/text.h"

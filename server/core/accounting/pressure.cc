@@ -1,5 +1,8 @@
 #include "server/core/accounting/pressure.h"
 
+#include <cstddef>
+#include <utility>
+
 namespace acceld::core {
 namespace {
 

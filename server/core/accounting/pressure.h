@@ -5,7 +5,9 @@
 #include <list>
 #include <optional>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "acceld/v1/session.pb.h"
 
 namespace acceld::core {

@@ -1,6 +1,7 @@
 #include "server/core/cache/compile_cache.h"
 
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/tensor.pb.h"
 #include "base/crypto.h"
 #include "base/version.h"
 #include "google/protobuf/io/coded_stream.h"

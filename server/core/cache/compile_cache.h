@@ -2,8 +2,11 @@
 // its files, and does not read the entries. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"

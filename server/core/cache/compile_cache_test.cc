@@ -1,6 +1,15 @@
 #include "server/core/cache/compile_cache.h"
 
+#include <gtest/gtest.h>
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
 #include "absl/strings/escaping.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "base/os/file.h"
 #include "tests/support/matchers.h"
 

@@ -1,8 +1,16 @@
 #include "server/core/model/timeline.h"
 
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <cstdint>
 #include <random>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::core {

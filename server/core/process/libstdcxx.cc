@@ -2,6 +2,8 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "absl/strings/numbers.h"

@@ -1,14 +1,22 @@
 #include "server/core/process/link.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/timerfd.h>
+#include <sys/types.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <optional>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/os/spin.h"

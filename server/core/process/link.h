@@ -2,21 +2,33 @@
 // says, and reaps it. Nothing that the worker does can block a caller. Thread-safe.
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <variant>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/os/process.h"
 #include "base/thread_group.h"
 #include "server/core/process/output_log.h"
 #include "server/core/process/resource_guard.h"
+#include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
-#include "server/worker/control.pb.h"
 
 namespace acceld::worker {
 

@@ -1,11 +1,14 @@
 #include "server/core/process/probe.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <future>
+#include <system_error>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
-#include "base/clock.h"
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"

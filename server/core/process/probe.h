@@ -9,7 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/worker/control.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 

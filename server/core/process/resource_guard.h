@@ -3,9 +3,12 @@
 // Belongs to one thread.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
+#include <cstdint>
 #include <filesystem>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string_view>
 
 #include "absl/base/no_destructor.h"
 #include "server/core/process/libstdcxx.h"

@@ -1,5 +1,8 @@
 #include "server/core/session/write_log.h"
 
+#include <utility>
+
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::core {

@@ -2,10 +2,14 @@
 // there, with no fear that the old call lands on top of later work. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "base/recent_map.h"
 #include "server/core/util/call.h"

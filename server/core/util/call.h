@@ -2,9 +2,12 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "google/protobuf/duration.pb.h"
 

@@ -1,6 +1,7 @@
 #include "server/core/util/retry_cache.h"
 
 #include "absl/hash/hash.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

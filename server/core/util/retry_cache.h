@@ -1,12 +1,17 @@
 // Makes a call with a retry key run at most once. Thread-safe.
 #pragma once
 
+#include <cstddef>
 #include <deque>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "server/core/util/call.h"
 

@@ -1,9 +1,15 @@
 #include "server/core/validation/arguments.h"
 
+#include <algorithm>
 #include <cstring>
+#include <functional>
+#include <iterator>
+#include <string_view>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
+#include "base/api/shapes.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"

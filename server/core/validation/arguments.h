@@ -2,13 +2,17 @@
 // Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
+#include "base/api/extent.h"
 #include "server/core/validation/layouts.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,12 +1,18 @@
 #include "server/core/validation/layouts.h"
 
 #include <algorithm>
+#include <array>
+#include <cstdint>
+#include <initializer_list>
 #include <span>
+#include <string_view>
 
 #include "absl/numeric/int128.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
+#include "base/api/shapes.h"
 #include "base/status_macros.h"
 
 namespace acceld::core {

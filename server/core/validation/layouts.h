@@ -3,6 +3,7 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/command.pb.h"
 #include "server/protocol/wire.h"

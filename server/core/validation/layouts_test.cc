@@ -1,7 +1,18 @@
 #include "server/core/validation/layouts.h"
 
+#include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
+#include <gtest/gtest.h>
 
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "base/api/shapes.h"
+#include "server/protocol/wire.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::core {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "absl/time/time.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"

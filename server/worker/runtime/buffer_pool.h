@@ -4,13 +4,19 @@
 // Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "base/os/file.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/mappable_memory.h"
 

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "absl/log/check.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

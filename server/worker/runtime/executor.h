@@ -2,21 +2,31 @@
 // from any method means that the device is lost.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "base/ipc/socket.h"
+#include "base/os/file.h"
+#include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/failed_ranges.h"
 #include "server/worker/runtime/graph.h"
 #include "server/worker/runtime/lane.h"
+#include "server/worker/runtime/launch_cache.h"
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/rehearsal.h"
+#include "server/worker/runtime/translator.h"
 
 namespace acceld::worker {
 

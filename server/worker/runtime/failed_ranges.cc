@@ -1,8 +1,11 @@
 #include "server/worker/runtime/failed_ranges.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <iterator>
 #include <optional>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 
 namespace acceld::worker {

@@ -3,18 +3,21 @@
 // gets them, so it holds however many were on their way when one failed. Not thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <span>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "base/api/cause.h"
 #include "server/protocol/wire.h"
 
 namespace acceld::worker {

@@ -1,7 +1,21 @@
 #include "server/worker/runtime/failed_ranges.h"
 
-#include <random>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <random>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "base/api/cause.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
+#include "server/protocol/wire.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::worker {

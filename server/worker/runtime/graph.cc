@@ -1,7 +1,9 @@
 #include "server/worker/runtime/graph.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

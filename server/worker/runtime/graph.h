@@ -2,14 +2,22 @@
 // replay's patches, and otherwise node by node. Belongs to the worker's main thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "backends/backend.h"
+#include "server/protocol/wire.h"
+#include "server/worker/runtime/host_arena.h"
 #include "server/worker/runtime/lane.h"
 #include "server/worker/runtime/recording.h"
+#include "server/worker/runtime/translator.h"
 
 namespace acceld::worker {
 

@@ -1,6 +1,7 @@
 #include "server/worker/runtime/host_arena.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/bytes.h"
 #include "base/status_macros.h"

@@ -2,10 +2,13 @@
 // thread.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
 #include <string_view>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::worker {

@@ -1,9 +1,8 @@
 #include "server/worker/runtime/lane.h"
 
-#include <algorithm>
-#include <array>
 #include <cstring>
 
+#include "absl/time/time.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

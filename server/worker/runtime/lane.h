@@ -2,6 +2,8 @@
 // Belongs to the worker's main thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
@@ -9,8 +11,16 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "backends/features.h"
+#include "base/ipc/socket.h"
+#include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/host_arena.h"

@@ -1,8 +1,11 @@
 #include "server/worker/runtime/launch_cache.h"
 
 #include <algorithm>
+#include <span>
 
+#include "backends/features.h"
 #include "base/status_macros.h"
+#include "server/worker/runtime/host_arena.h"
 #include "server/worker/runtime/recording.h"
 
 namespace acceld::worker {

@@ -2,10 +2,15 @@
 // on the same memory. Belongs to the worker's main thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "backends/backend.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
 

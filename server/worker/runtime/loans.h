@@ -2,6 +2,10 @@
 // one. Thread-safe.
 #pragma once
 
+#include <memory>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"

@@ -4,8 +4,13 @@
 #include <array>
 #include <cstring>
 #include <optional>
+#include <string_view>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/program.pb.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "server/worker/runtime/loop_check_text.h"

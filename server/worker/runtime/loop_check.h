@@ -2,8 +2,10 @@
 // do. For a worker that probes.
 #pragma once
 
+#include <cstdint>
 #include <string>
 
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::worker {

@@ -1,29 +1,55 @@
 // acceld-worker: holds one device for one session, or answers one question about the drivers.
 // The daemon starts it, with the descriptors that server/protocol/control.h lists.
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstdint>
 #include <cstdio>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <system_error>
 #include <thread>
+#include <utility>
+#include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/access.h"
+#include "backends/backend.h"
+#include "backends/host_needs.h"
+#include "backends/options.h"
 #include "backends/registry.h"
 #include "base/api/errors.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
+#include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "server/compiler/slang/compiler.h"
 #include "server/protocol/control.h"
+#include "server/protocol/control.pb.h"
 #include "server/protocol/scratch.h"
+#include "server/protocol/wire.h"
 #include "server/worker/runtime/executor.h"
+#include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/loop_check.h"
+#include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/questions.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"

@@ -1,6 +1,9 @@
 #include "server/worker/runtime/mappable_memory.h"
 
 #include <fcntl.h>
+#include <sys/types.h>
+
+#include <iterator>
 
 #include "base/bytes.h"
 #include "base/os/huge_pages.h"

@@ -2,9 +2,13 @@
 // Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <span>
+#include <utility>
 
 #include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 
 namespace acceld::worker {
 

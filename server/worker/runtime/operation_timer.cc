@@ -1,6 +1,7 @@
 #include "server/worker/runtime/operation_timer.h"
 
 #include <algorithm>
+#include <cstddef>
 
 #include "base/clock.h"
 #include "base/status_macros.h"

@@ -2,10 +2,12 @@
 // Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <string>
 
+#include "absl/status/status.h"
 #include "backends/backend.h"
 #include "server/protocol/wire.h"
 

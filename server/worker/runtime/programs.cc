@@ -1,6 +1,12 @@
 #include "server/worker/runtime/programs.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/features.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

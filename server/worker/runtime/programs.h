@@ -3,16 +3,23 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "server/compiler/builder.h"
 #include "server/compiler/composite.h"
 #include "server/compiler/tensor/program.h"
+#include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
-#include "server/worker/control.pb.h"
 
 namespace acceld::worker {
 

@@ -1,12 +1,22 @@
 #include "server/worker/runtime/questions.h"
 
+#include <array>
 #include <cstdio>
+#include <memory>
+#include <utility>
 
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/features.h"
 #include "backends/read_only_memory.h"
+#include "base/api/errors.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::worker {
 namespace {

@@ -2,7 +2,10 @@
 // compiling holds up no work.
 #pragma once
 
-#include "server/worker/control.pb.h"
+#include "absl/status/status.h"
+#include "backends/backend.h"
+#include "base/os/file.h"
+#include "server/protocol/control.pb.h"
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/programs.h"
 

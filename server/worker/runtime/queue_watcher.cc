@@ -1,5 +1,7 @@
 #include "server/worker/runtime/queue_watcher.h"
 
+#include "absl/time/time.h"
+
 namespace acceld::worker {
 
 QueueWatcher::QueueWatcher(backend::Queue& queue, const Waker& waker)

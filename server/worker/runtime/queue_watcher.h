@@ -1,8 +1,10 @@
 // Waits for a queue on a thread of its own, so that the main thread can sleep on descriptors.
 #pragma once
 
+#include <cstdint>
 #include <thread>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/backend.h"
 #include "base/ipc/socket.h"

@@ -1,5 +1,7 @@
 #include "server/worker/runtime/recording.h"
 
+#include <variant>
+
 #include "base/api/errors.h"
 
 namespace acceld::worker {

@@ -1,11 +1,18 @@
 // Commands, with all that they view. Belongs to the worker's main thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+#include "backends/features.h"
 #include "server/compiler/composite.h"
 #include "server/worker/runtime/host_arena.h"
 

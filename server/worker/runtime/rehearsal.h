@@ -1,9 +1,22 @@
 // Times commands on a queue that the daemon does not know of. Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "backends/backend.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
+#include "server/compiler/composite.h"
+#include "server/protocol/wire.h"
+#include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/lane.h"
+#include "server/worker/runtime/translator.h"
 
 namespace acceld::worker {
 

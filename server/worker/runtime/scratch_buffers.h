@@ -3,9 +3,14 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

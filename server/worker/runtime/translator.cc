@@ -4,6 +4,8 @@
 #include <array>
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
+#include "backends/features.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

@@ -2,12 +2,18 @@
 // Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "backends/features.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+#include "server/compiler/composite.h"
+#include "server/protocol/wire.h"
 #include "server/worker/runtime/buffer_pool.h"
 #include "server/worker/runtime/launch_cache.h"
 #include "server/worker/runtime/programs.h"

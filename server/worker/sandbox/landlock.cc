@@ -2,8 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cerrno>
+#include <cstdint>
+#include <string>
+#include <utility>
 
 #include "base/os/file.h"
 #include "base/status_macros.h"

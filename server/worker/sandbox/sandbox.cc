@@ -7,9 +7,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
+#include "absl/status/status.h"
 #include "base/text.h"
 #include "server/worker/sandbox/landlock.h"
 #include "server/worker/sandbox/system_calls.h"

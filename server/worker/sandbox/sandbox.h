@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/worker/control.pb.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 

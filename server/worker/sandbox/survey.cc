@@ -3,8 +3,12 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <array>
+#include <cstddef>
 #include <filesystem>
 #include <set>
+#include <string>
+#include <system_error>
 
 #include "backends/host_needs.h"
 

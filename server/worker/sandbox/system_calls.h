@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "server/worker/control.pb.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 

@@ -1,12 +1,26 @@
 // Connection's bulk transfers.
 #include <grpcpp/channel.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <future>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "acceld/internal/connection.h"
 #include "acceld/v1/service.grpc.pb.h"
-#include "base/api/errors.h"
+#include "acceld/v1/session.pb.h"
 #include "base/bytes.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"

@@ -1,10 +1,19 @@
 #include "acceld/internal/cluster.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <random>
 #include <set>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/time.h"
 #include "acceld/internal/callers.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/addresses.h"
 #include "base/api/errors.h"
 #include "base/grpc/fan_out.h"
 #include "base/status_macros.h"

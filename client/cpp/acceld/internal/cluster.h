@@ -4,9 +4,14 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "acceld/internal/connection.h"
+#include "acceld/internal/endpoint.h"
 #include "acceld/v1/cluster.pb.h"
 
 namespace acceld::internal {

@@ -1,8 +1,12 @@
 #include "acceld/internal/command_stream.h"
 
 #include <algorithm>
+#include <iterator>
 
+#include "absl/strings/str_cat.h"
 #include "acceld/internal/callers.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/cause.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/os/spin.h"

@@ -3,14 +3,18 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <optional>
 #include <thread>
+#include <utility>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "acceld/client.h"
 #include "acceld/internal/callers.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/crypto.h"
 #include "base/grpc/grpc_support.h"

@@ -3,18 +3,26 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "acceld/internal/endpoint.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/session.pb.h"
+#include "acceld/v1/timing.pb.h"
 
 namespace grpc {
 class Channel;

@@ -1,6 +1,20 @@
 #include "acceld/internal/encode.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <variant>
+#include <vector>
+
 #include "absl/functional/overload.h"
+#include "acceld/graph.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"

@@ -1,7 +1,17 @@
 // Operations as the API's messages, for queues and graphs alike. Thread-safe.
 #pragma once
 
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "acceld/buffer.h"
 #include "acceld/internal/state.h"
+#include "acceld/operations.h"
+#include "acceld/program.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 
 namespace acceld::internal {
 

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "acceld/client.h"
 #include "base/addresses.h"
+#include "base/api/errors.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"

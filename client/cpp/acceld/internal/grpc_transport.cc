@@ -3,10 +3,24 @@
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/proto_utils.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
 #include "acceld/internal/connection.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/grpc/grpc_support.h"

@@ -2,11 +2,23 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
+#include <filesystem>
+#include <system_error>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "base/ipc/ring_channel.h"
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"

@@ -2,12 +2,18 @@
 // Whatever fails here has a slower way over gRPC. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/statusor.h"
 #include "acceld/internal/connection.h"
+#include "acceld/internal/endpoint.h"
 #include "base/ipc/shared_memory.h"
 #include "base/ipc/shared_memory_transport.h"
+#include "base/os/file.h"
 
 namespace acceld::internal {
 

@@ -1,5 +1,9 @@
 #include "acceld/internal/state.h"
 
+#include <algorithm>
+
+#include "acceld/internal/callers.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::internal {

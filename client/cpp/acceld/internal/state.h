@@ -2,18 +2,39 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
-#include "acceld/internal/callers.h"
+#include "acceld/graph.h"
 #include "acceld/internal/command_stream.h"
+#include "acceld/internal/connection.h"
 #include "acceld/internal/local_lane.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/ipc/shared_memory.h"
 
 namespace acceld::internal {
 

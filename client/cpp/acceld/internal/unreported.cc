@@ -1,8 +1,11 @@
 #include "acceld/internal/unreported.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <utility>
 
 #include "acceld/internal/callers.h"
+#include "base/api/errors.h"
 
 namespace acceld::internal {
 namespace {

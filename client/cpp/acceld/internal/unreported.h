@@ -1,12 +1,14 @@
 // The failures that a session's user has not been told of, for Synchronize. Not thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
 #include "base/api/cause.h"
 #include "base/recent_map.h"
 

@@ -5,6 +5,7 @@
 // with `let`, `array` or `fn`, have to be rewritten.
 #pragma once
 
+#include <cstddef>
 #include <memory>
 #include <string>
 #include <string_view>

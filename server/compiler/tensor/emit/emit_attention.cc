@@ -1,8 +1,22 @@
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/api/names.h"
+#include "base/bytes.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
 #include "server/compiler/tensor/emit/formulas.h"
+#include "server/compiler/tensor/emit/writer.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/kernels_text.h"
+#include "server/compiler/tensor/plan/expression.h"
+#include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {
 namespace {

@@ -1,8 +1,25 @@
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
 #include "absl/strings/str_format.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/extent.h"
+#include "base/bytes.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
+#include "server/compiler/tensor/emit/writer.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/kernels_text.h"
+#include "server/compiler/tensor/plan/expression.h"
+#include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {
 namespace {

@@ -1,11 +1,28 @@
+#include <algorithm>
+#include <array>
+#include <cstdint>
 #include <map>
 #include <set>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/tensor.pb.h"
+#include "base/api/names.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
 #include "server/compiler/tensor/emit/formulas.h"
 #include "server/compiler/tensor/emit/launch_shapes.h"
+#include "server/compiler/tensor/emit/writer.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
+#include "server/compiler/tensor/plan/expression.h"
+#include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {
 namespace {

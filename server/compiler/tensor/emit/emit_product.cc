@@ -1,7 +1,23 @@
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
 #include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/names.h"
+#include "base/bytes.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/emitter.h"
 #include "server/compiler/tensor/emit/formulas.h"
+#include "server/compiler/tensor/emit/writer.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
+#include "server/compiler/tensor/plan/expression.h"
+#include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {
 namespace {

@@ -1,6 +1,11 @@
 // Writes the kernel for a step, in any dialect. Its buffers are those of BuffersOf. Thread-safe.
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
+#include "acceld/v1/device.pb.h"
+#include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/writer.h"
 #include "server/compiler/tensor/plan/plan.h"
 

@@ -1,9 +1,13 @@
 #include "server/compiler/tensor/emit/formulas.h"
 
+#include <algorithm>
 #include <array>
+#include <cstddef>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "acceld/v1/tensor.pb.h"
 #include "base/api/names.h"
 
 namespace acceld::compile::tensor {

@@ -2,9 +2,12 @@
 // bits is held in 32, rounded or wrapped to its format, and a bool as a u32. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/graph.h"
 
 namespace acceld::compile::tensor {

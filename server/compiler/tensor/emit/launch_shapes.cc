@@ -1,8 +1,13 @@
 #include "server/compiler/tensor/emit/launch_shapes.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstddef>
+#include <cstdlib>
 
 #include "base/api/names.h"
+#include "base/bytes.h"
+#include "server/compiler/tensor/graph/shape.h"
 
 namespace acceld::compile::tensor {
 namespace {

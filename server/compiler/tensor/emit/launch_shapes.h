@@ -4,10 +4,12 @@
 // units as fit.
 #pragma once
 
-#include <array>
+#include <cstdint>
+#include <span>
 #include <vector>
 
 #include "server/compiler/tensor/emit/dialect.h"
+#include "server/compiler/tensor/plan/expression.h"
 #include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {

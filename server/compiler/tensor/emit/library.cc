@@ -1,9 +1,15 @@
 #include "server/compiler/tensor/emit/library.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <utility>
+#include <vector>
+
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
@@ -11,6 +17,7 @@
 #include "absl/strings/substitute.h"
 #include "server/compiler/tensor/emit/dialect.h"
 #include "server/compiler/tensor/emit/formulas.h"
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/library_text.h"
 
 namespace acceld::compile::tensor {

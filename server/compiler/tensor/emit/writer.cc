@@ -1,6 +1,10 @@
 #include "server/compiler/tensor/emit/writer.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "absl/strings/substitute.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "server/compiler/tensor/emit/formulas.h"

@@ -2,11 +2,17 @@
 // text, so that one compile serves them all. Belongs to one thread.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "server/compiler/tensor/emit/dialect.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/plan/expression.h"
 
 namespace acceld::compile::tensor {

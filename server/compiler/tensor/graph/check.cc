@@ -1,13 +1,25 @@
 #include "server/compiler/tensor/graph/check.h"
 
-#include <bit>
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/functions.h"
 #include "server/compiler/tensor/graph/sequences.h"
+#include "server/compiler/tensor/graph/shape.h"
+#include "server/compiler/tensor/graph/tensor.h"
 
 namespace acceld::compile::tensor {
 namespace {

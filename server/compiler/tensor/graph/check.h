@@ -1,7 +1,10 @@
 // Turns a client's message, which may hold anything, into a graph. Thread-safe.
 #pragma once
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/tensor.pb.h"
 #include "server/compiler/tensor/graph/graph.h"
 
 namespace acceld::compile::tensor {

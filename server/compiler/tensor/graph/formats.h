@@ -3,7 +3,9 @@
 
 #include <bit>
 #include <cstdint>
+#include <limits>
 
+#include "acceld/v1/device.pb.h"
 #include "base/api/names.h"
 
 namespace acceld::compile::tensor {

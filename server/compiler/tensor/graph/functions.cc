@@ -1,7 +1,14 @@
 #include "server/compiler/tensor/graph/functions.h"
 
 #include <cmath>
+#include <cstdint>
+#include <limits>
 #include <numbers>
+#include <optional>
+
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/tensor.pb.h"
+#include "base/api/names.h"
 
 namespace acceld::compile::tensor {
 namespace {

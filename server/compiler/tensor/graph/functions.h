@@ -2,6 +2,10 @@
 // a few units in the last place.
 #pragma once
 
+#include <vector>
+
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/graph.h"
 #include "server/compiler/tensor/graph/tensor.h"
 
 namespace acceld::compile::tensor {

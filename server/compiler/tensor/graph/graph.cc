@@ -1,5 +1,12 @@
 #include "server/compiler/tensor/graph/graph.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "base/api/names.h"
+
 namespace acceld::compile::tensor {
 
 Shape Graph::StoredShape(int input) const {

@@ -7,9 +7,11 @@
 // if it is inside, and broadcast to the shape of what is written.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "acceld/v1/program.pb.h"
+#include "acceld/v1/tensor.pb.h"
 #include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/shape.h"
 

@@ -1,5 +1,14 @@
 #include "server/compiler/tensor/graph/sequences.h"
 
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "acceld/v1/tensor.pb.h"
+#include "base/api/names.h"
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/functions.h"
 
 namespace acceld::compile::tensor {

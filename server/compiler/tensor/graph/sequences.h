@@ -3,6 +3,8 @@
 // are I32.
 #pragma once
 
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/graph/tensor.h"
 
 namespace acceld::compile::tensor {

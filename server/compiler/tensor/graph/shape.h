@@ -1,15 +1,17 @@
 // Shapes and strides, in elements. Thread-safe.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <numeric>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "base/bytes.h"
 
 namespace acceld::compile::tensor {
 

@@ -1,5 +1,7 @@
 #include "server/compiler/tensor/graph/tensor.h"
 
+#include <utility>
+
 namespace acceld::compile::tensor {
 namespace {
 

@@ -3,8 +3,15 @@
 #pragma once
 
 #include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
 
+#include "acceld/v1/tensor.pb.h"
+#include "base/api/names.h"
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
 
 namespace acceld::compile::tensor {
 

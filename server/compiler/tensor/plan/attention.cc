@@ -1,7 +1,16 @@
 #include "server/compiler/tensor/plan/attention.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <numeric>
 #include <optional>
 #include <set>
+#include <utility>
+
+#include "acceld/v1/tensor.pb.h"
+#include "base/api/names.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/shape.h"
 
 namespace acceld::compile::tensor {
 namespace {

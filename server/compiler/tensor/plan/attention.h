@@ -1,10 +1,13 @@
 // Finds softmax(f(Q K^T)) V in a graph, where f is any elementwise formula. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/plan/expression.h"
 #include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {

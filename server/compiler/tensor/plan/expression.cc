@@ -1,6 +1,9 @@
 #include "server/compiler/tensor/plan/expression.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <iterator>
+#include <utility>
 
 namespace acceld::compile::tensor {
 namespace {

@@ -2,10 +2,13 @@
 // the strides of what it reads, so they cost nothing. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "server/compiler/tensor/graph/formats.h"
 #include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
 
 namespace acceld::compile::tensor {
 

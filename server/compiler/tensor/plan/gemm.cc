@@ -1,5 +1,11 @@
 #include "server/compiler/tensor/plan/gemm.h"
 
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "server/compiler/tensor/graph/shape.h"
+
 namespace acceld::compile::tensor {
 namespace {
 

@@ -1,6 +1,8 @@
 // Matrix products of views, and how the vendor's library sees them. Thread-safe.
 #pragma once
 
+#include "base/api/shapes.h"
+#include "server/compiler/tensor/plan/expression.h"
 #include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {

@@ -1,8 +1,13 @@
 #include "server/compiler/tensor/plan/plan.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <map>
 #include <ranges>
+#include <utility>
 
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/tensor.pb.h"
 #include "base/api/names.h"
 #include "server/compiler/tensor/plan/attention.h"
 #include "server/compiler/tensor/plan/gemm.h"

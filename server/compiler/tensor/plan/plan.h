@@ -1,11 +1,16 @@
 // Fusion: turns a graph into few steps, and places what passes between them. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <variant>
 #include <vector>
 
 #include "base/api/shapes.h"
+#include "base/bytes.h"
+#include "server/compiler/tensor/graph/formats.h"
+#include "server/compiler/tensor/graph/graph.h"
+#include "server/compiler/tensor/graph/shape.h"
 #include "server/compiler/tensor/plan/expression.h"
 
 namespace acceld::compile::tensor {

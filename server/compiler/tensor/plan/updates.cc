@@ -1,8 +1,16 @@
 #include "server/compiler/tensor/plan/updates.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <optional>
 #include <set>
+#include <utility>
+#include <variant>
+#include <vector>
 
 #include "base/api/names.h"
+#include "server/compiler/tensor/graph/shape.h"
+#include "server/compiler/tensor/plan/expression.h"
 
 namespace acceld::compile::tensor {
 namespace {

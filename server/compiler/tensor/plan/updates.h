@@ -1,6 +1,8 @@
 // Makes a plan's updates write in place, where no step can tell. Thread-safe.
 #pragma once
 
+#include <cstddef>
+
 #include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {

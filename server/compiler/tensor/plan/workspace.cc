@@ -1,6 +1,9 @@
 #include "server/compiler/tensor/plan/workspace.h"
 
+#include <algorithm>
+#include <cstddef>
 #include <map>
+#include <vector>
 
 #include "base/bytes.h"
 

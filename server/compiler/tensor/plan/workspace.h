@@ -1,6 +1,8 @@
 // Lays out what passes between a plan's steps. Thread-safe.
 #pragma once
 
+#include <cstdint>
+
 #include "server/compiler/tensor/plan/plan.h"
 
 namespace acceld::compile::tensor {
