@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "backends/backend.h"
+#include "backends/cuda/api.h"  // IWYU pragma: keep
 #include "base/api/extent.h"
 #include "base/api/shapes.h"
 

@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "backends/cuda/api.h"  // IWYU pragma: keep
 #include "backends/features.h"
 
 namespace acceld::backend::cuda {
