@@ -133,7 +133,7 @@ int main(int argc, char** argv) {
   if (config.ok()) {
     acceld::log::Start(config->log_format,
                        config->quiet ? absl::LogSeverity::kWarning : absl::LogSeverity::kInfo);
-    if (config->verbose) absl::SetVLogLevel("link", 1);
+    if (config->verbose) absl::SetVLogLevel("worker_process", 1);
   }
   const absl::Status status =
       config.ok() ? acceld::Run(*config, signals, supervisor) : config.status();

@@ -9,6 +9,7 @@
 #include "base/os/local_process.h"
 #include "server/core/accounting/pressure.h"
 #include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/process/worker_process.h"
 #include "server/core/scheduling/trace.h"
 #include "server/core/session/environment.h"
 #include "server/core/tenancy/tenants.h"
@@ -98,6 +99,7 @@ class Core {
   const absl::Time started_;
   Quarantine quarantine_;
   ThreadGroup threads_;
+  worker::ProcessLauncher launcher_;
   const Environment environment_;
   Spares spares_;
   Holds holds_;

@@ -75,7 +75,7 @@ absl::StatusOr<SharedRange> ShareMapping(Session& session, uint64_t id, const Ca
   const Buffer& buffer = *mapping.buffer;
   if (buffer.shared_offset == wire::kNotShared)
     return Unsupported("the buffer is not in shared memory");
-  Fd memory(fcntl(buffer.device->link->mappable_fd(), F_DUPFD_CLOEXEC, 0));
+  Fd memory(fcntl(buffer.device->link.bulk->mappable_fd(), F_DUPFD_CLOEXEC, 0));
   if (!memory.valid()) return SystemError("fcntl");
   return SharedRange{std::move(memory), buffer.shared_offset + mapping.offset};
 }

@@ -257,7 +257,7 @@ bool IsWorkUnderWay(const SessionState& state) {
     return queue.forwarded > queue.timeline.ended() || queue.copying_since;
   };
   return std::ranges::any_of(state.running, [&](const auto& device) {
-    return !device->freeing.empty() || device->link->backlog() > 0 ||
+    return !device->freeing.empty() || device->link.messages->backlog() > 0 ||
            std::ranges::any_of(device->queues, is_running);
   });
 }

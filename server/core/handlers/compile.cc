@@ -4,7 +4,7 @@
 #include "base/api/names.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
-#include "server/core/process/link.h"
+#include "server/core/link/link.h"
 #include "server/core/validation/sources.h"
 
 namespace acceld::core {
@@ -71,15 +71,13 @@ absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tena
   worker::ControlRequest::Open open;
   *open.mutable_driver() = environment.catalog.bare_worker();
   const auto outcome = std::make_shared<Outcome>();
-  ASSIGN_OR_RETURN(
-      const auto link,
-      worker::Link::Start(settings.worker_program, open, settings.quarantine_after,
-                          std::make_unique<CompilerListener>(outcome, std::move(ticket)),
-                          environment.threads));
-  const absl::Cleanup end = [&] { link->Kill(absl::CancelledError()); };
-  link->AllowMemory(settings.max_worker_memory);
+  ASSIGN_OR_RETURN(const auto link,
+                   environment.launcher.Start(
+                       open, std::make_unique<CompilerListener>(outcome, std::move(ticket))));
+  const absl::Cleanup end = [&] { link.supervisor->Kill(absl::CancelledError()); };
+  link.supervisor->AllowMemory(settings.max_worker_memory);
   // If this fails the worker has ended, and its cause is the better error.
-  link->SendControl(question).IgnoreError();
+  link.messages->SendControl(question, -1).IgnoreError();
   const absl::Duration limit =
       tenant.policy()->max_compile_time.value_or(settings.session_limits.max_compile_time);
   for (const absl::Time deadline = MonotonicNow() + limit; MonotonicNow() < deadline;) {

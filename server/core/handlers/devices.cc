@@ -90,7 +90,7 @@ class WorkerListener final : public worker::Listener {
     Device& device = *device_;
     if (std::exchange(order_, nullptr) == nullptr) {
       const Loss death = device.started ? Loss::kCrash : Loss::kFailedStart;
-      Detach(*state, device.link->overstepped() ? Loss::kResources : death, cause);
+      Detach(*state, device.link.supervisor->limit_exceeded() ? Loss::kResources : death, cause);
     }
     for (HeapCharges& charges : device.charges) {
       for (Reservation* charge : {&charges.used, &charges.driver, &charges.padding, &charges.idle})
@@ -106,8 +106,8 @@ class WorkerListener final : public worker::Listener {
     Device& device = *device_;
     LoseDevice(state, device, loss,
                WithContext(cause, "device " + device.info().name() + " is lost"));
-    device.last_output = device.link->output().Take(kLastOutputBytes);
-    device.link = nullptr;
+    device.last_output = device.link.supervisor->output().Take(kLastOutputBytes);
+    device.link = {};
     device.staging = nullptr;
     std::erase(state.running, device_);
   }
@@ -217,7 +217,7 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(SessionState& state,
   device->link = std::move(worker.link);
   AllowWorkerMemory(*device, environment.settings);
   device->started = worker.started;
-  device->staging = std::make_shared<Staging>(device->link->staging());
+  device->staging = std::make_shared<Staging>(device->link.bulk->staging());
   AddQueue(device, wire::kTransferQueue);
   device->first_queue = TimelineId{queue_id};
   state.objects.Add<Queue>(queue_id, AddQueue(device, device->first_queue));
@@ -317,7 +317,7 @@ void AbandonDevice(SessionState& state, Device& device, const absl::Status& caus
   if (!device.lost.ok()) return;
   device.lost = device.Locate(cause);
   device.outbox.clear();
-  device.link->Kill(device.lost);
+  device.link.supervisor->Kill(device.lost);
   for (const auto& [id, queue] : std::exchange(device.queues, {})) {
     state.scheduler.Lose(*queue, device.lost);
   }

@@ -29,10 +29,11 @@ Stream::~Stream() {
 
 bool Stream::PollWorkers() {
   // A link keeps its worker's shared memory, which has been refunded by now.
-  if (std::ranges::any_of(polled_, &worker::Link::finished)) StopPolling();
+  if (std::ranges::any_of(polled_, &worker::MessageChannel::finished)) StopPolling();
   if (polled_.empty()) {
     session_->Inspect([this](const SessionState& state) {
-      for (const auto& device : state.running) polled_.emplace_back(device->link)->BeginPolling();
+      for (const auto& device : state.running)
+        polled_.emplace_back(device->link.messages)->BeginPolling();
     });
   }
   bool active = false;

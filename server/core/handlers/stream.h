@@ -45,7 +45,7 @@ class Stream {
 
   const std::shared_ptr<Session> session_;
   uint64_t number_ = 0;
-  std::vector<std::shared_ptr<worker::Link>> polled_;
+  std::vector<std::shared_ptr<worker::MessageChannel>> polled_;
 };
 
 }  // namespace acceld::core

@@ -104,8 +104,8 @@ void AllowWorkerMemory(const Device& device, const Settings& settings) {
   for (const HeapCharges& charges : device.charges)
     charged += charges.used.bytes() + charges.driver.bytes();
   // A pool pads a buffer by up to a quarter.
-  if (device.link != nullptr)
-    device.link->AllowMemory(settings.max_worker_memory + charged + charged / 4);
+  if (device.link.messages != nullptr)
+    device.link.supervisor->AllowMemory(settings.max_worker_memory + charged + charged / 4);
 }
 
 v1::PoolUsage PoolUsageOf(const Device& device) {

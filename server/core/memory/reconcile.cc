@@ -37,7 +37,7 @@ void RequestMeasurement(Device& device) {
   if (!device.started || !device.metered || device.measuring) return;
   worker::ControlRequest request;
   request.mutable_measure();
-  device.measuring = device.link->SendControl(request).ok();
+  device.measuring = device.link.messages->SendControl(request, -1).ok();
 }
 
 void OnMeasurement(SessionState& state, Device& device, const worker::ControlReply& reply) {

@@ -17,10 +17,10 @@
 #include "acceld/v1/timing.pb.h"
 #include "server/core/accounting/ledger.h"
 #include "server/core/catalog/catalog.h"
+#include "server/core/link/link.h"
 #include "server/core/model/staging.h"
 #include "server/core/model/timeline.h"
 #include "server/core/model/timing_log.h"
-#include "server/core/process/link.h"
 #include "server/core/util/timers.h"
 
 namespace acceld::core {
@@ -316,7 +316,7 @@ struct Device {
   // The session that has the hardware to itself, or 0. It changes without this session's lock.
   const std::atomic<uint64_t>& holder;
   // Null once the worker has been reaped.
-  std::shared_ptr<worker::Link> link;
+  worker::Link link;
   std::shared_ptr<Staging> staging;
   // What the worker had printed, once it has been reaped.
   worker::Output last_output;

@@ -4,8 +4,8 @@
 
 namespace acceld::core {
 
-Staging::Staging(std::shared_ptr<const SharedMemory> memory) : memory_(std::move(memory)) {
-  for (size_t slot = 0; slot < memory_->size() / kSlotBytes; ++slot) {
+Staging::Staging(worker::StagingArea area) : area_(std::move(area)) {
+  for (size_t slot = 0; slot < area_.bytes.size() / kSlotBytes; ++slot) {
     free_offsets_[slot % 2].push_back(slot * kSlotBytes);
   }
 }
@@ -18,7 +18,7 @@ std::shared_ptr<const Staging::Slot> Staging::TryTake(Direction direction, absl:
   if (stack.size() <= spare) return nullptr;
   const uint64_t offset = stack.back();
   stack.pop_back();
-  return {new Slot{offset, memory_->data() + offset},
+  return {new Slot{offset, area_.bytes.data() + offset},
           [self = shared_from_this(), &stack](const Slot* slot) {
             const absl::MutexLock lock(self->mutex_);
             stack.push_back(slot->offset);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/synchronization/mutex.h"
-#include "base/ipc/shared_memory.h"
+#include "server/core/link/link.h"
 #include "server/core/util/call.h"
 
 namespace acceld::core {
@@ -25,7 +25,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
     char* data;
   };
 
-  explicit Staging(std::shared_ptr<const SharedMemory> memory);
+  explicit Staging(worker::StagingArea area);
 
   // The slot comes back when the last pointer to it goes. Null if none is free within `timeout`,
   // or no more than `spare`.
@@ -33,10 +33,10 @@ class Staging : public std::enable_shared_from_this<Staging> {
                                       size_t spare = 0);
   absl::StatusOr<std::shared_ptr<const Slot>> Take(Direction direction, const Call& call);
   // Of the whole memory, for a client on this host.
-  int fd() const { return memory_->fd(); }
+  int fd() const { return area_.fd; }
 
  private:
-  const std::shared_ptr<const SharedMemory> memory_;
+  const worker::StagingArea area_;
   absl::Mutex mutex_;
   absl::CondVar returned_;
   // Stacks, so that a light user touches few pages.

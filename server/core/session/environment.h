@@ -14,6 +14,7 @@
 #include "server/core/accounting/ledger.h"
 #include "server/core/catalog/catalog.h"
 #include "server/core/catalog/quarantine.h"
+#include "server/core/link/link.h"
 #include "server/core/util/timers.h"
 
 namespace acceld::core {
@@ -101,6 +102,7 @@ struct Environment {
   Ledger& ledger;
   Timers& timers;
   ThreadGroup& threads;
+  worker::Launcher& launcher;
   Spares& spares;
   Holds& holds;
   Quarantine& quarantine;

@@ -48,7 +48,7 @@ SessionState::SessionState(Session& owner)
 bool SessionState::HasRoom() const {
   const Settings& settings = session.environment().settings;
   uint64_t backlog = 0;
-  for (const auto& device : running) backlog += device->link->backlog();
+  for (const auto& device : running) backlog += device->link.messages->backlog();
   return QueuedCommands() < settings.max_queued_commands &&
          std::max(scheduler.queued_bytes(), backlog) < session.limits().max_queued_bytes;
 }
@@ -60,7 +60,7 @@ void Session::Lock::Release() {
   state.scheduler.Settle();
   for (const auto& device : state.running) {
     if (device->outbox.empty()) continue;
-    device->link->Send(device->outbox);
+    device->link.messages->Send(device->outbox);
     device->outbox.clear();
   }
   KeepWatch(state);
@@ -207,7 +207,7 @@ v1::SessionInfo Session::Describe() {
     for (const auto& [id, queue] : device->queues)
       entry.set_queued_operations(entry.queued_operations() + queue->pending.size());
     if (device->lost.ok()) {
-      entry.set_worker_pid(device->link->pid());
+      entry.set_worker_pid(device->link.supervisor->pid());
       *entry.mutable_pool() = PoolUsageOf(*device);
     } else {
       *entry.mutable_lost() = ToProto(device->lost);
@@ -234,7 +234,7 @@ void Session::TrimPools() {
   DropBridges(*state, nullptr);
   for (const auto& device : state->running) {
     const auto has_idle = [](const HeapCharges& charges) { return charges.idle.bytes() > 0; };
-    if (std::ranges::any_of(device->charges, has_idle) && device->link->backlog() == 0)
+    if (std::ranges::any_of(device->charges, has_idle) && device->link.messages->backlog() == 0)
       device->Send(wire::Trim{});
   }
 }

@@ -12,7 +12,7 @@ constexpr size_t kMaxQuestions = 64;
 
 absl::Status Ask(Session& session, Device& device, worker::ControlRequest question,
                  const Call& call, AnswerTaker take, int attachment) {
-  std::shared_ptr<worker::Link> link;
+  worker::Link link;
   {
     const Session::Lock state(session);
     RETURN_IF_ERROR(device.lost);
@@ -26,7 +26,7 @@ absl::Status Ask(Session& session, Device& device, worker::ControlRequest questi
     link = device.link;
   }
   // Copying a large source takes a while, so it is done without the session's lock.
-  const absl::Status delivery = link->SendControl(question, attachment);
+  const absl::Status delivery = link.messages->SendControl(question, attachment);
 
   Session::Lock state(session);
   const auto answered = [&] {
@@ -54,13 +54,13 @@ absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Session& session,
   question.mutable_flush_output();
   worker::Output output;
   const absl::Status flushed = Ask(session, *device, question, call, [&](auto&, auto&) {
-    output = device->link->output().Take();
+    output = device->link.supervisor->output().Take();
     return absl::OkStatus();
   });
   if (!flushed.ok()) {
     Session::Lock state(session);
     if (device->lost.ok()) return device->Locate(flushed);
-    RETURN_IF_ERROR(state.Await(call, [&] { return device->link == nullptr; }));
+    RETURN_IF_ERROR(state.Await(call, [&] { return device->link.messages == nullptr; }));
     output = std::exchange(device->last_output, {});
   }
   v1::ReadOutputResponse response;

@@ -23,7 +23,7 @@ struct Spares::Spare {
   const CatalogDevice& device;
   Reservation overhead;
   Reservation channel_memory;
-  std::shared_ptr<worker::Link> link = {};
+  worker::Link link = {};
   bool started = false;
   // The session's listener, once there is one. `owner` publishes it.
   std::unique_ptr<worker::Listener> owned = {};
@@ -80,16 +80,14 @@ class Spares::Relay final : public worker::Listener {
   Quarantine::Order order_;
 };
 
-absl::StatusOr<std::shared_ptr<worker::Link>> Spares::StartWorker(
-    const CatalogDevice& device, std::unique_ptr<worker::Listener> listener) const {
+absl::StatusOr<worker::Link> Spares::StartWorker(const CatalogDevice& device,
+                                                 std::unique_ptr<worker::Listener> listener) const {
   worker::ControlRequest::Open open;
   *open.mutable_driver() = device.driver;
   open.set_index(device.index);
   *open.mutable_device() = device.info;
   open.set_native_graphs(environment_.settings.native_graphs);
-  auto link = worker::Link::Start(environment_.settings.worker_program, open,
-                                  environment_.settings.quarantine_after, std::move(listener),
-                                  environment_.threads);
+  auto link = environment_.launcher.Start(open, std::move(listener));
   if (link.ok()) environment_.observer.WorkerStarted(device.info);
   return link;
 }
@@ -163,9 +161,9 @@ bool Spares::Add(const CatalogDevice& device) {
       !spare->channel_memory.TryGrowIfAmple(ChannelBytes())) {
     return false;
   }
-  spare->link = StartWorker(device, std::make_unique<Relay>(*this, spare)).value_or(nullptr);
-  if (spare->link != nullptr) spares_.push_back(spare);
-  return spare->link != nullptr;
+  spare->link = StartWorker(device, std::make_unique<Relay>(*this, spare)).value_or(worker::Link());
+  if (spare->link.messages != nullptr) spares_.push_back(spare);
+  return spare->link.messages != nullptr;
 }
 
 void Spares::RelieveSoon(std::string budget) {
@@ -196,7 +194,7 @@ void Spares::EndIf(absl::FunctionRef<bool(const Spare&)> doomed) {
   // Each stays charged until it has been reaped.
   std::erase_if(spares_, [&](const auto& spare) {
     if (!doomed(*spare)) return false;
-    spare->link->Kill(absl::CancelledError());
+    spare->link.supervisor->Kill(absl::CancelledError());
     return true;
   });
 }

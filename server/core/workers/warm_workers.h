@@ -12,7 +12,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-#include "server/core/process/link.h"
+#include "server/core/link/link.h"
 #include "server/core/session/environment.h"
 
 namespace acceld::core {
@@ -23,7 +23,7 @@ inline uint64_t ChannelBytes() { return wire::kStagingBytes + RingChannel::kMemo
 class Spares {
  public:
   struct Worker {
-    std::shared_ptr<worker::Link> link;
+    worker::Link link;
     // Whether it has said already that the device is open.
     bool started = false;
   };
@@ -53,8 +53,8 @@ class Spares {
   struct Spare;
   class Relay;
 
-  absl::StatusOr<std::shared_ptr<worker::Link>> StartWorker(
-      const CatalogDevice& device, std::unique_ptr<worker::Listener> listener) const;
+  absl::StatusOr<worker::Link> StartWorker(const CatalogDevice& device,
+                                           std::unique_ptr<worker::Listener> listener) const;
   void Replenish();
   bool Add(const CatalogDevice& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Relieve();
