@@ -18,15 +18,15 @@
 #include "base/os/file.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/commands/command_decoder.h"
+#include "server/worker/runtime/commands/graph.h"
+#include "server/worker/runtime/commands/launch_cache.h"
 #include "server/worker/runtime/failed_ranges.h"
-#include "server/worker/runtime/graph.h"
-#include "server/worker/runtime/lane.h"
-#include "server/worker/runtime/launch_cache.h"
 #include "server/worker/runtime/loans.h"
+#include "server/worker/runtime/memory/buffer_pool.h"
 #include "server/worker/runtime/programs.h"
+#include "server/worker/runtime/queues/worker_queue.h"
 #include "server/worker/runtime/rehearsal.h"
-#include "server/worker/runtime/translator.h"
 
 namespace acceld::worker {
 

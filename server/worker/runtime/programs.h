@@ -20,31 +20,26 @@
 #include "server/compiler/tensor/program.h"
 #include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
+#include "server/worker/runtime/commands/program_table.h"
 
 namespace acceld::worker {
 
 // Adds the formats that this layer translates to a backend's own.
 void AddPortableFormats(v1::Device& device);
 
-class Programs {
+class Programs final : public ProgramTable {
  public:
-  struct Launchable {
-    const backend::Program* program = nullptr;
-    // The same, if it is one.
-    const compile::Composite* composite = nullptr;
-  };
-
   Programs(backend::Device& device, const v1::Device& info) : device_(device), info_(info) {}
 
   const v1::Device& device_info() const { return info_; }
 
   absl::Status Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply);
-  Launchable Get(ProgramId id);
+  Launchable Get(ProgramId id) override;
   // For the other thread, whose question may cross the program's unloading.
   absl::StatusOr<std::shared_ptr<const backend::Program>> Share(ProgramId id);
   absl::StatusOr<std::unique_ptr<backend::Buffer>> FindSymbol(ProgramId id,
-                                                              const std::string& name);
-  void Unload(ProgramId id);
+                                                              const std::string& name) override;
+  void Unload(ProgramId id) override;
   // What the driver holds beside buffers and what Load has reported. For the thread that loads.
   std::optional<uint64_t> StrayBytes();
 

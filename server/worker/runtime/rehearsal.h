@@ -14,9 +14,9 @@
 #include "base/status_macros.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/buffer_pool.h"
-#include "server/worker/runtime/lane.h"
-#include "server/worker/runtime/translator.h"
+#include "server/worker/runtime/commands/command_decoder.h"
+#include "server/worker/runtime/memory/buffer_pool.h"
+#include "server/worker/runtime/queues/worker_queue.h"
 
 namespace acceld::worker {
 
@@ -26,7 +26,7 @@ class Rehearsal final : public compile::Trials {
       : pool_(pool), lane_(TimelineId{}, device, device.CreateQueue()) {}
 
   absl::StatusOr<absl::Duration> Time(
-      absl::FunctionRef<absl::Status(CommandSink&)> enqueue) override {
+      absl::FunctionRef<absl::Status(compile::CommandSink&)> enqueue) override {
     const absl::Time start = MonotonicNow();
     absl::Status outcome = lane_.Begin(++runs_, pool_);
     if (outcome.ok()) outcome = enqueue(lane_);

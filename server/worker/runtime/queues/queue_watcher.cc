@@ -1,4 +1,4 @@
-#include "server/worker/runtime/queue_watcher.h"
+#include "server/worker/runtime/queues/queue_watcher.h"
 
 #include "absl/time/time.h"
 

@@ -1,12 +1,12 @@
-#include "server/worker/runtime/launch_cache.h"
+#include "server/worker/runtime/commands/launch_cache.h"
 
 #include <algorithm>
 #include <span>
 
 #include "backends/features.h"
 #include "base/status_macros.h"
-#include "server/worker/runtime/host_arena.h"
-#include "server/worker/runtime/recording.h"
+#include "server/worker/runtime/commands/recording.h"
+#include "server/worker/runtime/memory/host_arena.h"
 
 namespace acceld::worker {
 namespace {

@@ -22,17 +22,16 @@
 #include "base/ipc/socket.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/buffer_pool.h"
-#include "server/worker/runtime/host_arena.h"
-#include "server/worker/runtime/operation_timer.h"
-#include "server/worker/runtime/queue_watcher.h"
-#include "server/worker/runtime/scratch_buffers.h"
-#include "server/worker/runtime/translator.h"
+#include "server/worker/runtime/memory/buffer_pool.h"
+#include "server/worker/runtime/memory/host_arena.h"
+#include "server/worker/runtime/memory/scratch_buffers.h"
+#include "server/worker/runtime/queues/operation_timer.h"
+#include "server/worker/runtime/queues/queue_watcher.h"
 
 namespace acceld::worker {
 
 // "Lost on error" marks the methods whose failure ends the device.
-class Lane final : public CommandSink {
+class Lane final : public compile::CommandSink {
  public:
   // If `queue` is an error, every operation fails with it. `trials` gives null unless the device is
   // idle.

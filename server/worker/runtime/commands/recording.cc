@@ -1,4 +1,4 @@
-#include "server/worker/runtime/recording.h"
+#include "server/worker/runtime/commands/recording.h"
 
 #include <variant>
 

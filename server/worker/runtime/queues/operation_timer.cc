@@ -1,4 +1,4 @@
-#include "server/worker/runtime/operation_timer.h"
+#include "server/worker/runtime/queues/operation_timer.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -14,7 +14,7 @@
 #include "backends/backend.h"
 #include "backends/features.h"
 #include "server/compiler/composite.h"
-#include "server/worker/runtime/host_arena.h"
+#include "server/worker/runtime/memory/host_arena.h"
 
 namespace acceld::worker {
 

@@ -1,4 +1,4 @@
-#include "server/worker/runtime/host_arena.h"
+#include "server/worker/runtime/memory/host_arena.h"
 
 #include <cstring>
 #include <utility>

@@ -14,10 +14,10 @@
 #include "absl/status/status.h"
 #include "backends/backend.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/host_arena.h"
-#include "server/worker/runtime/lane.h"
-#include "server/worker/runtime/recording.h"
-#include "server/worker/runtime/translator.h"
+#include "server/worker/runtime/commands/command_decoder.h"
+#include "server/worker/runtime/commands/recording.h"
+#include "server/worker/runtime/memory/host_arena.h"
+#include "server/worker/runtime/queues/worker_queue.h"
 
 namespace acceld::worker {
 

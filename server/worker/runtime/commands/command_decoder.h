@@ -14,9 +14,9 @@
 #include "backends/backend.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/buffer_pool.h"
-#include "server/worker/runtime/launch_cache.h"
-#include "server/worker/runtime/programs.h"
+#include "server/worker/runtime/commands/launch_cache.h"
+#include "server/worker/runtime/commands/program_table.h"
+#include "server/worker/runtime/memory/buffer_pool.h"
 
 namespace acceld::worker {
 
@@ -27,7 +27,7 @@ using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Blo
 
 class Translator {
  public:
-  Translator(backend::Device& device, const BufferTable& buffers, Programs& programs,
+  Translator(backend::Device& device, const BufferTable& buffers, ProgramTable& programs,
              LaunchCache& launches)
       : device_(device), buffers_(buffers), programs_(programs), launches_(launches) {}
 
@@ -47,7 +47,7 @@ class Translator {
 
   backend::Device& device_;
   const BufferTable& buffers_;
-  Programs& programs_;
+  ProgramTable& programs_;
   LaunchCache& launches_;
   // Scratch for a launch.
   std::vector<backend::Range> bindings_;

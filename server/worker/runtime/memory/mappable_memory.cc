@@ -1,4 +1,4 @@
-#include "server/worker/runtime/mappable_memory.h"
+#include "server/worker/runtime/memory/mappable_memory.h"
 
 #include <fcntl.h>
 #include <sys/types.h>

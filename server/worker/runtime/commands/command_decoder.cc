@@ -1,4 +1,4 @@
-#include "server/worker/runtime/translator.h"
+#include "server/worker/runtime/commands/command_decoder.h"
 
 #include <algorithm>
 #include <array>

@@ -1,4 +1,4 @@
-#include "server/worker/runtime/buffer_pool.h"
+#include "server/worker/runtime/memory/buffer_pool.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "server/worker/runtime/graph.h"
+#include "server/worker/runtime/commands/graph.h"
 
 #include <algorithm>
 #include <utility>

@@ -18,7 +18,7 @@
 #include "backends/backend.h"
 #include "base/os/file.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/mappable_memory.h"
+#include "server/worker/runtime/memory/mappable_memory.h"
 
 namespace acceld::worker {
 

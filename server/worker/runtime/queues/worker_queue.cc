@@ -1,4 +1,4 @@
-#include "server/worker/runtime/lane.h"
+#include "server/worker/runtime/queues/worker_queue.h"
 
 #include <cstring>
 
