@@ -36,7 +36,7 @@ Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Se
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
       failed_([this](BufferId id) { return buffers_.contains(id); }),
       launches_(device, setup.native_graphs),
-      translator_(device, buffers_, programs, launches_) {}
+      decoder_(device, buffers_, programs, launches_) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
                                                            Programs& programs, Loans& loans,
@@ -58,9 +58,9 @@ absl::Status Executor::WarmUp() {
   constexpr uint64_t kBytes = 256;
   auto buffer = device_.Allocate(kBytes, v1::MEMORY_TYPE_DEVICE_LOCAL);
   if (!buffer.ok()) return absl::OkStatus();  // A session's own allocation will be told why.
-  primer_ = *std::move(buffer);
+  first_block_ = *std::move(buffer);
   ASSIGN_OR_RETURN(const auto queue, device_.CreateQueue());
-  const backend::Range range{primer_.get(), 0, kBytes};
+  const backend::Range range{first_block_.get(), 0, kBytes};
   RETURN_IF_ERROR(queue->Enqueue(backend::Fill{range, 0}));
   RETURN_IF_ERROR(queue->Enqueue(backend::Copy{range, device_staging_.get(), 0}));
   RETURN_IF_ERROR(queue->Signal(1));
@@ -70,7 +70,7 @@ absl::Status Executor::WarmUp() {
 absl::Status Executor::Handle(wire::Type type, std::string_view body) {
   switch (type) {
     case wire::Type::kOperation:
-      return Operate(body);
+      return RunOperation(body);
     case wire::Type::kAllocate:
       return Allocate(Take<wire::Allocate>(body));
     case wire::Type::kFree:
@@ -97,7 +97,7 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
     }
     case wire::Type::kCreateGraph: {
       const GraphId id = Take<wire::CreateGraph>(body).graph;
-      graphs_[id] = std::make_unique<Graph>(device_, translator_, body, native_graphs_);
+      graphs_[id] = std::make_unique<Graph>(device_, decoder_, body, native_graphs_);
       break;
     }
     case wire::Type::kDestroyGraph:
@@ -108,7 +108,7 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
       break;
     case wire::Type::kDestroyQueue: {
       const TimelineId id = Take<wire::DestroyQueue>(body).queue;
-      lanes_.erase(id);
+      queues_.erase(id);
       failed_.ForgetQueue(id);
       break;
     }
@@ -129,31 +129,31 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
 
 absl::Status Executor::Poll() {
   RETURN_IF_ERROR(pool_.Flush());
-  for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Flush());
+  for (const auto& [id, queue] : queues_) RETURN_IF_ERROR(queue->Flush());
   if (std::exchange(memory_changed_, false)) {
     wire::Memory report{std::exchange(frees_, 0), pool_.overheads()};
     report.overheads[v1::MEMORY_TYPE_DEVICE_LOCAL].idle_bytes += device_.UnusedBytes();
     wire::Append(replies_, report);
   }
-  for (const auto& [id, lane] : lanes_) RETURN_IF_ERROR(lane->Report(replies_));
+  for (const auto& [id, queue] : queues_) RETURN_IF_ERROR(queue->Report(replies_));
   return absl::OkStatus();
 }
 
 bool Executor::IsBusy() const {
-  return std::ranges::any_of(lanes_, [](const auto& entry) { return entry.second->busy(); });
+  return std::ranges::any_of(queues_, [](const auto& entry) { return entry.second->busy(); });
 }
 
 void Executor::Watch(const Waker& waker) {
-  for (const auto& [id, lane] : lanes_) lane->Watch(waker);
+  for (const auto& [id, queue] : queues_) queue->Watch(waker);
 }
 
 void Executor::CreateQueue(TimelineId id) {
-  lanes_[id] =
-      std::make_unique<Lane>(id, device_, device_.CreateQueue(), [this] { return TrialsIfIdle(); });
+  queues_[id] = std::make_unique<WorkerQueue>(id, device_, device_.CreateQueue(),
+                                              [this] { return TrialsIfIdle(); });
 }
 
 compile::Trials* Executor::TrialsIfIdle() {
-  if (!std::ranges::all_of(lanes_, [](const auto& entry) { return entry.second->idle(); }))
+  if (!std::ranges::all_of(queues_, [](const auto& entry) { return entry.second->idle(); }))
     return nullptr;
   return rehearsal_ ? &*rehearsal_ : &rehearsal_.emplace(device_, pool_);
 }
@@ -167,12 +167,12 @@ absl::Status Executor::Allocate(const wire::Allocate& request) {
     buffers_.emplace(request.buffer, std::move(block));
   } else {
     if (ReasonOf(block.status()) == v1::ERROR_REASON_DEVICE_LOST) return block.status();
-    Refuse(request.buffer, block.status());
+    FailAllocation(request.buffer, block.status());
   }
   return absl::OkStatus();
 }
 
-void Executor::Refuse(BufferId id, const absl::Status& error) {
+void Executor::FailAllocation(BufferId id, const absl::Status& error) {
   const absl::Status blamed =
       BlameCommand(WithContext(error, absl::StrCat("cannot allocate buffer ", id)), "allocate",
                    static_cast<uint64_t>(id));
@@ -184,7 +184,7 @@ void Executor::BindShared(BufferId id) {
   Foreign shared = loans_.Take(id);
   if (shared.buffer == nullptr) shared.buffer = device_.ImportHostMemory(shared.memory.bytes());
   if (shared.buffer == nullptr) {
-    Refuse(id, Unsupported("the driver does not take the host's memory"));
+    FailAllocation(id, Unsupported("the driver does not take the host's memory"));
     return;
   }
   buffers_.emplace(id,
@@ -245,46 +245,47 @@ absl::Status Executor::Admit(const wire::Operation& operation, std::string_view 
                        for_client);
 }
 
-absl::Status Executor::Operate(std::string_view message) {
+absl::Status Executor::RunOperation(std::string_view message) {
   const auto operation = Take<wire::Operation>(message);
-  const auto [queue, value] = operation.point;
+  const auto [timeline, value] = operation.point;
   std::string_view waits = wire::TakeBytes(message, operation.wait_count * sizeof(wire::Point));
   const std::string_view accesses =
       wire::TakeBytes(message, operation.access_count * sizeof(wire::Access));
   const std::string_view error = wire::TakeBytes(message, operation.error_bytes);
-  Lane& lane = *lanes_.at(queue);
-  lane.ForgetFailures(operation.ended);
+  WorkerQueue& queue = *queues_.at(timeline);
+  queue.ForgetFailures(operation.ended);
 
   // Why it is not run, and what went wrong in running it.
-  absl::Status obstacle = error.empty() ? absl::OkStatus() : DecodeError(error);
-  absl::Status outcome = lane.Begin(value, pool_);
+  absl::Status failure = error.empty() ? absl::OkStatus() : DecodeError(error);
+  absl::Status outcome = queue.Begin(value, pool_);
   while (!waits.empty() && outcome.ok()) {
     const auto wait = Take<wire::Point>(waits);
-    Lane& other = *lanes_.at(wait.queue);
-    outcome = lane.WaitFor(other, wait.value);
-    obstacle.Update(other.FailureOf(wait.value));
+    WorkerQueue& other = *queues_.at(wait.queue);
+    outcome = queue.WaitFor(other, wait.value);
+    failure.Update(other.FailureOf(wait.value));
   }
-  if (obstacle.ok() && outcome.ok()) obstacle = Admit(operation, accesses, message);
-  if (obstacle.ok() && outcome.ok() && operation.timed != 0) outcome = lane.StartTimer();
-  if (obstacle.ok() && outcome.ok()) outcome = Enqueue(lane, operation.kind, message);
-  // Beside a graph a signal costs nothing, and the news keeps those who wait from falling asleep.
+  if (failure.ok() && outcome.ok()) failure = Admit(operation, accesses, message);
+  if (failure.ok() && outcome.ok() && operation.timed != 0) outcome = queue.StartTimer();
+  if (failure.ok() && outcome.ok()) outcome = Enqueue(queue, operation.kind, message);
+  // Beside a graph a signal costs nothing, and the report keeps those who wait from falling asleep.
   const bool coalesce = operation.coalesce != 0 && operation.kind != wire::OperationKind::kReplay;
-  if (obstacle.ok() && outcome.ok()) return lane.End(outcome, coalesce);
+  if (failure.ok() && outcome.ok()) return queue.End(outcome, coalesce);
   // A fault that surfaces here may well be an earlier kernel's.
   if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
 
-  if (obstacle.ok()) {
-    obstacle = BlameOperation(outcome, wire::OperationName(operation.kind),
-                              static_cast<uint64_t>(queue), value);
+  if (failure.ok()) {
+    failure = BlameOperation(outcome, wire::OperationName(operation.kind),
+                             static_cast<uint64_t>(timeline), value);
   }
-  const auto failure = failed_.MakeFailure(obstacle, operation.submitter, operation.refusal);
+  const auto mark = failed_.MakeFailure(failure, operation.submitter, operation.refusal);
   for (const std::string_view list : AccessLists(operation.kind, accesses, message))
-    failed_.Mark(list, failure);
-  if (queue != wire::kTransferQueue) failed_.NoteOnQueue(queue, failure);
-  return lane.End(std::move(obstacle), coalesce);
+    failed_.Mark(list, mark);
+  if (timeline != wire::kTransferQueue) failed_.NoteOnQueue(timeline, mark);
+  return queue.End(std::move(failure), coalesce);
 }
 
-absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body) {
+absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
+                               std::string_view body) {
   switch (kind) {
     case wire::OperationKind::kLaunch:
     case wire::OperationKind::kCopy:
@@ -292,18 +293,18 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
     case wire::OperationKind::kUpdate:
     case wire::OperationKind::kStridedCopy:
     case wire::OperationKind::kGemm:
-      return translator_.Translate(kind, body, lane);
+      return decoder_.Decode(kind, body, queue);
     case wire::OperationKind::kReplay: {
       Graph& graph = *graphs_.at(Take<GraphId>(body));
-      return graph.Replay(lane, body);
+      return graph.Replay(queue, body);
     }
     case wire::OperationKind::kUpload:
     case wire::OperationKind::kDownload:
-      return EnqueueTransfer(lane, Take<wire::Transfer>(body),
+      return EnqueueTransfer(queue, Take<wire::Transfer>(body),
                              kind == wire::OperationKind::kUpload);
     case wire::OperationKind::kRead: {
-      ASSIGN_OR_RETURN(const backend::Range source, translator_.Resolve(Take<wire::Range>(body)));
-      return lane.Read(source);
+      ASSIGN_OR_RETURN(const backend::Range source, decoder_.Resolve(Take<wire::Range>(body)));
+      return queue.Read(source);
     }
     case wire::OperationKind::kBarrier:
     case wire::OperationKind::kRecover:
@@ -312,18 +313,19 @@ absl::Status Executor::Enqueue(Lane& lane, wire::OperationKind kind, std::string
   return absl::OkStatus();
 }
 
-absl::Status Executor::EnqueueTransfer(Lane& lane, const wire::Transfer& transfer, bool upload) {
-  ASSIGN_OR_RETURN(const backend::Range range, translator_.Resolve(transfer.range));
+absl::Status Executor::EnqueueTransfer(WorkerQueue& queue, const wire::Transfer& transfer,
+                                       bool upload) {
+  ASSIGN_OR_RETURN(const backend::Range range, decoder_.Resolve(transfer.range));
   const backend::Range staged{device_staging_.get(), transfer.staging_offset, range.size};
   const std::span<char> shared = staging_.subspan(staged.offset, staged.size);
   char* reachable = device_staging_->properties().host + staged.offset;
   const bool imported = reachable == shared.data();
   if (upload) {
     if (!imported) std::memcpy(reachable, shared.data(), shared.size());
-    return lane.Enqueue(backend::Copy{staged, range.buffer, range.offset});
+    return queue.Enqueue(backend::Copy{staged, range.buffer, range.offset});
   }
-  if (!imported) lane.CopyAfterwards(shared, reachable);
-  return lane.Enqueue(backend::Copy{range, staged.buffer, staged.offset});
+  if (!imported) queue.CopyAfterwards(shared, reachable);
+  return queue.Enqueue(backend::Copy{range, staged.buffer, staged.offset});
 }
 
 }  // namespace acceld::worker

@@ -64,18 +64,18 @@ class Executor {
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
   void BindShared(BufferId id);
-  void Refuse(BufferId id, const absl::Status& error);
+  void FailAllocation(BufferId id, const absl::Status& error);
   absl::Status Free(BufferId id);
   void MarkFailed(std::string_view message);
-  absl::Status Operate(std::string_view message);
+  absl::Status RunOperation(std::string_view message);
   // The operation's own wire::Accesses, and for a replay those of each node.
   std::vector<std::string_view> AccessLists(wire::OperationKind kind, std::string_view accesses,
                                             std::string_view body) const;
   // Whether the operation may run, given what has failed before.
   absl::Status Admit(const wire::Operation& operation, std::string_view accesses,
                      std::string_view body);
-  absl::Status Enqueue(Lane& lane, wire::OperationKind kind, std::string_view body);
-  absl::Status EnqueueTransfer(Lane& lane, const wire::Transfer& transfer, bool upload);
+  absl::Status Enqueue(WorkerQueue& queue, wire::OperationKind kind, std::string_view body);
+  absl::Status EnqueueTransfer(WorkerQueue& queue, const wire::Transfer& transfer, bool upload);
 
   backend::Device& device_;
   Programs& programs_;
@@ -85,16 +85,16 @@ class Executor {
   // `staging_` itself or, where the backend cannot import it, a buffer of the same size.
   std::unique_ptr<backend::Buffer> device_staging_;
   // Keeps the driver's first block of device memory, which is slow to map.
-  std::unique_ptr<backend::Buffer> primer_;
+  std::unique_ptr<backend::Buffer> first_block_;
   BufferPool pool_;
   BufferTable buffers_;
   // Those of `buffers_` that are not the pool's.
   absl::flat_hash_map<BufferId, Foreign> foreign_;
   FailedRanges failed_;
   LaunchCache launches_;
-  Translator translator_;
+  CommandDecoder decoder_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
-  absl::flat_hash_map<TimelineId, std::unique_ptr<Lane>> lanes_;
+  absl::flat_hash_map<TimelineId, std::unique_ptr<WorkerQueue>> queues_;
   std::optional<Rehearsal> rehearsal_;
 
   std::string replies_;

@@ -22,7 +22,7 @@ struct FailedRanges::Cause {
   absl::Status error;
   absl::Status inherited;
   // For each caller, the session's latest operation each time that it was told. Work that
-  // the daemon is still holding may rely on an earlier time than the last.
+  // is still pending in the daemon may rely on an earlier time than the last.
   absl::flat_hash_map<uint64_t, std::vector<uint64_t>> told;
   // Of the operation that failed first, if that was refused.
   wire::Refusal refusal = wire::Refusal::kNone;
@@ -121,7 +121,7 @@ void FailedRanges::ForEachAccess(std::string_view accesses, Visitor visit) const
   }
 }
 
-const FailedRanges::Span* FailedRanges::FindObstacle(
+const FailedRanges::Span* FailedRanges::FindFailedSpan(
     const wire::Range& range, const wire::Submitter& submitter,
     absl::FunctionRef<bool(const wire::Range&)> rewrites) const {
   const auto marked = marks_.find(range.buffer);
@@ -149,9 +149,9 @@ absl::Status FailedRanges::Admit(std::span<const std::string_view> steps,
     if (!written) written.emplace(steps);
     return written->Cover(range);
   };
-  const auto find_obstacle = [&](const wire::Range& range, Mode mode) -> const Span* {
+  const auto find_failed = [&](const wire::Range& range, Mode mode) -> const Span* {
     if (mode == Mode::kOverwrite) return nullptr;
-    return FindObstacle(range, submitter, [&](const wire::Range& failed) {
+    return FindFailedSpan(range, submitter, [&](const wire::Range& failed) {
       return mode != Mode::kRead || rewrites(failed);
     });
   };
@@ -161,14 +161,14 @@ absl::Status FailedRanges::Admit(std::span<const std::string_view> steps,
     ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
       // Most programs have no variables, so their other launches must not fail for them.
       if (!verdict.ok() || StandsForProgram(mode)) return;
-      const Span* obstacle = find_obstacle(range, mode);
-      if (obstacle == nullptr) return;
-      const Cause& cause = *obstacle->failure.cause;
+      const Span* failed = find_failed(range, mode);
+      if (failed == nullptr) return;
+      const Cause& cause = *failed->failure.cause;
       verdict = for_client ? LacksResult(range.buffer, cause.error) : cause.inherited;
     });
     if (!verdict.ok()) break;
     ForEachAccess(accesses, [&](const wire::Range& range, Mode mode) {
-      if (mode != Mode::kRead && (!StandsForProgram(mode) || find_obstacle(range, mode) == nullptr))
+      if (mode != Mode::kRead && (!StandsForProgram(mode) || find_failed(range, mode) == nullptr))
         Clear(range, submitter);
     });
   }

@@ -1,6 +1,6 @@
 // Which bytes failed operations were to write, and who has been told. It decides whether an
 // operation may run; docs/api.md has the rules. It sees operations in the order in which the device
-// gets them, so it holds however many were on their way when one failed. Not thread-safe.
+// gets them, so the rules apply however many were on their way when one failed. Not thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -77,8 +77,8 @@ class FailedRanges {
   void ForEachAccess(std::string_view accesses, Visitor visit) const;
   // The first span of `range` that forbids reading it, or null. A caller who has been told may read
   // the bytes that its operation `rewrites`.
-  const Span* FindObstacle(const wire::Range& range, const wire::Submitter& submitter,
-                           absl::FunctionRef<bool(const wire::Range&)> rewrites) const;
+  const Span* FindFailedSpan(const wire::Range& range, const wire::Submitter& submitter,
+                             absl::FunctionRef<bool(const wire::Range&)> rewrites) const;
   void Clear(const wire::Range& range, const wire::Submitter& submitter);
   void MarkRange(const wire::Range& range, const Failure& failure);
 

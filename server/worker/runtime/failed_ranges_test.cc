@@ -109,9 +109,9 @@ TEST_F(Failures, LetACallerWhoWasToldReadWhatTheSameOperationWrites) {
 
 TEST_F(Failures, StopWorkThatWasSubmittedBeforeItsCallerWasTold) {
   const CauseId cause = Fail(Access(kY, Mode::kModify), 1, Refusal::kInvalid);
-  const wire::Submitter held{1, ++sequence_};
+  const wire::Submitter pending{1, ++sequence_};
   Tell(cause, 1, /*waited=*/true);
-  EXPECT_FALSE(Run({Access(kY, Mode::kModify)}, held).ok());
+  EXPECT_FALSE(Run({Access(kY, Mode::kModify)}, pending).ok());
 }
 
 TEST_F(Failures, NeedTellingAgainAfterMoreWorkWasSkipped) {

@@ -23,24 +23,24 @@ namespace acceld::worker {
 class Rehearsal final : public compile::Trials {
  public:
   Rehearsal(backend::Device& device, BufferPool& pool)
-      : pool_(pool), lane_(TimelineId{}, device, device.CreateQueue()) {}
+      : pool_(pool), queue_(TimelineId{}, device, device.CreateQueue()) {}
 
   absl::StatusOr<absl::Duration> Time(
       absl::FunctionRef<absl::Status(compile::CommandSink&)> enqueue) override {
     const absl::Time start = MonotonicNow();
-    absl::Status outcome = lane_.Begin(++runs_, pool_);
-    if (outcome.ok()) outcome = enqueue(lane_);
+    absl::Status outcome = queue_.Begin(++runs_, pool_);
+    if (outcome.ok()) outcome = enqueue(queue_);
     if (!outcome.ok() && ReasonOf(outcome) == v1::ERROR_REASON_DEVICE_LOST) return outcome;
-    RETURN_IF_ERROR(lane_.End(outcome, /*coalesce=*/false));
-    RETURN_IF_ERROR(lane_.Drain());
-    lane_.ForgetFailures(runs_);
+    RETURN_IF_ERROR(queue_.End(outcome, /*coalesce=*/false));
+    RETURN_IF_ERROR(queue_.Drain());
+    queue_.ForgetFailures(runs_);
     RETURN_IF_ERROR(outcome);
     return MonotonicNow() - start;
   }
 
  private:
   BufferPool& pool_;
-  Lane lane_;
+  WorkerQueue queue_;
   uint64_t runs_ = 0;
 };
 

@@ -54,14 +54,14 @@ absl::Status Fill(CommandSink& sink, const backend::Range& target, std::string_v
 
 }  // namespace
 
-absl::StatusOr<backend::Range> Translator::Resolve(const wire::Range& range) const {
+absl::StatusOr<backend::Range> CommandDecoder::Resolve(const wire::Range& range) const {
   const auto& block = buffers_.at(range.buffer);
   if (!block.ok()) return Inherit(block.status());
   return backend::Range{block->range.buffer, block->range.offset + range.offset, range.size};
 }
 
-absl::Status Translator::Translate(wire::OperationKind kind, std::string_view body,
-                                   CommandSink& sink) {
+absl::Status CommandDecoder::Decode(wire::OperationKind kind, std::string_view body,
+                                    CommandSink& sink) {
   if (kind == wire::OperationKind::kLaunch) return Launch(body, sink);
   if (kind == wire::OperationKind::kCopy) return Copy(Take<wire::Copy>(body), sink);
   if (kind == wire::OperationKind::kStridedCopy) return Copy(Take<wire::StridedCopy>(body), sink);
@@ -70,21 +70,21 @@ absl::Status Translator::Translate(wire::OperationKind kind, std::string_view bo
   return kind == wire::OperationKind::kFill ? Fill(sink, target, body) : Write(sink, target, body);
 }
 
-absl::Status Translator::Copy(const wire::Copy& copy, CommandSink& sink) const {
+absl::Status CommandDecoder::Copy(const wire::Copy& copy, CommandSink& sink) const {
   ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
   ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target, copy.target_offset}));
   if (source.size == 0) return absl::OkStatus();
   return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
 }
 
-absl::Status Translator::Copy(const wire::StridedCopy& copy, CommandSink& sink) const {
+absl::Status CommandDecoder::Copy(const wire::StridedCopy& copy, CommandSink& sink) const {
   ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
   ASSIGN_OR_RETURN(const backend::Range target, Resolve(copy.target));
   if (source.size == 0) return absl::OkStatus();
   return sink.Enqueue(backend::StridedCopy{source, target, copy.shape});
 }
 
-absl::Status Translator::Multiply(const wire::Gemm& gemm, CommandSink& sink) const {
+absl::Status CommandDecoder::Multiply(const wire::Gemm& gemm, CommandSink& sink) const {
   ASSIGN_OR_RETURN(const backend::Range a, Resolve(gemm.a));
   ASSIGN_OR_RETURN(const backend::Range b, Resolve(gemm.b));
   ASSIGN_OR_RETURN(const backend::Range c, Resolve(gemm.c));
@@ -92,7 +92,7 @@ absl::Status Translator::Multiply(const wire::Gemm& gemm, CommandSink& sink) con
   return sink.Enqueue(backend::Gemm{a, b, c, gemm.shape});
 }
 
-absl::Status Translator::MakeCopy(const wire::Range& range, CommandSink& sink) {
+absl::Status CommandDecoder::MakeCopy(const wire::Range& range, CommandSink& sink) {
   ASSIGN_OR_RETURN(const backend::Range source, Resolve(range));
   const auto copy = sink.Scratch(copies_.size(), range.size);
   if (!copy.ok()) {
@@ -103,19 +103,19 @@ absl::Status Translator::MakeCopy(const wire::Range& range, CommandSink& sink) {
   return sink.Enqueue(backend::Copy{source, copy->buffer, 0});
 }
 
-absl::StatusOr<backend::Range> Translator::ResolveArgument(const wire::Range& range) const {
+absl::StatusOr<backend::Range> CommandDecoder::ResolveArgument(const wire::Range& range) const {
   const auto copy = copies_.empty() ? copies_.end() : copies_.find({range.buffer, range.offset});
   if (copy == copies_.end()) return Resolve(range);
   return backend::Range{copy->second, 0, range.size};
 }
 
-absl::StatusOr<uint64_t> Translator::AddressOf(const wire::Patch& patch) const {
+absl::StatusOr<uint64_t> CommandDecoder::AddressOf(const wire::Patch& patch) const {
   ASSIGN_OR_RETURN(const backend::Range range,
                    ResolveArgument({patch.buffer, patch.buffer_offset}));
   return range.buffer->properties().address + range.offset;
 }
 
-absl::Status Translator::Launch(std::string_view body, CommandSink& sink) {
+absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
   const auto launch = Take<wire::Launch>(body);
   copies_.clear();
   for (uint64_t i = 0; i < launch.copy_count; ++i)

@@ -25,14 +25,14 @@ using compile::CommandSink;
 // A failed allocation keeps its id.
 using BufferTable = absl::flat_hash_map<BufferId, absl::StatusOr<BufferPool::Block>>;
 
-class Translator {
+class CommandDecoder {
  public:
-  Translator(backend::Device& device, const BufferTable& buffers, ProgramTable& programs,
-             LaunchCache& launches)
+  CommandDecoder(backend::Device& device, const BufferTable& buffers, ProgramTable& programs,
+                 LaunchCache& launches)
       : device_(device), buffers_(buffers), programs_(programs), launches_(launches) {}
 
   // `kind` is one that a graph can hold.
-  absl::Status Translate(wire::OperationKind kind, std::string_view body, CommandSink& sink);
+  absl::Status Decode(wire::OperationKind kind, std::string_view body, CommandSink& sink);
   absl::StatusOr<backend::Range> Resolve(const wire::Range& range) const;
 
  private:

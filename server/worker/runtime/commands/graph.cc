@@ -9,10 +9,10 @@
 
 namespace acceld::worker {
 
-Graph::Graph(backend::Device& device, Translator& translator, std::string_view nodes,
+Graph::Graph(backend::Device& device, CommandDecoder& decoder, std::string_view nodes,
              bool try_native)
     : device_(device),
-      translator_(translator),
+      decoder_(decoder),
       bytes_(nodes),
       nodes_(Split(bytes_)),
       try_native_(try_native),
@@ -29,12 +29,12 @@ std::vector<Graph::Node> Graph::Split(std::string_view nodes) {
   return split;
 }
 
-absl::Status Graph::Replay(Lane& lane, std::string_view patches) {
+absl::Status Graph::Replay(WorkerQueue& queue, std::string_view patches) {
   if (std::exchange(try_native_, false)) BuildNative();
   const std::vector<Node> changes = Split(patches);
-  if (native_ != nullptr && PatchNative(changes)) return lane.Enqueue(*native_);
+  if (native_ != nullptr && PatchNative(changes)) return queue.Enqueue(*native_);
   return ForEachNode(changes, [&](const Node& node) {
-    const absl::Status status = translator_.Translate(node.kind, node.body, lane);
+    const absl::Status status = decoder_.Decode(node.kind, node.body, queue);
     return status.ok() ? status : WithContext(status, absl::StrCat("node ", node.index));
   });
 }
@@ -58,7 +58,7 @@ void Graph::BuildNative() {
   starts_ = {0};
   for (const Node& node : nodes_) {
     // Replaying node by node either does without a recording, or meets the error and reports it.
-    if (!translator_.Translate(node.kind, node.body, recorded_).ok()) return;
+    if (!decoder_.Decode(node.kind, node.body, recorded_).ok()) return;
     starts_.push_back(recorded_.commands().size());
   }
   if (!recorded_.commands().empty() && recorded_.products().empty())
@@ -87,8 +87,8 @@ bool Graph::PatchNative(const Node& patch) {
   Recording wanted(nullptr);
   // Only one command for one of its kind, so that a refusal leaves nothing half changed.
   if (starts_[patch.index + 1] != start + 1 ||
-      !translator_.Translate(patch.kind, patch.body, wanted).ok() ||
-      wanted.commands().size() != 1 || !wanted.products().empty() ||
+      !decoder_.Decode(patch.kind, patch.body, wanted).ok() || wanted.commands().size() != 1 ||
+      !wanted.products().empty() ||
       wanted.commands()[0].index() != recorded_.commands()[start].index() ||
       !native_->Replace(start, wanted.commands()[0])) {
     return false;

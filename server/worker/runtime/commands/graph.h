@@ -24,12 +24,12 @@ namespace acceld::worker {
 class Graph {
  public:
   // `nodes` is a run of wire::Nodes.
-  Graph(backend::Device& device, Translator& translator, std::string_view nodes, bool try_native);
+  Graph(backend::Device& device, CommandDecoder& decoder, std::string_view nodes, bool try_native);
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
 
   // `patches` is a run of wire::Nodes. An error fails the operation.
-  absl::Status Replay(Lane& lane, std::string_view patches);
+  absl::Status Replay(WorkerQueue& queue, std::string_view patches);
   // Appends the wire::Accesses of each node of that replay, in order.
   void AppendAccesses(std::string_view patches, std::vector<std::string_view>& lists) const;
 
@@ -51,7 +51,7 @@ class Graph {
   bool PatchNative(const Node& patch);
 
   backend::Device& device_;
-  Translator& translator_;
+  CommandDecoder& decoder_;
   const std::string bytes_;
   const std::vector<Node> nodes_;
 

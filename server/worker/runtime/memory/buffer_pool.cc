@@ -34,7 +34,7 @@ uint64_t BufferPool::Block::SharedOffset() const {
 
 absl::StatusOr<BufferPool::Block> BufferPool::Take(uint64_t size, Placement placement, bool zero) {
   const uint64_t words = RoundUp(std::max<uint64_t>(size, 1), 4);
-  ASSIGN_OR_RETURN(Slab * slab, SlabWithRoom(words, placement));
+  ASSIGN_OR_RETURN(Slab * slab, SlabWithFreeSlot(words, placement));
   uint32_t slot = slab->first_unused;
   if (slab->returned.empty()) {
     ++slab->first_unused;
@@ -44,18 +44,18 @@ absl::StatusOr<BufferPool::Block> BufferPool::Take(uint64_t size, Placement plac
     slab->returned.pop_back();
   }
   if (slab->live++ == 0) empty_bytes_ -= slab->size();
-  if (slab->live == slab->slots) with_room_.erase(slab->key());
+  if (slab->live == slab->slots) with_free_slots_.erase(slab->key());
   const uint64_t share = slab->size() / slab->slots;
   overheads_[placement.type].idle_bytes -= share;
   overheads_[placement.type].padding_bytes += share - size;
   return Block{{slab->buffer.get(), slot * slab->slot_size, size}, slab};
 }
 
-absl::StatusOr<BufferPool::Slab*> BufferPool::SlabWithRoom(uint64_t size, Placement placement) {
+absl::StatusOr<BufferPool::Slab*> BufferPool::SlabWithFreeSlot(uint64_t size, Placement placement) {
   const bool small = size <= kLargestClass;
   const uint64_t slot_size = small ? SizeClass(size) : size;
-  if (const auto best = with_room_.lower_bound({placement, slot_size, 0});
-      best != with_room_.end() && best->second->placement == placement &&
+  if (const auto best = with_free_slots_.lower_bound({placement, slot_size, 0});
+      best != with_free_slots_.end() && best->second->placement == placement &&
       best->second->slot_size <= (small ? slot_size : size + size / 8)) {
     return best->second;
   }
@@ -84,7 +84,7 @@ absl::StatusOr<BufferPool::Slab*> BufferPool::AddSlab(Placement placement, uint6
   if (slot_size <= kLargestClass) class_slots_[{placement, slot_size}] += slots;
   empty_bytes_ += slab->size();
   overheads_[placement.type].idle_bytes += slab->size();
-  with_room_[slab->key()] = slab.get();
+  with_free_slots_[slab->key()] = slab.get();
   return (slabs_[slabs_added_] = std::move(slab)).get();
 }
 
@@ -94,7 +94,7 @@ absl::Status BufferPool::RemoveSlab(const Slab& slab) {
   if (slab.slot_size <= kLargestClass) class_slots_[{slab.placement, slab.slot_size}] -= slab.slots;
   empty_bytes_ -= slab.size();
   overheads_[slab.placement.type].idle_bytes -= slab.size();
-  with_room_.erase(slab.key());
+  with_free_slots_.erase(slab.key());
   slabs_.erase(slabs_.find(slab.serial));
   return absl::OkStatus();
 }
@@ -122,7 +122,7 @@ absl::Status BufferPool::Give(const Block& block) {
   overheads_[slab.placement.type].idle_bytes += share;
   overheads_[slab.placement.type].padding_bytes -= share - block.range.size;
   slab.returned.push_back(block.range.offset / slab.slot_size);
-  if (slab.live-- == slab.slots) with_room_[slab.key()] = &slab;
+  if (slab.live-- == slab.slots) with_free_slots_[slab.key()] = &slab;
   if (slab.live > 0) return absl::OkStatus();
   empty_bytes_ += slab.size();
   return slab.size() > kMaxKeptBytes ? RemoveSlab(slab) : absl::OkStatus();
@@ -130,7 +130,7 @@ absl::Status BufferPool::Give(const Block& block) {
 
 absl::Status BufferPool::Trim() {
   std::vector<const Slab*> empty;
-  for (const auto& [key, slab] : with_room_) {
+  for (const auto& [key, slab] : with_free_slots_) {
     if (slab->live == 0) empty.push_back(slab);
   }
   for (const Slab* slab : empty) RETURN_IF_ERROR(RemoveSlab(*slab));

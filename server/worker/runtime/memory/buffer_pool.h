@@ -58,7 +58,7 @@ class BufferPool {
   // Returns every empty slab to the driver.
   absl::Status Trim();
 
-  // Holds `queue` until every block taken so far is zeroed. `seen` is the caller's record, for
+  // Makes `queue` wait until every block taken so far is zeroed. `seen` is the caller's record, for
   // that queue, of how far this has been done.
   absl::Status OrderAfterZeroing(backend::Queue& queue, uint64_t& seen) {
     return seen == enqueued_ ? absl::OkStatus() : CatchUp(queue, seen);
@@ -69,8 +69,8 @@ class BufferPool {
   const wire::PoolOverheads& overheads() const { return overheads_; }
 
  private:
-  // Slabs that have room are tried in this order: the best fit, and then the oldest, so that newer
-  // ones can empty.
+  // Slabs with a free slot are tried in this order: the best fit, and then the oldest, so that
+  // newer ones can empty.
   using Key = std::tuple<Placement, uint64_t /*slot size*/, uint64_t /*serial*/>;
 
   // One allocation from the driver, in equal slots.
@@ -93,7 +93,7 @@ class BufferPool {
     std::unique_ptr<backend::Buffer> buffer;
   };
 
-  absl::StatusOr<Slab*> SlabWithRoom(uint64_t size, Placement placement);
+  absl::StatusOr<Slab*> SlabWithFreeSlot(uint64_t size, Placement placement);
   absl::StatusOr<Slab*> AddSlab(Placement placement, uint64_t slot_size, uint32_t slots);
   absl::Status RemoveSlab(const Slab& slab);
   absl::Status Zero(Slab& slab, uint64_t offset, uint64_t size);
@@ -102,7 +102,7 @@ class BufferPool {
   backend::Device& device_;
   MappableMemory mappable_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Slab>> slabs_;
-  absl::btree_map<Key, Slab*> with_room_;
+  absl::btree_map<Key, Slab*> with_free_slots_;
   // How many slots each size class has.
   absl::flat_hash_map<std::pair<Placement, uint64_t>, uint64_t> class_slots_;
   uint64_t slabs_added_ = 0;

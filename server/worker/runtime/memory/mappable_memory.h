@@ -34,7 +34,7 @@ class MappableMemory {
 
   explicit MappableMemory(Fd file) : file_(std::move(file)) {}
 
-  // Whole pages. Null if there is no room.
+  // Whole pages. Null if they cannot be mapped.
   std::unique_ptr<Region> Take(uint64_t size);
 
  private:

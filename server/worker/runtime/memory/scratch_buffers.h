@@ -23,31 +23,31 @@ class ScratchBuffers {
 
   // It lasts until the queue reaches `value`. Ranges of different slots do not overlap.
   absl::StatusOr<backend::Range> Take(size_t slot, uint64_t size, uint64_t value) {
-    auto held = std::ranges::find_if(held_, [&](const Held& other) {
+    auto entry = std::ranges::find_if(entries_, [&](const Entry& other) {
       return other.slot == slot && other.buffer->properties().size >= size;
     });
-    if (held == held_.end()) {
+    if (entry == entries_.end()) {
       ASSIGN_OR_RETURN(auto buffer,
                        device_.Allocate(RoundUp(size, 4), v1::MEMORY_TYPE_DEVICE_LOCAL));
-      held = held_.insert(held_.end(), {slot, std::move(buffer)});
+      entry = entries_.insert(entries_.end(), {slot, std::move(buffer)});
     }
-    held->last_use = value;
-    return backend::Range{held->buffer.get(), 0, size};
+    entry->last_use = value;
+    return backend::Range{entry->buffer.get(), 0, size};
   }
 
   void Retire(uint64_t completed) {
-    std::erase_if(held_, [&](const Held& held) { return held.last_use <= completed; });
+    std::erase_if(entries_, [&](const Entry& entry) { return entry.last_use <= completed; });
   }
 
  private:
-  struct Held {
+  struct Entry {
     size_t slot = 0;
     std::unique_ptr<backend::Buffer> buffer;
     uint64_t last_use = 0;
   };
 
   backend::Device& device_;
-  std::vector<Held> held_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace acceld::worker

@@ -8,35 +8,35 @@
 
 namespace acceld::worker {
 
-absl::Status Lane::Begin(uint64_t value, BufferPool& pool) {
+absl::Status WorkerQueue::Begin(uint64_t value, BufferPool& pool) {
   current_ = value;
   untouched_ = true;
   RETURN_IF_ERROR(queue_.status());
   return pool.OrderAfterZeroing(**queue_, zeroing_seen_);
 }
 
-absl::Status Lane::WaitFor(Lane& other, uint64_t value) {
+absl::Status WorkerQueue::WaitFor(WorkerQueue& other, uint64_t value) {
   if (&other == this || value <= other.reported_ || !other.queue_.ok()) return absl::OkStatus();
   if (other.signalled_ < value) RETURN_IF_ERROR(other.Flush());
   return (*queue_)->EnqueueWait(**other.queue_, value);
 }
 
-absl::Status Lane::FailureOf(uint64_t value) const {
+absl::Status WorkerQueue::FailureOf(uint64_t value) const {
   const auto failure = failures_.find(value);
   return failure == failures_.end() ? absl::OkStatus() : Inherit(failure->second);
 }
 
-void Lane::ForgetFailures(uint64_t value) {
+void WorkerQueue::ForgetFailures(uint64_t value) {
   if (!failures_.empty()) failures_.erase(failures_.begin(), failures_.upper_bound(value));
 }
 
-absl::Status Lane::Enqueue(const backend::Gemm& gemm) {
+absl::Status WorkerQueue::Enqueue(const backend::Gemm& gemm) {
   ASSIGN_OR_RETURN(auto* library, backend::FeatureOf<backend::MatrixLibrary>(device_));
   untouched_ = false;
   return library->EnqueueGemm(**queue_, gemm);
 }
 
-absl::Status Lane::Read(const backend::Range& source) {
+absl::Status WorkerQueue::Read(const backend::Range& source) {
   ASSIGN_OR_RETURN(const backend::Range target,
                    downloads_.Reserve(source.size, /*alignment=*/16, current_));
   if (source.size > 0)
@@ -46,17 +46,17 @@ absl::Status Lane::Read(const backend::Range& source) {
   return absl::OkStatus();
 }
 
-absl::Status Lane::Replay(const std::shared_ptr<backend::Graph>& graph) {
+absl::Status WorkerQueue::Replay(const std::shared_ptr<backend::Graph>& graph) {
   untouched_ = false;
   replayed_.emplace_back(current_, graph);
   return Enqueue(*graph);
 }
 
-void Lane::CopyAfterwards(std::span<char> target, const char* source) {
+void WorkerQueue::CopyAfterwards(std::span<char> target, const char* source) {
   host_copies_.push_back({current_, target, source});
 }
 
-absl::Status Lane::End(absl::Status outcome, bool coalesce) {
+absl::Status WorkerQueue::End(absl::Status outcome, bool coalesce) {
   ended_ = current_;
   if (timer_.running()) RETURN_IF_ERROR(timer_.Stop(**queue_, outcome.ok()));
   // It is reported only when the queue gets here: part of it may have been enqueued.
@@ -64,17 +64,17 @@ absl::Status Lane::End(absl::Status outcome, bool coalesce) {
   return coalesce ? absl::OkStatus() : Flush();
 }
 
-absl::Status Lane::Flush() {
+absl::Status WorkerQueue::Flush() {
   if (signalled_ == ended_) return absl::OkStatus();
   signalled_ = ended_;
   return queue_.ok() ? (*queue_)->Signal(signalled_) : absl::OkStatus();
 }
 
-absl::Status Lane::Report(std::string& replies) {
+absl::Status WorkerQueue::Report(std::string& replies) {
   if (!busy()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const uint64_t completed, queue_.ok() ? (*queue_)->Completed() : signalled_);
   if (completed == reported_) return absl::OkStatus();
-  uint64_t told = std::exchange(reported_, completed);
+  uint64_t last_reported = std::exchange(reported_, completed);
   for (; !reads_.empty() && reads_.front().first <= completed; reads_.pop_front())
     wire::Append(replies, wire::ReadResult{{id_, reads_.front().first}}, reads_.front().second);
   uploads_.Retire(completed);
@@ -87,22 +87,23 @@ absl::Status Lane::Report(std::string& replies) {
     const HostCopy& copy = host_copies_.front();
     std::memcpy(copy.target.data(), copy.source, copy.target.size());
   }
-  for (auto failure = failures_.upper_bound(told);
+  for (auto failure = failures_.upper_bound(last_reported);
        failure != failures_.end() && failure->first <= completed; ++failure) {
-    told = failure->first;
-    wire::Append(replies, wire::Failed{{id_, told}}, ToProto(failure->second).SerializeAsString());
+    last_reported = failure->first;
+    wire::Append(replies, wire::Failed{{id_, last_reported}},
+                 ToProto(failure->second).SerializeAsString());
   }
-  if (told < completed) wire::Append(replies, wire::Progress{{id_, completed}});
+  if (last_reported < completed) wire::Append(replies, wire::Progress{{id_, completed}});
   return absl::OkStatus();
 }
 
-absl::Status Lane::Drain() {
+absl::Status WorkerQueue::Drain() {
   if (queue_.ok()) RETURN_IF_ERROR((*queue_)->Wait(signalled_, absl::InfiniteDuration()).status());
-  std::string unheard;
-  return Report(unheard);
+  std::string discarded;
+  return Report(discarded);
 }
 
-void Lane::Watch(const Waker& waker) {
+void WorkerQueue::Watch(const Waker& waker) {
   if (!busy()) return;
   if (!watcher_) watcher_.emplace(**queue_, waker);
   watcher_->Watch(reported_ + 1);

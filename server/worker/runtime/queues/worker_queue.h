@@ -31,13 +31,13 @@
 namespace acceld::worker {
 
 // "Lost on error" marks the methods whose failure ends the device.
-class Lane final : public compile::CommandSink {
+class WorkerQueue final : public compile::CommandSink {
  public:
   // If `queue` is an error, every operation fails with it. `trials` gives null unless the device is
   // idle.
-  Lane(TimelineId id, backend::Device& device,
-       absl::StatusOr<std::unique_ptr<backend::Queue>> queue,
-       std::function<compile::Trials*()> trials = nullptr)
+  WorkerQueue(TimelineId id, backend::Device& device,
+              absl::StatusOr<std::unique_ptr<backend::Queue>> queue,
+              std::function<compile::Trials*()> trials = nullptr)
       : id_(id),
         device_(device),
         uploads_(device),
@@ -55,7 +55,7 @@ class Lane final : public compile::CommandSink {
 
   // An operation is Begin, any of the calls below, and End. Their errors fail only the operation.
   absl::Status Begin(uint64_t value, BufferPool& pool);
-  absl::Status WaitFor(Lane& other, uint64_t value);
+  absl::Status WaitFor(WorkerQueue& other, uint64_t value);
   // From here to the operation's end.
   absl::Status StartTimer() { return timer_.Start(**queue_, {id_, current_}); }
   absl::Status Enqueue(const backend::Command& command) override {
@@ -84,9 +84,9 @@ class Lane final : public compile::CommandSink {
 
   // Starts what has been enqueued. Lost on error.
   absl::Status Flush();
-  // Appends news to `replies`. Lost on error.
+  // Appends the reports of finished operations to `replies`. Lost on error.
   absl::Status Report(std::string& replies);
-  // Has `waker` woken when there is news.
+  // Has `waker` woken when there is something to report.
   void Watch(const Waker& waker);
   // Waits for what has been started, and tells nobody. Lost on error.
   absl::Status Drain();
