@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -102,6 +103,15 @@ template <typename Interface, typename Implementation>
 absl::StatusOr<Interface*> FeatureOf(Implementation& object) {
   if (auto* found = dynamic_cast<Interface*>(&object)) return found;
   return Unsupported("the program lacks that feature");
+}
+
+// Work that is enqueued through an optional interface. It runs in a queue's order, as a Command
+// does, but cannot be part of a Graph. Each kind has an overload of EnqueueLibraryCall.
+using LibraryCall = std::variant<Gemm>;
+
+inline absl::Status EnqueueLibraryCall(Device& device, Queue& queue, const Gemm& gemm) {
+  const auto library = FeatureOf<MatrixLibrary>(device);
+  return library.ok() ? (*library)->EnqueueGemm(queue, gemm) : library.status();
 }
 
 }  // namespace acceld::backend

@@ -27,7 +27,7 @@ class CommandSink {
  public:
   virtual ~CommandSink() = default;
   virtual absl::Status Enqueue(const backend::Command& command) = 0;
-  virtual absl::Status Enqueue(const backend::Gemm& gemm) = 0;
+  virtual absl::Status Enqueue(const backend::LibraryCall& call) = 0;
   // A copy of `bytes` (64 KiB at most) for the next command to read.
   virtual absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) = 0;
   // Device-local memory for the next few commands. Ranges of different slots do not overlap.

@@ -149,7 +149,7 @@ struct FakeTrials final : Trials, CommandSink {
     return clock - before;
   }
   absl::Status Enqueue(const backend::Command&) override { return absl::OkStatus(); }
-  absl::Status Enqueue(const backend::Gemm&) override { return absl::OkStatus(); }
+  absl::Status Enqueue(const backend::LibraryCall&) override { return absl::OkStatus(); }
   absl::StatusOr<backend::Range> Stage(std::string_view, uint32_t) override {
     return backend::Range();
   }

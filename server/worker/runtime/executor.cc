@@ -287,13 +287,6 @@ absl::Status Executor::RunOperation(std::string_view message) {
 absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
                                std::string_view body) {
   switch (kind) {
-    case wire::OperationKind::kLaunch:
-    case wire::OperationKind::kCopy:
-    case wire::OperationKind::kFill:
-    case wire::OperationKind::kUpdate:
-    case wire::OperationKind::kStridedCopy:
-    case wire::OperationKind::kGemm:
-      return decoder_.Decode(kind, body, queue);
     case wire::OperationKind::kReplay: {
       Graph& graph = *graphs_.at(Take<GraphId>(body));
       return graph.Replay(queue, body);
@@ -308,9 +301,10 @@ absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
     }
     case wire::OperationKind::kBarrier:
     case wire::OperationKind::kRecover:
-      break;
+      return absl::OkStatus();
+    default:
+      return decoder_.Decode(kind, body, queue);
   }
-  return absl::OkStatus();
 }
 
 absl::Status Executor::EnqueueTransfer(WorkerQueue& queue, const wire::Transfer& transfer,

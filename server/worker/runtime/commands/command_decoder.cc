@@ -52,6 +52,42 @@ absl::Status Fill(CommandSink& sink, const backend::Range& target, std::string_v
                repeat(head + middle, target.size - head - middle));
 }
 
+absl::Status DecodeFill(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(Take<wire::Range>(body)));
+  return Fill(sink, target, body);
+}
+
+absl::Status DecodeUpdate(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(Take<wire::Range>(body)));
+  return Write(sink, target, body);
+}
+
+absl::Status DecodeCopy(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
+  const auto copy = Take<wire::Copy>(body);
+  ASSIGN_OR_RETURN(const backend::Range source, decoder.Resolve(copy.source));
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve({copy.target, copy.target_offset}));
+  if (source.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
+}
+
+absl::Status DecodeStridedCopy(const CommandDecoder& decoder, std::string_view body,
+                               CommandSink& sink) {
+  const auto copy = Take<wire::StridedCopy>(body);
+  ASSIGN_OR_RETURN(const backend::Range source, decoder.Resolve(copy.source));
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(copy.target));
+  if (source.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::StridedCopy{source, target, copy.shape});
+}
+
+absl::Status DecodeGemm(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
+  const auto gemm = Take<wire::Gemm>(body);
+  ASSIGN_OR_RETURN(const backend::Range a, decoder.Resolve(gemm.a));
+  ASSIGN_OR_RETURN(const backend::Range b, decoder.Resolve(gemm.b));
+  ASSIGN_OR_RETURN(const backend::Range c, decoder.Resolve(gemm.c));
+  if (c.size == 0) return absl::OkStatus();
+  return sink.Enqueue(backend::Gemm{a, b, c, gemm.shape});
+}
+
 }  // namespace
 
 absl::StatusOr<backend::Range> CommandDecoder::Resolve(const wire::Range& range) const {
@@ -62,34 +98,22 @@ absl::StatusOr<backend::Range> CommandDecoder::Resolve(const wire::Range& range)
 
 absl::Status CommandDecoder::Decode(wire::OperationKind kind, std::string_view body,
                                     CommandSink& sink) {
-  if (kind == wire::OperationKind::kLaunch) return Launch(body, sink);
-  if (kind == wire::OperationKind::kCopy) return Copy(Take<wire::Copy>(body), sink);
-  if (kind == wire::OperationKind::kStridedCopy) return Copy(Take<wire::StridedCopy>(body), sink);
-  if (kind == wire::OperationKind::kGemm) return Multiply(Take<wire::Gemm>(body), sink);
-  ASSIGN_OR_RETURN(const backend::Range target, Resolve(Take<wire::Range>(body)));
-  return kind == wire::OperationKind::kFill ? Fill(sink, target, body) : Write(sink, target, body);
-}
-
-absl::Status CommandDecoder::Copy(const wire::Copy& copy, CommandSink& sink) const {
-  ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
-  ASSIGN_OR_RETURN(const backend::Range target, Resolve({copy.target, copy.target_offset}));
-  if (source.size == 0) return absl::OkStatus();
-  return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
-}
-
-absl::Status CommandDecoder::Copy(const wire::StridedCopy& copy, CommandSink& sink) const {
-  ASSIGN_OR_RETURN(const backend::Range source, Resolve(copy.source));
-  ASSIGN_OR_RETURN(const backend::Range target, Resolve(copy.target));
-  if (source.size == 0) return absl::OkStatus();
-  return sink.Enqueue(backend::StridedCopy{source, target, copy.shape});
-}
-
-absl::Status CommandDecoder::Multiply(const wire::Gemm& gemm, CommandSink& sink) const {
-  ASSIGN_OR_RETURN(const backend::Range a, Resolve(gemm.a));
-  ASSIGN_OR_RETURN(const backend::Range b, Resolve(gemm.b));
-  ASSIGN_OR_RETURN(const backend::Range c, Resolve(gemm.c));
-  if (c.size == 0) return absl::OkStatus();
-  return sink.Enqueue(backend::Gemm{a, b, c, gemm.shape});
+  switch (kind) {
+    case wire::OperationKind::kLaunch:
+      return Launch(body, sink);
+    case wire::OperationKind::kCopy:
+      return DecodeCopy(*this, body, sink);
+    case wire::OperationKind::kFill:
+      return DecodeFill(*this, body, sink);
+    case wire::OperationKind::kUpdate:
+      return DecodeUpdate(*this, body, sink);
+    case wire::OperationKind::kStridedCopy:
+      return DecodeStridedCopy(*this, body, sink);
+    case wire::OperationKind::kGemm:
+      return DecodeGemm(*this, body, sink);
+    default:
+      return Internal("the worker cannot decode an operation of kind ", kind);
+  }
 }
 
 absl::Status CommandDecoder::MakeCopy(const wire::Range& range, CommandSink& sink) {

@@ -1,5 +1,6 @@
-// Turns the daemon's operations into a backend's commands.
-// Belongs to the worker's main thread.
+// Turns the daemon's operations into a backend's commands and library calls, for a queue or for a
+// graph's recording. A new kind of operation needs a function in command_decoder.cc and a case in
+// Decode, and nothing else in the worker. Belongs to the worker's main thread.
 #pragma once
 
 #include <cstdint>
@@ -31,15 +32,12 @@ class CommandDecoder {
                  LaunchCache& launches)
       : device_(device), buffers_(buffers), programs_(programs), launches_(launches) {}
 
-  // `kind` is one that a graph can hold.
+  // `kind` is one that a graph can contain.
   absl::Status Decode(wire::OperationKind kind, std::string_view body, CommandSink& sink);
   absl::StatusOr<backend::Range> Resolve(const wire::Range& range) const;
 
  private:
   absl::Status Launch(std::string_view body, CommandSink& sink);
-  absl::Status Copy(const wire::Copy& copy, CommandSink& sink) const;
-  absl::Status Copy(const wire::StridedCopy& copy, CommandSink& sink) const;
-  absl::Status Multiply(const wire::Gemm& gemm, CommandSink& sink) const;
   absl::Status MakeCopy(const wire::Range& range, CommandSink& sink);
   // A launch's argument, or its temporary copy.
   absl::StatusOr<backend::Range> ResolveArgument(const wire::Range& range) const;

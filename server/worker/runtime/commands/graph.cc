@@ -61,7 +61,7 @@ void Graph::BuildNative() {
     if (!decoder_.Decode(node.kind, node.body, recorded_).ok()) return;
     starts_.push_back(recorded_.commands().size());
   }
-  if (!recorded_.commands().empty() && recorded_.products().empty())
+  if (!recorded_.commands().empty() && recorded_.library_calls().empty())
     native_ = device_.CreateGraph(recorded_.commands());
 }
 
@@ -88,7 +88,7 @@ bool Graph::PatchNative(const Node& patch) {
   // Only one command for one of its kind, so that a refusal leaves nothing half changed.
   if (starts_[patch.index + 1] != start + 1 ||
       !decoder_.Decode(patch.kind, patch.body, wanted).ok() || wanted.commands().size() != 1 ||
-      !wanted.products().empty() ||
+      !wanted.library_calls().empty() ||
       wanted.commands()[0].index() != recorded_.commands()[start].index() ||
       !native_->Replace(start, wanted.commands()[0])) {
     return false;

@@ -20,7 +20,7 @@ constexpr size_t kMaxRecordedSteps = 8192;
 
 }  // namespace
 
-// A graph for each long run of commands between the library's products.
+// A graph for each long run of commands between library calls.
 class LaunchCache::Recorded : public std::enable_shared_from_this<Recorded> {
  public:
   explicit Recorded(backend::Device& device) : device_(device), constants_(device) {}
@@ -34,8 +34,8 @@ class LaunchCache::Recorded : public std::enable_shared_from_this<Recorded> {
   bool BuildGraphs() {
     const std::span<const backend::Command> commands = recording_.commands();
     size_t start = 0;
-    for (const auto& [end, product] : recording_.products()) {
-      runs_.push_back({commands.subspan(start, end - start), nullptr, &product});
+    for (const auto& [end, call] : recording_.library_calls()) {
+      runs_.push_back({commands.subspan(start, end - start), nullptr, &call});
       start = end;
     }
     runs_.push_back({commands.subspan(start)});
@@ -53,7 +53,7 @@ class LaunchCache::Recorded : public std::enable_shared_from_this<Recorded> {
       } else {
         for (const backend::Command& command : run.commands) RETURN_IF_ERROR(sink.Enqueue(command));
       }
-      if (run.product != nullptr) RETURN_IF_ERROR(sink.Enqueue(*run.product));
+      if (run.call != nullptr) RETURN_IF_ERROR(sink.Enqueue(*run.call));
     }
     return absl::OkStatus();
   }
@@ -63,7 +63,7 @@ class LaunchCache::Recorded : public std::enable_shared_from_this<Recorded> {
     std::span<const backend::Command> commands;
     std::unique_ptr<backend::Graph> graph;
     // What follows them.
-    const backend::Gemm* product = nullptr;
+    const backend::LibraryCall* call = nullptr;
   };
 
   backend::Device& device_;

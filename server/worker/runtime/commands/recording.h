@@ -24,20 +24,22 @@ class Recording final : public compile::CommandSink {
   explicit Recording(HostArena* constants) : constants_(constants) {}
 
   absl::Status Enqueue(const backend::Command& command) override;
-  absl::Status Enqueue(const backend::Gemm& gemm) override {
-    products_.emplace_back(commands_.size(), gemm);
+  absl::Status Enqueue(const backend::LibraryCall& call) override {
+    library_calls_.emplace_back(commands_.size(), call);
     return absl::OkStatus();
   }
   absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override;
 
   const std::vector<backend::Command>& commands() const { return commands_; }
-  // The library's work, which no graph can hold. Each has the number of commands before it.
-  const std::vector<std::pair<size_t, backend::Gemm>>& products() const { return products_; }
+  // No graph can contain these. Each has the number of commands before it.
+  const std::vector<std::pair<size_t, backend::LibraryCall>>& library_calls() const {
+    return library_calls_;
+  }
 
  private:
   HostArena* const constants_;
   std::vector<backend::Command> commands_;
-  std::vector<std::pair<size_t, backend::Gemm>> products_;
+  std::vector<std::pair<size_t, backend::LibraryCall>> library_calls_;
   std::deque<std::pair<std::string, std::vector<backend::Range>>> viewed_;
 };
 

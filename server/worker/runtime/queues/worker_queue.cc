@@ -1,8 +1,10 @@
 #include "server/worker/runtime/queues/worker_queue.h"
 
 #include <cstring>
+#include <variant>
 
 #include "absl/time/time.h"
+#include "backends/features.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -30,10 +32,11 @@ void WorkerQueue::ForgetFailures(uint64_t value) {
   if (!failures_.empty()) failures_.erase(failures_.begin(), failures_.upper_bound(value));
 }
 
-absl::Status WorkerQueue::Enqueue(const backend::Gemm& gemm) {
-  ASSIGN_OR_RETURN(auto* library, backend::FeatureOf<backend::MatrixLibrary>(device_));
+absl::Status WorkerQueue::Enqueue(const backend::LibraryCall& call) {
   untouched_ = false;
-  return library->EnqueueGemm(**queue_, gemm);
+  return std::visit(
+      [this](const auto& each) { return backend::EnqueueLibraryCall(device_, **queue_, each); },
+      call);
 }
 
 absl::Status WorkerQueue::Read(const backend::Range& source) {

@@ -62,7 +62,7 @@ class WorkerQueue final : public compile::CommandSink {
     untouched_ = false;
     return (*queue_)->Enqueue(command);
   }
-  absl::Status Enqueue(const backend::Gemm& gemm) override;
+  absl::Status Enqueue(const backend::LibraryCall& call) override;
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
   bool takes_graphs() const override { return true; }
   absl::Status Replay(const std::shared_ptr<backend::Graph>& graph) override;
