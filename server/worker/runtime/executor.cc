@@ -18,6 +18,8 @@ using wire::Take;
 
 namespace {
 
+constexpr int64_t kPollIntervalNanos = 50'000'000;
+
 absl::Status DecodeError(std::string_view bytes) {
   v1::Error error;
   CHECK(error.ParseFromString(bytes));
@@ -26,11 +28,13 @@ absl::Status DecodeError(std::string_view bytes) {
 
 }  // namespace
 
-Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
+Executor::Executor(backend::Device& device, ProgramTable& programs, Loans& loans, Setup setup,
                    std::unique_ptr<backend::Queue> zeroing_queue)
     : device_(device),
       programs_(programs),
       loans_(loans),
+      reply_sink_(setup.replies),
+      clock_(setup.clock),
       staging_(setup.staging),
       native_graphs_(setup.native_graphs),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
@@ -39,7 +43,7 @@ Executor::Executor(backend::Device& device, Programs& programs, Loans& loans, Se
       decoder_(device, buffers_, programs, launches_) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
-                                                           Programs& programs, Loans& loans,
+                                                           ProgramTable& programs, Loans& loans,
                                                            Setup setup) {
   ASSIGN_OR_RETURN(auto zeroing_queue, device.CreateQueue());
   const std::span<char> staging = setup.staging;
@@ -68,6 +72,14 @@ absl::Status Executor::WarmUp() {
 }
 
 absl::Status Executor::Handle(wire::Type type, std::string_view body) {
+  RETURN_IF_ERROR(Dispatch(type, body));
+  const int64_t now = clock_.CoarseNanos();
+  if (now < next_poll_nanos_) return absl::OkStatus();
+  next_poll_nanos_ = now + kPollIntervalNanos;
+  return Poll().status();
+}
+
+absl::Status Executor::Dispatch(wire::Type type, std::string_view body) {
   switch (type) {
     case wire::Type::kOperation:
       return RunOperation(body);
@@ -127,7 +139,7 @@ absl::Status Executor::Handle(wire::Type type, std::string_view body) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::Poll() {
+absl::StatusOr<bool> Executor::Poll() {
   RETURN_IF_ERROR(pool_.Flush());
   for (const auto& [id, queue] : queues_) RETURN_IF_ERROR(queue->Flush());
   if (std::exchange(memory_changed_, false)) {
@@ -136,7 +148,19 @@ absl::Status Executor::Poll() {
     wire::Append(replies_, report);
   }
   for (const auto& [id, queue] : queues_) RETURN_IF_ERROR(queue->Report(replies_));
-  return absl::OkStatus();
+  return SendReplies();
+}
+
+void Executor::ReportLoss(const absl::Status& cause) {
+  wire::Append(replies_, wire::Lost{}, ToProto(cause).SerializeAsString());
+  SendReplies();
+}
+
+bool Executor::SendReplies() {
+  if (replies_.empty()) return false;
+  reply_sink_.Send(replies_);
+  replies_.clear();
+  return true;
 }
 
 bool Executor::IsBusy() const {
@@ -148,8 +172,8 @@ void Executor::Watch(const Waker& waker) {
 }
 
 void Executor::CreateQueue(TimelineId id) {
-  queues_[id] = std::make_unique<WorkerQueue>(id, device_, device_.CreateQueue(),
-                                              [this] { return TrialsIfIdle(); });
+  queues_[id] = std::make_unique<WorkerQueue>(
+      id, device_, device_.CreateQueue(), [this] { return TrialsIfIdle(); }, clock_);
 }
 
 compile::Trials* Executor::TrialsIfIdle() {

@@ -1,5 +1,6 @@
-// Carries out the daemon's requests on one device. Belongs to the worker's main thread. An error
-// from any method means that the device is lost.
+// Carries out the daemon's requests on one device. It takes wire messages and gives its replies to
+// a ReplySink, so it knows nothing of how they travel. Belongs to the worker's main thread. An
+// error from any method means that the device is lost.
 #pragma once
 
 #include <cstdint>
@@ -21,41 +22,52 @@
 #include "server/worker/runtime/commands/command_decoder.h"
 #include "server/worker/runtime/commands/graph.h"
 #include "server/worker/runtime/commands/launch_cache.h"
+#include "server/worker/runtime/commands/program_table.h"
 #include "server/worker/runtime/failed_ranges.h"
 #include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/memory/buffer_pool.h"
-#include "server/worker/runtime/programs.h"
+#include "server/worker/runtime/queues/clock.h"
 #include "server/worker/runtime/queues/worker_queue.h"
 #include "server/worker/runtime/rehearsal.h"
+#include "server/worker/runtime/reply_sink.h"
 
 namespace acceld::worker {
 
 class Executor {
  public:
+  // All that it refers to outlives the executor.
   struct Setup {
+    ReplySink& replies;
     std::span<char> staging;
-    Fd mappable;
+    Fd mappable = {};
     bool native_graphs = true;
+    const Clock& clock = Clock::System();
   };
 
   static absl::StatusOr<std::unique_ptr<Executor>> Create(backend::Device& device,
-                                                          Programs& programs, Loans& loans,
+                                                          ProgramTable& programs, Loans& loans,
                                                           Setup setup);
 
+  // It also polls from time to time, since a driver with a full queue takes each request slowly and
+  // the daemon's watchdog must see progress.
   absl::Status Handle(wire::Type type, std::string_view body);
-  // Starts the work handled so far, and notes what has finished.
-  absl::Status Poll();
-  // The messages for the daemon. The caller sends and clears them.
-  std::string& replies() { return replies_; }
+  // Starts the work handled so far, and sends the replies that are due. Returns whether there were
+  // any.
+  absl::StatusOr<bool> Poll();
+  // Sends the worker's last message.
+  void ReportLoss(const absl::Status& cause);
   // Whether work has been started whose end has not been reported.
   bool IsBusy() const;
   // Has `waker` woken when Poll would find something.
   void Watch(const Waker& waker);
 
  private:
-  Executor(backend::Device& device, Programs& programs, Loans& loans, Setup setup,
+  Executor(backend::Device& device, ProgramTable& programs, Loans& loans, Setup setup,
            std::unique_ptr<backend::Queue> zeroing_queue);
 
+  absl::Status Dispatch(wire::Type type, std::string_view body);
+  // Returns whether there were any.
+  bool SendReplies();
   // Has the driver do what it leaves for the first allocation, fill and copy.
   absl::Status WarmUp();
   void CreateQueue(TimelineId id);
@@ -78,8 +90,10 @@ class Executor {
   absl::Status EnqueueTransfer(WorkerQueue& queue, const wire::Transfer& transfer, bool upload);
 
   backend::Device& device_;
-  Programs& programs_;
+  ProgramTable& programs_;
   Loans& loans_;
+  ReplySink& reply_sink_;
+  const Clock& clock_;
   const std::span<char> staging_;
   const bool native_graphs_;
   // `staging_` itself or, where the backend cannot import it, a buffer of the same size.
@@ -97,7 +111,10 @@ class Executor {
   absl::flat_hash_map<TimelineId, std::unique_ptr<WorkerQueue>> queues_;
   std::optional<Rehearsal> rehearsal_;
 
+  // Those not sent yet.
   std::string replies_;
+  // When Handle polls next, by the coarse clock.
+  int64_t next_poll_nanos_ = 0;
   uint64_t frees_ = 0;
   bool memory_changed_ = false;
 };

@@ -39,7 +39,6 @@
 #include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
 #include "base/os/file.h"
-#include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "server/compiler/slang/compiler.h"
 #include "server/protocol/control.h"
@@ -51,6 +50,7 @@
 #include "server/worker/runtime/loop_check.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/questions.h"
+#include "server/worker/runtime/ring_transport.h"
 #include "server/worker/sandbox/sandbox.h"
 #include "server/worker/sandbox/survey.h"
 
@@ -151,53 +151,13 @@ absl::Status AnswerOneCompile() {
   Exit(0);
 }
 
-// Changes every 50 ms, and costs next to nothing.
-int64_t CoarseTick() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 20 + now.tv_nsec / 50'000'000;
-}
-
-// Returns why the device is lost.
-absl::Status Execute(Executor& executor, RingChannel& channel, const Waker& waker) {
-  SpinWindow spin;
-  std::array<pollfd, 1> woken = {{{waker.fd(), POLLIN}}};
-  // Returns whether there was news.
-  const auto report = [&]() -> absl::StatusOr<bool> {
-    RETURN_IF_ERROR(executor.Poll());
-    if (executor.replies().empty()) return false;
-    channel.Send(executor.replies());
-    executor.replies().clear();
-    return true;
-  };
-  int64_t tick = 0;
-  const auto handle = [&](uint32_t type, std::string_view body) {
-    RETURN_IF_ERROR(executor.Handle(static_cast<wire::Type>(type), body));
-    // A driver with a full queue takes each request slowly, and the watchdog must see progress.
-    const int64_t before = std::exchange(tick, CoarseTick());
-    return before == tick ? absl::OkStatus() : report().status();
-  };
-  while (true) {
-    ASSIGN_OR_RETURN(const bool received, channel.Receive(handle));
-    ASSIGN_OR_RETURN(const bool reported, report());
-    const bool active = received || reported;
-    if (channel.Flush() || active) {
-      spin.Renew();
-    } else if (!spin.Continue(executor.IsBusy())) {
-      executor.Watch(waker);
-      if (!channel.Sleep(woken)) Exit(0);
-      if (woken[0].revents != 0) waker.Clear();
-    }
-  }
-}
-
 // Returns only if the device cannot be opened.
 absl::Status Serve(const ControlRequest::Open& open) {
   if (open.driver().has_sandbox()) RETURN_IF_ERROR(EnterSandbox(open.driver().sandbox()).status());
   if (!open.has_device()) return AnswerOneCompile();
   ASSIGN_OR_RETURN(auto rings, SharedMemory::Attach(Fd(kRingsFd), RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
-  ASSIGN_OR_RETURN(const Waker waker, Waker::Create());
+  ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
   ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
   Programs programs(*device, open.device());
@@ -205,19 +165,19 @@ absl::Status Serve(const ControlRequest::Open& open) {
   for (const int format : open.device().kernel_formats()) {
     device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
   }
+  RingTransport transport(std::move(rings), Fd(kDoorbellFd), std::move(waker));
   ASSIGN_OR_RETURN(
       const auto executor,
-      Executor::Create(*device, programs, loans,
-                       {{staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
-  RingChannel channel(std::move(rings), Fd(kDoorbellFd), RingChannel::Side::kPeer,
-                      wire::kMaxRequestBytes);
+      Executor::Create(
+          *device, programs, loans,
+          {transport, {staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
   Answer({}, absl::OkStatus());
 
   std::thread([&] { AnswerQuestions(*device, programs, loans); }).detach();
-  const absl::Status cause = Execute(*executor, channel, waker);
-  wire::Append(executor->replies(), wire::Lost{}, ToProto(cause).SerializeAsString());
+  const absl::Status cause = transport.Serve(*executor);
+  if (cause.ok()) Exit(0);
   (void)std::fflush(nullptr);
-  channel.Send(executor->replies());
+  executor->ReportLoss(cause);
   Exit(1);
 }
 

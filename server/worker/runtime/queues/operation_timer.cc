@@ -3,13 +3,12 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "base/clock.h"
 #include "base/status_macros.h"
 
 namespace acceld::worker {
 
 absl::Status OperationTimer::Start(backend::Queue& queue, wire::Point point) {
-  const int64_t now = MonotonicNanos();
+  const int64_t now = clock_.Nanos();
   RETURN_IF_ERROR(queue.EnqueueTimestamp());
   pending_.push_back({.timed = {point}, .enqueued_nanos = now});
   running_ = true;
@@ -32,7 +31,7 @@ absl::Status OperationTimer::Report(backend::Queue& queue, uint64_t completed,
   if (count == 0) return absl::OkStatus();
   // Nothing starts before it is enqueued, or ends after now. The offset moves only as far as those
   // two bounds make it, which also follows any drift between the clocks.
-  const int64_t most = MonotonicNanos() - pending_[count - 1].timed.end_nanos;
+  const int64_t most = clock_.Nanos() - pending_[count - 1].timed.end_nanos;
   offset_ = std::min(offset_.value_or(most), most);
   for (; count > 0; --count, pending_.pop_front()) {
     auto [timed, enqueued_nanos, succeeded] = pending_.front();

@@ -10,11 +10,14 @@
 #include "absl/status/status.h"
 #include "backends/backend.h"
 #include "server/protocol/wire.h"
+#include "server/worker/runtime/queues/clock.h"
 
 namespace acceld::worker {
 
 class OperationTimer {
  public:
+  explicit OperationTimer(const Clock& clock) : clock_(clock) {}
+
   // Whether Stop is due.
   bool running() const { return running_; }
   absl::Status Start(backend::Queue& queue, wire::Point point);
@@ -29,6 +32,7 @@ class OperationTimer {
     bool succeeded = false;
   };
 
+  const Clock& clock_;
   std::deque<Entry> pending_;
   bool running_ = false;
   // From the device's clock to the host's.

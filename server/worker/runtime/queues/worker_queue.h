@@ -25,6 +25,7 @@
 #include "server/worker/runtime/memory/buffer_pool.h"
 #include "server/worker/runtime/memory/host_arena.h"
 #include "server/worker/runtime/memory/scratch_buffers.h"
+#include "server/worker/runtime/queues/clock.h"
 #include "server/worker/runtime/queues/operation_timer.h"
 #include "server/worker/runtime/queues/queue_watcher.h"
 
@@ -37,14 +38,16 @@ class WorkerQueue final : public compile::CommandSink {
   // idle.
   WorkerQueue(TimelineId id, backend::Device& device,
               absl::StatusOr<std::unique_ptr<backend::Queue>> queue,
-              std::function<compile::Trials*()> trials = nullptr)
+              std::function<compile::Trials*()> trials = nullptr,
+              const Clock& clock = Clock::System())
       : id_(id),
         device_(device),
         uploads_(device),
         downloads_(device, v1::MEMORY_TYPE_HOST_CACHED),
         scratch_(device),
         queue_(std::move(queue)),
-        trials_(std::move(trials)) {}
+        trials_(std::move(trials)),
+        timer_(clock) {}
 
   bool busy() const { return reported_ != signalled_; }
   bool idle() const { return reported_ == ended_; }
