@@ -4,7 +4,7 @@
 #include "absl/status/status.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/transfer/transfers.h"
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/exchange.h"
 #include "server/rpc/session_call.h"
 
 namespace acceld::rpc {

@@ -18,7 +18,7 @@
 #include "base/text.h"
 #include "server/core/handlers/stream.h"
 #include "server/core/session/session.h"
-#include "server/rpc/call_context.h"
+#include "server/rpc/calls/call_context.h"
 
 namespace acceld::rpc {
 namespace {

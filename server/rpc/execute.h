@@ -4,8 +4,8 @@
 #pragma once
 
 #include "server/core/core.h"
-#include "server/rpc/dispatcher.h"
-#include "server/rpc/doorkeeper.h"
+#include "server/rpc/calls/authenticator.h"
+#include "server/rpc/calls/dispatcher.h"
 #include "server/rpc/service.h"
 
 namespace acceld::rpc {

@@ -10,7 +10,7 @@
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/core/util/call.h"
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/exchange.h"
 #include "server/rpc/peers.h"
 
 namespace acceld::rpc {

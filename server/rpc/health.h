@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/core/core.h"
-#include "server/rpc/dispatcher.h"
+#include "server/rpc/calls/dispatcher.h"
 
 namespace acceld::rpc {
 

@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "grpc/health/v1/health.grpc.pb.h"
-#include "server/rpc/dispatcher.h"
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/dispatcher.h"
+#include "server/rpc/calls/exchange.h"
 
 namespace acceld::rpc {
 

@@ -11,7 +11,7 @@
 #include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"
-#include "server/rpc/call_observer.h"
+#include "server/rpc/calls/call_observer.h"
 
 namespace acceld::rpc {
 

@@ -40,9 +40,9 @@
 #include "server/core/util/call.h"
 #include "server/core/util/retry_cache.h"
 #include "server/rpc/bulk.h"
-#include "server/rpc/call_context.h"
-#include "server/rpc/doorkeeper.h"
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/authenticator.h"
+#include "server/rpc/calls/call_context.h"
+#include "server/rpc/calls/exchange.h"
 #include "server/rpc/session_call.h"
 #include "server/rpc/watches.h"
 

@@ -5,8 +5,8 @@
 
 #include "acceld/v1/service.grpc.pb.h"
 #include "server/core/core.h"
-#include "server/rpc/call_observer.h"
-#include "server/rpc/dispatcher.h"
+#include "server/rpc/calls/call_observer.h"
+#include "server/rpc/calls/dispatcher.h"
 #include "server/rpc/peers.h"
 
 namespace acceld::rpc {

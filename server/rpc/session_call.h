@@ -8,7 +8,7 @@
 #include "server/core/session/environment.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
-#include "server/rpc/call_context.h"
+#include "server/rpc/calls/call_context.h"
 
 namespace acceld::rpc {
 

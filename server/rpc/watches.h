@@ -4,7 +4,7 @@
 #include "absl/status/status.h"
 #include "server/core/core.h"
 #include "server/core/tenancy/tenants.h"
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/exchange.h"
 
 namespace acceld::rpc {
 

@@ -1,4 +1,4 @@
-#include "server/rpc/transfer_lane.h"
+#include "server/rpc/shared_memory/transfer.h"
 
 #include <poll.h>
 

@@ -30,7 +30,7 @@
 #include "server/core/tenancy/policy.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/log/throttle.h"
-#include "server/rpc/socket_ref.h"
+#include "server/rpc/connections/socket_ref.h"
 
 namespace acceld::rpc {
 

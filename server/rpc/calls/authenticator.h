@@ -15,8 +15,8 @@
 #include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/tenancy/tenants.h"
-#include "server/rpc/connections.h"
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/connections/connections.h"
+#include "server/rpc/threads/thread_pool.h"
 
 namespace acceld::rpc {
 

@@ -1,4 +1,4 @@
-#include "server/rpc/doorkeeper.h"
+#include "server/rpc/calls/authenticator.h"
 
 #include <fcntl.h>
 #include <grpc/grpc_security_constants.h>
@@ -19,9 +19,9 @@
 #include "base/grpc/grpc_support.h"
 #include "base/os/peer_user.h"
 #include "server/core/tenancy/policy.h"
-#include "server/rpc/call_context.h"
-#include "server/rpc/socket_ref.h"
-#include "server/rpc/tcp.h"
+#include "server/rpc/calls/call_context.h"
+#include "server/rpc/connections/socket_ref.h"
+#include "server/rpc/connections/tcp.h"
 
 namespace acceld::rpc {
 namespace {

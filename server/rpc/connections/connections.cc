@@ -1,4 +1,4 @@
-#include "server/rpc/connections.h"
+#include "server/rpc/connections/connections.h"
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
@@ -18,7 +18,7 @@
 #include "base/clock.h"
 #include "base/os/local_process.h"
 #include "base/text.h"
-#include "server/rpc/tcp.h"
+#include "server/rpc/connections/tcp.h"
 
 namespace acceld::rpc {
 namespace {

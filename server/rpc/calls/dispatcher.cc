@@ -1,4 +1,4 @@
-#include "server/rpc/dispatcher.h"
+#include "server/rpc/calls/dispatcher.h"
 
 #include <cstddef>
 #include <optional>

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "google/protobuf/message.h"
-#include "server/rpc/call_context.h"
+#include "server/rpc/calls/call_context.h"
 
 namespace acceld::rpc {
 

@@ -8,8 +8,8 @@
 #include "base/os/file.h"
 #include "base/thread_group.h"
 #include "server/core/core.h"
-#include "server/rpc/call_observer.h"
-#include "server/rpc/connections.h"
+#include "server/rpc/calls/call_observer.h"
+#include "server/rpc/connections/connections.h"
 
 namespace acceld::rpc {
 

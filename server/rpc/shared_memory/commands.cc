@@ -1,4 +1,4 @@
-#include "server/rpc/command_lane.h"
+#include "server/rpc/shared_memory/commands.h"
 
 #include <poll.h>
 

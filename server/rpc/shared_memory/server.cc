@@ -1,4 +1,4 @@
-#include "server/rpc/lane_server.h"
+#include "server/rpc/shared_memory/server.h"
 
 #include <array>
 #include <cstdint>
@@ -21,8 +21,8 @@
 #include "server/core/session/session.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
-#include "server/rpc/command_lane.h"
-#include "server/rpc/transfer_lane.h"
+#include "server/rpc/shared_memory/commands.h"
+#include "server/rpc/shared_memory/transfer.h"
 
 namespace acceld::rpc {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "base/os/file.h"
 #include "server/core/session/session.h"
-#include "server/rpc/call_observer.h"
+#include "server/rpc/calls/call_observer.h"
 
 namespace acceld::rpc {
 

@@ -1,4 +1,4 @@
-#include "server/rpc/exchange.h"
+#include "server/rpc/calls/exchange.h"
 
 #include <grpcpp/support/proto_buffer_reader.h>
 

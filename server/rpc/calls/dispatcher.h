@@ -11,10 +11,10 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
-#include "server/rpc/call_context.h"
-#include "server/rpc/doorkeeper.h"
-#include "server/rpc/exchange.h"
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/calls/authenticator.h"
+#include "server/rpc/calls/call_context.h"
+#include "server/rpc/calls/exchange.h"
+#include "server/rpc/threads/thread_pool.h"
 
 namespace acceld::rpc {
 

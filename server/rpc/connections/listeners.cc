@@ -1,4 +1,4 @@
-#include "server/rpc/listeners.h"
+#include "server/rpc/connections/listeners.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -1,4 +1,4 @@
-#include "server/rpc/call_context.h"
+#include "server/rpc/calls/call_context.h"
 
 #include "base/grpc/grpc_support.h"
 

@@ -1,4 +1,4 @@
-#include "server/rpc/tls.h"
+#include "server/rpc/calls/tls.h"
 
 namespace acceld::rpc {
 namespace {

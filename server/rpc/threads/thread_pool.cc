@@ -1,4 +1,4 @@
-#include "server/rpc/thread_pool.h"
+#include "server/rpc/threads/thread_pool.h"
 
 #include <utility>
 

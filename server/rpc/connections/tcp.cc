@@ -1,4 +1,4 @@
-#include "server/rpc/tcp.h"
+#include "server/rpc/connections/tcp.h"
 
 #include <linux/tcp.h>
 #include <netdb.h>
