@@ -70,7 +70,7 @@ absl::Status ServeWrite(core::Through through, const SessionCall& call, Exchange
 }
 
 absl::Status ServeReceive(const core::Redeemed& ticket, Exchange& exchange) {
-  ASSIGN_OR_RETURN(const auto turn, ticket.session->tenant().TakeCall());
+  ASSIGN_OR_RETURN(const auto permit, ticket.session->tenant().TakeCall());
   const SessionCall call(ticket.session, exchange.context());
   RETURN_IF_ERROR(call.status());
   v1::WriteBufferRequest first;
@@ -79,7 +79,7 @@ absl::Status ServeReceive(const core::Redeemed& ticket, Exchange& exchange) {
     return InvalidArgument("the source has ", first.range().size(),
                            " bytes, but the ticket is for ", ticket.range.size());
   }
-  // A ticket gives no other say in the session.
+  // A ticket allows nothing else in the session.
   v1::WriteBufferRequest request;
   *request.mutable_range() = ticket.range;
   request.set_data(first.data());

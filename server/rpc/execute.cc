@@ -32,7 +32,7 @@ class ExecuteCall;
 // What the streams share. Only the queue's thread uses it.
 struct Loop {
   core::Core& core;
-  const Doorkeeper& doorkeeper;
+  const Authenticator& authenticator;
   Service& service;
   grpc::ServerCompletionQueue& queue;
   // Streams, the request for the next one, and the dispatcher's request.
@@ -86,7 +86,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
       return;
     }
     Listen(loop_);
-    Doorkeeper::Call& admission = admission_.emplace(loop_.doorkeeper, context_);
+    Authenticator::Call& admission = admission_.emplace(loop_.authenticator, context_);
     const auto caller = admission.Authenticate();
     // A client that does not read can keep its refusal from leaving.
     if (!caller.ok()) admission.CountAsUnauthenticated();
@@ -179,7 +179,7 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
   std::shared_ptr<ExecuteCall> self_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_;
-  std::optional<Doorkeeper::Call> admission_;
+  std::optional<Authenticator::Call> admission_;
   grpc::ByteBuffer incoming_;
   Tag attached_{this, &ExecuteCall::OnAttached};
   Tag read_{this, &ExecuteCall::OnRead};
@@ -204,9 +204,9 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
 
 }  // namespace
 
-void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
+void ServeStreams(core::Core& core, const Authenticator& authenticator, Service& service,
                   Dispatcher& dispatcher, grpc::ServerCompletionQueue& queue) {
-  Loop loop{core, doorkeeper, service, queue};
+  Loop loop{core, authenticator, service, queue};
   ExecuteCall::Listen(loop);
   dispatcher.Listen(queue);
   SpinWindow spin;

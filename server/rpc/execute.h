@@ -12,7 +12,7 @@ namespace acceld::rpc {
 
 // Returns once the server has shut down and every stream has ended. It shuts `queue` down. The
 // other calls also arrive on that queue, and go to `dispatcher`.
-void ServeStreams(core::Core& core, const Doorkeeper& doorkeeper, Service& service,
+void ServeStreams(core::Core& core, const Authenticator& authenticator, Service& service,
                   Dispatcher& dispatcher, grpc::ServerCompletionQueue& queue);
 
 }  // namespace acceld::rpc

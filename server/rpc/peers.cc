@@ -28,7 +28,7 @@ constexpr absl::Duration kPeerTimeout = absl::Seconds(5);
 // Each restart of a peer leaves an entry behind.
 constexpr size_t kMaxKnownPeers = 256;
 
-// The client would take the peer's own reason, such as a lost device, for news of this session.
+// The client would take the peer's own reason, such as a lost device, for this session's.
 absl::Status PeerError(const grpc::Status& status) {
   const std::string message = "the other daemon: " + PrintableLine(status.error_message(), kKiB);
   const grpc::StatusCode code = status.error_code();

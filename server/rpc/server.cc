@@ -41,7 +41,7 @@ namespace {
 constexpr int kMaxRequestBytes = 65 * kMiB;
 // So that proxies do not take a connection for idle. Clients may ping more often.
 constexpr int kKeepaliveMillis = 30'000;
-// What gRPC holds of messages that nothing has read yet. Beyond it, it ends calls to make room.
+// What gRPC holds of messages that nothing has read yet. Beyond it, it ends calls to free memory.
 constexpr size_t kMaxBufferedBytes = 4 * kGiB;
 constexpr int kMaxCallsOnConnection = 2048;
 
@@ -65,18 +65,18 @@ class GrpcServer final : public Server {
   GrpcServer(core::Core& core, const Endpoints& endpoints, CallObserver observer)
       : core_(core),
         connections_(core.tenants()),
-        doorkeeper_(connections_, authorities_),
+        authenticator_(connections_, authorities_),
         peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
-        dispatcher_(doorkeeper_),
+        dispatcher_(authenticator_),
         service_(CreateService(core, dispatcher_, peers_, observer)),
         reflection_(dispatcher_),
-        lanes_(core, connections_, std::move(observer)) {
+        shared_memory_(core, connections_, std::move(observer)) {
     AddHealthService(core, dispatcher_);
   }
 
   ~GrpcServer() override {
     listeners_ = nullptr;
-    doorkeeper_.Stop();
+    authenticator_.Stop();
     if (server_ == nullptr) return;
     server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
     stream_thread_.join();
@@ -104,8 +104,8 @@ class GrpcServer final : public Server {
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return Unavailable("cannot start the gRPC server");
-    stream_thread_ =
-        std::thread([this] { ServeStreams(core_, doorkeeper_, *service_, dispatcher_, *queue_); });
+    stream_thread_ = std::thread(
+        [this] { ServeStreams(core_, authenticator_, *service_, dispatcher_, *queue_); });
     listeners_->Start();
     return absl::OkStatus();
   }
@@ -144,9 +144,9 @@ class GrpcServer final : public Server {
   void AdoptPort(Fd listener) {
     listeners_->Adopt(std::move(listener), [this](Fd socket) {
       if (tls_acceptor_ != nullptr) {
-        doorkeeper_.AdmitTls(*tls_acceptor_, std::move(socket));
+        authenticator_.AdmitTls(*tls_acceptor_, std::move(socket));
       } else {
-        doorkeeper_.AdmitTcp(*server_, std::move(socket));
+        authenticator_.AdmitTcp(*server_, std::move(socket));
       }
     });
   }
@@ -159,13 +159,15 @@ class GrpcServer final : public Server {
       return absl::OkStatus();
     };
     const absl::Status listening = listen(path, SOCK_STREAM, [this](Fd socket) {
-      doorkeeper_.AdmitUnixSocket(*server_, std::move(socket));
+      authenticator_.AdmitUnixSocket(*server_, std::move(socket));
     });
     if (!listening.ok()) return Unavailable("cannot listen on unix:", listening.message());
-    const absl::Status lane = listen(shm::TransportPath(path), SOCK_SEQPACKET,
-                                     [this](Fd socket) { lanes_.Accept(std::move(socket)); });
+    const absl::Status transport =
+        listen(shm::TransportPath(path), SOCK_SEQPACKET,
+               [this](Fd socket) { shared_memory_.Accept(std::move(socket)); });
     // Clients do without.
-    LOG_IF(WARNING, !lane.ok()) << path << " has no shared-memory lane: " << lane.message();
+    LOG_IF(WARNING, !transport.ok())
+        << path << " has no shared-memory transport: " << transport.message();
     return absl::OkStatus();
   }
 
@@ -173,13 +175,13 @@ class GrpcServer final : public Server {
   const std::shared_ptr<config::ClientAuthorities> authorities_ =
       std::make_shared<config::ClientAuthorities>();
   Connections connections_;
-  Doorkeeper doorkeeper_;
+  Authenticator authenticator_;
   std::optional<Tls> tls_;
   Peers peers_;
   Dispatcher dispatcher_;
   const std::unique_ptr<Service> service_;
   Reflection reflection_;
-  LaneServer lanes_;
+  SharedMemoryServer shared_memory_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_acceptor_;

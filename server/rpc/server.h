@@ -22,7 +22,7 @@ struct Endpoints {
   std::optional<config::TlsFiles> tls;
   // Whether every user of the host may connect to those.
   bool for_all_users = false;
-  // Sockets that listen already, for some of the addresses and their lanes.
+  // Sockets that listen already, for some of the addresses and their shared-memory transports.
   std::map<std::string, Fd> inherited;
   // The daemons that SendBuffer may reach, as a client would list them.
   std::string peers;

@@ -148,7 +148,7 @@ void SetResult(const v1::Command& command, uint64_t result, v1::SyncPoint& respo
 template <typename Response>
 absl::StatusOr<Response> RunCommand(const SessionCall& call, const Context& context,
                                     const v1::Command& command) {
-  // A client that streams is held back on both doors alike.
+  // A client that streams waits for capacity in unary calls, as it does in its stream.
   const auto when_full =
       Metadata(context, kAfterBatchKey).empty() ? core::WhenFull::kRefuse : core::WhenFull::kWait;
   ASSIGN_OR_RETURN(const uint64_t result,
@@ -293,7 +293,7 @@ class ServiceImpl final : public Service {
             return peers.Send(call, exchange.context().grpc(), request);
           });
     });
-    const auto redeem = [this](Doorkeeper::Call& admission, const Context& context) {
+    const auto redeem = [this](Authenticator::Call& admission, const Context& context) {
       auto ticket = core::RedeemTicket(core_.Sessions(), Metadata(context, kTicketKey));
       const absl::Status verdict =
           ticket.ok() ? admission.Admit(ticket->session->creator()) : ticket.status();
@@ -307,9 +307,9 @@ class ServiceImpl final : public Service {
   void Add(std::string_view method, std::function<absl::Status(const Caller&, Exchange&)> handle) {
     AddChecked(
         method,
-        [](Doorkeeper::Call& admission, const Context&) { return admission.Authenticate(); },
+        [](Authenticator::Call& admission, const Context&) { return admission.Authenticate(); },
         [handle = std::move(handle)](const Caller& caller, Exchange& exchange) -> absl::Status {
-          ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+          ASSIGN_OR_RETURN(const auto permit, caller.tenant->TakeCall());
           return handle(caller, exchange);
         });
   }
@@ -323,7 +323,7 @@ class ServiceImpl final : public Service {
     CHECK(described != nullptr) << method;
     MarkMethodGeneric(described->index());
     const auto choose = [this, method, check, handle = std::move(handle)](
-                            Doorkeeper::Call& admission, const Context& context) {
+                            Authenticator::Call& admission, const Context& context) {
       return [this, method, &handle, start = MonotonicNow(),
               checked = check(admission, context)](Exchange& exchange) {
         const absl::Status status = checked.ok() ? handle(*checked, exchange) : checked.status();

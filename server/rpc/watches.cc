@@ -12,7 +12,7 @@
 namespace acceld::rpc {
 namespace {
 
-absl::Status CheckWelcome(const core::Core& core, const core::Caller& caller) {
+absl::Status CheckMayContinue(const core::Core& core, const core::Caller& caller) {
   if (core.stopping()) return Unavailable("the daemon is stopping");
   return core.tenants().Knows(caller) ? absl::OkStatus() : core::Revoked();
 }
@@ -37,7 +37,7 @@ absl::Status StreamPressure(core::Core& core, const core::Caller& caller, Exchan
     send(event);
   }
   while (!exchange.context().IsCancelled()) {
-    RETURN_IF_ERROR(CheckWelcome(core, caller));
+    RETURN_IF_ERROR(CheckMayContinue(core, caller));
     if (const auto event = subscription.Next(core::Call::kCheckInterval)) send(*event);
   }
   return absl::OkStatus();
@@ -51,9 +51,9 @@ absl::Status StreamTrace(core::Core& core, const core::Caller& caller, Exchange&
   ASSIGN_OR_RETURN(const auto trace, core.StartTrace(caller, request));
   exchange.SendHeaders();
   while (!trace->exhausted() && !exchange.context().IsCancelled()) {
-    RETURN_IF_ERROR(CheckWelcome(core, caller));
-    if (const auto news = trace->Take()) {
-      exchange.Write(*news).IgnoreError();
+    RETURN_IF_ERROR(CheckMayContinue(core, caller));
+    if (const auto events = trace->Take()) {
+      exchange.Write(*events).IgnoreError();
     } else {
       absl::SleepFor(kInterval);
     }

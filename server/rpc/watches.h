@@ -1,4 +1,4 @@
-// The calls that stream news until the client leaves. Each runs on its call's thread.
+// The calls that stream events until the client leaves. Each runs on its call's thread.
 #pragma once
 
 #include "absl/status/status.h"

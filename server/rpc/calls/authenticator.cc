@@ -57,13 +57,13 @@ std::string CertificatesOf(const grpc::AuthContext& security) {
 
 }  // namespace
 
-Doorkeeper::Call::Call(const Doorkeeper& doorkeeper, grpc::ServerContextBase& context)
-    : Connections::Call(doorkeeper.connections_, ConnectionName(context),
+Authenticator::Call::Call(const Authenticator& authenticator, grpc::ServerContextBase& context)
+    : Connections::Call(authenticator.connections_, ConnectionName(context),
                         [&context] { context.TryCancel(); }),
-      doorkeeper_(doorkeeper),
+      authenticator_(authenticator),
       context_(context) {}
 
-absl::StatusOr<core::Caller> Doorkeeper::Call::Authenticate() {
+absl::StatusOr<core::Caller> Authenticator::Call::Authenticate() {
   constexpr std::string_view kScheme = "Bearer ";
   core::Credentials credentials;
   if (const std::string_view header = Metadata(context_, kAuthorizationKey); !header.empty()) {
@@ -77,38 +77,39 @@ absl::StatusOr<core::Caller> Doorkeeper::Call::Authenticate() {
       credentials.certificate_names.emplace_back(name.data(), name.size());
     }
     credentials.certificate_is_trusted =
-        doorkeeper_.authorities_->Follow(CertificatesOf(*security), peer().authorities_version);
+        authenticator_.authorities_->Follow(CertificatesOf(*security), peer().authorities_version);
   }
   return Connections::Call::Authenticate(std::move(credentials));
 }
 
-void Doorkeeper::AdmitUnixSocket(grpc::Server& server, Fd socket) {
+void Authenticator::AdmitUnixSocket(grpc::Server& server, Fd socket) {
   Peer peer = Peer::OfUnixSocket(socket.get());
-  InTurn(std::move(socket), std::move(peer),
-         std::bind_front(&Doorkeeper::HandOver, this, std::ref(server)));
+  AdmitAfterBacklog(std::move(socket), std::move(peer),
+                    std::bind_front(&Authenticator::HandOver, this, std::ref(server)));
 }
 
-void Doorkeeper::AdmitTcp(grpc::Server& server, Fd socket) {
+void Authenticator::AdmitTcp(grpc::Server& server, Fd socket) {
   const auto end = PeerEnd(socket.get());
   if (!end) return;
   TuneConnection(socket.get());
   Peer peer{.user = TcpPeerUser(socket.get()), .host = end->host};
-  InTurn(std::move(socket), std::move(peer),
-         std::bind_front(&Doorkeeper::HandOver, this, std::ref(server)));
+  AdmitAfterBacklog(std::move(socket), std::move(peer),
+                    std::bind_front(&Authenticator::HandOver, this, std::ref(server)));
 }
 
-void Doorkeeper::Stop() {
+void Authenticator::Stop() {
   stopping_ = true;
-  waiting_room_.Join();
+  delayed_.Join();
 }
 
 // gRPC reads all that it is sent, so a flood of calls can be held back only here.
-void Doorkeeper::InTurn(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)> admit) {
+void Authenticator::AdmitAfterBacklog(Fd socket, Peer peer,
+                                      absl::AnyInvocable<void(Fd, Peer)> admit) {
   constexpr size_t kMaxWaiting = 64;
   if (!connections_.HasBacklog(peer)) return admit(std::move(socket), std::move(peer));
-  if (waiting_room_.waiting() >= kMaxWaiting) return;
-  waiting_room_.Run([this, socket = std::move(socket), peer = std::move(peer),
-                     admit = std::move(admit)]() mutable {
+  if (delayed_.waiting() >= kMaxWaiting) return;
+  delayed_.Run([this, socket = std::move(socket), peer = std::move(peer),
+                admit = std::move(admit)]() mutable {
     // A client that only cancels many calls must not wait for ever.
     const absl::Time deadline = MonotonicNow() + absl::Seconds(5);
     while (!stopping_ && !HasBurst(SocketRef(socket.get()))) {
@@ -119,7 +120,7 @@ void Doorkeeper::InTurn(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)>
   });
 }
 
-void Doorkeeper::HandOver(grpc::Server& server, Fd socket, Peer peer) {
+void Authenticator::HandOver(grpc::Server& server, Fd socket, Peer peer) {
   while (socket.valid()) {
     int wanted = socket.get();
     while (!connections_.IsFreeFor(NameOfDescriptor(wanted), peer.user)) ++wanted;
@@ -133,7 +134,7 @@ void Doorkeeper::HandOver(grpc::Server& server, Fd socket, Peer peer) {
   }
 }
 
-void Doorkeeper::AdmitTls(grpc::experimental::ExternalConnectionAcceptor& acceptor, Fd socket) {
+void Authenticator::AdmitTls(grpc::experimental::ExternalConnectionAcceptor& acceptor, Fd socket) {
   const auto own = LocalEnd(socket.get());
   const auto end = PeerEnd(socket.get());
   if (!own || !end) return;
@@ -149,7 +150,7 @@ void Doorkeeper::AdmitTls(grpc::experimental::ExternalConnectionAcceptor& accept
         .fd = accepted.Release()};
     acceptor.HandleNewConnection(&connection);
   };
-  InTurn(std::move(socket), std::move(peer), admit);
+  AdmitAfterBacklog(std::move(socket), std::move(peer), admit);
 }
 
 }  // namespace acceld::rpc

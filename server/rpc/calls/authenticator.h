@@ -20,21 +20,21 @@
 
 namespace acceld::rpc {
 
-class Doorkeeper {
+class Authenticator {
  public:
   // A gRPC call's place among the connections. It must not outlast `context`.
   class Call : public Connections::Call {
    public:
-    Call(const Doorkeeper& doorkeeper, grpc::ServerContextBase& context);
+    Call(const Authenticator& authenticator, grpc::ServerContextBase& context);
 
     absl::StatusOr<core::Caller> Authenticate();
 
    private:
-    const Doorkeeper& doorkeeper_;
+    const Authenticator& authenticator_;
     const grpc::ServerContextBase& context_;
   };
 
-  Doorkeeper(Connections& connections, std::shared_ptr<config::ClientAuthorities> authorities)
+  Authenticator(Connections& connections, std::shared_ptr<config::ClientAuthorities> authorities)
       : connections_(connections), authorities_(std::move(authorities)) {}
 
   void AdmitUnixSocket(grpc::Server& server, Fd socket);
@@ -46,13 +46,13 @@ class Doorkeeper {
 
  private:
   // Runs `admit` now, or on another thread once the peer's backlog has gone.
-  void InTurn(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)> admit);
+  void AdmitAfterBacklog(Fd socket, Peer peer, absl::AnyInvocable<void(Fd, Peer)> admit);
   void HandOver(grpc::Server& server, Fd socket, Peer peer);
 
   Connections& connections_;
   const std::shared_ptr<config::ClientAuthorities> authorities_;
   std::atomic<bool> stopping_ = false;
-  ThreadPool waiting_room_{1};
+  ThreadPool delayed_{1};
 };
 
 }  // namespace acceld::rpc

@@ -9,8 +9,8 @@ namespace acceld::rpc {
 namespace {
 
 constexpr int kMaxCallThreads = 4096;
-// For telling callers that those are taken.
-constexpr int kSpareCallThreads = 64;
+// For telling callers that all of those are in use.
+constexpr int kRefusalThreads = 64;
 // Connections keeps far fewer such calls in progress, but those that it ends take a moment to
 // leave.
 constexpr int kMaxUnauthenticatedThreads = 768;
@@ -24,11 +24,11 @@ Dispatcher::Handler Failing(absl::Status error) {
 
 struct Dispatcher::Arrival {
   Exchange exchange;
-  std::optional<Doorkeeper::Call> admission;
+  std::optional<Authenticator::Call> admission;
 };
 
-Dispatcher::Dispatcher(const Doorkeeper& doorkeeper)
-    : doorkeeper_(doorkeeper), handlers_(kMaxCallThreads + kSpareCallThreads), cleaner_(1) {}
+Dispatcher::Dispatcher(const Authenticator& authenticator)
+    : authenticator_(authenticator), handlers_(kMaxCallThreads + kRefusalThreads), cleaner_(1) {}
 
 Dispatcher::~Dispatcher() = default;
 
@@ -42,8 +42,8 @@ void Dispatcher::Listen(grpc::ServerCompletionQueue& arrivals) {
 }
 
 // Null if the call is not worth a thread.
-Dispatcher::Handler Dispatcher::Choose(Arrival& call, Doorkeeper::Call& admission) {
-  if (!admission.IsConnected() || running_ >= kMaxCallThreads + kSpareCallThreads) return nullptr;
+Dispatcher::Handler Dispatcher::Choose(Arrival& call, Authenticator::Call& admission) {
+  if (!admission.IsConnected() || running_ >= kMaxCallThreads + kRefusalThreads) return nullptr;
   const CallContext& context = call.exchange.context();
   // Its connection may have closed, and another have taken that one's name.
   if (context.IsCancelled()) return nullptr;
@@ -62,8 +62,8 @@ Dispatcher::Handler Dispatcher::Choose(Arrival& call, Doorkeeper::Call& admissio
 
 void Dispatcher::Dispatch() {
   std::unique_ptr<Arrival> call = std::move(next_);
-  Doorkeeper::Call& admission =
-      call->admission.emplace(doorkeeper_, call->exchange.context().grpc());
+  Authenticator::Call& admission =
+      call->admission.emplace(authenticator_, call->exchange.context().grpc());
   Handler handler = Choose(*call, admission);
   if (handler == nullptr) {
     admission.Drop();

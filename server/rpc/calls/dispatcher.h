@@ -1,5 +1,5 @@
 // Takes every call but Execute from gRPC, and gives it a thread once it is known whose it is and
-// that there is room for it. gRPC's own dispatch starts a thread first, so that a burst of calls
+// that it is within the limits. gRPC's own dispatch starts a thread first, so that a burst of calls
 // without credentials takes them all.
 #pragma once
 
@@ -25,9 +25,9 @@ class Dispatcher {
   using Handler = std::function<absl::Status(Exchange&)>;
   // Chooses a call's handler from its metadata, without waiting. The call counts as unauthenticated
   // unless this admits it.
-  using Method = std::function<Handler(Doorkeeper::Call&, const CallContext&)>;
+  using Method = std::function<Handler(Authenticator::Call&, const CallContext&)>;
 
-  explicit Dispatcher(const Doorkeeper& doorkeeper);
+  explicit Dispatcher(const Authenticator& authenticator);
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
   ~Dispatcher();
@@ -47,9 +47,9 @@ class Dispatcher {
  private:
   struct Arrival;
 
-  Handler Choose(Arrival& call, Doorkeeper::Call& admission);
+  Handler Choose(Arrival& call, Authenticator::Call& admission);
 
-  const Doorkeeper& doorkeeper_;
+  const Authenticator& authenticator_;
   absl::flat_hash_map<std::string, Method> methods_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<Arrival> next_;

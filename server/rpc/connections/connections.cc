@@ -125,7 +125,7 @@ absl::Status Connections::Call::Admit(const core::Caller& caller) {
   if (connection.state == Connection::State::kUnauthenticated) {
     owner_.LeaveUnauthenticated(connection);
     connection.state = Connection::State::kAuthenticated;
-    owner_.calls_beside_tenants_ += connection.unauthenticated_calls;
+    owner_.calls_on_authenticated_ += connection.unauthenticated_calls;
   }
   const auto is_same = [&](const core::Caller& other) {
     return other.tenant == caller.tenant &&
@@ -147,17 +147,17 @@ bool Connections::Call::CountAsUnauthenticated() {
   if (std::exchange(counted_, true)) return true;
   ++connection.unauthenticated_calls;
   if (connection.state == Connection::State::kAuthenticated)
-    return ++owner_.calls_beside_tenants_ <= kMaxUnauthenticatedCalls;
+    return ++owner_.calls_on_authenticated_ <= kMaxUnauthenticatedCalls;
   if (connection.state != Connection::State::kUnauthenticated) return false;
   if (++owner_.unauthenticated_calls_ == 1) owner_.changed_.Signal();
-  if (owner_.unauthenticated_calls_ > kMaxUnauthenticatedCalls) owner_.MakeRoomForCalls();
+  if (owner_.unauthenticated_calls_ > kMaxUnauthenticatedCalls) owner_.EvictForCalls();
   return connection.state == Connection::State::kUnauthenticated;
 }
 
 void Connections::Call::Uncount() {
   if (!std::exchange(counted_, false)) return;
   --connection_->unauthenticated_calls;
-  if (connection_->state == Connection::State::kAuthenticated) --owner_.calls_beside_tenants_;
+  if (connection_->state == Connection::State::kAuthenticated) --owner_.calls_on_authenticated_;
   if (connection_->state != Connection::State::kUnauthenticated) return;
   --owner_.unauthenticated_calls_;
   if (connection_->unauthenticated_calls == 0)
@@ -248,7 +248,7 @@ void Connections::AwaitClosing() {
   }
 }
 
-void Connections::MakeRoomForCalls() {
+void Connections::EvictForCalls() {
   const size_t source = Evict([](const Connection& each) { return each.unauthenticated_calls; },
                               "too many calls without credentials are in progress");
   // gRPC reads calls faster than they can be dropped, and each takes kilobytes.
@@ -279,7 +279,7 @@ void Connections::ShutDown(Connection& connection) {
   if (connection.state == Connection::State::kUnauthenticated) {
     LeaveUnauthenticated(connection);
   } else {
-    calls_beside_tenants_ -= connection.unauthenticated_calls;
+    calls_on_authenticated_ -= connection.unauthenticated_calls;
   }
   --open_;
   connection.state = Connection::State::kShutDown;

@@ -73,7 +73,7 @@ class Connections {
     bool admitted() const { return caller_.has_value(); }
     // Logs why.
     void Refuse(const absl::Status& why);
-    // Until it ends or is admitted. False if there is no room for it.
+    // Until it ends or is admitted. False if there are too many such calls.
     bool CountAsUnauthenticated();
     // False once its connection has been shut down.
     bool IsConnected() const;
@@ -120,7 +120,7 @@ class Connections {
   // Of the unauthenticated ones of the heaviest source, shuts down the heaviest and then oldest.
   // Returns that source.
   size_t Evict(Weight weight, std::string_view reason) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void MakeRoomForCalls() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EvictForCalls() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ShutDown(Connection& connection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Its calls count as another kind from now on.
   void LeaveUnauthenticated(Connection& connection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -148,8 +148,8 @@ class Connections {
   List unauthenticated_ ABSL_GUARDED_BY(mutex_);
   // The calls that are counted as unauthenticated: on those connections, and on tenants'.
   size_t unauthenticated_calls_ ABSL_GUARDED_BY(mutex_) = 0;
-  size_t calls_beside_tenants_ ABSL_GUARDED_BY(mutex_) = 0;
-  // Shut down to make room, but perhaps not closed yet.
+  size_t calls_on_authenticated_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Evicted, but perhaps not closed yet.
   std::deque<SocketRef> closing_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   // When each source's backlog counts as gone.

@@ -32,10 +32,10 @@ class SocketRef {
   // unread bytes, and not always the last ones.
   void ShutDown(bool discard) const {
     if (!IsOpen()) return;
-    const Fd held(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
-    if (InodeOf(held.get()) != inode_ || shutdown(held.get(), SHUT_RDWR) != 0) return;
+    const Fd copy(fcntl(fd_, F_DUPFD_CLOEXEC, 0));
+    if (InodeOf(copy.get()) != inode_ || shutdown(copy.get(), SHUT_RDWR) != 0) return;
     std::array<char, 65536> unread;
-    while (discard && recv(held.get(), unread.data(), unread.size(), MSG_DONTWAIT) > 0) {
+    while (discard && recv(copy.get(), unread.data(), unread.size(), MSG_DONTWAIT) > 0) {
     }
   }
 

@@ -31,10 +31,10 @@
 namespace acceld::rpc {
 namespace {
 
-// One thread runs it. Whichever thread has news writes it.
-class CommandLane : public std::enable_shared_from_this<CommandLane> {
+// One thread runs it. Whichever thread has events writes them.
+class RingStream : public std::enable_shared_from_this<RingStream> {
  public:
-  CommandLane(SharedMemory rings, Fd doorbell, Waker waker)
+  RingStream(SharedMemory rings, Fd doorbell, Waker waker)
       : channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kCreator,
                  shm::kMaxMessageBytes),
         waker_(std::move(waker)) {}
@@ -45,7 +45,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
     core::Stream stream(
         session,
         [weak = weak_from_this()] {
-          if (const auto lane = weak.lock()) lane->Pump();
+          if (const auto self = weak.lock()) self->Pump();
         },
         core::Transport::kSharedMemory);
     {
@@ -76,7 +76,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
       if (active || spin.Continue(busy_)) continue;
       stream.StopPolling();
       if (!channel_.Sleep(woken,
-                          has_room_ ? RingChannel::Until::kInput : RingChannel::Until::kOthers))
+                          can_accept_ ? RingChannel::Until::kInput : RingChannel::Until::kOthers))
         break;
       if (woken[0].revents != 0) waker_.Clear();
     }
@@ -85,17 +85,17 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
 
   // Returns whether anything came.
   absl::StatusOr<bool> TakeBatches(core::Stream& stream) {
-    if (!has_room_) return false;
-    if (!held_back_.empty()) {
-      RETURN_IF_ERROR(Accept(stream, held_back_.front()));
-      held_back_.pop_front();
+    if (!can_accept_) return false;
+    if (!pending_.empty()) {
+      RETURN_IF_ERROR(Accept(stream, pending_.front()));
+      pending_.pop_front();
       return true;
     }
     auto received = channel_.Receive([&](uint32_t type, std::string_view body) {
       if (type != shm::kBatch)
         return absl::DataLossError(absl::StrCat("a message has the type ", type));
-      if (has_room_ && held_back_.empty()) return Accept(stream, body);
-      held_back_.emplace_back(body);
+      if (can_accept_ && pending_.empty()) return Accept(stream, body);
+      pending_.emplace_back(body);
       return absl::OkStatus();
     });
     if (!absl::IsDataLoss(received.status())) return received;
@@ -111,7 +111,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
     return absl::OkStatus();
   }
 
-  // Writes the news, and notes what the lane's thread should do next. Any thread.
+  // Writes the events, and notes what the stream's thread should do next. Any thread.
   void Pump() {
     const absl::MutexLock lock(mutex_);
     if (stream_ == nullptr) return;
@@ -119,7 +119,7 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
     core::Stream::Status status;
     do {
       events_.Clear();
-      // While the ring is full, news stays in the session's summary.
+      // While the ring is full, events stay in the session's summary.
       status = stream_->Check(channel_.backlog() == 0 ? &events_ : nullptr);
       if (status.has_events) Send(shm::kEvents, events_);
     } while (status.has_events && !status.idle);
@@ -127,8 +127,9 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
     const bool was_backlogged = backlogged_.exchange(channel_.backlog() > 0);
     busy_ = !status.idle;
     ended_ = !outcome_.ok();
-    const bool had_room = has_room_.exchange(status.can_accept);
-    if (ended_ || had_room != status.can_accept || (backlogged_ && !was_backlogged)) waker_.Wake();
+    const bool could_accept = can_accept_.exchange(status.can_accept);
+    if (ended_ || could_accept != status.can_accept || (backlogged_ && !was_backlogged))
+      waker_.Wake();
   }
 
   void Send(uint32_t type, const google::protobuf::MessageLite& message)
@@ -139,16 +140,16 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
 
   RingChannel channel_;
   const Waker waker_;
-  std::atomic<bool> has_room_ = true;
+  std::atomic<bool> can_accept_ = true;
   std::atomic<bool> backlogged_ = false;
   std::atomic<bool> busy_ = false;
   std::atomic<bool> ended_ = false;
 
-  // Only the lane's thread uses these. Most batches fit the block, and need no allocation.
+  // Only the stream's thread uses these. Most batches fit the block, and need no allocation.
   std::vector<char> arena_block_ = std::vector<char>(256 * kKiB);
   google::protobuf::Arena arena_{arena_block_.data(), arena_block_.size()};
   // Batches that were read together with the one that filled the session.
-  std::deque<std::string> held_back_;
+  std::deque<std::string> pending_;
 
   // Also guards the sending half of `channel_`.
   absl::Mutex mutex_;
@@ -161,12 +162,12 @@ class CommandLane : public std::enable_shared_from_this<CommandLane> {
 }  // namespace
 
 absl::Status ServeCommands(const std::shared_ptr<core::Session>& session, Fd socket) {
-  ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-lane", RingChannel::kMemorySize));
+  ASSIGN_OR_RETURN(auto rings, SharedMemory::Create("acceld-commands", RingChannel::kMemorySize));
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   const auto answer = [client = socket.get(), memory = rings.fd()] {
     return SendPacket(client, BytesOf(shm::Answer{}), std::array{memory});
   };
-  std::make_shared<CommandLane>(std::move(rings), std::move(socket), std::move(waker))
+  std::make_shared<RingStream>(std::move(rings), std::move(socket), std::move(waker))
       ->Run(session, answer);
   return absl::OkStatus();
 }

@@ -1,5 +1,5 @@
-// An Execute stream through shared memory. The batches are the same messages, and meet the same
-// core::Stream; only their way differs.
+// An Execute stream through shared memory. The batches are the same messages, and go to the same
+// core::Stream, as over gRPC.
 #pragma once
 
 #include <memory>

@@ -39,9 +39,9 @@ absl::Status ServeMapping(core::Session& session, uint64_t mapping, const Fd& so
 
 }  // namespace
 
-void LaneServer::Accept(Fd socket) {
+void SharedMemoryServer::Accept(Fd socket) {
   // Hanging up is the whole of a refusal: gRPC will give the client the reason.
-  const std::string name = absl::StrCat("lane:", socket.get());
+  const std::string name = absl::StrCat("shm:", socket.get());
   if (!connections_.Add(name, socket, Peer::OfUnixSocket(socket.get()), /*reserve_name=*/false))
     return;
   // It is its connection's only call, so it ends with that.
@@ -54,7 +54,7 @@ void LaneServer::Accept(Fd socket) {
       .IgnoreError();
 }
 
-absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
+absl::Status SharedMemoryServer::Serve(Connections::Call& call, Fd socket) {
   WaitReadable(socket.get(), MonotonicNow() + shm::kGreetingTime);
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   packet.descriptors.clear();
@@ -71,7 +71,7 @@ absl::Status LaneServer::Serve(Connections::Call& call, Fd socket) {
     case shm::Purpose::kCommands:
       return ServeCommands(session, std::move(socket));
     case shm::Purpose::kMapping: {
-      ASSIGN_OR_RETURN(const auto ticket, caller.tenant->TakeCall());
+      ASSIGN_OR_RETURN(const auto permit, caller.tenant->TakeCall());
       return ServeMapping(*session, request->mapping, socket);
     }
     case shm::Purpose::kTransfer:

@@ -1,4 +1,4 @@
-// Serves clients on this host that come beside the gRPC server's Unix sockets.
+// Serves the shared-memory transport, whose sockets lie beside the gRPC server's Unix sockets.
 // base/ipc/shared_memory_transport.h has the protocol. Each connection has a thread. Thread-safe.
 #pragma once
 
@@ -13,14 +13,14 @@
 
 namespace acceld::rpc {
 
-class LaneServer {
+class SharedMemoryServer {
  public:
-  LaneServer(core::Core& core, Connections& connections, CallObserver observer)
+  SharedMemoryServer(core::Core& core, Connections& connections, CallObserver observer)
       : core_(core), connections_(connections), observer_(std::move(observer)) {}
-  LaneServer(const LaneServer&) = delete;
-  LaneServer& operator=(const LaneServer&) = delete;
-  // Stop the core first: that is what ends the lanes.
-  ~LaneServer() { threads_.Join(); }
+  SharedMemoryServer(const SharedMemoryServer&) = delete;
+  SharedMemoryServer& operator=(const SharedMemoryServer&) = delete;
+  // Stop the core first: that is what ends the connections.
+  ~SharedMemoryServer() { threads_.Join(); }
 
   void Accept(Fd socket);
 

@@ -41,7 +41,7 @@ constexpr size_t kMaxSlots = 12;
 // Of those, the ones that a write lends at once.
 constexpr size_t kMaxSlotsToFill = 8;
 // A client can stall with its slots, so a transfer takes the last few only if it has no other.
-constexpr size_t kSpareSlots = 4;
+constexpr size_t kReservedSlots = 4;
 
 bool HangsUpWithin(const Fd& socket, absl::Duration time) {
   pollfd entry{.fd = socket.get(), .events = POLLRDHUP};
@@ -60,9 +60,9 @@ absl::Status SendEnd(const Fd& socket, const absl::Status& outcome) {
 
 // It waits for a slot only while the client has none of its own, or two transfers could wait for
 // each other.
-class LaneTransfer : public core::Transfer {
+class SlotTransfer : public core::Transfer {
  public:
-  LaneTransfer(core::Session& session, const core::Call& call, Staging::Direction direction,
+  SlotTransfer(core::Session& session, const core::Call& call, Staging::Direction direction,
                const Fd& socket)
       : Transfer(session, call, direction), socket_(socket) {}
   using Transfer::Open;
@@ -78,11 +78,11 @@ class LaneTransfer : public core::Transfer {
   }
 
   absl::Status Read() {
-    while (remaining() > 0 || !in_flight_.empty() || has_loans()) {
-      RETURN_IF_ERROR(TakeReturns(/*wait=*/in_flight_.empty() && has_loans()));
-      while (has_loans() && loans_.front().returned) loans_.pop_front();
-      while (remaining() > 0 && in_flight_.size() + loans_.size() < kMaxSlots) {
-        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/in_flight_.empty() && !has_loans()));
+    while (remaining() > 0 || !in_flight_.empty() || has_lent_slots()) {
+      RETURN_IF_ERROR(TakeReturns(/*wait=*/in_flight_.empty() && has_lent_slots()));
+      while (has_lent_slots() && lent_.front().returned) lent_.pop_front();
+      while (remaining() > 0 && in_flight_.size() + lent_.size() < kMaxSlots) {
+        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/in_flight_.empty() && !has_lent_slots()));
         if (slot == nullptr) break;
         RETURN_IF_ERROR(Submit(std::move(slot), std::min(remaining(), Staging::kSlotBytes)));
       }
@@ -93,7 +93,7 @@ class LaneTransfer : public core::Transfer {
     return absl::OkStatus();
   }
 
-  bool has_loans() const { return !loans_.empty(); }
+  bool has_lent_slots() const { return !lent_.empty(); }
 
   // After an error. Until then the client may still be copying, so no other transfer can have the
   // slots.
@@ -103,7 +103,7 @@ class LaneTransfer : public core::Transfer {
   }
 
  private:
-  struct Loan {
+  struct LentSlot {
     shm::Slot place;
     std::shared_ptr<const Staging::Slot> slot;
     bool returned = false;
@@ -112,15 +112,15 @@ class LaneTransfer : public core::Transfer {
   absl::Status WriteChunks() {
     const uint64_t size = remaining();
     while (remaining() > 0) {
-      while (lent_bytes_ < size && loans_.size() < kMaxSlotsToFill) {
-        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/!has_loans()));
+      while (lent_bytes_ < size && lent_.size() < kMaxSlotsToFill) {
+        ASSIGN_OR_RETURN(auto slot, TakeSlot(/*wait=*/!has_lent_slots()));
         if (slot == nullptr) break;
         RETURN_IF_ERROR(Lend(std::move(slot), std::min(size - lent_bytes_, Staging::kSlotBytes)));
       }
       RETURN_IF_ERROR(TakeReturns(/*wait=*/true));
       RETURN_IF_ERROR(call_.Check());
-      for (; has_loans() && loans_.front().returned; loans_.pop_front()) {
-        RETURN_IF_ERROR(Submit(loans_.front().slot, loans_.front().place.size));
+      for (; has_lent_slots() && lent_.front().returned; lent_.pop_front()) {
+        RETURN_IF_ERROR(Submit(lent_.front().slot, lent_.front().place.size));
       }
       while (in_flight_.size() > kMaxSlots - kMaxSlotsToFill) RETURN_IF_ERROR(Retire().status());
     }
@@ -131,12 +131,12 @@ class LaneTransfer : public core::Transfer {
   // Unless it is to `wait`, it gives null if few are free.
   absl::StatusOr<std::shared_ptr<const Staging::Slot>> TakeSlot(bool wait) {
     if (wait) return staging_->Take(direction_, call_);
-    return staging_->TryTake(direction_, absl::ZeroDuration(), kSpareSlots);
+    return staging_->TryTake(direction_, absl::ZeroDuration(), kReservedSlots);
   }
 
   absl::Status Lend(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
     const shm::Slot place{.position = lent_bytes_, .offset = slot->offset, .size = size};
-    loans_.push_back({place, std::move(slot)});
+    lent_.push_back({place, std::move(slot)});
     lent_bytes_ += size;
     std::string packet;
     AppendMessage(packet, shm::kSlot, BytesOf(place));
@@ -152,13 +152,13 @@ class LaneTransfer : public core::Transfer {
       const auto packet = ReceivePacket(socket_.get());
       if (!packet.ok()) return ClientGone();
       const auto position = ReadAt<uint64_t>(packet->bytes, 0);
-      const auto loan = std::ranges::find_if(loans_, [&](const Loan& each) {
+      const auto returned = std::ranges::find_if(lent_, [&](const LentSlot& each) {
         return !each.returned && each.place.position == position;
       });
-      if (loan == loans_.end()) {
+      if (returned == lent_.end()) {
         return InvalidArgument("the client has returned a slot that it does not have");
       }
-      loan->returned = true;
+      returned->returned = true;
     }
     return absl::OkStatus();
   }
@@ -178,7 +178,7 @@ class LaneTransfer : public core::Transfer {
 
   const Fd& socket_;
   // In the order of their positions.
-  std::deque<Loan> loans_;
+  std::deque<LentSlot> lent_;
   uint64_t lent_bytes_ = 0;
 };
 
@@ -196,7 +196,7 @@ absl::Status RunTransfer(core::Session& session, const Fd& socket, const shm::Tr
       !request.cache_sha256().empty()) {
     return InvalidArgument("the request for a transfer through shared memory is malformed");
   }
-  ASSIGN_OR_RETURN(const auto ticket, session.tenant().TakeCall());
+  ASSIGN_OR_RETURN(const auto permit, session.tenant().TakeCall());
   RETURN_IF_ERROR(session.BeginCall());
   const absl::Cleanup end_call = [&] { session.EndCall(); };
   std::atomic<bool> stopped = false;
@@ -204,7 +204,7 @@ absl::Status RunTransfer(core::Session& session, const Fd& socket, const shm::Tr
   RETURN_IF_ERROR(core::AwaitBatch(session, header.after_batch, call));
 
   const bool writes = header.writes != 0;
-  LaneTransfer transfer(
+  SlotTransfer transfer(
       session, call, writes ? Staging::Direction::kUpload : Staging::Direction::kDownload, socket);
   const auto move = [&](uint64_t& landed) -> absl::Status {
     RETURN_IF_ERROR(
@@ -216,7 +216,7 @@ absl::Status RunTransfer(core::Session& session, const Fd& socket, const shm::Tr
   };
   const absl::Status outcome =
       session.writes().Run(writes ? request.write_id() : 0, [&] { stopped = true; }, move);
-  if (transfer.has_loans()) {
+  if (transfer.has_lent_slots()) {
     answered = true;
     SendEnd(socket, outcome).IgnoreError();
     transfer.AwaitHangUp();
