@@ -7,7 +7,7 @@ fuzz() {
   ((${#names[@]})) || names=(commands replies ring config npy)
   engine=$(find "$(environment fuzz)" -name 'libclang_rt.fuzzer.a' -o -name 'libclang_rt.fuzzer-x86_64.a' | head -n 1)
   # The workers are ordinary builds: they start sooner, and are not what is tested.
-  build_programs //:acceld-worker //tests/fuzz:puppet_worker
+  build_programs //:acceld-worker //tests/fuzz:scripted_worker
   local flags=(--config=fuzz "--linkopt=$engine")
   for name in "${names[@]}"; do
     build_programs "${flags[@]}" "//tests/fuzz:${name}_fuzzer"

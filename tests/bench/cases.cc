@@ -18,8 +18,8 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "tests/bench/child.h"
-#include "tests/bench/client_subject.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/client_target.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {

@@ -31,7 +31,7 @@
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 #define API_CALL(function, ...) RETURN_IF_ERROR(api->Check(api->function(__VA_ARGS__), #function))
 

@@ -35,7 +35,7 @@
 #include "tests/bench/report.h"
 #include "tests/bench/scaling.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 ABSL_FLAG(std::string, device, "auto", "cuda:0, a kind, a UUID, or auto");
 ABSL_FLAG(bool, json, false, "Print JSON instead of a table");

@@ -35,8 +35,8 @@
 #include "base/ipc/shared_memory.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
-#include "tests/bench/client_subject.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/client_target.h"
+#include "tests/bench/target.h"
 #include "tests/support/proxy.h"
 
 namespace acceld::bench {

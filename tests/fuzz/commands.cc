@@ -7,7 +7,7 @@
 #include "acceld/v1/error.pb.h"
 #include "acceld/v1/session.pb.h"
 #include "server/core/handlers/waits.h"
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/fixture.h"
 #include "tests/fuzz/scenario.pb.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/fixtures.h"

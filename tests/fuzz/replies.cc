@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "server/protocol/wire.h"
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/fixture.h"
 #include "tests/fuzz/scenario.pb.h"
 #include "tests/fuzz/target.h"
 
@@ -50,7 +50,7 @@ constexpr auto kSpeeches = std::to_array<std::string_view>({
 void RunReplies(std::string_view input) {
   Scenario scenario;
   if (!scenario.ParseFromString(input)) return;
-  Rig rig("tests/fuzz/puppet_worker");
+  Rig rig("tests/fuzz/scripted_worker");
   for (const Scenario::Step& step : scenario.steps()) {
     rig.Take(step);
     // Never empty, which a program may not be.

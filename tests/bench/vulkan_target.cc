@@ -22,7 +22,7 @@
 #include "backends/vulkan/program.h"
 #include "base/status_macros.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {

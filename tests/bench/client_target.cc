@@ -1,4 +1,4 @@
-#include "tests/bench/client_subject.h"
+#include "tests/bench/client_target.h"
 
 #include <cstdint>
 #include <memory>
@@ -9,7 +9,7 @@
 #include "acceld/graph.h"
 #include "acceld/v1/program.pb.h"
 #include "base/status_macros.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {

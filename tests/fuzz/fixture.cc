@@ -1,4 +1,4 @@
-#include "tests/fuzz/rig.h"
+#include "tests/fuzz/fixture.h"
 
 #include <google/protobuf/text_format.h>
 

@@ -13,7 +13,7 @@
 #include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 #define CALL(function, ...) RETURN_IF_ERROR(Check(function##_(__VA_ARGS__), #function))
 

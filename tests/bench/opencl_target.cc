@@ -14,7 +14,7 @@
 #include "backends/opencl/program.h"
 #include "base/status_macros.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {

@@ -19,7 +19,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {

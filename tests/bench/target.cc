@@ -1,4 +1,4 @@
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 #include <map>
 #include <string_view>

@@ -15,7 +15,7 @@
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "tests/bench/setup.h"
-#include "tests/bench/subject.h"
+#include "tests/bench/target.h"
 
 namespace acceld::bench {
 namespace {
