@@ -20,7 +20,7 @@
 namespace acceld::bench {
 namespace {
 
-class ThroughBackend final : public Subject {
+class ThroughBackend final : public BenchmarkTarget {
  public:
   absl::Status Start(const Setup& setup) {
     ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
@@ -108,10 +108,10 @@ class ThroughBackend final : public Subject {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> BackendSubject(const Setup& setup) {
-  auto subject = std::make_unique<ThroughBackend>();
-  RETURN_IF_ERROR(subject->Start(setup));
-  return subject;
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> BackendTarget(const Setup& setup) {
+  auto target = std::make_unique<ThroughBackend>();
+  RETURN_IF_ERROR(target->Start(setup));
+  return target;
 }
 
 }  // namespace acceld::bench

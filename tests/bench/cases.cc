@@ -28,27 +28,28 @@ constexpr int kPipelineLength = 20'000;
 constexpr int kGraphNodes = 1000;
 
 // `timed` adds `count` to the counter.
-absl::StatusOr<Samples> Launches(const Setup& setup, Subject& subject, int count, Step timed) {
+absl::StatusOr<Samples> Launches(const Setup& setup, BenchmarkTarget& target, int count,
+                                 Step timed) {
   uint32_t expected = 0;
   const auto tally = [&] {
     expected += count;
     return absl::OkStatus();
   };
   ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, timed, tally));
-  ASSIGN_OR_RETURN(const uint32_t counter, subject.ReadCounter());
+  ASSIGN_OR_RETURN(const uint32_t counter, target.ReadCounter());
   if (counter != expected) return Internal("the counter is ", counter, ", not ", expected);
   return Times(std::move(seconds), 1e6 / count);
 }
 
 absl::StatusOr<Samples> Launches(const Setup& setup, bool local, int count) {
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, local));
-  return Launches(setup, *subject, count, [&] { return subject->Launch(count); });
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, local));
+  return Launches(setup, *target, count, [&] { return target->Launch(count); });
 }
 
 absl::StatusOr<Samples> Replays(const Setup& setup, int count) {
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
-  RETURN_IF_ERROR(subject->Record(kGraphNodes));
-  return Launches(setup, *subject, count * kGraphNodes, [&] { return subject->Replay(count); });
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, /*local=*/false));
+  RETURN_IF_ERROR(target->Record(kGraphNodes));
+  return Launches(setup, *target, count * kGraphNodes, [&] { return target->Replay(count); });
 }
 
 std::vector<char> RandomPayload(const Setup& setup) {
@@ -79,18 +80,18 @@ absl::StatusOr<Samples> Rate(const Setup& setup, Step timed,
 constexpr size_t kStride = 1 << 20;
 
 absl::StatusOr<Samples> Upload(const Setup& setup, bool mapped) {
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/mapped));
-  RETURN_IF_ERROR(subject->Reserve(setup.transfer_bytes));
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, /*local=*/mapped));
+  RETURN_IF_ERROR(target->Reserve(setup.transfer_bytes));
   std::vector<char> pageable = RandomPayload(setup);
   std::span<char> sent = pageable;
   if (mapped) {
-    ASSIGN_OR_RETURN(sent, subject->Map());
+    ASSIGN_OR_RETURN(sent, target->Map());
     std::ranges::copy(pageable, sent.begin());
   }
   std::vector<char> received(sent.size());
   const auto check = [&](bool thoroughly) -> absl::Status {
     if (thoroughly) {
-      RETURN_IF_ERROR(subject->Download(received));
+      RETURN_IF_ERROR(target->Download(received));
       RETURN_IF_ERROR(Compare(sent, received));
     }
     // No two repetitions send the same bytes.
@@ -98,18 +99,18 @@ absl::StatusOr<Samples> Upload(const Setup& setup, bool mapped) {
     return absl::OkStatus();
   };
   return Rate(
-      setup, [&] { return mapped ? subject->CopyMapped(true) : subject->Upload(sent); }, check);
+      setup, [&] { return mapped ? target->CopyMapped(true) : target->Upload(sent); }, check);
 }
 
 absl::StatusOr<Samples> Download(const Setup& setup, bool mapped) {
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/mapped));
-  RETURN_IF_ERROR(subject->Reserve(setup.transfer_bytes));
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, /*local=*/mapped));
+  RETURN_IF_ERROR(target->Reserve(setup.transfer_bytes));
   const std::vector<char> sent = RandomPayload(setup);
-  RETURN_IF_ERROR(subject->Upload(sent));
+  RETURN_IF_ERROR(target->Upload(sent));
   std::vector<char> pageable(sent.size());
   std::span<char> received = pageable;
   if (mapped) {
-    ASSIGN_OR_RETURN(received, subject->Map());
+    ASSIGN_OR_RETURN(received, target->Map());
   }
   const auto check = [&](bool thoroughly) -> absl::Status {
     if (thoroughly) {
@@ -123,13 +124,13 @@ absl::StatusOr<Samples> Download(const Setup& setup, bool mapped) {
     return absl::OkStatus();
   };
   return Rate(
-      setup, [&] { return mapped ? subject->CopyMapped(false) : subject->Download(received); },
+      setup, [&] { return mapped ? target->CopyMapped(false) : target->Download(received); },
       check);
 }
 
-absl::Status CountOnce(Subject& subject) {
-  RETURN_IF_ERROR(subject.Launch(1));
-  ASSIGN_OR_RETURN(const uint32_t counter, subject.ReadCounter());
+absl::Status CountOnce(BenchmarkTarget& target) {
+  RETURN_IF_ERROR(target.Launch(1));
+  ASSIGN_OR_RETURN(const uint32_t counter, target.ReadCounter());
   return counter == 1 ? absl::OkStatus() : Internal("the counter is ", counter, ", not 1");
 }
 
@@ -150,10 +151,10 @@ absl::StatusOr<Samples> GraphLaunch(const Setup& setup) {
 absl::StatusOr<Samples> GraphRoundTrip(const Setup& setup) { return Replays(setup, 1); }
 
 absl::StatusOr<Samples> AllocateAndFree(const Setup& setup) {
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, /*local=*/false));
   // A peer may make a round trip of each.
   const int count = setup.side == Side::kPeer ? kPipelineLength / 10 : kPipelineLength;
-  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, [&] { return subject->Churn(count); }));
+  ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, [&] { return target->Churn(count); }));
   return Times(std::move(seconds), 1e6 / count);
 }
 
@@ -168,7 +169,7 @@ absl::StatusOr<Samples> DownloadMapped(const Setup& setup) { return Download(set
 absl::StatusOr<Samples> UploadCached(const Setup& setup) {
   ASSIGN_OR_RETURN(const Counting counting, Counting::Open(setup.tcp_address, setup.device));
   ASSIGN_OR_RETURN(const Buffer buffer, counting.device.Allocate(setup.transfer_bytes));
-  RETURN_IF_ERROR(AwaitSpare(setup));
+  RETURN_IF_ERROR(AwaitWarmWorker(setup));
   const std::vector<char> sent = RandomPayload(setup);
   std::vector<char> received(sent.size());
   const auto check = [&](bool thoroughly) -> absl::Status {
@@ -191,14 +192,14 @@ absl::StatusOr<Samples> FirstResult(const Setup& setup) {
     ASSIGN_OR_RETURN(const Samples counted, Repeat(setup, once));
     return Samples(milliseconds.end() - std::ssize(counted), milliseconds.end());
   }
-  std::unique_ptr<Subject> subject;
+  std::unique_ptr<BenchmarkTarget> target;
   const auto connect = [&]() -> absl::Status {
-    ASSIGN_OR_RETURN(subject, ClientSubject(setup.tcp_address, setup.device));
-    return CountOnce(*subject);
+    ASSIGN_OR_RETURN(target, ClientTarget(setup.tcp_address, setup.device));
+    return CountOnce(*target);
   };
   const auto reset = [&] {
-    subject = nullptr;
-    return AwaitSpare(setup);
+    target = nullptr;
+    return AwaitWarmWorker(setup);
   };
   ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, connect, reset));
   return Times(std::move(seconds), 1e3);
@@ -206,8 +207,8 @@ absl::StatusOr<Samples> FirstResult(const Setup& setup) {
 
 absl::StatusOr<Samples> FirstResultOnce(const Setup& setup) {
   const absl::Time start = MonotonicNow();
-  ASSIGN_OR_RETURN(const auto subject, OpenSubject(setup, /*local=*/false));
-  RETURN_IF_ERROR(CountOnce(*subject));
+  ASSIGN_OR_RETURN(const auto target, OpenTarget(setup, /*local=*/false));
+  RETURN_IF_ERROR(CountOnce(*target));
   return Samples{absl::ToDoubleMilliseconds(MonotonicNow() - start)};
 }
 

@@ -14,7 +14,7 @@
 namespace acceld::bench {
 namespace {
 
-class ThroughClient final : public Subject {
+class ThroughClient final : public BenchmarkTarget {
  public:
   explicit ThroughClient(const Counting& counting)
       : device_(counting.device),
@@ -98,8 +98,8 @@ absl::StatusOr<Counting> Counting::Open(const std::string& address, const v1::De
   return Counting{session, device, kernel};
 }
 
-absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& address,
-                                                       const v1::Device& device) {
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> ClientTarget(const std::string& address,
+                                                              const v1::Device& device) {
   ASSIGN_OR_RETURN(const Counting counting, Counting::Open(address, device));
   return std::make_unique<ThroughClient>(counting);
 }

@@ -1,4 +1,5 @@
-// The counting kernel through the public C++ client, for cases that need more than a Subject.
+// The counting kernel through the public C++ client, for cases that need more than a
+// BenchmarkTarget.
 #pragma once
 
 #include <string>

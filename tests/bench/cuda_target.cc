@@ -52,7 +52,7 @@ absl::Status Check(CUresult result, std::string_view call) {
   return result == CUDA_SUCCESS ? absl::OkStatus() : Internal(call, " failed with error ", result);
 }
 
-class NativeCuda final : public Subject {
+class NativeCuda final : public BenchmarkTarget {
  public:
   NativeCuda() = default;
   NativeCuda(const NativeCuda&) = delete;
@@ -186,10 +186,10 @@ class NativeCuda final : public Subject {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const Setup& setup) {
-  auto subject = std::make_unique<NativeCuda>();
-  RETURN_IF_ERROR(subject->Start(setup));
-  return subject;
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> CudaTarget(const Setup& setup) {
+  auto target = std::make_unique<NativeCuda>();
+  RETURN_IF_ERROR(target->Start(setup));
+  return target;
 }
 
 }  // namespace acceld::bench

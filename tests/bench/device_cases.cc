@@ -81,7 +81,7 @@ struct Native {
 absl::StatusOr<Device> OpenRemote(const Setup& setup) {
   ASSIGN_OR_RETURN(const Session session, Connect(setup.tcp_address));
   ASSIGN_OR_RETURN(const Device device, session.OpenDevice(setup.device.name()));
-  RETURN_IF_ERROR(AwaitSpare(setup));
+  RETURN_IF_ERROR(AwaitWarmWorker(setup));
   return device;
 }
 

@@ -21,7 +21,7 @@ namespace {
 
 namespace cl = backend::opencl;
 
-class NativeOpenCl final : public Subject {
+class NativeOpenCl final : public BenchmarkTarget {
  public:
   explicit NativeOpenCl(cl::Context context) : context_(std::move(context)), api_(context_.api) {}
 
@@ -122,13 +122,13 @@ class NativeOpenCl final : public Subject {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> OpenClSubject(const Setup& setup) {
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> OpenClTarget(const Setup& setup) {
   ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
   ASSIGN_OR_RETURN(const auto devices, cl::ListDevices());
   ASSIGN_OR_RETURN(cl::Context context, cl::OpenContext(devices.at(index)));
-  auto subject = std::make_unique<NativeOpenCl>(std::move(context));
-  RETURN_IF_ERROR(subject->Start(setup));
-  return subject;
+  auto target = std::make_unique<NativeOpenCl>(std::move(context));
+  RETURN_IF_ERROR(target->Start(setup));
+  return target;
 }
 
 }  // namespace acceld::bench

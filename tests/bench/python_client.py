@@ -159,21 +159,21 @@ def await_each(points, gates):
 
 
 def wait_seconds(device, wait, queue_count, count):
-    """For each of `count` launches, which a gate on each queue holds until all are submitted."""
+    """For each of `count` launches, which a gate on each queue blocks until all are submitted."""
     add = load_add(device)
-    lanes = [(device.queue(), device.zeros(1, np.uint32)) for _ in range(queue_count)]
+    queues = [(device.queue(), device.zeros(1, np.uint32)) for _ in range(queue_count)]
     one, n = device.array([1], np.uint32), np.uint32(1)
 
     def work():
-        gates, points = [device.session.gate(600) for _ in lanes], []
-        for (queue, total), gate in zip(lanes, gates, strict=True):
+        gates, points = [device.session.gate(600) for _ in queues], []
+        for (queue, total), gate in zip(queues, gates, strict=True):
             queue.barrier(after=gate.point)
             launch = partial(add, total, one, n, grid=1, block=1, queue=queue)
             points += [launch() for _ in range(count // queue_count)]
         wait(points, gates)
 
     seconds = median_seconds(work)
-    assert sum(total.numpy() for _, total in lanes) == (REPETITIONS + 1) * count
+    assert sum(total.numpy() for _, total in queues) == (REPETITIONS + 1) * count
     return seconds / count
 
 

@@ -42,37 +42,38 @@
 namespace acceld::bench {
 namespace {
 
-using Subjects = std::vector<std::unique_ptr<Subject>>;
+using Targets = std::vector<std::unique_ptr<BenchmarkTarget>>;
 
-// With `mixed`, every other one is on the same-host lane.
-absl::StatusOr<Subjects> OpenMany(const Setup& setup, int count, bool mixed = false) {
-  Subjects subjects(count);
+// With `mixed`, every other one uses the shared-memory transport.
+absl::StatusOr<Targets> OpenMany(const Setup& setup, int count, bool mixed = false) {
+  Targets targets(count);
   for (int i = 0; i < count; ++i) {
     ASSIGN_OR_RETURN(
-        subjects[i],
-        ClientSubject(mixed && i % 2 == 1 ? setup.local_address : setup.tcp_address, setup.device));
+        targets[i],
+        ClientTarget(mixed && i % 2 == 1 ? setup.local_address : setup.tcp_address, setup.device));
   }
-  RETURN_IF_ERROR(AwaitSpare(setup));
-  return subjects;
+  RETURN_IF_ERROR(AwaitWarmWorker(setup));
+  return targets;
 }
 
-// Seconds for all `subjects` to launch `count` times and wait, each on a thread of its own.
-absl::StatusOr<Samples> LaunchTogether(const Setup& setup, const Subjects& subjects, int count) {
+// Seconds for all `targets` to launch `count` times and wait, each on a thread of its own.
+absl::StatusOr<Samples> LaunchTogether(const Setup& setup, const Targets& targets, int count) {
   uint32_t expected = 0;
   const auto launch = [&] {
     std::vector<std::future<absl::Status>> others;
-    others.reserve(subjects.size());
-    for (const auto& subject : std::span(subjects).subspan(1)) {
-      others.push_back(std::async(std::launch::async, &Subject::Launch, subject.get(), count));
+    others.reserve(targets.size());
+    for (const auto& target : std::span(targets).subspan(1)) {
+      others.push_back(
+          std::async(std::launch::async, &BenchmarkTarget::Launch, target.get(), count));
     }
-    absl::Status status = subjects[0]->Launch(count);
+    absl::Status status = targets[0]->Launch(count);
     for (auto& other : others) status.Update(other.get());
     expected += count;
     return status;
   };
   ASSIGN_OR_RETURN(Samples seconds, Repeat(setup, launch));
-  for (const auto& subject : subjects) {
-    ASSIGN_OR_RETURN(const uint32_t counter, subject->ReadCounter());
+  for (const auto& target : targets) {
+    ASSIGN_OR_RETURN(const uint32_t counter, target->ReadCounter());
     if (counter != expected) return Internal("a counter is ", counter, ", not ", expected);
   }
   return seconds;
@@ -120,8 +121,8 @@ absl::StatusOr<absl::Duration> CpuTime(const std::vector<pid_t>& processes) {
 
 absl::StatusOr<Samples> Clients(const Setup& setup, int count) {
   constexpr int kLaunches = 5000;
-  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, count));
-  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, subjects, kLaunches));
+  ASSIGN_OR_RETURN(const Targets targets, OpenMany(setup, count));
+  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, targets, kLaunches));
   return PerSecond(std::move(seconds), count * kLaunches / 1e6);
 }
 
@@ -137,7 +138,7 @@ absl::StatusOr<Samples> LiveBuffers(const Setup& setup, int count) {
   constexpr int kCallsInRound = 3;
   ASSIGN_OR_RETURN(const Counting counting, Counting::Open(setup.tcp_address, setup.device));
   ASSIGN_OR_RETURN(std::vector<Buffer> buffers, AllocateCounters(counting.device, count));
-  RETURN_IF_ERROR(AwaitSpare(setup));
+  RETURN_IF_ERROR(AwaitWarmWorker(setup));
   const Queue queue = counting.device.queue();
   std::vector<uint32_t> expected(count);
   std::minstd_rand random(std::random_device{}());
@@ -209,8 +210,8 @@ absl::StatusOr<Samples> OverSlowLink(const Setup& setup, int count) {
   ASSIGN_OR_RETURN(const auto link, test::Proxy::Start(setup.tcp_address, absl::Milliseconds(10)));
   Setup distant = setup;
   distant.tcp_address = link->address();
-  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(distant, 1));
-  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, subjects, count));
+  ASSIGN_OR_RETURN(const Targets targets, OpenMany(distant, 1));
+  ASSIGN_OR_RETURN(Samples seconds, LaunchTogether(setup, targets, count));
   return Times(std::move(seconds), 1e3);
 }
 
@@ -236,8 +237,8 @@ absl::StatusOr<Samples> CopyToVulkan(const Setup& setup, bool staged) {
 }
 
 absl::StatusOr<Samples> IdleCpu(const Setup& setup, bool of_workers) {
-  ASSIGN_OR_RETURN(const Subjects subjects, OpenMany(setup, 8, /*mixed=*/true));
-  for (const auto& subject : subjects) RETURN_IF_ERROR(subject->Launch(1));
+  ASSIGN_OR_RETURN(const Targets targets, OpenMany(setup, 8, /*mixed=*/true));
+  for (const auto& target : targets) RETURN_IF_ERROR(target->Launch(1));
   ASSIGN_OR_RETURN(const auto listing, Client(setup.tcp_address).ListSessions());
   std::vector<pid_t> processes;
   for (const v1::SessionInfo& session : listing.sessions()) {

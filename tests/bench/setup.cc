@@ -36,14 +36,14 @@ Samples PerSecond(Samples seconds, double amount) {
   return seconds;
 }
 
-absl::Status AwaitSpare(const Setup& setup) {
+absl::Status AwaitWarmWorker(const Setup& setup) {
   const Client client(setup.tcp_address);
   for (const absl::Time deadline = MonotonicNow() + absl::Minutes(1); MonotonicNow() < deadline;) {
     ASSIGN_OR_RETURN(const v1::ServerInfo info, client.GetServerInfo());
     if (info.spare_workers().contains(setup.device.name())) return absl::OkStatus();
     absl::SleepFor(absl::Milliseconds(10));
   }
-  return Unavailable("the daemon has no spare worker for ", setup.device.name());
+  return Unavailable("the daemon has no warm worker for ", setup.device.name());
 }
 
 }  // namespace acceld::bench

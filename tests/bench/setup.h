@@ -55,7 +55,7 @@ absl::StatusOr<Samples> Repeat(const Setup& setup, Step timed);
 Samples Times(Samples samples, double factor);
 Samples PerSecond(Samples seconds, double amount);
 
-// Returns once the daemon's spare worker is ready, since starting one slows the device.
-absl::Status AwaitSpare(const Setup& setup);
+// Returns once the daemon's warm worker is ready, since starting one slows the device.
+absl::Status AwaitWarmWorker(const Setup& setup);
 
 }  // namespace acceld::bench

@@ -26,7 +26,7 @@ namespace {
 
 using Stub = v1::Acceld::Stub;
 
-class StockClient final : public Subject {
+class StockClient final : public BenchmarkTarget {
  public:
   explicit StockClient(const std::string& address)
       : stub_(grpc::CreateChannel(address, grpc::InsecureChannelCredentials())) {}
@@ -208,10 +208,10 @@ class StockClient final : public Subject {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> StockSubject(const Setup& setup) {
-  auto subject = std::make_unique<StockClient>(setup.tcp_address);
-  RETURN_IF_ERROR(subject->Start(setup.device));
-  return subject;
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> StockTarget(const Setup& setup) {
+  auto target = std::make_unique<StockClient>(setup.tcp_address);
+  RETURN_IF_ERROR(target->Start(setup.device));
+  return target;
 }
 
 }  // namespace acceld::bench

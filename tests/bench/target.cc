@@ -54,19 +54,18 @@ absl::StatusOr<uint32_t> IndexOf(const v1::Device& device) {
   return InvalidArgument("device ", device.name(), " has no index");
 }
 
-absl::StatusOr<std::unique_ptr<Subject>> OpenSubject(const Setup& setup, bool local) {
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> OpenTarget(const Setup& setup, bool local) {
   if (setup.side == Side::kAcceld || setup.side == Side::kStock) {
-    auto subject =
-        setup.side == Side::kStock
-            ? StockSubject(setup)
-            : ClientSubject(local ? setup.local_address : setup.tcp_address, setup.device);
-    if (subject.ok()) RETURN_IF_ERROR(AwaitSpare(setup));
-    return subject;
+    auto target = setup.side == Side::kStock
+                      ? StockTarget(setup)
+                      : ClientTarget(local ? setup.local_address : setup.tcp_address, setup.device);
+    if (target.ok()) RETURN_IF_ERROR(AwaitWarmWorker(setup));
+    return target;
   }
-  if (setup.device.backend() == v1::BACKEND_KIND_CUDA) return CudaSubject(setup);
-  if (setup.device.backend() == v1::BACKEND_KIND_VULKAN) return VulkanSubject(setup);
-  if (setup.device.backend() == v1::BACKEND_KIND_OPENCL) return OpenClSubject(setup);
-  return BackendSubject(setup);
+  if (setup.device.backend() == v1::BACKEND_KIND_CUDA) return CudaTarget(setup);
+  if (setup.device.backend() == v1::BACKEND_KIND_VULKAN) return VulkanTarget(setup);
+  if (setup.device.backend() == v1::BACKEND_KIND_OPENCL) return OpenClTarget(setup);
+  return BackendTarget(setup);
 }
 
 }  // namespace acceld::bench

@@ -15,11 +15,11 @@
 namespace acceld::bench {
 
 // It has a kernel that adds 1 to a counter on the device.
-class Subject {
+class BenchmarkTarget {
  public:
   static constexpr uint64_t kChurnBytes = 1 << 20;
 
-  virtual ~Subject() = default;
+  virtual ~BenchmarkTarget() = default;
 
   // Launches `count` times without waiting, and then waits.
   virtual absl::Status Launch(int count) = 0;
@@ -46,16 +46,16 @@ absl::StatusOr<std::string> CounterBinary(const v1::Device& device);
 absl::StatusOr<uint32_t> IndexOf(const v1::Device& device);
 
 // For the setup's side, over TCP unless `local`.
-absl::StatusOr<std::unique_ptr<Subject>> OpenSubject(const Setup& setup, bool local);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> OpenTarget(const Setup& setup, bool local);
 
 // With its default settings.
-absl::StatusOr<std::unique_ptr<Subject>> ClientSubject(const std::string& address,
-                                                       const v1::Device& device);
-absl::StatusOr<std::unique_ptr<Subject>> StockSubject(const Setup& setup);
-absl::StatusOr<std::unique_ptr<Subject>> CudaSubject(const Setup& setup);
-absl::StatusOr<std::unique_ptr<Subject>> VulkanSubject(const Setup& setup);
-absl::StatusOr<std::unique_ptr<Subject>> OpenClSubject(const Setup& setup);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> ClientTarget(const std::string& address,
+                                                              const v1::Device& device);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> StockTarget(const Setup& setup);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> CudaTarget(const Setup& setup);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> VulkanTarget(const Setup& setup);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> OpenClTarget(const Setup& setup);
 // For any other device: acceld's backend, called in this process.
-absl::StatusOr<std::unique_ptr<Subject>> BackendSubject(const Setup& setup);
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> BackendTarget(const Setup& setup);
 
 }  // namespace acceld::bench

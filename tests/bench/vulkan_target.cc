@@ -29,7 +29,7 @@ namespace {
 
 namespace vk = backend::vulkan;
 
-class NativeVulkan final : public Subject {
+class NativeVulkan final : public BenchmarkTarget {
  public:
   absl::Status Start(const Setup& setup) {
     ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
@@ -220,10 +220,10 @@ class NativeVulkan final : public Subject {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Subject>> VulkanSubject(const Setup& setup) {
-  auto subject = std::make_unique<NativeVulkan>();
-  RETURN_IF_ERROR(subject->Start(setup));
-  return subject;
+absl::StatusOr<std::unique_ptr<BenchmarkTarget>> VulkanTarget(const Setup& setup) {
+  auto target = std::make_unique<NativeVulkan>();
+  RETURN_IF_ERROR(target->Start(setup));
+  return target;
 }
 
 }  // namespace acceld::bench

@@ -137,7 +137,7 @@ class DaemonTarget final : public Target {
 
   void Follow(int queue, int other) override { queues_[queue].Barrier({queues_[other].Barrier()}); }
 
-  void Finish(int queue) override { Must(queues_[queue].Synchronize(test::kPatience)); }
+  void Finish(int queue) override { Must(queues_[queue].Synchronize(test::kTestTimeout)); }
 
  private:
   template <typename Operation>

@@ -55,7 +55,7 @@ class DirectTarget final : public Target {
   ~DirectTarget() override {
     for (Lane& lane : lanes_) {
       lane.queue->Signal(++lane.value).IgnoreError();
-      lane.queue->Wait(lane.value, test::kPatience).IgnoreError();
+      lane.queue->Wait(lane.value, test::kTestTimeout).IgnoreError();
     }
   }
 
@@ -157,7 +157,7 @@ class DirectTarget final : public Target {
     // Values may skip.
     lane.value += 3;
     Must(lane.queue->Signal(lane.value));
-    EXPECT_EQ(Must(lane.queue->Wait(lane.value, test::kPatience)), lane.value);
+    EXPECT_EQ(Must(lane.queue->Wait(lane.value, test::kTestTimeout)), lane.value);
     EXPECT_EQ(Must(lane.queue->Completed()), lane.value);
   }
 

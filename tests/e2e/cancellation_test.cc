@@ -35,8 +35,8 @@ class Cancellation : public DaemonTest {
         grpc::CreateChannel(daemon_->address(), grpc::InsecureChannelCredentials()));
     grpc::ClientContext context;
     Must(FromGrpc(stub_->CreateSession(&context, {}, &session_)));
-    Must(FromGrpc(stub_->OpenDevice(Context(kPatience).get(), {}, &device_)));
-    Must(FromGrpc(stub_->AllocateBuffer(Context(kPatience).get(), Allocation(), &buffer_)));
+    Must(FromGrpc(stub_->OpenDevice(Context(kTestTimeout).get(), {}, &device_)));
+    Must(FromGrpc(stub_->AllocateBuffer(Context(kTestTimeout).get(), Allocation(), &buffer_)));
   }
 
   std::unique_ptr<grpc::ClientContext> Context(absl::Duration timeout) const {
@@ -55,7 +55,7 @@ class Cancellation : public DaemonTest {
 
   // Starts one call of some kind, and gives up on it after `timeout` or by cancelling.
   void Abandon(uint32_t kind, absl::Duration timeout, bool cancel) const {
-    const auto context = Context(cancel ? kPatience : timeout);
+    const auto context = Context(cancel ? kTestTimeout : timeout);
     const std::jthread canceller([&] {
       absl::SleepFor(timeout);
       if (cancel) context->TryCancel();
@@ -114,18 +114,18 @@ TEST_F(Cancellation, AbandonedCallsLeaveNothingBehind) {
       });
     }
   }
-  // A transfer that had kept its hold would keep the buffer from being released.
+  // A transfer that had kept its reference would keep the buffer from being released.
   v1::FreeBufferRequest free;
   v1::Done done;
   free.set_buffer(buffer_.id());
-  ASSERT_OK(FromGrpc(stub_->FreeBuffer(Context(kPatience).get(), free, &done)));
+  ASSERT_OK(FromGrpc(stub_->FreeBuffer(Context(kTestTimeout).get(), free, &done)));
   EXPECT_TRUE(Eventually([&] { return BudgetNamed("dummy").used_bytes() == 0; }));
 
   // And one that had kept staging slots would starve this.
-  ASSERT_OK(FromGrpc(stub_->AllocateBuffer(Context(kPatience).get(), Allocation(), &buffer_)));
+  ASSERT_OK(FromGrpc(stub_->AllocateBuffer(Context(kTestTimeout).get(), Allocation(), &buffer_)));
   v1::ReadBufferRequest request;
   request.mutable_range()->set_buffer(buffer_.id());
-  const auto context = Context(kPatience);
+  const auto context = Context(kTestTimeout);
   const auto reader = stub_->ReadBuffer(context.get(), request);
   std::string bytes;
   for (v1::ReadBufferResponse chunk; reader->Read(&chunk);) bytes += std::string(chunk.data());

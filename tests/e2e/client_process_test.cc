@@ -29,7 +29,7 @@ namespace {
 
 using ClientProcess = DaemonTest;
 
-TEST_F(ClientProcess, MoreCallsThanTheLimitWaitTheirTurnAndLeaveRoomToSignal) {
+TEST_F(ClientProcess, MoreCallsThanTheLimitWaitTheirTurnAndLeaveCapacityToSignal) {
   Start();
   const Session session = NewSession();
   const Device device = Must(session.OpenDevice());

@@ -52,7 +52,7 @@ class DaemonTest : public ::testing::Test {
   Session NewSession(const SessionOptions& options = {}) const {
     return Must(client().OpenSession(options));
   }
-  // Through the same-host lane.
+  // Through the shared-memory transport.
   Session LocalSession(const SessionOptions& options = {}) const {
     return Must(Connect(daemon_->local_address(), options));
   }

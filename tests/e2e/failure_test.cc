@@ -244,7 +244,7 @@ TEST_F(Failure, NoneIsDroppedUncounted) {
     buffers.reserve(count);
     for (int i = 0; i < count; ++i) buffers.push_back(device.AllocateAsync(uint64_t{1} << 50));
     int reported = 0;
-    for (absl::Status error; !(error = device.Synchronize(kPatience)).ok();) {
+    for (absl::Status error; !(error = device.Synchronize(kTestTimeout)).ok();) {
       int more = 1;
       if (ReasonOf(error) != v1::ERROR_REASON_OUT_OF_MEMORY)
         more = std::stoi(std::string(error.message()));

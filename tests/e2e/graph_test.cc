@@ -83,7 +83,7 @@ class Graphs : public BackendTest {
       if (!direct) queue.Replay(graph, patches);
       for (size_t i = 0; direct && i < patched.size(); ++i) add(queue, patched[i], names);
     }
-    Must(device.Synchronize(kPatience));
+    Must(device.Synchronize(kTestTimeout));
     std::vector<Words> contents(buffers.size());
     std::ranges::transform(buffers, contents.begin(), Contents);
     return contents;
@@ -100,7 +100,7 @@ TEST_P(Graphs, TheDriversOwnAgreeWithNodeByNodeAndWithNoGraph) {
   EXPECT_TRUE(generic == direct);
 }
 
-TEST_P(Graphs, PatchesHoldForOneReplay) {
+TEST_P(Graphs, PatchesApplyToOneReplay) {
   const Device device = Open(GetParam());
   const Buffer x = Must(device.Upload(Floats(kCount, 1)));
   const Buffer y = device.AllocateAsync(x.size());

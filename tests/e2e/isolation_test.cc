@@ -88,13 +88,14 @@ TEST_P(Isolation, AFaultLosesOnlyItsOwnDevice) {
   EXPECT_EQ(Contents(state), Words{Churned(1, launches * kRounds)});
 }
 
-TEST_P(Isolation, AnEndlessKernelHoldsUpNobodyAndCanBeClosed) {
+TEST_P(Isolation, AnEndlessKernelDelaysNobodyAndCanBeClosed) {
   const Session session = NewSession();
   const Device stuck = Must(session.OpenDevice(GetParam()));
   const SyncPoint never = RunFault(stuck, "spin");
   ASSERT_TRUE(Fails(never.Wait(kBriefly), v1::ERROR_REASON_TIMEOUT));
-  const std::jthread waiter(
-      [&] { EXPECT_TRUE(Fails(never.Wait(kPatience), v1::ERROR_REASON_DEVICE_LOST, "closed")); });
+  const std::jthread waiter([&] {
+    EXPECT_TRUE(Fails(never.Wait(kTestTimeout), v1::ERROR_REASON_DEVICE_LOST, "closed"));
+  });
   ExpectWorks(Open(GetParam()));
   EXPECT_OK(stuck.Close());
   ExpectWorks(Must(session.OpenDevice(GetParam())));

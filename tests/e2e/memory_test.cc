@@ -228,11 +228,11 @@ TEST_F(Budgets, AnAllocationWaitsForEarlierFrees) {
   // Only one of these fits at a time, and none has been freed when the next arrives.
   for (int i = 0; i < 50; ++i)
     device.queue().Launch(add, kOneThread, {sum, device.AllocateAsync(8 * kMB)});
-  ASSERT_OK(device.Synchronize(kPatience));
+  ASSERT_OK(device.Synchronize(kTestTimeout));
   EXPECT_EQ(Contents(sum), Words{50});
 }
 
-TEST_F(Budgets, AnotherSessionsPoolIsTrimmedToMakeRoom) {
+TEST_F(Budgets, AnotherSessionsPoolIsTrimmedToFreeMemory) {
   Start({"--backend_option=dummy.capacity=100MB"});
   const Device hoarder = Open();
   const std::string heap = "heap:" + hoarder.info().uuid();

@@ -26,7 +26,7 @@ namespace {
 
 using QueueRead = BackendTest;
 
-TEST_P(QueueRead, GivesTheBytesAtItsPlaceInTheQueueOverGrpcAndTheLane) {
+TEST_P(QueueRead, GivesTheBytesAtItsPlaceInTheQueueOverGrpcAndSharedMemory) {
   for (const Session& session : {NewSession(), LocalSession()}) {
     const Device device = Must(session.OpenDevice(GetParam()));
     const Queue queue = device.queue();
@@ -94,7 +94,7 @@ TEST_F(QueueReadTest, AReadThatTimesOutDoesNotDisturbTheNext) {
 TEST_F(QueueReadTest, ResultsOutlastBrokenConnections) {
   Start();
   const std::unique_ptr<Proxy> proxy = Must(Proxy::Start(daemon_->address()));
-  const Device device = Must(Must(Connect(proxy->address(), {.lease = kPatience})).OpenDevice());
+  const Device device = Must(Must(Connect(proxy->address(), {.lease = kTestTimeout})).OpenDevice());
   const Kernel add = Scripted(device, "add(buffer) increment");
   Words expected(256);
   std::iota(expected.begin(), expected.end(), 0);
@@ -103,7 +103,7 @@ TEST_F(QueueReadTest, ResultsOutlastBrokenConnections) {
   while (proxy->cuts() < 100) {
     device.queue().Launch(add, kOneThread, {buffer});
     ++expected[0];
-    ASSERT_EQ(Must(device.queue().Read<uint32_t>(buffer, {}, kPatience)), expected);
+    ASSERT_EQ(Must(device.queue().Read<uint32_t>(buffer, {}, kTestTimeout)), expected);
   }
   proxy->CutWithin(0);
 }

@@ -32,7 +32,7 @@ class ReconnectTest : public DaemonTest {
   void SetUp() override {
     Start();
     proxy_ = Must(Proxy::Start(daemon_->address()));
-    session_ = Must(Connect(proxy_->address(), {.lease = kPatience, .max_batch_commands = 8}));
+    session_ = Must(Connect(proxy_->address(), {.lease = kTestTimeout, .max_batch_commands = 8}));
   }
   void TearDown() override {
     session_.reset();
@@ -58,11 +58,11 @@ TEST_F(ReconnectTest, EachCommandAndCallRunsExactlyOnce) {
       last = device.queue().Launch(add, kOneThread, {counter});
     kept.push_back(Must(device.Allocate(4)));
     if (kept.size() % 2 == 0) {
-      ASSERT_OK(last.Wait(kPatience));
+      ASSERT_OK(last.Wait(kTestTimeout));
     }
     ASSERT_EQ(Contents(counter), Words{launches});
   }
-  EXPECT_OK(session().Synchronize(kPatience));
+  EXPECT_OK(session().Synchronize(kTestTimeout));
   EXPECT_EQ(Must(session().Describe()).buffer_count(), kept.size() + 1);
 }
 
@@ -72,7 +72,7 @@ TEST_F(ReconnectTest, NoFailureIsLostOrReportedAgainBySynchronize) {
   const Kernel fail = Scripted(device, "k(buffer) fail");
   const Buffer counter = Must(device.Allocate(4));
   proxy_->CutWithin(16 * kKiB);
-  // The daemon restates old failures, which must fit between two cuts.
+  // The daemon resends old failures, which must fit between two cuts.
   for (uint32_t round = 1; proxy_->cuts() < 100; ++round) {
     const Queue queue = Must(device.CreateQueue());
     const SyncPoint before = queue.Launch(add, kOneThread, {counter});
@@ -81,13 +81,13 @@ TEST_F(ReconnectTest, NoFailureIsLostOrReportedAgainBySynchronize) {
     ASSERT_TRUE(Fails(counter.Read<uint32_t>(), v1::ERROR_REASON_INTERNAL, "injected"));
     queue.Recover(counter);
     ASSERT_EQ(Contents(counter), Words{round});
-    ASSERT_OK(before.Wait(kPatience));
-    ASSERT_TRUE(DetailOf(skipped.Wait(kPatience)).inherited());
+    ASSERT_OK(before.Wait(kTestTimeout));
+    ASSERT_TRUE(DetailOf(skipped.Wait(kTestTimeout)).inherited());
     if (round <= 20) {
       device.AllocateAsync(kGiB * kGiB);
-      ASSERT_TRUE(Fails(session().Synchronize(kPatience), v1::ERROR_REASON_OUT_OF_MEMORY));
+      ASSERT_TRUE(Fails(session().Synchronize(kTestTimeout), v1::ERROR_REASON_OUT_OF_MEMORY));
     }
-    ASSERT_OK(session().Synchronize(kPatience));
+    ASSERT_OK(session().Synchronize(kTestTimeout));
   }
 }
 
@@ -122,16 +122,16 @@ TEST_F(ReconnectTest, WorkThatNobodyWaitsForIsSentAgain) {
 TEST_F(ReconnectTest, ItGivesUpAfterItsTimeoutAndAtOnceOnANewDaemon) {
   const Device brief =
       Must(Must(Connect(proxy_->address(), {.reconnect_timeout = kBriefly})).OpenDevice());
-  const Device patient = Must(session().OpenDevice());
+  const Device waiting = Must(session().OpenDevice());
   const std::string address = daemon_->address();
   kill(daemon_->pid(), SIGKILL);
   daemon_ = nullptr;
   EXPECT_TRUE(Fails(brief.Allocate(1), v1::ERROR_REASON_UNAVAILABLE, "cannot reach"));
-  EXPECT_TRUE(Fails(brief.queue().Barrier().Wait(kPatience), v1::ERROR_REASON_UNAVAILABLE));
-  const SyncPoint never = patient.queue().Barrier();
+  EXPECT_TRUE(Fails(brief.queue().Barrier().Wait(kTestTimeout), v1::ERROR_REASON_UNAVAILABLE));
+  const SyncPoint never = waiting.queue().Barrier();
   EXPECT_TRUE(Fails(never.Wait(kBriefly), v1::ERROR_REASON_TIMEOUT, "connection is broken"));
   Start({"--listen=" + address});
-  EXPECT_TRUE(Fails(never.Wait(kPatience), v1::ERROR_REASON_SESSION_ENDED, "restarted"));
+  EXPECT_TRUE(Fails(never.Wait(kTestTimeout), v1::ERROR_REASON_SESSION_ENDED, "restarted"));
 }
 
 }  // namespace

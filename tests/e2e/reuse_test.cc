@@ -1,4 +1,4 @@
-// What the daemon keeps for later: pooled memory, spare workers and uploads.
+// What the daemon keeps for later: pooled memory, warm workers and uploads.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -95,7 +95,7 @@ TEST_F(Pools, AreTrimmedOverASoftLimit) {
   EXPECT_TRUE(Eventually([&] { return Usage(session, device) == Words{0, 0, 0}; }));
 }
 
-class Spares : public DaemonTest {
+class WarmWorkers : public DaemonTest {
  protected:
   uint32_t Ready(const std::string& device = "dummy:0") const {
     return (*Must(client().GetServerInfo()).mutable_spare_workers())[device];
@@ -117,17 +117,17 @@ class Spares : public DaemonTest {
   }
 };
 
-TEST_F(Spares, AreChargedTakenAndReplaced) {
+TEST_F(WarmWorkers, AreChargedTakenAndReplaced) {
   Start({"--backend_option=dummy.overhead=40MB,dummy.devices=2"});
   ASSERT_TRUE(Become(1));
   EXPECT_EQ(Ready("dummy:1"), 0U);
   EXPECT_EQ(BudgetNamed("dummy:0").pooled_bytes(), 40 * kMB);
   EXPECT_EQ(BudgetNamed("dummy:0").used_bytes(), 0U);
-  const std::vector<pid_t> spare = Workers();
+  const std::vector<pid_t> warm = Workers();
 
   const Session session = NewSession();
   const Device device = Must(session.OpenDevice());
-  EXPECT_THAT(spare, ::testing::ElementsAre(Must(session.Describe()).devices(0).worker_pid()));
+  EXPECT_THAT(warm, ::testing::ElementsAre(Must(session.Describe()).devices(0).worker_pid()));
   EXPECT_EQ(Contents(Must(device.Upload(Words{1, 2}))), (Words{1, 2}));
   EXPECT_EQ(BudgetNamed(absl::StrCat("session:", session.id())).used_bytes() / kMB, 40U);
   EXPECT_TRUE(Become(1));
@@ -135,7 +135,7 @@ TEST_F(Spares, AreChargedTakenAndReplaced) {
   EXPECT_TRUE(Become(1, "dummy:1"));
 }
 
-TEST_F(Spares, GiveWayToAnAllocationAndToAnotherDevice) {
+TEST_F(WarmWorkers, GiveWayToAnAllocationAndToAnotherDevice) {
   Start({"--backend_option=dummy.overhead=30MB,dummy.devices=2", "--budget=dummy=100MB",
          "--spare_workers=2"});
   const Device device = Open();
@@ -148,17 +148,17 @@ TEST_F(Spares, GiveWayToAnAllocationAndToAnotherDevice) {
   EXPECT_OK(NewSession().OpenDevice("dummy:1"));
 }
 
-TEST_F(Spares, OutlastASessionThatCannotAffordOne) {
+TEST_F(WarmWorkers, OutlastASessionThatCannotAffordOne) {
   Start({"--backend_option=dummy.overhead=40MB"});
   ASSERT_TRUE(Become(1));
-  const std::vector<pid_t> spare = Workers();
+  const std::vector<pid_t> warm = Workers();
   EXPECT_TRUE(
       Fails(NewSession({.hard_limit_bytes = kMB}).OpenDevice(), v1::ERROR_REASON_OUT_OF_MEMORY));
-  EXPECT_EQ(Workers(), spare);
+  EXPECT_EQ(Workers(), warm);
   EXPECT_EQ(BudgetNamed("dummy").pooled_bytes(), 40 * kMB);
 }
 
-TEST_F(Spares, AreNotMissedWhenTheyDie) {
+TEST_F(WarmWorkers, AreNotMissedWhenTheyDie) {
   Start({"--backend_option=dummy.overhead=40MB"});
   ASSERT_TRUE(Become(1));
   kill(Workers().at(0), SIGKILL);

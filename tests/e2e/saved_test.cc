@@ -110,7 +110,7 @@ TEST_F(SavedTest, ASharedBufferOutlastsTheSessionThatOfferedIt) {
   EXPECT_TRUE(Fails(reader.OpenShared("weights"), v1::ERROR_REASON_UNKNOWN_OBJECT, "weights"));
 }
 
-TEST_F(SavedTest, ABufferMovesToThePeerThatHasRoom) {
+TEST_F(SavedTest, ABufferMovesToThePeerThatHasCapacity) {
   const auto small =
       Must(PrivateDaemon::Start(kDaemonProgram, {"--backends=dummy", "--budget=dummy=1GiB",
                                                  "--peers=" + daemon_->address()}));
@@ -119,12 +119,12 @@ TEST_F(SavedTest, ABufferMovesToThePeerThatHasRoom) {
                     v1::ERROR_REASON_OUT_OF_MEMORY, "1 GiB free"));
   const Session session = Must(both.OpenSession({.device = "dummy:1"}));
   EXPECT_EQ(session.address(), daemon_->address());
-  const Device roomy = Must(session.OpenDevice());
-  EXPECT_EQ(roomy.info().name(), "dummy:1");
+  const Device larger = Must(session.OpenDevice());
+  EXPECT_EQ(larger.info().name(), "dummy:1");
 
   const std::string bytes = RandomBytes(9 * kMiB + 1, 2);
   const Buffer source = Must(Must(Must(Connect(small->address())).OpenDevice()).Upload(bytes));
-  const Buffer target = roomy.AllocateAsync(bytes.size());
+  const Buffer target = larger.AllocateAsync(bytes.size());
   ASSERT_OK(source.SendTo(target));
   EXPECT_TRUE(std::ranges::equal(Must(target.Read<char>()), bytes));
   EXPECT_TRUE(Fails(target.SendTo(source), v1::ERROR_REASON_PERMISSION_DENIED, "--peers"));

@@ -1,4 +1,6 @@
-// The same-host lane: commands, completions and mappings through shared memory.
+// The shared-memory transport: commands, completions and mappings through shared memory.
+#include "base/ipc/shared_memory.h"
+
 #include <gmock/gmock.h>
 #include <grpcpp/create_channel.h>
 #include <gtest/gtest.h>
@@ -29,7 +31,6 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/ipc/ring_channel.h"
-#include "base/ipc/shared_memory.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/ipc/socket.h"
 #include "base/os/file.h"
@@ -44,7 +45,7 @@ namespace {
 
 constexpr BufferOptions kHostVisible{.memory_type = v1::MEMORY_TYPE_HOST_VISIBLE};
 
-class Lane : public DaemonTest {
+class SharedMemoryTransport : public DaemonTest {
  protected:
   std::filesystem::path socket_path() const { return shm::SocketPath(daemon_->local_address()); }
 
@@ -54,13 +55,13 @@ class Lane : public DaemonTest {
     const Buffer counter = device.AllocateAsync(4);
     for (uint32_t i = 0; i < times; ++i) {
       const SyncPoint done = device.queue().Launch(add, kOneThread, {counter});
-      if (i % 100 == 0) Must(done.Wait(kPatience));
+      if (i % 100 == 0) Must(done.Wait(kTestTimeout));
     }
     return Contents(counter)[0];
   }
 };
 
-TEST_F(Lane, IsTakenOverTheUnixSocketOnly) {
+TEST_F(SharedMemoryTransport, IsTakenOverTheUnixSocketOnly) {
   Start();
   const Session local = LocalSession();
   EXPECT_TRUE(Must(local.Describe()).local_lane());
@@ -69,7 +70,7 @@ TEST_F(Lane, IsTakenOverTheUnixSocketOnly) {
   EXPECT_FALSE(Must(LocalSession({.shared_memory = false}).Describe()).local_lane());
 }
 
-TEST_F(Lane, NeedsOnlyTheSocketsFolderUnderAnyName) {
+TEST_F(SharedMemoryTransport, NeedsOnlyTheSocketsFolderUnderAnyName) {
   const TempDir root = Must(TempDir::Create());
   std::filesystem::create_directory(root.path() / "host");
   Start({"--listen=unix:" + (root.path() / "host/s").native()});
@@ -79,7 +80,7 @@ TEST_F(Lane, NeedsOnlyTheSocketsFolderUnderAnyName) {
   EXPECT_TRUE(Must(Must(session.OpenDevice()).AllocateAsync(4, kHostVisible).Map()).shared());
 }
 
-TEST_F(Lane, FallsBackToGrpc) {
+TEST_F(SharedMemoryTransport, FallsBackToGrpc) {
   Start();
   // A file that nobody listens on.
   const std::string path = shm::TransportPath(socket_path().native());
@@ -93,18 +94,18 @@ TEST_F(Lane, FallsBackToGrpc) {
   }
 }
 
-TEST_F(Lane, MeetsTheSameValidation) {
+TEST_F(SharedMemoryTransport, MeetsTheSameValidation) {
   Start();
   const Device device = Must(LocalSession().OpenDevice());
   const Buffer buffer = device.AllocateAsync(16);
   EXPECT_TRUE(
       IsInvalid(device.queue().Fill(buffer.Slice(8, 12), 1U).Wait(), "[8, 20)", "16 bytes"));
   EXPECT_TRUE(
-      Fails(device.queue().Launch(Scripted(device, "k() crash"), kOneThread, {}).Wait(kPatience),
+      Fails(device.queue().Launch(Scripted(device, "k() crash"), kOneThread, {}).Wait(kTestTimeout),
             v1::ERROR_REASON_DEVICE_LOST, "SIGABRT"));
 }
 
-TEST_F(Lane, HoldsBackAClientThatOutrunsItsDevice) {
+TEST_F(SharedMemoryTransport, ThrottlesAClientThatOutrunsItsDevice) {
   Start({"--max_queued_commands=16"});
   const Session session = LocalSession({.max_batch_commands = 4});
   const Device device = Must(session.OpenDevice());
@@ -123,17 +124,17 @@ TEST_F(Lane, HoldsBackAClientThatOutrunsItsDevice) {
   EXPECT_TRUE(Contents(buffer) == Words(16 * kKiB, 100));
 }
 
-TEST_F(Lane, AWaitEndsWhenTheDaemonDies) {
+TEST_F(SharedMemoryTransport, AWaitEndsWhenTheDaemonDies) {
   Start();
   const Device device = Must(LocalSession().OpenDevice());
   const SyncPoint never = device.queue().Launch(Scripted(device, "k() hang"), kOneThread, {});
   EXPECT_TRUE(Fails(never.Wait(kBriefly), v1::ERROR_REASON_TIMEOUT));
   kill(daemon_->pid(), SIGKILL);
-  EXPECT_TRUE(Fails(never.Wait(kPatience), v1::ERROR_REASON_UNAVAILABLE, "lane"));
+  EXPECT_TRUE(Fails(never.Wait(kTestTimeout), v1::ERROR_REASON_UNAVAILABLE, "lane"));
   daemon_ = nullptr;
 }
 
-TEST_F(Lane, NonsenseInARingHarmsOnlyItsSession) {
+TEST_F(SharedMemoryTransport, NonsenseInARingHarmsOnlyItsSession) {
   Start();
   const Session honest = LocalSession();
   const auto stub = v1::Acceld::NewStub(
@@ -141,7 +142,7 @@ TEST_F(Lane, NonsenseInARingHarmsOnlyItsSession) {
   const auto greet = [&](std::string_view greeting) {
     Fd socket = Must(ConnectForPackets(shm::TransportPath(socket_path().native())));
     Must(SendPacket(socket.get(), greeting));
-    WaitReadable(socket.get(), MonotonicNow() + kPatience);
+    WaitReadable(socket.get(), MonotonicNow() + kTestTimeout);
     auto answer = ReceivePacket(socket.get());
     return std::pair(std::move(answer), std::move(socket));
   };
@@ -172,7 +173,7 @@ TEST_F(Lane, NonsenseInARingHarmsOnlyItsSession) {
 }
 
 // A host as small as CI's never polls by itself.
-TEST_F(Lane, WorksWhileThreadsPoll) {
+TEST_F(SharedMemoryTransport, WorksWhileThreadsPoll) {
   setenv("ACCELD_POLLING", "on", 1);  // NOLINT(concurrency-mt-unsafe)
   Start();
   unsetenv("ACCELD_POLLING");  // NOLINT(concurrency-mt-unsafe)
@@ -183,7 +184,7 @@ TEST_F(Lane, WorksWhileThreadsPoll) {
         EXPECT_EQ(Count(session, 3000), 3000U);
         const Device device = Must(session.OpenDevice());
         EXPECT_TRUE(Fails(
-            device.queue().Launch(Scripted(device, "k() lose"), kOneThread, {}).Wait(kPatience),
+            device.queue().Launch(Scripted(device, "k() lose"), kOneThread, {}).Wait(kTestTimeout),
             v1::ERROR_REASON_DEVICE_LOST, "injected"));
       }
     });
@@ -191,7 +192,7 @@ TEST_F(Lane, WorksWhileThreadsPoll) {
   for (std::thread& thread : threads) thread.join();
 }
 
-TEST_F(Lane, MappingsAreCopiesWhereHostMemoryCannotBeImported) {
+TEST_F(SharedMemoryTransport, MappingsAreCopiesWhereHostMemoryCannotBeImported) {
   Start({"--backend_option=dummy.import_host_memory=false"});
   const Mapping mapping =
       Must(Must(Must(LocalSession().OpenDevice()).Upload(Words{4, 5}, kHostVisible)).Map());

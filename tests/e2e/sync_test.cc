@@ -161,7 +161,7 @@ TEST_F(Sync, GatesFailExpireAndBind) {
   EXPECT_OK(waiter.Wait());
 }
 
-TEST_F(Sync, AFullSessionIsHeldBackButCanStillSignal) {
+TEST_F(Sync, AFullSessionIsThrottledButCanStillSignal) {
   constexpr uint32_t kLaunches = 5000;
   const Buffer counter = Must(device().Allocate(4));
   const Kernel add = Scripted(device(), "add(buffer) increment");
@@ -188,7 +188,7 @@ TEST_F(Sync, ManyThreadsShareOneSession) {
       for (uint32_t round = 0; round < 50; ++round) {
         const Buffer counter = Must(device.Upload(Words{round}));
         queue.Launch(add, kOneThread, {counter});
-        EXPECT_OK(queue.Launch(add, kOneThread, {counter}).Wait(kPatience));
+        EXPECT_OK(queue.Launch(add, kOneThread, {counter}).Wait(kTestTimeout));
         EXPECT_EQ(Contents(counter), Words{round + 2});
       }
     });

@@ -78,14 +78,14 @@ constexpr auto kSeeds = std::to_array<std::string_view>({
 void RunCommands(std::string_view input) {
   Scenario scenario;
   if (!scenario.ParseFromString(input)) return;
-  Rig rig(test::kWorkerProgram);
-  CHECK_OK(rig.Load(kProgram));
-  for (const Scenario::Step& step : scenario.steps()) rig.Take(step);
+  Fixture fixture(test::kWorkerProgram);
+  CHECK_OK(fixture.Load(kProgram));
+  for (const Scenario::Step& step : scenario.steps()) fixture.Take(step);
   // Not for long: work may be waiting for a gate.
   v1::WaitIdleRequest idle;
   idle.mutable_timeout()->set_nanos(10'000'000);
-  WaitIdle(rig.session(), idle, {}).IgnoreError();
-  const v1::SessionInfo info = rig.session().Describe();
+  WaitIdle(fixture.session(), idle, {}).IgnoreError();
+  const v1::SessionInfo info = fixture.session().Describe();
   for (const auto& device : info.devices())
     CHECK_NE(device.lost().detail().reason(), v1::ERROR_REASON_DEVICE_LOST)
         << device.lost().message();

@@ -54,7 +54,7 @@ std::string Seed(std::string_view text) {
   return scenario.SerializeAsString();
 }
 
-Rig::Rig(const char* worker)
+Fixture::Fixture(const char* worker)
     : core_(TheCore(worker)),
       caller_(core_.tenants().Identify({}).value()),
       token_(core_.CreateSession(caller_, {}).value().token()),
@@ -63,7 +63,7 @@ Rig::Rig(const char* worker)
   Open(0);
 }
 
-Rig::~Rig() {
+Fixture::~Fixture() {
   CheckEvents();
   CHECK_OK(core_.CloseSession(caller_, token_, {}));
   const v1::ListBudgetsResponse listing = core_.ListBudgets();
@@ -71,13 +71,13 @@ Rig::~Rig() {
     CHECK_EQ(budget.used_bytes() | budget.pooled_bytes(), 0U) << budget.name();
 }
 
-void Rig::Open(uint32_t index) const {
+void Fixture::Open(uint32_t index) const {
   v1::OpenDeviceRequest request;
   request.mutable_selector()->set_name(absl::StrCat("dummy:", index % 2));
   OpenDevice(*session_, request, {}).IgnoreError();
 }
 
-absl::Status Rig::Load(std::string_view code) const {
+absl::Status Fixture::Load(std::string_view code) const {
   v1::LoadProgramRequest request;
   request.set_device(core::ObjectTable::kFirstDaemonId);
   request.mutable_source()->set_format(v1::KERNEL_FORMAT_DUMMY);
@@ -85,7 +85,7 @@ absl::Status Rig::Load(std::string_view code) const {
   return LoadProgram(*session_, request, {}).status();
 }
 
-void Rig::Take(const Scenario::Step& step) {
+void Fixture::Take(const Scenario::Step& step) {
   if (step.has_open_device()) Open(step.open_device());
   if (step.reattach()) stream_ = std::make_unique<core::Stream>(session_, [] {});
   v1::Batch batch = step.batch();
@@ -94,7 +94,7 @@ void Rig::Take(const Scenario::Step& step) {
   CheckEvents();
 }
 
-void Rig::CheckEvents() {
+void Fixture::CheckEvents() {
   v1::Events events;
   if (!stream_->Check(&events).has_events) return;
   CHECK_EQ(events.accepted(), accepted_);

@@ -21,18 +21,18 @@ namespace acceld::fuzz {
 // Encodes a Scenario from its text, where $0 stands for all but the last digit of the daemon's ids.
 std::string Seed(std::string_view text);
 
-class Rig {
+class Fixture {
  public:
   // Always the same `worker` in one process.
-  explicit Rig(const char* worker);
-  Rig(const Rig&) = delete;
-  Rig& operator=(const Rig&) = delete;
-  ~Rig();
+  explicit Fixture(const char* worker);
+  Fixture(const Fixture&) = delete;
+  Fixture& operator=(const Fixture&) = delete;
+  ~Fixture();
 
   core::Session& session() const { return *session_; }
   // On the first device.
   absl::Status Load(std::string_view code) const;
-  // All of it but the speech. It checks that the events make sense.
+  // All of it but the script. It checks that the events make sense.
   void Take(const Scenario::Step& step);
 
  private:

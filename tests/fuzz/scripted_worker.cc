@@ -1,4 +1,4 @@
-// A worker that does nothing but say each Speech that it is asked to load.
+// A worker that does nothing but send each Script that it is asked to load.
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,17 +15,17 @@
 namespace acceld::fuzz {
 namespace {
 
-void Say(Speech speech, uint64_t id, RingChannel& channel) {
+void SendScript(Script script, uint64_t id, RingChannel& channel) {
   std::string messages;
-  for (const Speech::Reply& reply : speech.replies()) {
+  for (const Script::Reply& reply : script.replies()) {
     const std::string_view words(reinterpret_cast<const char*>(reply.words().data()),
                                  reply.words().size() * sizeof(uint64_t));
     AppendMessage(messages, reply.type(), words, reply.error().SerializeAsString());
   }
   channel.Send(messages);
-  if (speech.answer().id() == 0) speech.mutable_answer()->set_id(id);
-  worker::SendReply(worker::kControlFd, speech.answer()).IgnoreError();
-  if (speech.has_aside()) worker::SendReply(worker::kControlFd, speech.aside()).IgnoreError();
+  if (script.answer().id() == 0) script.mutable_answer()->set_id(id);
+  worker::SendReply(worker::kControlFd, script.answer()).IgnoreError();
+  if (script.has_extra()) worker::SendReply(worker::kControlFd, script.extra()).IgnoreError();
 }
 
 }  // namespace
@@ -39,8 +39,8 @@ int main() {
       acceld::Fd(worker::kDoorbellFd), RingChannel::Side::kPeer, acceld::wire::kMaxRequestBytes);
   for (worker::ControlRequest request;
        worker::ReceiveControl(worker::kControlFd, request, SIZE_MAX).ok();) {
-    acceld::fuzz::Speech speech;
-    (void)speech.ParseFromString(request.load().source().code());
-    acceld::fuzz::Say(std::move(speech), request.id(), channel);
+    acceld::fuzz::Script script;
+    (void)script.ParseFromString(request.load().source().code());
+    acceld::fuzz::SendScript(std::move(script), request.id(), channel);
   }
 }

@@ -18,7 +18,7 @@ inline constexpr const char* kDaemonProgram = "bin/acceld";
 inline constexpr const char* kWorkerProgram = "bin/acceld-worker";
 
 // Long enough for a loaded machine under a sanitizer. Only a failing test waits it out.
-inline constexpr absl::Duration kPatience = absl::Seconds(60);
+inline constexpr absl::Duration kTestTimeout = absl::Seconds(60);
 
 inline std::string RandomBytes(size_t size, uint64_t seed) {
   std::mt19937_64 random(seed);
@@ -32,7 +32,7 @@ inline std::string RandomBytes(size_t size, uint64_t seed) {
 
 // For a change that no event announces.
 inline bool Eventually(absl::FunctionRef<bool()> holds) {
-  const absl::Time deadline = MonotonicNow() + kPatience;
+  const absl::Time deadline = MonotonicNow() + kTestTimeout;
   while (!holds()) {
     if (MonotonicNow() > deadline) return false;
     absl::SleepFor(absl::Milliseconds(2));
