@@ -17,7 +17,7 @@
 #include "acceld/v1/device.pb.h"
 #include "backends/cpu/abi_text.h"
 #include "backends/cpu/entry_points.h"
-#include "backends/header_folder.h"
+#include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
 #include "base/os/file.h"
 #include "base/os/process.h"

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
-#include "backends/elf.h"
+#include "backends/toolchain/elf.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

@@ -19,7 +19,7 @@
 #include "backends/cuda/ptx.h"
 #include "backends/cuda/standard_headers.h"
 #include "backends/cuda/toolkit.h"
-#include "backends/header_folder.h"
+#include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"
 #include "base/status_macros.h"

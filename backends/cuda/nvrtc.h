@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
-#include "backends/typed_compile.h"
+#include "backends/cpp_kernels/typed_compile.h"
 
 namespace acceld::backend::cuda {
 

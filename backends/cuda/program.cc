@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
+#include "backends/cpp_kernels/kernel_symbols.h"
+#include "backends/cpp_kernels/symbol_types.h"
 #include "backends/cuda/image.h"
 #include "backends/cuda/ptx.h"
-#include "backends/kernel_symbols.h"
-#include "backends/symbol_types.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/status_macros.h"

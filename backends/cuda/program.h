@@ -10,9 +10,9 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/cpp_kernels/typed_compile.h"
 #include "backends/cuda/api.h"
 #include "backends/features.h"
-#include "backends/typed_compile.h"
 
 namespace acceld::backend::cuda {
 

@@ -6,10 +6,10 @@
 
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
-#include "backends/built.h"
-#include "backends/elf.h"
 #include "backends/handle.h"
 #include "backends/shaders/signature.h"
+#include "backends/toolchain/built.h"
+#include "backends/toolchain/elf.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

@@ -4,10 +4,10 @@
 #include <iterator>
 #include <utility>
 
-#include "backends/built.h"
 #include "backends/opengl/dialects.h"
 #include "backends/shaders/glsl.h"
 #include "backends/shaders/spirv.h"
+#include "backends/toolchain/built.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

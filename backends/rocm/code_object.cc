@@ -12,7 +12,7 @@
 #include <msgpack/unpack.hpp>
 
 #include "absl/strings/str_join.h"
-#include "backends/elf.h"
+#include "backends/toolchain/elf.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/bytes.h"

@@ -10,9 +10,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "backends/header_folder.h"
 #include "backends/rocm/code_object.h"
 #include "backends/runtime_library.h"
+#include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

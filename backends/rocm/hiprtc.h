@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
-#include "backends/typed_compile.h"
+#include "backends/cpp_kernels/typed_compile.h"
 #include "base/os/dynamic_library.h"
 
 namespace acceld::backend::rocm {

@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "acceld/v1/device.pb.h"
+#include "backends/cpp_kernels/kernel_symbols.h"
+#include "backends/cpp_kernels/symbol_types.h"
+#include "backends/cpp_kernels/typed_compile.h"
 #include "backends/handle.h"
-#include "backends/kernel_symbols.h"
 #include "backends/rocm/code_object.h"
-#include "backends/symbol_types.h"
-#include "backends/typed_compile.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/error.pb.h"
-#include "backends/header_search.h"
 #include "backends/host_needs.h"
+#include "backends/toolchain/header_search.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/crypto.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "backends/elf.h"
+#include "backends/toolchain/elf.h"
 #include "base/bytes.h"
 
 namespace acceld::compile {

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "backends/header_folder.h"
+#include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"

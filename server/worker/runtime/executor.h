@@ -19,16 +19,16 @@
 #include "base/os/file.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
+#include "server/worker/runtime/autotuner.h"
 #include "server/worker/runtime/commands/command_decoder.h"
 #include "server/worker/runtime/commands/graph.h"
 #include "server/worker/runtime/commands/launch_cache.h"
 #include "server/worker/runtime/commands/program_table.h"
 #include "server/worker/runtime/failed_ranges.h"
-#include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/memory/buffer_pool.h"
+#include "server/worker/runtime/pending_imports.h"
 #include "server/worker/runtime/queues/clock.h"
 #include "server/worker/runtime/queues/worker_queue.h"
-#include "server/worker/runtime/rehearsal.h"
 #include "server/worker/runtime/reply_sink.h"
 
 namespace acceld::worker {

@@ -45,14 +45,14 @@
 #include "server/protocol/control.pb.h"
 #include "server/protocol/scratch.h"
 #include "server/protocol/wire.h"
+#include "server/worker/runtime/control_requests.h"
 #include "server/worker/runtime/executor.h"
-#include "server/worker/runtime/loans.h"
 #include "server/worker/runtime/loop_check.h"
+#include "server/worker/runtime/pending_imports.h"
 #include "server/worker/runtime/programs.h"
-#include "server/worker/runtime/questions.h"
 #include "server/worker/runtime/ring_transport.h"
+#include "server/worker/sandbox/policy.h"
 #include "server/worker/sandbox/sandbox.h"
-#include "server/worker/sandbox/survey.h"
 
 namespace acceld::worker {
 namespace {

@@ -1,4 +1,4 @@
-#include "backends/symbol_types.h"
+#include "backends/cpp_kernels/symbol_types.h"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "acceld/v1/device.pb.h"
-#include "backends/kernel_symbols.h"
+#include "backends/cpp_kernels/kernel_symbols.h"
 #include "base/api/names.h"
 
 namespace acceld::backend {

@@ -1,4 +1,4 @@
-#include "backends/kernel_symbols.h"
+#include "backends/cpp_kernels/kernel_symbols.h"
 
 #include <cxxabi.h>
 

@@ -1,4 +1,4 @@
-#include "server/worker/runtime/questions.h"
+#include "server/worker/runtime/control_requests.h"
 
 #include <array>
 #include <cstdio>

@@ -1,4 +1,4 @@
-#include "backends/elf.h"
+#include "backends/toolchain/elf.h"
 
 #include <algorithm>
 #include <cstddef>

@@ -1,4 +1,4 @@
-#include "backends/typed_compile.h"
+#include "backends/cpp_kernels/typed_compile.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -13,10 +13,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
-#include "backends/built.h"
-#include "backends/kernel_names.h"
-#include "backends/kernel_symbols.h"
-#include "backends/symbol_types.h"
+#include "backends/cpp_kernels/kernel_names.h"
+#include "backends/cpp_kernels/kernel_symbols.h"
+#include "backends/cpp_kernels/symbol_types.h"
+#include "backends/toolchain/built.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

@@ -6,7 +6,7 @@
 #include "backends/backend.h"
 #include "base/os/file.h"
 #include "server/protocol/control.pb.h"
-#include "server/worker/runtime/loans.h"
+#include "server/worker/runtime/pending_imports.h"
 #include "server/worker/runtime/programs.h"
 
 namespace acceld::worker {

@@ -1,4 +1,4 @@
-#include "backends/kernel_names.h"
+#include "backends/cpp_kernels/kernel_names.h"
 
 #include <algorithm>
 #include <cstddef>

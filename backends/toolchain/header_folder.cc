@@ -1,4 +1,4 @@
-#include "backends/header_folder.h"
+#include "backends/toolchain/header_folder.h"
 
 #include <filesystem>
 #include <system_error>

@@ -1,4 +1,4 @@
-#include "server/worker/sandbox/survey.h"
+#include "server/worker/sandbox/policy.h"
 
 #include <link.h>
 #include <unistd.h>
