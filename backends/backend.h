@@ -156,7 +156,7 @@ class Queue : public Object {
  public:
   // The command may not start before the next Signal.
   virtual absl::Status Enqueue(const Command& command) = 0;
-  // Holds later commands until `other`, on this device, reaches `value`. That value or a greater
+  // Delays later commands until `other`, on this device, reaches `value`. That value or a greater
   // one has been passed to its Signal. `other` may be destroyed as soon as it is idle.
   virtual absl::Status EnqueueWait(const Queue& other, uint64_t value) = 0;
   // Starts everything enqueued. The timeline reaches `value`, which exceeds the last one, when that
@@ -203,7 +203,7 @@ class Device : public Object {
   // Whether ranges of one Buffer, at multiples of 256 bytes, may stand in for separate buffers.
   virtual bool SuitsSlabs() const { return true; }
 
-  // These three may be called from a second thread, so that compiling holds up no work.
+  // These three may be called from a second thread, so that compiling delays no work.
   // Everything besides the source that decides what Compile makes of `format`. Empty for a format
   // that is not compiled: Load then gets the source's own code.
   virtual absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) = 0;
@@ -213,8 +213,8 @@ class Device : public Object {
                                                         const Binary& binary) = 0;
   // Whether Load may run some of the program, as a library's constructors do.
   virtual bool LoadRunsCode() const { return false; }
-  // Why a kernel here has no operating system to call, as a clause of a refusal.
-  virtual std::string_view Confinement() const = 0;
+  // Why a kernel here cannot call the operating system. It ends the error for such a call.
+  virtual std::string_view UnsupportedReason() const = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() = 0;
 

@@ -81,7 +81,7 @@ class MemoryImporter {
   virtual absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) = 0;
 };
 
-// Of a Device whose driver holds back what kernels print. Any thread.
+// Of a Device whose driver buffers what kernels print. Any thread.
 class OutputBuffer {
  public:
   virtual ~OutputBuffer() = default;

@@ -36,7 +36,7 @@ class MarkerQueue : public Queue {
   virtual absl::StatusOr<Marker> Mark() = 0;
   // Any thread. An error loses the device.
   virtual absl::StatusOr<bool> HasPassed(void* marker) = 0;
-  // Holds later commands until another queue's marker has passed.
+  // Delays later commands until another queue's marker has passed.
   virtual absl::Status HoldFor(void* marker) = 0;
 
   // Keeps `object` until the commands so far have finished.

@@ -25,9 +25,9 @@ namespace {
 
 // Any name without the prefix may be one of the source's macros. An enum becomes its integer: the
 // one that it is promoted to if that has its size, so that a plain one is an `int`.
-constexpr std::string_view kQuestionTemplates = R"(
+constexpr std::string_view kQueryTemplates = R"(
 
-#line 1 "acceld_questions"
+#line 1 "acceld_queries"
 template <class...> struct acceld_list {};
 template <class acceld_T, class = void> struct acceld_integer {
   typedef __underlying_type(acceld_T) acceld_type;
@@ -51,23 +51,22 @@ acceld_list<typename acceld_plain<acceld_T>::acceld_type...> acceld_ask(void (*)
 template <class acceld_T> __host__ __device__ void acceld_ask(acceld_T);
 )";
 
-// A source, with questions after its code and among its instantiations.
-class Questionnaire {
+// A source, with queries of its kernels' types after its code and among its instantiations.
+class TypeQueries {
  public:
-  Questionnaire(const CppCompiler& compiler, const v1::ProgramSource& source) : source_(source) {
-    absl::StrAppend(source_.mutable_code(), kQuestionTemplates, compiler.answer_template, "\n");
+  TypeQueries(const CppCompiler& compiler, const v1::ProgramSource& source) : source_(source) {
+    absl::StrAppend(source_.mutable_code(), kQueryTemplates, compiler.answer_template, "\n");
   }
 
   const v1::ProgramSource& source() const { return source_; }
 
-  // `subject` is what Answers gives it under.
-  void Ask(const std::string& subject, std::string_view kernel) {
+  // Answers gives the result under `key`.
+  void Ask(const std::string& key, std::string_view kernel) {
     absl::SubstituteAndAppend(source_.mutable_code(),
-                              "typedef decltype(acceld_ask($0)) acceld_question_$1;\n", kernel,
-                              subjects_.size());
-    source_.add_instantiations(
-        absl::StrCat("&acceld_answer<acceld_question_", subjects_.size(), ">"));
-    subjects_.push_back(subject);
+                              "typedef decltype(acceld_ask($0)) acceld_query_$1;\n", kernel,
+                              keys_.size());
+    source_.add_instantiations(absl::StrCat("&acceld_answer<acceld_query_", keys_.size(), ">"));
+    keys_.push_back(key);
   }
 
   // A qualified name is sought in the namespaces that its own uses only if that lacks it. So a
@@ -91,13 +90,13 @@ class Questionnaire {
   std::map<std::string, v1::Kernel> Answers(std::vector<std::string>& symbols) const {
     constexpr std::string_view kList = "acceld_list<";
     std::map<std::string, v1::Kernel> answers;
-    for (auto subject = subjects_.rbegin(); subject != subjects_.rend(); ++subject) {
+    for (auto key = keys_.rbegin(); key != keys_.rend(); ++key) {
       const std::string text = Demangle(symbols.back());
       symbols.pop_back();
       const size_t start = text.find(kList);
       if (start == std::string::npos) continue;
       const size_t end = text.rfind('>', text.rfind('>') - 1);
-      answers[*subject] =
+      answers[*key] =
           TypesInList(absl::StripAsciiWhitespace(std::string_view(text).substr(0, end).substr(
                           std::min(start + kList.size(), end))))
               .kernel;
@@ -113,7 +112,7 @@ class Questionnaire {
   }
 
   v1::ProgramSource source_;
-  std::vector<std::string> subjects_;
+  std::vector<std::string> keys_;
 };
 
 using Answers = std::map<std::string, v1::Kernel>;
@@ -122,20 +121,20 @@ using Answers = std::map<std::string, v1::Kernel>;
 absl::StatusOr<TypedBinary> CompileAndAsk(const CppCompiler& compiler,
                                           const v1::ProgramSource& source,
                                           const NameGuesses& guesses, Answers& answers) {
-  Questionnaire questions(compiler, source);
+  TypeQueries queries(compiler, source);
   const std::set<std::string> listed(source.instantiations().begin(),
                                      source.instantiations().end());
-  for (const std::string& name : listed) questions.Ask(name, name);
+  for (const std::string& name : listed) queries.Ask(name, name);
   for (const std::string& name : guesses.kernels) {
-    if (!listed.contains(name)) questions.AskIfItExists(name);
+    if (!listed.contains(name)) queries.AskIfItExists(name);
   }
-  auto typed = compiler.compile(questions.source());
+  auto typed = compiler.compile(queries.source());
   if (!typed.ok()) {
-    // A question may be the cause, or at least spoil the log.
+    // A query may be the cause, or at least spoil the log.
     return absl::StrContains(DetailOf(typed.status()).log(), "acceld_") ? compiler.compile(source)
                                                                         : typed;
   }
-  answers = questions.Answers(typed->binary.symbols);
+  answers = queries.Answers(typed->binary.symbols);
   for (size_t i = 0; const std::string& name : source.instantiations()) {
     const std::string& symbol = typed->binary.symbols[i++];
     if (const auto answer = answers.find(name); answer != answers.end())
@@ -153,21 +152,21 @@ absl::StatusOr<TypedBinary> CompileAndAsk(const CppCompiler& compiler,
   return typed;
 }
 
-// Returns whether the compiler took the questions.
+// Returns whether the compiler took the queries.
 bool AskAgain(const CppCompiler& compiler, v1::ProgramSource source, const NameGuesses& guesses,
               const std::vector<std::string>& symbols, TypedBinary& typed) {
   if (symbols.empty()) return true;
   source.clear_instantiations();
-  Questionnaire questions(compiler, source);
-  for (const std::string& name : guesses.namespaces) questions.UseNamespace(name);
+  TypeQueries queries(compiler, source);
+  for (const std::string& name : guesses.namespaces) queries.UseNamespace(name);
   for (const std::string& symbol : symbols) {
     const std::string name =
         absl::StrReplaceAll(SourceName(symbol), {{"(anonymous namespace)::", ""}});
-    questions.Ask(symbol, name == symbol ? name : "::" + name);
+    queries.Ask(symbol, name == symbol ? name : "::" + name);
   }
-  auto mangled = compiler.mangle(questions.source());
+  auto mangled = compiler.mangle(queries.source());
   if (!mangled.ok()) return false;
-  for (auto& [symbol, types] : questions.Answers(mangled->symbols))
+  for (auto& [symbol, types] : queries.Answers(mangled->symbols))
     typed.types[symbol] = std::move(types);
   return true;
 }

@@ -59,7 +59,7 @@ class CpuDevice final : public host::HostDevice, public HeaderSearch, public Mat
 
   bool LoadRunsCode() const override { return true; }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a CPU kernel is one call on a sandboxed pool of threads, which the queue's later work "
            "waits for";
   }

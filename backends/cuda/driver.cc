@@ -202,7 +202,7 @@ class CudaDevice final : public Device,
     return nvrtc.ok() ? nvrtc->include_folders() : std::vector<std::string>();
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system";
   }
 

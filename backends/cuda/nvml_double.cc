@@ -34,9 +34,9 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t, nvmlMemory_t*) {
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t, unsigned int* infoCount,
                                                   nvmlProcessInfo_t* infos) {
-  const unsigned int room = *infoCount;
+  const unsigned int capacity = *infoCount;
   *infoCount = 200;
-  if (room < *infoCount) return NVML_ERROR_INSUFFICIENT_SIZE;
+  if (capacity < *infoCount) return NVML_ERROR_INSUFFICIENT_SIZE;
   for (unsigned int pid = 1; pid <= *infoCount; ++pid) {
     infos[pid - 1] = {.pid = pid,
                       .usedGpuMemory = pid == 7 ? NVML_VALUE_NOT_AVAILABLE : 0ULL + (pid << 20)};

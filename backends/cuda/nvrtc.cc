@@ -186,9 +186,9 @@ absl::StatusOr<TypedBinary> Nvrtc::Compile(const v1::ProgramSource& source,
     std::string unused;
     return library_->Run(asked, absl::StrReplaceAll(architecture, {{"sm_", "compute_"}}), unused);
   };
-  // A kernel that is never defined leaves the cubin as it would be without the questions.
+  // A kernel that is never defined leaves the cubin as it would be without the type queries.
   const CppCompiler compiler{"template <class> __global__ void acceld_answer();", compile, mangle};
-  // NVRTC reads up to the first NUL, and the questions must come before that.
+  // NVRTC reads up to the first NUL, and the type queries must come before that.
   v1::ProgramSource text = source;
   text.set_code(source.code().c_str());
   ASSIGN_OR_RETURN(TypedBinary typed, CompileWithTypes(compiler, text));

@@ -181,7 +181,7 @@ class DummyDevice final : public host::HostDevice,
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "the dummy device only acts out what a real one would do";
   }
 

@@ -14,12 +14,12 @@ namespace acceld::backend::level_zero {
 namespace {
 
 // Calls `function` for the count, and again for the items, each of which begins as `blank`.
-template <typename Item, typename Function, typename... Subject>
-std::vector<Item> List(const Item& blank, Function function, Subject... subject) {
+template <typename Item, typename Function, typename... Handles>
+std::vector<Item> List(const Item& blank, Function function, Handles... handles) {
   uint32_t count = 0;
-  if (function(subject..., &count, nullptr) != ZE_RESULT_SUCCESS || count == 0) return {};
+  if (function(handles..., &count, nullptr) != ZE_RESULT_SUCCESS || count == 0) return {};
   std::vector<Item> items(count, blank);
-  if (function(subject..., &count, items.data()) != ZE_RESULT_SUCCESS) return {};
+  if (function(handles..., &count, items.data()) != ZE_RESULT_SUCCESS) return {};
   items.resize(count);
   return items;
 }

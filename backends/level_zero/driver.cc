@@ -73,7 +73,7 @@ class ZeDevice final : public Device {
                         format == v1::KERNEL_FORMAT_OPENCL ? clang_identity_ : "");
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a Level Zero kernel runs on the device's execution units, and links to nothing of the "
            "host's";
   }

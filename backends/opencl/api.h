@@ -71,18 +71,18 @@ using Owned = Handle<Raw, cl_int>;
 absl::Status Check(cl_int result, std::string_view call);
 
 // What one of the clGet...Info functions answers. Zeros, or no text, if it does not.
-template <typename Value, typename Function, typename... Subject>
-Value Ask(Function function, Subject... subject) {
+template <typename Value, typename Function, typename... Handles>
+Value Ask(Function function, Handles... handles) {
   Value value{};
   if constexpr (std::is_same_v<Value, std::string>) {
     size_t size = 0;
-    function(subject..., 0, nullptr, &size);
+    function(handles..., 0, nullptr, &size);
     value.resize(size);
-    function(subject..., size, value.data(), nullptr);
+    function(handles..., size, value.data(), nullptr);
     value.resize(std::min(size, value.find('\0')));
   } else {
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a handle is a pointer.
-    function(subject..., sizeof(value), static_cast<void*>(&value), nullptr);
+    function(handles..., sizeof(value), static_cast<void*>(&value), nullptr);
   }
   return value;
 }

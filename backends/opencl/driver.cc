@@ -70,7 +70,7 @@ class ClDevice final : public Device, public ReadOnlyImporter {
                         absl::StrJoin(PathsIn("POCL_WORK_GROUP_METHOD"), ""));
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "an OpenCL work-item has only its language's built-in functions";
   }
 

@@ -165,7 +165,7 @@ absl::StatusOr<v1::Program> DescribeKernels(const Context& context, cl_program p
 absl::StatusOr<v1::Program> ReflectSource(const Context& context, cl_program program,
                                           const v1::ProgramSource& source,
                                           const std::string& options) {
-  // The first pass collects the questions, so that one more build answers them all.
+  // The first pass collects the types, so that one more build inspects them all.
   Types types;
   auto layout = DescribeKernels(context, program,
                                 [&](std::string_view type) { return types[std::string(type)]; });

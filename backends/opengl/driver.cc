@@ -137,7 +137,7 @@ class GlDevice final : public Device {
     return shaders::GlslCompilerIdentity() + " for opengl";
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "an OpenGL compute shader reaches only the blocks that are bound to it";
   }
 

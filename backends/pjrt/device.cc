@@ -69,7 +69,7 @@ class PjrtDevice final : public host::HostDevice {
     return std::make_unique<PjrtQueue>(memory_);
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "an XLA program is a function of its arrays alone, and no host callback is registered";
   }
 

@@ -66,9 +66,9 @@ absl::Status Plugin::Await(PJRT_Event* event) const {
 }
 
 absl::Status Plugin::Failure(PJRT_Error* error) const {
-  Roomy<PJRT_Error_Message_Args> text({.error = error});
-  Roomy<PJRT_Error_GetCode_Args> code({.error = error, .code = PJRT_Error_Code_UNKNOWN});
-  Roomy<PJRT_Error_Destroy_Args> destroy({.error = error});
+  Padded<PJRT_Error_Message_Args> text({.error = error});
+  Padded<PJRT_Error_GetCode_Args> code({.error = error, .code = PJRT_Error_Code_UNKNOWN});
+  Padded<PJRT_Error_Destroy_Args> destroy({.error = error});
   api_->PJRT_Error_Message(&text);
   api_->PJRT_Error_GetCode(&code);
   // Its codes are Abseil's.

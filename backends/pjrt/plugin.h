@@ -16,8 +16,8 @@ namespace acceld::backend::pjrt {
 // A plugin refuses a struct that is shorter than its own version of it, and takes zeros for the
 // defaults of the fields that have been added.
 template <typename Fields>
-struct Roomy : Fields {
-  explicit Roomy(const Fields& fields = {}) : Fields(fields) { this->struct_size = sizeof(*this); }
+struct Padded : Fields {
+  explicit Padded(const Fields& fields = {}) : Fields(fields) { this->struct_size = sizeof(*this); }
 
   std::array<char, 256> later_fields{};
 };
@@ -35,10 +35,10 @@ class Plugin {
   // Returns `fields`, with what the call has filled in.
   template <typename Fields>
   absl::StatusOr<Fields> Call(PJRT_Error* (*function)(Fields*), const Fields& fields) const {
-    Roomy<Fields> roomy(fields);
+    Padded<Fields> padded(fields);
     if (function == nullptr) return absl::UnimplementedError("the plugin lacks a function");
-    if (PJRT_Error* error = function(&roomy)) return Failure(error);
-    return static_cast<Fields>(roomy);
+    if (PJRT_Error* error = function(&padded)) return Failure(error);
+    return static_cast<Fields>(padded);
   }
   // Takes over `event`.
   absl::Status Await(PJRT_Event* event) const;

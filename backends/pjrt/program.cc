@@ -48,7 +48,7 @@ constexpr auto kElements = std::to_array<Element>({
 
 absl::StatusOr<xla::Module> OptimizedModule(const Plugin& plugin, PJRT_Executable* executable) {
   // The first call tells the size.
-  Roomy<PJRT_Program> program;
+  Padded<PJRT_Program> program;
   std::string bytes;
   for (int call = 0; call < 2; ++call) {
     RETURN_IF_ERROR(ACCELD_PJRT(plugin, Executable_OptimizedProgram, .executable = executable,
@@ -131,11 +131,11 @@ class PjrtProgram final : public host::HostProgram {
   }
 
   absl::Status Run(const std::vector<Range>& ranges) const {
-    std::vector<Array> held(inputs_);
+    std::vector<Array> inputs(inputs_);
     std::vector<PJRT_Buffer*> arrays(types_.size());
     for (size_t i = 0; i < inputs_; ++i) {
-      ASSIGN_OR_RETURN(held[i], memory_.Read(ranges[i], types_[i]));
-      arrays[i] = held[i].get();
+      ASSIGN_OR_RETURN(inputs[i], memory_.Read(ranges[i], types_[i]));
+      arrays[i] = inputs[i].get();
     }
     // Otherwise the device would hold an output's old value beside its new one.
     for (size_t i = inputs_; i < types_.size(); ++i) {
@@ -145,8 +145,8 @@ class PjrtProgram final : public host::HostProgram {
     // A module may ask to reuse an input's memory, which the client still needs.
     std::vector<int64_t> kept(inputs_);
     std::iota(kept.begin(), kept.end(), 0);
-    Roomy<PJRT_ExecuteOptions> options({.non_donatable_input_indices = kept.data(),
-                                        .num_non_donatable_input_indices = kept.size()});
+    Padded<PJRT_ExecuteOptions> options({.non_donatable_input_indices = kept.data(),
+                                         .num_non_donatable_input_indices = kept.size()});
     PJRT_Buffer* const* arguments = arrays.data();
     PJRT_Buffer** results = arrays.data() + inputs_;
     PJRT_Event* done = nullptr;
@@ -178,10 +178,10 @@ absl::StatusOr<std::unique_ptr<Program>> LoadModule(const Plugin& plugin, PJRT_D
                                                     Memory& memory, std::string_view name,
                                                     std::string code) {
   constexpr std::string_view kFormat = "mlir";
-  const Roomy<PJRT_Program> module({.code = code.data(),
-                                    .code_size = code.size(),
-                                    .format = kFormat.data(),
-                                    .format_size = kFormat.size()});
+  const Padded<PJRT_Program> module({.code = code.data(),
+                                     .code_size = code.size(),
+                                     .format = kFormat.data(),
+                                     .format_size = kFormat.size()});
   xla::CompileOptions wanted;
   wanted.set_compile_portable_executable(true);
   // Otherwise a maximum on the CPU may ignore a NaN, against StableHLO's rules.

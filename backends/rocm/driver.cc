@@ -35,7 +35,7 @@ namespace {
 constexpr uint64_t kContextBytes = 256 * kMiB;
 
 absl::StatusOr<hipDeviceProp_t> PropertiesOf(const Api& api, int index) {
-  // With room for what a newer runtime adds at the end.
+  // With space for what a newer runtime adds at the end.
   std::array<hipDeviceProp_t, 2> properties{};
   RETURN_IF_ERROR(
       api.Check(api.hipGetDeviceProperties(properties.data(), index), "hipGetDeviceProperties"));
@@ -135,7 +135,7 @@ class HipDevice final : public Device {
     return absl::StrCat("hiprtc ", RuntimeVersion(hip_), " ", hip_.target);
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a HIP kernel runs in wavefronts on the GPU, which has no operating system";
   }
 

@@ -163,7 +163,7 @@ class SignatureReader {
         type.size = type.alignment = std::max(operands[1] / 8, 1U);
         type.format = FormatOf(type.op, operands);
         break;
-      case spv::Op::OpTypeVector:  // One of three takes the room of four.
+      case spv::Op::OpTypeVector:  // One of three has the size of four.
         type.size = type.alignment = entities_[operands[1]].size * std::bit_ceil(operands[2]);
         type.format = entities_[operands[1]].format;
         break;

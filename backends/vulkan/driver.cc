@@ -59,7 +59,7 @@ class VulkanDevice final : public Device, public MemoryExporter, public MemoryMe
     return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a Vulkan compute shader reaches only its descriptors and push constants";
   }
 

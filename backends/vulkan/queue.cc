@@ -76,7 +76,7 @@ absl::Status VulkanQueue::EnqueueTimestamp() {
 }
 
 absl::Status VulkanQueue::EnqueueWait(const Queue& other, uint64_t value) {
-  // A wait holds a whole submission, so what is recorded already goes ahead in its own.
+  // A wait delays a whole submission, so what is recorded already goes ahead in its own.
   if (open_.commands != VK_NULL_HANDLE) RETURN_IF_ERROR(Submit(signalled_ + 1, /*signal=*/false));
   open_.waits.emplace_back(static_cast<const VulkanQueue&>(other).timeline_, value);
   return absl::OkStatus();

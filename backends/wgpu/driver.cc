@@ -151,7 +151,7 @@ class WgpuDevice final : public Device {
     return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
   }
 
-  std::string_view Confinement() const override {
+  std::string_view UnsupportedReason() const override {
     return "a WebGPU shader reaches only its bind groups, even inside a browser";
   }
 

@@ -39,7 +39,7 @@ bool Builder::Takes(v1::KernelFormat format) const {
 absl::Status Builder::Explain(const absl::Status& error, const v1::ProgramSource& source) const {
   if (ReasonOf(error) == v1::ERROR_REASON_DEVICE_LOST) return error;
   const std::string said = absl::StrCat(DetailOf(error).log(), "\n", error.message());
-  RETURN_IF_ERROR(Refuse(source.name(), MissingIn(said, source), device_.Confinement()));
+  RETURN_IF_ERROR(Refuse(source.name(), MissingIn(said, source), device_.UnsupportedReason()));
   return error;
 }
 
@@ -102,7 +102,7 @@ absl::StatusOr<backend::Binary> Builder::BinaryOf(const v1::ProgramSource& sourc
 absl::StatusOr<std::unique_ptr<backend::Program>> Builder::Build(const v1::ProgramSource& source,
                                                                  bool only_check) {
   ASSIGN_OR_RETURN(const backend::Binary binary, BinaryOf(source));
-  RETURN_IF_ERROR(Refuse(source.name(), ImportsOf(binary.code), device_.Confinement()));
+  RETURN_IF_ERROR(Refuse(source.name(), ImportsOf(binary.code), device_.UnsupportedReason()));
   if (std::ssize(binary.symbols) != source.instantiations_size())
     return InvalidArgument(NameOf(source.format()), " has no templates to instantiate");
   if (only_check && device_.LoadRunsCode()) return nullptr;

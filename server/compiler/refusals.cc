@@ -62,7 +62,7 @@ const Family* FamilyOf(std::string_view function) {
 }  // namespace
 
 absl::Status Refuse(std::string_view source_name, std::span<const std::string> unresolved,
-                    std::string_view confinement) {
+                    std::string_view unsupported_reason) {
   for (const std::string& function : unresolved) {
     const Family* family = FamilyOf(function);
     if (family == nullptr) continue;
@@ -70,9 +70,9 @@ absl::Status Refuse(std::string_view source_name, std::span<const std::string> u
     detail.set_reason(v1::ERROR_REASON_UNSUPPORTED);
     detail.set_category(family->category);
     detail.set_call(function);
-    return MakeError(detail,
-                     absl::StrCat(source_name, " calls ", function, " (", NameOf(family->category),
-                                  "), but a program cannot ", family->what, ": ", confinement));
+    return MakeError(
+        detail, absl::StrCat(source_name, " calls ", function, " (", NameOf(family->category),
+                             "), but a program cannot ", family->what, ": ", unsupported_reason));
   }
   return absl::OkStatus();
 }

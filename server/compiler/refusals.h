@@ -9,9 +9,9 @@
 
 namespace acceld::compile {
 
-// The refusal of the first of `unresolved` that has a category, or OK. `confinement` is the
-// backend's reason.
+// The refusal of the first of `unresolved` that has a category, or OK. `unsupported_reason` is the
+// backend's.
 absl::Status Refuse(std::string_view source_name, std::span<const std::string> unresolved,
-                    std::string_view confinement);
+                    std::string_view unsupported_reason);
 
 }  // namespace acceld::compile

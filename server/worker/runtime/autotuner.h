@@ -1,4 +1,5 @@
-// Times commands on a queue that the daemon does not know of. Belongs to the worker's main thread.
+// Times the launch shapes that a tensor program could use, on a queue that the daemon does not know
+// of. Belongs to the worker's main thread.
 #pragma once
 
 #include <cstdint>
@@ -20,9 +21,9 @@
 
 namespace acceld::worker {
 
-class Rehearsal final : public compile::Trials {
+class Autotuner final : public compile::Trials {
  public:
-  Rehearsal(backend::Device& device, BufferPool& pool)
+  Autotuner(backend::Device& device, BufferPool& pool)
       : pool_(pool), queue_(TimelineId{}, device, device.CreateQueue()) {}
 
   absl::StatusOr<absl::Duration> Time(

@@ -21,13 +21,13 @@
 namespace acceld::worker {
 namespace {
 
-absl::StatusOr<std::unique_ptr<backend::Buffer>> BuildBridge(backend::Device& device,
-                                                             const ControlRequest::Bridge& bridge,
-                                                             const Fd& socket) {
-  if (bridge.exports()) {
+absl::StatusOr<std::unique_ptr<backend::Buffer>> MakePeerMemory(backend::Device& device,
+                                                                const ControlRequest::Bridge& peer,
+                                                                const Fd& socket) {
+  if (peer.exports()) {
     ASSIGN_OR_RETURN(auto* exporter, backend::FeatureOf<backend::MemoryExporter>(device));
     Fd descriptor;
-    ASSIGN_OR_RETURN(auto buffer, exporter->Export(bridge.size(), descriptor));
+    ASSIGN_OR_RETURN(auto buffer, exporter->Export(peer.size(), descriptor));
     RETURN_IF_ERROR(SendPacket(socket.get(), "m", std::array{descriptor.get()}));
     return buffer;
   }
@@ -35,23 +35,24 @@ absl::StatusOr<std::unique_ptr<backend::Buffer>> BuildBridge(backend::Device& de
   if (!WaitReadable(socket.get(), absl::InfinitePast())) return Internal("nothing was exported");
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(socket.get()));
   if (packet.descriptors.empty()) return Internal("the export has no descriptor");
-  return importer->Import(bridge.size(), std::move(packet.descriptors[0]));
+  return importer->Import(peer.size(), std::move(packet.descriptors[0]));
 }
 
 // In place where the device has the host's memory, and otherwise as a copy that cannot be written.
-absl::StatusOr<Foreign> Borrow(backend::Device& device, const v1::Device& info,
-                               const ControlRequest::Borrow& borrow, const Fd& file) {
+absl::StatusOr<ExternalMemory> ImportSharedFile(backend::Device& device, const v1::Device& info,
+                                                const ControlRequest::Borrow& shared,
+                                                const Fd& file) {
   ASSIGN_OR_RETURN(auto window,
-                   MemoryWindow::Map(file.get(), 0, borrow.size(), /*writable=*/false));
+                   MemoryWindow::Map(file.get(), 0, shared.size(), /*writable=*/false));
   if (info.unified_memory()) {
     auto* importer = dynamic_cast<backend::ReadOnlyImporter*>(&device);
     auto buffer = importer != nullptr ? importer->ImportReadOnly(window.bytes()) : nullptr;
-    return Foreign{std::move(window), std::move(buffer)};
+    return ExternalMemory{std::move(window), std::move(buffer)};
   }
   auto* memory = dynamic_cast<backend::ReadOnlyMemory*>(&device);
   if (memory == nullptr) return Unsupported("the device has no read-only memory");
   auto copy = memory->CopyReadOnly(window.bytes());
-  if (copy.ok()) return Foreign{.buffer = *std::move(copy)};
+  if (copy.ok()) return ExternalMemory{.buffer = *std::move(copy)};
   if (ReasonOf(copy.status()) == v1::ERROR_REASON_DEVICE_LOST) return copy.status();
   // Some drivers lack it, such as those of virtual GPUs.
   return Unsupported(copy.status().message());
@@ -59,9 +60,9 @@ absl::StatusOr<Foreign> Borrow(backend::Device& device, const v1::Device& info,
 
 }  // namespace
 
-absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& loans,
-                            const ControlRequest& request, const Fd& attachment,
-                            ControlReply& reply) {
+absl::Status HandleControlRequest(backend::Device& device, Programs& programs,
+                                  PendingImports& imports, const ControlRequest& request,
+                                  const Fd& attachment, ControlReply& reply) {
   if (request.has_load()) {
     RETURN_IF_ERROR(programs.Load(ProgramId{request.id()}, request.load(), reply));
   } else if (request.has_find_symbol()) {
@@ -75,16 +76,16 @@ absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& 
                      backend::FeatureOf<const backend::OccupancyModel>(*program));
     ASSIGN_OR_RETURN(*reply.mutable_occupancy(), model->Occupy(request.occupancy()));
   } else if (request.has_measure()) {
-    if (const auto bytes = programs.StrayBytes()) reply.set_unattributed_bytes(*bytes);
+    if (const auto bytes = programs.UnattributedBytes()) reply.set_unattributed_bytes(*bytes);
   } else if (request.has_borrow()) {
-    ASSIGN_OR_RETURN(Foreign loan,
-                     Borrow(device, programs.device_info(), request.borrow(), attachment));
-    loans.Add(BufferId{request.id()}, std::move(loan));
+    ASSIGN_OR_RETURN(ExternalMemory memory, ImportSharedFile(device, programs.device_info(),
+                                                             request.borrow(), attachment));
+    imports.Add(BufferId{request.id()}, std::move(memory));
   } else if (request.has_bridge()) {
-    ASSIGN_OR_RETURN(auto buffer, BuildBridge(device, request.bridge(), attachment));
-    loans.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});
+    ASSIGN_OR_RETURN(auto buffer, MakePeerMemory(device, request.bridge(), attachment));
+    imports.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});
   } else if (request.has_flush_output()) {
-    if (auto* held = dynamic_cast<backend::OutputBuffer*>(&device)) held->FlushOutput();
+    if (auto* output = dynamic_cast<backend::OutputBuffer*>(&device)) output->FlushOutput();
     (void)std::fflush(stdout);
   }
   return absl::OkStatus();

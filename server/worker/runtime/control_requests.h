@@ -1,5 +1,5 @@
 // Answers the control requests that follow Open. Belongs to the worker's second thread, so that
-// compiling holds up no work.
+// compiling delays no work.
 #pragma once
 
 #include "absl/status/status.h"
@@ -12,8 +12,8 @@
 namespace acceld::worker {
 
 // `attachment` is the descriptor that came with the request, if any.
-absl::Status AnswerQuestion(backend::Device& device, Programs& programs, Loans& loans,
-                            const ControlRequest& request, const Fd& attachment,
-                            ControlReply& reply);
+absl::Status HandleControlRequest(backend::Device& device, Programs& programs,
+                                  PendingImports& imports, const ControlRequest& request,
+                                  const Fd& attachment, ControlReply& reply);
 
 }  // namespace acceld::worker

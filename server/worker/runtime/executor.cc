@@ -28,11 +28,11 @@ absl::Status DecodeError(std::string_view bytes) {
 
 }  // namespace
 
-Executor::Executor(backend::Device& device, ProgramTable& programs, Loans& loans, Setup setup,
-                   std::unique_ptr<backend::Queue> zeroing_queue)
+Executor::Executor(backend::Device& device, ProgramTable& programs, PendingImports& imports,
+                   Setup setup, std::unique_ptr<backend::Queue> zeroing_queue)
     : device_(device),
       programs_(programs),
-      loans_(loans),
+      imports_(imports),
       reply_sink_(setup.replies),
       clock_(setup.clock),
       staging_(setup.staging),
@@ -43,12 +43,12 @@ Executor::Executor(backend::Device& device, ProgramTable& programs, Loans& loans
       decoder_(device, buffers_, programs, launches_) {}
 
 absl::StatusOr<std::unique_ptr<Executor>> Executor::Create(backend::Device& device,
-                                                           ProgramTable& programs, Loans& loans,
-                                                           Setup setup) {
+                                                           ProgramTable& programs,
+                                                           PendingImports& imports, Setup setup) {
   ASSIGN_OR_RETURN(auto zeroing_queue, device.CreateQueue());
   const std::span<char> staging = setup.staging;
   std::unique_ptr<Executor> executor(
-      new Executor(device, programs, loans, std::move(setup), std::move(zeroing_queue)));
+      new Executor(device, programs, imports, std::move(setup), std::move(zeroing_queue)));
   executor->device_staging_ = device.ImportHostMemory(staging);
   if (executor->device_staging_ == nullptr) {
     ASSIGN_OR_RETURN(executor->device_staging_,
@@ -179,7 +179,7 @@ void Executor::CreateQueue(TimelineId id) {
 compile::Trials* Executor::TrialsIfIdle() {
   if (!std::ranges::all_of(queues_, [](const auto& entry) { return entry.second->idle(); }))
     return nullptr;
-  return rehearsal_ ? &*rehearsal_ : &rehearsal_.emplace(device_, pool_);
+  return autotuner_ ? &*autotuner_ : &autotuner_.emplace(device_, pool_);
 }
 
 absl::Status Executor::Allocate(const wire::Allocate& request) {
@@ -205,7 +205,7 @@ void Executor::FailAllocation(BufferId id, const absl::Status& error) {
 }
 
 void Executor::BindShared(BufferId id) {
-  Foreign shared = loans_.Take(id);
+  ExternalMemory shared = imports_.Take(id);
   if (shared.buffer == nullptr) shared.buffer = device_.ImportHostMemory(shared.memory.bytes());
   if (shared.buffer == nullptr) {
     FailAllocation(id, Unsupported("the driver does not take the host's memory"));
@@ -213,7 +213,7 @@ void Executor::BindShared(BufferId id) {
   }
   buffers_.emplace(id,
                    BufferPool::Block{{shared.buffer.get(), 0, shared.buffer->properties().size}});
-  foreign_.emplace(id, std::move(shared));
+  external_.emplace(id, std::move(shared));
 }
 
 void Executor::Describe(BufferId id) {
@@ -222,11 +222,11 @@ void Executor::Describe(BufferId id) {
   const uint64_t base = block->range.buffer->properties().address;
   wire::Append(replies_,
                wire::Allocated{id, base == 0 ? 0 : base + block->range.offset,
-                               foreign_.contains(id) ? wire::kNotShared : block->SharedOffset()});
+                               external_.contains(id) ? wire::kNotShared : block->SharedOffset()});
 }
 
 absl::Status Executor::BindSymbol(const wire::BindSymbol& request, std::string_view name) {
-  auto& symbol = foreign_[request.buffer].buffer;
+  auto& symbol = external_[request.buffer].buffer;
   ASSIGN_OR_RETURN(symbol, programs_.FindSymbol(request.program, std::string(name)));
   buffers_.emplace(request.buffer, BufferPool::Block{{symbol.get(), 0, symbol->properties().size}});
   failed_.AddVariable(request.program, request.buffer);
@@ -238,7 +238,7 @@ absl::Status Executor::Free(BufferId id) {
   failed_.ForgetBuffer(id);
   ++frees_;
   memory_changed_ = true;
-  return block.ok() && foreign_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
+  return block.ok() && external_.erase(id) == 0 ? pool_.Give(*block) : absl::OkStatus();
 }
 
 void Executor::MarkFailed(std::string_view message) {

@@ -45,8 +45,8 @@ class Executor {
   };
 
   static absl::StatusOr<std::unique_ptr<Executor>> Create(backend::Device& device,
-                                                          ProgramTable& programs, Loans& loans,
-                                                          Setup setup);
+                                                          ProgramTable& programs,
+                                                          PendingImports& imports, Setup setup);
 
   // It also polls from time to time, since a driver with a full queue takes each request slowly and
   // the daemon's watchdog must see progress.
@@ -62,7 +62,7 @@ class Executor {
   void Watch(const Waker& waker);
 
  private:
-  Executor(backend::Device& device, ProgramTable& programs, Loans& loans, Setup setup,
+  Executor(backend::Device& device, ProgramTable& programs, PendingImports& imports, Setup setup,
            std::unique_ptr<backend::Queue> zeroing_queue);
 
   absl::Status Dispatch(wire::Type type, std::string_view body);
@@ -91,7 +91,7 @@ class Executor {
 
   backend::Device& device_;
   ProgramTable& programs_;
-  Loans& loans_;
+  PendingImports& imports_;
   ReplySink& reply_sink_;
   const Clock& clock_;
   const std::span<char> staging_;
@@ -103,13 +103,13 @@ class Executor {
   BufferPool pool_;
   BufferTable buffers_;
   // Those of `buffers_` that are not the pool's.
-  absl::flat_hash_map<BufferId, Foreign> foreign_;
+  absl::flat_hash_map<BufferId, ExternalMemory> external_;
   FailedRanges failed_;
   LaunchCache launches_;
   CommandDecoder decoder_;
   absl::flat_hash_map<GraphId, std::unique_ptr<Graph>> graphs_;
   absl::flat_hash_map<TimelineId, std::unique_ptr<WorkerQueue>> queues_;
-  std::optional<Rehearsal> rehearsal_;
+  std::optional<Autotuner> autotuner_;
 
   // Those not sent yet.
   std::string replies_;

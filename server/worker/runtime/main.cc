@@ -1,4 +1,4 @@
-// acceld-worker: holds one device for one session, or answers one question about the drivers.
+// acceld-worker: holds one device for one session, or answers one request about the drivers.
 // The daemon starts it, with the descriptors that server/protocol/control.h lists.
 #include <fcntl.h>
 #include <poll.h>
@@ -75,7 +75,7 @@ absl::StatusOr<std::unique_ptr<backend::Driver>> CreateDriver(const DriverConfig
 
 ControlReply ListBackends(const ControlRequest::List& list) {
   ControlReply reply;
-  if (list.has_sandbox()) *reply.mutable_sandbox() = Survey({}, list.sandbox());
+  if (list.has_sandbox()) *reply.mutable_sandbox() = MakeSandboxPolicy({}, list.sandbox());
   for (const backend::Registration& registration : backend::Registrations()) {
     ControlReply::Implemented& entry = *reply.add_backends();
     entry.set_backend(registration.kind);
@@ -110,7 +110,7 @@ absl::Status Probe(const DriverConfig& config) {
   reply.mutable_devices()->Assign(devices->begin(), devices->end());
   std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
   if (config.has_sandbox())
-    *reply.mutable_sandbox() = Survey(backend::NeedsOf(*driver), config.sandbox());
+    *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(*driver), config.sandbox());
   // A device that is not served keeps its index, and the error says why.
   std::vector<std::string> faults;
   for (uint32_t index = 0; v1::Device& device : *reply.mutable_devices()) {
@@ -127,7 +127,8 @@ absl::Status Probe(const DriverConfig& config) {
   Exit(0);
 }
 
-[[noreturn]] void AnswerQuestions(backend::Device& device, Programs& programs, Loans& loans) {
+[[noreturn]] void ServeControlRequests(backend::Device& device, Programs& programs,
+                                       PendingImports& imports) {
   while (true) {
     ControlRequest request;
     Fd attachment;
@@ -135,7 +136,8 @@ absl::Status Probe(const DriverConfig& config) {
     if (request.has_load()) ChooseScratchFolder();
     ControlReply reply;
     reply.set_id(request.id());
-    const absl::Status status = AnswerQuestion(device, programs, loans, request, attachment, reply);
+    const absl::Status status =
+        HandleControlRequest(device, programs, imports, request, attachment, reply);
     Answer(std::move(reply), status);
   }
 }
@@ -161,7 +163,7 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
   ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
   Programs programs(*device, open.device());
-  Loans loans;
+  PendingImports imports;
   for (const int format : open.device().kernel_formats()) {
     device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
   }
@@ -169,11 +171,11 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(
       const auto executor,
       Executor::Create(
-          *device, programs, loans,
+          *device, programs, imports,
           {transport, {staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
   Answer({}, absl::OkStatus());
 
-  std::thread([&] { AnswerQuestions(*device, programs, loans); }).detach();
+  std::thread([&] { ServeControlRequests(*device, programs, imports); }).detach();
   const absl::Status cause = transport.Serve(*executor);
   if (cause.ok()) Exit(0);
   (void)std::fflush(nullptr);
@@ -182,7 +184,7 @@ absl::Status Serve(const ControlRequest::Open& open) {
 }
 
 // Those that the daemon itself was started with.
-void CloseStrayDescriptors() {
+void CloseInheritedDescriptors() {
   std::vector<int> open;
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", ignored)) {
@@ -202,7 +204,7 @@ void PrepareProcess() {
   // If the host runs out of memory, the kernel should end a worker and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   for (int fd = kControlFd; fd <= kMappableFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
-  CloseStrayDescriptors();
+  CloseInheritedDescriptors();
   // Backends that poll the device sleep for microseconds, and the default slack is 50.
   prctl(PR_SET_TIMERSLACK, 1000);
   (void)setvbuf(stdout, nullptr, _IOLBF, 0);

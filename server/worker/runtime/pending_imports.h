@@ -15,26 +15,26 @@
 namespace acceld::worker {
 
 // Memory that is not the pool's. It may be the host's, with no buffer yet.
-struct Foreign {
+struct ExternalMemory {
   MemoryWindow memory;
   std::unique_ptr<backend::Buffer> buffer;
 };
 
-class Loans {
+class PendingImports {
  public:
-  void Add(BufferId id, Foreign loan) {
+  void Add(BufferId id, ExternalMemory memory) {
     const absl::MutexLock lock(mutex_);
-    loans_.emplace(id, std::move(loan));
+    imports_.emplace(id, std::move(memory));
   }
 
-  Foreign Take(BufferId id) {
+  ExternalMemory Take(BufferId id) {
     const absl::MutexLock lock(mutex_);
-    return std::move(loans_.extract(id).mapped());
+    return std::move(imports_.extract(id).mapped());
   }
 
  private:
   absl::Mutex mutex_;
-  absl::flat_hash_map<BufferId, Foreign> loans_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<BufferId, ExternalMemory> imports_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::worker

@@ -63,7 +63,7 @@ std::optional<uint64_t> Programs::DriverBytes() {
   return last_driver_bytes_;
 }
 
-std::optional<uint64_t> Programs::StrayBytes() {
+std::optional<uint64_t> Programs::UnattributedBytes() {
   const uint64_t reported = reported_bytes_;
   const auto all = DriverBytes();
   return all ? std::optional(*all - std::min(*all, reported)) : std::nullopt;

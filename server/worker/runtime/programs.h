@@ -35,13 +35,13 @@ class Programs final : public ProgramTable {
 
   absl::Status Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply);
   Launchable Get(ProgramId id) override;
-  // For the other thread, whose question may cross the program's unloading.
+  // For the other thread, whose control request may race with the program's unloading.
   absl::StatusOr<std::shared_ptr<const backend::Program>> Share(ProgramId id);
   absl::StatusOr<std::unique_ptr<backend::Buffer>> FindSymbol(ProgramId id,
                                                               const std::string& name) override;
   void Unload(ProgramId id) override;
   // What the driver holds beside buffers and what Load has reported. For the thread that loads.
-  std::optional<uint64_t> StrayBytes();
+  std::optional<uint64_t> UnattributedBytes();
 
  private:
   absl::StatusOr<std::unique_ptr<backend::Program>> Build(compile::Builder& builder,

@@ -74,7 +74,7 @@ int AddLibrary(dl_phdr_info* library, size_t, void* paths) {
 
 }  // namespace
 
-SandboxConfig Survey(const backend::HostNeeds& needs, const SandboxConfig& asked) {
+SandboxConfig MakeSandboxPolicy(const backend::HostNeeds& needs, const SandboxConfig& asked) {
   PathSet readable;
   for (const char* pattern : kSystemPaths) readable.AddMatches(pattern);
   for (const std::string& pattern : needs.readable) readable.AddMatches(pattern);

@@ -6,8 +6,8 @@
 
 namespace acceld::worker {
 
-// Once `driver` has enumerated its devices outside a sandbox, and so has loaded its libraries and
-// made its device nodes. The paths are canonical, and include those that `asked` has.
-SandboxConfig Survey(const backend::HostNeeds& needs, const SandboxConfig& asked);
+// Call it once the driver has enumerated its devices outside a sandbox, and so has loaded its
+// libraries and made its device nodes. The paths are canonical, and include those that `asked` has.
+SandboxConfig MakeSandboxPolicy(const backend::HostNeeds& needs, const SandboxConfig& asked);
 
 }  // namespace acceld::worker

@@ -57,7 +57,7 @@ class AttentionEmitter {
                                                        : 1),
         .groups = groups,
         .threads = kThreads,
-        // Two stages, the queries, and room to align them.
+        // Two stages, the queries, and padding to align them.
         .shared_bytes = static_cast<uint32_t>(
             (2 * panels * kKeys + key_panels * kThreads / 2) * 2 * Attention::kPanelWidth + 1024)};
   }

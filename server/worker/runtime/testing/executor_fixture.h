@@ -236,7 +236,7 @@ class ExecutorFixture : public ::testing::Test {
   FakeClock clock_;
   FakeDevice device_;
   FakePrograms programs_;
-  Loans imports_;
+  PendingImports imports_;
   Replies replies_;
   std::vector<char> staging_ = std::vector<char>(4096);
   std::unique_ptr<Executor> executor_;

@@ -66,7 +66,7 @@ class FakeDevice final : public backend::Device, public backend::MatrixLibrary {
                                                          const backend::Binary&) override {
     return std::make_unique<backend::Program>();
   }
-  std::string_view Confinement() const override { return "the device is a fake"; }
+  std::string_view UnsupportedReason() const override { return "the device is a fake"; }
 
  private:
   class FakeBuffer;
