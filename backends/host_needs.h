@@ -13,6 +13,7 @@
 
 #include "absl/strings/str_split.h"
 #include "backends/backend.h"
+#include "backends/variables.h"
 
 namespace acceld::backend {
 
@@ -29,6 +30,8 @@ class HostUser {
  public:
   virtual ~HostUser() = default;
   virtual HostNeeds Needs() const = 0;
+  // It is called before the environment is set up, and so must load no driver.
+  virtual Variables DeclareVariables() const { return {}; }
 };
 
 inline HostNeeds NeedsOf(const Driver& driver) {

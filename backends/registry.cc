@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "backends/cpu/driver.h"
 #include "backends/cuda/nvml.h"
 #include "backends/dummy/driver.h"
+#include "backends/host_needs.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -65,6 +68,16 @@ absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Optio
   std::unique_ptr<Driver> driver = entry->create(options);
   RETURN_IF_ERROR(options.Finish());
   return driver;
+}
+
+std::vector<Variables> DeclaredVariables() {
+  std::vector<Variables> declared;
+  for (const Registration& registration : Registrations()) {
+    const auto driver = CreateDriver(registration.kind, Options({})).value_or(nullptr);
+    if (const auto* user = dynamic_cast<const HostUser*>(driver.get()))
+      declared.push_back(user->DeclareVariables());
+  }
+  return declared;
 }
 
 std::optional<Sensors> ReadSensors(std::string_view uuid) {

@@ -5,12 +5,14 @@
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "backends/options.h"
 #include "backends/sensors.h"
+#include "backends/variables.h"
 
 namespace acceld::backend {
 
@@ -26,6 +28,9 @@ std::span<const Registration> Registrations();
 
 // Unimplemented for a kind that has no registration, InvalidArgument for bad options.
 absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Options options);
+
+// What each backend declares, whether or not it is enabled. Loads no driver.
+std::vector<Variables> DeclaredVariables();
 
 // Of the hardware with that UUID, through its vendor's management library, if the host has one.
 std::optional<Sensors> ReadSensors(std::string_view uuid);

@@ -28,6 +28,7 @@
 #include "backends/host/task_queue.h"
 #include "backends/host_needs.h"
 #include "backends/toolchain/header_search.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
@@ -122,6 +123,11 @@ class CpuDriver final : public Driver, public HostUser {
   }
 
   HostNeeds Needs() const override { return {.programs = {settings_.cc}}; }
+
+  Variables DeclareVariables() const override {
+    // OpenBLAS would start a thread for each core as it loads. This backend brings its own.
+    return {.passed = {"ACCELD_CC="}, .forced = {"OPENBLAS_NUM_THREADS=1"}};
+  }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
     return std::make_unique<CpuDevice>(settings_);

@@ -32,6 +32,7 @@
 #include "backends/host_needs.h"
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
+#include "backends/variables.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/api/shapes.h"
@@ -272,6 +273,12 @@ class CudaDriver final : public Driver, public HostUser {
     return {
         .readable = {"/proc/driver/nvidia", "/usr/local/cuda*", "/usr/local/nvidia", "/etc/nvidia"},
         .devices = {"/dev/nvidia*", "/dev/dxg"}};
+  }
+
+  Variables DeclareVariables() const override {
+    // The driver's cache is off without the sandbox too, since it overlooks a change in an included
+    // file.
+    return {.passed = {"CUDA_", "CUBLAS_", "NVIDIA_"}, .forced = {"CUDA_CACHE_DISABLE=1"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -22,6 +22,7 @@
 #include "backends/level_zero/compiler.h"
 #include "backends/level_zero/program.h"
 #include "backends/level_zero/queue.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -119,6 +120,10 @@ class ZeDriver final : public Driver, public HostUser {
     HostNeeds needs{.readable = {"/opt/intel"}, .devices = {"/dev/dri", "/dev/accel", "/dev/dxg"}};
     if (compiler_) needs.programs = {compiler_->clang, compiler_->translator};
     return needs;
+  }
+
+  Variables DeclareVariables() const override {
+    return {.passed = {"ZE_"}, .forced_in_sandbox = {"NEO_CACHE_PERSISTENT=0"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

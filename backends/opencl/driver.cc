@@ -23,6 +23,7 @@
 #include "backends/opencl/program.h"
 #include "backends/opencl/queue.h"
 #include "backends/read_only_memory.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -109,6 +110,15 @@ class ClDriver final : public Driver, public HostUser {
     // PoCL runs a linker for each kernel.
     if (std::ranges::any_of(found_, IsPocl)) needs.programs = {"ld"};
     return needs;
+  }
+
+  Variables DeclareVariables() const override {
+    // AMD's and Intel's are here too, since a build may lack the ROCm and Level Zero backends.
+    return {.passed = {"OCL_", "POCL_", "HIP_", "HSA_", "ROCR_", "ZE_"},
+            .forced_in_sandbox = {"AMD_COMGR_CACHE=0", "NEO_CACHE_PERSISTENT=0"},
+            // PoCL's default method miscompiles some loops that have barriers.
+            .defaults = {"POCL_WORK_GROUP_METHOD=cbs"},
+            .scratch_folders = {"POCL_CACHE_DIR"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -26,6 +26,7 @@
 #include "backends/opengl/program.h"
 #include "backends/opengl/queue.h"
 #include "backends/shaders/glsl.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
@@ -170,6 +171,11 @@ class GlDriver final : public Driver, public HostUser {
   }
 
   HostNeeds Needs() const override { return GpuNeeds({}); }
+
+  Variables DeclareVariables() const override {
+    return {.passed = {"EGL_", "__EGL_", "__GL_", "MESA_", "LP_", "GALLIUM_"},
+            .forced_in_sandbox = {"MESA_SHADER_CACHE_DISABLE=true", "__GL_SHADER_DISK_CACHE=0"}};
+  }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
     RETURN_IF_ERROR(Start());

@@ -23,6 +23,7 @@
 #include "backends/host_needs.h"
 #include "backends/pjrt/device.h"
 #include "backends/pjrt/plugin.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -100,6 +101,10 @@ class PjrtDriver final : public Driver, public HostUser {
       needs.readable.push_back(settings_.plugin.substr(0, packages) + "-packages");
     needs.programs = {"ptxas", "neuronx-cc"};
     return needs;
+  }
+
+  Variables DeclareVariables() const override {
+    return {.passed = {"TPU_", "LIBTPU_", "NEURON_", "XLA_FLAGS="}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

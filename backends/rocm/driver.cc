@@ -22,6 +22,7 @@
 #include "backends/rocm/hiprtc.h"
 #include "backends/rocm/program.h"
 #include "backends/rocm/queue.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
@@ -185,6 +186,10 @@ class HipDriver final : public Driver, public HostUser {
 
   HostNeeds Needs() const override {
     return {.readable = {"/opt/rocm*", "/opt/amdgpu"}, .devices = {"/dev/kfd", "/dev/dri"}};
+  }
+
+  Variables DeclareVariables() const override {
+    return {.passed = {"HIP_", "HSA_", "ROCR_"}, .forced_in_sandbox = {"AMD_COMGR_CACHE=0"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -16,6 +16,7 @@
 #include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/shaders/glsl.h"
+#include "backends/variables.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/context.h"
@@ -103,6 +104,11 @@ class VulkanDriver final : public Driver, public HostUser {
   }
 
   HostNeeds Needs() const override { return GpuNeeds({}); }
+
+  Variables DeclareVariables() const override {
+    // The loader's. Mesa's and NVIDIA's drivers read those that the OpenGL backend declares.
+    return {.passed = {"VK_", "XDG_DATA_DIRS="}};
+  }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
     RETURN_IF_ERROR(Start());

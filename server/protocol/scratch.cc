@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 namespace {
@@ -45,19 +46,19 @@ std::vector<std::filesystem::path> Scratch::paths() const {
   return paths;
 }
 
-std::vector<std::string> Scratch::Variables(bool sandboxed) const {
+std::vector<std::string> Scratch::Variables(const DriverConfig& driver) const {
   const std::vector<std::filesystem::path> all = paths();
   if (all.empty()) return {};
   const std::vector<std::string> names(all.begin(), all.end());
   std::vector<std::string> variables = {
       "TMPDIR=" + names.front(), absl::StrCat(kScratchVariable, "=", absl::StrJoin(names, "\n"))};
-  if (!sandboxed) return variables;
-  // PoCL keeps to the folder that it starts with, and loads libraries from it. So it gets one
-  // outside $TMPDIR, which is the place that is cleaned soonest.
+  if (!driver.has_sandbox()) return variables;
+  // A driver keeps to the folder that it starts with, and may load libraries from it. So it gets
+  // one outside $TMPDIR, which is the place that is cleaned soonest.
   const auto lasting = std::find_if(names.begin() + 1, names.end(), AllowsPrograms);
-  variables.insert(variables.end(),
-                   {"HOME=" + names.front(), "XDG_RUNTIME_DIR=" + names.front(),
-                    "POCL_CACHE_DIR=" + (lasting != names.end() ? *lasting : names.front())});
+  for (const std::string& name : driver.variables().scratch_folders())
+    variables.push_back(name + "=" + (lasting != names.end() ? *lasting : names.front()));
+  variables.insert(variables.end(), {"HOME=" + names.front(), "XDG_RUNTIME_DIR=" + names.front()});
   return variables;
 }
 

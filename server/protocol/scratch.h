@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/os/file.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
 
@@ -21,7 +22,7 @@ class Scratch {
 
   std::vector<std::filesystem::path> paths() const;
   // NAME=VALUE, for the worker's environment.
-  std::vector<std::string> Variables(bool sandboxed) const;
+  std::vector<std::string> Variables(const DriverConfig& driver) const;
 
  private:
   std::vector<TempDir> folders_;

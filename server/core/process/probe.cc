@@ -19,10 +19,14 @@
 namespace acceld::worker {
 namespace {
 
-absl::StatusOr<ControlReply> Ask(const ProbeOptions& options, const ControlRequest& request) {
+// Runs a worker for one request.
+absl::StatusOr<ControlReply> RunProbe(const ProbeOptions& options, const ControlRequest& request) {
   ASSIGN_OR_RETURN(const auto sockets, PacketSocketPair());
   RETURN_IF_ERROR(SendControl(sockets.first.get(), request));
-  const SpawnOptions spawn{.environment = WorkerVariables(options.sandbox)};
+  // A request that names no driver gets none of the backends' variables.
+  DriverConfig driver = request.probe();
+  if (options.sandbox) driver.mutable_sandbox();
+  const SpawnOptions spawn{.environment = WorkerVariables(driver)};
   ASSIGN_OR_RETURN(const ProcessOutput output,
                    RunProcess({options.program}, options.timeout, {sockets.second.get()}, spawn));
   if (!WaitReadable(sockets.first.get(), absl::InfinitePast())) {
@@ -65,7 +69,7 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
     request.mutable_probe()->mutable_sandbox()->mutable_readable_paths()->Assign(
         options.readable_paths.begin(), options.readable_paths.end());
   }
-  const auto reply = Ask(options, request);
+  const auto reply = RunProbe(options, request);
   if (absl::IsInvalidArgument(reply.status())) {
     return WithContext(reply.status(), "backend " + NameOf(result.driver.backend()));
   }
@@ -88,12 +92,13 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
     list.mutable_list()->mutable_sandbox()->mutable_readable_paths()->Assign(
         options.readable_paths.begin(), options.readable_paths.end());
   }
-  ASSIGN_OR_RETURN(const ControlReply implemented, Ask(options, list));
+  ASSIGN_OR_RETURN(const ControlReply implemented, RunProbe(options, list));
 
   std::vector<ProbeResult> results;
   for (const ControlReply::Implemented& entry : implemented.backends()) {
     ProbeResult& result = results.emplace_back();
     result.driver.set_backend(entry.backend());
+    *result.driver.mutable_variables() = implemented.variables();
     if (const auto set = options.backend_options.find(entry.backend());
         set != options.backend_options.end()) {
       result.driver.mutable_options()->insert(set->second.begin(), set->second.end());
@@ -128,7 +133,7 @@ absl::StatusOr<SensorReadings> ReadSensors(const ProbeOptions& options,
                                            const std::vector<std::string>& uuids) {
   ControlRequest request;
   request.mutable_read_sensors()->mutable_uuids()->Assign(uuids.begin(), uuids.end());
-  ASSIGN_OR_RETURN(const ControlReply reply, Ask(options, request));
+  ASSIGN_OR_RETURN(const ControlReply reply, RunProbe(options, request));
   return SensorReadings(reply.sensors().begin(), reply.sensors().end());
 }
 

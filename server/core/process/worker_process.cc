@@ -104,9 +104,7 @@ class WorkerProcess final : public Supervisor {
     std::vector<int> numbers = {child_descriptors[0].get()};
     for (const Fd& fd : child_descriptors) numbers.push_back(fd.get());
     std::optional<Scratch> scratch(std::in_place);
-    const bool sandboxed = driver.has_sandbox();
-    const SpawnOptions options{.environment =
-                                   WorkerVariables(sandboxed, scratch->Variables(sandboxed))};
+    const SpawnOptions options{.environment = WorkerVariables(driver, scratch->Variables(driver))};
     auto process = Process::Spawn({program}, numbers, options);
     child_descriptors.clear();
     if (!process.ok()) {

@@ -34,6 +34,7 @@
 #include "backends/host_needs.h"
 #include "backends/options.h"
 #include "backends/registry.h"
+#include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/ipc/ring_channel.h"
 #include "base/ipc/shared_memory.h"
@@ -73,9 +74,25 @@ absl::StatusOr<std::unique_ptr<backend::Driver>> CreateDriver(const DriverConfig
       config.backend(), backend::Options({config.options().begin(), config.options().end()}));
 }
 
+VariableConfig MergeVariables(bool sandboxed) {
+  VariableConfig all;
+  const auto add = [](const std::vector<std::string>& items, auto* list) {
+    list->Add(items.begin(), items.end());
+  };
+  for (const backend::Variables& declared : backend::DeclaredVariables()) {
+    add(declared.passed, all.mutable_passed());
+    add(declared.forced, all.mutable_forced());
+    if (sandboxed) add(declared.forced_in_sandbox, all.mutable_forced());
+    add(declared.defaults, all.mutable_defaults());
+    add(declared.scratch_folders, all.mutable_scratch_folders());
+  }
+  return all;
+}
+
 ControlReply ListBackends(const ControlRequest::List& list) {
   ControlReply reply;
   if (list.has_sandbox()) *reply.mutable_sandbox() = MakeSandboxPolicy({}, list.sandbox());
+  *reply.mutable_variables() = MergeVariables(list.has_sandbox());
   for (const backend::Registration& registration : backend::Registrations()) {
     ControlReply::Implemented& entry = *reply.add_backends();
     entry.set_backend(registration.kind);
