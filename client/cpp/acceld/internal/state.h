@@ -26,7 +26,7 @@
 #include "acceld/graph.h"
 #include "acceld/internal/command_stream.h"
 #include "acceld/internal/connection.h"
-#include "acceld/internal/local_lane.h"
+#include "acceld/internal/shared_memory_transport.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
 #include "acceld/v1/command.pb.h"

@@ -1,4 +1,4 @@
-#include "acceld/internal/local_lane.h"
+#include "acceld/internal/shared_memory_transport.h"
 
 #include <sys/stat.h>
 
