@@ -12,7 +12,7 @@
 #include "server/config/file.h"
 #include "server/core/accounting/budgets.h"
 #include "server/core/process/probe.h"
-#include "server/core/session/environment.h"
+#include "server/core/util/settings.h"
 #include "server/log/log.h"
 
 namespace acceld::config {

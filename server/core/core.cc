@@ -8,7 +8,9 @@
 #include "base/status_macros.h"
 #include "base/version.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/core/handlers/capacity.h"
 #include "server/core/session/session.h"
+#include "server/core/transfer/transfers.h"
 
 namespace acceld::core {
 namespace {
@@ -40,7 +42,7 @@ absl::Status NotItsOwn(const Caller& caller, const Session& session) {
 }  // namespace
 
 Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConfig& tenant_config,
-           Observer& observer, Timers::Clock clock)
+           Observer& observer, Timers::Clock clock, worker::Launcher* launcher)
     : settings_(std::move(settings)),
       catalog_(std::move(catalog)),
       budgets_(std::move(budgets)),
@@ -48,24 +50,26 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
       ledger_([this](const v1::PressureEvent& event) { OnPressure(event); }),
       timers_(clock),
       started_(timers_.Now()),
-      launcher_(settings_.worker_program, settings_.quarantine_after, threads_),
-      environment_{settings_,
-                   catalog_,
-                   budgets_,
-                   ledger_,
-                   timers_,
-                   threads_,
-                   launcher_,
-                   spares_,
-                   holds_,
-                   quarantine_,
-                   observer,
-                   [this] { TrimPoolsSoon(); },
-                   [this] { return Sessions(); }},
-      spares_(environment_),
-      holds_(environment_),
+      processes_(settings_.worker_program, settings_.quarantine_after, threads_),
+      launcher_(launcher != nullptr ? *launcher : processes_),
+      arbiters_(settings_.max_hold, timers_, threads_),
+      warm_workers_(
+          {settings_, budgets_, ledger_, timers_, launcher_, arbiters_, quarantine_, observer}),
+      environment_{.settings = settings_,
+                   .catalog = catalog_,
+                   .budgets = budgets_,
+                   .ledger = ledger_,
+                   .timers = timers_,
+                   .threads = threads_,
+                   .launcher = launcher_,
+                   .warm_workers = warm_workers_,
+                   .arbiters = arbiters_,
+                   .quarantine = quarantine_,
+                   .observer = observer,
+                   .trim_pools = [this] { TrimPoolsSoon(); },
+                   .start_cross_copy = StartCrossCopy},
       tenants_(budgets_, ledger_, tenant_config) {
-  if (const auto best = catalog_.Select({}); best.ok()) spares_.Provide(*best->front());
+  if (const auto best = catalog_.Select({}); best.ok()) warm_workers_.Provide(*best->front());
 }
 
 Core::~Core() {
@@ -87,16 +91,16 @@ v1::ServerInfo Core::Describe() const {
                                       catalog_.sandbox_gaps().end());
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
-  for (const auto& [device, count] : spares_.Count())
+  for (const auto& [device, count] : warm_workers_.Count())
     (*info.mutable_spare_workers())[device] = count;
   for (const CatalogDevice& device : catalog_.devices()) {
-    if (quarantine_.Holds(device.info)) info.add_quarantined_devices(device.info.name());
+    if (quarantine_.Contains(device.info)) info.add_quarantined_devices(device.info.name());
   }
   return info;
 }
 
 bool Core::ready() const {
-  const auto is_usable = [this](const auto& device) { return !quarantine_.Holds(device.info); };
+  const auto is_usable = [this](const auto& device) { return !quarantine_.Contains(device.info); };
   return !draining() &&
          (catalog_.devices().empty() || std::ranges::any_of(catalog_.devices(), is_usable));
 }
@@ -126,6 +130,12 @@ v1::ListSessionsResponse Core::ListSessions() const {
   v1::ListSessionsResponse response;
   for (const auto& session : Sessions()) *response.add_sessions() = session->Describe();
   return response;
+}
+
+absl::StatusOr<v1::Room> Core::FindRoom(const Tenant& tenant,
+                                        const v1::FindRoomRequest& request) const {
+  if (draining()) return Unavailable("the daemon is stopping");
+  return FindCapacity(environment_, tenant, request);
 }
 
 absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
@@ -279,7 +289,8 @@ absl::Status Core::EndAndReap(std::string_view token, const absl::Status& reason
   const auto session = End(token, reason);
   if (session == nullptr) return absl::OkStatus();  // Another call has just ended it.
   Session::Lock state(*session);
-  return state.AwaitEvenIfEnded(call, [&] { return state->running.empty(); });
+  return state.AwaitEvenIfEnded(
+      call, [&] { return !state->ended().ok() && state->devices().list().empty(); });
 }
 
 absl::Status Core::CloseSession(const Caller& caller, std::string_view token, const Call& call) {
@@ -323,7 +334,7 @@ void Core::Stop() {
     draining_ = stopping_ = true;
     sessions.swap(sessions_);
   }
-  spares_.Stop();
+  warm_workers_.Stop();
   for (const auto& [token, entry] : sessions)
     entry.session->End(Unavailable("the daemon is stopping"));
 }
@@ -334,11 +345,11 @@ void Core::OnPressure(const v1::PressureEvent& event) {
   // One session or tenant at its own cap is no reason to slow the others down.
   if (!event.budget().tenant().empty()) return;
   if (event.level() == v1::PressureEvent::LEVEL_NORMAL) {
-    spares_.ReplenishSoon();
+    warm_workers_.ReplenishSoon();
     return;
   }
   TrimPoolsSoon();
-  spares_.RelieveSoon(event.budget().name());
+  warm_workers_.RelieveSoon(event.budget().name());
 }
 
 void Core::TrimPoolsSoon() {
@@ -346,7 +357,8 @@ void Core::TrimPoolsSoon() {
   if (trim_scheduled_.exchange(true)) return;
   timers_.After(absl::ZeroDuration(), [this] {
     trim_scheduled_ = false;
-    for (const auto& session : Sessions()) session->TrimPools();
+    for (const auto& session : Sessions())
+      session->Post([](SessionState& state) { state.devices().TrimPools(); });
   });
 }
 

@@ -6,12 +6,14 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "acceld/v1/cluster.pb.h"
 #include "base/os/local_process.h"
 #include "server/core/accounting/pressure.h"
 #include "server/core/arbiter/gpu_arbiter.h"
 #include "server/core/process/worker_process.h"
 #include "server/core/scheduling/trace.h"
 #include "server/core/session/environment.h"
+#include "server/core/session/session.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/workers/warm_workers.h"
 
@@ -19,12 +21,14 @@ namespace acceld::core {
 
 class Core {
  public:
-  // `observer` outlives the core. `catalog` and `budgets` belong together.
+  // `catalog` and `budgets` belong together. `observer` outlives the core, and so does `launcher`,
+  // without which workers are processes.
   Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConfig& tenant_config,
-       Observer& observer, Timers::Clock clock = Timers::Clock::kReal);
+       Observer& observer, Timers::Clock clock = Timers::Clock::kReal,
+       worker::Launcher* launcher = nullptr);
   Core(const Core&) = delete;
   Core& operator=(const Core&) = delete;
-  // Waits until every worker has been reaped, or found stuck. No caller may still hold a session.
+  // Waits until every worker has been reaped, or found stuck. No caller may still have a session.
   ~Core();
 
   const Catalog& catalog() const { return catalog_; }
@@ -43,6 +47,8 @@ class Core {
   v1::ServerInfo Describe() const;
   v1::ListBudgetsResponse ListBudgets() const;
   v1::ListSessionsResponse ListSessions() const;
+
+  absl::StatusOr<v1::Room> FindRoom(const Tenant& tenant, const v1::FindRoomRequest& request) const;
 
   // The session ends with the `client` process, if that is known.
   absl::StatusOr<v1::CreateSessionResponse> CreateSession(
@@ -99,10 +105,11 @@ class Core {
   const absl::Time started_;
   Quarantine quarantine_;
   ThreadGroup threads_;
-  worker::ProcessLauncher launcher_;
+  worker::ProcessLauncher processes_;
+  worker::Launcher& launcher_;
+  GpuArbiters arbiters_;
+  WarmWorkers warm_workers_;
   const Environment environment_;
-  Spares spares_;
-  Holds holds_;
   Tenants tenants_;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> stopping_ = false;

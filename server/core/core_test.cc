@@ -11,6 +11,7 @@
 #include "server/core/handlers/devices.h"
 #include "server/core/handlers/programs.h"
 #include "server/core/handlers/stream.h"
+#include "server/core/handlers/waits.h"
 #include "server/core/transfer/transfers.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
@@ -141,7 +142,7 @@ TEST_F(CoreTest, ATimeLimitCountsFromWhenItsOperationCanStart) {
   EXPECT_NE(Must(Open()).id(), device.id());
 }
 
-TEST_F(CoreTest, HoldsTakeTurnsAndOutliveNeitherCallNorSession) {
+TEST_F(CoreTest, ExclusiveLeasesTakeTurnsAndOutliveNeitherCallNorSession) {
   Start();
   const auto bystander = Must(Open());
   const auto trace = Must(core_->StartTrace(caller_, {}));
@@ -156,9 +157,9 @@ TEST_F(CoreTest, HoldsTakeTurnsAndOutliveNeitherCallNorSession) {
     v1::BenchmarkRequest request = common;
     request.set_device(device);
     request.mutable_launch()->set_program(Load(*session, device, "k() sleep 100us"));
-    for (int patience = seed; patience < 8; ++patience) {
+    for (int checks = seed; checks < 8; ++checks) {
       const auto result =
-          Benchmark(*session, request, {[left = patience]() mutable { return left-- == 0; }});
+          Benchmark(*session, request, {[left = checks]() mutable { return left-- == 0; }});
       EXPECT_TRUE(result.ok() || Fails(result, v1::ERROR_REASON_CANCELLED));
     }
     EXPECT_EQ(Must(Benchmark(*session, request, call_)).run_nanos_size(), 20);
@@ -212,49 +213,49 @@ TEST_F(CoreTest, RandomDependenciesEndAsTheModelSays) {
   for (uint32_t seed = 0; seed < 20; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
-    struct Lane {
+    struct Modelled {
       uint64_t id;
       uint64_t program;
       std::vector<bool> failed;
     };
-    std::vector<Lane> lanes;
+    std::vector<Modelled> queues;
     for (int i = 0; i < 4; ++i) {
       const uint64_t device = Must(Open(i % 2)).id();
       const auto load = Parse<v1::LoadProgramRequest>(
           R"(device: $0 source { format: KERNEL_FORMAT_DUMMY code: 'a() sleep 100us\nb() fail' })",
           device);
-      lanes.push_back({Must(Do("create_queue { device: $0 }", device)),
-                       Must(LoadProgram(*session_, load, call_)).id()});
+      queues.push_back({Must(Do("create_queue { device: $0 }", device)),
+                        Must(LoadProgram(*session_, load, call_)).id()});
     }
     const uint64_t gate = Must(Do("create_gate {}"));
     v1::Batch batch;
     batch.set_sequence(seed + 1);
     for (int i = 0; i < 60; ++i) {
-      Lane& lane = lanes[random() % lanes.size()];
+      Modelled& queue = queues[random() % queues.size()];
       // Kernel 1 fails in the worker, and kernel 2 does not exist.
       const uint32_t kernel = random() % 12 == 0 ? 1 + random() % 2 : 0;
       auto submit = Parse<v1::SubmitRequest>(
           "queue: $0 coalesce: $3 launch { program: $1 kernel_index: $2 grid { x: 1 } block { x: 1 "
           "} }",
-          lane.id, lane.program, kernel, random() % 2 == 0);
+          queue.id, queue.program, kernel, random() % 2 == 0);
       bool fails = kernel != 0;
-      if (const Lane& other = lanes[random() % lanes.size()]; !other.failed.empty()) {
+      if (const Modelled& other = queues[random() % queues.size()]; !other.failed.empty()) {
         const size_t index = random() % other.failed.size();
         *submit.add_waits() = Parse<v1::SyncPoint>("timeline: $0 value: $1", other.id, index + 1);
         fails |= other.failed[index];
       }
       if (random() % 20 == 0)
         *submit.add_waits() = Parse<v1::SyncPoint>("timeline: $0 value: 1", gate);
-      lane.failed.push_back(fails);
+      queue.failed.push_back(fails);
       *batch.add_commands()->mutable_submit() = submit;
     }
     ASSERT_OK(Stream(session_, [] {}).Accept(batch));
     ASSERT_OK(Do("signal_gate { gate: $0 }", gate));
-    for (const Lane& lane : lanes) {
-      for (size_t i = 0; i < lane.failed.size(); ++i) {
-        const absl::Status outcome = WaitFor(lane.id, i + 1);
+    for (const Modelled& queue : queues) {
+      for (size_t i = 0; i < queue.failed.size(); ++i) {
+        const absl::Status outcome = WaitFor(queue.id, i + 1);
         ASSERT_FALSE(absl::IsDeadlineExceeded(outcome));
-        ASSERT_EQ(!outcome.ok(), lane.failed[i]) << outcome;
+        ASSERT_EQ(!outcome.ok(), queue.failed[i]) << outcome;
       }
     }
     EXPECT_EQ(session_->Describe().queued_commands(), 0U);
@@ -294,13 +295,13 @@ TEST_F(CoreTest, ThreadsTransferCopyAndFreeUnderATightBudget) {
 }
 
 TEST_F(CoreTest, AWorkerThatTalksNonsenseIsEndedAndRefunded) {
-  Start(Timers::Clock::kReal, "server/core/lying_worker");
-  for (int lie = 0; lie < 40; ++lie) {
+  Start(Timers::Clock::kReal, "server/core/testing/misbehaving_worker");
+  for (int fault = 0; fault < 40; ++fault) {
     const auto device = Must(Open());
-    // The size tells the worker which lie to answer with.
+    // The size tells the worker which fault to answer with.
     const absl::Status status =
-        Do("allocate_buffer { device: $0 size: $1 }", device.id(), 4 * (lie + 1)).status();
-    EXPECT_TRUE(Fails(status, v1::ERROR_REASON_DEVICE_LOST, "protocol")) << lie;
+        Do("allocate_buffer { device: $0 size: $1 }", device.id(), 4 * (fault + 1)).status();
+    EXPECT_TRUE(Fails(status, v1::ERROR_REASON_DEVICE_LOST, "protocol")) << fault;
     EXPECT_EQ(UsedBytes(), 0U);
   }
 }

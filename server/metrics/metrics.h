@@ -10,7 +10,7 @@
 #include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
 #include "server/core/process/probe.h"
-#include "server/core/session/environment.h"
+#include "server/core/util/observer.h"
 
 namespace acceld::metrics {
 

@@ -7,9 +7,10 @@
 #include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/cache/upload_cache.h"
+#include "server/core/handlers/tickets.h"
 #include "server/core/session/session.h"
-#include "server/core/session/transfer_tokens.h"
-#include "server/core/transfer/upload_cache.h"
+#include "server/core/transfer/cached_write.h"
 
 namespace acceld::rpc {
 namespace {
@@ -18,15 +19,15 @@ namespace {
 absl::Status Receive(const core::Session& session, v1::WriteBufferRequest& request,
                      Exchange& exchange, core::Upload& upload) {
   const bool sized = request.range().has_size();
-  std::optional<core::UploadKeeper> keeper;
+  std::optional<core::UploadCacheWriter> cached;
   if (!request.cache_sha256().empty()) {
     RETURN_IF_ERROR(core::CheckDigest(request.cache_sha256()));
     if (!sized) return InvalidArgument("a write that is to be cached needs the size of its range");
-    keeper.emplace(session, request.cache_sha256(), upload.remaining());
+    cached.emplace(core::UploadCacheOf(session), request.cache_sha256(), upload.remaining());
   }
   while (true) {
     RETURN_IF_ERROR(upload.Write(request.data()));
-    if (keeper) keeper->Add(request.data());
+    if (cached) cached->Add(request.data());
     ASSIGN_OR_RETURN(const bool more, exchange.Read(request));
     if (!more) break;
     if (request.has_range() || !request.waits().empty() || !request.cache_sha256().empty() ||
@@ -40,7 +41,7 @@ absl::Status Receive(const core::Session& session, v1::WriteBufferRequest& reque
     return InvalidArgument("the write ended after ", size, " of its ", size + upload.remaining(),
                            " bytes");
   }
-  return keeper ? keeper->Finish() : absl::OkStatus();
+  return cached ? cached->Finish() : absl::OkStatus();
 }
 
 absl::Status ServeWriteFrom(v1::WriteBufferRequest& request, core::Through through,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "server/core/session/transfer_tokens.h"
+#include "server/core/handlers/tickets.h"
 #include "server/core/transfer/transfers.h"
 #include "server/rpc/calls/exchange.h"
 #include "server/rpc/session_call.h"

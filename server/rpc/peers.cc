@@ -18,7 +18,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "grpc/health/v1/health.pb.h"
-#include "server/core/session/transfer_tokens.h"
+#include "server/core/handlers/tickets.h"
 #include "server/core/transfer/transfers.h"
 
 namespace acceld::rpc {

@@ -24,19 +24,17 @@
 #include "server/core/catalog/catalog.h"
 #include "server/core/handlers/benchmark.h"
 #include "server/core/handlers/buffer_queries.h"
-#include "server/core/handlers/capacity.h"
 #include "server/core/handlers/commands.h"
 #include "server/core/handlers/compile.h"
 #include "server/core/handlers/devices.h"
 #include "server/core/handlers/programs.h"
 #include "server/core/handlers/sharing.h"
+#include "server/core/handlers/tickets.h"
 #include "server/core/handlers/waits.h"
 #include "server/core/session/session.h"
-#include "server/core/session/transfer_tokens.h"
-#include "server/core/session/worker_requests.h"
 #include "server/core/tenancy/tenants.h"
+#include "server/core/transfer/cached_write.h"
 #include "server/core/transfer/transfers.h"
-#include "server/core/transfer/upload_cache.h"
 #include "server/core/util/call.h"
 #include "server/core/util/retry_cache.h"
 #include "server/rpc/bulk.h"
@@ -279,7 +277,7 @@ class ServiceImpl final : public Service {
 
   void AddClusterCalls(Peers& peers) {
     InTenant<v1::FindRoomRequest>("FindRoom", [this](auto& caller, auto& request, auto&) {
-      return core::FindRoom(core_, *caller.tenant, request);
+      return core_.FindRoom(*caller.tenant, request);
     });
     InSession("CreateTicket", [this](const SessionCall& call, Exchange& exchange) {
       return Answer<v1::CreateTicketRequest>(

@@ -39,7 +39,7 @@ absl::Status Shortage::ToError(std::string_view action) const {
                    FormatSize(available + pooled), " left of its ", FormatSize(limit), " limit"));
 }
 
-uint64_t Ledger::Room(const Account& account) {
+uint64_t Ledger::Available(const Account& account) {
   const uint64_t limit = account.limits_.hard.value_or(UINT64_MAX);
   return limit - std::min(limit, account.used_ + account.pooled_);
 }
@@ -88,12 +88,12 @@ std::optional<Shortage> Ledger::TryCharge(const Accounts& accounts, uint64_t byt
   const absl::MutexLock lock(mutex_);
   std::optional<Shortage> worst;
   for (const auto& account : accounts) {
-    const uint64_t room = Room(*account);
-    if (bytes <= room) continue;
+    const uint64_t available = Available(*account);
+    if (bytes <= available) continue;
     const uint64_t limit = account->limits_.hard.value_or(UINT64_MAX);
-    const uint64_t trimmed_room = limit - std::min(limit, account->used_);
-    if (!worst || trimmed_room < worst->available + worst->pooled) {
-      worst = Shortage{account.get(), bytes, room, trimmed_room - room, limit};
+    const uint64_t trimmed = limit - std::min(limit, account->used_);
+    if (!worst || trimmed < worst->available + worst->pooled) {
+      worst = Shortage{account.get(), bytes, available, trimmed - available, limit};
     }
   }
   if (worst) return worst;

@@ -50,8 +50,9 @@ class Account {
 struct Shortage {
   // "cannot `action`: ...", with the figures.
   absl::Status ToError(std::string_view action) const;
+  bool FitsAfterTrimming() const { return available + pooled >= required; }
 
-  // Of the accounts that refused, the one with the least room.
+  // Of the accounts that refused, the one with the least capacity left.
   const Account* account = nullptr;
   uint64_t required = 0;
   uint64_t available = 0;
@@ -83,7 +84,7 @@ class Ledger {
   void Add(Account& account, uint64_t change, bool pooled) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Publish(const Account& account, v1::PressureEvent::Level level, uint64_t required) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  static uint64_t Room(const Account& account);
+  static uint64_t Available(const Account& account);
   static v1::Budget Figures(const Account& account);
 
   const std::function<void(const v1::PressureEvent&)> on_pressure_;

@@ -1,4 +1,4 @@
-// Hands pressure events to subscribers, without letting a slow one hold anything up. Thread-safe.
+// Hands pressure events to subscribers, without letting a slow one delay anything. Thread-safe.
 #pragma once
 
 #include <deque>

@@ -1,108 +1,98 @@
 #include "server/core/arbiter/gpu_arbiter.h"
 
-#include "absl/time/clock.h"
-#include "base/clock.h"
+#include <algorithm>
+#include <vector>
+
 #include "base/status_macros.h"
-#include "server/core/session/session.h"
-#include "server/core/workers/warm_workers.h"
 
 namespace acceld::core {
-namespace {
 
-bool HasWorkOn(const SessionState& state, const std::atomic<uint64_t>& holder) {
-  const auto is_running = [](const auto& entry) {
-    return entry.second->forwarded > entry.second->timeline.ended();
-  };
-  // A worker that is being killed may still be in a kernel.
-  return std::ranges::any_of(state.running, [&](const auto& device) {
-    return &device->holder == &holder && (!device->started || !device->lost.ok() ||
-                                          std::ranges::any_of(device->queues, is_running));
-  });
+GpuArbiter::Client::Client(GpuArbiter& arbiter, uint64_t session, std::function<void()> retry)
+    : arbiter_(arbiter), session_(session), retry_(std::move(retry)) {
+  const absl::MutexLock lock(arbiter_.mutex_);
+  arbiter_.clients_.insert(this);
 }
 
-}  // namespace
-
-Holds::Hold::~Hold() {
-  holds_.environment_.timers.Cancel(expiry_);
-  holds_.Release(hardware_, ticket_);
+GpuArbiter::Client::~Client() {
+  const absl::MutexLock lock(arbiter_.mutex_);
+  arbiter_.clients_.erase(this);
+  arbiter_.changed_.SignalAll();
 }
 
-bool Holds::Hold::intact() const {
-  const absl::MutexLock lock(holds_.mutex_);
-  return drained_ && hardware_.holder != 0 && hardware_.line.front() == ticket_;
+void GpuArbiter::Client::SetBusy(bool busy) {
+  if (busy_.load(std::memory_order_relaxed) == busy) return;
+  busy_ = busy;
+  if (busy || arbiter_.lease_owner_.load() == kNoSession) return;
+  const absl::MutexLock lock(arbiter_.mutex_);
+  arbiter_.changed_.SignalAll();
 }
 
-Holds::Holds(const Environment& environment) : environment_(environment) {
-  for (const CatalogDevice& device : environment.catalog.devices()) hardware_[device.info.uuid()];
+bool GpuArbiter::ExclusiveLease::intact() const {
+  const absl::MutexLock lock(arbiter_.mutex_);
+  return drained_ && arbiter_.HasLease(turn_.waiter_id());
 }
 
-const std::atomic<uint64_t>& Holds::HolderOf(const v1::Device& device) const {
-  return hardware_.at(device.uuid()).holder;
+bool GpuArbiter::HasLease(uint64_t waiter_id) const {
+  return lease_owner_ != kNoSession && !waiters_.empty() && waiters_.front() == waiter_id;
 }
 
-absl::Status Holds::AwaitTurn(const Hold& hold, uint64_t session, const Call& call) {
-  Hardware& hardware = hold.hardware_;
+absl::Status GpuArbiter::AwaitTurn(const Turn& turn, uint64_t session, const Call& call) {
   for (bool in_line = false;; in_line = true) {
     RETURN_IF_ERROR(call.Check());
     const absl::MutexLock lock(mutex_);
-    if (!in_line) hardware.line.push_back(hold.ticket_);
-    if (hardware.line.front() != hold.ticket_)
+    if (!in_line) waiters_.push_back(turn.waiter_id());
+    if (waiters_.front() != turn.waiter_id())
       changed_.WaitWithTimeout(&mutex_, Call::kCheckInterval);
-    if (hardware.line.front() != hold.ticket_) continue;
-    hardware.holder = session;
+    if (waiters_.front() != turn.waiter_id()) continue;
+    lease_owner_ = session;
     return absl::OkStatus();
   }
 }
 
-absl::StatusOr<std::unique_ptr<Holds::Hold>> Holds::Take(uint64_t session, const v1::Device& device,
-                                                         const Call& call) {
-  const absl::Duration limit = environment_.settings.max_hold;
-  Hardware& hardware = hardware_.at(device.uuid());
-  auto hold = std::make_unique<Hold>(*this, hardware, ++tickets_);
-  if (limit == absl::ZeroDuration()) return hold;
-  RETURN_IF_ERROR(AwaitTurn(*hold, session, call));
-  const absl::Time deadline = MonotonicNow() + limit;
-  hold->expiry_ = environment_.timers.After(
-      limit, [this, &hardware, ticket = hold->ticket_] { Release(hardware, ticket); });
-  for (const auto& other : environment_.sessions()) {
-    if (other->id() == session) continue;
-    Session::Lock state(*other);
-    const absl::Status drained = state.AwaitEvenIfEnded(
-        call, [&] { return !HasWorkOn(*state, hardware.holder); }, deadline - MonotonicNow());
-    if (ReasonOf(drained) == v1::ERROR_REASON_TIMEOUT) return hold;
-    RETURN_IF_ERROR(drained);
+absl::StatusOr<std::unique_ptr<GpuArbiter::ExclusiveLease>> GpuArbiter::AcquireLease(
+    uint64_t session, const Call& call) {
+  auto lease = std::make_unique<ExclusiveLease>(*this);
+  if (max_lease_time_ == absl::ZeroDuration()) return lease;
+  RETURN_IF_ERROR(AwaitTurn(lease->turn_, session, call));
+  const uint64_t waiter_id = lease->turn_.waiter_id();
+  lease->expiry_ = timers_.After(max_lease_time_, [this, waiter_id] {
+    // Ending it waits for sessions' locks, which the timers' one thread should not.
+    const auto end = [this, waiter_id] { EndTurn(waiter_id); };
+    if (!threads_.Start(end).ok()) end();
+  });
+  const auto is_in_the_way = [&](const Client* client) {
+    return client->session_ != session && client->busy_.load();
+  };
+  while (true) {
+    {
+      const absl::MutexLock lock(mutex_);
+      if (!HasLease(waiter_id)) return lease;
+      lease->drained_ = std::ranges::none_of(clients_, is_in_the_way);
+      if (lease->drained_) return lease;
+      changed_.WaitWithTimeout(&mutex_, Call::kCheckInterval);
+    }
+    RETURN_IF_ERROR(call.Check());
   }
-  while (environment_.spares.IsStartingOn(device)) {
-    if (MonotonicNow() >= deadline) return hold;
-    absl::SleepFor(absl::Milliseconds(5));
-  }
-  hold->drained_ = true;
-  return hold;
 }
 
-absl::StatusOr<std::unique_ptr<Holds::Hold>> Holds::AwaitGap(const v1::Device& device,
-                                                             const Call& call) {
-  Hardware& hardware = hardware_.at(device.uuid());
-  if (const absl::MutexLock lock(mutex_); hardware.line.empty()) return nullptr;
-  auto gap = std::make_unique<Hold>(*this, hardware, ++tickets_);
-  RETURN_IF_ERROR(AwaitTurn(*gap, /*session=*/0, call));
-  return gap;
+absl::StatusOr<std::unique_ptr<GpuArbiter::Turn>> GpuArbiter::AwaitTurnToStartWorker(
+    const Call& call) {
+  if (const absl::MutexLock lock(mutex_); waiters_.empty()) return nullptr;
+  auto turn = std::make_unique<Turn>(*this);
+  RETURN_IF_ERROR(AwaitTurn(*turn, kNoSession, call));
+  return turn;
 }
 
-void Holds::Release(Hardware& hardware, uint64_t ticket) {
-  bool held = false;
-  {
-    const absl::MutexLock lock(mutex_);
-    held = !hardware.line.empty() && hardware.line.front() == ticket &&
-           hardware.holder.exchange(0) != 0;
+void GpuArbiter::EndTurn(uint64_t waiter_id) {
+  std::vector<std::function<void()>> retries;
+  if (const absl::MutexLock lock(mutex_); HasLease(waiter_id)) {
+    lease_owner_ = kNoSession;
+    for (const Client* client : clients_) retries.push_back(client->retry_);
   }
-  // Releasing a session's lock forwards what was held back. The next hold must wait for that work,
-  // so holds in a row starve nobody.
-  if (held) {
-    for (const auto& session : environment_.sessions()) const Session::Lock woken(*session);
-  }
+  // The next lease must wait for the work that this lets in, so leases in a row starve nobody.
+  for (const auto& retry : retries) retry();
   const absl::MutexLock lock(mutex_);
-  std::erase(hardware.line, ticket);
+  std::erase(waiters_, waiter_id);
   changed_.SignalAll();
 }
 

@@ -14,6 +14,11 @@ struct CatalogDevice {
   // The heap that holds `type`, as an index into info.heaps(); -1 if none does.
   int HeapOf(v1::MemoryType type) const;
 
+  // Whether `other` is this device, perhaps as another search found it.
+  bool IsSame(const CatalogDevice& other) const {
+    return info.name() == other.info.name() && info.uuid() == other.info.uuid();
+  }
+
   v1::Device info;
   // What a worker needs to open it.
   worker::DriverConfig driver;

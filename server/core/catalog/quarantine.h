@@ -16,21 +16,21 @@ namespace acceld::core {
 class Quarantine {
  public:
   // Keeps the hardware out of use, under every backend, until it is destroyed.
-  using Order = std::shared_ptr<void>;
+  using Entry = std::shared_ptr<void>;
 
-  Order Impose(const v1::Device& device) {
+  Entry Add(const v1::Device& device) {
     log::Write(absl::LogSeverity::kError, {{"device", device.name()}},
                "quarantined: a worker on it will not die");
     const absl::MutexLock lock(mutex_);
-    return Order(this, [this, &device, entry = uuids_.insert(device.uuid())](void*) {
-      log::Write(absl::LogSeverity::kInfo, {{"device", device.name()}},
+    return Entry(this, [this, name = device.name(), entry = uuids_.insert(device.uuid())](void*) {
+      log::Write(absl::LogSeverity::kInfo, {{"device", name}},
                  "no longer waiting for its stuck worker");
       const absl::MutexLock lock(mutex_);
       uuids_.erase(entry);
     });
   }
 
-  bool Holds(const v1::Device& device) const {
+  bool Contains(const v1::Device& device) const {
     const absl::MutexLock lock(mutex_);
     return uuids_.contains(device.uuid());
   }

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "server/core/arbiter/gpu_arbiter.h"
-#include "server/core/handlers/buffer_queries.h"
-#include "server/core/handlers/devices.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/session/worker_requests.h"
+#include "server/core/validation/checks.h"
 
 namespace acceld::core {
 namespace {
@@ -17,7 +17,8 @@ constexpr uint32_t kMaxRuns = 10'000;
 constexpr uint64_t kMaxFlushBytes = 256 * kMiB;
 constexpr absl::Duration kDefaultTimeLimit = absl::Seconds(10);
 // The runs of a round are queued together, so that the device does not wait for the host between
-// them. A round stays short, and far from filling a driver's queue, so that time limits hold.
+// them. A round stays short, and far from filling a driver's queue, so that time limits stay
+// accurate.
 constexpr int64_t kMaxRoundRuns = 64;
 constexpr absl::Duration kRoundTime = absl::Milliseconds(20);
 
@@ -27,6 +28,15 @@ struct Quota {
   uint32_t most;
   absl::Duration time;
 };
+
+// Each operation that can be timed has the same field name in both.
+void CopyOperation(const v1::BenchmarkRequest& from, v1::SubmitRequest& to) {
+  const auto* source = v1::BenchmarkRequest::descriptor()->FindFieldByNumber(from.operation_case());
+  const auto* target = v1::SubmitRequest::descriptor()->FindFieldByName(source->name());
+  v1::SubmitRequest::GetReflection()
+      ->MutableMessage(&to, target)
+      ->CopyFrom(v1::BenchmarkRequest::GetReflection()->GetMessage(from, source));
+}
 
 // Runs the operation on a queue of its own, since a client counts the values of those it knows.
 class Runner {
@@ -38,22 +48,20 @@ class Runner {
 
   ~Runner() {
     const Session::Lock state(session_);
-    if (scratch_ != nullptr) state->memory.Free(scratch_);
-    if (queue_ != nullptr) RetireQueue(*state, queue_);
+    if (scratch_ != nullptr) state->memory().Free(scratch_);
+    if (queue_ != nullptr) state->scheduler().RetireQueue(queue_);
   }
 
   absl::Status Open(const v1::BenchmarkRequest& request) {
     ASSIGN_OR_RETURN(time_limit_, ReadTimeLimit(request.has_time_limit(), request.time_limit(),
                                                 kDefaultTimeLimit));
-    if (request.has_launch()) *submission_.mutable_launch() = request.launch();
-    if (request.has_replay()) *submission_.mutable_replay() = request.replay();
-    if (request.has_gemm()) *submission_.mutable_gemm() = request.gemm();
+    CopyOperation(request, submission_);
     submission_.set_timed(true);
     submission_.set_caller(request.caller());
     Session::Lock state(session_);
     RETURN_IF_ERROR(AwaitDevice(state, *device_, call_));
-    ASSIGN_OR_RETURN(const uint64_t id, state->objects.ClaimId(0));
-    queue_ = AddQueue(device_, TimelineId{id});
+    ASSIGN_OR_RETURN(const uint64_t id, state->objects().ClaimId(0));
+    queue_ = device_->AddQueue(TimelineId{id});
     return request.flush_cache() ? AllocateScratch(state) : absl::OkStatus();
   }
 
@@ -78,42 +86,42 @@ class Runner {
     v1::AllocateBufferRequest request;
     request.set_size(cache > 0 ? std::min(2 * cache, kMaxFlushBytes) : kMaxFlushBytes);
     request.set_uninitialized(true);
-    ASSIGN_OR_RETURN(const uint64_t id, state->objects.ClaimId(0));
+    ASSIGN_OR_RETURN(const uint64_t id, state->objects().ClaimId(0));
     auto buffer =
-        state->memory.Allocate(BufferId{id}, device_, request, /*for_local_client=*/false);
+        state->memory().Allocate(BufferId{id}, device_, request, /*for_local_client=*/false);
     if (buffer.ok()) scratch_ = *buffer;
     return WithContext(buffer.ok() ? ConfirmAllocation(state, scratch_, call_) : buffer.status(),
                        "to flush the cache");
   }
 
   absl::StatusOr<Point> Submit(SessionState& state) {
-    state.validator.BeginBatch();
-    RETURN_IF_ERROR(WithContext(state.validator.Validate(submission_, *queue_, state.operation),
-                                OperationName(submission_)));
+    state.validator().BeginBatch();
+    RETURN_IF_ERROR(
+        WithContext(state.validator().Validate(submission_, *queue_), OperationName(submission_)));
     if (scratch_ != nullptr) {
       Operation flush{
           .kind = wire::OperationKind::kFill,
           .body = absl::StrCat(BytesOf(wire::Range{scratch_->id, 0, scratch_->size}), "x")};
-      state.scheduler.Submit(*queue_, flush);
+      state.scheduler().Submit(*queue_, flush);
       scratch_->NoteUse(*queue_);
     }
-    state.operation.time_limit = time_limit_;
-    const Point point{queue_, state.scheduler.Submit(*queue_, state.operation)};
-    for (Resource* resource : state.validator.resources()) resource->NoteUse(*queue_);
+    state.validator().operation().time_limit = time_limit_;
+    const Point point{queue_, state.scheduler().Submit(*queue_, state.validator().operation())};
+    state.validator().NoteUses(*queue_);
     return point;
   }
 
   absl::Status RunRound(int64_t runs, std::vector<int64_t>& times) {
     RETURN_IF_ERROR(call_.Check());
     Session::Lock state(session_);
-    RETURN_IF_ERROR(device_->lost);
+    RETURN_IF_ERROR(device_->lost());
     std::vector<Point> points;
     while (std::ssize(points) < runs) {
       ASSIGN_OR_RETURN(points.emplace_back(), Submit(*state));
     }
     RETURN_IF_ERROR(state.Await(call_, [&] { return points.back().ended(); }));
     for (const Point& point : points) {
-      RETURN_IF_ERROR(state->reports.Report(point));
+      RETURN_IF_ERROR(state->reports().Report(point));
       const auto timing = queue_->timings.Find(point.value);
       if (!timing) return Internal("the worker gave no time for a run");
       times.push_back(timing->end_nanos() - timing->start_nanos());
@@ -132,7 +140,7 @@ class Runner {
   absl::Duration last_cost_ = absl::InfiniteDuration();
 };
 
-absl::Status Check(const v1::BenchmarkRequest& request) {
+absl::Status CheckBenchmark(const v1::BenchmarkRequest& request) {
   if (request.operation_case() == v1::BenchmarkRequest::OPERATION_NOT_SET) {
     return InvalidArgument("it has no operation");
   }
@@ -148,15 +156,16 @@ absl::StatusOr<v1::BenchmarkResponse> Measure(Session& session,
                                               const std::shared_ptr<Device>& device,
                                               const v1::BenchmarkRequest& request,
                                               const Call& call) {
-  RETURN_IF_ERROR(WithContext(Check(request), "benchmark"));
+  RETURN_IF_ERROR(WithContext(CheckBenchmark(request), "benchmark"));
   Runner runner(session, device, call);
   RETURN_IF_ERROR(runner.Open(request));
-  // Before the hold, so that a kernel which hangs or a library's start-up holds nobody back.
+  // Before the lease, so that a kernel which hangs or a library's start-up delays nobody.
   const uint32_t first = request.has_warmup_runs() ? std::min(request.warmup_runs(), 1U) : 1;
   RETURN_IF_ERROR(runner.Run({first, first}).status());
-  std::unique_ptr<Holds::Hold> hold;
+  std::unique_ptr<GpuArbiter::ExclusiveLease> lease;
   if (request.exclusive()) {
-    ASSIGN_OR_RETURN(hold, session.environment().holds.Take(session.id(), device->info(), call));
+    ASSIGN_OR_RETURN(
+        lease, session.environment().arbiters.Of(device->info()).AcquireLease(session.id(), call));
   }
   const uint32_t rest = request.warmup_runs() - first;
   RETURN_IF_ERROR(runner
@@ -167,7 +176,7 @@ absl::StatusOr<v1::BenchmarkResponse> Measure(Session& session,
                    runner.Run(request.has_runs() ? Quota{request.runs(), request.runs()}
                                                  : Quota{5, 1000, absl::Milliseconds(100)}));
   v1::BenchmarkResponse response;
-  response.set_exclusive(hold != nullptr && hold->intact());
+  response.set_exclusive(lease != nullptr && lease->intact());
   response.mutable_run_nanos()->Assign(times.begin(), times.end());
   std::ranges::sort(times);
   response.set_median_nanos(std::midpoint(times[(times.size() - 1) / 2], times[times.size() / 2]));

@@ -1,5 +1,5 @@
 // Times one operation over many runs, beside the device, so that no client's network is in the
-// figures or lengthens a hold. Thread-safe.
+// figures or lengthens an exclusive lease. Thread-safe.
 #pragma once
 
 #include "server/core/session/session.h"

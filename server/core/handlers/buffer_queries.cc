@@ -3,33 +3,14 @@
 #include <fcntl.h>
 
 #include "base/status_macros.h"
+#include "server/core/session/worker_requests.h"
 
 namespace acceld::core {
-
-absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                               const Call& call) {
-  Device& device = *buffer->device;
-  const auto await_change = [&](Buffer::State from) {
-    return state.Await(call, [&] { return buffer->state != from || !device.lost.ok(); });
-  };
-  ++buffer->holds;
-  absl::Status status = await_change(Buffer::State::kDeferred);
-  if (status.ok() && buffer->state == Buffer::State::kSent) {
-    device.Send(wire::Describe{buffer->id});
-    ++device.descriptions_awaited;
-    status = await_change(Buffer::State::kSent);
-    --device.descriptions_awaited;
-  }
-  state->memory.Release(buffer);
-  RETURN_IF_ERROR(status);
-  RETURN_IF_ERROR(device.lost);
-  return buffer->error;
-}
 
 v1::BufferInfo Describe(const Buffer& buffer) {
   v1::BufferInfo info;
   info.set_id(static_cast<uint64_t>(buffer.id));
-  info.set_device(static_cast<uint64_t>(buffer.device->id));
+  info.set_device(static_cast<uint64_t>(buffer.device->id()));
   info.set_size(buffer.size);
   info.set_charged_bytes(buffer.charged);
   info.set_memory_type(buffer.memory_type);
@@ -44,14 +25,12 @@ v1::BufferInfo Describe(const Buffer& buffer) {
 absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
                                          const Call& call) {
   Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
-  ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Buffer>(request.buffer()));
-  const std::shared_ptr<Buffer> buffer = *found;
+  ASSIGN_OR_RETURN(const auto buffer, state->Find<Buffer>(request.buffer()));
   const Device& device = *buffer->device;
   if (request.with_address() && !device.info().device_addresses()) {
     return device.Locate(Unsupported("buffers have no addresses"));
   }
-  if (request.with_address() && buffer->shared != nullptr && !buffer->borrowed) {
+  if (request.with_address() && buffer->shared != nullptr && !buffer->imported) {
     return device.Locate(Unsupported("buffer ", buffer->id,
                                      " is shared, and a kernel could change ",
                                      "it through its address; pass it as an argument, or copy it"));
@@ -60,7 +39,7 @@ absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRe
   v1::BufferInfo info = Describe(*buffer);
   if (request.with_address()) {
     if (!std::exchange(buffer->address_taken, true) && !buffer->freed && !buffer->shared)
-      buffer->device->Send(wire::Expose{buffer->id});
+      buffer->device->worker().Send(wire::Expose{buffer->id});
     info.set_address(buffer->address);
   }
   return info;
@@ -68,14 +47,13 @@ absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRe
 
 absl::StatusOr<SharedRange> ShareMapping(Session& session, uint64_t id, const Call& call) {
   Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
-  ASSIGN_OR_RETURN(const auto* found, state->objects.Find<Mapping>(id));
-  const Mapping mapping = **found;
+  ASSIGN_OR_RETURN(const auto found, state->Find<Mapping>(id));
+  const Mapping& mapping = *found;
   RETURN_IF_ERROR(ConfirmAllocation(state, mapping.buffer, call));
   const Buffer& buffer = *mapping.buffer;
   if (buffer.shared_offset == wire::kNotShared)
     return Unsupported("the buffer is not in shared memory");
-  Fd memory(fcntl(buffer.device->link.bulk->mappable_fd(), F_DUPFD_CLOEXEC, 0));
+  Fd memory(fcntl(buffer.device->worker().bulk()->mappable_fd(), F_DUPFD_CLOEXEC, 0));
   if (!memory.valid()) return SystemError("fcntl");
   return SharedRange{std::move(memory), buffer.shared_offset + mapping.offset};
 }

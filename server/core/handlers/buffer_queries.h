@@ -8,14 +8,10 @@ namespace acceld::core {
 // All but its address. Needs the session's lock.
 v1::BufferInfo Describe(const Buffer& buffer);
 
-// Waits until the worker has allocated `buffer`, or that has failed.
-absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                               const Call& call);
-
 absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRequest& request,
                                          const Call& call);
 
-// The memory holds no other session's bytes.
+// The memory has no other session's bytes.
 struct SharedRange {
   Fd memory;
   uint64_t offset = 0;

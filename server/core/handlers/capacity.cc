@@ -6,13 +6,14 @@ namespace acceld::core {
 namespace {
 
 // The budget that would leave a new session the least, once its worker has been charged.
-v1::Budget TightestBudget(const Core& core, const Tenant& tenant, const v1::Device& device) {
+v1::Budget TightestBudget(const Environment& environment, const Tenant& tenant,
+                          const v1::Device& device) {
   auto accounts = tenant.AccountsOf(device, 0);
-  accounts.push_back(core.budgets().NewSessionAccount(0, tenant.name(), {}));
+  accounts.push_back(environment.budgets.NewSessionAccount(0, tenant.name(), {}));
   v1::Budget tightest;
   tightest.set_available_bytes(UINT64_MAX);
   for (const auto& account : accounts) {
-    v1::Budget budget = core.ledger().Describe(*account);
+    v1::Budget budget = environment.ledger.Describe(*account);
     if (budget.has_available_bytes() && budget.available_bytes() < tightest.available_bytes())
       tightest = std::move(budget);
   }
@@ -21,17 +22,17 @@ v1::Budget TightestBudget(const Core& core, const Tenant& tenant, const v1::Devi
 
 }  // namespace
 
-absl::StatusOr<v1::Room> FindRoom(const Core& core, const Tenant& tenant,
-                                  const v1::FindRoomRequest& request) {
-  if (core.draining()) return Unavailable("the daemon is stopping");
-  ASSIGN_OR_RETURN(const auto matches, tenant.Select(core.catalog(), request.selector()));
+absl::StatusOr<v1::Room> FindCapacity(const Environment& environment, const Tenant& tenant,
+                                      const v1::FindRoomRequest& request) {
+  ASSIGN_OR_RETURN(const auto matches, tenant.Select(environment.catalog, request.selector()));
   const v1::Device* best = nullptr;
   v1::Budget limit;
   for (const CatalogDevice* match : matches) {
     const v1::Device& device = match->info;
-    if (device.backend() != matches.front()->info.backend() || core.quarantine().Holds(device))
+    if (device.backend() != matches.front()->info.backend() ||
+        environment.quarantine.Contains(device))
       continue;
-    v1::Budget tightest = TightestBudget(core, tenant, device);
+    v1::Budget tightest = TightestBudget(environment, tenant, device);
     if (best != nullptr && tightest.available_bytes() <= limit.available_bytes()) continue;
     best = &device;
     limit = std::move(tightest);

@@ -3,10 +3,9 @@
 #include "absl/container/inlined_vector.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
-#include "server/core/handlers/buffer_queries.h"
-#include "server/core/handlers/devices.h"
-#include "server/core/handlers/gates.h"
 #include "server/core/handlers/graphs.h"
+#include "server/core/session/worker_requests.h"
+#include "server/core/validation/checks.h"
 
 namespace acceld::core {
 namespace {
@@ -16,12 +15,12 @@ namespace {
 constexpr absl::Duration kLeastTimeToCoalesce = absl::Minutes(10);
 
 // A command's name in errors and metrics, and the id that it creates or names.
-struct Subject {
+struct CommandTarget {
   std::string_view name;
   uint64_t id = 0;
 };
 
-Subject SubjectOf(const v1::Command& command) {
+CommandTarget TargetOf(const v1::Command& command) {
   switch (command.command_case()) {
     case v1::Command::kSubmit:
       return {OperationName(command.submit()), command.submit().queue()};
@@ -59,11 +58,11 @@ Subject SubjectOf(const v1::Command& command) {
   return {"unknown"};
 }
 
-// Applies commands that came through one door.
+// Applies commands that came in one call style.
 class Interpreter {
  public:
   Interpreter(SessionState& state, bool in_batch) : state_(state), in_batch_(in_batch) {
-    state.validator.BeginBatch();
+    state.validator().BeginBatch();
   }
 
   // `next` follows it in its batch.
@@ -83,7 +82,7 @@ class Interpreter {
                              [&](uint64_t id) { return MakeQueue(id, command.create_queue()); });
       case v1::Command::kCreateGate:
         return Create<Gate>(command, [&](uint64_t id) {
-          return MakeGate(state_, TimelineId{id}, command.create_gate());
+          return state_.gates().Create(TimelineId{id}, command.create_gate());
         });
       case v1::Command::kCreateGraph:
         return Create<Graph>(command, [&](uint64_t id) {
@@ -97,15 +96,15 @@ class Interpreter {
 
  private:
   absl::Status Change(const v1::Command& command) {
-    const uint64_t id = SubjectOf(command).id;
+    const uint64_t id = TargetOf(command).id;
     switch (command.command_case()) {
       case v1::Command::kFreeBuffer:
-        return Remove<Buffer>(id, [&](const auto& buffer) { state_.memory.Free(buffer); });
+        return Remove<Buffer>(id, [&](const auto& buffer) { state_.memory().Free(buffer); });
       case v1::Command::kUnmapBuffer:
-        return Remove<Mapping>(id,
-                               [&](const auto& mapping) { state_.memory.Unpin(mapping->buffer); });
+        return Remove<Mapping>(
+            id, [&](const auto& mapping) { state_.memory().Unpin(mapping->buffer); });
       case v1::Command::kUnloadProgram:
-        return Remove<Program>(id, [&](const auto& program) { state_.memory.Release(program); });
+        return Remove<Program>(id, [&](const auto& program) { state_.memory().Release(program); });
       case v1::Command::kDestroyGraph:
         return Remove<Graph>(id, [&](const auto& graph) { DestroyGraph(state_, graph); });
       case v1::Command::kDestroyQueue:
@@ -113,11 +112,11 @@ class Interpreter {
       case v1::Command::kResumeQueue:
         return Acknowledge(command.resume_queue());
       case v1::Command::kCloseDevice:
-        return CloseDevice(state_, id).status();
+        return state_.devices().Close(id);
       case v1::Command::kSignalGate:
-        return SignalGate(state_, command.signal_gate());
+        return state_.gates().Signal(command.signal_gate());
       case v1::Command::kDestroyGate:
-        return DestroyGate(state_, id);
+        return state_.gates().Destroy(id);
       default:
         return InvalidArgument("the command is empty, or of a kind that this daemon does not know");
     }
@@ -125,23 +124,23 @@ class Interpreter {
 
   template <typename T, typename Maker>
   absl::StatusOr<uint64_t> Create(const v1::Command& command, Maker make) {
-    const Subject subject = SubjectOf(command);
-    if (in_batch_ && subject.id == 0)
+    const CommandTarget target = TargetOf(command);
+    if (in_batch_ && target.id == 0)
       return InvalidArgument("in a batch, a new ", T::kKind, " needs an id");
-    ASSIGN_OR_RETURN(const uint64_t id, state_.objects.ClaimId(subject.id));
+    ASSIGN_OR_RETURN(const uint64_t id, state_.objects().ClaimId(target.id));
     absl::StatusOr<std::shared_ptr<T>> object = make(id);
     if (object.ok()) {
-      state_.objects.Add<T>(id, std::move(object));
+      state_.objects().Add<T>(id, std::move(object));
       return id;
     }
-    const absl::Status error = BlameCommand(object.status(), subject.name, id);
-    if (in_batch_) state_.objects.Add<T>(id, error);
+    const absl::Status error = BlameCommand(object.status(), target.name, id);
+    if (in_batch_) state_.objects().Add<T>(id, error);
     return error;
   }
 
   template <typename T, typename Releaser>
   absl::Status Remove(uint64_t id, Releaser release) {
-    ASSIGN_OR_RETURN(const auto object, state_.objects.Remove<T>(id));
+    ASSIGN_OR_RETURN(const auto object, state_.objects().Remove<T>(id));
     if (object != nullptr) release(object);
     return absl::OkStatus();
   }
@@ -151,59 +150,59 @@ class Interpreter {
       if (!in_batch_)
         return InvalidArgument(
             "a read's bytes come on the stream: put it in a batch, or use ReadBuffer");
-      state_.events.reads().Forget(request.read().received());
+      state_.events().reads().Forget(request.read().received());
     }
-    const auto found = state_.objects.Find<Queue>(request.queue());
+    const auto found = state_.objects().Find<Queue>(request.queue());
     if (!found.ok()) return in_batch_ ? Reject(request, found.status()) : found.status();
     Queue& queue = ***found;
-    if (!in_batch_) RETURN_IF_ERROR(queue.device->lost);
-    absl::Status validity = state_.validator.Validate(request, queue, state_.operation);
+    if (!in_batch_) RETURN_IF_ERROR(queue.device->lost());
+    Operation& operation = state_.validator().operation();
+    absl::Status validity = state_.validator().Validate(request, queue);
     if (validity.ok() && request.has_read())
-      validity = state_.events.reads().CheckRoom(state_.operation.inline_bytes);
+      validity = state_.events().reads().CheckCapacity(operation.inline_bytes);
     if (!in_batch_)
       RETURN_IF_ERROR(queue.device->Locate(WithContext(validity, OperationName(request))));
-    if (!validity.ok())
-      state_.validator.Refuse(request, validity, queue.device.get(), state_.operation);
+    if (!validity.ok()) state_.validator().Refuse(request, validity, queue.device.get());
     // A read takes next to no time, and then one report tells of both.
     if (next.has_read() && next.queue() == request.queue() && next.waits().empty())
-      state_.operation.coalesce = !request.has_time_limit();
-    state_.operation.coalesce &= state_.session.limits().max_kernel_time >= kLeastTimeToCoalesce;
-    const uint64_t value = state_.scheduler.Submit(queue, state_.operation, OperationName(request));
-    for (Resource* resource : state_.validator.resources()) resource->NoteUse(queue);
+      operation.coalesce = !request.has_time_limit();
+    operation.coalesce &= state_.limits().max_kernel_time >= kLeastTimeToCoalesce;
+    const uint64_t value = state_.scheduler().Submit(queue, operation, OperationName(request));
+    state_.validator().NoteUses(queue);
     return value;
   }
 
   // For an operation without a queue, and so without a sync point.
   absl::Status Reject(const v1::SubmitRequest& request, const absl::Status& status) {
     const absl::Status error = BlameCommand(status, OperationName(request), request.queue());
-    state_.validator.Refuse(request, error, /*device=*/nullptr, state_.operation);
-    state_.scheduler.MarkOutputs(state_.operation);
-    state_.operation = {};
+    state_.validator().Refuse(request, error, /*device=*/nullptr);
+    state_.scheduler().MarkOutputs(state_.validator().operation());
+    state_.validator().operation() = {};
     return error;
   }
 
   absl::Status Acknowledge(const v1::ResumeQueueRequest& request) {
     if (request.has_origin() || request.object() != 0) {
-      state_.reports.Acknowledge(CauseId::From(request), request.caller());
+      state_.reports().Acknowledge(CauseId::From(request), request.caller());
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const Point seen, state_.objects.FindPoint(request.seen()));
-    state_.reports.Report(seen, request.caller()).IgnoreError();
+    ASSIGN_OR_RETURN(const Point seen, state_.objects().FindPoint(request.seen()));
+    state_.reports().Report(seen, request.caller()).IgnoreError();
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::shared_ptr<Buffer>> MakeBuffer(uint64_t id,
                                                      const v1::AllocateBufferRequest& request) {
-    ASSIGN_OR_RETURN(const auto* device, state_.objects.Find<Device>(request.device()));
-    auto buffer = state_.memory.Allocate(BufferId{id}, *device, request,
-                                         state_.stream_transport != Transport::kNetwork);
+    ASSIGN_OR_RETURN(const auto* device, state_.objects().Find<Device>(request.device()));
+    auto buffer = state_.memory().Allocate(BufferId{id}, *device, request,
+                                           state_.stream().transport() != Transport::kNetwork);
     if (!buffer.ok()) return (*device)->Locate(buffer.status());
     (*buffer)->from_batch = in_batch_;
     return buffer;
   }
 
   absl::StatusOr<std::shared_ptr<Mapping>> MakeMapping(const v1::MapBufferRequest& request) {
-    ASSIGN_OR_RETURN(const auto* found, state_.objects.Find<Buffer>(request.range().buffer()));
+    ASSIGN_OR_RETURN(const auto* found, state_.objects().Find<Buffer>(request.range().buffer()));
     Buffer& buffer = **found;
     RETURN_IF_ERROR(CheckAlive(buffer));
     if (buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
@@ -213,31 +212,31 @@ class Interpreter {
     }
     const auto range = CheckRange(Buffer::kKind, request.range(), buffer.size);
     if (!range.ok()) return buffer.device->Locate(range.status());
-    Memory::Pin(buffer);
+    MemoryManager::Pin(buffer);
     return std::make_shared<Mapping>(*found, range->offset, range->size);
   }
 
   absl::StatusOr<std::shared_ptr<Queue>> MakeQueue(uint64_t id,
                                                    const v1::CreateQueueRequest& request) {
-    ASSIGN_OR_RETURN(const auto* found, state_.objects.Find<Device>(request.device()));
+    ASSIGN_OR_RETURN(const auto* found, state_.objects().Find<Device>(request.device()));
     const Device& device = **found;
-    RETURN_IF_ERROR(device.lost);
-    const uint32_t limit = state_.session.environment().settings.max_queues_per_device;
+    RETURN_IF_ERROR(device.lost());
+    const uint32_t limit = state_.environment().settings.max_queues_per_device;
     // One of them is the transfer queue.
-    if (device.queues.size() > limit) {
+    if (device.queues().size() > limit) {
       return device.Locate(LimitExceeded("the session has ", limit, " queues, which is the limit"));
     }
-    return AddQueue(*found, TimelineId{id});
+    return (*found)->AddQueue(TimelineId{id});
   }
 
   absl::Status DestroyQueue(uint64_t id) {
-    const Queue* known = state_.objects.Peek<Queue>(id);
-    if (known != nullptr && known->id == known->device->first_queue) {
+    const Queue* known = state_.objects().Peek<Queue>(id);
+    if (known != nullptr && known->id == known->device->first_queue()) {
       return InvalidArgument("queue ", id, " came with its device, and ends with it");
     }
     return Remove<Queue>(id, [&](const std::shared_ptr<Queue>& queue) {
-      state_.events.Forget(*queue);
-      RetireQueue(state_, queue);
+      state_.events().Forget(*queue);
+      state_.scheduler().RetireQueue(queue);
     });
   }
 
@@ -250,36 +249,24 @@ bool AddsWork(const v1::Command& command) {
          command.has_create_graph() || command.signal_gate().has_bind();
 }
 
-// Whether room will come by itself, and not only once the client opens a gate.
-bool IsWorkUnderWay(const SessionState& state) {
-  const auto is_running = [](const auto& entry) {
-    const Queue& queue = *entry.second;
-    return queue.forwarded > queue.timeline.ended() || queue.copying_since;
-  };
-  return std::ranges::any_of(state.running, [&](const auto& device) {
-    return !device->freeing.empty() || device->link.messages->backlog() > 0 ||
-           std::ranges::any_of(device->queues, is_running);
-  });
-}
-
 }  // namespace
 
 void ApplyBatch(SessionState& state, const v1::Batch& batch) {
-  Observer& observer = state.session.environment().observer;
+  Observer& observer = state.environment().observer;
   Interpreter interpreter(state, /*in_batch=*/true);
   absl::InlinedVector<std::pair<std::string_view, uint64_t>, 8> counts;
   for (int index = 0; index < batch.commands_size(); ++index) {
     const v1::Command& command = batch.commands(index);
     const bool is_last = index + 1 == batch.commands_size();
     const v1::Command& next = is_last ? v1::Command::default_instance() : batch.commands(index + 1);
-    const Subject subject = SubjectOf(command);
+    const CommandTarget target = TargetOf(command);
     auto* count =
-        std::ranges::find(counts, subject.name, [](const auto& entry) { return entry.first; });
-    ++(count == counts.end() ? counts.emplace_back(subject.name, 0) : *count).second;
+        std::ranges::find(counts, target.name, [](const auto& entry) { return entry.first; });
+    ++(count == counts.end() ? counts.emplace_back(target.name, 0) : *count).second;
     if (const auto result = interpreter.Apply(command, next); !result.ok()) {
-      const absl::Status error = BlameCommand(result.status(), subject.name);
+      const absl::Status error = BlameCommand(result.status(), target.name);
       observer.CommandFailed(error);
-      state.events.Rejected(subject.id, error);
+      state.events().Rejected(target.id, error);
     }
   }
   for (const auto& [name, count] : counts) observer.CommandsReceived(name, count);
@@ -287,30 +274,32 @@ void ApplyBatch(SessionState& state, const v1::Batch& batch) {
 
 absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call,
                                  WhenFull when_full) {
-  const Subject subject = SubjectOf(command);
-  session.environment().observer.CommandsReceived(subject.name, 1);
+  const CommandTarget target = TargetOf(command);
+  session.environment().observer.CommandsReceived(target.name, 1);
   Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
+  RETURN_IF_ERROR(state->ended());
   if (AddsWork(command) && when_full == WhenFull::kWait)
-    RETURN_IF_ERROR(state.Await(call, [&] { return state->HasRoom() || !IsWorkUnderWay(*state); }));
-  if (AddsWork(command) && !state->HasRoom()) {
+    RETURN_IF_ERROR(state.Await(
+        call, [&] { return state->CanAccept() || !state->devices().IsWorkUnderWay(); }));
+  if (AddsWork(command) && !state->CanAccept()) {
     return MakeError(v1::ERROR_REASON_QUEUE_FULL,
                      absl::StrCat("the session has ", state->QueuedCommands(), " commands and ",
-                                  FormatSize(state->scheduler.queued_bytes()),
+                                  FormatSize(state->scheduler().queued_bytes()),
                                   " queued, which is its limit; wait for some to end"));
   }
   const auto result = Interpreter(*state, /*in_batch=*/false).Apply(command);
-  if (!result.ok()) return BlameCommand(result.status(), subject.name);
+  if (!result.ok()) return BlameCommand(result.status(), target.name);
 
   if (command.has_allocate_buffer()) {
-    const std::shared_ptr<Buffer> buffer = **state->objects.Find<Buffer>(*result);
+    const std::shared_ptr<Buffer> buffer = **state->objects().Find<Buffer>(*result);
     const absl::Status allocated = ConfirmAllocation(state, buffer, call);
-    if (!allocated.ok() && state->objects.Remove<Buffer>(*result).ok()) state->memory.Free(buffer);
+    if (!allocated.ok() && state->objects().Remove<Buffer>(*result).ok())
+      state->memory().Free(buffer);
     RETURN_IF_ERROR(allocated);
   } else if (command.has_close_device()) {
     // The device is closed whether or not the caller stays to see its memory come back.
-    const auto is_closing = [&](const auto& device) { return device->id == DeviceId{subject.id}; };
-    state.Await(call, [&] { return std::ranges::none_of(state->running, is_closing); })
+    const auto is_closing = [&](const auto& device) { return device->id() == DeviceId{target.id}; };
+    state.Await(call, [&] { return std::ranges::none_of(state->devices().list(), is_closing); })
         .IgnoreError();
   }
   return result;

@@ -1,4 +1,4 @@
-// The commands of command.proto, through either door.
+// The commands of command.proto, in either call style.
 #pragma once
 
 #include "server/core/session/session.h"
@@ -10,8 +10,8 @@ enum class WhenFull : uint8_t { kRefuse, kWait };
 // Applies a batch's commands in order. Failures become events. The session's lock is held.
 void ApplyBatch(SessionState& state, const v1::Batch& batch);
 
-// The unary door. Returns the id that the command created, or the value that it took. A command
-// that fails here has changed nothing. Thread-safe.
+// The unary call style. Returns the id that the command created, or the value that it took. A
+// command that fails here has changed nothing. Thread-safe.
 absl::StatusOr<uint64_t> Execute(Session& session, const v1::Command& command, const Call& call,
                                  WhenFull when_full = WhenFull::kRefuse);
 

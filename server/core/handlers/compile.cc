@@ -33,8 +33,8 @@ class Outcome {
 
 class CompilerListener final : public worker::Listener {
  public:
-  CompilerListener(std::shared_ptr<Outcome> outcome, Tenant::Permit ticket)
-      : outcome_(std::move(outcome)), ticket_(std::move(ticket)) {}
+  CompilerListener(std::shared_ptr<Outcome> outcome, Tenant::Permit permit)
+      : outcome_(std::move(outcome)), permit_(std::move(permit)) {}
 
   absl::Status OnReplies(std::span<const worker::Reply> replies) override {
     return replies.empty() ? absl::OkStatus() : Internal("it speaks unasked");
@@ -53,7 +53,7 @@ class CompilerListener final : public worker::Listener {
 
  private:
   const std::shared_ptr<Outcome> outcome_;
-  const Tenant::Permit ticket_;
+  const Tenant::Permit permit_;
 };
 
 }  // namespace
@@ -62,22 +62,22 @@ absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tena
                                             const v1::CompileRequest& request, const Call& call) {
   if (request.source().format() != v1::KERNEL_FORMAT_SLANG)
     return InvalidArgument("Compile takes slang, not ", NameOf(request.source().format()));
-  worker::ControlRequest question;
-  ASSIGN_OR_RETURN(*question.mutable_compile()->mutable_source(), CheckSource(request.source()));
-  question.mutable_compile()->set_kernel(request.kernel());
+  worker::ControlRequest control;
+  ASSIGN_OR_RETURN(*control.mutable_compile()->mutable_source(), CheckSource(request.source()));
+  control.mutable_compile()->set_kernel(request.kernel());
 
   const Settings& settings = environment.settings;
-  ASSIGN_OR_RETURN(Tenant::Permit ticket, tenant.TakeWorker());
+  ASSIGN_OR_RETURN(Tenant::Permit permit, tenant.TakeWorker());
   worker::ControlRequest::Open open;
   *open.mutable_driver() = environment.catalog.bare_worker();
   const auto outcome = std::make_shared<Outcome>();
   ASSIGN_OR_RETURN(const auto link,
                    environment.launcher.Start(
-                       open, std::make_unique<CompilerListener>(outcome, std::move(ticket))));
+                       open, std::make_unique<CompilerListener>(outcome, std::move(permit))));
   const absl::Cleanup end = [&] { link.supervisor->Kill(absl::CancelledError()); };
   link.supervisor->AllowMemory(settings.max_worker_memory);
   // If this fails the worker has ended, and its cause is the better error.
-  link.messages->SendControl(question, -1).IgnoreError();
+  link.messages->SendControl(control, -1).IgnoreError();
   const absl::Duration limit =
       tenant.policy()->max_compile_time.value_or(settings.session_limits.max_compile_time);
   for (const absl::Time deadline = MonotonicNow() + limit; MonotonicNow() < deadline;) {

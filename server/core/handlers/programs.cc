@@ -6,8 +6,9 @@
 #include "base/status_macros.h"
 #include "server/core/cache/compile_cache.h"
 #include "server/core/handlers/buffer_queries.h"
-#include "server/core/memory/reconcile.h"
+#include "server/core/memory/driver_memory.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/validation/checks.h"
 #include "server/core/validation/sources.h"
 
 namespace acceld::core {
@@ -33,12 +34,12 @@ absl::Status CheckLayouts(const v1::Program& program) {
   return absl::OkStatus();
 }
 
-// `take` gets the worker's answer, whose binary goes to the cache.
-absl::Status AskToLoad(Session& session, Device& device, const v1::ProgramSource& source,
-                       bool only_check, const Call& call, AnswerTaker take) {
+// `take` gets the worker's reply, whose binary goes to the cache.
+absl::Status RequestLoad(Session& session, Device& device, const v1::ProgramSource& source,
+                         bool only_check, const Call& call, ReplyHandler take) {
   RETURN_IF_ERROR(CheckFormat(source, device));
-  worker::ControlRequest question;
-  worker::ControlRequest::Load& load = *question.mutable_load();
+  worker::ControlRequest control;
+  worker::ControlRequest::Load& load = *control.mutable_load();
   ASSIGN_OR_RETURN(*load.mutable_source(), CheckSource(source));
   load.set_only_check(only_check);
 
@@ -50,10 +51,11 @@ absl::Status AskToLoad(Session& session, Device& device, const v1::ProgramSource
   load.set_wants_binary(!folder.empty());
 
   std::string compiled;
-  RETURN_IF_ERROR(Ask(session, device, std::move(question), call, [&](auto& state, auto& answer) {
-    compiled = std::move(*answer.mutable_binary());
-    return take(state, answer);
-  }));
+  RETURN_IF_ERROR(
+      CallWorker(session, device, std::move(control), call, [&](auto& state, auto& reply) {
+        compiled = std::move(*reply.mutable_binary());
+        return take(state, reply);
+      }));
   if (!compiled.empty()) cache.Store(key, compiled);
   return absl::OkStatus();
 }
@@ -62,41 +64,44 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
                                  const v1::ProgramSource& source, const Call& call,
                                  LoadResult& result) {
   auto program = std::make_shared<Program>();
-  const auto take = [&](SessionState& state, worker::ControlReply& answer) {
-    result = answer.from_cache() ? LoadResult::kCached
-             : answer.compiled() ? LoadResult::kCompiled
-                                 : LoadResult::kBinary;
+  const auto take = [&](SessionState& state, worker::ControlReply& reply) {
+    result = reply.from_cache() ? LoadResult::kCached
+             : reply.compiled() ? LoadResult::kCompiled
+                                : LoadResult::kBinary;
     program->device = device;
-    program->id = ProgramId{answer.id()};
-    program->description = std::move(*answer.mutable_program());
-    program->description.set_id(answer.id());
+    program->id = ProgramId{reply.id()};
+    program->description = std::move(*reply.mutable_program());
+    program->description.set_id(reply.id());
     absl::Status sound = CheckLayouts(program->description);
-    if (sound.ok()) sound = ChargeProgram(session.environment(), *program, answer.program_bytes());
+    if (sound.ok())
+      sound = ChargeProgram(session.environment().ledger, *program, reply.program_bytes());
     if (sound.ok()) {
-      state.objects.Add<Program>(answer.id(), program);
+      state.objects().Add<Program>(reply.id(), program);
     } else {
-      device->Send(wire::Unload{program->id});
+      device->worker().Send(wire::Unload{program->id});
     }
     return sound;
   };
-  RETURN_IF_ERROR(AskToLoad(session, *device, source, /*only_check=*/false, call, take));
+  RETURN_IF_ERROR(RequestLoad(session, *device, source, /*only_check=*/false, call, take));
   return program->description;
 }
 
-absl::StatusOr<v1::Occupancy> Occupy(Session& session, const Program& program,
-                                     const v1::GetOccupancyRequest& request, const Call& call) {
+absl::StatusOr<v1::Occupancy> FindOccupancy(Session& session, const Program& program,
+                                            const v1::GetOccupancyRequest& request,
+                                            const Call& call) {
   const v1::Device& info = program.device->info();
   RETURN_IF_ERROR(CheckFeature(info, v1::FEATURE_OCCUPANCY));
   ASSIGN_OR_RETURN(const int kernel, KernelAt(program, request.kernel_index()));
   RETURN_IF_ERROR(CheckWorkgroup(program.description.kernels(kernel), request.block_threads(),
                                  request.shared_bytes()));
-  worker::ControlRequest question;
-  *question.mutable_occupancy() = request;
+  worker::ControlRequest control;
+  *control.mutable_occupancy() = request;
   v1::Occupancy occupancy;
-  RETURN_IF_ERROR(Ask(session, *program.device, question, call, [&](auto&, const auto& answer) {
-    occupancy = answer.occupancy();
-    return absl::OkStatus();
-  }));
+  RETURN_IF_ERROR(
+      CallWorker(session, *program.device, control, call, [&](auto&, const auto& reply) {
+        occupancy = reply.occupancy();
+        return absl::OkStatus();
+      }));
   occupancy.set_groups(occupancy.groups_per_unit() * info.compute_units());
   // A unit holds whole subgroups.
   const uint64_t threads =
@@ -113,20 +118,20 @@ absl::StatusOr<v1::BufferInfo> Bind(Session& session, const std::shared_ptr<Prog
     return InvalidArgument("a symbol's name is from 1 to ", kMaxSymbolBytes,
                            " bytes of printable text");
   }
-  worker::ControlRequest question;
-  question.mutable_find_symbol()->set_program(request.program());
-  question.mutable_find_symbol()->set_name(request.name());
+  worker::ControlRequest control;
+  control.mutable_find_symbol()->set_program(request.program());
+  control.mutable_find_symbol()->set_name(request.name());
   v1::BufferInfo info;
-  const auto take = [&](SessionState& state, const worker::ControlReply& answer) -> absl::Status {
+  const auto take = [&](SessionState& state, const worker::ControlReply& reply) -> absl::Status {
     // It may have been unloaded meanwhile.
-    RETURN_IF_ERROR(state.objects.Find<Program>(request.program()).status());
-    auto buffer =
-        Memory::BindSymbol(BufferId{answer.id()}, program, request.name(), answer.symbol_bytes());
+    RETURN_IF_ERROR(state.objects().Find<Program>(request.program()).status());
+    auto buffer = MemoryManager::BindSymbol(BufferId{reply.id()}, program, request.name(),
+                                            reply.symbol_bytes());
     info = Describe(*buffer);
-    state.objects.Add<Buffer>(answer.id(), std::move(buffer));
+    state.objects().Add<Buffer>(reply.id(), std::move(buffer));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(Ask(session, *program->device, question, call, take));
+  RETURN_IF_ERROR(CallWorker(session, *program->device, control, call, take));
   return info;
 }
 
@@ -157,8 +162,8 @@ absl::StatusOr<v1::ValidateResponse> Validate(Session& session,
                                               const Call& call) {
   ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
   const absl::Status verdict = device->Locate(
-      AskToLoad(session, *device, request.source(),
-                /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
+      RequestLoad(session, *device, request.source(),
+                  /*only_check=*/true, call, [](auto&, auto&) { return absl::OkStatus(); }));
   v1::ValidateResponse response;
   if (verdict.ok()) return response;
   switch (ReasonOf(verdict)) {
@@ -182,7 +187,7 @@ absl::StatusOr<v1::Program> GetProgram(Session& session, const v1::GetProgramReq
 absl::StatusOr<v1::Occupancy> GetOccupancy(Session& session, const v1::GetOccupancyRequest& request,
                                            const Call& call) {
   ASSIGN_OR_RETURN(const auto program, session.Share<Program>(request.program()));
-  return Blame(*program->device, "get_occupancy", Occupy(session, *program, request, call));
+  return Blame(*program->device, "get_occupancy", FindOccupancy(session, *program, request, call));
 }
 
 absl::StatusOr<v1::BufferInfo> OpenSymbol(Session& session, const v1::OpenSymbolRequest& request,

@@ -26,7 +26,7 @@ absl::Status ChargeShared(const Environment& environment, uint64_t size, const C
     const auto shortage = try_charge();
     if (!shortage) return absl::OkStatus();
     environment.ledger.Announce(*shortage);
-    if (waited >= kTrimPatience || shortage->available + shortage->pooled < shortage->required)
+    if (waited >= kTrimTimeout || !shortage->FitsAfterTrimming())
       return shortage->ToError(absl::StrCat("share ", FormatSize(size)));
     RETURN_IF_ERROR(call.Check());
     absl::SleepFor(kRetryInterval);
@@ -38,7 +38,7 @@ absl::StatusOr<std::shared_ptr<const SharedBytes>> Snapshot(Session& session, co
                                                             const Call& call) {
   Download download(session, call);
   RETURN_IF_ERROR(download.Open(Through::kBuffer, request.range(), {}));
-  const int heap = std::max(device.catalog.HeapOf(v1::MEMORY_TYPE_HOST_VISIBLE), 0);
+  const int heap = std::max(device.catalog().HeapOf(v1::MEMORY_TYPE_HOST_VISIBLE), 0);
   const Environment& environment = session.environment();
   const auto bytes = std::make_shared<SharedBytes>(
       download.remaining(), request.layout(),
@@ -61,30 +61,30 @@ absl::StatusOr<std::shared_ptr<const SharedBytes>> Snapshot(Session& session, co
 
 void Discard(Session& session, const std::shared_ptr<Buffer>& buffer) {
   const Session::Lock state(session);
-  if (state->objects.Remove<Buffer>(static_cast<uint64_t>(buffer->id)).ok())
-    state->memory.Free(buffer);
+  if (state->objects().Remove<Buffer>(static_cast<uint64_t>(buffer->id)).ok())
+    state->memory().Free(buffer);
 }
 
 // Memory that refuses writes: the daemon's own in place, or the device's with a copy. The buffer
 // takes over the charge for that, and leaves `charged` at 0.
-absl::StatusOr<std::shared_ptr<Buffer>> Borrow(Session& session,
+absl::StatusOr<std::shared_ptr<Buffer>> Import(Session& session,
                                                const std::shared_ptr<Device>& device,
                                                const std::shared_ptr<const SharedBytes>& bytes,
                                                uint64_t& charged, const Call& call) {
-  worker::ControlRequest question;
-  question.mutable_borrow()->set_size(FileBytes(bytes->size));
+  worker::ControlRequest control;
+  control.mutable_borrow()->set_size(FileBytes(bytes->size));
   std::shared_ptr<Buffer> buffer;
-  const auto take = [&](SessionState& state, const worker::ControlReply& answer) {
-    buffer = state.memory.BindShared(BufferId{answer.id()}, device, bytes->size);
+  const auto take = [&](SessionState& state, const worker::ControlReply& reply) {
+    buffer = MemoryManager::BindShared(BufferId{reply.id()}, device, bytes->size,
+                                       std::exchange(charged, 0));
     buffer->shared = bytes;
-    buffer->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
-    buffer->charged = std::exchange(charged, 0);
-    if (buffer->charged > 0) device->buffer_bytes += buffer->size;
-    state.objects.Add<Buffer>(answer.id(), buffer);
+    buffer->usage &= ~(1U << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+
+    state.objects().Add<Buffer>(reply.id(), buffer);
     return absl::OkStatus();
   };
   // Not to be given up: the worker would keep the memory, with nobody charged for it.
-  RETURN_IF_ERROR(Ask(session, *device, question, Call(), take, bytes->file.get()));
+  RETURN_IF_ERROR(CallWorker(session, *device, control, Call(), take, bytes->file.get()));
   absl::Cleanup discard = [&] { Discard(session, buffer); };
   Session::Lock state(session);
   RETURN_IF_ERROR(ConfirmAllocation(state, buffer, call));
@@ -99,25 +99,24 @@ absl::StatusOr<std::shared_ptr<Buffer>> CopyReadOnly(
   uint64_t charged = 0;
   RETURN_IF_ERROR(ChargeShared(environment, bytes->size, call, [&]() -> std::optional<Shortage> {
     const Session::Lock state(session);
-    if (!device->lost.ok()) return std::nullopt;
+    if (!device->lost().ok()) return std::nullopt;
     const uint64_t cost = RoundUp(FileBytes(bytes->size), kDevicePageBytes);
-    auto shortage = device->charges[0].used.TryGrow(cost);
+    auto shortage = device->memory().TryCharge(0, cost);
     if (!shortage) charged = cost;
-    AllowWorkerMemory(*device, environment.settings);
+    device->RaiseMemoryLimit();
     return shortage;
   }));
-  auto buffer = Borrow(session, device, bytes, charged, call);
+  auto buffer = Import(session, device, bytes, charged, call);
   const Session::Lock state(session);
   // A lost device is refunded as a whole.
-  Reservation& charge = device->charges[0].used;
-  if (device->lost.ok()) charge.Resize(charge.bytes() - charged);
+  if (device->lost().ok()) device->memory().Refund(0, charged);
   return buffer;
 }
 
 absl::StatusOr<std::shared_ptr<Buffer>> CopyOnto(Session& session, const Device& device,
                                                  const SharedBytes& bytes, const Call& call) {
   v1::Command command;
-  command.mutable_allocate_buffer()->set_device(static_cast<uint64_t>(device.id));
+  command.mutable_allocate_buffer()->set_device(static_cast<uint64_t>(device.id()));
   command.mutable_allocate_buffer()->set_size(bytes.size);
   command.mutable_allocate_buffer()->set_uninitialized(true);
   ASSIGN_OR_RETURN(const uint64_t id, Execute(session, command, call));
@@ -128,10 +127,10 @@ absl::StatusOr<std::shared_ptr<Buffer>> CopyOnto(Session& session, const Device&
   Upload upload(session, call);
   RETURN_IF_ERROR(upload.Open(Through::kBuffer, whole, {}));
   off_t offset = 0;
-  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> room) {
-    const ssize_t got = pread(bytes.file.get(), room.data(), room.size(), offset);
+  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> destination) {
+    const ssize_t got = pread(bytes.file.get(), destination.data(), destination.size(), offset);
     offset += got;
-    return got == std::ssize(room) ? call.Check() : SystemError("pread");
+    return got == std::ssize(destination) ? call.Check() : SystemError("pread");
   }));
   RETURN_IF_ERROR(upload.Finish().status());
   std::move(discard).Cancel();
@@ -145,16 +144,16 @@ absl::StatusOr<std::shared_ptr<Buffer>> OpenOn(Session& session,
   // A discrete device could reach it in place too, but at the speed of its bus.
   absl::StatusOr<std::shared_ptr<Buffer>> buffer = Unsupported("");
   if (uint64_t nothing = 0; bytes->size <= device->info().limits().max_buffer_bytes()) {
-    buffer = device->info().unified_memory() ? Borrow(session, device, bytes, nothing, call)
+    buffer = device->info().unified_memory() ? Import(session, device, bytes, nothing, call)
                                              : CopyReadOnly(session, device, bytes, call);
   }
-  // Launches then protect an ordinary buffer, which also takes less room.
+  // Launches then protect an ordinary buffer, which also takes less memory.
   if (absl::IsUnimplemented(buffer.status()) || absl::IsResourceExhausted(buffer.status()))
     buffer = CopyOnto(session, *device, *bytes, call);
   RETURN_IF_ERROR(buffer.status());
   const Session::Lock state(session);
   (*buffer)->shared = bytes;
-  (*buffer)->usage &= ~(1 << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
+  (*buffer)->usage &= ~(1U << v1::BUFFER_USAGE_TRANSFER_DESTINATION);
   return buffer;
 }
 
@@ -173,12 +172,12 @@ absl::StatusOr<v1::SharedBuffer> ShareBuffer(Session& session,
                                              const Call& call) {
   if (const size_t size = request.layout().ByteSizeLong(); size > kMaxLayoutBytes)
     return LimitExceeded("the layout has ", size, " bytes; the limit is ", kMaxLayoutBytes);
-  SharedBufferRegistry& shelf = session.tenant().shelf();
-  RETURN_IF_ERROR(shelf.CheckRoom(request.name()));
+  SharedBufferRegistry& registry = session.tenant().shared_buffers();
+  RETURN_IF_ERROR(registry.CheckCapacity(request.name()));
   ASSIGN_OR_RETURN(const auto source, session.Share<Buffer>(request.range().buffer()));
   ASSIGN_OR_RETURN(const auto bytes, Snapshot(session, *source->device, request, call));
   ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, source->device, bytes, call));
-  const absl::Status added = shelf.Add(request.name(), bytes);
+  const absl::Status added = registry.Add(request.name(), bytes);
   if (added.ok()) return Present(session, *buffer, *bytes);
   Discard(session, buffer);
   return added;
@@ -188,7 +187,7 @@ absl::StatusOr<v1::SharedBuffer> OpenSharedBuffer(Session& session,
                                                   const v1::OpenSharedBufferRequest& request,
                                                   const Call& call) {
   ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
-  ASSIGN_OR_RETURN(const auto bytes, session.tenant().shelf().Find(request.name()));
+  ASSIGN_OR_RETURN(const auto bytes, session.tenant().shared_buffers().Find(request.name()));
   ASSIGN_OR_RETURN(const auto buffer, OpenOn(session, device, bytes, call));
   return Present(session, *buffer, *bytes);
 }

@@ -8,12 +8,11 @@ namespace acceld::core {
 Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Transport transport)
     : session_(std::move(session)) {
   const auto previous = session_->Inspect([&](SessionState& state) {
-    number_ = ++state.stream;
-    state.stream_transport = transport;
+    auto replaced = state.stream().Attach(std::move(wake), transport);
+    number_ = state.stream().number();
     session_->SetStreamAttached(true);
-    state.events.Restate();
-    return std::exchange(state.wake_stream,
-                         std::make_shared<std::function<void()>>(std::move(wake)));
+    state.events().Resync();
+    return replaced;
   });
   if (previous != nullptr) (*previous)();
 }
@@ -21,9 +20,8 @@ Stream::Stream(std::shared_ptr<Session> session, std::function<void()> wake, Tra
 Stream::~Stream() {
   StopPolling();
   const Session::Lock state(*session_);
-  if (state->stream != number_) return;
-  state->wake_stream = nullptr;
-  state->stream_transport = Transport::kNetwork;
+  if (state->stream().number() != number_) return;
+  state->stream().Detach();
   session_->SetStreamAttached(false);
 }
 
@@ -31,9 +29,9 @@ bool Stream::PollWorkers() {
   // A link keeps its worker's shared memory, which has been refunded by now.
   if (std::ranges::any_of(polled_, &worker::MessageChannel::finished)) StopPolling();
   if (polled_.empty()) {
-    session_->Inspect([this](const SessionState& state) {
-      for (const auto& device : state.running)
-        polled_.emplace_back(device->link.messages)->BeginPolling();
+    session_->Inspect([this](SessionState& state) {
+      for (const auto& device : state.devices().list())
+        polled_.emplace_back(device->worker().messages())->BeginPolling();
     });
   }
   bool active = false;
@@ -46,22 +44,22 @@ void Stream::StopPolling() {
   polled_.clear();
 }
 
-absl::Status Stream::Validity(const SessionState& state) const {
-  RETURN_IF_ERROR(state.ended);
-  if (state.stream == number_) return absl::OkStatus();
+absl::Status Stream::Validity(SessionState& state) const {
+  RETURN_IF_ERROR(state.ended());
+  if (state.stream().number() == number_) return absl::OkStatus();
   return MakeError(v1::ERROR_REASON_STREAM_REPLACED, "a newer stream has attached to the session");
 }
 
 absl::Status Stream::Accept(const v1::Batch& batch) {
   const Session::Lock state(*session_);
   RETURN_IF_ERROR(Validity(*state));
-  const uint64_t accepted = state->events.accepted();
+  const uint64_t accepted = state->events().accepted();
   if (batch.sequence() == 0 || batch.sequence() > accepted + 1) {
     return InvalidArgument("batch ", batch.sequence(), " is out of order; the next is ",
                            accepted + 1);
   }
   if (batch.sequence() <= accepted) {
-    state->events.BatchAccepted(accepted, /*urgent=*/true);
+    state->events().BatchAccepted(accepted, /*urgent=*/true);
     return absl::OkStatus();
   }
   const uint32_t limit = session_->environment().settings.max_batch_commands;
@@ -71,8 +69,8 @@ absl::Status Stream::Accept(const v1::Batch& batch) {
   }
   ApplyBatch(*state, batch);
   // Answering now as well as at the work's end would put a second message on the latency path.
-  state->events.BatchAccepted(batch.sequence(),
-                              batch.commands().empty() || state->scheduler.queued_commands() == 0);
+  state->events().BatchAccepted(
+      batch.sequence(), batch.commands().empty() || state->scheduler().queued_commands() == 0);
   return absl::OkStatus();
 }
 
@@ -80,12 +78,11 @@ Stream::Status Stream::Check(v1::Events* events, bool draining) {
   return session_->Inspect([&](SessionState& state) {
     Status status{.ended = Validity(state)};
     if (!status.ended.ok()) return status;
-    status.has_events = events != nullptr && state.events.HasNews();
-    if (status.has_events) state.events.Collect(*events);
-    status.can_accept = state.HasRoom();
-    state.stream_wants_room = !status.can_accept;
-    state.stream_wants_idle = draining;
-    status.idle = state.scheduler.queued_commands() == 0 && !state.events.HasNews();
+    status.has_events = events != nullptr && state.events().HasNews();
+    if (status.has_events) state.events().Collect(*events);
+    status.can_accept = state.CanAccept();
+    state.stream().WakeWhen(/*capacity=*/!status.can_accept, /*idle=*/draining);
+    status.idle = state.scheduler().queued_commands() == 0 && !state.events().HasNews();
     return status;
   });
 }

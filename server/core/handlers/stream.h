@@ -12,7 +12,7 @@ class Stream {
  public:
   struct Status {
     bool has_events = false;
-    // Whether to read another batch. If not, `wake` is called once there is room.
+    // Whether to read another batch. If not, `wake` is called once there is capacity.
     bool can_accept = false;
     // Whether all accepted work has ended and been collected.
     bool idle = false;
@@ -41,7 +41,7 @@ class Stream {
   void StopPolling();
 
  private:
-  absl::Status Validity(const SessionState& state) const;
+  absl::Status Validity(SessionState& state) const;
 
   const std::shared_ptr<Session> session_;
   uint64_t number_ = 0;

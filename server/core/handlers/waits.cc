@@ -6,7 +6,7 @@ namespace acceld::core {
 namespace {
 
 constexpr absl::Duration kDefaultTimeout = absl::Seconds(10);
-constexpr int kMaxPoints = 4096;
+
 // Keeps a poll's answer within a client's 4 MiB.
 constexpr size_t kMaxPollErrorBytes = 2 * kMiB;
 
@@ -19,36 +19,36 @@ absl::Status NamePending(const absl::Status& status, const std::vector<Point>& p
   if (ReasonOf(status) != v1::ERROR_REASON_TIMEOUT || pending == points.end()) return status;
   const absl::Status error =
       MakeError(v1::ERROR_REASON_TIMEOUT,
-                absl::StrCat("sync point (", pending->track->id, ", ", pending->value,
+                absl::StrCat("sync point (", pending->owner->id, ", ", pending->value,
                              ") has not ended after ", absl::FormatDuration(timeout)));
-  const Queue* queue = pending->track->AsQueue();
+  const Queue* queue = pending->owner->AsQueue();
   return queue != nullptr ? queue->device->Locate(error) : error;
 }
 
-absl::StatusOr<std::vector<Point>> LatestPoints(const SessionState& state,
+absl::StatusOr<std::vector<Point>> LatestPoints(SessionState& state,
                                                 const v1::WaitIdleRequest& request) {
   std::vector<Point> points;
   const auto add = [&](const std::shared_ptr<Queue>& queue) {
     if (queue->id != wire::kTransferQueue) points.push_back({queue, queue->timeline.submitted()});
   };
   if (request.has_queue()) {
-    ASSIGN_OR_RETURN(const auto* queue, state.objects.Find<Queue>(request.queue()));
-    RETURN_IF_ERROR((*queue)->device->lost);
+    ASSIGN_OR_RETURN(const auto* queue, state.objects().Find<Queue>(request.queue()));
+    RETURN_IF_ERROR((*queue)->device->lost());
     add(*queue);
   } else if (request.has_device()) {
-    ASSIGN_OR_RETURN(const auto* device, state.objects.Find<Device>(request.device()));
-    RETURN_IF_ERROR((*device)->lost);
-    for (const auto& [id, queue] : (*device)->queues) add(queue);
+    ASSIGN_OR_RETURN(const auto* device, state.objects().Find<Device>(request.device()));
+    RETURN_IF_ERROR((*device)->lost());
+    for (const auto& [id, queue] : (*device)->queues()) add(queue);
   } else {
     // The first has queues that are being destroyed, and the second those of lost devices.
-    for (const auto& device : state.running) {
-      for (const auto& [id, queue] : device->queues) add(queue);
+    for (const auto& device : state.devices().list()) {
+      for (const auto& [id, queue] : device->queues()) add(queue);
     }
-    state.objects.ForEach<Queue>([&](const auto& queue) {
-      if (!queue->device->lost.ok()) add(queue);
+    state.objects().ForEach<Queue>([&](const auto& queue) {
+      if (!queue->device->lost().ok()) add(queue);
     });
   }
-  std::ranges::sort(points, {}, [](const Point& point) { return point.track->id; });
+  std::ranges::sort(points, {}, [](const Point& point) { return point.owner->id; });
   return points;
 }
 
@@ -60,23 +60,10 @@ absl::Status AwaitAll(Session::Lock& state, const std::vector<Point>& points, co
 
 }  // namespace
 
-absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const SyncPoints& points) {
-  RETURN_IF_ERROR(state.ended);
-  if (points.size() > kMaxPoints) {
-    return InvalidArgument("the call has ", points.size(), " sync points; the limit is ",
-                           kMaxPoints);
-  }
-  std::vector<Point> found;
-  for (const v1::SyncPoint& point : points) {
-    ASSIGN_OR_RETURN(found.emplace_back(), state.objects.FindPoint(point));
-  }
-  return found;
-}
-
 absl::StatusOr<v1::PollResponse> Poll(Session& session, const v1::PollRequest& request,
                                       const Call&) {
   const Session::Lock state(session);
-  ASSIGN_OR_RETURN(const auto points, FindPoints(*state, request.points()));
+  ASSIGN_OR_RETURN(const auto points, state->FindPoints(request.points()));
   v1::PollResponse response;
   size_t error_bytes = 0;
   for (const Point& point : points) {
@@ -86,7 +73,7 @@ absl::StatusOr<v1::PollResponse> Poll(Session& session, const v1::PollRequest& r
     if (!outcome || outcome->ok()) {
       entry.set_state(outcome ? v1::SyncPointState::STATE_SUCCEEDED
                               : v1::SyncPointState::STATE_PENDING);
-      const Queue* queue = outcome ? point.track->AsQueue() : nullptr;
+      const Queue* queue = outcome ? point.owner->AsQueue() : nullptr;
       if (auto timing = queue != nullptr ? queue->timings.Find(point.value) : std::nullopt) {
         *entry.mutable_timing() = *std::move(timing);
       }
@@ -108,7 +95,7 @@ absl::StatusOr<v1::WaitResponse> Wait(Session& session, const v1::WaitRequest& r
     return InvalidArgument("a wait for any sync point needs at least one");
   }
   Session::Lock state(session);
-  ASSIGN_OR_RETURN(const auto points, FindPoints(*state, request.points()));
+  ASSIGN_OR_RETURN(const auto points, state->FindPoints(request.points()));
   // The point that decides the answer: end() stands for "all have succeeded".
   auto decider = points.end();
   const auto decided = [&] {
@@ -119,7 +106,7 @@ absl::StatusOr<v1::WaitResponse> Wait(Session& session, const v1::WaitRequest& r
   RETURN_IF_ERROR(NamePending(state.Await(call, decided, timeout), points, timeout));
   v1::WaitResponse response;
   if (decider != points.end()) {
-    RETURN_IF_ERROR(state->reports.Report(*decider));
+    RETURN_IF_ERROR(state->reports().Report(*decider));
     response.set_index(decider - points.begin());
   }
   return response;
@@ -130,31 +117,32 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
   ASSIGN_OR_RETURN(const absl::Duration timeout, ReadDuration("timeout", request.has_timeout(),
                                                               request.timeout(), kDefaultTimeout));
   Session::Lock state(session);
-  RETURN_IF_ERROR(state->ended);
+  RETURN_IF_ERROR(state->ended());
   ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
   RETURN_IF_ERROR(AwaitAll(state, points, call, timeout));
-  for (const Point& point : points) RETURN_IF_ERROR(state->reports.ReportFirstNew(point));
+  for (const Point& point : points) RETURN_IF_ERROR(state->reports().ReportFirstNew(point));
   return v1::Done();
 }
 
 absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call& call) {
   v1::WaitIdleRequest request;
-  request.set_device(static_cast<uint64_t>(device.id));
+  request.set_device(static_cast<uint64_t>(device.id()));
   ASSIGN_OR_RETURN(const auto points, LatestPoints(*state, request));
   RETURN_IF_ERROR(AwaitAll(state, points, call, absl::InfiniteDuration()));
-  return device.lost;
+  return device.lost();
 }
 
 absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call) {
   Session::Lock state(session);
-  const absl::Status waited = state.Await(
-      call, [&] { return state->events.accepted() >= sequence || state->wake_stream == nullptr; });
+  const absl::Status waited = state.Await(call, [&] {
+    return state->events().accepted() >= sequence || state->stream().wake() == nullptr;
+  });
   RETURN_IF_ERROR(waited);
-  if (state->events.accepted() >= sequence) return absl::OkStatus();
+  if (state->events().accepted() >= sequence) return absl::OkStatus();
   return MakeError(
       v1::ERROR_REASON_NO_STREAM,
       absl::StrCat("the call must follow batch ", sequence, ", but the last one accepted is ",
-                   state->events.accepted(), " and no stream is attached"));
+                   state->events().accepted(), " and no stream is attached"));
 }
 
 }  // namespace acceld::core

@@ -5,8 +5,6 @@
 
 namespace acceld::core {
 
-using SyncPoints = google::protobuf::RepeatedPtrField<v1::SyncPoint>;
-
 absl::StatusOr<v1::PollResponse> Poll(Session& session, const v1::PollRequest& request,
                                       const Call& call);
 absl::StatusOr<v1::WaitResponse> Wait(Session& session, const v1::WaitRequest& request,
@@ -16,9 +14,7 @@ absl::StatusOr<v1::Done> WaitIdle(Session& session, const v1::WaitIdleRequest& r
 // Waits until the stream's batch number `sequence` has been accepted.
 absl::Status AwaitBatch(Session& session, uint64_t sequence, const Call& call);
 
-// These need the session's lock.
 // Waits for the device's accepted work, whatever its outcome.
 absl::Status AwaitDevice(Session::Lock& state, const Device& device, const Call& call);
-absl::StatusOr<std::vector<Point>> FindPoints(const SessionState& state, const SyncPoints& points);
 
 }  // namespace acceld::core

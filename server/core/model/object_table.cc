@@ -23,7 +23,7 @@ absl::Status ObjectTable::Unknown(std::string_view kind, uint64_t id) const {
                        was_used ? " has been freed, or is not of that kind" : " was never created");
 }
 
-absl::StatusOr<std::shared_ptr<Track>> ObjectTable::FindTrack(uint64_t id) const {
+absl::StatusOr<std::shared_ptr<TimelineOwner>> ObjectTable::FindTimelineOwner(uint64_t id) const {
   if (All<Gate>().contains(id)) {
     ASSIGN_OR_RETURN(const auto* gate, Find<Gate>(id));
     return *gate;
@@ -34,13 +34,13 @@ absl::StatusOr<std::shared_ptr<Track>> ObjectTable::FindTrack(uint64_t id) const
 }
 
 absl::StatusOr<Point> ObjectTable::FindPoint(const v1::SyncPoint& point) const {
-  ASSIGN_OR_RETURN(auto track, FindTrack(point.timeline()));
-  if (point.value() > track->timeline.submitted()) {
+  ASSIGN_OR_RETURN(auto owner, FindTimelineOwner(point.timeline()));
+  if (point.value() > owner->timeline.submitted()) {
     return InvalidArgument("sync point (", point.timeline(), ", ", point.value(),
                            ") has not been submitted; the latest there is ",
-                           track->timeline.submitted());
+                           owner->timeline.submitted());
   }
-  return Point{std::move(track), point.value()};
+  return Point{std::move(owner), point.value()};
 }
 
 void ObjectTable::Clear() {

@@ -7,9 +7,13 @@
 #include "absl/container/flat_hash_map.h"
 #include "acceld/v1/command.pb.h"
 #include "base/api/errors.h"
-#include "server/core/model/objects.h"
+#include "server/core/model/device.h"
+#include "server/core/model/gate.h"
+#include "server/core/model/graph.h"
 
 namespace acceld::core {
+
+using SyncPoints = google::protobuf::RepeatedPtrField<v1::SyncPoint>;
 
 class ObjectTable {
  public:
@@ -55,9 +59,9 @@ class ObjectTable {
   }
 
   template <typename T, typename Predicate>
-  void RemoveIf(Predicate doomed) {
+  void RemoveIf(Predicate unwanted) {
     size_ -= absl::erase_if(
-        Of<T>(), [&](const auto& entry) { return entry.second.ok() && doomed(**entry.second); });
+        Of<T>(), [&](const auto& entry) { return entry.second.ok() && unwanted(**entry.second); });
   }
 
   template <typename T, typename Visitor>
@@ -68,7 +72,7 @@ class ObjectTable {
   }
 
   // A queue or a gate.
-  absl::StatusOr<std::shared_ptr<Track>> FindTrack(uint64_t id) const;
+  absl::StatusOr<std::shared_ptr<TimelineOwner>> FindTimelineOwner(uint64_t id) const;
   // Refuses a value that has not been submitted.
   absl::StatusOr<Point> FindPoint(const v1::SyncPoint& point) const;
 

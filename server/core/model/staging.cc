@@ -11,11 +11,11 @@ Staging::Staging(worker::StagingArea area) : area_(std::move(area)) {
 }
 
 std::shared_ptr<const Staging::Slot> Staging::TryTake(Direction direction, absl::Duration timeout,
-                                                      size_t spare) {
+                                                      size_t reserve) {
   const absl::MutexLock lock(mutex_);
   std::vector<uint64_t>& stack = free_offsets_[static_cast<size_t>(direction)];
   if (stack.empty() && timeout > absl::ZeroDuration()) returned_.WaitWithTimeout(&mutex_, timeout);
-  if (stack.size() <= spare) return nullptr;
+  if (stack.size() <= reserve) return nullptr;
   const uint64_t offset = stack.back();
   stack.pop_back();
   return {new Slot{offset, area_.bytes.data() + offset},

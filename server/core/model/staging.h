@@ -16,7 +16,7 @@ class Staging : public std::enable_shared_from_this<Staging> {
  public:
   static constexpr size_t kSlotBytes = size_t{1} << 20;
 
-  // Each direction has its own slots. An upload's come back by themselves, so a copy that holds
+  // Each direction has its own slots. An upload's come back by themselves, so a copy that keeps
   // downloaded slots while it waits for one to upload cannot deadlock.
   enum class Direction : uint8_t { kUpload, kDownload };
 
@@ -28,9 +28,9 @@ class Staging : public std::enable_shared_from_this<Staging> {
   explicit Staging(worker::StagingArea area);
 
   // The slot comes back when the last pointer to it goes. Null if none is free within `timeout`,
-  // or no more than `spare`.
+  // or no more than `reserve`.
   std::shared_ptr<const Slot> TryTake(Direction direction, absl::Duration timeout,
-                                      size_t spare = 0);
+                                      size_t reserve = 0);
   absl::StatusOr<std::shared_ptr<const Slot>> Take(Direction direction, const Call& call);
   // Of the whole memory, for a client on this host.
   int fd() const { return area_.fd; }

@@ -19,27 +19,27 @@ v1::Events::Rejection Notice(uint64_t object, const absl::Status& error) {
 
 }  // namespace
 
-void EventLog::Restate() {
-  const auto restate = [this](const std::shared_ptr<Track>& track) {
-    track->reported = 0;
-    changed_.insert(track->id);
+void EventLog::Resync() {
+  const auto resync = [this](const std::shared_ptr<TimelineOwner>& owner) {
+    owner->reported = 0;
+    changed_.insert(owner->id);
   };
-  objects_.ForEach<Queue>(restate);
-  objects_.ForEach<Gate>(restate);
+  objects_.ForEach<Queue>(resync);
+  objects_.ForEach<Gate>(resync);
   pending_.clear_lost_devices();
   untold_rejections_ = rejections_.size();
-  reads_.Restate();
+  reads_.Resync();
   objects_.ForEach<Device>([this](const std::shared_ptr<Device>& device) {
-    if (!device->lost.ok()) DeviceLost(*device);
+    if (!device->lost().ok()) DeviceLost(*device);
   });
   urgent_ = true;
 }
 
-void EventLog::TrackChanged(const Track& track) {
-  const auto id = static_cast<uint64_t>(track.id);
-  if (track.timeline.ended() > track.reported &&
+void EventLog::TimelineChanged(const TimelineOwner& owner) {
+  const auto id = static_cast<uint64_t>(owner.id);
+  if (owner.timeline.ended() > owner.reported &&
       (objects_.Peek<Queue>(id) != nullptr || objects_.Peek<Gate>(id) != nullptr)) {
-    changed_.insert(track.id);
+    changed_.insert(owner.id);
   }
 }
 
@@ -61,7 +61,7 @@ void EventLog::DeviceLost(const Device& device) {
   auto& notices = *pending_.mutable_lost_devices();
   // Without a stream nobody collects these. The device's own calls still tell.
   if (notices.size() == kMaxLostDevices) notices.erase(notices.begin());
-  notices.Add(Notice(static_cast<uint64_t>(device.id), device.lost));
+  notices.Add(Notice(static_cast<uint64_t>(device.id()), device.lost()));
   urgent_ = true;
 }
 
@@ -82,10 +82,10 @@ void EventLog::Collect(v1::Events& events) {
   std::vector<TimelineId> unfinished;
   for (size_t bytes = 0; !changed_.empty() && bytes < kMiB;) {
     const auto id = static_cast<uint64_t>(changed_.extract(changed_.begin()).value());
-    const auto track = objects_.FindTrack(id);
-    if (!track.ok()) continue;
-    const Timeline& timeline = (*track)->timeline;
-    const uint64_t told = (*track)->reported;
+    const auto owner = objects_.FindTimelineOwner(id);
+    if (!owner.ok()) continue;
+    const Timeline& timeline = (*owner)->timeline;
+    const uint64_t told = (*owner)->reported;
     uint64_t reached = timeline.ended();
     if (const auto read = first_untold.find(id); read != first_untold.end())
       reached = read->second - 1;
@@ -101,10 +101,10 @@ void EventLog::Collect(v1::Events& events) {
       *failure.mutable_error() = ToProto(run.ErrorAt(first));
       bytes += failure.ByteSizeLong();
     }
-    if (reached < timeline.ended()) unfinished.push_back((*track)->id);
+    if (reached < timeline.ended()) unfinished.push_back((*owner)->id);
     v1::SyncPoint& ended = *events.add_ended();
     ended.set_timeline(id);
-    ended.set_value((*track)->reported = reached);
+    ended.set_value((*owner)->reported = reached);
     bytes += sizeof(wire::Point) * 2;
   }
   changed_.insert(unfinished.begin(), unfinished.end());

@@ -15,9 +15,9 @@ class EventLog {
   explicit EventLog(const ObjectTable& objects) : objects_(objects) {}
 
   // For a new stream: everything that exists is news.
-  void Restate();
-  void TrackChanged(const Track& track);
-  void Forget(const Track& track) { changed_.erase(track.id); }
+  void Resync();
+  void TimelineChanged(const TimelineOwner& owner);
+  void Forget(const TimelineOwner& owner) { changed_.erase(owner.id); }
   void Rejected(uint64_t object, const absl::Status& error);
   void DeviceLost(const Device& device);
   // With `urgent` false, the news waits for other events, or for many more batches.

@@ -7,7 +7,7 @@
 
 namespace acceld::core {
 
-absl::Status ReadResults::CheckRoom(uint64_t size) const {
+absl::Status ReadResults::CheckCapacity(uint64_t size) const {
   if (bytes_ + CostOf(size) <= kMaxBytes) return absl::OkStatus();
   return MakeError(
       v1::ERROR_REASON_QUEUE_FULL,

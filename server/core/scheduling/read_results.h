@@ -17,8 +17,8 @@ class ReadResults {
   // Of unfinished reads and kept results together.
   static constexpr uint64_t kMaxBytes = uint64_t{16} << 20;
 
-  // A read that is accepted takes room, which passes to its result or is given back.
-  absl::Status CheckRoom(uint64_t size) const;
+  // A read that is accepted takes capacity, which passes to its result or is given back.
+  absl::Status CheckCapacity(uint64_t size) const;
   void Reserve(uint64_t size) { bytes_ += CostOf(size); }
   void Cancel(uint64_t size) { bytes_ -= CostOf(size); }
   void Add(const wire::Point& point, std::string data);
@@ -26,7 +26,7 @@ class ReadResults {
   void Forget(uint64_t number);
 
   // For a new stream: all that are kept are news.
-  void Restate() { untold_ = kept_.size(); }
+  void Resync() { untold_ = kept_.size(); }
   bool HasNews() const { return untold_ > 0; }
   // Copies up to about 512 KiB of news into `events`. For each queue that has results left to tell,
   // returns the value of the first.

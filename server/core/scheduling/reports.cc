@@ -15,15 +15,15 @@ absl::Status WithReported(const absl::Status& error, uint64_t timeline, uint64_t
 absl::Status Reports::Report(const Point& point, uint32_t caller) {
   const absl::Status outcome = point.outcome().value_or(absl::OkStatus());
   if (outcome.ok()) return outcome;
-  const auto timeline = static_cast<uint64_t>(point.track->id);
+  const auto timeline = static_cast<uint64_t>(point.owner->id);
   const CauseId cause = CauseId::Of(outcome);
   Acknowledge(cause, caller, cause == CauseId{timeline, point.value});
   // A lost device or a forgotten outcome has no cause to be remembered by.
-  Track& track = *point.track;
-  const auto unexamined = track.timeline.FailuresAfter(track.examined);
+  TimelineOwner& owner = *point.owner;
+  const auto unexamined = owner.timeline.FailuresAfter(owner.examined);
   if (cause == CauseId{} && !unexamined.empty() && unexamined.front().first <= point.value &&
       point.value <= unexamined.front().last)
-    track.examined = unexamined.front().last;
+    owner.examined = unexamined.front().last;
   return WithReported(outcome, timeline, point.value);
 }
 
@@ -37,18 +37,18 @@ absl::Status Reports::Report(const absl::Status& status) {
 void Reports::Acknowledge(CauseId cause, uint32_t caller, bool waited) {
   const uint64_t sequence = scheduler_.sequence();
   for (const auto& device : devices_)
-    device->Send(wire::Acknowledge{cause, {caller, sequence}, waited});
+    device->worker().Send(wire::Acknowledge{cause, {caller, sequence}, waited});
   if (cause != CauseId{}) reported_[cause] = sequence;
 }
 
 absl::Status Reports::ReportFirstNew(const Point& latest) {
-  Track& track = *latest.track;
-  for (const Timeline::Failure& failure : track.timeline.FailuresAfter(track.examined)) {
-    const uint64_t first = std::max(failure.first, track.examined + 1);
+  TimelineOwner& owner = *latest.owner;
+  for (const Timeline::Failure& failure : owner.timeline.FailuresAfter(owner.examined)) {
+    const uint64_t first = std::max(failure.first, owner.examined + 1);
     if (first > latest.value) break;
-    track.examined = failure.last;
+    owner.examined = failure.last;
     const uint64_t* reported = reported_.Find(failure.cause);
-    if (reported == nullptr || *reported < failure.sequence) return Report({latest.track, first});
+    if (reported == nullptr || *reported < failure.sequence) return Report({latest.owner, first});
   }
   return absl::OkStatus();
 }

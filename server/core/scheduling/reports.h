@@ -6,7 +6,7 @@
 
 #include "base/api/cause.h"
 #include "base/recent_map.h"
-#include "server/core/model/objects.h"
+#include "server/core/model/device.h"
 #include "server/core/scheduling/scheduler.h"
 
 namespace acceld::core {
@@ -16,7 +16,7 @@ class Reports {
   // Unary calls report to this caller.
   static constexpr uint32_t kUnaryCaller = 0;
 
-  Reports(const Scheduler& scheduler, const std::vector<std::shared_ptr<Device>>& devices)
+  Reports(const Scheduler& scheduler, const DeviceList& devices)
       : scheduler_(scheduler), devices_(devices) {}
 
   // The outcome of an ended point, which `caller` has waited for and is being told.
@@ -32,7 +32,7 @@ class Reports {
   void Acknowledge(CauseId cause, uint32_t caller, bool waited);
 
   const Scheduler& scheduler_;
-  const std::vector<std::shared_ptr<Device>>& devices_;
+  const DeviceList& devices_;
   // The session's latest operation when each was last reported. The oldest are forgotten, and may
   // then be reported again.
   RecentMap<CauseId, uint64_t, 16'384> reported_;

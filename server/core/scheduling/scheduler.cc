@@ -5,7 +5,8 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "server/core/validation/validation.h"
+#include "server/core/validation/arguments.h"
+#include "server/core/validation/checks.h"
 
 namespace acceld::core {
 namespace {
@@ -30,9 +31,10 @@ void FailUnlessFailed(const Queue& queue, Operation& operation, const absl::Stat
 // A worker that was not told would let the bytes be read.
 void MarkForeignOutputs(const Operation& operation, std::string_view error) {
   for (const auto& [buffer, range] : operation.foreign_outputs) {
-    buffer->device->has_failed = true;
-    buffer->device->Send(wire::MarkFailed{operation.submitter, operation.refusal},
-                         BytesOf(wire::Access{range, wire::Access::Mode::kOverwrite}), error);
+    buffer->device->NoteFailedBytes();
+    buffer->device->worker().Send(wire::MarkFailed{operation.submitter, operation.refusal},
+                                  BytesOf(wire::Access{range, wire::Access::Mode::kOverwrite}),
+                                  error);
   }
 }
 
@@ -40,7 +42,7 @@ void MarkForeignOutputs(const Operation& operation, std::string_view error) {
 void MarkLost(const Queue& queue, Operation& operation) {
   if (operation.foreign_outputs.empty()) return;
   operation.refusal = wire::Refusal::kNone;
-  SetError(queue, operation, wire::OperationName(operation.kind), queue.device->lost);
+  SetError(queue, operation, wire::OperationName(operation.kind), queue.device->lost());
   MarkForeignOutputs(operation, ToProto(operation.error).SerializeAsString());
 }
 
@@ -55,7 +57,7 @@ void Scheduler::Accept(Queue& queue, Operation& operation, std::string_view comm
       queue.id == wire::kTransferQueue && operation.submitter.sequence != 0;
   if (!is_part_of_copy) operation.submitter.sequence = sequence_;
   if (operation.cross_copy) operation.cross_copy->submitter = operation.submitter;
-  queue.pending.push_back(
+  queue.unfinished.push_back(
       {static_cast<uint32_t>(bytes), static_cast<uint32_t>(operation.submitter.caller), sequence_});
   ++queued_commands_;
   queued_bytes_ += bytes;
@@ -78,7 +80,7 @@ void Scheduler::Accept(Queue& queue, Operation& operation, std::string_view comm
   if (queue.timeline.lost()) {
     Changed(queue);
   } else if (!queue.sampled && queue.id != wire::kTransferQueue) {
-    queue.sampled.emplace(value, MonotonicNow());
+    queue.sampled.emplace(value, timers_.Now());
   }
 }
 
@@ -91,13 +93,13 @@ uint64_t Scheduler::Submit(Queue& queue, Operation& operation, std::string_view 
   }
   if (!operation.error.ok()) SetError(queue, operation, command, operation.error);
   if (!trace_.expired()) operation.timed = HasFeature(queue.device->info(), v1::FEATURE_TIMESTAMPS);
-  if (queue.held.empty() && !operation.cross_copy && TryStart(queue, operation) == Start::kDone)
+  if (queue.pending.empty() && !operation.cross_copy && TryStart(queue, operation) == Start::kDone)
     return value;
   if (std::ranges::none_of(blocked_, [&](const auto& known) { return known.get() == &queue; })) {
     blocked_.push_back(std::static_pointer_cast<Queue>(queue.shared_from_this()));
   }
-  operation.held_since = MonotonicNow();
-  queue.held.push_back(std::exchange(operation, {}));
+  operation.pending_since = timers_.Now();
+  queue.pending.push_back(std::exchange(operation, {}));
   return value;
 }
 
@@ -107,19 +109,18 @@ void Scheduler::MarkOutputs(Operation& operation) {
 }
 
 absl::StatusOr<Point> Scheduler::SubmitTransfer(Buffer& buffer, Operation& operation) {
-  RETURN_IF_ERROR(buffer.device->lost);
-  const std::shared_ptr<Queue>& queue = buffer.device->queues.at(wire::kTransferQueue);
+  RETURN_IF_ERROR(buffer.device->lost());
+  const std::shared_ptr<Queue>& queue = buffer.device->queues().at(wire::kTransferQueue);
   Point point{queue, Submit(*queue, operation)};
   buffer.NoteUse(*queue);
   return point;
 }
 
-bool Scheduler::MustHoldBack(const Queue& queue, const Operation& operation) const {
+bool Scheduler::MustStayPending(const Queue& queue, const Operation& operation) const {
   const uint64_t ended = queue.timeline.ended();
-  const uint64_t holder = queue.device->holder.load();
+
   const bool can_start = waits_.empty() && ended + 1 == operation.value;
-  return (holder != 0 && holder != session_) || ended < queue.alone ||
-         ((operation.alone || operation.cross_copy) && !can_start);
+  return ended < queue.alone || ((operation.alone || operation.cross_copy) && !can_start);
 }
 
 Scheduler::Start Scheduler::TryStart(Queue& queue, Operation& operation) {
@@ -131,16 +132,17 @@ Scheduler::Start Scheduler::TryStart(Queue& queue, Operation& operation) {
       if (!outcome->ok()) FailUnlessFailed(queue, operation, Inherit(*outcome));
       continue;
     }
-    const Queue* other = wait.track->AsQueue();
+    const Queue* other = wait.owner->AsQueue();
     blocked |= other == nullptr || other->device != queue.device || wait.value > other->forwarded;
-    waits_ += BytesOf(wire::Point{wait.track->id, wait.value});
+    waits_ += BytesOf(wire::Point{wait.owner->id, wait.value});
   }
   for (const auto& buffer : operation.unallocated) {
     const absl::Status alive = CheckAlive(*buffer);
     if (!alive.ok()) FailUnlessFailed(queue, operation, alive);
     blocked |= alive.ok() && buffer->state == Buffer::State::kDeferred;
   }
-  if (blocked || MustHoldBack(queue, operation)) return Start::kBlocked;
+  if (blocked || MustStayPending(queue, operation) || !queue.device->TryAdmit())
+    return Start::kBlocked;
 
   if (operation.time_limit != absl::InfiniteDuration())
     limiter_({queue.shared_from_this(), operation.value}, operation);
@@ -149,6 +151,8 @@ Scheduler::Start Scheduler::TryStart(Queue& queue, Operation& operation) {
         copier_({queue.shared_from_this(), operation.value}, *operation.cross_copy);
     if (started.ok()) {
       queue.copying_since = MonotonicNanos();
+      // Its transfers are admitted one by one.
+      queue.device->ReportGpuUse();
       return Start::kBlocked;
     }
     FailUnlessFailed(queue, operation, started);
@@ -160,7 +164,7 @@ Scheduler::Start Scheduler::TryStart(Queue& queue, Operation& operation) {
 void Scheduler::Forward(Queue& queue, const Operation& operation) {
   if (operation.alone) queue.alone = operation.value;
   for (const Point& wait : operation.waits) {
-    if (!wait.ended() && wait.track.get() != &queue)
+    if (!wait.ended() && wait.owner.get() != &queue)
       queue.device_waits.emplace_back(operation.value, wait);
   }
   std::string error;
@@ -181,22 +185,21 @@ void Scheduler::Forward(Queue& queue, const Operation& operation) {
       operation.refusal};
   // Most have neither, and each part costs a call.
   if (waits_.empty() && error.empty()) {
-    queue.device->Send(header, operation.accesses, operation.body);
+    queue.device->worker().Send(header, operation.accesses, operation.body);
   } else {
-    queue.device->Send(header, waits_, operation.accesses, error, operation.body);
+    queue.device->worker().Send(header, waits_, operation.accesses, error, operation.body);
   }
   queue.forwarded = operation.value;
-  if (!queue.running_since && queue.id != wire::kTransferQueue)
-    queue.running_since = MonotonicNow();
+  if (!queue.running_since && queue.id != wire::kTransferQueue) queue.running_since = timers_.Now();
 }
 
-bool Scheduler::StartHeld(Queue& queue) {
+bool Scheduler::StartPending(Queue& queue) {
   bool moved = false;
-  while (!queue.held.empty() && !queue.copying_since) {
-    Operation& operation = queue.held.front();
+  while (!queue.pending.empty() && !queue.copying_since) {
+    Operation& operation = queue.pending.front();
     if (TryStart(queue, operation) == Start::kBlocked) break;
-    observer_.OperationWaited(queue.device->info(), MonotonicNow() - operation.held_since);
-    queue.held.pop_front();
+    observer_.OperationWaited(queue.device->info(), timers_.Now() - operation.pending_since);
+    queue.pending.pop_front();
     moved = true;
   }
   return moved;
@@ -204,74 +207,75 @@ bool Scheduler::StartHeld(Queue& queue) {
 
 void Scheduler::FinishCrossCopy(const Point& point, const absl::Status& outcome) {
   if (point.ended()) return;  // Its device was lost meanwhile.
-  Queue& queue = *point.track->AsQueue();
+  Queue& queue = *point.owner->AsQueue();
   const int64_t start = std::exchange(queue.copying_since, std::nullopt).value_or(0);
   if (!outcome.ok()) {
     // Without a cause of the client's, it is the daemon's own transfer that has failed.
     const bool is_own = CauseId::Of(outcome).id == 0;
-    FailUnlessFailed(queue, queue.held.front(), is_own ? outcome : Inherit(outcome));
+    FailUnlessFailed(queue, queue.pending.front(), is_own ? outcome : Inherit(outcome));
     return;
   }
-  if (queue.held.front().timed) queue.timings.Add(point.value, start, MonotonicNanos());
-  queue.held.pop_front();
+  if (queue.pending.front().timed) queue.timings.Add(point.value, start, MonotonicNanos());
+  queue.pending.pop_front();
   Advance(queue, point.value);
 }
 
-void Scheduler::Advance(Track& track, uint64_t value) {
-  track.timeline.Advance(value);
-  Changed(track);
+void Scheduler::Advance(TimelineOwner& owner, uint64_t value) {
+  owner.timeline.Advance(value);
+  Changed(owner);
 }
 
-void Scheduler::Fail(Track& track, uint64_t value, const absl::Status& error) {
+void Scheduler::Fail(TimelineOwner& owner, uint64_t value, const absl::Status& error) {
   const v1::ErrorDetail detail = DetailOf(error);
   if (!detail.inherited() &&
-      CauseId::From(detail) == CauseId{static_cast<uint64_t>(track.id), value}) {
+      CauseId::From(detail) == CauseId{static_cast<uint64_t>(owner.id), value}) {
     observer_.CommandFailed(error);
   }
-  Queue::Pending operation{};
-  if (Queue* queue = track.AsQueue()) {
-    operation = queue->pending[value - track.timeline.ended() - 1];
-    queue->device->has_failed = true;
+  Queue::Unfinished operation{};
+  if (Queue* queue = owner.AsQueue()) {
+    operation = queue->unfinished[value - owner.timeline.ended() - 1];
+    queue->device->NoteFailedBytes();
   }
-  track.timeline.Fail(value, error, operation.caller, operation.sequence);
-  Changed(track);
+  owner.timeline.Fail(value, error, operation.caller, operation.sequence);
+  Changed(owner);
 }
 
-void Scheduler::Lose(Track& track, const absl::Status& error) {
-  track.timeline.Lose(error);
-  if (Queue* queue = track.AsQueue()) {
-    for (Operation& operation : std::exchange(queue->held, {})) MarkLost(*queue, operation);
+void Scheduler::Lose(TimelineOwner& owner, const absl::Status& error) {
+  owner.timeline.Lose(error);
+  if (Queue* queue = owner.AsQueue()) {
+    for (Operation& operation : std::exchange(queue->pending, {})) MarkLost(*queue, operation);
   }
-  Changed(track);
+  Changed(owner);
 }
 
-void Scheduler::Changed(Track& track) {
-  const uint64_t ended = track.timeline.ended();
-  if (Queue* queue = track.AsQueue()) {
-    for (auto& pending = queue->pending; pending.size() > track.timeline.submitted() - ended;
-         pending.pop_front()) {
+void Scheduler::Changed(TimelineOwner& owner) {
+  const uint64_t ended = owner.timeline.ended();
+  if (Queue* queue = owner.AsQueue()) {
+    for (auto& unfinished = queue->unfinished;
+         unfinished.size() > owner.timeline.submitted() - ended; unfinished.pop_front()) {
       --queued_commands_;
-      queued_bytes_ -= pending.front().bytes;
+      queued_bytes_ -= unfinished.front().bytes;
     }
     if (queue->sampled && queue->sampled->first <= ended) {
-      observer_.OperationEnded(queue->device->info(), MonotonicNow() - queue->sampled->second);
+      observer_.OperationEnded(queue->device->info(), timers_.Now() - queue->sampled->second);
       queue->sampled.reset();
     }
+    if (!queue->IsRunning()) queue->device->ReportGpuUse();
     ReportRunTime(*queue);
     EndReads(*queue);
     for (auto& waits = queue->device_waits; !waits.empty() && waits.front().first <= ended;)
       waits.pop_front();
     if (!queue->traced.empty()) TraceEnded(*queue);
   }
-  events_.TrackChanged(track);
-  if (!track.watchers.empty()) changed_.push_back(track.shared_from_this());
+  events_.TimelineChanged(owner);
+  if (!owner.watchers.empty()) changed_.push_back(owner.shared_from_this());
 }
 
 void Scheduler::ReportRunTime(Queue& queue) {
   if (!queue.running_since) return;
-  const absl::Time now = MonotonicNow();
+  const absl::Time now = timers_.Now();
   const absl::Duration time = now - *queue.running_since;
-  const bool idle = queue.timeline.ended() >= queue.forwarded;
+  const bool idle = !queue.IsRunning();
   if (!idle && time < kRunReportInterval) return;
   observer_.QueueRan(queue.device->info(), time);
   queue.running_since = idle ? std::nullopt : std::optional(now);
@@ -303,24 +307,33 @@ void Scheduler::TraceEnded(Queue& queue) {
   }
 }
 
+void Scheduler::EndTrace() {
+  if (const auto trace = trace_.lock()) trace->End();
+}
+
+void Scheduler::RetireQueue(const std::shared_ptr<Queue>& queue) {
+  WhenEnded({queue, queue->timeline.submitted()},
+            [queue] { queue->device->RemoveQueue(queue->id); });
+}
+
 void Scheduler::WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher) {
-  point.track->watchers.emplace(point.value, std::move(watcher));
-  if (point.ended()) changed_.push_back(point.track);
+  point.owner->watchers.emplace(point.value, std::move(watcher));
+  if (point.ended()) changed_.push_back(point.owner);
 }
 
 void Scheduler::Settle() {
   for (bool moved = true; moved;) {
     while (!changed_.empty()) {
-      const std::shared_ptr<Track> track = std::move(changed_.back());
+      const std::shared_ptr<TimelineOwner> owner = std::move(changed_.back());
       changed_.pop_back();
-      auto& watchers = track->watchers;
-      while (!watchers.empty() && watchers.begin()->first <= track->timeline.ended()) {
+      auto& watchers = owner->watchers;
+      while (!watchers.empty() && watchers.begin()->first <= owner->timeline.ended()) {
         watchers.extract(watchers.begin()).mapped()();
       }
     }
     moved = false;
-    for (const auto& queue : blocked_) moved |= StartHeld(*queue);
-    std::erase_if(blocked_, [](const auto& queue) { return queue->held.empty(); });
+    for (const auto& queue : blocked_) moved |= StartPending(*queue);
+    std::erase_if(blocked_, [](const auto& queue) { return queue->pending.empty(); });
     moved |= !changed_.empty();
   }
 }

@@ -1,16 +1,17 @@
-// Moves a session's operations from acceptance to their end: holds those that wait for another
-// worker, a gate or another session's hold, and forwards the rest. Those that fail here are
-// forwarded too, with their error. The session's lock guards it.
+// Moves a session's operations from acceptance to their end. Those that wait for another worker, a
+// gate, memory or the GPU's arbiter stay pending here, and the rest are forwarded to their workers.
+// Those that fail here are forwarded too, with their error. The session's lock guards it.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <vector>
 
-#include "server/core/model/objects.h"
+#include "server/core/model/device.h"
 #include "server/core/scheduling/event_log.h"
 #include "server/core/scheduling/trace.h"
-#include "server/core/session/environment.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/session_timers.h"
 
 namespace acceld::core {
 
@@ -22,16 +23,19 @@ class Scheduler {
   // Sees to it that an operation which its worker has been sent keeps within its time limit.
   using Limiter = std::function<void(const Point& point, const Operation& operation)>;
 
-  Scheduler(uint64_t session, Observer& observer, EventLog& events, CrossCopier copier,
+  Scheduler(const SessionTimers& timers, Observer& observer, EventLog& events, CrossCopier copier,
             Limiter limiter)
-      : session_(session),
+      : timers_(timers),
         observer_(observer),
         events_(events),
         copier_(std::move(copier)),
         limiter_(std::move(limiter)) {}
 
-  // While there is one, every operation is timed, and is added to it at its end.
-  std::weak_ptr<Trace>& trace() { return trace_; }
+  // While there is a trace, every operation is timed, and is added to it at its end.
+  bool traced() const { return !trace_.expired(); }
+  void BeginTrace(const std::shared_ptr<Trace>& trace) { trace_ = trace; }
+  void EndTrace();
+
   uint64_t queued_commands() const { return queued_commands_; }
   uint64_t queued_bytes() const { return queued_bytes_; }
 
@@ -49,16 +53,19 @@ class Scheduler {
   absl::StatusOr<Point> SubmitTransfer(Buffer& buffer, Operation& operation);
 
   // Everything up to `value` has run.
-  void Advance(Track& track, uint64_t value);
+  void Advance(TimelineOwner& owner, uint64_t value);
   // Everything before `value` has run, and `value` has failed.
-  void Fail(Track& track, uint64_t value, const absl::Status& error);
-  // Fails all that is pending on `track`, and all that ever comes.
-  void Lose(Track& track, const absl::Status& error);
+  void Fail(TimelineOwner& owner, uint64_t value, const absl::Status& error);
+  // Fails all that is unfinished on `owner`, and all that ever comes.
+  void Lose(TimelineOwner& owner, const absl::Status& error);
   void FinishCrossCopy(const Point& point, const absl::Status& outcome);
+
+  // Takes the queue from its device and its worker, once its work has ended.
+  void RetireQueue(const std::shared_ptr<Queue>& queue);
 
   // `watcher` runs inside a later Settle, once `point` has ended.
   void WhenEnded(const Point& point, absl::AnyInvocable<void()> watcher);
-  // Runs watchers and forwards held operations, until nothing more can move.
+  // Runs watchers and forwards pending operations, until nothing more can move.
   void Settle();
 
  private:
@@ -67,26 +74,26 @@ class Scheduler {
   void Accept(Queue& queue, Operation& operation, std::string_view command);
   // Whether it must stay with the daemon, although what it waits for has ended or is with its
   // worker.
-  bool MustHoldBack(const Queue& queue, const Operation& operation) const;
+  bool MustStayPending(const Queue& queue, const Operation& operation) const;
   void ReportRunTime(Queue& queue);
   void EndReads(Queue& queue);
   void TraceEnded(Queue& queue);
   Start TryStart(Queue& queue, Operation& operation);
   void Forward(Queue& queue, const Operation& operation);
   // Returns whether anything moved.
-  bool StartHeld(Queue& queue);
-  void Changed(Track& track);
+  bool StartPending(Queue& queue);
+  void Changed(TimelineOwner& owner);
 
-  const uint64_t session_;
+  const SessionTimers& timers_;
   Observer& observer_;
   EventLog& events_;
   const CrossCopier copier_;
   const Limiter limiter_;
   std::weak_ptr<Trace> trace_;
-  // Queues with held operations.
+  // Queues with pending operations.
   std::vector<std::shared_ptr<Queue>> blocked_;
-  // Tracks whose watchers may be due.
-  std::vector<std::shared_ptr<Track>> changed_;
+  // Queues and gates whose watchers may be due.
+  std::vector<std::shared_ptr<TimelineOwner>> changed_;
   uint64_t sequence_ = 0;
   uint64_t queued_commands_ = 0;
   uint64_t queued_bytes_ = 0;

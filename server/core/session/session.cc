@@ -3,17 +3,10 @@
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
-#include "server/core/handlers/devices.h"
-#include "server/core/transfer/peer_copy.h"
-#include "server/core/transfer/transfers.h"
-#include "server/core/workers/time_limits.h"
-#include "server/core/workers/watchdog.h"
 #include "server/log/log.h"
 
 namespace acceld::core {
 namespace {
-
-constexpr absl::Duration kTrimPollInterval = absl::Milliseconds(2);
 
 SessionLimits LimitsUnder(const Policy& policy, const SessionLimits& usual) {
   return {policy.max_objects.value_or(usual.max_objects),
@@ -24,50 +17,8 @@ SessionLimits LimitsUnder(const Policy& policy, const SessionLimits& usual) {
 
 }  // namespace
 
-SessionState::SessionState(Session& owner)
-    : session(owner),
-      objects(owner.limits().max_objects),
-      events(objects),
-      scheduler(
-          owner.id(), owner.environment().observer, events,
-          [this](const Point& point, const CrossCopy& copy) {
-            return StartCrossCopy(*this, point, copy);
-          },
-          [this](const Point& point, const Operation& limited) {
-            EnforceTimeLimit(*this, point, limited);
-          }),
-      memory(owner.environment(), scheduler, events,
-             [this] {
-               if (std::exchange(poll_scheduled, true)) return;
-               session.environment().trim_pools();
-               session.After(kTrimPollInterval,
-                             [](SessionState& state) { state.poll_scheduled = false; });
-             }),
-      validator(objects) {}
-
-bool SessionState::HasRoom() const {
-  const Settings& settings = session.environment().settings;
-  uint64_t backlog = 0;
-  for (const auto& device : running) backlog += device->link.messages->backlog();
-  return QueuedCommands() < settings.max_queued_commands &&
-         std::max(scheduler.queued_bytes(), backlog) < session.limits().max_queued_bytes;
-}
-
 void Session::Lock::Release() {
-  SessionState& state = session_.state_;
-  state.scheduler.Settle();
-  state.memory.RetryDeferred();
-  state.scheduler.Settle();
-  for (const auto& device : state.running) {
-    if (device->outbox.empty()) continue;
-    device->link.messages->Send(device->outbox);
-    device->outbox.clear();
-  }
-  KeepWatch(state);
-  const bool stream_has_work = state.events.HasNews() || !state.ended.ok() ||
-                               (state.stream_wants_room && state.HasRoom()) ||
-                               (state.stream_wants_idle && state.scheduler.queued_commands() == 0);
-  const auto wake_stream = stream_has_work ? state.wake_stream : nullptr;
+  const StreamSlot::Wake wake_stream = session_.state_.Settle();
   session_.changed_.SignalAll();
   session_.mutex_.unlock();
   if (wake_stream != nullptr) (*wake_stream)();
@@ -100,14 +51,15 @@ absl::Status Session::Lock::AwaitEvenIfEnded(const Call& call, absl::FunctionRef
 
 absl::Status Session::Lock::Await(const Call& call, absl::FunctionRef<bool()> done,
                                   absl::Duration timeout) {
-  const absl::Status& ended = session_.state_.ended;
+  const absl::Status& ended = (*this)->ended();
   RETURN_IF_ERROR(AwaitEvenIfEnded(call, [&] { return !ended.ok() || done(); }, timeout));
   return ended;
 }
 
 Session::Session(const Environment& environment, Caller creator, std::string user, uint64_t id,
                  std::string name, absl::Duration lease, std::shared_ptr<Account> account)
-    : environment_(environment),
+    : SessionTimers(environment.timers),
+      environment_(environment),
       creator_(std::move(creator)),
       user_(std::move(user)),
       limits_(LimitsUnder(*tenant().policy(), environment.settings.session_limits)),
@@ -116,7 +68,12 @@ Session::Session(const Environment& environment, Caller creator, std::string use
       lease_(lease),
       created_(environment.timers.Now()),
       account_(std::move(account)),
-      state_(*this) {
+      state_(
+          environment, limits_, *this,
+          [this](const Point& point, const CrossCopy& copy) {
+            return environment_.start_cross_copy(*this, point, copy);
+          },
+          [this](std::string_view message) { Log(absl::LogSeverity::kWarning, message); }) {
   RenewLease();
 }
 
@@ -125,11 +82,35 @@ std::string Session::CacheFolder(std::string_view kind, uint64_t max_bytes) cons
   return root.empty() || max_bytes == 0 ? "" : absl::StrCat(root, "/", tenant().name(), "/", kind);
 }
 
-Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task) {
-  return environment_.timers.After(delay,
-                                   [weak = weak_from_this(), task = std::move(task)]() mutable {
-                                     if (const auto session = weak.lock()) task(*Lock(*session));
-                                   });
+Timers::Handle Session::After(absl::Duration delay, absl::AnyInvocable<void()> task) {
+  return environment_.timers.After(
+      delay, [weak = weak_from_this(), task = std::move(task)]() mutable {
+        if (const auto session = weak.lock())
+          session->Post([task = std::move(task)](SessionState&) mutable { task(); });
+      });
+}
+
+void Session::Post(absl::AnyInvocable<void(SessionState&)> task) {
+  {
+    const absl::MutexLock lock(posted_mutex_);
+    posted_.push_back(std::move(task));
+    if (posted_.size() > 1) return;
+  }
+  if (mutex_.try_lock()) {
+    RunPosted(Lock(*this, std::adopt_lock));
+    return;
+  }
+  const auto run = [self = shared_from_this()] { self->RunPosted(Lock(*self)); };
+  if (!environment_.threads.Start(run).ok()) run();
+}
+
+void Session::RunPosted(const Lock& state) {
+  std::vector<absl::AnyInvocable<void(SessionState&)>> tasks;
+  {
+    const absl::MutexLock lock(posted_mutex_);
+    tasks.swap(posted_);
+  }
+  for (auto& task : tasks) task(*state);
 }
 
 void Session::RenewLease() {
@@ -162,7 +143,7 @@ void Session::EndCall() {
 std::optional<uint64_t> Session::Activity() {
   const absl::MutexLock lock(mutex_);
   if (calls_.load() > 0 || state_.QueuedCommands() > 0) return std::nullopt;
-  return calls_ended_.load() + state_.events.accepted();
+  return calls_ended_.load() + state_.events().accepted();
 }
 
 absl::Duration Session::LeaseLeft() const {
@@ -193,65 +174,23 @@ v1::SessionInfo Session::Describe() {
       absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
   const absl::MutexLock lock(mutex_);
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
-  info.set_local_lane(state_.stream_transport == Transport::kSharedMemory);
-  info.set_queued_commands(state_.QueuedCommands());
-  uint64_t pending = state_.scheduler.queued_commands();
-  state_.objects.ForEach<Gate>([&](const auto& gate) { pending += gate->timeline.ended() == 0; });
-  info.set_pending_sync_points(pending);
-  state_.objects.ForEach<Device>([&](const std::shared_ptr<Device>& device) {
-    v1::SessionInfo::OpenDevice& entry = *info.add_devices();
-    entry.set_id(static_cast<uint64_t>(device->id));
-    entry.set_name(device->info().name());
-    entry.set_buffer_count(device->buffer_count);
-    entry.set_buffer_bytes(device->buffer_bytes);
-    for (const auto& [id, queue] : device->queues)
-      entry.set_queued_operations(entry.queued_operations() + queue->pending.size());
-    if (device->lost.ok()) {
-      entry.set_worker_pid(device->link.supervisor->pid());
-      *entry.mutable_pool() = PoolUsageOf(*device);
-    } else {
-      *entry.mutable_lost() = ToProto(device->lost);
-    }
-    info.set_buffer_count(info.buffer_count() + device->buffer_count);
-    info.set_buffer_bytes(info.buffer_bytes() + device->buffer_bytes);
-  });
-  std::ranges::sort(*info.mutable_devices(), {}, &v1::SessionInfo::OpenDevice::id);
+  state_.Describe(info);
   return info;
 }
 
 absl::Status Session::Attach(const std::shared_ptr<Trace>& trace) {
   const absl::MutexLock lock(mutex_);
-  RETURN_IF_ERROR(state_.ended);
-  if (!state_.scheduler.trace().expired())
+  RETURN_IF_ERROR(state_.ended());
+  if (state_.scheduler().traced())
     return LimitExceeded("session ", id_, " is being traced already");
-  state_.scheduler.trace() = trace;
+  state_.scheduler().BeginTrace(trace);
   trace->Begin(id_, name_);
   return absl::OkStatus();
 }
 
-void Session::TrimPools() {
-  const Lock state(*this);
-  DropBridges(*state, nullptr);
-  for (const auto& device : state->running) {
-    const auto has_idle = [](const HeapCharges& charges) { return charges.idle.bytes() > 0; };
-    if (std::ranges::any_of(device->charges, has_idle) && device->link.messages->backlog() == 0)
-      device->Send(wire::Trim{});
-  }
-}
-
 void Session::End(const absl::Status& reason) {
   LogWithOwner(reason.message());
-  const Lock state(*this);
-  if (!state->ended.ok()) return;
-  state->ended = reason;
-  for (const auto& device : state->running) AbandonDevice(*state, *device, reason);
-  state->objects.ForEach<Gate>([&](const std::shared_ptr<Gate>& gate) {
-    state->scheduler.Lose(*gate, reason);
-    environment_.timers.Cancel(gate->deadline);
-  });
-  state->objects.Clear();
-  state->operation = {};
-  if (const auto trace = state->scheduler.trace().lock()) trace->End();
+  Post([reason](SessionState& state) { state.End(reason); });
 }
 
 }  // namespace acceld::core

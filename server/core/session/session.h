@@ -1,90 +1,41 @@
-// One client's session: its state, and the lock around it. The calls that clients make on it are
-// in commands.h, devices.h, programs.h, transfers.h, waits.h, benchmark.h and stream.h.
+// One client's session: who it is, its lease, and the lock around its state. It knows nothing of
+// the calls that clients make on it, which are in server/core/handlers and server/core/transfer.
 // Thread-safe.
 #pragma once
 
 #include <atomic>
-#include <functional>
-#include <memory>
-#include <string>
+#include <deque>
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
-#include "server/core/memory/memory.h"
-#include "server/core/scheduling/reports.h"
-#include "server/core/session/environment.h"
+#include "server/core/session/session_state.h"
+#include "server/core/session/transfer_tokens.h"
 #include "server/core/session/write_log.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
 #include "server/core/util/retry_cache.h"
-#include "server/core/validation/validation.h"
 
 namespace acceld::core {
 
-// How a stream comes. Through the last two its client is on this host, and can map its buffers.
-enum class Transport : uint8_t { kNetwork, kUnixSocket, kSharedMemory };
-
-// Reached only through Session::Lock.
-struct SessionState {
-  explicit SessionState(Session& owner);
-
-  uint64_t QueuedCommands() const {
-    return scheduler.queued_commands() + memory.queued_commands() + bound_gates;
-  }
-  // Whether more work may be accepted.
-  bool HasRoom() const;
-
-  Session& session;
-  ObjectTable objects;
-  EventLog events;
-  Scheduler scheduler;
-  Memory memory;
-  Validator validator;
-  // Kept for its memory.
-  Operation operation;
-  // Every device whose worker has not been reaped or found stuck, closed or not.
-  std::vector<std::shared_ptr<Device>> running;
-  Reports reports{scheduler, running};
-  // Those that no copy is using.
-  std::vector<std::unique_ptr<Bridge>> bridges;
-  // Why the session ended.
-  absl::Status ended;
-  // Bindings whose targets have not ended. They outlive their gates, so they count as queued.
-  uint64_t bound_gates = 0;
-  struct Ticket {
-    v1::BufferRange range;
-    absl::Time expiry;
-  };
-  // Those not used yet, by their hashes.
-  absl::flat_hash_map<std::string, Ticket> tickets;
-  bool poll_scheduled = false;
-  // Whether the watchdog will look again.
-  bool watched = false;
-
-  // Counts attachments; only the latest stream is served.
-  uint64_t stream = 0;
-  // Called, without the lock, when that stream may have something to do.
-  std::shared_ptr<const std::function<void()>> wake_stream;
-  Transport stream_transport = Transport::kNetwork;
-  bool stream_wants_room = false;
-  bool stream_wants_idle = false;
-};
-
-class Session : public std::enable_shared_from_this<Session> {
+class Session final : public std::enable_shared_from_this<Session>, private SessionTimers {
  public:
-  // Holds the session. On release it lets everything move that the changes allow, sends to the
-  // workers, and wakes whoever waits.
+  // Locks the session. On release it lets everything move that the changes allow, sends to the
+  // workers, and wakes whoever waits. The thread-safety analysis cannot follow a lock that an
+  // object keeps from one method to the next.
   class Lock {
    public:
-    explicit Lock(Session& session) : session_(session) { session.mutex_.lock(); }
+    explicit Lock(Session& session) ABSL_NO_THREAD_SAFETY_ANALYSIS : session_(session) {
+      session.mutex_.lock();
+    }
+    Lock(Session& session, std::adopt_lock_t /*locked*/) : session_(session) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock() { Release(); }
 
-    SessionState* operator->() const { return &session_.state_; }
-    SessionState& operator*() const { return session_.state_; }
+    SessionState& operator*() const ABSL_NO_THREAD_SAFETY_ANALYSIS { return session_.state_; }
+    SessionState* operator->() const { return &**this; }
 
-    // Releases the session until `done` holds, which must only look. Fails if the call is
+    // Releases the session until `done` is true, which must only look. Fails if the call is
     // cancelled or the session ends first, or with a bare ERROR_REASON_TIMEOUT.
     absl::Status Await(const Call& call, absl::FunctionRef<bool()> done,
                        absl::Duration timeout = absl::InfiniteDuration());
@@ -94,7 +45,6 @@ class Session : public std::enable_shared_from_this<Session> {
         ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
    private:
-    // The analysis cannot follow a lock that an object holds from one method to the next.
     void Release() ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
     Session& session_;
@@ -114,6 +64,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::string CacheFolder(std::string_view kind, uint64_t max_bytes) const;
   RetryCache& retries() { return retries_; }
   WriteLog& writes() { return writes_; }
+  TransferTokens& transfer_tokens() { return transfer_tokens_; }
 
   // Runs `read` under the lock, and wakes nobody: it may change nothing that others wait for.
   template <typename Reader>
@@ -125,13 +76,11 @@ class Session : public std::enable_shared_from_this<Session> {
   template <typename T>
   absl::StatusOr<std::shared_ptr<T>> Share(uint64_t id) {
     const absl::MutexLock lock(mutex_);
-    if (!state_.ended.ok()) return state_.ended;
-    const auto found = state_.objects.Find<T>(id);
-    if (!found.ok()) return found.status();
-    return **found;
+    return state_.Find<T>(id);
   }
-  // Runs `task` under the lock after `delay`, if the session still exists.
-  Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void(SessionState&)> task);
+  // Runs `task` under the lock, after those posted earlier. It does not wait for the lock, so a
+  // thread that serves all sessions is not delayed by a busy one.
+  void Post(absl::AnyInvocable<void(SessionState&)> task) ABSL_NO_THREAD_SAFETY_ANALYSIS;
 
   void RenewLease();
   // An attached stream keeps the lease, which runs from when it leaves.
@@ -150,11 +99,13 @@ class Session : public std::enable_shared_from_this<Session> {
   v1::SessionInfo Describe();
   // Fails if it has a trace already.
   absl::Status Attach(const std::shared_ptr<Trace>& trace);
-  void TrimPools();
-  // Fails all pending work with `reason`, and kills the workers. Returns at once.
+  // Posts SessionState::End.
   void End(const absl::Status& reason);
 
  private:
+  Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void()> task) override;
+  void RunPosted(const Lock& state);
+
   const Environment& environment_;
   const Caller creator_;
   const std::string user_;
@@ -166,6 +117,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const std::shared_ptr<Account> account_;
   RetryCache retries_;
   WriteLog writes_;
+  TransferTokens transfer_tokens_;
   std::atomic<int64_t> renewed_at_nanos_ = 0;
   std::atomic<bool> stream_attached_ = false;
   std::atomic<uint32_t> calls_ = 0;
@@ -173,7 +125,11 @@ class Session : public std::enable_shared_from_this<Session> {
 
   absl::Mutex mutex_;
   absl::CondVar changed_;
-  SessionState state_;
+  SessionState state_ ABSL_GUARDED_BY(mutex_);
+
+  absl::Mutex posted_mutex_ ABSL_ACQUIRED_AFTER(mutex_);
+  // While there are any, one thread is on its way to run them.
+  std::vector<absl::AnyInvocable<void(SessionState&)>> posted_ ABSL_GUARDED_BY(posted_mutex_);
 };
 
 }  // namespace acceld::core

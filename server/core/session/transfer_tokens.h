@@ -1,29 +1,31 @@
-// Leave for another daemon to write a range of a buffer, once and soon. Thread-safe.
+// The unused tokens behind the API's tickets. Each lets another daemon write one range of a buffer,
+// once. Only their hashes are kept. Thread-safe.
 #pragma once
 
-#include <memory>
-#include <span>
-#include <string_view>
+#include <optional>
+#include <string>
 
-#include "acceld/v1/cluster.pb.h"
-#include "server/core/session/session.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "acceld/v1/command.pb.h"
 
 namespace acceld::core {
 
-absl::StatusOr<v1::Ticket> CreateTicket(Session& session, std::string_view boot_id,
-                                        const v1::CreateTicketRequest& request, const Call& call);
+class TransferTokens {
+ public:
+  absl::Status Add(std::string_view token, const v1::BufferRange& range, absl::Time now,
+                   absl::Duration lifetime);
+  // Uses it up. Nothing if it is unknown or has expired.
+  std::optional<v1::BufferRange> Redeem(std::string_view token, absl::Time now);
 
-// The boot id of the daemon that made it.
-absl::StatusOr<std::string> IssuerOf(std::string_view ticket);
+ private:
+  struct Entry {
+    v1::BufferRange range;
+    absl::Time expiry;
+  };
 
-struct Redeemed {
-  std::shared_ptr<Session> session;
-  // With its size.
-  v1::BufferRange range;
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, Entry> by_hash_ ABSL_GUARDED_BY(mutex_);
 };
-
-// Uses it up.
-absl::StatusOr<Redeemed> RedeemTicket(std::span<const std::shared_ptr<Session>> sessions,
-                                      std::string_view ticket);
 
 }  // namespace acceld::core

@@ -3,70 +3,57 @@
 #include "base/status_macros.h"
 
 namespace acceld::core {
-namespace {
 
-// Each may hold a program's source in memory until the worker gets to it.
-constexpr size_t kMaxQuestions = 64;
-
-}  // namespace
-
-absl::Status Ask(Session& session, Device& device, worker::ControlRequest question,
-                 const Call& call, AnswerTaker take, int attachment) {
-  worker::Link link;
+absl::Status CallWorker(Session& session, Device& device, worker::ControlRequest request,
+                        const Call& call, ReplyHandler handle, int attachment) {
+  ControlRpc& control = device.control();
+  std::shared_ptr<worker::MessageChannel> messages;
   {
     const Session::Lock state(session);
-    RETURN_IF_ERROR(device.lost);
-    if (device.questions.size() + device.abandoned_questions.size() >= kMaxQuestions) {
-      return LimitExceeded(kMaxQuestions,
-                           " loads and queries are waiting for the worker, which is the limit");
-    }
-    ASSIGN_OR_RETURN(const uint64_t id, state->objects.ClaimId(0));
-    question.set_id(id);
-    device.questions[id];
-    link = device.link;
+    RETURN_IF_ERROR(device.lost());
+    RETURN_IF_ERROR(control.CheckCapacity());
+    ASSIGN_OR_RETURN(const uint64_t id, state->objects().ClaimId(0));
+    request.set_id(id);
+    control.Begin(id);
+    messages = device.worker().messages();
   }
   // Copying a large source takes a while, so it is done without the session's lock.
-  const absl::Status delivery = link.messages->SendControl(question, attachment);
+  const absl::Status delivery = messages->SendControl(request, attachment);
 
   Session::Lock state(session);
-  const auto answered = [&] {
-    return device.questions[question.id()].has_value() || !device.lost.ok();
-  };
+  const auto answered = [&] { return control.HasReply(request.id()) || !device.lost().ok(); };
   // A failed send usually means that the worker has died, and its cause is the better error.
   const absl::Status waited =
       state.Await(call, answered, delivery.ok() ? absl::InfiniteDuration() : absl::Seconds(1));
-  auto answer = std::move(device.questions.extract(question.id()).mapped());
-  RETURN_IF_ERROR(state->ended);
-  RETURN_IF_ERROR(device.lost);
+  auto reply = control.End(request.id());
+  RETURN_IF_ERROR(state->ended());
+  RETURN_IF_ERROR(device.lost());
   RETURN_IF_ERROR(delivery);
-  if (!answer) {
-    device.abandoned_questions.insert(question.id());
+  if (!reply) {
+    control.Abandon(request.id());
     return waited;
   }
-  return answer->has_error() ? FromProto(answer->error()) : take(*state, *answer);
+  return reply->has_error() ? FromProto(reply->error()) : handle(*state, *reply);
 }
 
-absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Session& session,
-                                                  const v1::ReadOutputRequest& request,
-                                                  const Call& call) {
-  ASSIGN_OR_RETURN(const auto device, session.Share<Device>(request.device()));
-  worker::ControlRequest question;
-  question.mutable_flush_output();
-  worker::Output output;
-  const absl::Status flushed = Ask(session, *device, question, call, [&](auto&, auto&) {
-    output = device->link.supervisor->output().Take();
-    return absl::OkStatus();
-  });
-  if (!flushed.ok()) {
-    Session::Lock state(session);
-    if (device->lost.ok()) return device->Locate(flushed);
-    RETURN_IF_ERROR(state.Await(call, [&] { return device->link.messages == nullptr; }));
-    output = std::exchange(device->last_output, {});
+absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                               const Call& call) {
+  Device& device = *buffer->device;
+  const auto await_change = [&](Buffer::State from) {
+    return state.Await(call, [&] { return buffer->state != from || !device.lost().ok(); });
+  };
+  ++buffer->ref_count;
+  absl::Status status = await_change(Buffer::State::kDeferred);
+  if (status.ok() && buffer->state == Buffer::State::kSent) {
+    device.worker().Send(wire::Describe{buffer->id});
+    device.liveness().BeginDescription();
+    status = await_change(Buffer::State::kSent);
+    device.liveness().EndDescription();
   }
-  v1::ReadOutputResponse response;
-  response.set_text(std::move(output.text));
-  response.set_dropped_bytes(output.dropped_bytes);
-  return response;
+  state->memory().Release(buffer);
+  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(device.lost());
+  return buffer->error;
 }
 
 }  // namespace acceld::core

@@ -1,4 +1,4 @@
-// Asks a worker something that takes it a while, on the control socket. Thread-safe.
+// Requests to a worker for which the caller waits. Thread-safe.
 #pragma once
 
 #include "server/core/session/session.h"
@@ -6,16 +6,16 @@
 namespace acceld::core {
 
 // Runs under the session's lock, with the device alive.
-using AnswerTaker =
-    absl::FunctionRef<absl::Status(SessionState& state, worker::ControlReply& answer)>;
+using ReplyHandler =
+    absl::FunctionRef<absl::Status(SessionState& state, worker::ControlReply& reply)>;
 
-// Gives `question` an id that no object has. Call it without the session's lock. `attachment` is a
-// descriptor that goes with it.
-absl::Status Ask(Session& session, Device& device, worker::ControlRequest question,
-                 const Call& call, AnswerTaker take, int attachment = -1);
+// For what takes the worker a while, on the control socket. It gives `request` an id that no object
+// has. Call it without the session's lock. `attachment` is a descriptor that goes with it.
+absl::Status CallWorker(Session& session, Device& device, worker::ControlRequest request,
+                        const Call& call, ReplyHandler handle, int attachment = -1);
 
-absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Session& session,
-                                                  const v1::ReadOutputRequest& request,
-                                                  const Call& call);
+// Waits until the worker has allocated `buffer`, or that has failed.
+absl::Status ConfirmAllocation(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                               const Call& call);
 
 }  // namespace acceld::core

@@ -13,7 +13,7 @@ constexpr size_t kMaxSharedNameBytes = 256;
 
 }  // namespace
 
-absl::Status SharedBufferRegistry::MakeRoom(const std::string& name) {
+absl::Status SharedBufferRegistry::CheckName(const std::string& name) {
   if (name.empty() || name != PrintableLine(name, kMaxSharedNameBytes)) {
     return InvalidArgument("a shared buffer's name is from 1 to ", kMaxSharedNameBytes,
                            " bytes of printable text");
@@ -25,15 +25,15 @@ absl::Status SharedBufferRegistry::MakeRoom(const std::string& name) {
   return LimitExceeded("the tenant shares ", kMaxSharedBuffers, " buffers, which is the limit");
 }
 
-absl::Status SharedBufferRegistry::CheckRoom(const std::string& name) {
+absl::Status SharedBufferRegistry::CheckCapacity(const std::string& name) {
   const absl::MutexLock lock(mutex_);
-  return MakeRoom(name);
+  return CheckName(name);
 }
 
 absl::Status SharedBufferRegistry::Add(const std::string& name,
                                        const std::shared_ptr<const SharedBytes>& bytes) {
   const absl::MutexLock lock(mutex_);
-  RETURN_IF_ERROR(MakeRoom(name));
+  RETURN_IF_ERROR(CheckName(name));
   entries_[name] = bytes;
   return absl::OkStatus();
 }

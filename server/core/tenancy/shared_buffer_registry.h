@@ -1,4 +1,4 @@
-// A tenant's shared buffers, by name. Each lasts as long as some buffer holds it. Thread-safe.
+// A tenant's shared buffers, by name. Each lasts as long as some buffer refers to it. Thread-safe.
 #pragma once
 
 #include <map>
@@ -23,12 +23,12 @@ struct SharedBytes {
 class SharedBufferRegistry {
  public:
   // Whether Add would take that name now.
-  absl::Status CheckRoom(const std::string& name);
+  absl::Status CheckCapacity(const std::string& name);
   absl::Status Add(const std::string& name, const std::shared_ptr<const SharedBytes>& bytes);
   absl::StatusOr<std::shared_ptr<const SharedBytes>> Find(const std::string& name) const;
 
  private:
-  absl::Status MakeRoom(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status CheckName(const std::string& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   mutable absl::Mutex mutex_;
   std::map<std::string, std::weak_ptr<const SharedBytes>> entries_ ABSL_GUARDED_BY(mutex_);

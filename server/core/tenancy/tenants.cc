@@ -36,9 +36,8 @@ absl::Status Unknown(const Credentials& credentials) {
                    why + "; ask whoever runs the daemon to add you to its config file");
 }
 
-absl::Status CheckOwner(const TenantConfig& tenant_config, std::optional<uid_t> user) {
-  if (!tenant_config.owner || user == tenant_config.owner || user == uid_t{0})
-    return absl::OkStatus();
+absl::Status CheckOwner(const TenantConfig& config, std::optional<uid_t> user) {
+  if (!config.owner || user == config.owner || user == uid_t{0}) return absl::OkStatus();
   const std::string rule = "this daemon has no tenants, so it serves only its own user and root";
   constexpr std::string_view kRemedy =
       "ask whoever runs it to give you a tenant in a --config file (docs/security.md)";
@@ -56,19 +55,19 @@ Policy ForUser(Policy policy, uid_t user) {
   return policy;
 }
 
-const Policy* PerUserPolicy(const TenantConfig& tenant_config) {
-  const auto found = std::ranges::find(tenant_config.tenants, true, &Policy::per_user);
-  return found == tenant_config.tenants.end() ? nullptr : &*found;
+const Policy* PerUserPolicy(const TenantConfig& config) {
+  const auto found = std::ranges::find(config.tenants, true, &Policy::per_user);
+  return found == config.tenants.end() ? nullptr : &*found;
 }
 
 // Null if none of them has the credentials.
-const Policy* Find(const TenantConfig& tenant_config, const Credentials& credentials) {
+const Policy* Find(const TenantConfig& config, const Credentials& credentials) {
   const Policy* by_token = nullptr;
   const Policy* by_certificate = nullptr;
   const Policy* by_user = nullptr;
   const Policy* anonymous = nullptr;
   // It looks at every token, so that the time tells nothing of them.
-  for (const Policy& policy : tenant_config.tenants) {
+  for (const Policy& policy : config.tenants) {
     for (const std::string& sha256 : policy.token_sha256s) {
       if (SecretsEqual(sha256, credentials.token_sha256)) by_token = &policy;
     }
@@ -78,11 +77,11 @@ const Policy* Find(const TenantConfig& tenant_config, const Credentials& credent
       by_certificate = &policy;
     }
     if (std::ranges::count(policy.users, credentials.user) > 0) by_user = &policy;
-    if (policy.name == tenant_config.anonymous) anonymous = &policy;
+    if (policy.name == config.anonymous) anonymous = &policy;
   }
   if (!credentials.token_sha256.empty()) return by_token;
   if (by_certificate != nullptr) return by_certificate;
-  if (by_user == nullptr && credentials.user) by_user = PerUserPolicy(tenant_config);
+  if (by_user == nullptr && credentials.user) by_user = PerUserPolicy(config);
   return by_user != nullptr ? by_user : anonymous;
 }
 
@@ -189,9 +188,9 @@ absl::Status Revoked() {
   return MakeError(v1::ERROR_REASON_UNAUTHENTICATED, "the credentials have been revoked");
 }
 
-Tenants::Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& tenant_config)
+Tenants::Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& config)
     : budgets_(budgets), ledger_(ledger) {
-  Apply(tenant_config);
+  Apply(config);
 }
 
 std::shared_ptr<const Tenants::Snapshot> Tenants::snapshot() const {
@@ -199,18 +198,18 @@ std::shared_ptr<const Tenants::Snapshot> Tenants::snapshot() const {
   return snapshot_;
 }
 
-void Tenants::Apply(const TenantConfig& tenant_config) {
-  auto next = std::make_shared<Snapshot>(tenant_config);
-  next->has_only_default = tenant_config.tenants.empty();
+void Tenants::Apply(const TenantConfig& config) {
+  auto next = std::make_shared<Snapshot>(config);
+  next->has_only_default = config.tenants.empty();
   if (next->has_only_default) {
-    next->tenant_config.tenants.push_back({.name = "default",
-                                           .admin = true,
-                                           .max_sessions = UINT32_MAX,
-                                           .max_workers = UINT32_MAX,
-                                           .max_calls = UINT32_MAX});
+    next->config.tenants.push_back({.name = "default",
+                                    .admin = true,
+                                    .max_sessions = UINT32_MAX,
+                                    .max_workers = UINT32_MAX,
+                                    .max_calls = UINT32_MAX});
   }
   const absl::MutexLock lock(mutex_);
-  for (const Policy& policy : next->tenant_config.tenants) {
+  for (const Policy& policy : next->config.tenants) {
     const auto known = std::ranges::find_if(snapshot_->tenants, [&](const auto& tenant) {
       return tenant != nullptr && tenant->name() == policy.name;
     });
@@ -222,7 +221,7 @@ void Tenants::Apply(const TenantConfig& tenant_config) {
       next->tenants.emplace_back(*known)->Apply(policy);
     }
   }
-  const Policy* per_user = PerUserPolicy(next->tenant_config);
+  const Policy* per_user = PerUserPolicy(next->config);
   std::erase_if(of_users_, [&](const auto& entry) {
     return per_user == nullptr || ForUser(*per_user, entry.first).name != entry.second->name();
   });
@@ -233,7 +232,7 @@ void Tenants::Apply(const TenantConfig& tenant_config) {
 absl::StatusOr<std::shared_ptr<Tenant>> Tenants::TenantOfUser(uid_t user) const {
   const absl::MutexLock lock(mutex_);
   if (const auto known = of_users_.find(user); known != of_users_.end()) return known->second;
-  const Policy* policy = PerUserPolicy(snapshot_->tenant_config);
+  const Policy* policy = PerUserPolicy(snapshot_->config);
   if (policy == nullptr) return Revoked();
   // Rootless containers give one person thousands of users.
   if (of_users_.size() >= kMaxUserTenants)
@@ -247,13 +246,13 @@ absl::StatusOr<Caller> Tenants::Identify(Credentials credentials) const {
   if (credentials.certificate_is_trusted && !credentials.certificate_is_trusted()) return Revoked();
   const auto present = snapshot();
   if (present->has_only_default) {
-    RETURN_IF_ERROR(CheckOwner(present->tenant_config, credentials.user));
+    RETURN_IF_ERROR(CheckOwner(present->config, credentials.user));
     credentials.token_sha256.clear();
     return Caller{present->tenants.front(), std::move(credentials)};
   }
-  const Policy* policy = Find(present->tenant_config, credentials);
+  const Policy* policy = Find(present->config, credentials);
   if (policy == nullptr) return Unknown(credentials);
-  auto tenant = present->tenants[policy - present->tenant_config.tenants.data()];
+  auto tenant = present->tenants[policy - present->config.tenants.data()];
   if (policy->per_user && credentials.user) {
     ASSIGN_OR_RETURN(tenant, TenantOfUser(*credentials.user));
   }

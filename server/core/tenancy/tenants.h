@@ -42,7 +42,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
 
   // For the calls that open and end sessions. A session has its own for the others.
   RetryCache& retries() { return retries_; }
-  SharedBufferRegistry& shelf() { return shelf_; }
+  SharedBufferRegistry& shared_buffers() { return shared_buffers_; }
 
  private:
   absl::StatusOr<Permit> Take(std::atomic<uint32_t>& count, uint32_t limit,
@@ -56,7 +56,7 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   std::atomic<uint32_t> workers_ = 0;
   std::atomic<uint32_t> calls_ = 0;
   RetryCache retries_;
-  SharedBufferRegistry shelf_;
+  SharedBufferRegistry shared_buffers_;
 
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(mutex_);
@@ -81,9 +81,9 @@ absl::Status Revoked();
 
 class Tenants {
  public:
-  Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& tenant_config);
+  Tenants(const Budgets& budgets, Ledger& ledger, const TenantConfig& config);
 
-  void Apply(const TenantConfig& tenant_config);
+  void Apply(const TenantConfig& config);
   // A token decides, and must be known. Without one a certificate does, and then the user.
   absl::StatusOr<Caller> Identify(Credentials credentials) const;
   // Whether its credentials are still those of its tenant.
@@ -92,7 +92,7 @@ class Tenants {
 
  private:
   struct Snapshot {
-    TenantConfig tenant_config;
+    TenantConfig config;
     // One for each of the configuration's, but null for one that is `per_user`.
     std::vector<std::shared_ptr<Tenant>> tenants;
     bool has_only_default = false;

@@ -7,7 +7,7 @@
 namespace acceld::worker {
 namespace {
 
-std::string Lie(uint64_t number) {
+std::string Nonsense(uint64_t number) {
   std::string messages;
   const Pipe pipe = *Pipe::Create();
   switch (number) {
@@ -67,7 +67,7 @@ int main() {
   const auto answer = [&](uint32_t type, std::string_view body) {
     const auto request = acceld::ReadAt<wire::Allocate>(body, 0);
     if (request && type == static_cast<uint32_t>(wire::Type::kAllocate))
-      channel.Send(worker::Lie(request->size / 4));
+      channel.Send(worker::Nonsense(request->size / 4));
     return absl::OkStatus();
   };
   while (channel.Receive(answer).ok() && channel.Sleep({})) {

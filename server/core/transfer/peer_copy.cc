@@ -1,121 +1,103 @@
 #include "server/core/transfer/peer_copy.h"
 
+#include "base/api/names.h"
 #include "base/ipc/socket.h"
 #include "base/status_macros.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/validation/arguments.h"
 
 namespace acceld::core {
 namespace {
 
-constexpr uint64_t kBridgeBytes = 64 * kMiB;
+constexpr uint64_t kPeerMemoryBytes = 64 * kMiB;
 // A smaller copy is about as quick through the host, and is not worth the memory.
-constexpr uint64_t kMinBridgedBytes = kMiB;
+constexpr uint64_t kMinPeerCopyBytes = kMiB;
 
-bool CanBridge(const Device& exporter, const Device& importer) {
+bool CanShareMemory(const Device& exporter, const Device& importer) {
   return exporter.info().uuid() == importer.info().uuid() &&
          HasFeature(exporter.info(), v1::FEATURE_MEMORY_EXPORT) &&
          HasFeature(importer.info(), v1::FEATURE_MEMORY_IMPORT);
 }
 
-void Demolish(SessionState& state, const Bridge& bridge) {
-  for (const auto& end : bridge.ends) state.memory.Free(end);
-}
-
-absl::Status AddEnd(Session& session, const std::shared_ptr<Device>& device, const Fd& socket,
-                    Bridge& bridge) {
-  worker::ControlRequest question;
-  question.mutable_bridge()->set_size(kBridgeBytes);
-  question.mutable_bridge()->set_exports(bridge.ends.empty());
-  const auto take = [&](SessionState& state, const worker::ControlReply& answer) {
-    bridge.ends.push_back(state.memory.BindShared(BufferId{answer.id()}, device, kBridgeBytes));
+absl::Status AddToWorker(Session& session, const std::shared_ptr<Device>& device, const Fd& socket,
+                         PeerMemory& peer) {
+  worker::ControlRequest control;
+  control.mutable_bridge()->set_size(kPeerMemoryBytes);
+  control.mutable_bridge()->set_exports(peer.buffers.empty());
+  const auto take = [&](SessionState&, const worker::ControlReply& reply) {
+    peer.buffers.push_back(
+        MemoryManager::BindShared(BufferId{reply.id()}, device, kPeerMemoryBytes));
     return absl::OkStatus();
   };
-  return Ask(session, *device, question, Call(), take, socket.get());
+  return CallWorker(session, *device, control, Call(), take, socket.get());
 }
 
-// Null if the heap is short of room, or a driver declines.
-std::unique_ptr<Bridge> TakeBridge(Session& session, const std::shared_ptr<Device>& exporter,
-                                   const std::shared_ptr<Device>& importer) {
-  {
-    const Session::Lock state(session);
-    const auto idle = std::ranges::find_if(state->bridges, [&](const auto& bridge) {
-      return bridge->EndOn(*exporter) != nullptr && bridge->EndOn(*importer) != nullptr;
-    });
-    if (idle != state->bridges.end()) {
-      auto bridge = std::move(*idle);
-      state->bridges.erase(idle);
-      return bridge;
-    }
-  }
+// Null if the heap is short of capacity, or a driver declines.
+std::unique_ptr<PeerMemory> TakePeerMemory(Session& session,
+                                           const std::shared_ptr<Device>& exporter,
+                                           const std::shared_ptr<Device>& importer) {
+  if (auto idle = Session::Lock(session)->peer_memory().Take(*exporter, *importer)) return idle;
   const Environment& environment = session.environment();
-  auto bridge = std::make_unique<Bridge>(
+  auto peer = std::make_unique<PeerMemory>(
       Reservation(environment.ledger, {environment.budgets.Heap(exporter->info().heaps(0).id())},
                   Reservation::Kind::kPooled));
-  // The descriptor goes from worker to worker, so the daemon holds nothing of a driver's.
+  // The descriptor goes from worker to worker, so the daemon has nothing of a driver's.
   const auto sockets = PacketSocketPair();
-  if (!sockets.ok() || !bridge->charge.TryGrowIfAmple(kBridgeBytes)) return nullptr;
-  absl::Status built = AddEnd(session, exporter, sockets->first, *bridge);
-  if (built.ok()) built = AddEnd(session, importer, sockets->second, *bridge);
-  if (built.ok()) return bridge;
+  if (!sockets.ok() || !peer->charge.TryGrowIfAmple(kPeerMemoryBytes)) return nullptr;
+  absl::Status built = AddToWorker(session, exporter, sockets->first, *peer);
+  if (built.ok()) built = AddToWorker(session, importer, sockets->second, *peer);
+  if (built.ok()) return peer;
   session.Log(absl::LogSeverity::kInfo,
               "a copy goes through the host: " + PrintableLine(built.message(), kKiB));
-  Demolish(*Session::Lock(session), *bridge);
+  Session::Lock(session)->peer_memory().Free(*peer);
   return nullptr;
 }
 
 // Copies within one device, and waits for that.
-absl::Status Hop(Session::Lock& state, const wire::Submitter& submitter, Buffer& from,
-                 uint64_t from_offset, Buffer& to, uint64_t to_offset, uint64_t size) {
+absl::Status CopyWithin(Session::Lock& state, const wire::Submitter& submitter, Buffer& from,
+                        uint64_t from_offset, Buffer& to, uint64_t to_offset, uint64_t size) {
   Operation operation{
       .kind = wire::OperationKind::kCopy,
       .body = std::string(BytesOf(wire::Copy{{from.id, from_offset, size}, to.id, to_offset}))};
   operation.submitter = submitter;
   operation.AddAccess({from.id, from_offset, size}, wire::Access::Mode::kRead);
   operation.AddAccess({to.id, to_offset, size}, wire::Access::Mode::kOverwrite);
-  ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(from, operation));
-  to.NoteUse(*point.track->AsQueue());
+  ASSIGN_OR_RETURN(const Point point, state->scheduler().SubmitTransfer(from, operation));
+  to.NoteUse(*point.owner->AsQueue());
   RETURN_IF_ERROR(state.Await(Call(), [&] { return point.ended(); }));
   return point.outcome().value_or(absl::OkStatus());
 }
 
-absl::Status Cross(Session::Lock& state, const CrossCopy& copy, const Bridge& bridge) {
+absl::Status CopyThrough(Session::Lock& state, const CrossCopy& copy, const PeerMemory& peer) {
   const auto& [source, target, target_offset] = copy.ranges;
-  for (uint64_t done = 0; done < source.size; done += kBridgeBytes) {
-    const uint64_t size = std::min(source.size - done, kBridgeBytes);
-    RETURN_IF_ERROR(Hop(state, copy.submitter, *copy.source, source.offset + done,
-                        *bridge.EndOn(*copy.source->device), 0, size));
-    RETURN_IF_ERROR(Hop(state, copy.submitter, *bridge.EndOn(*copy.target->device), 0, *copy.target,
-                        target_offset + done, size));
+  for (uint64_t done = 0; done < source.size; done += kPeerMemoryBytes) {
+    const uint64_t size = std::min(source.size - done, kPeerMemoryBytes);
+    RETURN_IF_ERROR(CopyWithin(state, copy.submitter, *copy.source, source.offset + done,
+                               *peer.BufferOn(*copy.source->device), 0, size));
+    RETURN_IF_ERROR(CopyWithin(state, copy.submitter, *peer.BufferOn(*copy.target->device), 0,
+                               *copy.target, target_offset + done, size));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-std::optional<absl::Status> CopyOverBridge(Session& session, const CrossCopy& copy) {
+std::optional<absl::Status> CopyThroughPeerMemory(Session& session, const CrossCopy& copy) {
   std::shared_ptr<Device> exporter = copy.source->device;
   std::shared_ptr<Device> importer = copy.target->device;
-  if (!CanBridge(*exporter, *importer)) std::swap(exporter, importer);
-  if (!CanBridge(*exporter, *importer) || copy.ranges.source.size < kMinBridgedBytes)
+  if (!CanShareMemory(*exporter, *importer)) std::swap(exporter, importer);
+  if (!CanShareMemory(*exporter, *importer) || copy.ranges.source.size < kMinPeerCopyBytes)
     return std::nullopt;
-  std::unique_ptr<Bridge> bridge = TakeBridge(session, exporter, importer);
-  if (bridge == nullptr) return std::nullopt;
+  std::unique_ptr<PeerMemory> peer = TakePeerMemory(session, exporter, importer);
+  if (peer == nullptr) return std::nullopt;
   Session::Lock state(session);
-  const absl::Status outcome = Cross(state, copy, *bridge);
-  if (outcome.ok() && exporter->lost.ok() && importer->lost.ok()) {
-    state->bridges.push_back(std::move(bridge));
+  const absl::Status outcome = CopyThrough(state, copy, *peer);
+  if (outcome.ok() && exporter->lost().ok() && importer->lost().ok()) {
+    state->peer_memory().Keep(std::move(peer));
   } else {
-    Demolish(*state, *bridge);
+    state->peer_memory().Free(*peer);
   }
   return outcome;
-}
-
-void DropBridges(SessionState& state, const Device* device) {
-  std::erase_if(state.bridges, [&](const auto& bridge) {
-    const bool dropped = device == nullptr || bridge->EndOn(*device) != nullptr;
-    if (dropped) Demolish(state, *bridge);
-    return dropped;
-  });
 }
 
 }  // namespace acceld::core

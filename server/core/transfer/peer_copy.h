@@ -8,9 +8,6 @@
 namespace acceld::core {
 
 // The copy's outcome; or nothing, if it must go through the host instead.
-std::optional<absl::Status> CopyOverBridge(Session& session, const CrossCopy& copy);
-
-// Frees the idle ones that end on `device` or, if that is null, all. The session's lock is held.
-void DropBridges(SessionState& state, const Device* device);
+std::optional<absl::Status> CopyThroughPeerMemory(Session& session, const CrossCopy& copy);
 
 }  // namespace acceld::core

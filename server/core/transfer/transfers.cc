@@ -4,8 +4,9 @@
 
 #include "base/status_macros.h"
 #include "base/stream_copy.h"
-#include "server/core/handlers/buffer_queries.h"
+#include "server/core/session/worker_requests.h"
 #include "server/core/transfer/peer_copy.h"
+#include "server/core/validation/checks.h"
 
 namespace acceld::core {
 namespace {
@@ -44,12 +45,12 @@ absl::StatusOr<Target> FindTarget(const ObjectTable& objects, Through through,
 std::vector<Point> UsesOf(const Buffer& buffer) {
   std::vector<Point> uses(buffer.uses.begin(), buffer.uses.end());
   if (buffer.address_taken) {
-    for (const auto& [id, queue] : buffer.device->queues) {
+    for (const auto& [id, queue] : buffer.device->queues()) {
       uses.push_back({queue, queue->timeline.submitted()});
     }
   }
   // Other transfers are not ordered with this one.
-  std::erase_if(uses, [](const Point& use) { return use.track->id == wire::kTransferQueue; });
+  std::erase_if(uses, [](const Point& use) { return use.owner->id == wire::kTransferQueue; });
   return uses;
 }
 
@@ -60,7 +61,7 @@ absl::Status CopyAcross(Session& session, const CrossCopy& copy) {
   const auto& [source, target, target_offset] = copy.ranges;
   RETURN_IF_ERROR(download.Open(copy.source, source, copy.submitter));
   RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}, copy.submitter));
-  if (const auto outcome = CopyOverBridge(session, copy)) return *outcome;
+  if (const auto outcome = CopyThroughPeerMemory(session, copy)) return *outcome;
   while (upload.remaining() > 0) {
     ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
     RETURN_IF_ERROR(upload.Write(chunk));
@@ -74,17 +75,17 @@ Transfer::~Transfer() {
   if (buffer_ == nullptr) return;
   const Session::Lock state(session_);
   in_flight_.clear();
-  state->memory.Release(std::exchange(buffer_, nullptr));
+  state->memory().Release(std::exchange(buffer_, nullptr));
 }
 
-absl::Status Transfer::Hold(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                            const wire::Range& range) {
+absl::Status Transfer::Retain(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                              const wire::Range& range) {
   RETURN_IF_ERROR(CheckAlive(*buffer));
-  ++buffer->holds;
+  ++buffer->ref_count;
   buffer_ = buffer;
-  staging_ = buffer->device->staging;
+  staging_ = buffer->device->worker().staging();
   range_ = range;
-  // Otherwise a deferred allocation would hold up the queue that all transfers share.
+  // Otherwise a deferred allocation would delay the queue that all transfers share.
   return ConfirmAllocation(state, buffer, call_);
 }
 
@@ -95,42 +96,42 @@ absl::Status Transfer::Open(Through through, const v1::BufferRange& range,
       wire::OperationName(upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload);
   session_.environment().observer.CommandsReceived(command, 1);
   Session::Lock state(session_);
-  ASSIGN_OR_RETURN(const auto points, FindPoints(*state, waits));
+  ASSIGN_OR_RETURN(const auto points, state->FindPoints(waits));
   const auto target =
-      FindTarget(state->objects, through, range,
+      FindTarget(state->objects(), through, range,
                  upload ? v1::BUFFER_USAGE_TRANSFER_DESTINATION : v1::BUFFER_USAGE_TRANSFER_SOURCE);
   if (!target.ok())
-    return state->reports.Report(BlameCommand(WithContext(target.status(), command), command));
+    return state->reports().Report(BlameCommand(WithContext(target.status(), command), command));
   const std::vector<Point> uses = UsesOf(*target->buffer);
-  RETURN_IF_ERROR(state->reports.Report(Hold(state, target->buffer, target->range)));
+  RETURN_IF_ERROR(state->reports().Report(Retain(state, target->buffer, target->range)));
   RETURN_IF_ERROR(AwaitEarlierWork(state, points, uses));
-  return upload ? absl::OkStatus() : state->reports.Report(CheckBytes(state, target->checked));
+  return upload ? absl::OkStatus() : state->reports().Report(CheckBytes(state, target->checked));
 }
 
 absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range,
                             const wire::Submitter& submitter) {
   submitter_ = submitter;
   Session::Lock state(session_);
-  return Hold(state, buffer, range);
+  return Retain(state, buffer, range);
 }
 
 absl::Status Transfer::AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
                                         const std::vector<Point>& uses) {
   const Device& device = *buffer_->device;
   RETURN_IF_ERROR(state.Await(call_, [&] {
-    return !device.lost.ok() ||
+    return !device.lost().ok() ||
            (std::ranges::all_of(waits, &Point::ended) && std::ranges::all_of(uses, &Point::ended));
   }));
-  RETURN_IF_ERROR(device.lost);
-  for (const Point& wait : waits) RETURN_IF_ERROR(state->reports.Report(wait));
+  RETURN_IF_ERROR(device.lost());
+  for (const Point& wait : waits) RETURN_IF_ERROR(state->reports().Report(wait));
   return absl::OkStatus();
 }
 
 absl::Status Transfer::CheckBytes(Session::Lock& state, const wire::Range& range) {
-  if (!buffer_->device->has_failed) return absl::OkStatus();
+  if (!buffer_->device->has_failed_bytes()) return absl::OkStatus();
   Operation operation{.kind = wire::OperationKind::kRecover};
   operation.AddAccess(range, wire::Access::Mode::kRead);
-  ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));
+  ASSIGN_OR_RETURN(const Point point, state->scheduler().SubmitTransfer(*buffer_, operation));
   RETURN_IF_ERROR(state.Await(call_, [&] { return point.ended(); }));
   return point.outcome().value_or(absl::OkStatus());
 }
@@ -145,12 +146,12 @@ absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_
   operation.submitter = submitter_;
   operation.AddAccess({range_.buffer, range_.offset, size},
                       upload ? wire::Access::Mode::kOverwrite : wire::Access::Mode::kRead);
-  ASSIGN_OR_RETURN(const Point point, state->scheduler.SubmitTransfer(*buffer_, operation));
+  ASSIGN_OR_RETURN(const Point point, state->scheduler().SubmitTransfer(*buffer_, operation));
   range_.offset += size;
   range_.size -= size;
   in_flight_.push_back({point, size, upload ? nullptr : slot});
   // The slot is the device's until then, even if the client goes away.
-  state->scheduler.WhenEnded(point, [slot = std::move(slot)] {});
+  state->scheduler().WhenEnded(point, [slot = std::move(slot)] {});
   session_.environment().observer.BytesMoved(buffer_->device->info(), upload, size);
   return absl::OkStatus();
 }
@@ -168,13 +169,14 @@ absl::StatusOr<Transfer::Chunk> Transfer::Retire() {
 
 absl::Status Upload::Write(const absl::Cord& data) {
   auto position = data.char_begin();
-  return Write(data.size(), [&](std::span<char> room) {
-    while (!room.empty()) {
-      const std::string_view piece = absl::Cord::ChunkRemaining(position).substr(0, room.size());
+  return Write(data.size(), [&](std::span<char> destination) {
+    while (!destination.empty()) {
+      const std::string_view piece =
+          absl::Cord::ChunkRemaining(position).substr(0, destination.size());
       const size_t size = piece.size();
-      StreamCopy(room.data(), piece);
+      StreamCopy(destination.data(), piece);
       absl::Cord::Advance(&position, size);
-      room = room.subspan(size);
+      destination = destination.subspan(size);
     }
     return absl::OkStatus();
   });
@@ -214,7 +216,7 @@ void Upload::Stop() {
 
 absl::StatusOr<absl::Cord> Download::Read() {
   while (remaining() > 0 && in_flight_.size() < kPipelineDepth) {
-    // Only a download that holds nothing may wait for a slot, or two could wait for each other.
+    // Only a download that has no slot may wait for a slot, or two could wait for each other.
     auto slot = staging_->TryTake(direction_, absl::ZeroDuration());
     if (slot == nullptr && !in_flight_.empty()) break;
     if (slot == nullptr) {
@@ -228,18 +230,18 @@ absl::StatusOr<absl::Cord> Download::Read() {
   return absl::MakeCordFromExternal(bytes, [slot = std::move(chunk.slot)] {});
 }
 
-absl::Status StartCrossCopy(SessionState& state, const Point& point, const CrossCopy& copy) {
-  RETURN_IF_ERROR(state.session.environment().threads.Start(
-      [session = state.session.shared_from_this(), point, copy] {
-        const absl::Status outcome = CopyAcross(*session, copy);
-        const Session::Lock finished(*session);
-        finished->scheduler.FinishCrossCopy(point, outcome);
-        finished->memory.Release(copy.source);
-        finished->memory.Release(copy.target);
+absl::Status StartCrossCopy(Session& session, const Point& point, const CrossCopy& copy) {
+  RETURN_IF_ERROR(
+      session.environment().threads.Start([owner = session.shared_from_this(), point, copy] {
+        const absl::Status outcome = CopyAcross(*owner, copy);
+        const Session::Lock finished(*owner);
+        finished->scheduler().FinishCrossCopy(point, outcome);
+        finished->memory().Release(copy.source);
+        finished->memory().Release(copy.target);
       }));
   // If the queue's device is lost, the point ends while the copy still uses the other buffer.
-  ++copy.source->holds;
-  ++copy.target->holds;
+  ++copy.source->ref_count;
+  ++copy.target->ref_count;
   return absl::OkStatus();
 }
 

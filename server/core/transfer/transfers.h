@@ -7,7 +7,6 @@
 #include <memory>
 
 #include "absl/strings/cord.h"
-#include "server/core/handlers/waits.h"
 #include "server/core/session/session.h"
 
 namespace acceld::core {
@@ -58,8 +57,8 @@ class Transfer {
   std::deque<Chunk> in_flight_;
 
  private:
-  absl::Status Hold(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
-                    const wire::Range& range);
+  absl::Status Retain(Session::Lock& state, const std::shared_ptr<Buffer>& buffer,
+                      const wire::Range& range);
   absl::Status AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
                                 const std::vector<Point>& uses);
   absl::Status CheckBytes(Session::Lock& state, const wire::Range& range);
@@ -102,6 +101,6 @@ class Download : public Transfer {
 };
 
 // Runs `copy` on a thread of its own, and then ends `point`. The session's lock is held.
-absl::Status StartCrossCopy(SessionState& state, const Point& point, const CrossCopy& copy);
+absl::Status StartCrossCopy(Session& session, const Point& point, const CrossCopy& copy);
 
 }  // namespace acceld::core

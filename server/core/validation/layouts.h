@@ -1,5 +1,5 @@
-// Checks that the elements of strided copies, tensor maps and matrix products lie within their
-// ranges, and fills in their defaults. Thread-safe.
+// Checks that the elements of strided layouts lie within their ranges, and fills in their defaults.
+// Thread-safe.
 #pragma once
 
 #include "absl/functional/function_ref.h"
@@ -17,10 +17,22 @@ using RangeResolver =
 // The ranges that these return reach only as far as the elements.
 absl::StatusOr<wire::StridedCopy> CheckStridedCopy(const v1::StridedCopy& copy,
                                                    RangeResolver resolve);
-absl::StatusOr<wire::Gemm> CheckGemm(const v1::Gemm& gemm, RangeResolver resolve);
+
 // Leaves the parameter offset to the caller.
 absl::StatusOr<wire::MapPatch> CheckTensorMap(const v1::TensorMap& map, RangeResolver resolve);
 
+// Each is at most 2^32 long, so a few times their strides fit in 128 bits.
+struct Axis {
+  uint64_t length;
+  uint64_t stride;
+};
+
+// Cuts `range` to the elements that `axes` reach. Strides count `unit` bytes.
+absl::Status Fit(wire::Range& range, std::span<const Axis> axes, uint64_t last_bytes,
+                 uint64_t unit = 1);
+absl::Status CheckAligned(std::string_view what, uint64_t value, uint64_t multiple);
+absl::Status CheckBetween(std::string_view what, absl::uint128 value, absl::uint128 least,
+                          absl::uint128 most);
 absl::Status CheckDisjoint(const wire::Range& first, const wire::Range& second);
 
 }  // namespace acceld::core

@@ -12,6 +12,7 @@
 #include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/api/shapes.h"
+#include "server/core/validation/operations/gemm.h"
 #include "server/protocol/wire.h"
 #include "tests/support/matchers.h"
 

@@ -11,18 +11,20 @@
 namespace acceld::core {
 namespace {
 
-// Opening a device slows the driver for everyone, so the session that took the last spare gets to
-// its first result before the next one starts.
+// Opening a device slows the driver for everyone, so the session that took the last warm worker
+// gets to its first result before the next one starts.
 constexpr absl::Duration kReplenishDelay = absl::Milliseconds(100);
-// Longer than an allocation waits for the room that spares give up.
+// Longer than an allocation waits for the memory that warm workers give up.
 constexpr absl::Duration kQuietAfterPressure = absl::Seconds(2);
 
 }  // namespace
 
-struct Spares::Spare {
+struct WarmWorkers::WarmWorker {
   const CatalogDevice& device;
   Reservation overhead;
   Reservation channel_memory;
+  // Set until it has opened the device, or a session has taken it.
+  std::unique_ptr<GpuArbiter::Client> starting;
   worker::Link link = {};
   bool started = false;
   // The session's listener, once there is one. `owner` publishes it.
@@ -30,195 +32,194 @@ struct Spares::Spare {
   std::atomic<worker::Listener*> owner = nullptr;
 };
 
-// Hears a spare until a session takes it, and then passes everything on.
-class Spares::Relay final : public worker::Listener {
+// Listens to a warm worker until a session takes it, and then passes everything on.
+class WarmWorkers::Relay final : public worker::Listener {
  public:
-  Relay(Spares& spares, std::shared_ptr<Spare> spare) : spares_(spares), spare_(std::move(spare)) {}
+  Relay(WarmWorkers& pool, std::shared_ptr<WarmWorker> warm)
+      : pool_(pool), warm_(std::move(warm)) {}
 
   absl::Status OnReplies(std::span<const worker::Reply> replies) override {
-    worker::Listener* owner = spare_->owner.load();
+    worker::Listener* owner = warm_->owner.load();
     return owner != nullptr ? owner->OnReplies(replies) : Internal("it speaks unasked");
   }
 
   absl::Status OnControl(const worker::ControlReply& reply) override {
     {
-      const absl::MutexLock lock(spares_.mutex_);
-      if (spare_->owner == nullptr) {
-        spare_->started = true;
+      const absl::MutexLock lock(pool_.mutex_);
+      if (warm_->owner == nullptr) {
+        warm_->started = true;
+        warm_->starting = nullptr;
         // The next session will start a worker of its own, and be told why that fails.
-        if (reply.has_error()) std::erase(spares_.spares_, spare_);
+        if (reply.has_error()) std::erase(pool_.workers_, warm_);
         return absl::OkStatus();
       }
     }
-    return spare_->owner.load()->OnControl(reply);
+    return warm_->owner.load()->OnControl(reply);
   }
 
   bool OnStuck(const absl::Status& cause) override {
-    Quarantine& quarantine = spares_.environment_.quarantine;
+    Quarantine& quarantine = pool_.services_.quarantine;
     {
-      const absl::MutexLock lock(spares_.mutex_);
-      std::erase(spares_.spares_, spare_);
+      const absl::MutexLock lock(pool_.mutex_);
+      std::erase(pool_.workers_, warm_);
     }
-    if (worker::Listener* owner = spare_->owner.load()) return owner->OnStuck(cause);
-    if (order_ == nullptr) order_ = quarantine.Impose(spare_->device.info);
+    if (worker::Listener* owner = warm_->owner.load()) return owner->OnStuck(cause);
+    if (quarantine_entry_ == nullptr) quarantine_entry_ = quarantine.Add(warm_->device.info);
     return !quarantine.given_up();
   }
 
   void OnExit(const absl::Status& cause) override {
     {
-      const absl::MutexLock lock(spares_.mutex_);
-      std::erase(spares_.spares_, spare_);
-      spare_->overhead.Resize(0);
-      spare_->channel_memory.Resize(0);
+      const absl::MutexLock lock(pool_.mutex_);
+      std::erase(pool_.workers_, warm_);
+      warm_->starting = nullptr;
+      warm_->overhead.Resize(0);
+      warm_->channel_memory.Resize(0);
     }
-    if (worker::Listener* owner = spare_->owner.load()) owner->OnExit(cause);
+    if (worker::Listener* owner = warm_->owner.load()) owner->OnExit(cause);
   }
 
  private:
-  Spares& spares_;
-  const std::shared_ptr<Spare> spare_;
-  Quarantine::Order order_;
+  WarmWorkers& pool_;
+  const std::shared_ptr<WarmWorker> warm_;
+  Quarantine::Entry quarantine_entry_;
 };
 
-absl::StatusOr<worker::Link> Spares::StartWorker(const CatalogDevice& device,
-                                                 std::unique_ptr<worker::Listener> listener) const {
+absl::StatusOr<worker::Link> WarmWorkers::StartWorker(
+    const CatalogDevice& device, std::unique_ptr<worker::Listener> listener) const {
   worker::ControlRequest::Open open;
   *open.mutable_driver() = device.driver;
   open.set_index(device.index);
   *open.mutable_device() = device.info;
-  open.set_native_graphs(environment_.settings.native_graphs);
-  auto link = environment_.launcher.Start(open, std::move(listener));
-  if (link.ok()) environment_.observer.WorkerStarted(device.info);
+  open.set_native_graphs(services_.settings.native_graphs);
+  auto link = services_.launcher.Start(open, std::move(listener));
+  if (link.ok()) services_.observer.WorkerStarted(device.info);
   return link;
 }
 
-void Spares::Provide(const CatalogDevice& device) {
+void WarmWorkers::Provide(const CatalogDevice& device) {
   const absl::MutexLock lock(mutex_);
   wanted_.insert(&device);
   ReplenishSoon();
 }
 
-absl::StatusOr<Spares::Worker> Spares::Take(const CatalogDevice& device,
-                                            absl::FunctionRef<absl::Status()> charge,
-                                            std::unique_ptr<worker::Listener> listener) {
+absl::StatusOr<WarmWorkers::Worker> WarmWorkers::Take(const CatalogDevice& device,
+                                                      absl::FunctionRef<absl::Status()> charge,
+                                                      std::unique_ptr<worker::Listener> listener) {
   Provide(device);
   const absl::MutexLock lock(mutex_);
   const auto found =
-      std::ranges::find(spares_, &device, [](const auto& spare) { return &spare->device; });
-  if (found == spares_.end()) {
+      std::ranges::find(workers_, &device, [](const auto& warm) { return &warm->device; });
+  if (found == workers_.end()) {
     RETURN_IF_ERROR(charge());
     ASSIGN_OR_RETURN(auto link, StartWorker(device, std::move(listener)));
     return Worker{std::move(link)};
   }
-  Spare& spare = **found;
-  spare.overhead.Resize(0);
-  spare.channel_memory.Resize(0);
+  WarmWorker& warm = **found;
+  warm.overhead.Resize(0);
+  warm.channel_memory.Resize(0);
   if (absl::Status refusal = charge(); !refusal.ok()) {
-    spare.overhead.Resize(device.info.worker_overhead_bytes());
-    spare.channel_memory.Resize(ChannelBytes());
+    warm.overhead.Resize(device.info.worker_overhead_bytes());
+    warm.channel_memory.Resize(ChannelBytes());
     return refusal;
   }
-  spare.owned = std::move(listener);
-  spare.owner = spare.owned.get();
-  Worker taken{std::move(spare.link), spare.started};
-  spares_.erase(found);
+  warm.starting = nullptr;
+  warm.owned = std::move(listener);
+  warm.owner = warm.owned.get();
+  Worker taken{std::move(warm.link), warm.started};
+  workers_.erase(found);
   return taken;
 }
 
-void Spares::ReplenishSoon() {
-  if (environment_.settings.spare_workers == 0 || replenish_scheduled_.exchange(true)) return;
-  environment_.timers.After(kReplenishDelay, [this] { Replenish(); });
+void WarmWorkers::ReplenishSoon() {
+  if (services_.settings.spare_workers == 0 || replenish_scheduled_.exchange(true)) return;
+  services_.timers.After(kReplenishDelay, [this] { Replenish(); });
 }
 
-void Spares::Replenish() {
+void WarmWorkers::Replenish() {
   replenish_scheduled_ = false;
   const absl::MutexLock lock(mutex_);
   if (stopped_) return;
-  if (environment_.timers.Now() < quiet_until_) {
+  if (services_.timers.Now() < quiet_until_) {
     ReplenishSoon();
     return;
   }
   for (const CatalogDevice* device : wanted_) {
-    if (environment_.quarantine.Holds(device->info)) continue;
-    if (environment_.holds.HolderOf(device->info) != 0) {
-      ReplenishSoon();
-      continue;
-    }
+    if (services_.quarantine.Contains(device->info)) continue;
     auto count =
-        std::ranges::count(spares_, device, [](const auto& spare) { return &spare->device; });
-    while (count < environment_.settings.spare_workers && Add(*device)) ++count;
+        std::ranges::count(workers_, device, [](const auto& warm) { return &warm->device; });
+    while (count < services_.settings.spare_workers && Add(*device)) ++count;
   }
 }
 
-bool Spares::Add(const CatalogDevice& device) {
-  const auto pooled = [this](std::vector<std::shared_ptr<Account>> accounts) {
-    return Reservation(environment_.ledger, std::move(accounts), Reservation::Kind::kPooled);
-  };
-  const Budgets& budgets = environment_.budgets;
-  const auto spare = std::make_shared<Spare>(device, pooled(budgets.AccountsOf(device.info, 0)),
-                                             pooled({budgets.Heap(kHostHeapId)}));
-  if (!spare->overhead.TryGrowIfAmple(device.info.worker_overhead_bytes()) ||
-      !spare->channel_memory.TryGrowIfAmple(ChannelBytes())) {
+bool WarmWorkers::Add(const CatalogDevice& device) {
+  auto starting = std::make_unique<GpuArbiter::Client>(services_.arbiters.Of(device.info),
+                                                       GpuArbiter::kNoSession, [] {});
+  if (!starting->TryAdmit()) {
+    ReplenishSoon();
     return false;
   }
-  spare->link = StartWorker(device, std::make_unique<Relay>(*this, spare)).value_or(worker::Link());
-  if (spare->link.messages != nullptr) spares_.push_back(spare);
-  return spare->link.messages != nullptr;
+  const auto pooled = [this](std::vector<std::shared_ptr<Account>> accounts) {
+    return Reservation(services_.ledger, std::move(accounts), Reservation::Kind::kPooled);
+  };
+  const Budgets& budgets = services_.budgets;
+  const auto warm =
+      std::make_shared<WarmWorker>(device, pooled(budgets.AccountsOf(device.info, 0)),
+                                   pooled({budgets.Heap(kHostHeapId)}), std::move(starting));
+  if (!warm->overhead.TryGrowIfAmple(device.info.worker_overhead_bytes()) ||
+      !warm->channel_memory.TryGrowIfAmple(ChannelBytes())) {
+    return false;
+  }
+  warm->link = StartWorker(device, std::make_unique<Relay>(*this, warm)).value_or(worker::Link());
+  if (warm->link.messages != nullptr) workers_.push_back(warm);
+  return warm->link.messages != nullptr;
 }
 
-void Spares::RelieveSoon(std::string budget) {
+void WarmWorkers::RelieveSoon(std::string budget) {
   const absl::MutexLock lock(pressure_mutex_);
-  if (pressed_budgets_.empty())
-    environment_.timers.After(absl::ZeroDuration(), [this] { Relieve(); });
+  if (pressed_budgets_.empty()) services_.timers.After(absl::ZeroDuration(), [this] { Relieve(); });
   pressed_budgets_.insert(std::move(budget));
 }
 
-void Spares::Relieve() {
+void WarmWorkers::Relieve() {
   std::set<std::string> budgets;
   {
     const absl::MutexLock lock(pressure_mutex_);
     budgets.swap(pressed_budgets_);
   }
   const absl::MutexLock lock(mutex_);
-  quiet_until_ = environment_.timers.Now() + kQuietAfterPressure;
-  EndIf([&](const Spare& spare) {
+  quiet_until_ = services_.timers.Now() + kQuietAfterPressure;
+  EndIf([&](const WarmWorker& warm) {
     return std::ranges::any_of(budgets, [&](const std::string& budget) {
-      return (spare.overhead.bytes() > 0 && spare.overhead.ChargesTo(budget)) ||
-             spare.channel_memory.ChargesTo(budget);
+      return (warm.overhead.bytes() > 0 && warm.overhead.ChargesTo(budget)) ||
+             warm.channel_memory.ChargesTo(budget);
     });
   });
   ReplenishSoon();
 }
 
-void Spares::EndIf(absl::FunctionRef<bool(const Spare&)> doomed) {
+void WarmWorkers::EndIf(absl::FunctionRef<bool(const WarmWorker&)> unwanted) {
   // Each stays charged until it has been reaped.
-  std::erase_if(spares_, [&](const auto& spare) {
-    if (!doomed(*spare)) return false;
-    spare->link.supervisor->Kill(absl::CancelledError());
+  std::erase_if(workers_, [&](const auto& warm) {
+    if (!unwanted(*warm)) return false;
+    warm->link.supervisor->Kill(absl::CancelledError());
     return true;
   });
 }
 
-std::map<std::string, uint32_t> Spares::Count() const {
+std::map<std::string, uint32_t> WarmWorkers::Count() const {
   std::map<std::string, uint32_t> counts;
   const absl::MutexLock lock(mutex_);
-  for (const auto& spare : spares_) {
-    if (spare->started) ++counts[spare->device.info.name()];
+  for (const auto& warm : workers_) {
+    if (warm->started) ++counts[warm->device.info.name()];
   }
   return counts;
 }
 
-bool Spares::IsStartingOn(const v1::Device& device) const {
-  const absl::MutexLock lock(mutex_);
-  return std::ranges::any_of(spares_, [&](const auto& spare) {
-    return !spare->started && spare->device.info.uuid() == device.uuid();
-  });
-}
-
-void Spares::Stop() {
+void WarmWorkers::Stop() {
   const absl::MutexLock lock(mutex_);
   stopped_ = true;
-  EndIf([](const Spare&) { return true; });
+  EndIf([](const WarmWorker&) { return true; });
 }
 
 }  // namespace acceld::core

@@ -1,5 +1,5 @@
-// Workers that open a device ahead of need, so that a session does not wait for the driver. A spare
-// has run nothing, and serves one session like any other worker. It is charged as pooled memory,
+// Workers that open a device ahead of need, so that a session does not wait for the driver. A warm
+// worker has run nothing, and serves one session like any other. It is charged as pooled memory,
 // starts only where that stays within every soft limit, and ends under pressure. Thread-safe.
 #pragma once
 
@@ -12,15 +12,20 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "base/ipc/ring_channel.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/catalog/quarantine.h"
 #include "server/core/link/link.h"
-#include "server/core/session/environment.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/settings.h"
 
 namespace acceld::core {
 
 // What a worker's rings and staging take of the host's memory.
 inline uint64_t ChannelBytes() { return wire::kStagingBytes + RingChannel::kMemorySize; }
 
-class Spares {
+class WarmWorkers {
  public:
   struct Worker {
     worker::Link link;
@@ -28,29 +33,39 @@ class Spares {
     bool started = false;
   };
 
-  explicit Spares(const Environment& environment) : environment_(environment) {}
+  // All outlive it.
+  struct Services {
+    const Settings& settings;
+    const Budgets& budgets;
+    Ledger& ledger;
+    Timers& timers;
+    worker::Launcher& launcher;
+    GpuArbiters& arbiters;
+    Quarantine& quarantine;
+    Observer& observer;
+  };
 
-  // From now on, keeps spares for `device`.
+  explicit WarmWorkers(const Services& services) : services_(services) {}
+
+  // From now on, keeps warm workers for `device`.
   void Provide(const CatalogDevice& device);
-  // A spare, or else a new worker. `charge` comes first, and finds a spare's room refunded; its
-  // error changes nothing. `listener` may be called before this returns.
+  // A warm worker, or else a new one. `charge` comes first, and finds a warm worker's memory
+  // refunded; its error changes nothing. `listener` may be called before this returns.
   absl::StatusOr<Worker> Take(const CatalogDevice& device, absl::FunctionRef<absl::Status()> charge,
                               std::unique_ptr<worker::Listener> listener);
 
   // These two return at once, and may be called under the ledger's lock.
   void ReplenishSoon();
-  // Ends the spares that are charged to this budget.
+  // Ends the warm workers that are charged to this budget.
   void RelieveSoon(std::string budget);
 
   // Those that are ready, by device.
   std::map<std::string, uint32_t> Count() const;
-  // Whether one is opening that hardware now. None begins to while a session holds it.
-  bool IsStartingOn(const v1::Device& device) const;
   // Ends them all, for good.
   void Stop();
 
  private:
-  struct Spare;
+  struct WarmWorker;
   class Relay;
 
   absl::StatusOr<worker::Link> StartWorker(const CatalogDevice& device,
@@ -58,9 +73,10 @@ class Spares {
   void Replenish();
   bool Add(const CatalogDevice& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Relieve();
-  void EndIf(absl::FunctionRef<bool(const Spare&)> doomed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndIf(absl::FunctionRef<bool(const WarmWorker&)> unwanted)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const Environment& environment_;
+  const Services services_;
   std::atomic<bool> replenish_scheduled_ = false;
 
   absl::Mutex pressure_mutex_;
@@ -70,7 +86,7 @@ class Spares {
   mutable absl::Mutex mutex_;
   std::set<const CatalogDevice*> wanted_ ABSL_GUARDED_BY(mutex_);
   // Oldest first.
-  std::vector<std::shared_ptr<Spare>> spares_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<WarmWorker>> workers_ ABSL_GUARDED_BY(mutex_);
   absl::Time quiet_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };

@@ -1,29 +1,25 @@
 #include "server/core/workers/watchdog.h"
 
-#include "server/core/handlers/devices.h"
-#include "server/core/memory/reconcile.h"
+#include "server/core/memory/driver_memory.h"
 
 namespace acceld::core {
 namespace {
 
-constexpr absl::Duration kWatchInterval = absl::Milliseconds(250);
+constexpr absl::Duration kTickInterval = absl::Milliseconds(250);
 constexpr absl::Duration kMaxOpenTime = absl::Minutes(2);
 
-bool HasQuestions(const Device& device) {
-  return !device.questions.empty() || !device.abandoned_questions.empty();
-}
-bool OwesReply(const Device& device) {
-  return !device.freeing.empty() || device.descriptions_awaited > 0;
+bool OwesReply(Device& device) {
+  return device.memory().unconfirmed_frees() > 0 || device.liveness().awaits_description();
 }
 
 // Whether the device could be running its next operation.
-bool IsRunnable(Queue& queue) {
+bool IsRunnable(const Queue& queue) {
   const uint64_t next = queue.timeline.ended() + 1;
   for (const auto& [value, wait] : queue.device_waits) {
     if (value > next) break;
     if (!wait.ended()) return false;
   }
-  return queue.forwarded >= next;
+  return queue.IsRunning();
 }
 
 absl::Status Overdue(std::string_view what, absl::Duration limit) {
@@ -32,51 +28,74 @@ absl::Status Overdue(std::string_view what, absl::Duration limit) {
                                 ", so the device's worker was ended"));
 }
 
-absl::Status Examine(Device& device, const SessionLimits& limits, absl::Time now) {
-  if (device.opening.Since(!device.started, 0, now) > kMaxOpenTime) {
-    return DeviceLost("the driver has not opened the device after ",
-                      absl::FormatDuration(kMaxOpenTime));
-  }
-  if (device.answering.Since(HasQuestions(device), device.answers, now) > limits.max_compile_time) {
-    return Overdue("a program was being compiled or loaded", limits.max_compile_time);
-  }
-  for (const auto& [id, queue] : device.queues) {
-    const uint64_t ended = queue->timeline.ended();
-    if (queue->running.Since(IsRunnable(*queue), ended, now) > limits.max_kernel_time) {
-      return BlameOperation(Overdue("it ran", limits.max_kernel_time), "operation",
-                            static_cast<uint64_t>(id), ended + 1);
-    }
-  }
-  if (device.replying.Since(OwesReply(device), device.replies, now) > limits.max_kernel_time) {
-    return Overdue("the driver was stuck", limits.max_kernel_time);
-  }
-  return absl::OkStatus();
-}
-
-void Patrol(SessionState& state) {
-  state.watched = false;
-  const absl::Time now = state.session.environment().timers.Now();
-  for (const auto& device : state.running) {
-    if (!device->lost.ok()) continue;
-    const absl::Status verdict = Examine(*device, state.session.limits(), now);
-    if (verdict.ok()) {
-      RequestMeasurement(*device);
-      continue;
-    }
-    state.session.environment().observer.CommandFailed(verdict);
-    LoseDevice(state, *device, Loss::kTimeLimit, verdict);
-  }
+absl::Status PastItsLimit(const Point& point, wire::OperationKind kind, absl::Duration limit) {
+  return BlameOperation(
+      MakeError(v1::ERROR_REASON_TIME_LIMIT,
+                absl::StrCat("it ran past its time limit of ", absl::FormatDuration(limit),
+                             ", so the device's worker was ended")),
+      wire::OperationName(kind), static_cast<uint64_t>(point.owner->id), point.value);
 }
 
 }  // namespace
 
-void KeepWatch(SessionState& state) {
-  if (state.watched) return;
-  state.watched = std::ranges::any_of(state.running, [&](const auto& device) {
-    return device->lost.ok() && (state.scheduler.queued_commands() > 0 || !device->started ||
-                                 HasQuestions(*device) || OwesReply(*device));
+void Watchdog::Arm() {
+  if (armed_) return;
+  armed_ = std::ranges::any_of(devices_.list(), [&](const auto& device) {
+    return device->lost().ok() &&
+           (scheduler_.queued_commands() > 0 || !device->worker().started() ||
+            device->control().busy() || OwesReply(*device));
   });
-  if (state.watched) state.session.After(kWatchInterval, Patrol);
+  if (armed_) timers_.After(kTickInterval, [this] { Tick(); });
+}
+
+void Watchdog::EnforceTimeLimit(const Point& point, const Operation& operation) {
+  const auto start = [this, point, kind = operation.kind, limit = operation.time_limit] {
+    const Timers::Handle timer = timers_.After(limit, [this, point, kind, limit] {
+      if (!point.ended()) Expire(*point.owner->AsQueue()->device, PastItsLimit(point, kind, limit));
+    });
+    scheduler_.WhenEnded(point, [this, timer] { timers_.Cancel(timer); });
+  };
+  scheduler_.WhenEnded({point.owner, point.value - 1}, start);
+}
+
+void Watchdog::Tick() {
+  armed_ = false;
+  const absl::Time now = timers_.Now();
+  for (const auto& device : devices_.list()) {
+    if (!device->lost().ok()) continue;
+    if (const absl::Status verdict = Examine(*device, now); verdict.ok()) {
+      RequestMeasurement(*device);
+    } else {
+      Expire(*device, verdict);
+    }
+  }
+}
+
+absl::Status Watchdog::Examine(Device& device, absl::Time now) const {
+  Liveness& liveness = device.liveness();
+  if (liveness.StartStall(!device.worker().started(), now) > kMaxOpenTime) {
+    return DeviceLost("the driver has not opened the device after ",
+                      absl::FormatDuration(kMaxOpenTime));
+  }
+  if (liveness.ControlStall(device.control().busy(), now) > limits_.max_compile_time) {
+    return Overdue("a program was being compiled or loaded", limits_.max_compile_time);
+  }
+  for (const auto& [id, queue] : device.queues()) {
+    const uint64_t ended = queue->timeline.ended();
+    if (queue->stall.Since(IsRunnable(*queue), ended, now) > limits_.max_kernel_time) {
+      return BlameOperation(Overdue("it ran", limits_.max_kernel_time), "operation",
+                            static_cast<uint64_t>(id), ended + 1);
+    }
+  }
+  if (liveness.ReplyStall(OwesReply(device), now) > limits_.max_kernel_time) {
+    return Overdue("the driver was stuck", limits_.max_kernel_time);
+  }
+  return absl::OkStatus();
+}
+
+void Watchdog::Expire(Device& device, const absl::Status& cause) {
+  observer_.CommandFailed(cause);
+  devices_.Lose(device, Loss::kTimeLimit, cause);
 }
 
 }  // namespace acceld::core

@@ -173,7 +173,7 @@ class SlotTransfer : public core::Transfer {
   }
 
   absl::Status CheckSession() {
-    return session_.Inspect([](const core::SessionState& state) { return state.ended; });
+    return session_.Inspect([](const core::SessionState& state) { return state.ended(); });
   }
 
   const Fd& socket_;

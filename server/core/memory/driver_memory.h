@@ -1,0 +1,18 @@
+// Charges a session for what its driver takes beside buffers: programs' variables, kernels' stacks
+// and libraries. None of that is known before it has happened. The session's lock is held.
+#pragma once
+
+#include "server/core/model/device.h"
+
+namespace acceld::core {
+
+// For a program that has just been loaded. On an error, it must be unloaded.
+absl::Status ChargeProgram(const Ledger& ledger, Program& program, uint64_t bytes);
+
+// Asks the worker for its driver's figure, unless it owes one or has none.
+void RequestMeasurement(Device& device);
+// An error means that the figure does not fit the budgets, and that the worker must be ended.
+absl::Status ApplyMeasurement(const Ledger& ledger, Device& device,
+                              const worker::ControlReply& reply);
+
+}  // namespace acceld::core

@@ -1,0 +1,104 @@
+// The life of a session's buffers: admission, waiting for capacity, release after their last use,
+// and the refund when the worker confirms. The session's lock guards it.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "absl/container/btree_map.h"
+#include "server/core/scheduling/event_log.h"
+#include "server/core/scheduling/scheduler.h"
+
+namespace acceld::core {
+
+// Other sessions' workers may be stuck, so nothing waits longer than this for their pools.
+inline constexpr absl::Duration kTrimTimeout = absl::Seconds(1);
+
+class MemoryManager {
+ public:
+  // `trim_pools` has every session's workers give back their idle memory, and returns at once.
+  MemoryManager(const Ledger& ledger, SessionTimers& timers, Observer& observer,
+                Scheduler& scheduler, EventLog& events, std::function<void()> trim_pools)
+      : ledger_(ledger),
+        timers_(timers),
+        observer_(observer),
+        scheduler_(scheduler),
+        events_(events),
+        trim_pools_(std::move(trim_pools)) {}
+
+  // Allocations and frees that are not done yet.
+  uint64_t queued_commands() const { return deferred_count_ + pending_frees_.size(); }
+
+  // The buffer may be deferred, and may yet fail.
+  absl::StatusOr<std::shared_ptr<Buffer>> Allocate(BufferId id,
+                                                   const std::shared_ptr<Device>& device,
+                                                   const v1::AllocateBufferRequest& request,
+                                                   bool for_local_client);
+  // A buffer that is a variable which the worker has found in `program`.
+  static std::shared_ptr<Buffer> BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
+                                            std::string_view name, uint64_t size);
+  // A buffer that is the memory which the worker has imported under `id`. It may yet fail. It takes
+  // over `charged` bytes of the first heap's charge.
+  static std::shared_ptr<Buffer> BindShared(BufferId id, const std::shared_ptr<Device>& device,
+                                            uint64_t size, uint64_t charged = 0);
+  // Its id has been removed.
+  void Free(const std::shared_ptr<Buffer>& buffer);
+  // A pin is a reference that only the client can drop: a mapping or a graph.
+  static void Pin(Buffer& buffer);
+  void Unpin(const std::shared_ptr<Buffer>& buffer);
+  // Drops one reference. After the last, and the work that uses it, it leaves the worker.
+  void Release(const std::shared_ptr<Buffer>& buffer);
+  void Release(const std::shared_ptr<Program>& program);
+  void Release(const std::shared_ptr<Graph>& graph);
+
+  // Admits or fails the deferred allocations whose time has come.
+  void RetryDeferred();
+
+  // From the device's worker. An error means that the worker has broken the protocol.
+  absl::Status OnAllocated(Device& device, const wire::Allocated& report);
+  absl::Status OnAllocationFailed(Device& device, BufferId id, const absl::Status& error);
+  absl::Status OnReport(Device& device, const wire::Memory& report);
+  // Its buffers cease to count at once, but stay charged until the worker has been reaped.
+  void OnDeviceLost(Device& device);
+
+ private:
+  struct Deferred {
+    std::shared_ptr<Buffer> buffer;
+    // Only frees up to this one may be waited for. Later ones may depend on this very buffer.
+    uint64_t last_free_sequence = 0;
+    absl::Time trim_deadline = absl::InfiniteFuture();
+    bool announced = false;
+  };
+
+  // Returns whether it must wait longer. An error is the allocation's.
+  absl::StatusOr<bool> TryAdmit(Deferred& allocation);
+  // What earlier frees will give back to `account`, counted until it reaches `enough`.
+  uint64_t ComingRefunds(const Account* account, uint64_t last_sequence, uint64_t enough) const;
+  void TrimAndRetry();
+  void FailAllocation(Buffer& buffer, const absl::Status& error);
+  void BeginFree(const std::shared_ptr<Buffer>& buffer);
+  void FinishFree(Buffer& buffer);
+  // Returns whether that was the last reference and no work uses it. If work does, it tries again
+  // later.
+  template <typename T>
+  bool DropReference(const std::shared_ptr<T>& resource);
+
+  const Ledger& ledger_;
+  SessionTimers& timers_;
+  Observer& observer_;
+  Scheduler& scheduler_;
+  EventLog& events_;
+  const std::function<void()> trim_pools_;
+  // Whether RetryDeferred is due to run again shortly.
+  bool retry_scheduled_ = false;
+  // In order of arrival on each device, so that a later allocation cannot take an earlier one's
+  // memory.
+  std::map<DeviceId, std::deque<Deferred>> deferred_;
+  uint64_t deferred_count_ = 0;
+  absl::btree_map<uint64_t, std::shared_ptr<Buffer>> pending_frees_;
+  uint64_t last_free_sequence_ = 0;
+};
+
+}  // namespace acceld::core

@@ -1,0 +1,66 @@
+// A buffer, and a mapped range of one. The MemoryManager runs their lives, under the session's
+// lock.
+#pragma once
+
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/program.h"
+#include "server/core/model/resource.h"
+
+namespace acceld::core {
+
+struct SharedBytes;
+
+struct Buffer final : Resource {
+  static constexpr std::string_view kKind = "buffer";
+  enum class State : uint8_t {
+    kDeferred,  // Waiting for capacity in a budget; the worker does not know of it.
+    kSent,
+    kConfirmed,
+    kFailed,
+  };
+
+  bool HasUsage(v1::BufferUsage wanted) const { return (usage >> wanted & 1) != 0; }
+  // Whether it is memory of its own, which counts among the device's buffers.
+  bool IsOwn() const { return program == nullptr && !imported; }
+
+  BufferId id{};
+  uint64_t size = 0;
+  // What the ledger has charged for it.
+  uint64_t charged = 0;
+  uint64_t address = 0;
+  uint64_t shared_offset = wire::kNotShared;
+  // Its place among the session's frees; 0 until it is freed and unpinned.
+  uint64_t free_sequence = 0;
+  absl::Status error;
+  // Set where it is a global variable of this program, to which it has a reference.
+  std::shared_ptr<Program> program;
+  // Set where it has the bytes of a shared buffer, and so is read-only.
+  std::shared_ptr<const SharedBytes> shared;
+  v1::MemoryType memory_type{};
+  // Its mappings and graphs.
+  uint32_t pins = 0;
+  // A bit for each v1::BufferUsage, by its number.
+  uint32_t usage = 0;
+  uint8_t heap = 0;
+  State state = State::kDeferred;
+  bool zero = true;
+  // Whether a client on this host may want to map it.
+  bool share = false;
+  bool known_to_worker = false;
+  // Whether it is not a pool's memory: `shared` itself, a read-only copy of that, or peer memory.
+  bool imported = false;
+  // Whether its failure must be told on the stream.
+  bool from_batch = false;
+  bool address_taken = false;
+  bool freed = false;
+};
+
+struct Mapping {
+  static constexpr std::string_view kKind = "mapping";
+
+  std::shared_ptr<Buffer> buffer;
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
+}  // namespace acceld::core

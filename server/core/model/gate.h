@@ -1,0 +1,19 @@
+// A sync point that the client ends. The session's Gates change it, under the session's lock.
+#pragma once
+
+#include "server/core/model/point.h"
+#include "server/core/util/timers.h"
+
+namespace acceld::core {
+
+struct Gate final : TimelineOwner {
+  static constexpr std::string_view kKind = "gate";
+  using TimelineOwner::TimelineOwner;
+
+  Timers::Handle deadline;
+  bool decided = false;
+  // What it was bound to, until it ends.
+  std::optional<Point> bound;
+};
+
+}  // namespace acceld::core

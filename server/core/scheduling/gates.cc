@@ -1,0 +1,131 @@
+#include "server/core/scheduling/gates.h"
+
+#include "base/status_macros.h"
+#include "server/core/util/call.h"
+
+namespace acceld::core {
+namespace {
+
+constexpr absl::Duration kDefaultGateTimeout = absl::Seconds(60);
+constexpr absl::Duration kMaxTimeout = absl::Hours(24);
+constexpr uint64_t kValue = 1;
+
+absl::Status Failure(const Gate& gate, v1::ErrorReason reason, std::string_view what) {
+  v1::ErrorDetail detail;
+  detail.set_reason(reason);
+  detail.set_command(Gate::kKind);
+  detail.mutable_origin()->set_timeline(static_cast<uint64_t>(gate.id));
+  detail.mutable_origin()->set_value(kValue);
+  return MakeError(detail, absl::StrCat("gate ", gate.id, " ", what));
+}
+
+// Whether `start` cannot end before `gate` does. Only pending work can wait for a gate.
+bool DependsOn(const Point& start, const Gate& gate) {
+  absl::flat_hash_map<const TimelineOwner*, uint64_t> visited;
+  std::vector<Point> unvisited = {start};
+  while (!unvisited.empty()) {
+    const Point point = std::move(unvisited.back());
+    unvisited.pop_back();
+    if (point.ended()) continue;
+    if (point.owner.get() == &gate) return true;
+    uint64_t& seen = visited[point.owner.get()];
+    if (point.value <= seen) continue;
+    if (const Queue* queue = point.owner->AsQueue()) {
+      for (auto operation = std::ranges::upper_bound(queue->pending, seen, {}, &Operation::value);
+           operation != queue->pending.end() && operation->value <= point.value; ++operation) {
+        unvisited.insert(unvisited.end(), operation->waits.begin(), operation->waits.end());
+      }
+    } else if (const auto& bound = static_cast<const Gate&>(*point.owner).bound) {
+      unvisited.push_back(*bound);
+    }
+    seen = point.value;
+  }
+  return false;
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Gate>> Gates::Create(TimelineId id,
+                                                    const v1::CreateGateRequest& request) {
+  ASSIGN_OR_RETURN(
+      const absl::Duration timeout,
+      ReadDuration("timeout", request.has_timeout(), request.timeout(), kDefaultGateTimeout));
+  if (timeout > kMaxTimeout) {
+    return InvalidArgument("the timeout is ", absl::FormatDuration(timeout), "; the limit is ",
+                           absl::FormatDuration(kMaxTimeout));
+  }
+  auto gate = std::make_shared<Gate>(id);
+  gate->timeline.Submit();
+  gate->deadline = timers_.After(timeout, [this, weak = std::weak_ptr(gate), timeout] {
+    const auto expired = weak.lock();
+    if (expired == nullptr) return;
+    End(*expired, Failure(*expired, v1::ERROR_REASON_GATE_EXPIRED,
+                          "was not signalled within " + absl::FormatDuration(timeout)));
+  });
+  return gate;
+}
+
+absl::Status Gates::Signal(const v1::SignalGateRequest& request) {
+  ASSIGN_OR_RETURN(const auto* found, objects_.Find<Gate>(request.gate()));
+  Gate& gate = **found;
+  if (gate.decided) {
+    const absl::Status outcome = gate.timeline.Outcome(kValue).value_or(absl::OkStatus());
+    if (ReasonOf(outcome) == v1::ERROR_REASON_GATE_EXPIRED) return outcome;
+    return InvalidArgument("gate ", gate.id, " has already been signalled");
+  }
+  if (request.has_bind()) return Bind(*found, request.bind());
+  End(gate, request.has_failure()
+                ? Failure(gate, v1::ERROR_REASON_GATE_FAILED, "failed: " + request.failure())
+                : absl::OkStatus());
+  return absl::OkStatus();
+}
+
+absl::Status Gates::Destroy(uint64_t id) {
+  ASSIGN_OR_RETURN(const auto gate, objects_.Remove<Gate>(id));
+  if (gate == nullptr) return absl::OkStatus();
+  events_.Forget(*gate);
+  if (!gate->decided) {
+    End(*gate,
+        Failure(*gate, v1::ERROR_REASON_GATE_FAILED, "was destroyed before it was signalled"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Gates::Bind(const std::shared_ptr<Gate>& gate, const v1::SyncPoint& target) {
+  ASSIGN_OR_RETURN(const Point point, objects_.FindPoint(target));
+  if (DependsOn(point, *gate)) {
+    return InvalidArgument("gate ", gate->id, " cannot be bound to (", target.timeline(), ", ",
+                           target.value(), "), which waits for it");
+  }
+  gate->decided = true;
+  gate->bound = point;
+  ++bindings_;
+  scheduler_.WhenEnded(point, [this, gate] {
+    --bindings_;
+    if (!gate->bound) return;
+    const absl::Status outcome = gate->bound->outcome().value_or(absl::OkStatus());
+    End(*gate, outcome.ok() ? outcome : Inherit(outcome));
+  });
+  return absl::OkStatus();
+}
+
+void Gates::End(Gate& gate, const absl::Status& outcome) {
+  gate.decided = true;
+  gate.bound.reset();
+  if (gate.timeline.ended() == kValue) return;
+  timers_.Cancel(gate.deadline);
+  if (outcome.ok()) {
+    scheduler_.Advance(gate, kValue);
+  } else {
+    scheduler_.Fail(gate, kValue, outcome);
+  }
+}
+
+void Gates::FailAll(const absl::Status& reason) {
+  objects_.ForEach<Gate>([&](const std::shared_ptr<Gate>& gate) {
+    scheduler_.Lose(*gate, reason);
+    timers_.Cancel(gate->deadline);
+  });
+}
+
+}  // namespace acceld::core

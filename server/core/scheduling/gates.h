@@ -1,0 +1,36 @@
+// A session's gates: sync points that the client ends, or binds to another point. The session's
+// lock guards it.
+#pragma once
+
+#include "server/core/model/gate.h"
+#include "server/core/scheduling/scheduler.h"
+#include "server/core/util/session_timers.h"
+
+namespace acceld::core {
+
+class Gates {
+ public:
+  Gates(ObjectTable& objects, EventLog& events, Scheduler& scheduler, SessionTimers& timers)
+      : objects_(objects), events_(events), scheduler_(scheduler), timers_(timers) {}
+
+  // Bindings whose targets have not ended. They outlive their gates, so they count as queued.
+  uint64_t queued_commands() const { return bindings_; }
+
+  // The caller adds it to the object table.
+  absl::StatusOr<std::shared_ptr<Gate>> Create(TimelineId id, const v1::CreateGateRequest& request);
+  absl::Status Signal(const v1::SignalGateRequest& request);
+  absl::Status Destroy(uint64_t id);
+  void FailAll(const absl::Status& reason);
+
+ private:
+  absl::Status Bind(const std::shared_ptr<Gate>& gate, const v1::SyncPoint& target);
+  void End(Gate& gate, const absl::Status& outcome);
+
+  ObjectTable& objects_;
+  EventLog& events_;
+  Scheduler& scheduler_;
+  SessionTimers& timers_;
+  uint64_t bindings_ = 0;
+};
+
+}  // namespace acceld::core

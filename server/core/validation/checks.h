@@ -1,0 +1,25 @@
+// Checks that several kinds of request share. The session's lock is held.
+#pragma once
+
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/device.h"
+
+namespace acceld::core {
+
+// Checks that `range` lies within `total` bytes of the object that `kind` and `range.buffer()`
+// name.
+absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRange& range,
+                                       uint64_t total);
+// That the buffer's device is there and its allocation has not failed.
+absl::Status CheckAlive(const Buffer& buffer);
+absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage);
+absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
+                             const Device& device);
+absl::StatusOr<int> KernelAt(const Program& program, uint32_t index);
+// `fallback` stands in where the limit is not `present`.
+absl::StatusOr<absl::Duration> ReadTimeLimit(bool present, const google::protobuf::Duration& limit,
+                                             absl::Duration fallback);
+
+v1::BufferRange MakeRange(uint64_t buffer, uint64_t offset, uint64_t size);
+
+}  // namespace acceld::core

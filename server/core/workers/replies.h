@@ -1,0 +1,15 @@
+// Applies what a worker says, after checking it against what the worker was asked. The session's
+// lock is held.
+#pragma once
+
+#include <span>
+
+#include "server/core/memory/memory_manager.h"
+
+namespace acceld::core {
+
+// An error means that the worker has broken the protocol.
+absl::Status ApplyReplies(Device& device, std::span<const worker::Reply> replies,
+                          Scheduler& scheduler, MemoryManager& memory);
+
+}  // namespace acceld::core
