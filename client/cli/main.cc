@@ -87,7 +87,7 @@ void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& act
   run.add_option("--runs", benchmark.runs, "Runs that are timed")->needs(time);
   run.add_flag("--flush_cache", benchmark.flush_cache, "Overwrite the device's cache before each")
       ->needs(time);
-  run.add_flag("--exclusive", benchmark.exclusive, "Hold back other sessions' work meanwhile")
+  run.add_flag("--exclusive", benchmark.exclusive, "Pause other sessions' work meanwhile")
       ->needs(time);
   run.callback([&] { action = [&](const Client& client) { return Run(client, options, json); }; });
 }

@@ -95,7 +95,7 @@ absl::StatusOr<std::string> Report(const v1::BenchmarkResponse& times, const Run
                                    bool json) {
   if (options.benchmark.exclusive && !times.exclusive()) {
     std::cerr
-        << "accelctl: the device could not be held for all runs, so others may have slowed them\n";
+        << "accelctl: the exclusive lease did not cover all runs, so others may have slowed them\n";
   }
   if (json) return ToJson(times);
   const auto [least, most] = std::ranges::minmax(times.run_nanos());

@@ -53,9 +53,9 @@ std::string Repaint(std::string_view frame) {
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_row < 3 || window.ws_col < 4)
     window = {.ws_row = 24, .ws_col = 80};
   std::vector<std::string> lines = absl::StrSplit(absl::StripTrailingAsciiWhitespace(frame), '\n');
-  if (const size_t room = window.ws_row - 1; lines.size() > room) {
-    lines[room - 1] = absl::StrCat("and ", lines.size() - room + 1, " more lines");
-    lines.resize(room);
+  if (const size_t rows = window.ws_row - 1; lines.size() > rows) {
+    lines[rows - 1] = absl::StrCat("and ", lines.size() - rows + 1, " more lines");
+    lines.resize(rows);
   }
   std::string text = "\x1b[H";
   for (const std::string& line : lines)

@@ -109,9 +109,9 @@ absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(
 
 absl::StatusOr<std::unique_ptr<Watch>> Client::TraceSession(
     const v1::TraceSessionRequest& request,
-    std::function<void(const v1::TraceSessionResponse&)> on_news) const {
+    std::function<void(const v1::TraceSessionResponse&)> on_event) const {
   ASSIGN_OR_RETURN(const auto node, cluster_->Only());
-  return node->TraceSession(request, std::move(on_news));
+  return node->TraceSession(request, std::move(on_event));
 }
 
 absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const {
@@ -125,8 +125,8 @@ absl::StatusOr<Session> Client::OpenSession(const SessionOptions& options) const
   request.set_min_free_bytes(options.min_free_bytes);
   ASSIGN_OR_RETURN(const auto offers, internal::Cluster::Offers(nodes, request));
   absl::Status refusal;
-  for (const auto& [node, room] : offers) {
-    auto session = OpenOn(node, options, has_needs ? room.device() : "");
+  for (const auto& [node, offered] : offers) {
+    auto session = OpenOn(node, options, has_needs ? offered.device() : "");
     if (session.ok()) return session;
     refusal.Update(session.status());
   }
@@ -167,7 +167,7 @@ absl::StatusOr<Gate> Session::CreateGate(absl::Duration timeout) const {
   const uint64_t id = state_->stream.AddGate([&](v1::CreateGateRequest& request) {
     *request.mutable_timeout() = ToDurationProto(timeout);
   });
-  auto track = std::make_shared<internal::TrackState>(state_, nullptr, id);
+  auto timeline = std::make_shared<internal::TimelineOwner>(state_, nullptr, id);
   v1::PollRequest poll;
   poll.add_points()->set_timeline(id);
   // Signals do not queue behind the stream, so the gate must exist before anyone can give one.
@@ -176,7 +176,7 @@ absl::StatusOr<Gate> Session::CreateGate(absl::Duration timeout) const {
   RETURN_IF_ERROR(state_->stream.Seen(
       state_->connection->Call<v1::PollResponse>("Poll", poll, options).status()));
   return Access::Make<Gate>(
-      Access::MakePoint(std::make_shared<internal::PointState>(std::move(track), 1)));
+      Access::MakePoint(std::make_shared<internal::PointState>(std::move(timeline), 1)));
 }
 
 absl::StatusOr<v1::SessionInfo> Session::Describe() const {

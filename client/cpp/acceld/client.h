@@ -48,8 +48,8 @@ struct SessionOptions {
   std::string name;
   // The library renews it in the background. Unset for the daemon's default.
   std::optional<absl::Duration> lease;
-  // How long it tries to mend a broken connection before everything fails with UNAVAILABLE. Unset
-  // for the lease.
+  // How long it tries to reconnect after a broken connection before everything fails with
+  // UNAVAILABLE. Unset for the lease.
   std::optional<absl::Duration> reconnect_timeout;
   // Caps on the session's own memory.
   std::optional<uint64_t> soft_limit_bytes;
@@ -103,8 +103,8 @@ class Session {
   std::shared_ptr<internal::SessionState> state_;
 };
 
-// News comes on a thread of its own until this is destroyed, which must not happen inside the
-// callback.
+// Its callback runs on a thread of its own until this is destroyed, which must not happen inside
+// the callback.
 class Watch {
  public:
   virtual ~Watch() = default;
@@ -141,7 +141,7 @@ class Client {
   // It ends, with OK, when the session does.
   absl::StatusOr<std::unique_ptr<Watch>> TraceSession(
       const v1::TraceSessionRequest& request,
-      std::function<void(const v1::TraceSessionResponse&)> on_news) const;
+      std::function<void(const v1::TraceSessionResponse&)> on_event) const;
 
   // Of several daemons, on the one with the best device and the most free memory.
   absl::StatusOr<Session> OpenSession(const SessionOptions& options = {}) const;

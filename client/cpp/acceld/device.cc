@@ -187,8 +187,8 @@ absl::Status Queue::Synchronize(absl::Duration timeout) const {
 const v1::Device& Device::info() const { return state_->description.device(); }
 
 Queue Device::queue() const {
-  return Access::Make<Queue>(
-      std::make_shared<internal::TrackState>(state_->session, state_, state_->description.queue()));
+  return Access::Make<Queue>(std::make_shared<internal::TimelineOwner>(
+      state_->session, state_, state_->description.queue()));
 }
 
 absl::StatusOr<Queue> Device::CreateQueue() const {
@@ -198,7 +198,7 @@ absl::StatusOr<Queue> Device::CreateQueue() const {
                    state_->session->Call<v1::Created>("CreateQueue", request));
   state_->session->stream.Register(created.id(), request.device());
   return Access::Make<Queue>(
-      std::make_shared<internal::TrackState>(state_->session, state_, created.id()));
+      std::make_shared<internal::TimelineOwner>(state_->session, state_, created.id()));
 }
 
 absl::StatusOr<Buffer> Device::Allocate(uint64_t size, const BufferOptions& options) const {

@@ -29,7 +29,7 @@
 namespace acceld {
 namespace internal {
 struct DeviceState;
-struct TrackState;
+struct TimelineOwner;
 }  // namespace internal
 
 // Operations run in the order given, after their `waits`. None makes a round trip: they are
@@ -98,7 +98,7 @@ class Queue {
 
  private:
   friend struct internal::Access;
-  explicit Queue(std::shared_ptr<internal::TrackState> state) : state_(std::move(state)) {}
+  explicit Queue(std::shared_ptr<internal::TimelineOwner> state) : state_(std::move(state)) {}
 
   SyncPoint FillNumber(const BufferRange& target, std::string_view pattern, v1::NumberFormat format,
                        Waits waits) const;
@@ -110,7 +110,7 @@ class Queue {
                    absl::FunctionRef<absl::Status(v1::SubmitRequest&)> fill,
                    size_t implied_bytes = 0) const;
 
-  std::shared_ptr<internal::TrackState> state_;
+  std::shared_ptr<internal::TimelineOwner> state_;
   OperationOptions options_;
 };
 

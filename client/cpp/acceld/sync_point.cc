@@ -23,17 +23,17 @@ absl::StatusOr<size_t> WaitFor(std::span<const SyncPoint> points, bool any,
   for (size_t i = 0; i < points.size(); ++i) {
     const auto& state = Access::StateOf(points[i]);
     if (state == nullptr) continue;
-    if (session != nullptr && session != state->track->session.get()) {
+    if (session != nullptr && session != state->timeline->session.get()) {
       return InvalidArgument("the sync points of one wait must belong to one session");
     }
-    session = state->track->session.get();
-    wanted[i] = {state->track->id, state->value};
+    session = state->timeline->session.get();
+    wanted[i] = {state->timeline->id, state->value};
   }
   if (session == nullptr) return 0;
   return session->stream.Wait(wanted, any, timeout);
 }
 
-v1::SignalGateRequest RequestFor(const internal::TrackState& gate) {
+v1::SignalGateRequest RequestFor(const internal::TimelineOwner& gate) {
   v1::SignalGateRequest request;
   request.set_gate(gate.id);
   return request;
@@ -45,13 +45,13 @@ absl::Status SyncPoint::Wait(absl::Duration timeout) const { return WaitAll({thi
 
 std::optional<absl::Status> SyncPoint::Poll() const {
   if (state_ == nullptr) return absl::OkStatus();
-  return state_->track->session->stream.Poll({state_->track->id, state_->value});
+  return state_->timeline->session->stream.Poll({state_->timeline->id, state_->value});
 }
 
 absl::StatusOr<v1::Timing> SyncPoint::Timing(absl::Duration timeout) const {
   RETURN_IF_ERROR(Wait(timeout));
   if (state_ != nullptr) {
-    internal::SessionState& session = *state_->track->session;
+    internal::SessionState& session = *state_->timeline->session;
     v1::PollRequest request;
     *request.add_points() = Access::Encode(session, *this).value_or(v1::SyncPoint());
     ASSIGN_OR_RETURN(const auto polled, session.Call<v1::PollResponse>("Poll", request));
@@ -70,19 +70,19 @@ absl::StatusOr<size_t> WaitAny(std::span<const SyncPoint> points, absl::Duration
 }
 
 absl::Status Gate::Signal() const {
-  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
   return gate.session->CallAtOnce("SignalGate", RequestFor(gate));
 }
 
 absl::Status Gate::Fail(std::string_view reason) const {
-  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
   v1::SignalGateRequest request = RequestFor(gate);
   request.set_failure(reason);
   return gate.session->CallAtOnce("SignalGate", request);
 }
 
 absl::Status Gate::Bind(const SyncPoint& work) const {
-  const internal::TrackState& gate = *Access::StateOf(point_)->track;
+  const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
   v1::SignalGateRequest request = RequestFor(gate);
   if (const auto point = Access::Encode(*gate.session, work)) *request.mutable_bind() = *point;
   ASSIGN_OR_RETURN(internal::CallOptions options, gate.session->Ordered());

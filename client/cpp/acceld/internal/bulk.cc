@@ -55,7 +55,7 @@ Request FirstRequest(const BulkTarget& target, uint64_t start, uint64_t size) {
 template <typename Mover>
 absl::Status Stripe(std::atomic<int>& extra_stripes, const BulkTarget& target, uint64_t size,
                     uint64_t part_size, Mover move) {
-  // What fits in one chunk cannot hold commands up, and is not worth another connection. A range
+  // What fits in one chunk cannot delay commands, and is not worth another connection. A range
   // that does not fit goes as one, so that it is refused before any of it is moved.
   if (size <= kChunkBytes || !RangeFits(target.offset, size, target.size)) return move(0, 0, size);
   const auto wanted = static_cast<int>(
@@ -233,7 +233,7 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
   absl::Notification returned;
   absl::Status status;
   {
-    // gRPC sends straight from `data`, and may hold on to it for a moment after a failed call.
+    // gRPC sends straight from `data`, and may still refer to it for a moment after a failed call.
     const std::shared_ptr<void> borrowed(nullptr, [&](void*) { returned.Notify(); });
     status = Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
                     [&](size_t channel, uint64_t start, uint64_t size) {

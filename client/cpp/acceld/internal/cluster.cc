@@ -21,22 +21,22 @@
 namespace acceld::internal {
 namespace {
 
-constexpr absl::Duration kSurveyTimeout = absl::Seconds(10);
-constexpr absl::Duration kSurveyGrace = absl::Milliseconds(500);
+constexpr absl::Duration kFanOutTimeout = absl::Seconds(10);
+constexpr absl::Duration kFanOutGrace = absl::Milliseconds(500);
 
-// Those that answer well. If none does, the error has each one's, and the most telling reason.
+// Those that answer well. If none does, the error has each one's, and the most informative reason.
 template <typename Response>
-absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> Survey(
+absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> AskAll(
     const std::vector<Cluster::Node>& nodes, const std::string& method,
     const google::protobuf::Message& request) {
   FanOut<Response> fan_out;
   for (const Cluster::Node& node : nodes) {
     fan_out.Ask(node->Channel(0), "/acceld.v1.Acceld/" + method, request,
-                [&](auto& context) { node->Prepare(context, {.timeout = kSurveyTimeout}); });
+                [&](auto& context) { node->Prepare(context, {.timeout = kFanOutTimeout}); });
   }
-  const auto& answers = fan_out.Collect(kSurveyGrace);
+  const auto& answers = fan_out.Collect(kFanOutGrace);
   std::vector<std::pair<Cluster::Node, Response>> good;
-  absl::Status telling;
+  absl::Status best;
   std::vector<std::string> reasons;
   for (size_t i = 0; i < nodes.size(); ++i) {
     const absl::Status status = FromGrpc(answers[i].status);
@@ -44,15 +44,15 @@ absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> Survey(
       good.emplace_back(nodes[i], answers[i].response);
       continue;
     }
-    if (telling.ok() || absl::IsUnavailable(telling) || absl::IsDeadlineExceeded(telling) ||
+    if (best.ok() || absl::IsUnavailable(best) || absl::IsDeadlineExceeded(best) ||
         ReasonOf(status) == v1::ERROR_REASON_OUT_OF_MEMORY) {
-      telling = status;
+      best = status;
     }
     reasons.push_back(absl::StrCat(nodes[i]->endpoint().target, ": ", status.message()));
   }
   if (!good.empty()) return good;
   if (nodes.size() == 1) return nodes[0]->Translate(answers[0].status);
-  return MakeError(DetailOf(telling), "no daemon will do: " + absl::StrJoin(reasons, "; "));
+  return MakeError(DetailOf(best), "no daemon will do: " + absl::StrJoin(reasons, "; "));
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ absl::StatusOr<std::vector<Cluster::Node>> Cluster::Daemons() {
   ASSIGN_OR_RETURN(std::vector<Node> nodes, Addresses());
   if (nodes.size() == 1) return nodes;
   ASSIGN_OR_RETURN(const auto answers,
-                   Survey<v1::ServerInfo>(nodes, "GetServerInfo", v1::GetServerInfoRequest()));
+                   AskAll<v1::ServerInfo>(nodes, "GetServerInfo", v1::GetServerInfoRequest()));
   nodes.clear();
   std::set<std::string> seen;
   for (const auto& [node, info] : answers) {
@@ -99,14 +99,14 @@ absl::StatusOr<Cluster::Node> Cluster::Only() {
 
 absl::StatusOr<std::vector<Cluster::Offer>> Cluster::Offers(const std::vector<Node>& nodes,
                                                             const v1::FindRoomRequest& request) {
-  ASSIGN_OR_RETURN(const auto answers, Survey<v1::Room>(nodes, "FindRoom", request));
+  ASSIGN_OR_RETURN(const auto answers, AskAll<v1::Room>(nodes, "FindRoom", request));
   std::vector<Offer> offers;
   offers.reserve(answers.size());
-  for (const auto& [node, room] : answers) offers.push_back({node, room});
+  for (const auto& [node, capacity] : answers) offers.push_back({node, capacity});
   // So that clients which start together spread over equal daemons.
   std::ranges::shuffle(offers, std::random_device());
   std::ranges::stable_sort(offers, {}, [](const Offer& offer) {
-    return std::pair(offer.room.rank(), UINT64_MAX - offer.room.free_bytes());
+    return std::pair(offer.capacity.rank(), UINT64_MAX - offer.capacity.free_bytes());
   });
   return offers;
 }

@@ -21,7 +21,7 @@ class Cluster {
   using Node = std::shared_ptr<Connection>;
   struct Offer {
     Node node;
-    v1::Room room;
+    v1::Room capacity;
   };
 
   // With an error, every method fails with it.

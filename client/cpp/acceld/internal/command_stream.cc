@@ -83,7 +83,7 @@ void CommandStream::Unregister(uint64_t timeline) {
 void CommandStream::Retire(uint64_t queue) {
   if (IsForkedChild()) return;
   const absl::MutexLock lock(mutex_);
-  MakeRoom();
+  AwaitCapacity();
   timelines_.at(queue).retiring = true;
   DestroyIfRetired(queue);
 }
@@ -117,7 +117,7 @@ bool CommandStream::IsFull() const {
          (batch_->commands_size() >= max_batch_commands_ || batch_bytes_ >= kMaxBatchBytes);
 }
 
-void CommandStream::MakeRoom() {
+void CommandStream::AwaitCapacity() {
   if (IsFull())
     Drive([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !IsFull(); },
           absl::InfiniteDuration());
@@ -134,7 +134,7 @@ v1::Command& CommandStream::NewCommand() {
 uint64_t CommandStream::Add(absl::FunctionRef<void(v1::Command&, uint64_t)> fill) {
   if (IsForkedChild()) return 0;
   const absl::MutexLock lock(mutex_);
-  MakeRoom();
+  AwaitCapacity();
   const uint64_t id = ++last_id_;
   if (creators_.empty() || creators_.back().second != ThisCaller()) {
     if (creators_.size() == kMaxCreators) creators_.pop_front();
@@ -158,7 +158,7 @@ uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const
                                absl::FunctionRef<void(v1::SubmitRequest&)> fill) {
   if (IsForkedChild()) return 0;
   const absl::MutexLock lock(mutex_);
-  MakeRoom();
+  AwaitCapacity();
   Timeline& timeline = timelines_.at(queue);
   const uint64_t value = ++timeline.submitted;
   if (!closed_.ok() || !timeline.abandoned.ok()) return value;
@@ -249,7 +249,7 @@ void CommandStream::Apply(const v1::Events& events) {
 }
 
 void CommandStream::Apply(const v1::Events::Failure& failure) {
-  // After a break, the daemon restates what may be known already.
+  // After a break, the daemon repeats what may be known already.
   Timeline* timeline = Find(failure.timeline());
   if (timeline == nullptr || failure.last() <= timeline->ended) return;
   const uint64_t first = std::max(failure.first(), timeline->ended + 1);
@@ -285,7 +285,7 @@ void CommandStream::SendLeftovers() {
     batch_begun_.WaitWithTimeout(&mutex_, sender_sleeps_ ? absl::InfiniteDuration() : kLinger);
     sender_sleeps_ = false;
     const bool quiet = sent_ == sent_before;
-    // A write, or the mending of a break, moves only while someone drives the transport.
+    // A write, or reconnecting, goes on only while someone drives the transport.
     const auto stalled = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       return writing_ || transport_->recovering();
     };
@@ -396,11 +396,11 @@ absl::StatusOr<size_t> CommandStream::Wait(std::span<const Point> points, bool a
   absl::Status result;
   // The points before this have succeeded.
   size_t succeeded = 0;
-  // All points are looked at only when there is news that could decide the wait.
+  // All points are looked at only when there is an event that could decide the wait.
   std::optional<uint64_t> looked_at;
   const auto decided = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    const uint64_t news = any ? endings_ : bad_endings_;
-    const bool look_at_all = std::exchange(looked_at, news) != news;
+    const uint64_t endings = any ? endings_ : bad_endings_;
+    const bool look_at_all = std::exchange(looked_at, endings) != endings;
     for (size_t i = succeeded; i < points.size(); ++i) {
       auto outcome = Outcome(points[i]);
       if (!outcome && !look_at_all) break;

@@ -1,7 +1,7 @@
 // Batches a session's commands, and keeps what the daemon says of them. Thread-safe.
 //
 // There is no I/O thread on the latency path: whoever waits drives the transport, and the others
-// sleep until it has news. A background thread sends only what nobody waits for.
+// sleep until it has an event. A background thread sends only what nobody waits for.
 #pragma once
 
 #include <atomic>
@@ -46,7 +46,7 @@ class CommandStream {
   absl::Status Start(absl::Duration timeout);
   // Everything from now on fails with `reason`.
   void Close(const absl::Status& reason);
-  // Notices a broken connection without waiting, so that it is mended in the background. Returns
+  // Notices a broken connection without waiting, so that it reconnects in the background. Returns
   // why the stream has closed, if it has.
   absl::Status Check();
 
@@ -60,7 +60,7 @@ class CommandStream {
   // Fails the unfinished points of a device that has been closed.
   void Abandon(uint64_t device, const absl::Status& reason);
 
-  // These block only while the daemon is holding the session back.
+  // These block only while the daemon has stopped reading the stream.
   // `fill` gets the id that a creating command must use; Add returns it.
   uint64_t Add(absl::FunctionRef<void(v1::Command&, uint64_t id)> fill);
   uint64_t AddGate(absl::FunctionRef<void(v1::CreateGateRequest&)> fill);
@@ -109,7 +109,7 @@ class CommandStream {
   }
   v1::Command& NewCommand() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void DestroyIfRetired(uint64_t queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void MakeRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AwaitCapacity() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends the batch, if there is one and the transport can take it.
   void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

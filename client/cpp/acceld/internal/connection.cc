@@ -30,13 +30,13 @@ namespace {
 
 using Message = google::protobuf::MessageLite;
 
-template <typename News>
+template <typename Event>
 class GrpcWatch final : public Watch {
  public:
   // `open` starts the call, given a stub and a context.
   template <typename Opener>
   static absl::StatusOr<std::unique_ptr<Watch>> Start(Connection& connection, Opener open,
-                                                      std::function<void(const News&)> on_news) {
+                                                      std::function<void(const Event&)> on_event) {
     // Missing headers look like any others, so let a plain call tell whether the daemon is there.
     const auto reached =
         connection.Call<v1::ServerInfo>("GetServerInfo", v1::GetServerInfoRequest(), {});
@@ -45,8 +45,8 @@ class GrpcWatch final : public Watch {
     connection.Prepare(watch->context_, {});
     watch->reader_ = open(*v1::Acceld::NewStub(connection.Channel(0)), &watch->context_);
     watch->reader_->WaitForInitialMetadata();
-    watch->thread_ = std::thread([&self = *watch, on_news = std::move(on_news)] {
-      for (News news; self.reader_->Read(&news);) on_news(news);
+    watch->thread_ = std::thread([&self = *watch, on_event = std::move(on_event)] {
+      for (Event event; self.reader_->Read(&event);) on_event(event);
       self.outcome_ = FromGrpc(self.reader_->Finish());
       self.ended_.Notify();
     });
@@ -65,7 +65,7 @@ class GrpcWatch final : public Watch {
 
  private:
   grpc::ClientContext context_;
-  std::unique_ptr<grpc::ClientReader<News>> reader_;
+  std::unique_ptr<grpc::ClientReader<Event>> reader_;
   absl::Status outcome_;
   absl::Notification ended_;
   std::thread thread_;
@@ -154,7 +154,7 @@ absl::Status Connection::Persist(CallOptions options, Attempt attempt) {
     const bool is_busy = IsAtCallLimit(status);
     // Only the pauses count, as a call may have been at work for long before its break.
     const bool may_reconnect =
-        reconnection != nullptr && IsBreak(status) && after_breaks.total() < reconnection->patience;
+        reconnection != nullptr && IsBreak(status) && after_breaks.total() < reconnection->timeout;
     if (!is_busy && !may_reconnect) return Translate(status);
     const absl::Duration pause = (is_busy ? at_limit : after_breaks).Next();
     if (MonotonicNow() + pause >= deadline) return Translate(status);
@@ -191,9 +191,9 @@ absl::StatusOr<std::unique_ptr<Watch>> Connection::WatchPressure(
 
 absl::StatusOr<std::unique_ptr<Watch>> Connection::TraceSession(
     const v1::TraceSessionRequest& request,
-    std::function<void(const v1::TraceSessionResponse&)> on_news) {
+    std::function<void(const v1::TraceSessionResponse&)> on_event) {
   const auto open = [&](auto& stub, auto* context) { return stub.TraceSession(context, request); };
-  return GrpcWatch<v1::TraceSessionResponse>::Start(*this, open, std::move(on_news));
+  return GrpcWatch<v1::TraceSessionResponse>::Start(*this, open, std::move(on_event));
 }
 
 }  // namespace internal

@@ -39,13 +39,13 @@ namespace acceld::internal {
 // How a session's calls outlast a broken connection.
 struct Reconnection {
   // How long to keep trying.
-  absl::Duration patience;
+  absl::Duration timeout;
   // Called between tries. Its error ends them.
   std::function<absl::Status()> check;
 };
 
-// Keeps a session's calls that may wait below the daemon's limit, so that there is always room for
-// one that signals a gate, stops a write or closes a device.
+// Keeps a session's calls that may wait below the daemon's limit, so that there is always a slot
+// for one that signals a gate, stops a write or closes a device.
 class CallSlots {
  public:
   bool Take(absl::Duration timeout);
@@ -129,8 +129,8 @@ class Connection {
       return status;
     return response;
   }
-  // It attaches again after a break, for up to `patience`.
-  std::unique_ptr<BatchTransport> Attach(std::string_view token, absl::Duration patience);
+  // It attaches again after a break, for up to `reconnect_timeout`.
+  std::unique_ptr<BatchTransport> Attach(std::string_view token, absl::Duration reconnect_timeout);
   // Large ones are striped over several connections.
   absl::Status Write(const BulkTarget& target, std::span<const char> data,
                      const CallOptions& options);
@@ -139,15 +139,15 @@ class Connection {
       std::function<void(const v1::PressureEvent&)> on_event);
   absl::StatusOr<std::unique_ptr<Watch>> TraceSession(
       const v1::TraceSessionRequest& request,
-      std::function<void(const v1::TraceSessionResponse&)> on_news);
+      std::function<void(const v1::TraceSessionResponse&)> on_event);
 
   // Channel 0 carries commands; each other has a connection of its own, for bulk bytes.
   std::shared_ptr<grpc::Channel> Channel(size_t index);
   void Prepare(grpc::ClientContext& context, const CallOptions& options) const;
   absl::Status Translate(const grpc::Status& status) const;
   // Repeats `attempt` as `options.reconnection` allows, with one retry key and the time that is
-  // left. An attempt that gets part of the way says so, which renews the patience. One that finds
-  // the daemon's limit on calls reached is repeated until the timeout.
+  // left. An attempt that gets part of the way says so, which restarts the reconnect timeout. One
+  // that finds the daemon's limit on calls reached is repeated until the timeout.
   using Attempt = absl::FunctionRef<grpc::Status(const CallOptions& options, bool& progressed)>;
   absl::Status Persist(CallOptions options, Attempt attempt);
   // Never 0, and never the same twice.

@@ -46,22 +46,24 @@ absl::Status CheckRoom(const v1::BufferRange& target, uint64_t bytes) {
                          " bytes of buffer ", target.buffer());
 }
 
-absl::Status CheckSameNumbers(v1::NumberFormat given, v1::NumberFormat held) {
+absl::Status CheckSameNumbers(v1::NumberFormat given, v1::NumberFormat stored) {
   // C++ has no type for 16-bit floats, so their bits stand for them.
   const auto stands_for = [](v1::NumberFormat bits, v1::NumberFormat format) {
     return bits == v1::NUMBER_FORMAT_UNSPECIFIED ||
            (bits == v1::NUMBER_FORMAT_U16 && IsFloat(format) && SizeOf(format) == 2);
   };
-  if (given == held || stands_for(given, held) || stands_for(held, given)) return absl::OkStatus();
-  return InvalidArgument("the values are ", NameOf(given), ", but the buffer holds ", NameOf(held),
-                         "; convert them, or reinterpret the buffer with As()");
+  if (given == stored || stands_for(given, stored) || stands_for(stored, given))
+    return absl::OkStatus();
+  return InvalidArgument("the values are ", NameOf(given), ", but the buffer holds ",
+                         NameOf(stored), "; convert them, or reinterpret the buffer with As()");
 }
 
 }  // namespace
 
-absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat held) {
-  const absl::Status same = CheckSameNumbers(given, held);
-  if (same.ok() || IsFloat(given) || IsFloat(held) || SizeOf(given) != SizeOf(held)) return same;
+absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat stored) {
+  const absl::Status same = CheckSameNumbers(given, stored);
+  if (same.ok() || IsFloat(given) || IsFloat(stored) || SizeOf(given) != SizeOf(stored))
+    return same;
   // Integers without their highest bit are the same with a sign and without.
   for (size_t last = SizeOf(given) - 1; last < bytes.size(); last += SizeOf(given)) {
     if ((bytes[last] & 0x80) != 0) return same;
@@ -203,9 +205,9 @@ void Access::Encode(const SessionState& session, const Argument& argument, v1::A
 
 std::optional<v1::SyncPoint> Access::Encode(const SessionState& session, const SyncPoint& point) {
   if (point.state_ == nullptr) return std::nullopt;
-  const TrackState& track = *point.state_->track;
+  const TimelineOwner& timeline = *point.state_->timeline;
   v1::SyncPoint out;
-  out.set_timeline(track.session.get() == &session ? track.id : 0);
+  out.set_timeline(timeline.session.get() == &session ? timeline.id : 0);
   out.set_value(point.state_->value);
   return out;
 }

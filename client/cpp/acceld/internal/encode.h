@@ -23,8 +23,8 @@ absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& c
                                v1::StridedCopy& out);
 absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out);
 
-// That `bytes`, which are numbers of the format `given`, keep their values in a buffer of `held`.
-absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat held);
+// That `bytes`, which are numbers of the format `given`, keep their values in a buffer of `stored`.
+absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat stored);
 
 // These refuse a target of other numbers or of too small a size, which the messages cannot express.
 absl::Status EncodeFill(const SessionState& session, const BufferRange& target,

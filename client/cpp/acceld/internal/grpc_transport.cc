@@ -91,10 +91,10 @@ class ExecuteCall {
 // Keeps each batch until the daemon has accepted it, to send it again on a new call.
 class GrpcTransport final : public BatchTransport {
  public:
-  GrpcTransport(Connection& connection, std::string_view token, absl::Duration patience)
+  GrpcTransport(Connection& connection, std::string_view token, absl::Duration reconnect_timeout)
       : connection_(connection),
         token_(token),
-        patience_(patience),
+        reconnect_timeout_(reconnect_timeout),
         call_(std::make_unique<ExecuteCall>(connection, token)) {}
 
   bool Write(const v1::Batch& batch) override {
@@ -170,12 +170,12 @@ class GrpcTransport final : public BatchTransport {
     const absl::Status error = call->outcome().ok() ? Unavailable("the daemon ended the stream")
                                                     : connection_.Translate(call->outcome());
     // An earlier attachment of our own can arrive late, and fence a later one.
-    const bool passing = IsBreak(call->outcome()) ||
-                         (has_broken_ && ReasonOf(error) == v1::ERROR_REASON_STREAM_REPLACED);
+    const bool is_transient = IsBreak(call->outcome()) ||
+                              (has_broken_ && ReasonOf(error) == v1::ERROR_REASON_STREAM_REPLACED);
     const absl::Time now = MonotonicNow();
     if (!broken_at_) backoff_ = {};
     broken_at_ = broken_at_.value_or(now);
-    if (!passing || now - *broken_at_ >= patience_) {
+    if (!is_transient || now - *broken_at_ >= reconnect_timeout_) {
       status_ = error;
       return Event::kClosed;
     }
@@ -197,7 +197,7 @@ class GrpcTransport final : public BatchTransport {
 
   Connection& connection_;
   const std::string token_;
-  const absl::Duration patience_;
+  const absl::Duration reconnect_timeout_;
   absl::Notification cancelled_;
   std::atomic<bool> recovering_ = false;
 
@@ -224,8 +224,8 @@ class GrpcTransport final : public BatchTransport {
 }  // namespace
 
 std::unique_ptr<BatchTransport> Connection::Attach(std::string_view token,
-                                                   absl::Duration patience) {
-  return std::make_unique<GrpcTransport>(*this, token, patience);
+                                                   absl::Duration reconnect_timeout) {
+  return std::make_unique<GrpcTransport>(*this, token, reconnect_timeout);
 }
 
 }  // namespace acceld::internal

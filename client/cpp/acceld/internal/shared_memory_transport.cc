@@ -30,16 +30,17 @@ constexpr absl::Duration kAnswerTimeout = absl::Seconds(10);
 // How long polling may go without looking whether the daemon is still there.
 constexpr absl::Duration kHangUpCheckInterval = absl::Milliseconds(10);
 
-class LaneTransport final : public BatchTransport {
+class RingTransport final : public BatchTransport {
  public:
-  LaneTransport(SharedMemory rings, Fd doorbell)
-      : channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kPeer,
+  RingTransport(std::string path, SharedMemory rings, Fd doorbell)
+      : path_(std::move(path)),
+        channel_(std::move(rings), std::move(doorbell), RingChannel::Side::kPeer,
                  shm::kMaxMessageBytes) {}
 
   bool Write(const v1::Batch& batch) override {
     const absl::MutexLock lock(mutex_);
     shm::Frame(shm::kBatch, batch, outgoing_);
-    // Set first: the daemon's signal that there is room may come before Send returns.
+    // Set first: the daemon's signal that the ring has space may come before Send returns.
     writing_ = true;
     channel_.Send(outgoing_);
     writing_ = channel_.backlog() > 0;
@@ -92,9 +93,11 @@ class LaneTransport final : public BatchTransport {
     if (channel_.Sleep({}, RingChannel::Until::kInput, static_cast<int>(millis))) return;
     while (Receive()) {
     }
-    status_.Update(Unavailable("cannot reach acceld: it has closed the shared-memory lane"));
+    status_.Update(
+        Unavailable("cannot reach acceld: it has closed the shared-memory socket ", path_));
   }
 
+  const std::string path_;
   RingChannel channel_;
   // Also guards the sending half of `channel_`.
   absl::Mutex mutex_;
@@ -109,8 +112,8 @@ class LaneTransport final : public BatchTransport {
 
 }  // namespace
 
-std::unique_ptr<LocalLane> LocalLane::Find(const Endpoint& endpoint,
-                                           std::string_view session_token) {
+std::unique_ptr<SharedMemoryTransport> SharedMemoryTransport::Find(const Endpoint& endpoint,
+                                                                   std::string_view session_token) {
   std::error_code error;
   const std::string socket = std::filesystem::canonical(shm::SocketPath(endpoint.target), error);
   std::string path = shm::TransportPath(socket);
@@ -121,11 +124,12 @@ std::unique_ptr<LocalLane> LocalLane::Find(const Endpoint& endpoint,
       daemon.st_uid != beside.st_uid) {
     return nullptr;
   }
-  return std::make_unique<LocalLane>(std::move(path),
-                                     absl::StrCat(session_token, " ", endpoint.token));
+  return std::make_unique<SharedMemoryTransport>(std::move(path),
+                                                 absl::StrCat(session_token, " ", endpoint.token));
 }
 
-absl::StatusOr<LocalLane::Grant> LocalLane::Ask(const shm::Request& request) const {
+absl::StatusOr<SharedMemoryTransport::Grant> SharedMemoryTransport::Ask(
+    const shm::Request& request) const {
   ASSIGN_OR_RETURN(Fd socket, ConnectForPackets(path_));
   RETURN_IF_ERROR(SendPacket(socket.get(), absl::StrCat(BytesOf(request), tokens_)));
   if (!WaitReadable(socket.get(), MonotonicNow() + kAnswerTimeout)) return Unavailable("no answer");
@@ -135,14 +139,14 @@ absl::StatusOr<LocalLane::Grant> LocalLane::Ask(const shm::Request& request) con
   return Grant{std::move(socket), std::move(packet.descriptors[0]), answer->offset};
 }
 
-absl::StatusOr<std::unique_ptr<BatchTransport>> LocalLane::Attach() const {
+absl::StatusOr<std::unique_ptr<BatchTransport>> SharedMemoryTransport::Attach() const {
   ASSIGN_OR_RETURN(Grant grant, Ask({.purpose = shm::Purpose::kCommands}));
   ASSIGN_OR_RETURN(auto rings,
                    SharedMemory::Attach(std::move(grant.memory), RingChannel::kMemorySize));
-  return std::make_unique<LaneTransport>(std::move(rings), std::move(grant.socket));
+  return std::make_unique<RingTransport>(path_, std::move(rings), std::move(grant.socket));
 }
 
-absl::StatusOr<MemoryWindow> LocalLane::Map(uint64_t mapping, uint64_t size) const {
+absl::StatusOr<MemoryWindow> SharedMemoryTransport::Map(uint64_t mapping, uint64_t size) const {
   ASSIGN_OR_RETURN(const Grant grant, Ask({.purpose = shm::Purpose::kMapping, .mapping = mapping}));
   return MemoryWindow::Map(grant.memory.get(), grant.offset, size);
 }

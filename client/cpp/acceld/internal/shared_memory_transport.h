@@ -1,5 +1,5 @@
-// The client's end of the same-host lane; base/ipc/shared_memory_transport.h has the protocol.
-// Whatever fails here has a slower way over gRPC. Thread-safe.
+// The client's end of the shared-memory transport. base/ipc/shared_memory_transport.h has the
+// protocol. Whatever fails here has a slower way over gRPC. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -17,12 +17,13 @@
 
 namespace acceld::internal {
 
-class LocalLane {
+class SharedMemoryTransport {
  public:
-  // Null unless `endpoint` is a Unix socket with its daemon's lane beside it.
-  static std::unique_ptr<LocalLane> Find(const Endpoint& endpoint, std::string_view session_token);
+  // Null unless `endpoint` is a Unix socket with its daemon's shared-memory socket beside it.
+  static std::unique_ptr<SharedMemoryTransport> Find(const Endpoint& endpoint,
+                                                     std::string_view session_token);
 
-  LocalLane(std::string path, std::string tokens)
+  SharedMemoryTransport(std::string path, std::string tokens)
       : path_(std::move(path)), tokens_(std::move(tokens)) {}
 
   absl::StatusOr<std::unique_ptr<BatchTransport>> Attach() const;

@@ -10,12 +10,13 @@ namespace acceld::internal {
 
 namespace {
 
-std::unique_ptr<BatchTransport> Attach(Connection& connection, std::unique_ptr<LocalLane>& lane,
-                                       std::string_view token, absl::Duration patience) {
-  auto transport = lane != nullptr ? lane->Attach().value_or(nullptr) : nullptr;
+std::unique_ptr<BatchTransport> Attach(Connection& connection,
+                                       std::unique_ptr<SharedMemoryTransport>& shared_memory,
+                                       std::string_view token, absl::Duration reconnect_timeout) {
+  auto transport = shared_memory != nullptr ? shared_memory->Attach().value_or(nullptr) : nullptr;
   if (transport != nullptr) return transport;
-  lane = nullptr;
-  return connection.Attach(token, patience);
+  shared_memory = nullptr;
+  return connection.Attach(token, reconnect_timeout);
 }
 
 absl::Duration LeaseOf(const v1::CreateSessionResponse& grant) {
@@ -30,10 +31,11 @@ SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSession
       grant(std::move(granted)),
       reconnection{options.reconnect_timeout.value_or(LeaseOf(grant)),
                    [this] { return stream.Check(); }},
-      lane(options.shared_memory ? LocalLane::Find(connection->endpoint(), grant.token())
-                                 : nullptr),
+      shared_memory(options.shared_memory
+                        ? SharedMemoryTransport::Find(connection->endpoint(), grant.token())
+                        : nullptr),
       // Retiring queues adds commands to a batch that is full already, so leave room.
-      stream(Attach(*connection, lane, grant.token(), reconnection.patience),
+      stream(Attach(*connection, shared_memory, grant.token(), reconnection.timeout),
              std::max(1U, std::min(options.max_batch_commands,
                                    grant.limits().max_batch_commands() / 2))) {
   lease_keeper = std::thread([this, lease = LeaseOf(grant)] {
@@ -58,9 +60,9 @@ absl::Status SessionState::Close() {
   if (closed.exchange(true)) return absl::OkStatus();
   closing.Notify();
   // If the daemon cannot be told soon, the lease runs out.
-  const Reconnection brief{std::min(reconnection.patience,
-                                    stream.Check().ok() ? absl::Seconds(1) : absl::ZeroDuration()),
-                           absl::OkStatus};
+  const Reconnection brief{
+      std::min(reconnection.timeout, stream.Check().ok() ? absl::Seconds(1) : absl::ZeroDuration()),
+      absl::OkStatus};
   stream.Close(MakeError(v1::ERROR_REASON_SESSION_ENDED, "the session has been closed"));
   return CallAtOnce("CloseSession", v1::CloseSessionRequest(), &brief);
 }
@@ -96,11 +98,11 @@ absl::Status DeviceState::Close() {
   if (closed.exchange(true)) return absl::OkStatus();
   const v1::Device& info = description.device();
   // What is batched names objects that must still exist when it arrives. But closing is also the
-  // way out of an endless kernel, which may have the stream held back, so wait only so long.
-  constexpr absl::Duration kPatience = absl::Seconds(1);
+  // way out of an endless kernel, which may be blocking the stream, so wait only so long.
+  constexpr absl::Duration kOrderedTimeout = absl::Seconds(1);
   v1::CloseDeviceRequest request;
   request.set_device(description.id());
-  absl::Status status = session->Call<v1::Done>("CloseDevice", request, kPatience).status();
+  absl::Status status = session->Call<v1::Done>("CloseDevice", request, kOrderedTimeout).status();
   if (absl::IsDeadlineExceeded(status) || absl::IsUnavailable(status)) {
     status = session->CallAtOnce("CloseDevice", request);
     if (ReasonOf(status) == v1::ERROR_REASON_UNKNOWN_OBJECT) status = absl::OkStatus();
@@ -118,11 +120,11 @@ void DeviceState::Release(absl::FunctionRef<void(v1::Command&)> fill) {
   if (!closed.load()) session->stream.Add([&](v1::Command& command, uint64_t) { fill(command); });
 }
 
-TrackState::TrackState(std::shared_ptr<SessionState> owner, std::shared_ptr<DeviceState> on,
-                       uint64_t track_id)
-    : session(std::move(owner)), device(std::move(on)), id(track_id) {}
+TimelineOwner::TimelineOwner(std::shared_ptr<SessionState> owner, std::shared_ptr<DeviceState> on,
+                             uint64_t timeline_id)
+    : session(std::move(owner)), device(std::move(on)), id(timeline_id) {}
 
-TrackState::~TrackState() {
+TimelineOwner::~TimelineOwner() {
   if (device == nullptr) {
     session->stream.Add(
         [this](v1::Command& command, uint64_t) { command.mutable_destroy_gate()->set_gate(id); });
@@ -144,8 +146,8 @@ MappingState::MappingState(std::shared_ptr<DeviceState> on, uint64_t mapping_id,
     : Releasable(std::move(on), mapping_id, [](v1::Command& command, uint64_t id) {
         command.mutable_unmap_buffer()->set_mapping(id);
       }) {
-  if (const auto& lane = device->session->lane; lane != nullptr && size > 0) {
-    if (auto window = lane->Map(id, size); window.ok()) shared = *std::move(window);
+  if (const auto& transport = device->session->shared_memory; transport != nullptr && size > 0) {
+    if (auto window = transport->Map(id, size); window.ok()) shared = *std::move(window);
   }
   if (!shared) copy.resize(size);
   bytes = shared ? std::as_writable_bytes(shared->bytes()) : copy;

@@ -61,7 +61,7 @@ struct SessionState {
     if (!response.ok()) return stream.Seen(response.status());
     return response;
   }
-  // For a call that must get through even when the stream is held back.
+  // For a call that must get through even when the stream is blocked.
   absl::Status CallAtOnce(std::string_view method, const google::protobuf::Message& request,
                           const Reconnection* instead = nullptr) const;
   absl::Status Close();
@@ -70,8 +70,8 @@ struct SessionState {
   const v1::CreateSessionResponse grant;
   const Reconnection reconnection;
   CallSlots slots;
-  // Null unless the commands go through the same-host lane.
-  std::unique_ptr<LocalLane> lane;
+  // Null unless the commands go through shared memory.
+  std::unique_ptr<SharedMemoryTransport> shared_memory;
   CommandStream stream;
   // The names that stand for the device which the session was placed for. Set before it is shared.
   absl::flat_hash_map<std::string, std::string> placement;
@@ -102,13 +102,13 @@ struct DeviceState {
   std::atomic<bool> closed = false;
 };
 
-// A queue, or with no device, a gate.
-struct TrackState {
-  TrackState(const TrackState&) = delete;
-  TrackState& operator=(const TrackState&) = delete;
-  TrackState(std::shared_ptr<SessionState> owner, std::shared_ptr<DeviceState> on,
-             uint64_t track_id);
-  ~TrackState();
+// Owns a queue or, if it has no device, a gate.
+struct TimelineOwner {
+  TimelineOwner(const TimelineOwner&) = delete;
+  TimelineOwner& operator=(const TimelineOwner&) = delete;
+  TimelineOwner(std::shared_ptr<SessionState> owner, std::shared_ptr<DeviceState> on,
+                uint64_t timeline_id);
+  ~TimelineOwner();
 
   const std::shared_ptr<SessionState> session;
   const std::shared_ptr<DeviceState> device;
@@ -116,7 +116,7 @@ struct TrackState {
 };
 
 struct PointState {
-  std::shared_ptr<TrackState> track;
+  std::shared_ptr<TimelineOwner> timeline;
   uint64_t value = 0;
 };
 
