@@ -59,7 +59,8 @@ class FakeDevice final : public backend::Device, public backend::MatrixLibrary {
   absl::Status EnqueueGemm(backend::Queue& queue, const backend::Gemm& gemm) override;
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
-  absl::StatusOr<backend::Binary> Compile(const v1::ProgramSource&) override {
+  absl::StatusOr<backend::Binary> Compile(const v1::ProgramSource&,
+                                          backend::OfflineCompiler&) override {
     return backend::Binary();
   }
   absl::StatusOr<std::unique_ptr<backend::Program>> Load(const v1::ProgramSource&,
