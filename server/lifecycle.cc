@@ -19,6 +19,7 @@
 #include "base/api/errors.h"
 #include "base/clock.h"
 #include "server/config/file.h"
+#include "server/device_search.h"
 
 namespace acceld {
 namespace {
@@ -35,7 +36,9 @@ class Lifecycle {
     uint32_t signal = 0;
     while (signal != SIGINT && signal != SIGTERM) {
       signal = AwaitSignal(watching ? config_.watch_config : absl::InfiniteDuration());
-      if (signal == SIGHUP || signal == 0) Reload(/*only_if_changed=*/signal == 0);
+      if (signal == SIGHUP) device_search_.Request();
+      if ((signal == SIGHUP || signal == 0) && !config_.file_path.empty())
+        Reload(/*only_if_changed=*/signal == 0);
     }
     supervisor_.Notify("STOPPING=1");
     if (signal == SIGTERM) Drain();
@@ -73,8 +76,7 @@ class Lifecycle {
   }
 
   void Reload(bool only_if_changed) {
-    auto file = config_.file_path.empty() ? InvalidArgument("there is no --config")
-                                          : config::Reread(config_);
+    auto file = config::Reread(config_);
     const absl::Status before = std::exchange(last_reload_, file.status());
     if (!file.ok()) {
       LOG_IF(ERROR, !only_if_changed || before.message() != last_reload_.message())
@@ -118,6 +120,7 @@ class Lifecycle {
   const Supervisor& supervisor_;
   core::Core& core_;
   rpc::Server& server_;
+  DeviceSearch device_search_{config_, core_};
   config::ConfigFile file_ = config_.file;
   absl::Status last_reload_;
   absl::Time fed_at_ = MonotonicNow();

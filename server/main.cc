@@ -27,6 +27,7 @@
 #include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
 #include "server/core/process/probe.h"
+#include "server/device_search.h"
 #include "server/lifecycle.h"
 #include "server/log/log.h"
 #include "server/metrics/http.h"
@@ -47,20 +48,6 @@ void RaiseDescriptorLimit() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-void LogCatalog(const core::Catalog& catalog) {
-  for (const core::CatalogDevice& device : catalog.devices()) {
-    log::Write(
-        absl::LogSeverity::kInfo, {{"device", device.info.name()}},
-        absl::StrCat(device.info.model(), ", ", FormatSize(device.info.heaps(0).size_bytes())));
-  }
-  for (const v1::Backend& backend : catalog.backends()) {
-    LOG_IF(INFO, !backend.available() && !backend.reason().starts_with("not "))
-        << NameOf(backend.kind()) << " is unavailable: " << backend.reason();
-  }
-  for (const std::string& gap : catalog.sandbox_gaps()) LOG(WARNING) << "sandbox: " << gap;
-  LOG_IF(WARNING, catalog.devices().empty()) << "there are no devices to serve";
-}
-
 metrics::Health HealthOf(const core::Core& core) {
   metrics::Health health{.ready = core.ready()};
   const v1::ServerInfo info = core.Describe();
@@ -70,14 +57,9 @@ metrics::Health HealthOf(const core::Core& core) {
 }
 
 absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& supervisor) {
-  ASSIGN_OR_RETURN(const auto probes, worker::ProbeBackends(config.probe));
-  core::Catalog catalog(probes);
+  ASSIGN_OR_RETURN(core::Catalog catalog, FindDevices(config));
   auto budgets = core::Budgets::Create(catalog, config.budgets);
   if (!budgets.ok()) return config.Locate(budgets.status());
-  if (config.strict_sandbox && !catalog.sandbox_gaps().empty()) {
-    return Unavailable("the sandbox is strict, and ",
-                       absl::StrJoin(catalog.sandbox_gaps(), "; also, "));
-  }
   if (config.check_only) {
     std::cout << "the configuration is valid\n";
     return absl::OkStatus();
@@ -92,7 +74,7 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
   }
   LogCatalog(catalog);
   worker::RemoveAbandonedScratch();
-  const auto metrics = metrics::Metrics::Create(config.probe, catalog);
+  const auto metrics = metrics::Metrics::Create(config.probe);
   core::Core core(config.settings, std::move(catalog), *std::move(budgets),
                   config.file.tenant_config, *metrics);
 

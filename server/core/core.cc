@@ -53,8 +53,8 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
       processes_(settings_.worker_program, settings_.quarantine_after, threads_),
       launcher_(launcher != nullptr ? *launcher : processes_),
       arbiters_(settings_.max_hold, timers_, threads_),
-      warm_workers_(
-          {settings_, budgets_, ledger_, timers_, launcher_, arbiters_, quarantine_, observer}),
+      warm_workers_({settings_, catalog_, budgets_, ledger_, timers_, launcher_, arbiters_,
+                     quarantine_, observer}),
       environment_{.settings = settings_,
                    .catalog = catalog_,
                    .budgets = budgets_,
@@ -69,7 +69,24 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
                    .trim_pools = [this] { TrimPoolsSoon(); },
                    .start_cross_copy = StartCrossCopy},
       tenants_(budgets_, ledger_, tenant_config) {
-  if (const auto best = catalog_.Select({}); best.ok()) warm_workers_.Provide(*best->front());
+  OfferDevices();
+}
+
+absl::Status Core::UpdateDevices(Catalog catalog) {
+  // A device's accounts exist before anyone can open it.
+  RETURN_IF_ERROR(budgets_.Update(catalog, ledger_));
+  for (const auto& tenant : tenants_.List()) tenant->UpdateAccounts();
+  catalog_.Set(std::move(catalog));
+  warm_workers_.EndOutdated();
+  OfferDevices();
+  return absl::OkStatus();
+}
+
+void Core::OfferDevices() {
+  const auto current = catalog();
+  for (const CatalogDevice& device : current->devices())
+    environment_.observer.DeviceOffered(device.info);
+  if (const auto best = current->Select({}); best.ok()) warm_workers_.Provide(*best->front());
 }
 
 Core::~Core() {
@@ -82,27 +99,29 @@ Core::~Core() {
 v1::ServerInfo Core::Describe() const {
   std::array<char, HOST_NAME_MAX + 1> hostname{};
   gethostname(hostname.data(), HOST_NAME_MAX);
+  const auto current = catalog();
   v1::ServerInfo info;
   info.set_version(kVersion);
   info.set_commit(kAcceldCommit);
   info.set_boot_id(boot_id_);
   info.set_draining(draining());
-  info.mutable_sandbox_gaps()->Assign(catalog_.sandbox_gaps().begin(),
-                                      catalog_.sandbox_gaps().end());
+  info.mutable_sandbox_gaps()->Assign(current->sandbox_gaps().begin(),
+                                      current->sandbox_gaps().end());
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
   for (const auto& [device, count] : warm_workers_.Count())
     (*info.mutable_spare_workers())[device] = count;
-  for (const CatalogDevice& device : catalog_.devices()) {
+  for (const CatalogDevice& device : current->devices()) {
     if (quarantine_.Contains(device.info)) info.add_quarantined_devices(device.info.name());
   }
   return info;
 }
 
 bool Core::ready() const {
+  const auto current = catalog();
   const auto is_usable = [this](const auto& device) { return !quarantine_.Contains(device.info); };
   return !draining() &&
-         (catalog_.devices().empty() || std::ranges::any_of(catalog_.devices(), is_usable));
+         (current->devices().empty() || std::ranges::any_of(current->devices(), is_usable));
 }
 
 std::vector<std::shared_ptr<Session>> Core::Sessions() const {
@@ -116,8 +135,7 @@ std::vector<std::shared_ptr<Session>> Core::Sessions() const {
 
 v1::ListBudgetsResponse Core::ListBudgets() const {
   v1::ListBudgetsResponse response;
-  for (const auto& account : budgets_.accounts())
-    *response.add_budgets() = ledger_.Describe(*account);
+  for (v1::Budget& budget : budgets_.List(ledger_)) *response.add_budgets() = std::move(budget);
   for (const auto& tenant : tenants_.List()) {
     for (v1::Budget& budget : tenant->ListBudgets()) *response.add_budgets() = std::move(budget);
   }

@@ -31,7 +31,8 @@ class Core {
   // Waits until every worker has been reaped, or found stuck. No caller may still have a session.
   ~Core();
 
-  const Catalog& catalog() const { return catalog_; }
+  // Keep the pointer for as long as anything in the catalog is used.
+  std::shared_ptr<const Catalog> catalog() const { return catalog_.Get(); }
   const Environment& environment() const { return environment_; }
   const Budgets& budgets() const { return budgets_; }
   const Ledger& ledger() const { return ledger_; }
@@ -42,6 +43,10 @@ class Core {
   const Quarantine& quarantine() const { return quarantine_; }
   // Ends the sessions whose credentials are no longer their tenant's.
   void Reload(const TenantConfig& tenant_config);
+
+  // Offers the devices of `catalog` from now on. Sessions keep those that they have open. An error
+  // changes nothing. For one thread at a time.
+  absl::Status UpdateDevices(Catalog catalog);
 
   // These three tell of all tenants.
   v1::ServerInfo Describe() const;
@@ -92,12 +97,13 @@ class Core {
   absl::Status EndAndReap(std::string_view token, const absl::Status& reason, const Call& call);
   absl::StatusOr<std::pair<std::string, std::shared_ptr<Session>>> FindById(const Caller& caller,
                                                                             uint64_t id) const;
+  void OfferDevices();
   void OnPressure(const v1::PressureEvent& event);
   void TrimPoolsSoon();
 
   const Settings settings_;
-  const Catalog catalog_;
-  const Budgets budgets_;
+  CurrentCatalog catalog_;
+  Budgets budgets_;
   const std::string boot_id_;
   PressureFeed pressure_;
   Ledger ledger_;

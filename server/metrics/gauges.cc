@@ -33,14 +33,19 @@ void Set(Family<Gauge>& family, const Labels& labels, uint64_t value) {
   family.Add(labels).Set(static_cast<double>(value));
 }
 
-void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing,
-                 Registry& registry) {
+// A device's name begins with its backend's.
+Labels LabelsOfName(const std::string& device) {
+  return {{"backend", device.substr(0, device.find(':'))}, {"device", device}};
+}
+
+void ReadDevices(const core::Core& core, const core::Catalog& catalog,
+                 const v1::ListSessionsResponse& listing, Registry& registry) {
   auto& used = AddGauge(registry, "memory_used_bytes", "Bytes in clients' live buffers.");
   auto& limit =
       AddGauge(registry, "memory_limit_bytes", "The least hard limit on a device's memory.");
   auto& buffers = AddGauge(registry, "buffers", "Clients' live buffers.");
   auto& workers = AddGauge(registry, "workers", "Running worker processes.");
-  auto& spares =
+  auto& warm =
       AddGauge(registry, "spare_workers", "Workers that are ready and wait for a session.");
   auto& padding =
       AddGauge(registry, "pool_padding_bytes", "What live buffers occupy beyond their sizes.");
@@ -52,18 +57,18 @@ void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing
       AddGauge(registry, "device_quarantined", "1 while a worker on the device will not die.");
   v1::ServerInfo server = core.Describe();
   auto totals = TotalsByDevice(listing);
-  for (const core::CatalogDevice& device : core.catalog().devices()) {
-    const SessionTotals& held = totals[device.info.name()];
+  for (const core::CatalogDevice& device : catalog.devices()) {
+    const SessionTotals& total = totals[device.info.name()];
     const Labels labels = DeviceLabels(device.info);
-    Set(used, labels, held.bytes);
+    Set(used, labels, total.bytes);
     Set(limit, labels, core.budgets().LimitOf(device.info));
-    Set(buffers, labels, held.buffers);
-    Set(workers, labels, held.sessions);
-    Set(spares, labels, (*server.mutable_spare_workers())[device.info.name()]);
-    Set(padding, labels, held.padding_bytes);
-    Set(reserved, labels, held.reserved_bytes);
-    Set(operations, labels, held.queued);
-    Set(quarantined, labels, core.quarantine().Holds(device.info) ? 1 : 0);
+    Set(buffers, labels, total.buffers);
+    Set(workers, labels, total.sessions);
+    Set(warm, labels, (*server.mutable_spare_workers())[device.info.name()]);
+    Set(padding, labels, total.padding_bytes);
+    Set(reserved, labels, total.reserved_bytes);
+    Set(operations, labels, total.queued);
+    Set(quarantined, labels, core.quarantine().Contains(device.info) ? 1 : 0);
   }
   uint64_t queued = 0;
   uint64_t pending = 0;
@@ -77,26 +82,24 @@ void ReadDevices(const core::Core& core, const v1::ListSessionsResponse& listing
   Set(AddGauge(registry, "queued_commands", "Commands accepted that have not ended."), {}, queued);
 }
 
-void ReadTenants(const core::Core& core, const v1::ListSessionsResponse& listing,
-                 Registry& registry) {
+void ReadTenants(const core::Core& core, const core::Catalog& catalog,
+                 const v1::ListSessionsResponse& listing, Registry& registry) {
   auto& sessions = AddGauge(registry, "tenant_sessions", "A tenant's open sessions.");
   auto& used = AddGauge(registry, "tenant_memory_used_bytes", "Bytes in a tenant's live buffers.");
   auto& reserved = AddGauge(registry, "tenant_memory_reserved_bytes",
                             "Bytes taken from the driver for a tenant's buffers.");
   auto& limit = AddGauge(registry, "tenant_memory_limit_bytes",
                          "The least hard limit on what a tenant has of a device's memory.");
-  std::map<std::string, Labels> devices;
-  for (const core::CatalogDevice& device : core.catalog().devices())
-    devices[device.info.name()] = DeviceLabels(device.info);
-  const auto labels_of = [&](const std::string& tenant, const std::string& device) {
-    Labels labels = devices.at(device);
+  // A session may have a device that is no longer in the catalog.
+  const auto labels_of = [](const std::string& tenant, const std::string& device) {
+    Labels labels = LabelsOfName(device);
     labels["tenant"] = tenant;
     return labels;
   };
   // Each series is there at 0 too, so that it does not come and go.
   for (const auto& tenant : core.tenants().List()) {
     sessions.Add({{"tenant", tenant->name()}});
-    for (const core::CatalogDevice& device : core.catalog().devices()) {
+    for (const core::CatalogDevice& device : catalog.devices()) {
       const Labels labels = labels_of(tenant->name(), device.info.name());
       used.Add(labels);
       reserved.Add(labels);
@@ -123,7 +126,7 @@ void ReadBudgets(const core::Core& core, Registry& registry) {
       AddGauge(registry, "budget_used_bytes", "Bytes charged to a budget, overhead included.");
   auto& limit = AddGauge(registry, "budget_limit_bytes", "A budget's hard limit.");
   auto& pooled = AddGauge(registry, "budget_pooled_bytes",
-                          "Bytes that spare workers and idle pools hold of a budget.");
+                          "Bytes that warm workers and idle pools hold of a budget.");
   const v1::ListBudgetsResponse listing = core.ListBudgets();
   for (const v1::Budget& budget : listing.budgets()) {
     if (budget.scope() == v1::Budget::SCOPE_SESSION) continue;
@@ -157,24 +160,23 @@ void ReadHardware(const core::Catalog& catalog, const worker::SensorReadings& re
 
 }  // namespace
 
-prometheus::Labels DeviceLabels(const v1::Device& device) {
-  return {{"backend", NameOf(device.backend())}, {"device", device.name()}};
-}
+prometheus::Labels DeviceLabels(const v1::Device& device) { return LabelsOfName(device.name()); }
 
 std::vector<prometheus::MetricFamily> ReadGauges(const core::Core& core,
                                                  const worker::SensorReadings& sensors) {
+  const auto catalog = core.catalog();
   Registry gauges;
   Set(AddGauge(gauges, "build_info", "Always 1."),
       {{"version", std::string(kVersion)}, {"commit", kAcceldCommit}}, 1);
   Set(AddGauge(gauges, "draining", "1 while the daemon opens no new sessions."), {},
       core.draining() ? 1 : 0);
   Set(AddGauge(gauges, "sandbox_gaps", "What the workers' sandbox lacks."), {},
-      core.catalog().sandbox_gaps().size());
+      catalog->sandbox_gaps().size());
   const v1::ListSessionsResponse sessions = core.ListSessions();
-  ReadDevices(core, sessions, gauges);
-  ReadTenants(core, sessions, gauges);
+  ReadDevices(core, *catalog, sessions, gauges);
+  ReadTenants(core, *catalog, sessions, gauges);
   ReadBudgets(core, gauges);
-  ReadHardware(core.catalog(), sensors, gauges);
+  ReadHardware(*catalog, sensors, gauges);
   return gauges.Collect();
 }
 

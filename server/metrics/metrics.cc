@@ -62,16 +62,15 @@ class SeriesCache {
 
 class PrometheusMetrics final : public Metrics {
  public:
-  PrometheusMetrics(const worker::ProbeOptions& workers, const core::Catalog& catalog)
-      : sensors_(workers, catalog) {
+  explicit PrometheusMetrics(const worker::ProbeOptions& workers) : sensors_(workers) {
     // A series that begins at 1 would hide its first event from rate().
     refusals_.Add({});
-    for (const core::CatalogDevice& device : catalog.devices()) {
-      worker_starts_.Add(DeviceLabels(device.info));
-      kernel_time_.Add(DeviceLabels(device.info));
-      for (const char* cause : kLosses)
-        worker_losses_.Add(DeviceLabelsAnd(device.info, "cause", cause));
-    }
+  }
+
+  void DeviceOffered(const v1::Device& device) override {
+    worker_starts_.Add(DeviceLabels(device));
+    kernel_time_.Add(DeviceLabels(device));
+    for (const char* cause : kLosses) worker_losses_.Add(DeviceLabelsAnd(device, "cause", cause));
   }
 
   void CommandsReceived(std::string_view command, uint64_t count) override {
@@ -135,14 +134,14 @@ class PrometheusMetrics final : public Metrics {
                  absl::Duration latency) override {
     call_latency_.Add({{"method", std::string(method)}}, LatencyBuckets())
         .Observe(absl::ToDoubleSeconds(latency));
-    // For that call, no room is an answer.
+    // For that call, a lack of capacity is an answer.
     const bool answered = method == "FindRoom" && !absl::IsUnauthenticated(status);
     if (!status.ok() && !answered) CountError("call", status);
   }
 
   std::string Render(const core::Core& core) override {
     const prometheus::TextSerializer serializer;
-    return serializer.Serialize(ReadGauges(core, sensors_.Read())) +
+    return serializer.Serialize(ReadGauges(core, sensors_.Read(*core.catalog()))) +
            serializer.Serialize(registry_.Collect());
   }
 
@@ -171,7 +170,7 @@ class PrometheusMetrics final : public Metrics {
   SeriesCache<Histogram> wait_series_;
   SeriesCache<Counter> kernel_series_;
   Family<Counter>& commands_ =
-      AddCounter("commands_total", "Commands received, through either door.");
+      AddCounter("commands_total", "Commands received, on a stream or as unary calls.");
   Family<Counter>& errors_ = AddCounter("errors_total", "Failed calls, and failed commands.");
   Family<Counter>& transfers_ =
       AddCounter("transfer_bytes_total", "Bulk bytes to and from devices.");
@@ -197,9 +196,8 @@ class PrometheusMetrics final : public Metrics {
 
 }  // namespace
 
-std::unique_ptr<Metrics> Metrics::Create(const worker::ProbeOptions& workers,
-                                         const core::Catalog& catalog) {
-  return std::make_unique<PrometheusMetrics>(workers, catalog);
+std::unique_ptr<Metrics> Metrics::Create(const worker::ProbeOptions& workers) {
+  return std::make_unique<PrometheusMetrics>(workers);
 }
 
 }  // namespace acceld::metrics

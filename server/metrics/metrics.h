@@ -16,8 +16,7 @@ namespace acceld::metrics {
 
 class Metrics : public core::Observer {
  public:
-  static std::unique_ptr<Metrics> Create(const worker::ProbeOptions& workers,
-                                         const core::Catalog& catalog);
+  static std::unique_ptr<Metrics> Create(const worker::ProbeOptions& workers);
 
   virtual void CallEnded(std::string_view method, const absl::Status& status,
                          absl::Duration latency) = 0;

@@ -12,24 +12,29 @@ namespace {
 constexpr absl::Duration kReadingLife = absl::Seconds(5);
 // After a try that gave nothing.
 constexpr absl::Duration kSensorPause = absl::Minutes(1);
-constexpr absl::Duration kScrapePatience = absl::Seconds(2);
+constexpr absl::Duration kScrapeTimeout = absl::Seconds(2);
 
-}  // namespace
-
-SensorReader::SensorReader(worker::ProbeOptions options, const core::Catalog& catalog)
-    : options_(std::move(options)) {
-  options_.timeout = absl::Seconds(10);
+std::vector<std::string> GpusIn(const core::Catalog& catalog) {
+  std::vector<std::string> uuids;
   for (const core::CatalogDevice& device : catalog.devices()) {
     const v1::DeviceType type = device.info.type();
     if (type != v1::DEVICE_TYPE_CPU && type != v1::DEVICE_TYPE_SOFTWARE &&
-        std::ranges::count(uuids_, device.info.uuid()) == 0) {
-      uuids_.push_back(device.info.uuid());
+        std::ranges::count(uuids, device.info.uuid()) == 0) {
+      uuids.push_back(device.info.uuid());
     }
   }
+  return uuids;
 }
 
-worker::SensorReadings SensorReader::Read() {
-  if (uuids_.empty()) return {};
+}  // namespace
+
+SensorReader::SensorReader(worker::ProbeOptions options) : options_(std::move(options)) {
+  options_.timeout = absl::Seconds(10);
+}
+
+worker::SensorReadings SensorReader::Read(const core::Catalog& catalog) {
+  const std::vector<std::string> uuids = GpusIn(catalog);
+  if (uuids.empty()) return {};
   absl::ReleasableMutexLock lock(mutex_);
   const auto is_done = [](const auto& reading, absl::Duration wait) {
     return reading.wait_for(absl::ToChronoNanoseconds(wait)) == std::future_status::ready;
@@ -38,13 +43,13 @@ worker::SensorReadings SensorReader::Read() {
       (is_done(latest_, absl::ZeroDuration()) &&
        MonotonicNow() - asked_at_ > (latest_.get().empty() ? kSensorPause : kReadingLife))) {
     asked_at_ = MonotonicNow();
-    latest_ = std::async(std::launch::async, [this] {
-      return worker::ReadSensors(options_, uuids_).value_or(worker::SensorReadings());
+    latest_ = std::async(std::launch::async, [this, uuids] {
+      return worker::ReadSensors(options_, uuids).value_or(worker::SensorReadings());
     });
   }
   const auto reading = latest_;
   lock.Release();
-  return is_done(reading, kScrapePatience) ? reading.get() : worker::SensorReadings();
+  return is_done(reading, kScrapeTimeout) ? reading.get() : worker::SensorReadings();
 }
 
 }  // namespace acceld::metrics

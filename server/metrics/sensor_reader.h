@@ -16,14 +16,14 @@ namespace acceld::metrics {
 
 class SensorReader {
  public:
-  SensorReader(worker::ProbeOptions options, const core::Catalog& catalog);
+  explicit SensorReader(worker::ProbeOptions options);
 
   // Nothing where there is no recent reading.
-  worker::SensorReadings Read();
+  worker::SensorReadings Read(const core::Catalog& catalog);
 
  private:
   worker::ProbeOptions options_;
-  std::vector<std::string> uuids_;
+
   absl::Mutex mutex_;
   std::shared_future<worker::SensorReadings> latest_ ABSL_GUARDED_BY(mutex_);
   absl::Time asked_at_ ABSL_GUARDED_BY(mutex_);

@@ -34,8 +34,8 @@ std::string Element(std::string_view tag, std::string_view text, std::string_vie
 
 Overview OverviewFor(const core::Core& core, Viewer viewer) {
   v1::ListDevicesResponse devices;
-  for (const core::CatalogDevice& device : core.catalog().devices())
-    *devices.add_devices() = device.info;
+  const auto catalog = core.catalog();
+  for (const core::CatalogDevice& device : catalog->devices()) *devices.add_devices() = device.info;
   v1::ServerInfo server = core.Describe();
   const v1::ListBudgetsResponse budgets = core.ListBudgets();
   if (viewer == Viewer::kOwner) return Overview::Of(server, devices, budgets, core.ListSessions());

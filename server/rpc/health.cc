@@ -23,11 +23,10 @@ HealthCheckResponse::ServingStatus HealthOf(const core::Core& core, std::string_
   if (service == BootService(core.boot_id())) return HealthCheckResponse::SERVING;
   bool healthy = core.ready();
   if (!service.empty() && service != v1::Acceld::service_full_name()) {
-    const auto& devices = core.catalog().devices();
-    const auto device = std::ranges::find(
-        devices, service, [](const auto& each) -> std::string_view { return each.info.name(); });
-    if (device == devices.end()) return HealthCheckResponse::SERVICE_UNKNOWN;
-    healthy = healthy && !core.quarantine().Holds(device->info);
+    const auto catalog = core.catalog();
+    const core::CatalogDevice* device = catalog->Find(service);
+    if (device == nullptr) return HealthCheckResponse::SERVICE_UNKNOWN;
+    healthy = healthy && !core.quarantine().Contains(device->info);
   }
   return healthy ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
 }

@@ -177,13 +177,13 @@ class ServiceImpl final : public Service {
       return Fine(std::move(info));
     });
     InTenant<v1::ListBackendsRequest>("ListBackends", [this](auto&, auto&, auto&) {
-      const auto& backends = core_.catalog().backends();
+      const std::vector<v1::Backend> backends = core_.catalog()->backends();
       v1::ListBackendsResponse listing;
       listing.mutable_backends()->Assign(backends.begin(), backends.end());
       return Fine(std::move(listing));
     });
     InTenant<v1::ListDevicesRequest>("ListDevices", [this](auto& caller, auto& request, auto&) {
-      return ListUsable(*caller.tenant, core_.catalog(), request);
+      return ListUsable(*caller.tenant, *core_.catalog(), request);
     });
     InTenant<v1::ListBudgetsRequest>("ListBudgets", [this](auto& caller, auto&, auto&) {
       v1::ListBudgetsResponse listing;

@@ -16,71 +16,11 @@
 namespace acceld::core {
 namespace {
 
-struct Plan {
-  std::string name;
-  v1::Budget::Scope scope;
-  // What 100% is.
-  uint64_t size = 0;
-  Limits limits;
-};
-
 std::string HeapName(std::string_view id) { return absl::StrCat("heap:", id); }
 
 std::optional<uint64_t> Lower(std::optional<uint64_t> a, std::optional<uint64_t> b) {
   if (a && b) return std::min(*a, *b);
   return a ? a : b;
-}
-
-std::vector<Plan> PlanAccounts(const Catalog& catalog) {
-  std::vector<Plan> plans;
-  const auto plan = [&](std::string name, v1::Budget::Scope scope) -> Plan& {
-    const auto known = std::ranges::find(plans, name, &Plan::name);
-    return known != plans.end() ? *known : plans.emplace_back(std::move(name), scope);
-  };
-  const auto plan_heap = [&](std::string_view id, uint64_t size) {
-    Plan& heap = plan(HeapName(id), v1::Budget::SCOPE_HEAP);
-    heap.limits.hard = heap.size = size;
-  };
-  // Workers take host memory even where no device does.
-  plan_heap(kHostHeapId, UsableMemory());
-  std::set<std::pair<v1::BackendKind, std::string>> counted;
-  for (const CatalogDevice& device : catalog.devices()) {
-    const v1::Device& info = device.info;
-    for (const v1::Heap& heap : info.heaps()) plan_heap(heap.id(), heap.size_bytes());
-    plan(info.name(), v1::Budget::SCOPE_DEVICE).size = info.heaps(0).size_bytes();
-    if (counted.emplace(info.backend(), info.heaps(0).id()).second) {
-      plan(NameOf(info.backend()), v1::Budget::SCOPE_BACKEND).size += info.heaps(0).size_bytes();
-    }
-  }
-  plan("session", v1::Budget::SCOPE_SESSION);
-  std::ranges::stable_sort(plans, {}, &Plan::scope);
-  return plans;
-}
-
-absl::Status ApplyRule(std::string_view rule, std::optional<uint64_t> Limits::* limit,
-                       std::vector<Plan>& plans) {
-  const size_t equals = rule.find('=');
-  if (equals == std::string_view::npos) return InvalidArgument("write it as NAME=SIZE");
-  const std::string name =
-      absl::AsciiStrToLower(absl::StripAsciiWhitespace(rule.substr(0, equals)));
-  ASSIGN_OR_RETURN(const Amount amount,
-                   Amount::Parse(absl::StripAsciiWhitespace(rule.substr(equals + 1))));
-  const auto plan = std::ranges::find(plans, name, &Plan::name);
-  if (plan != plans.end()) {
-    if (amount.percent && plan->size == 0)
-      return InvalidArgument("this budget takes a size, not a percentage");
-    const uint64_t bytes = amount.Of(plan->size);
-    plan->limits.*limit =
-        plan->scope == v1::Budget::SCOPE_HEAP ? std::min(bytes, plan->size) : bytes;
-    return absl::OkStatus();
-  }
-  if (!NamesBackendOrDevice(name)) {
-    const auto format = [](std::string* out, const Plan& known) { *out += known.name; };
-    return InvalidArgument("there is no such budget; the budgets are ",
-                           absl::StrJoin(plans, ", ", format));
-  }
-  LOG(WARNING) << "ignoring the budget for " << name << ", which is not available";
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -107,49 +47,148 @@ bool NamesBackendOrDevice(std::string_view name) {
          (colon == std::string_view::npos || absl::SimpleAtoi(name.substr(colon + 1), &index));
 }
 
-absl::StatusOr<Budgets> Budgets::Create(const Catalog& catalog, const BudgetRules& rules) {
-  std::vector<Plan> plans = PlanAccounts(catalog);
-  for (const std::string& rule : rules.hard) {
-    RETURN_IF_ERROR(WithContext(ApplyRule(rule, &Limits::hard, plans), "budget \"" + rule + "\""));
+std::vector<Budgets::Entry> Budgets::EntriesFor(const Catalog& catalog) {
+  std::vector<Entry> entries;
+  const auto add = [&](std::string name, v1::Budget::Scope scope) -> Entry& {
+    const auto known = std::ranges::find(entries, name, &Entry::name);
+    return known != entries.end() ? *known : entries.emplace_back(std::move(name), scope);
+  };
+  const auto add_heap = [&](std::string_view id, uint64_t size) {
+    Entry& heap = add(HeapName(id), v1::Budget::SCOPE_HEAP);
+    heap.limits.hard = heap.size = size;
+  };
+  // Workers take host memory even where no device does.
+  add_heap(kHostHeapId, UsableMemory());
+  std::set<std::pair<v1::BackendKind, std::string>> counted;
+  for (const CatalogDevice& device : catalog.devices()) {
+    const v1::Device& info = device.info;
+    for (const v1::Heap& heap : info.heaps()) add_heap(heap.id(), heap.size_bytes());
+    add(info.name(), v1::Budget::SCOPE_DEVICE).size = info.heaps(0).size_bytes();
+    if (counted.emplace(info.backend(), info.heaps(0).id()).second) {
+      add(NameOf(info.backend()), v1::Budget::SCOPE_BACKEND).size += info.heaps(0).size_bytes();
+    }
   }
-  for (const std::string& rule : rules.soft) {
+  add("session", v1::Budget::SCOPE_SESSION);
+  return entries;
+}
+
+absl::Status Budgets::ApplyRule(std::string_view rule, std::optional<uint64_t> Limits::* limit,
+                                std::vector<Entry>& entries) {
+  const size_t equals = rule.find('=');
+  if (equals == std::string_view::npos) return InvalidArgument("write it as NAME=SIZE");
+  const std::string name =
+      absl::AsciiStrToLower(absl::StripAsciiWhitespace(rule.substr(0, equals)));
+  ASSIGN_OR_RETURN(const Amount amount,
+                   Amount::Parse(absl::StripAsciiWhitespace(rule.substr(equals + 1))));
+  const auto entry = std::ranges::find(entries, name, &Entry::name);
+  if (entry != entries.end()) {
+    if (amount.percent && entry->size == 0)
+      return InvalidArgument("this budget takes a size, not a percentage");
+    const uint64_t bytes = amount.Of(entry->size);
+    entry->limits.*limit =
+        entry->scope == v1::Budget::SCOPE_HEAP ? std::min(bytes, entry->size) : bytes;
+    return absl::OkStatus();
+  }
+  if (!NamesBackendOrDevice(name)) {
+    const auto format = [](std::string* out, const Entry& known) { *out += known.name; };
+    return InvalidArgument("there is no such budget; the budgets are ",
+                           absl::StrJoin(entries, ", ", format));
+  }
+  LOG(WARNING) << "ignoring the budget for " << name << ", which is not available";
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Budgets::Entry>> Budgets::Plan(const Catalog& catalog,
+                                                          const std::vector<Entry>& known) const {
+  std::vector<Entry> entries = EntriesFor(catalog);
+  for (const Entry& old : known) {
+    if (const auto same = std::ranges::find(entries, old.name, &Entry::name);
+        same != entries.end()) {
+      same->account = old.account;
+    } else {
+      entries.emplace_back(old).present = false;
+    }
+  }
+  std::ranges::stable_sort(entries, {}, &Entry::scope);
+  for (const std::string& rule : rules_.hard) {
     RETURN_IF_ERROR(
-        WithContext(ApplyRule(rule, &Limits::soft, plans), "soft budget \"" + rule + "\""));
+        WithContext(ApplyRule(rule, &Limits::hard, entries), "budget \"" + rule + "\""));
   }
-  Budgets budgets;
-  for (const Plan& plan : plans) {
-    const auto [soft, hard] = plan.limits;
+  for (const std::string& rule : rules_.soft) {
+    RETURN_IF_ERROR(
+        WithContext(ApplyRule(rule, &Limits::soft, entries), "soft budget \"" + rule + "\""));
+  }
+  for (Entry& entry : entries) {
+    const auto [soft, hard] = entry.limits;
     if (soft && hard && *soft > *hard) {
-      return InvalidArgument("the soft budget for ", plan.name, " (", FormatSize(*soft),
+      return InvalidArgument("the soft budget for ", entry.name, " (", FormatSize(*soft),
                              ") is above its hard limit (", FormatSize(*hard), ")");
     }
-    if (plan.scope == v1::Budget::SCOPE_SESSION) {
-      budgets.session_limits_ = plan.limits;
-    } else {
-      budgets.sizes_[plan.name] = plan.size;
-      budgets.accounts_.push_back(std::make_shared<Account>(plan.name, plan.scope, plan.limits));
-    }
+    if (entry.account == nullptr)
+      entry.account = std::make_shared<Account>(entry.name, entry.scope, entry.limits);
+  }
+  return entries;
+}
+
+absl::StatusOr<Budgets> Budgets::Create(const Catalog& catalog, const BudgetRules& rules) {
+  Budgets budgets(rules);
+  ASSIGN_OR_RETURN(std::vector<Entry> entries, budgets.Plan(catalog, {}));
+  budgets.session_limits_ = entries.back().limits;
+  entries.pop_back();
+  {
+    const absl::MutexLock lock(*budgets.mutex_);
+    budgets.entries_ = std::move(entries);
   }
   return budgets;
 }
 
-const std::shared_ptr<Account>& Budgets::Named(std::string_view name) const {
-  return *std::ranges::find(accounts_, name, &Account::name);
+absl::Status Budgets::Update(const Catalog& catalog, Ledger& ledger) {
+  const absl::MutexLock lock(*mutex_);
+  ASSIGN_OR_RETURN(entries_, Plan(catalog, entries_));
+  entries_.pop_back();
+  for (const Entry& entry : entries_) ledger.SetLimits(*entry.account, entry.limits);
+  return absl::OkStatus();
 }
 
-const std::shared_ptr<Account>& Budgets::Heap(std::string_view id) const {
-  return Named(HeapName(id));
+std::vector<Budgets::Entry> Budgets::entries() const {
+  const absl::MutexLock lock(*mutex_);
+  return entries_;
+}
+
+Budgets::Entry Budgets::Named(std::string_view name) const {
+  const absl::MutexLock lock(*mutex_);
+  return *std::ranges::find(entries_, name, &Entry::name);
+}
+
+std::vector<std::shared_ptr<Account>> Budgets::accounts() const {
+  std::vector<std::shared_ptr<Account>> accounts;
+  std::ranges::transform(entries(), std::back_inserter(accounts), &Entry::account);
+  return accounts;
+}
+
+std::vector<v1::Budget> Budgets::List(const Ledger& ledger) const {
+  std::vector<v1::Budget> listed;
+  for (const Entry& entry : entries()) {
+    v1::Budget budget = ledger.Describe(*entry.account);
+    if (entry.present || budget.used_bytes() > 0) listed.push_back(std::move(budget));
+  }
+  return listed;
+}
+
+std::shared_ptr<Account> Budgets::Heap(std::string_view id) const {
+  return Named(HeapName(id)).account;
 }
 
 std::vector<std::shared_ptr<Account>> Budgets::AccountsOf(const v1::Device& device,
                                                           int heap) const {
-  return {Heap(device.heaps(heap).id()), Named(NameOf(device.backend())), Named(device.name())};
+  return {Heap(device.heaps(heap).id()), Named(NameOf(device.backend())).account,
+          Named(device.name()).account};
 }
 
 uint64_t Budgets::LimitOf(const v1::Device& device) const {
   uint64_t limit = UINT64_MAX;
   for (const auto& account : AccountsOf(device, 0)) {
-    limit = std::min(limit, account->limits().hard.value_or(limit));
+    limit = std::min(limit, Named(account->name()).limits.hard.value_or(limit));
   }
   return limit;
 }

@@ -1,4 +1,5 @@
-// The ledger's accounts for this host's heaps, backends and devices. Immutable once made.
+// The ledger's accounts for this host's heaps, backends and devices. An account outlasts its
+// hardware, since sessions may still be charged to it. Thread-safe.
 #pragma once
 
 #include <map>
@@ -36,11 +37,18 @@ class Budgets {
   // A rule for a backend or device that this host lacks is logged and ignored.
   static absl::StatusOr<Budgets> Create(const Catalog& catalog, const BudgetRules& rules);
 
+  // Adds the accounts for what is new in `catalog`, and works out every limit again. An error
+  // changes
+  // nothing.
+  absl::Status Update(const Catalog& catalog, Ledger& ledger);
+
   // Heaps, then backends, then devices.
-  const std::vector<std::shared_ptr<Account>>& accounts() const { return accounts_; }
-  const std::shared_ptr<Account>& Heap(std::string_view id) const;
+  std::vector<std::shared_ptr<Account>> accounts() const;
+  // The same, but without those of hardware that has gone and is no longer used.
+  std::vector<v1::Budget> List(const Ledger& ledger) const;
+  std::shared_ptr<Account> Heap(std::string_view id) const;
   // What 100% of one of them is.
-  uint64_t SizeOf(const Account& account) const { return sizes_.at(account.name()); }
+  uint64_t SizeOf(const Account& account) const { return Named(account.name()).size; }
   // What memory on `device`'s heap number `heap` is charged to, besides its session.
   std::vector<std::shared_ptr<Account>> AccountsOf(const v1::Device& device, int heap) const;
   // The least hard limit on the device's own memory.
@@ -50,11 +58,34 @@ class Budgets {
                                              const Limits& wanted) const;
 
  private:
-  const std::shared_ptr<Account>& Named(std::string_view name) const;
+  struct Entry {
+    std::string name;
+    v1::Budget::Scope scope;
+    // What 100% is.
+    uint64_t size = 0;
+    Limits limits = {};
+    // Whether its hardware is in the latest catalog.
+    bool present = true;
+    std::shared_ptr<Account> account = {};
+  };
 
-  std::vector<std::shared_ptr<Account>> accounts_;
+  explicit Budgets(BudgetRules rules) : rules_(std::move(rules)) {}
+
+  // What `catalog` needs, with the session's limits last. Those that are `known` keep their
+  // accounts.
+  absl::StatusOr<std::vector<Entry>> Plan(const Catalog& catalog,
+                                          const std::vector<Entry>& known) const;
+  static std::vector<Entry> EntriesFor(const Catalog& catalog);
+  static absl::Status ApplyRule(std::string_view rule, std::optional<uint64_t> Limits::* limit,
+                                std::vector<Entry>& entries);
+  std::vector<Entry> entries() const;
+  Entry Named(std::string_view name) const;
+
+  BudgetRules rules_;
   Limits session_limits_;
-  std::map<std::string, uint64_t> sizes_;
+  // On the heap, so that the object can be moved.
+  std::unique_ptr<absl::Mutex> mutex_ = std::make_unique<absl::Mutex>();
+  std::vector<Entry> entries_ ABSL_GUARDED_BY(*mutex_);
 };
 
 }  // namespace acceld::core

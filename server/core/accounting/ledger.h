@@ -30,8 +30,6 @@ class Account {
   Account(std::string name, v1::Budget::Scope scope, Limits limits, std::string tenant = "");
 
   const std::string& name() const { return name_; }
-  // Not for an account that Ledger::SetLimits may change.
-  const Limits& limits() const { return limits_; }
 
  private:
   friend class Ledger;

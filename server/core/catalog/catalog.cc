@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/log/log.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -16,6 +17,17 @@ namespace {
 
 bool IsUsable(const v1::Device& device) {
   return !device.heaps().empty() && device.limits().allocation_granularity() > 0;
+}
+
+// A GPU that is merely busy or full can make a probe fail, and must not vanish for that.
+void KeepEarlierResult(const std::vector<worker::ProbeResult>& earlier,
+                       worker::ProbeResult& probe) {
+  const auto same = std::ranges::find(earlier, probe.driver.backend(),
+                                      [](const auto& each) { return each.driver.backend(); });
+  if (same == earlier.end() || same->devices.empty()) return;
+  LOG(WARNING) << NameOf(probe.driver.backend())
+               << " keeps its devices, since the search for them failed: " << probe.reason;
+  probe = *same;
 }
 
 // The backend that comes first knows best what a GPU is, and where its memory lies.
@@ -113,8 +125,10 @@ int CatalogDevice::HeapOf(v1::MemoryType type) const {
   return -1;
 }
 
-Catalog::Catalog(const std::vector<worker::ProbeResult>& probes) {
-  for (const worker::ProbeResult& probe : probes) {
+Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous)
+    : probes_(std::move(probes)) {
+  for (worker::ProbeResult& probe : probes_) {
+    if (previous != nullptr && probe.inconclusive) KeepEarlierResult(previous->probes_, probe);
     if (probe.driver.backend() == v1::BACKEND_KIND_UNSPECIFIED) {
       bare_worker_ = probe.driver;
       continue;
@@ -127,13 +141,41 @@ Catalog::Catalog(const std::vector<worker::ProbeResult>& probes) {
       if (!IsUsable(probe.devices[index])) continue;
       v1::Device info = probe.devices[index];
       info.set_backend(backend.kind());
-      info.set_name(absl::StrCat(NameOf(backend.kind()), ":", index));
-      devices_.push_back({std::move(info), probe.driver, index});
+      info.clear_name();
+      devices_.push_back({std::move(info), probe.driver, index, probe.devices[index].uuid()});
       backend.set_device_count(backend.device_count() + 1);
       backend.set_available(true);
     }
   }
+  if (previous != nullptr) KeepNames(*previous);
+  NameTheRest();
   UnifyHeaps();
+}
+
+void Catalog::KeepNames(const Catalog& previous) {
+  for (CatalogDevice& device : devices_) {
+    const auto known = std::ranges::find_if(previous.devices_, [&](const CatalogDevice& old) {
+      return old.info.backend() == device.info.backend() &&
+             old.reported_uuid == device.reported_uuid && Find(old.info.name()) == nullptr;
+    });
+    if (known != previous.devices_.end()) device.info.set_name(known->info.name());
+  }
+}
+
+void Catalog::NameTheRest() {
+  for (CatalogDevice& device : devices_) {
+    for (uint32_t number = device.index; device.info.name().empty(); ++number) {
+      const std::string name = absl::StrCat(NameOf(device.info.backend()), ":", number);
+      if (Find(name) == nullptr) device.info.set_name(name);
+    }
+  }
+}
+
+const CatalogDevice* Catalog::Find(std::string_view name) const {
+  const auto found = std::ranges::find(
+      devices_, name,
+      [](const CatalogDevice& device) -> std::string_view { return device.info.name(); });
+  return found != devices_.end() ? &*found : nullptr;
 }
 
 void Catalog::UnifyHeaps() {

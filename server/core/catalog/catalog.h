@@ -1,4 +1,5 @@
-// The backends and devices that were found at start, and choosing among them. Immutable.
+// The backends and devices that one search found, and choosing among them. A Catalog never changes,
+// and a new search replaces it in the CurrentCatalog. Thread-safe.
 #pragma once
 
 #include <set>
@@ -6,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "server/core/process/probe.h"
 
 namespace acceld::core {
@@ -23,6 +25,8 @@ struct CatalogDevice {
   // What a worker needs to open it.
   worker::DriverConfig driver;
   uint32_t index = 0;
+  // As its own backend gives it, which `info` may not.
+  std::string reported_uuid = {};
 };
 
 // `name` is as in a v1::DeviceSelector, in lower case.
@@ -33,7 +37,9 @@ bool MeansAny(std::string_view name);
 class Catalog {
  public:
   // Names the devices, and gives one physical heap the same id and size under every backend.
-  explicit Catalog(const std::vector<worker::ProbeResult>& probes);
+  // A device that is in `previous` keeps its name, whatever its index is now. A backend whose probe
+  // was inconclusive keeps its devices.
+  explicit Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous = nullptr);
 
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
@@ -41,18 +47,42 @@ class Catalog {
   // For a worker without a device.
   const worker::DriverConfig& bare_worker() const { return bare_worker_; }
 
+  // Null if there is none of that exact name.
+  const CatalogDevice* Find(std::string_view name) const;
   // The matches, best first. Never empty: the error says why nothing matches.
   absl::StatusOr<std::vector<const CatalogDevice*>> Select(
       const v1::DeviceSelector& selector) const;
 
  private:
+  void KeepNames(const Catalog& previous);
+  void NameTheRest();
   void UnifyHeaps();
   absl::Status NoSuchDevice(std::string_view name) const;
 
+  std::vector<worker::ProbeResult> probes_;
   std::vector<v1::Backend> backends_;
   std::vector<CatalogDevice> devices_;
   std::set<std::string> sandbox_gaps_;
   worker::DriverConfig bare_worker_;
+};
+
+class CurrentCatalog {
+ public:
+  explicit CurrentCatalog(Catalog catalog) { Set(std::move(catalog)); }
+
+  // Keep the pointer for as long as anything in the catalog is used.
+  std::shared_ptr<const Catalog> Get() const {
+    const absl::MutexLock lock(mutex_);
+    return catalog_;
+  }
+  void Set(Catalog catalog) {
+    const absl::MutexLock lock(mutex_);
+    catalog_ = std::make_shared<Catalog>(std::move(catalog));
+  }
+
+ private:
+  mutable absl::Mutex mutex_;
+  std::shared_ptr<const Catalog> catalog_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace acceld::core

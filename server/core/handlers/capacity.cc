@@ -24,7 +24,8 @@ v1::Budget TightestBudget(const Environment& environment, const Tenant& tenant,
 
 absl::StatusOr<v1::Room> FindCapacity(const Environment& environment, const Tenant& tenant,
                                       const v1::FindRoomRequest& request) {
-  ASSIGN_OR_RETURN(const auto matches, tenant.Select(environment.catalog, request.selector()));
+  const auto catalog = environment.catalog.Get();
+  ASSIGN_OR_RETURN(const auto matches, tenant.Select(*catalog, request.selector()));
   const v1::Device* best = nullptr;
   v1::Budget limit;
   for (const CatalogDevice* match : matches) {

@@ -69,7 +69,7 @@ absl::StatusOr<v1::CompileResponse> Compile(const Environment& environment, Tena
   const Settings& settings = environment.settings;
   ASSIGN_OR_RETURN(Tenant::Permit permit, tenant.TakeWorker());
   worker::ControlRequest::Open open;
-  *open.mutable_driver() = environment.catalog.bare_worker();
+  *open.mutable_driver() = environment.catalog.Get()->bare_worker();
   const auto outcome = std::make_shared<Outcome>();
   ASSIGN_OR_RETURN(const auto link,
                    environment.launcher.Start(

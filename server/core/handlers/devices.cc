@@ -125,8 +125,8 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartBetweenLeases(Session& sessio
 absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
                                                   const v1::OpenDeviceRequest& request,
                                                   const Call& call) {
-  ASSIGN_OR_RETURN(const auto matches,
-                   session.tenant().Select(session.environment().catalog, request.selector()));
+  const auto catalog = session.environment().catalog.Get();
+  ASSIGN_OR_RETURN(const auto matches, session.tenant().Select(*catalog, request.selector()));
   // A session keeps the device that it has open. Otherwise the same kind will do, but no other.
   const auto usable = std::ranges::find_if(matches, [&](const CatalogDevice* match) {
     return match->info.backend() == matches.front()->info.backend() &&

@@ -76,6 +76,9 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
   if (reply.ok()) result.devices.assign(reply->devices().begin(), reply->devices().end());
   if (result.devices.empty()) {
     result.reason = reply.ok() ? "no devices" : reply.status().message();
+    result.inconclusive = absl::IsDeadlineExceeded(reply.status()) ||
+                          absl::IsInternal(reply.status()) ||
+                          absl::IsResourceExhausted(reply.status());
   } else {
     if (reply->has_error()) result.reason = FromProto(reply->error()).message();
     TakeSandbox(options, *reply, result);

@@ -34,6 +34,8 @@ struct ProbeResult {
   std::vector<v1::Device> devices;
   // What its workers' sandbox lacks.
   std::vector<std::string> sandbox_gaps;
+  // Whether the probe failed without saying that there are no devices, as when it hung or crashed.
+  bool inconclusive = false;
 };
 
 // One result for every kind: first the implemented ones, in order of preference. The last has no

@@ -15,7 +15,7 @@ class Session;
 
 struct Environment {
   const Settings& settings;
-  const Catalog& catalog;
+  const CurrentCatalog& catalog;
   const Budgets& budgets;
   Ledger& ledger;
   Timers& timers;

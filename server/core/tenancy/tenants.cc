@@ -89,14 +89,6 @@ const Policy* Find(const TenantConfig& config, const Credentials& credentials) {
 
 Tenant::Tenant(const Budgets& budgets, Ledger& ledger, const Policy& policy)
     : name_(policy.name), budgets_(budgets), ledger_(ledger) {
-  const auto add = [this](std::string_view part) {
-    const std::string name = part == kAllMemory ? name_ : absl::StrCat(name_, "/", part);
-    accounts_.emplace(part, std::make_shared<Account>("tenant:" + name, v1::Budget::SCOPE_TENANT,
-                                                      Limits(), name_));
-  };
-  add(kAllMemory);
-  add(kPinnedMemory);
-  for (const auto& shared : budgets.accounts()) add(shared->name());
   Apply(policy);
 }
 
@@ -106,15 +98,31 @@ std::shared_ptr<const Policy> Tenant::policy() const {
 }
 
 void Tenant::Apply(const Policy& policy) {
+  const absl::MutexLock lock(mutex_);
+  policy_ = std::make_shared<Policy>(policy);
+  SetLimits();
+}
+
+void Tenant::UpdateAccounts() {
+  const absl::MutexLock lock(mutex_);
+  SetLimits();
+}
+
+void Tenant::SetLimits() const {
   const auto limit = [&](std::string_view part, uint64_t whole) {
-    ledger_.SetLimits(*accounts_.find(part)->second, {LimitOn(policy.soft_budgets, part, whole),
-                                                      LimitOn(policy.hard_budgets, part, whole)});
+    mutex_.AssertHeld();
+    std::shared_ptr<Account>& account = accounts_[std::string(part)];
+    if (account == nullptr) {
+      const std::string name = part == kAllMemory ? name_ : absl::StrCat(name_, "/", part);
+      account =
+          std::make_shared<Account>("tenant:" + name, v1::Budget::SCOPE_TENANT, Limits(), name_);
+    }
+    ledger_.SetLimits(*account, {LimitOn(policy_->soft_budgets, part, whole),
+                                 LimitOn(policy_->hard_budgets, part, whole)});
   };
   limit(kAllMemory, 0);
   limit(kPinnedMemory, budgets_.SizeOf(*budgets_.Heap(kHostHeapId)));
   for (const auto& shared : budgets_.accounts()) limit(shared->name(), budgets_.SizeOf(*shared));
-  const absl::MutexLock lock(mutex_);
-  policy_ = std::make_shared<Policy>(policy);
 }
 
 bool Tenant::MayUse(const v1::Device& device) const {
@@ -143,8 +151,13 @@ absl::StatusOr<std::vector<const CatalogDevice*>> Tenant::Select(
 std::vector<std::shared_ptr<Account>> Tenant::AccountsOf(const v1::Device& device, int heap) const {
   const auto shared = budgets_.AccountsOf(device, heap);
   auto accounts = shared;
+  const absl::MutexLock lock(mutex_);
   accounts.push_back(accounts_.find(kAllMemory)->second);
-  for (const auto& whole : shared) accounts.push_back(accounts_.at(whole->name()));
+  for (const auto& whole : shared) {
+    // The device may have appeared while a reload was removing this tenant.
+    if (!accounts_.contains(whole->name())) SetLimits();
+    accounts.push_back(accounts_.at(whole->name()));
+  }
   if (heap > 0 && device.heaps(heap).id() == kHostHeapId)
     accounts.push_back(accounts_.find(kPinnedMemory)->second);
   return accounts;
@@ -152,6 +165,7 @@ std::vector<std::shared_ptr<Account>> Tenant::AccountsOf(const v1::Device& devic
 
 std::vector<v1::Budget> Tenant::ListBudgets() const {
   std::vector<v1::Budget> listed;
+  const absl::MutexLock lock(mutex_);
   for (const auto& [part, account] : accounts_) {
     v1::Budget budget = ledger_.Describe(*account);
     if (part == kAllMemory || budget.has_soft_limit_bytes()) listed.push_back(std::move(budget));

@@ -24,6 +24,8 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
   const std::string& name() const { return name_; }
   std::shared_ptr<const Policy> policy() const;
   void Apply(const Policy& policy);
+  // Call it after Budgets::Update.
+  void UpdateAccounts();
 
   bool MayUse(const v1::Device& device) const;
   // Catalog::Select, among the devices that it may use.
@@ -47,12 +49,12 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
  private:
   absl::StatusOr<Permit> Take(std::atomic<uint32_t>& count, uint32_t limit,
                               std::string_view things);
+  // Makes any account that is missing, and gives each its limits.
+  void SetLimits() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
   const Budgets& budgets_;
   Ledger& ledger_;
-  // By their names in Allowances. It has all that could ever have a limit.
-  std::map<std::string, std::shared_ptr<Account>, std::less<>> accounts_;
   std::atomic<uint32_t> workers_ = 0;
   std::atomic<uint32_t> calls_ = 0;
   RetryCache retries_;
@@ -60,6 +62,9 @@ class Tenant : public std::enable_shared_from_this<Tenant> {
 
   mutable absl::Mutex mutex_;
   std::shared_ptr<const Policy> policy_ ABSL_GUARDED_BY(mutex_);
+  // By their names in Allowances. It has all that could have a limit.
+  mutable std::map<std::string, std::shared_ptr<Account>, std::less<>> accounts_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 struct Caller {

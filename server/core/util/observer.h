@@ -27,6 +27,8 @@ enum class LoadResult : uint8_t { kCompiled, kCached, kBinary, kFailed };
 class Observer {
  public:
   virtual ~Observer() = default;
+  // For each device of each new catalog.
+  virtual void DeviceOffered(const v1::Device& /*device*/) {}
   virtual void CommandsReceived(std::string_view /*command*/, uint64_t /*count*/) {}
   // Not for work that only inherits a failure, nor for a unary call that is refused.
   virtual void CommandFailed(const absl::Status& /*error*/) {}

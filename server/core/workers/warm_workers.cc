@@ -6,6 +6,7 @@
 #include "base/api/names.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
+#include "google/protobuf/util/message_differencer.h"
 #include "server/core/arbiter/gpu_arbiter.h"
 
 namespace acceld::core {
@@ -20,7 +21,7 @@ constexpr absl::Duration kQuietAfterPressure = absl::Seconds(2);
 }  // namespace
 
 struct WarmWorkers::WarmWorker {
-  const CatalogDevice& device;
+  const CatalogDevice device;
   Reservation overhead;
   Reservation channel_memory;
   // Set until it has opened the device, or a session has taken it.
@@ -99,7 +100,7 @@ absl::StatusOr<worker::Link> WarmWorkers::StartWorker(
 
 void WarmWorkers::Provide(const CatalogDevice& device) {
   const absl::MutexLock lock(mutex_);
-  wanted_.insert(&device);
+  wanted_.insert(device.info.name());
   ReplenishSoon();
 }
 
@@ -109,7 +110,7 @@ absl::StatusOr<WarmWorkers::Worker> WarmWorkers::Take(const CatalogDevice& devic
   Provide(device);
   const absl::MutexLock lock(mutex_);
   const auto found =
-      std::ranges::find(workers_, &device, [](const auto& warm) { return &warm->device; });
+      std::ranges::find_if(workers_, [&](const auto& warm) { return warm->device.IsSame(device); });
   if (found == workers_.end()) {
     RETURN_IF_ERROR(charge());
     ASSIGN_OR_RETURN(auto link, StartWorker(device, std::move(listener)));
@@ -144,10 +145,12 @@ void WarmWorkers::Replenish() {
     ReplenishSoon();
     return;
   }
-  for (const CatalogDevice* device : wanted_) {
-    if (services_.quarantine.Contains(device->info)) continue;
-    auto count =
-        std::ranges::count(workers_, device, [](const auto& warm) { return &warm->device; });
+  const auto catalog = services_.catalog.Get();
+  for (const std::string& name : wanted_) {
+    const CatalogDevice* device = catalog->Find(name);
+    if (device == nullptr || services_.quarantine.Contains(device->info)) continue;
+    auto count = std::ranges::count_if(
+        workers_, [&](const auto& warm) { return warm->device.IsSame(*device); });
     while (count < services_.settings.spare_workers && Add(*device)) ++count;
   }
 }
@@ -214,6 +217,18 @@ std::map<std::string, uint32_t> WarmWorkers::Count() const {
     if (warm->started) ++counts[warm->device.info.name()];
   }
   return counts;
+}
+
+void WarmWorkers::EndOutdated() {
+  using google::protobuf::util::MessageDifferencer;
+  const absl::MutexLock lock(mutex_);
+  const auto catalog = services_.catalog.Get();
+  EndIf([&](const WarmWorker& warm) {
+    const CatalogDevice* now = catalog->Find(warm.device.info.name());
+    return now == nullptr || !MessageDifferencer::Equals(now->info, warm.device.info) ||
+           !MessageDifferencer::Equals(now->driver, warm.device.driver);
+  });
+  ReplenishSoon();
 }
 
 void WarmWorkers::Stop() {

@@ -36,6 +36,7 @@ class WarmWorkers {
   // All outlive it.
   struct Services {
     const Settings& settings;
+    const CurrentCatalog& catalog;
     const Budgets& budgets;
     Ledger& ledger;
     Timers& timers;
@@ -61,6 +62,8 @@ class WarmWorkers {
 
   // Those that are ready, by device.
   std::map<std::string, uint32_t> Count() const;
+  // Ends those whose devices are no longer in the catalog as they were.
+  void EndOutdated();
   // Ends them all, for good.
   void Stop();
 
@@ -84,7 +87,8 @@ class WarmWorkers {
 
   // Taken inside a session's lock, and outside the ledger's.
   mutable absl::Mutex mutex_;
-  std::set<const CatalogDevice*> wanted_ ABSL_GUARDED_BY(mutex_);
+  // The names of the devices that are in demand.
+  std::set<std::string> wanted_ ABSL_GUARDED_BY(mutex_);
   // Oldest first.
   std::vector<std::shared_ptr<WarmWorker>> workers_ ABSL_GUARDED_BY(mutex_);
   absl::Time quiet_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
