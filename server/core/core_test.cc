@@ -1,17 +1,15 @@
 // The core with real workers and no network, so that it also runs under TSan.
 #include "server/core/core.h"
 
-#include <google/protobuf/text_format.h>
-
 #include <thread>
 
-#include "absl/strings/substitute.h"
 #include "server/core/handlers/benchmark.h"
 #include "server/core/handlers/commands.h"
 #include "server/core/handlers/devices.h"
 #include "server/core/handlers/programs.h"
 #include "server/core/handlers/stream.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/testing/text_messages.h"
 #include "server/core/transfer/transfers.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
@@ -21,15 +19,6 @@ namespace {
 
 using test::Fails;
 using test::Must;
-
-template <typename Message, typename... Values>
-Message Parse(std::string_view text, const Values&... values) {
-  Message message;
-  if (!google::protobuf::TextFormat::ParseFromString(absl::Substitute(text, values...), &message)) {
-    test::Abort(InvalidArgument("cannot parse ", text));
-  }
-  return message;
-}
 
 class CoreTest : public ::testing::Test {
  protected:
