@@ -25,7 +25,9 @@ absl::Status Transfer(internal::SessionState& session, internal::BulkTarget targ
   }
   ASSIGN_OR_RETURN(const internal::CallOptions call, session.Ordered(options.timeout));
   if constexpr (std::is_const_v<Byte>) {
-    return session.stream.Seen(session.connection->Write(target, data, call));
+    // No work may follow bytes that could still land.
+    const auto close = [&](const absl::Status& reason) { session.stream.Close(reason); };
+    return session.stream.Seen(session.connection->Write(target, data, call, close));
   } else {
     return session.stream.Seen(session.connection->Read(target, data, call));
   }

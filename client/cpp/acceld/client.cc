@@ -38,6 +38,8 @@ absl::StatusOr<Session> OpenOn(const internal::Cluster::Node& node, const Sessio
   const std::string process = LocalProcess::OwnName();
   internal::CallOptions call = kQuery;
   call.process = process;
+  // Another daemon may be free.
+  call.waits_for_slot = false;
   ASSIGN_OR_RETURN(auto grant,
                    node->Call<v1::CreateSessionResponse>("CreateSession", request, call));
   auto state = internal::MakeForkSafe<internal::SessionState>(node, std::move(grant), options);
@@ -171,8 +173,8 @@ absl::StatusOr<Gate> Session::CreateGate(absl::Duration timeout) const {
   v1::PollRequest poll;
   poll.add_points()->set_timeline(id);
   // Signals do not queue behind the stream, so the gate must exist before anyone can give one.
-  ASSIGN_OR_RETURN(internal::CallOptions options, state_->Ordered());
-  options.slots = nullptr;
+  ASSIGN_OR_RETURN(const internal::CallOptions options,
+                   state_->Ordered(absl::InfiniteDuration(), internal::CallKind::kUrgent));
   RETURN_IF_ERROR(state_->stream.Seen(
       state_->connection->Call<v1::PollResponse>("Poll", poll, options).status()));
   return Access::Make<Gate>(

@@ -39,6 +39,12 @@ v1::SignalGateRequest RequestFor(const internal::TimelineOwner& gate) {
   return request;
 }
 
+absl::Status SignalAtOnce(internal::SessionState& session, const v1::SignalGateRequest& request) {
+  // The stream may have been closed so that no work follows a write that could not be stopped.
+  RETURN_IF_ERROR(session.stream.WhyClosed());
+  return session.CallAtOnce("SignalGate", request);
+}
+
 }  // namespace
 
 absl::Status SyncPoint::Wait(absl::Duration timeout) const { return WaitAll({this, 1}, timeout); }
@@ -71,23 +77,23 @@ absl::StatusOr<size_t> WaitAny(std::span<const SyncPoint> points, absl::Duration
 
 absl::Status Gate::Signal() const {
   const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
-  return gate.session->CallAtOnce("SignalGate", RequestFor(gate));
+  return SignalAtOnce(*gate.session, RequestFor(gate));
 }
 
 absl::Status Gate::Fail(std::string_view reason) const {
   const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
   v1::SignalGateRequest request = RequestFor(gate);
   request.set_failure(reason);
-  return gate.session->CallAtOnce("SignalGate", request);
+  return SignalAtOnce(*gate.session, request);
 }
 
 absl::Status Gate::Bind(const SyncPoint& work) const {
   const internal::TimelineOwner& gate = *Access::StateOf(point_)->timeline;
   v1::SignalGateRequest request = RequestFor(gate);
   if (const auto point = Access::Encode(*gate.session, work)) *request.mutable_bind() = *point;
-  ASSIGN_OR_RETURN(internal::CallOptions options, gate.session->Ordered());
   // The calls that have the slots may be waiting for this gate.
-  options.slots = nullptr;
+  ASSIGN_OR_RETURN(const internal::CallOptions options,
+                   gate.session->Ordered(absl::InfiniteDuration(), internal::CallKind::kUrgent));
   return gate.session->connection->Call<v1::Done>("SignalGate", request, options).status();
 }
 

@@ -89,77 +89,72 @@ class Part {
         target_(target),
         start_(start) {}
 
+  // Call Stop afterwards.
   absl::Status Write(std::span<const char> data, const CallOptions& options,
                      const std::shared_ptr<void>& borrowed) {
-    absl::Status status = TryWrite(data, options, borrowed);
-    if (status.ok() || write_id_ == 0) return status;
-    // The daemon may still have some of its bytes, which must not land on later work. If it cannot
-    // be reached for as long as this tries, the session has ended too.
-    connection_
-        .Persist({.token = options.token, .reconnection = options.reconnection},
-                 [&](const CallOptions& now, bool&) {
-                   v1::WriteBufferResponse landed;
-                   return StopWrite(now, landed);
-                 })
-        .IgnoreError();
-    return status;
-  }
-
-  absl::Status Read(std::span<char> data, const CallOptions& options) {
-    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
-      const size_t before = data.size();
-      grpc::Status status = Fetch(data, now);
-      progressed = data.size() < before;
-      return status;
-    });
-  }
-
- private:
-  absl::Status TryWrite(std::span<const char> data, const CallOptions& options,
-                        const std::shared_ptr<void>& borrowed) {
     std::string sha256;
     if (target_.cache) {
       sha256 = Sha256({data.data(), data.size()});
       ASSIGN_OR_RETURN(const bool found, WriteFromCache(data.size(), sha256, options));
       if (found) return absl::OkStatus();
     }
-    return connection_.Persist(options, [&](const CallOptions& now, bool& progressed) {
+    return connection_.Persist(options, [&](CallTry& current) {
       v1::WriteBufferResponse landed;
-      if (grpc::Status status = StopWrite(now, landed); !status.ok()) return status;
+      if (grpc::Status status = StopWrite(current.options, landed); !status.ok()) return status;
       const uint64_t size = std::min<uint64_t>(landed.size(), data.size());
       data = data.subspan(size);
       start_ += size;
-      progressed = size > 0;
+      current.progressed = size > 0;
       // The cache takes only the whole.
-      if (progressed) sha256.clear();
+      if (current.progressed) sha256.clear();
       auto request = FirstRequest<v1::WriteBufferRequest>(target_, start_, data.size());
       request.set_cache_sha256(sha256);
       request.set_write_id(write_id_ = connection_.NewNumber());
-      return Settle(Send(std::move(request), data, now, borrowed));
+      return Settle(Send(std::move(request), data, current, borrowed));
     });
   }
 
+  // The daemon may still have some bytes of a write that has failed, which must not land on later
+  // work.
+  absl::Status Stop(CallOptions options) {
+    if (write_id_ == 0) return absl::OkStatus();
+    options.timeout = absl::InfiniteDuration();
+    options.kind = CallKind::kUrgent;
+    return connection_.Persist(options, [&](CallTry& current) {
+      v1::WriteBufferResponse landed;
+      return StopWrite(current.options, landed);
+    });
+  }
+
+  absl::Status Read(std::span<char> data, const CallOptions& options) {
+    return connection_.Persist(options, [&](CallTry& current) {
+      const size_t before = data.size();
+      grpc::Status status = Fetch(data, current);
+      current.progressed = data.size() < before;
+      return status;
+    });
+  }
+
+ private:
   // Returns whether the daemon had the bytes, and has written them.
   absl::StatusOr<bool> WriteFromCache(uint64_t size, const std::string& sha256,
                                       const CallOptions& options) {
     auto request = FirstRequest<v1::WriteFromCacheRequest>(target_, start_, size);
     request.set_sha256(sha256);
     v1::WriteFromCacheResponse response;
-    RETURN_IF_ERROR(connection_.Persist(options, [&](CallOptions now, bool&) {
+    RETURN_IF_ERROR(connection_.Persist(options, [&](CallTry& current) {
       v1::WriteBufferResponse landed;
-      if (grpc::Status status = StopWrite(now, landed); !status.ok()) return status;
+      if (grpc::Status status = StopWrite(current.options, landed); !status.ok()) return status;
       request.set_write_id(write_id_ = connection_.NewNumber());
-      now.retry_key = {};
-      grpc::ClientContext context;
-      connection_.Prepare(context, now);
-      return Settle(stub_.WriteFromCache(&context, request, &response));
+      connection_.Prepare(current.context, current.options);
+      return Settle(stub_.WriteFromCache(&current.context, request, &response));
     }));
     return response.found();
   }
 
   // A write that the daemon itself has answered needs no stopping.
   grpc::Status Settle(grpc::Status status) {
-    if (status.ok() || !status.error_details().empty()) write_id_ = 0;
+    if (status.ok() || IsFromDaemon(status)) write_id_ = 0;
     return status;
   }
 
@@ -172,10 +167,10 @@ class Part {
     return stub_.StopWrite(&context, request, &landed);
   }
 
-  grpc::Status Send(v1::WriteBufferRequest request, std::span<const char> data,
-                    const CallOptions& options, const std::shared_ptr<void>& borrowed) {
-    grpc::ClientContext context;
-    connection_.Prepare(context, options);
+  grpc::Status Send(v1::WriteBufferRequest request, std::span<const char> data, CallTry& current,
+                    const std::shared_ptr<void>& borrowed) {
+    grpc::ClientContext& context = current.context;
+    connection_.Prepare(context, current.options);
     // The headers then share a packet with the first chunk.
     context.set_initial_metadata_corked(true);
     v1::WriteBufferResponse response;
@@ -189,14 +184,15 @@ class Part {
       grpc::WriteOptions write;
       if (last) write.set_last_message();
       if (!writer->Write(request, write)) break;
+      current.claim.NoteActivity();
     }
     return writer->Finish();
   }
 
   // Leaves `rest` as what is still missing.
-  grpc::Status Fetch(std::span<char>& rest, const CallOptions& options) {
-    grpc::ClientContext context;
-    connection_.Prepare(context, options);
+  grpc::Status Fetch(std::span<char>& rest, CallTry& current) {
+    grpc::ClientContext& context = current.context;
+    connection_.Prepare(context, current.options);
     const uint64_t wanted = rest.size();
     const auto request = FirstRequest<v1::ReadBufferRequest>(target_, start_, wanted);
     const auto reader = target_.is_mapping ? stub_.InvalidateMapping(&context, request)
@@ -207,6 +203,7 @@ class Part {
         if (RangeFits(received, piece.size(), wanted)) StreamCopy(&rest[received], piece);
         received += piece.size();
       }
+      current.claim.NoteActivity();
     }
     grpc::Status status = reader->Finish();
     if (received > wanted || (status.ok() && received < wanted)) {
@@ -229,7 +226,8 @@ class Part {
 }  // namespace
 
 absl::Status Connection::Write(const BulkTarget& target, std::span<const char> data,
-                               const CallOptions& options) {
+                               const CallOptions& options,
+                               absl::FunctionRef<void(const absl::Status&)> on_unstoppable) {
   absl::Notification returned;
   absl::Status status;
   {
@@ -237,8 +235,12 @@ absl::Status Connection::Write(const BulkTarget& target, std::span<const char> d
     const std::shared_ptr<void> borrowed(nullptr, [&](void*) { returned.Notify(); });
     status = Stripe(extra_stripes_, target, data.size(), target.cache ? kCachedPieceBytes : 0,
                     [&](size_t channel, uint64_t start, uint64_t size) {
-                      return Part(*this, channel, target, start)
-                          .Write(data.subspan(start, size), options, borrowed);
+                      Part part(*this, channel, target, start);
+                      absl::Status written =
+                          part.Write(data.subspan(start, size), options, borrowed);
+                      if (const absl::Status stop = part.Stop(options); !stop.ok())
+                        on_unstoppable(stop);
+                      return written;
                     });
   }
   returned.WaitForNotification();

@@ -24,7 +24,15 @@ namespace {
 constexpr absl::Duration kFanOutTimeout = absl::Seconds(10);
 constexpr absl::Duration kFanOutGrace = absl::Milliseconds(500);
 
-// Those that answer well. If none does, the error has each one's, and the most informative reason.
+// How little a refusal tells the user.
+int Vagueness(const absl::Status& refusal) {
+  const v1::ErrorReason reason = ReasonOf(refusal);
+  if (reason == v1::ERROR_REASON_OUT_OF_MEMORY) return 0;
+  return reason == v1::ERROR_REASON_UNAVAILABLE || reason == v1::ERROR_REASON_TIMEOUT ? 2 : 1;
+}
+
+// Those that answer well. If none does, the error has each one's message, and the detail of the
+// first of the least vague.
 template <typename Response>
 absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> AskAll(
     const std::vector<Cluster::Node>& nodes, const std::string& method,
@@ -44,10 +52,7 @@ absl::StatusOr<std::vector<std::pair<Cluster::Node, Response>>> AskAll(
       good.emplace_back(nodes[i], answers[i].response);
       continue;
     }
-    if (best.ok() || absl::IsUnavailable(best) || absl::IsDeadlineExceeded(best) ||
-        ReasonOf(status) == v1::ERROR_REASON_OUT_OF_MEMORY) {
-      best = status;
-    }
+    if (best.ok() || Vagueness(status) < Vagueness(best)) best = status;
     reasons.push_back(absl::StrCat(nodes[i]->endpoint().target, ": ", status.message()));
   }
   if (!good.empty()) return good;

@@ -17,11 +17,15 @@ namespace acceld::internal {
 namespace {
 
 constexpr size_t kMaxBatchBytes = kMiB;
+// Roughly what an operation has beside its arguments, data and waits.
+constexpr size_t kOperationBytes = 128;
 constexpr size_t kMaxCreators = 16'384;
 // How long a batch that nobody waits for may stay unsent.
 constexpr absl::Duration kLinger = absl::Milliseconds(1);
 // The sender ticks this often without work before it sleeps. Waking it would cost a launch's time.
 constexpr int kIdleTicks = 100;
+// Asleep, it still looks for a break this often while the daemon may lack a batch.
+constexpr absl::Duration kBreakCheckInterval = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -67,6 +71,12 @@ absl::Status CommandStream::Check() {
   return closed_;
 }
 
+absl::Status CommandStream::WhyClosed() {
+  if (IsForkedChild()) return ForkedChildError();
+  const absl::MutexLock lock(mutex_);
+  return closed_;
+}
+
 void CommandStream::Register(uint64_t queue, uint64_t device) {
   const absl::MutexLock lock(mutex_);
   timelines_[queue].device = device;
@@ -91,8 +101,9 @@ void CommandStream::Retire(uint64_t queue) {
 void CommandStream::DestroyIfRetired(uint64_t queue) {
   const Timeline& timeline = timelines_.at(queue);
   if (!timeline.retiring || !timeline.Outcome(timeline.submitted)) return;
-  if (timeline.abandoned.ok()) NewCommand().mutable_destroy_queue()->set_queue(queue);
+  if (timeline.abandoned.ok()) deferred_.emplace_back().mutable_destroy_queue()->set_queue(queue);
   timelines_.erase(queue);
+  AddDeferred();
 }
 
 void CommandStream::Abandon(uint64_t device, const absl::Status& reason) {
@@ -170,27 +181,32 @@ uint64_t CommandStream::Submit(uint64_t queue, size_t bytes, std::weak_ptr<const
     request.mutable_read()->set_received(last_result_);
     results_.try_emplace({queue, value});
   }
-  batch_bytes_ += bytes;
+  batch_bytes_ += kOperationBytes + bytes;
   interests_.emplace_back(&request, std::move(interest));
   if (IsFull()) Send();
   return value;
 }
 
-void CommandStream::Send() {
-  if (batch_ == nullptr || writing_ || !closed_.ok()) return;
-  for (const auto& [request, interest] : interests_) request->set_coalesce(interest.expired());
-  batch_->set_sequence(++sent_);
-  writing_ = !transport_->Write(*batch_);
-  interests_.clear();
-  batch_ = nullptr;
-  batch_bytes_ = 0;
-  arena_.Reset();
-  AddNotices();
+uint64_t CommandStream::LastSequence() const {
+  const uint64_t later = (deferred_.size() + max_batch_commands_ - 1) / max_batch_commands_;
+  return sent_ + (batch_ != nullptr ? 1 : 0) + later;
 }
 
-void CommandStream::AddNotices() {
-  for (; !notices_.empty() && !IsFull(); notices_.pop_front())
-    *NewCommand().mutable_resume_queue() = notices_.front();
+void CommandStream::Send() {
+  while (batch_ != nullptr && !writing_ && closed_.ok()) {
+    for (const auto& [request, interest] : interests_) request->set_coalesce(interest.expired());
+    batch_->set_sequence(++sent_);
+    writing_ = !transport_->Write(*batch_);
+    interests_.clear();
+    batch_ = nullptr;
+    batch_bytes_ = 0;
+    arena_.Reset();
+    AddDeferred();
+  }
+}
+
+void CommandStream::AddDeferred() {
+  for (; !deferred_.empty() && !IsFull(); deferred_.pop_front()) NewCommand() = deferred_.front();
 }
 
 bool CommandStream::Drive(absl::FunctionRef<bool()> done, absl::Duration timeout) {
@@ -282,8 +298,10 @@ void CommandStream::SendLeftovers() {
   bool was_batching = false;
   for (int idle = 0; closed_.ok();) {
     sender_sleeps_ = idle >= kIdleTicks;
-    batch_begun_.WaitWithTimeout(&mutex_, sender_sleeps_ ? absl::InfiniteDuration() : kLinger);
-    sender_sleeps_ = false;
+    const absl::Duration sleep = accepted_ < sent_ ? kBreakCheckInterval : absl::InfiniteDuration();
+    const bool timed_out = batch_begun_.WaitWithTimeout(&mutex_, sender_sleeps_ ? sleep : kLinger);
+    if (std::exchange(sender_sleeps_, false) && timed_out)
+      Drive([] { return false; }, absl::ZeroDuration());
     const bool quiet = sent_ == sent_before;
     // A write, or reconnecting, goes on only while someone drives the transport.
     const auto stalled = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -302,7 +320,7 @@ void CommandStream::SendLeftovers() {
 absl::StatusOr<uint64_t> CommandStream::Flush(absl::Duration timeout) {
   if (IsForkedChild()) return ForkedChildError();
   const absl::MutexLock lock(mutex_);
-  const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
+  const uint64_t sequence = LastSequence();
   if (Drive([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(
                 mutex_) { return sent_ > sequence || (sent_ == sequence && !writing_); },
             timeout) &&
@@ -333,7 +351,7 @@ absl::Status CommandStream::Report(Point point, absl::Status error) {
   const Timeline* timeline = Find(point.timeline);
   const bool can_name_point = timeline != nullptr && timeline->abandoned.ok();
   if (!can_name_point && cause == CauseId{}) return error;
-  v1::ResumeQueueRequest& request = notices_.emplace_back();
+  v1::ResumeQueueRequest& request = *deferred_.emplace_back().mutable_resume_queue();
   request.set_caller(ThisCaller());
   if (can_name_point) {
     request.mutable_seen()->set_timeline(point.timeline);
@@ -344,7 +362,7 @@ absl::Status CommandStream::Report(Point point, absl::Status error) {
   } else {
     request.set_object(cause.id);
   }
-  AddNotices();
+  AddDeferred();
   return error;
 }
 
@@ -357,6 +375,13 @@ bool CommandStream::IsSettled() {
            return timeline.device == 0 ||
                   (timeline.ended == timeline.submitted && timeline.abandoned.ok());
          });
+}
+
+bool CommandStream::HasOpenGate() {
+  const absl::MutexLock lock(mutex_);
+  return std::ranges::any_of(timelines_, [](const auto& entry) {
+    return entry.second.device == 0 && entry.second.ended == 0;
+  });
 }
 
 absl::Status CommandStream::Seen(absl::Status error) {
@@ -439,7 +464,7 @@ absl::Status CommandStream::Synchronize(Scope scope, absl::Duration timeout) {
     if (covered && timeline.device != 0) latest.push_back({id, timeline.submitted});
   }
   std::ranges::sort(latest, {}, &Point::timeline);
-  const uint64_t sequence = sent_ + (batch_ != nullptr ? 1 : 0);
+  const uint64_t sequence = LastSequence();
   const auto ended = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return sent_ >= sequence &&
            std::ranges::all_of(latest, [this](Point point) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {

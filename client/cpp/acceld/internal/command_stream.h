@@ -49,6 +49,8 @@ class CommandStream {
   // Notices a broken connection without waiting, so that it reconnects in the background. Returns
   // why the stream has closed, if it has.
   absl::Status Check();
+  // OK unless it is known to have closed.
+  absl::Status WhyClosed();
 
   // A queue is registered before its first operation. Unregister it, or a gate, when no handle can
   // name it any more.
@@ -79,6 +81,8 @@ class CommandStream {
   absl::Status Synchronize(Scope scope, absl::Duration timeout);
   // Whether all work is known to have ended.
   bool IsSettled();
+  // Whether a gate is not known to have ended.
+  bool HasOpenGate();
   // Whether any operation is known to have failed, so that buffers may have failed bytes.
   bool HasFailed() const { return failed_runs_.load() > 0; }
 
@@ -111,9 +115,11 @@ class CommandStream {
   void DestroyIfRetired(uint64_t queue) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void AwaitCapacity() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool IsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Sends the batch, if there is one and the transport can take it.
+  // The sequence number that the last command so far has, or will have.
+  uint64_t LastSequence() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Sends what is batched, as far as the transport can take it.
   void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void AddNotices() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AddDeferred() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Sends and receives until `done`. Returns false on timeout, or once the stream has closed.
   bool Drive(absl::FunctionRef<bool()> done, absl::Duration timeout)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -161,8 +167,8 @@ class CommandStream {
   absl::flat_hash_map<uint64_t, Timeline> timelines_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, absl::Status> lost_devices_ ABSL_GUARDED_BY(mutex_);
   Unreported unreported_ ABSL_GUARDED_BY(mutex_);
-  // Reports that have not fitted in a batch yet. They go before any later command.
-  std::deque<v1::ResumeQueueRequest> notices_ ABSL_GUARDED_BY(mutex_);
+  // The library's own commands that have not fitted in a batch yet. They go before any later one.
+  std::deque<v1::Command> deferred_ ABSL_GUARDED_BY(mutex_);
   // For the latest ids: each at which the thread that takes them changes, and that thread.
   std::deque<std::pair<uint64_t, uint32_t>> creators_ ABSL_GUARDED_BY(mutex_);
   std::atomic<uint64_t> failed_runs_ = 0;

@@ -3,6 +3,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 
+#include <algorithm>
 #include <optional>
 #include <thread>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "acceld/client.h"
+#include "acceld/internal/backoff.h"
 #include "acceld/internal/callers.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/api/errors.h"
@@ -71,32 +73,31 @@ class GrpcWatch final : public Watch {
   std::thread thread_;
 };
 
+// The detail cannot tell: the limits on sessions and workers, which may stay reached for ever, give
+// the same one.
 bool IsAtCallLimit(const grpc::Status& status) {
-  if (status.error_code() != grpc::StatusCode::RESOURCE_EXHAUSTED) return false;
-  // Those of sessions and workers are retryable too, but may stay reached for ever.
-  return DetailOf(FromGrpc(status)).retryable() &&
-         absl::StrContains(status.error_message(), " calls in progress");
+  return status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
+         ReasonOf(FromGrpc(status)) == v1::ERROR_REASON_LIMIT_EXCEEDED &&
+         absl::StrContains(status.error_message(), "calls in progress");
+}
+
+absl::Status CallTimedOut(absl::Duration timeout, std::string_view cause) {
+  return MakeError(
+      v1::ERROR_REASON_TIMEOUT,
+      absl::StrCat("the call has not returned after ", absl::FormatDuration(timeout), ": ", cause));
 }
 
 }  // namespace
 
-bool CallSlots::Take(absl::Duration timeout) {
-  const auto is_free = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return free_ > 0; };
-  const absl::MutexLock lock(mutex_);
-  if (!mutex_.AwaitWithTimeout(absl::Condition(&is_free), timeout)) return false;
-  --free_;
-  return true;
-}
-
-void CallSlots::Give() {
-  const absl::MutexLock lock(mutex_);
-  ++free_;
+bool IsFromDaemon(const grpc::Status& status) {
+  v1::RpcStatus trailer;
+  return trailer.ParseFromString(status.error_details()) && !trailer.details().empty() &&
+         trailer.details(0).Is<v1::ErrorDetail>();
 }
 
 bool IsBreak(const grpc::Status& status) {
   return status.error_code() == grpc::StatusCode::UNAVAILABLE &&
-         (status.error_details().empty() ||
-          ReasonOf(FromGrpc(status)) == v1::ERROR_REASON_NO_STREAM);
+         (!IsFromDaemon(status) || ReasonOf(FromGrpc(status)) == v1::ERROR_REASON_NO_STREAM);
 }
 
 Connection::Connection(Endpoint endpoint)
@@ -125,7 +126,6 @@ void Connection::Prepare(grpc::ClientContext& context, const CallOptions& option
   if (!options.token.empty()) context.AddMetadata(kSessionKey, std::string(options.token));
   if (options.after_batch != 0)
     context.AddMetadata(kAfterBatchKey, absl::StrCat(options.after_batch));
-  if (!options.retry_key.empty()) context.AddMetadata(kRetryKey, std::string(options.retry_key));
   if (!options.process.empty())
     context.AddMetadata(LocalProcess::kMetadataKey, std::string(options.process));
   context.set_deadline(DeadlineAfter(options.timeout));
@@ -133,54 +133,64 @@ void Connection::Prepare(grpc::ClientContext& context, const CallOptions& option
 
 absl::Status Connection::Translate(const grpc::Status& status) const {
   const absl::Status error = FromGrpc(status);
-  if (!absl::IsUnavailable(error) || !status.error_details().empty()) return error;
+  if (!absl::IsUnavailable(error) || IsFromDaemon(status)) return error;
   return WithContext(error, "cannot reach acceld at " + endpoint().target);
 }
 
 absl::Status Connection::Persist(CallOptions options, Attempt attempt) {
   if (IsForkedChild()) return ForkedChildError();
   const Reconnection* reconnection = options.reconnection;
-  const std::string key = reconnection != nullptr ? absl::StrCat(key_prefix_, NewNumber()) : "";
-  options.retry_key = key;
-  const absl::Time deadline = MonotonicNow() + options.timeout;
-  for (Backoff after_breaks, at_limit;;) {
-    if (options.slots != nullptr && !options.slots->Take(deadline - MonotonicNow()))
-      return MakeError(v1::ERROR_REASON_TIMEOUT, "the session's other calls have not ended");
+  const absl::Duration timeout = options.timeout;
+  const absl::Time deadline = MonotonicNow() + timeout;
+  CallSlots::Claim claim(options.slots, options.kind);
+  for (std::optional<Backoff> since_break;;) {
+    grpc::ClientContext context;
+    if (!claim.Begin(deadline, [&] { context.TryCancel(); }))
+      return CallTimedOut(timeout, "the session's other calls have not ended");
     options.timeout = deadline - MonotonicNow();
-    bool progressed = false;
-    const grpc::Status status = attempt(options, progressed);
-    if (options.slots != nullptr) options.slots->Give();
-    if (progressed) after_breaks = {};
-    const bool is_busy = IsAtCallLimit(status);
-    // Only the pauses count, as a call may have been at work for long before its break.
-    const bool may_reconnect =
-        reconnection != nullptr && IsBreak(status) && after_breaks.total() < reconnection->timeout;
-    if (!is_busy && !may_reconnect) return Translate(status);
-    const absl::Duration pause = (is_busy ? at_limit : after_breaks).Next();
-    if (MonotonicNow() + pause >= deadline) return Translate(status);
-    absl::SleepFor(pause);
+    CallTry current{options, context, claim};
+    const grpc::Status status = attempt(current);
+    const bool is_evicted = claim.End();
+    if (current.progressed) since_break.reset();
+    if (is_evicted && status.error_code() == grpc::StatusCode::CANCELLED) {
+      claim.PauseAfterEviction(deadline);
+    } else if (options.waits_for_slot && IsAtCallLimit(status)) {
+      claim.PauseAfterRefusal(deadline);
+    } else if (reconnection != nullptr && IsBreak(status)) {
+      if (!since_break) since_break.emplace(reconnection->timeout);
+      if (since_break->HasRunOut()) return Translate(status);
+      absl::SleepFor(std::min(since_break->Next(), deadline - MonotonicNow()));
+    } else {
+      return Translate(status);
+    }
     if (reconnection != nullptr) RETURN_IF_ERROR(reconnection->check());
+    if (MonotonicNow() >= deadline) return CallTimedOut(timeout, Translate(status).message());
   }
 }
 
 absl::Status Connection::Invoke(std::string_view method, const google::protobuf::Message& request,
                                 google::protobuf::Message& response, const CallOptions& options) {
+  if (IsForkedChild()) return ForkedChildError();
   const std::string path = absl::StrCat("/", v1::Acceld::service_full_name(), "/", method);
-  return Persist(options, [&](const CallOptions& now, bool&) {
-    grpc::CompletionQueue queue;
-    grpc::ClientContext context;
-    Prepare(context, now);
+  const std::string key =
+      options.reconnection != nullptr ? absl::StrCat(key_prefix_, NewNumber()) : "";
+  // It must outlast the context of each try.
+  grpc::CompletionQueue queue;
+  absl::Status outcome = Persist(options, [&](CallTry& current) {
+    Prepare(current.context, current.options);
+    if (!key.empty()) current.context.AddMetadata(kRetryKey, key);
     grpc::Status status;
     const auto call = grpc::TemplatedGenericStub<Message, Message>(Channel(0))
-                          .PrepareUnaryCall(&context, path, request, &queue);
+                          .PrepareUnaryCall(&current.context, path, request, &queue);
     call->StartCall();
     call->Finish(&response, &status, &status);
     void* tag = nullptr;
     bool ok = false;
     queue.Next(&tag, &ok);
-    Drain(queue);
     return status;
   });
+  Drain(queue);
+  return outcome;
 }
 
 absl::StatusOr<std::unique_ptr<Watch>> Connection::WatchPressure(

@@ -1,7 +1,6 @@
 // Everything that the client library does with gRPC, behind a header without it. Thread-safe.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "acceld/internal/call_slots.h"
 #include "acceld/internal/endpoint.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/error.pb.h"
@@ -44,45 +44,34 @@ struct Reconnection {
   std::function<absl::Status()> check;
 };
 
-// Keeps a session's calls that may wait below the daemon's limit, so that there is always a slot
-// for one that signals a gate, stops a write or closes a device.
-class CallSlots {
- public:
-  bool Take(absl::Duration timeout);
-  void Give();
-
- private:
-  absl::Mutex mutex_;
-  int free_ ABSL_GUARDED_BY(mutex_) = 56;
-};
-
 struct CallOptions {
   std::string_view token;
   uint64_t after_batch = 0;
   absl::Duration timeout = absl::InfiniteDuration();
-  // Null for a single try.
+  // Null if a break ends the call.
   const Reconnection* reconnection = nullptr;
-  // Null for a call that needs none.
+  // Null for a call outside a session.
   CallSlots* slots = nullptr;
-  std::string_view retry_key = {};
+  CallKind kind = CallKind::kWaiting;
+  // False if a limit on calls in progress ends the call.
+  bool waits_for_slot = true;
   // For CreateSession: LocalProcess::OwnName.
   std::string_view process = {};
 };
 
-// The pauses between tries: short at first, since most breaks are.
-class Backoff {
- public:
-  absl::Duration Next() {
-    const absl::Duration pause = std::clamp(total_, absl::Milliseconds(1), absl::Milliseconds(100));
-    total_ += pause;
-    return pause;
-  }
-  absl::Duration total() const { return total_; }
-
- private:
-  absl::Duration total_;
+// One try of a call.
+struct CallTry {
+  // With the time that is left.
+  const CallOptions& options;
+  // Not prepared yet. An eviction cancels it.
+  grpc::ClientContext& context;
+  CallSlots::Claim& claim;
+  // Set by a try that gets part of the way, which restarts the reconnect timeout.
+  bool progressed = false;
 };
 
+// Whether the daemon itself has failed the call, and not gRPC or a proxy.
+bool IsFromDaemon(const grpc::Status& status);
 // Whether a call failed for its connection, and not for anything that the daemon decided.
 bool IsBreak(const grpc::Status& status);
 
@@ -131,9 +120,11 @@ class Connection {
   }
   // It attaches again after a break, for up to `reconnect_timeout`.
   std::unique_ptr<BatchTransport> Attach(std::string_view token, absl::Duration reconnect_timeout);
-  // Large ones are striped over several connections.
+  // Large ones are striped over several connections. If a write fails and cannot be stopped, some
+  // of its bytes may still land: any thread then calls `on_unstoppable` with the reason.
   absl::Status Write(const BulkTarget& target, std::span<const char> data,
-                     const CallOptions& options);
+                     const CallOptions& options,
+                     absl::FunctionRef<void(const absl::Status&)> on_unstoppable);
   absl::Status Read(const BulkTarget& target, std::span<char> data, const CallOptions& options);
   absl::StatusOr<std::unique_ptr<Watch>> WatchPressure(
       std::function<void(const v1::PressureEvent&)> on_event);
@@ -145,10 +136,9 @@ class Connection {
   std::shared_ptr<grpc::Channel> Channel(size_t index);
   void Prepare(grpc::ClientContext& context, const CallOptions& options) const;
   absl::Status Translate(const grpc::Status& status) const;
-  // Repeats `attempt` as `options.reconnection` allows, with one retry key and the time that is
-  // left. An attempt that gets part of the way says so, which restarts the reconnect timeout. One
-  // that finds the daemon's limit on calls reached is repeated until the timeout.
-  using Attempt = absl::FunctionRef<grpc::Status(const CallOptions& options, bool& progressed)>;
+  // Repeats `attempt` after a break, as `options.reconnection` allows. One that finds no free slot,
+  // or is evicted from its own, is repeated until the timeout.
+  using Attempt = absl::FunctionRef<grpc::Status(CallTry& current)>;
   absl::Status Persist(CallOptions options, Attempt attempt);
   // Never 0, and never the same twice.
   uint64_t NewNumber() { return ++numbers_; }

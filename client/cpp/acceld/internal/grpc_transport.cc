@@ -18,6 +18,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
+#include "acceld/internal/backoff.h"
 #include "acceld/internal/connection.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/error.pb.h"
@@ -156,7 +157,7 @@ class GrpcTransport final : public BatchTransport {
     if (std::exchange(greeted_, true)) return;
     sent_ = accepted_;
     just_greeted_ = true;
-    broken_at_.reset();
+    since_break_.reset();
     Pump();
   }
 
@@ -167,20 +168,19 @@ class GrpcTransport final : public BatchTransport {
       call = std::move(call_);
       greeted_ = writing_ = false;
     }
-    const absl::Status error = call->outcome().ok() ? Unavailable("the daemon ended the stream")
-                                                    : connection_.Translate(call->outcome());
+    const absl::Status error = call->outcome().ok()
+                                   ? Unavailable("the daemon ended the command stream")
+                                   : connection_.Translate(call->outcome());
     // An earlier attachment of our own can arrive late, and fence a later one.
     const bool is_transient = IsBreak(call->outcome()) ||
                               (has_broken_ && ReasonOf(error) == v1::ERROR_REASON_STREAM_REPLACED);
-    const absl::Time now = MonotonicNow();
-    if (!broken_at_) backoff_ = {};
-    broken_at_ = broken_at_.value_or(now);
-    if (!is_transient || now - *broken_at_ >= reconnect_timeout_) {
+    if (!since_break_) since_break_.emplace(reconnect_timeout_);
+    if (!is_transient || since_break_->HasRunOut()) {
       status_ = error;
       return Event::kClosed;
     }
     recovering_ = has_broken_ = true;
-    retry_at_ = now + backoff_.Next();
+    retry_at_ = MonotonicNow() + since_break_->Next();
     return Event::kNone;
   }
 
@@ -214,9 +214,8 @@ class GrpcTransport final : public BatchTransport {
 
   // Only the thread in Next uses these.
   absl::Status status_;
-  std::optional<absl::Time> broken_at_;
+  std::optional<Backoff> since_break_;
   absl::Time retry_at_;
-  Backoff backoff_;
   bool just_greeted_ = false;
   bool has_broken_ = false;
 };

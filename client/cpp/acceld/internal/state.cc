@@ -25,19 +25,27 @@ absl::Duration LeaseOf(const v1::CreateSessionResponse& grant) {
 
 }  // namespace
 
+CallKind KindOf(std::string_view method) {
+  if (method == "CloseDevice" || method == "CloseSession") return CallKind::kClosing;
+  if (method == "SignalGate") return CallKind::kUrgent;
+  const bool works = method == "Benchmark" || method == "LoadProgram" || method == "SendBuffer" ||
+                     method == "Validate";
+  return works ? CallKind::kWorking : CallKind::kWaiting;
+}
+
 SessionState::SessionState(std::shared_ptr<Connection> daemon, v1::CreateSessionResponse granted,
                            const SessionOptions& options)
     : connection(std::move(daemon)),
       grant(std::move(granted)),
       reconnection{options.reconnect_timeout.value_or(LeaseOf(grant)),
                    [this] { return stream.Check(); }},
+      slots([this] { return stream.Check().ok() && stream.HasOpenGate(); }),
       shared_memory(options.shared_memory
                         ? SharedMemoryTransport::Find(connection->endpoint(), grant.token())
                         : nullptr),
-      // Retiring queues adds commands to a batch that is full already, so leave room.
-      stream(Attach(*connection, shared_memory, grant.token(), reconnection.timeout),
-             std::max(1U, std::min(options.max_batch_commands,
-                                   grant.limits().max_batch_commands() / 2))) {
+      stream(
+          Attach(*connection, shared_memory, grant.token(), reconnection.timeout),
+          std::max(1U, std::min(options.max_batch_commands, grant.limits().max_batch_commands()))) {
   lease_keeper = std::thread([this, lease = LeaseOf(grant)] {
     // A session whose stream has closed is of no more use, and may as well run out.
     while (!closing.WaitForNotificationWithTimeout(lease / 4) && stream.Check().ok()) {
@@ -67,19 +75,21 @@ absl::Status SessionState::Close() {
   return CallAtOnce("CloseSession", v1::CloseSessionRequest(), &brief);
 }
 
-absl::StatusOr<CallOptions> SessionState::Ordered(absl::Duration timeout) {
+absl::StatusOr<CallOptions> SessionState::Ordered(absl::Duration timeout, CallKind kind) {
   ASSIGN_OR_RETURN(const uint64_t sequence, stream.Flush(timeout));
-  return CallOptions{grant.token(), sequence, timeout, &reconnection, &slots};
+  return CallOptions{grant.token(), sequence, timeout, &reconnection, &slots, kind};
 }
 
 absl::Status SessionState::CallAtOnce(std::string_view method,
                                       const google::protobuf::Message& request,
-                                      const Reconnection* instead) const {
+                                      const Reconnection* instead) {
   return connection
       ->Call<v1::Done>(method, request,
                        {.token = grant.token(),
                         .timeout = kCallTimeout,
-                        .reconnection = instead != nullptr ? instead : &reconnection})
+                        .reconnection = instead != nullptr ? instead : &reconnection,
+                        .slots = &slots,
+                        .kind = KindOf(method)})
       .status();
 }
 

@@ -41,6 +41,9 @@ namespace acceld::internal {
 // For calls that do no work of their own, so that a dead daemon is an error and not a hang.
 inline constexpr absl::Duration kCallTimeout = absl::Seconds(30);
 
+// For a unary call of a session.
+CallKind KindOf(std::string_view method);
+
 struct DeviceState;
 
 struct SessionState {
@@ -51,11 +54,12 @@ struct SessionState {
   ~SessionState();
 
   // For a call that is ordered after the commands batched so far.
-  absl::StatusOr<CallOptions> Ordered(absl::Duration timeout = absl::InfiniteDuration());
+  absl::StatusOr<CallOptions> Ordered(absl::Duration timeout = absl::InfiniteDuration(),
+                                      CallKind kind = CallKind::kWaiting);
   template <typename Response>
   absl::StatusOr<Response> Call(std::string_view method, const google::protobuf::Message& request,
                                 absl::Duration timeout = absl::InfiniteDuration()) {
-    const auto options = Ordered(timeout);
+    const auto options = Ordered(timeout, KindOf(method));
     if (!options.ok()) return options.status();
     auto response = connection->Call<Response>(method, request, *options);
     if (!response.ok()) return stream.Seen(response.status());
@@ -63,7 +67,7 @@ struct SessionState {
   }
   // For a call that must get through even when the stream is blocked.
   absl::Status CallAtOnce(std::string_view method, const google::protobuf::Message& request,
-                          const Reconnection* instead = nullptr) const;
+                          const Reconnection* instead = nullptr);
   absl::Status Close();
 
   const std::shared_ptr<Connection> connection;
