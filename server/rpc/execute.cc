@@ -1,6 +1,5 @@
 #include "server/rpc/execute.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -9,103 +8,122 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/command.pb.h"
 #include "base/api/errors.h"
 #include "base/grpc/grpc_support.h"
-#include "base/os/spin.h"
 #include "base/text.h"
 #include "server/core/handlers/stream.h"
 #include "server/core/session/session.h"
 #include "server/rpc/calls/call_context.h"
+#include "server/rpc/threads/event_loop.h"
 
 namespace acceld::rpc {
 namespace {
 
 constexpr size_t kMaxBatchBytes = 4 * kMiB;
-// Each lengthens the polling loop. The workers of any others are left to their links' threads.
-constexpr size_t kMaxPolledStreams = 4;
+constexpr size_t kArenaBlockBytes = 512 * kKiB;
 
-class ExecuteCall;
+// What the streams share. Only the loop's leader uses it, except for `live` and `queue`.
+struct Streams {
+  // A session's streams share one strand, so that opening more of them gets it no more threads.
+  std::shared_ptr<Strand> StrandOf(const core::Session& session) {
+    absl::erase_if(strands, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Strand>& known = strands[session.id()];
+    std::shared_ptr<Strand> strand = known.lock();
+    if (strand == nullptr) known = strand = std::make_shared<Strand>();
+    return strand;
+  }
 
-// What the streams share. Only the queue's thread uses it.
-struct Loop {
+  void Release() {
+    if (--live == 0) queue.Shutdown();
+  }
+
   core::Core& core;
   const Authenticator& authenticator;
   Service& service;
   grpc::ServerCompletionQueue& queue;
   // Streams, the request for the next one, and the dispatcher's request.
-  size_t live = 1;
-  // Streams that have sent a batch since the thread last slept. It polls their workers too.
-  std::vector<ExecuteCall*> polled = {};
-  // Where a batch is parsed, so that most need no allocation.
-  std::vector<char> arena_block = std::vector<char>(512 * kKiB);
+  std::atomic<size_t> live = 1;
+  // By the session's id.
+  absl::flat_hash_map<uint64_t, std::weak_ptr<Strand>> strands = {};
 };
 
-// Owns itself until gRPC has returned all its tags.
-class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
+// Owns itself until gRPC has returned all its tags. Once it has a session, their handlers run on
+// that session's strand.
+class ExecuteCall final : public Poller, public std::enable_shared_from_this<ExecuteCall> {
  public:
   struct Tag {
     ExecuteCall* call;
     void (ExecuteCall::*handler)(bool ok);
   };
 
-  explicit ExecuteCall(Loop& loop) : loop_(loop), stream_(&context_) {}
+  explicit ExecuteCall(Streams& streams) : streams_(streams), stream_(&context_) {}
 
-  static void Listen(Loop& loop) {
-    const auto call = std::make_shared<ExecuteCall>(loop);
+  static void Listen(Streams& streams) {
+    const auto call = std::make_shared<ExecuteCall>(streams);
     call->self_ = call;
-    ++loop.live;
+    ++streams.live;
     call->context_.AsyncNotifyWhenDone(&call->done_);
-    loop.service.RequestExecute(&call->context_, &call->stream_, &loop.queue, &loop.queue,
-                                &call->attached_);
+    streams.service.RequestExecute(&call->context_, &call->stream_, &streams.queue, &streams.queue,
+                                   &call->attached_);
   }
 
+  // For the loop's leader. A call without a session cannot block, so its tags are handled at once.
+  static EventLoop::Event Route(const Tag& tag, bool ok) {
+    ExecuteCall& call = *tag.call;
+    if (&tag == &call.attached_ && ok) call.Admit();
+    if (call.strand_ != nullptr) return {call.strand_, [&tag, ok] { Deliver(tag, ok); }};
+    Deliver(tag, ok);
+    return {};
+  }
+
+  bool Poll() override { return attachment_->PollWorkers(); }
+  void StopPolling() override { attachment_->StopPolling(); }
+  bool awaiting() const override { return busy_; }
+
+ private:
   static void Deliver(const Tag& tag, bool ok) {
     const std::shared_ptr<ExecuteCall> call = tag.call->self_;
     (call.get()->*tag.handler)(ok);
     if (!call->Pump()) return;
-    std::erase(call->loop_.polled, call.get());
-    // Another thread may hold the call until after the server has gone.
+    if (call->strand_ != nullptr) call->strand_->StopPolling();
+    // Another thread may keep the call until after the server has gone.
+    call->attachment_ = nullptr;
     call->admission_.reset();
     call->self_ = nullptr;
-    if (--call->loop_.live == 0) call->loop_.queue.Shutdown();
+    call->streams_.Release();
   }
 
-  // Only of a stream that has sent a batch.
-  core::Stream& attachment() const { return *attachment_; }
-  bool busy() const { return busy_; }
-
- private:
-  void OnAttached(bool ok) {
-    if (!ok) {
-      // The server is shutting down. A call that never began gets no done tag.
-      const absl::MutexLock lock(mutex_);
-      began_ = is_done_ = true;
-      return;
-    }
-    Listen(loop_);
-    Authenticator::Call& admission = admission_.emplace(loop_.authenticator, context_);
+  // Finds the call's session, without taking its lock.
+  void Admit() {
+    Listen(streams_);
+    Authenticator::Call& admission = admission_.emplace(streams_.authenticator, context_);
     const auto caller = admission.Authenticate();
     // A client that does not read can keep its refusal from leaving.
     if (!caller.ok()) admission.CountAsUnauthenticated();
-    const auto session = caller.ok()
-                             ? loop_.core.FindSession(*caller, Metadata(context_, kSessionKey))
-                             : caller.status();
-    std::unique_ptr<core::Stream> attachment;
-    if (session.ok()) {
-      attachment = std::make_unique<core::Stream>(
-          *session,
+    session_ = caller.ok() ? streams_.core.FindSession(*caller, Metadata(context_, kSessionKey))
+                           : caller.status();
+    if (session_.ok()) strand_ = streams_.StrandOf(**session_);
+    if (admission.peer().host.empty()) transport_ = core::Transport::kUnixSocket;
+  }
+
+  void OnAttached(bool ok) {
+    if (session_.ok()) {
+      attachment_ = std::make_unique<core::Stream>(
+          *std::move(session_),
           [weak = weak_from_this()] {
             if (const auto call = weak.lock()) call->Pump();
           },
-          admission.peer().host.empty() ? core::Transport::kUnixSocket : core::Transport::kNetwork);
+          transport_);
     }
     const absl::MutexLock lock(mutex_);
-    if (attachment == nullptr) outcome_ = session.status();
-    attachment_ = std::move(attachment);
+    if (attachment_ == nullptr) outcome_ = session_.status();
     began_ = true;
+    // The server is shutting down. A call that never began gets no done tag.
+    if (!ok) is_done_ = true;
   }
 
   void OnRead(bool ok) {
@@ -132,14 +150,14 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
       return InvalidArgument("a batch has ", incoming_.Length(), " bytes; the limit is ",
                              kMaxBatchBytes);
     }
-    google::protobuf::Arena arena(loop_.arena_block.data(), loop_.arena_block.size());
+    // Most batches fit it, and need no allocation.
+    thread_local const auto block = std::make_unique_for_overwrite<char[]>(kArenaBlockBytes);
+    google::protobuf::Arena arena(block.get(), kArenaBlockBytes);
     auto* batch = google::protobuf::Arena::Create<v1::Batch>(&arena);
     if (!grpc::SerializationTraits<v1::Batch>::Deserialize(&incoming_, batch).ok()) {
       return InvalidArgument("a batch cannot be parsed");
     }
-    if (loop_.polled.size() < kMaxPolledStreams && std::ranges::count(loop_.polled, this) == 0) {
-      loop_.polled.push_back(this);
-    }
+    strand_->StartPolling(*this);
     return attachment_->Accept(*batch);
   }
 
@@ -175,11 +193,15 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
     }
   }
 
-  Loop& loop_;
+  Streams& streams_;
   std::shared_ptr<ExecuteCall> self_;
   grpc::ServerContext context_;
   grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer> stream_;
   std::optional<Authenticator::Call> admission_;
+  // Admit sets these, and OnAttached takes the session.
+  absl::StatusOr<std::shared_ptr<core::Session>> session_;
+  std::shared_ptr<Strand> strand_;
+  core::Transport transport_ = core::Transport::kNetwork;
   grpc::ByteBuffer incoming_;
   Tag attached_{this, &ExecuteCall::OnAttached};
   Tag read_{this, &ExecuteCall::OnRead};
@@ -189,7 +211,8 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
   std::atomic<bool> busy_ = false;
 
   absl::Mutex mutex_;
-  // Set once, by the queue's thread, which may then read it without the lock.
+  // The strand sets it before `began_`, and clears it after `is_done_`. Other threads use it only
+  // in between, under the lock.
   std::unique_ptr<core::Stream> attachment_;
   v1::Events events_ ABSL_GUARDED_BY(mutex_);
   // What the stream ends with, once that is known.
@@ -206,37 +229,26 @@ class ExecuteCall : public std::enable_shared_from_this<ExecuteCall> {
 
 void ServeStreams(core::Core& core, const Authenticator& authenticator, Service& service,
                   Dispatcher& dispatcher, grpc::ServerCompletionQueue& queue) {
-  Loop loop{core, authenticator, service, queue};
-  ExecuteCall::Listen(loop);
+  Streams streams{core, authenticator, service, queue};
+  ExecuteCall::Listen(streams);
   dispatcher.Listen(queue);
-  SpinWindow spin;
-  while (true) {
+  const auto next_event = [&](bool wait, EventLoop::Event& event) {
     void* tag = nullptr;
     bool ok = false;
-    const bool polling = spin.Continue(std::ranges::any_of(loop.polled, &ExecuteCall::busy));
-    for (const ExecuteCall* call : loop.polled) {
-      if (!polling) {
-        call->attachment().StopPolling();
-      } else if (call->attachment().PollWorkers()) {
-        spin.Renew();
-      }
-    }
-    if (!polling) loop.polled.clear();
-    const gpr_timespec deadline =
-        polling ? gpr_inf_past(GPR_CLOCK_MONOTONIC) : gpr_inf_future(GPR_CLOCK_MONOTONIC);
-    const auto next = queue.AsyncNext(&tag, &ok, deadline);
-    if (next == grpc::CompletionQueue::SHUTDOWN) return;
-    if (next == grpc::CompletionQueue::TIMEOUT) continue;
+    const auto next = queue.AsyncNext(
+        &tag, &ok, wait ? gpr_inf_future(GPR_CLOCK_MONOTONIC) : gpr_inf_past(GPR_CLOCK_MONOTONIC));
+    if (next != grpc::CompletionQueue::GOT_EVENT) return next == grpc::CompletionQueue::TIMEOUT;
     if (tag != &dispatcher) {
-      ExecuteCall::Deliver(*static_cast<ExecuteCall::Tag*>(tag), ok);
-      spin.Renew();
+      event = ExecuteCall::Route(*static_cast<ExecuteCall::Tag*>(tag), ok);
     } else if (ok) {
       dispatcher.Dispatch();
       dispatcher.Listen(queue);
-    } else if (--loop.live == 0) {
-      queue.Shutdown();
+    } else {
+      streams.Release();
     }
-  }
+    return true;
+  };
+  EventLoop(next_event, core.environment().settings.max_sessions).Run();
 }
 
 }  // namespace acceld::rpc

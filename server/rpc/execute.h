@@ -1,6 +1,7 @@
-// The Execute streams, served from a completion queue. One thread reads and applies batches, and
-// polls briefly after activity. Whichever thread has news writes it, so nothing on the way from a
-// batch to its completion waits for another thread to wake.
+// The Execute streams, served from a completion queue by an EventLoop. All that a stream does in
+// its session runs on that session's strand, so no session waits for another's parsing, validation
+// or lock. Whichever thread has events writes them, so nothing on the way from a small batch to its
+// completion waits for another thread to wake.
 #pragma once
 
 #include "server/core/core.h"

@@ -18,13 +18,13 @@
 
 namespace acceld::rpc {
 
-// Belongs to the thread of the completion queue, once that runs.
+// Once the server runs, it belongs to whichever thread is reading the completion queue.
 class Dispatcher {
  public:
   // Serves a call on a thread of its own, which it may block.
   using Handler = std::function<absl::Status(Exchange&)>;
-  // Chooses a call's handler from its metadata, without waiting. The call counts as unauthenticated
-  // unless this admits it.
+  // Chooses a call's handler from its metadata, without waiting, even for a session's lock. The
+  // call counts as unauthenticated unless this admits it.
   using Method = std::function<Handler(Authenticator::Call&, const CallContext&)>;
 
   explicit Dispatcher(const Authenticator& authenticator);

@@ -14,17 +14,20 @@ constexpr absl::Duration kIdleTime = absl::Milliseconds(200);
 
 }  // namespace
 
-void ThreadPool::Run(absl::AnyInvocable<void()> task) {
+bool ThreadPool::Submit(absl::AnyInvocable<void()> task, bool may_wait) {
   {
     const absl::MutexLock lock(mutex_);
-    tasks_.push_back(std::move(task));
-    if (tasks_.size() > idle_ && threads_ < max_threads_ && group_.Start([this] { Work(); }).ok()) {
+    if (tasks_.size() >= idle_ && threads_ < max_threads_ &&
+        group_.Start([this] { Work(); }).ok()) {
       ++threads_;
       ++idle_;
     }
-    if (polling_.exchange(false)) return;
+    if (tasks_.size() >= idle_ && !may_wait) return false;
+    tasks_.push_back(std::move(task));
+    if (polling_.exchange(false)) return true;
   }
   changed_.Signal();
+  return true;
 }
 
 size_t ThreadPool::waiting() const {

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
@@ -21,13 +22,18 @@ class ThreadPool {
   ~ThreadPool() { Join(); }
 
   // If no thread can be had, the task waits for one to become free.
-  void Run(absl::AnyInvocable<void()> task);
+  void Run(absl::AnyInvocable<void()> task) { Submit(std::move(task), /*may_wait=*/true); }
+  // If no thread can be had, this drops the task and returns false.
+  bool TryRun(absl::AnyInvocable<void()> task) {
+    return Submit(std::move(task), /*may_wait=*/false);
+  }
   // The tasks that have not begun.
   size_t waiting() const;
   // Waits for all tasks. None may follow.
   void Join();
 
  private:
+  bool Submit(absl::AnyInvocable<void()> task, bool may_wait);
   void Work();
   // A client's next call often follows at once, and waking a thread takes longer than most calls.
   void Poll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
