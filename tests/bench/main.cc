@@ -32,6 +32,7 @@
 #include "tests/bench/cases.h"
 #include "tests/bench/child.h"
 #include "tests/bench/device_cases.h"
+#include "tests/bench/neighbour.h"
 #include "tests/bench/report.h"
 #include "tests/bench/scaling.h"
 #include "tests/bench/setup.h"
@@ -46,6 +47,7 @@ ABSL_FLAG(std::string, transfer_size, "256MiB", "The size of an upload or downlo
 ABSL_FLAG(std::string, peer_libcuda, "", "Another libcuda to run the native CUDA code against");
 ABSL_FLAG(std::vector<std::string>, daemon_flags, {}, "For its daemon, such as --sandbox=off");
 ABSL_FLAG(int, child_side, -1, "For accelbench's own child processes");
+ABSL_FLAG(std::string, child_neighbour, "", "For accelbench's own child processes");
 ABSL_FLAG(std::string, child_folder, "", "For accelbench's own child processes");
 
 namespace acceld::bench {
@@ -93,6 +95,7 @@ constexpr auto kCases = std::to_array<Case>({
     {"clients_8", "M/s", With<Clients, 8>},
     {"clients_1_dummy", "M/s", With<DummyClients, 1>},
     {"clients_64_dummy", "M/s", With<DummyClients, 64>},
+    {"noisy_neighbour", "x", NoisyNeighbour},
     {"buffers_10k", "us", With<LiveBuffers, 10'000>},
     {"buffers_100k", "us", With<LiveBuffers, 100'000>},
     {"cache_store_5k", "us", With<CacheStores, 5'000>},
@@ -146,6 +149,8 @@ absl::StatusOr<Setup> ReadFlags(const std::filesystem::path& folder) {
 }
 
 absl::StatusOr<std::string> RunAsChild() {
+  if (const std::string address = absl::GetFlag(FLAGS_child_neighbour); !address.empty())
+    return RunNeighbour(address);
   const std::filesystem::path folder = absl::GetFlag(FLAGS_child_folder);
   ASSIGN_OR_RETURN(const auto cases, ChooseCases());
   ASSIGN_OR_RETURN(Setup setup, ReadFlags(folder));
