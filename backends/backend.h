@@ -192,6 +192,16 @@ struct Binary {
   std::vector<std::string> symbols;
 };
 
+// Runs the compilers that need no device. In a worker it passes the work to another process, where
+// a compiler's crash costs no data. That process has a Driver of its own, which never opens a GPU.
+class OfflineCompiler {
+ public:
+  virtual ~OfflineCompiler() = default;
+  // `target` is the backend's own text for what its compiler must know of the device.
+  virtual absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                                const v1::ProgramSource& source) = 0;
+};
+
 class Device : public Object {
  public:
   // `size` is a positive multiple of 4, and `type` is one that the device lists.
@@ -207,8 +217,10 @@ class Device : public Object {
   // Everything besides the source that decides what Compile makes of `format`. Empty for a format
   // that is not compiled: Load then gets the source's own code.
   virtual absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) = 0;
-  virtual absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) = 0;
-  // `binary` may be any bytes at all.
+  // Leaves all that it can to `offline`, which ends up in its Driver's CompileOffline.
+  virtual absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                         OfflineCompiler& offline) = 0;
+  // `binary` is what Compile made, or else the source's own code, which may be any bytes at all.
   virtual absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
                                                         const Binary& binary) = 0;
   // Whether Load may run some of the program, as a library's constructors do.
@@ -226,12 +238,17 @@ class Device : public Object {
   }
 };
 
-class Driver : public Object {
+class Driver : public Object, public OfflineCompiler {
  public:
   // In an order that is the same in every process. `name` and `backend` are left to the caller.
   // The error says why the backend cannot be used on this host.
   virtual absl::StatusOr<std::vector<v1::Device>> Enumerate() = 0;
   virtual absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) = 0;
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view /*target*/,
+                                        const v1::ProgramSource& /*source*/) override {
+    return absl::UnimplementedError("the backend has no offline compiler");
+  }
 };
 
 }  // namespace acceld::backend

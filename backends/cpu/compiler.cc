@@ -26,7 +26,7 @@
 namespace acceld::backend::cpu {
 namespace {
 
-// The daemon limits its time and memory, and ends it together with the worker.
+// The daemon limits its time and memory, and ends it together with this process.
 absl::StatusOr<ProcessOutput> Run(const std::vector<std::string>& argv) {
   return RunProcess(argv, absl::InfiniteDuration(), {}, {.own_group = false});
 }

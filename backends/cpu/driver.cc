@@ -65,8 +65,9 @@ class CpuDevice final : public host::HostDevice, public HeaderSearch, public Mat
            "waits for";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return CompileC(cc_, source);
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    return offline.CompileOffline("", source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -131,6 +132,11 @@ class CpuDriver final : public Driver, public HostUser {
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
     return std::make_unique<CpuDevice>(settings_);
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view,
+                                        const v1::ProgramSource& source) override {
+    return CompileC(settings_.cc, source);
   }
 
  private:

@@ -14,7 +14,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cpp_kernels/typed_compile.h"
@@ -207,11 +209,12 @@ class CudaDevice final : public Device,
     return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
-    ASSIGN_OR_RETURN(TypedBinary typed,
-                     nvrtc.Compile(source, Architecture(*context_.api, context_.device)));
-    return std::move(typed).Pack();
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    // Such as "13 sm_90": the driver's major version, which chooses an NVRTC, and the architecture.
+    return offline.CompileOffline(absl::StrCat(context_.api->version / 1000, " ",
+                                               Architecture(*context_.api, context_.device)),
+                                  source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -297,6 +300,16 @@ class CudaDriver final : public Driver, public HostUser {
     auto device = std::make_unique<CudaDevice>(context, std::move(nvml));
     RETURN_IF_ERROR(device->Start());
     return device;
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                        const v1::ProgramSource& source) override {
+    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(target, ' ');
+    int driver_major = 0;
+    if (!absl::SimpleAtoi(parts.first, &driver_major)) return Internal("bad target ", target);
+    ASSIGN_OR_RETURN(const Nvrtc nvrtc, Nvrtc::Load(driver_major));
+    ASSIGN_OR_RETURN(TypedBinary typed, nvrtc.Compile(source, parts.second));
+    return std::move(typed).Pack();
   }
 };
 

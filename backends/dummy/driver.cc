@@ -185,7 +185,7 @@ class DummyDevice final : public host::HostDevice,
     return "the dummy device only acts out what a real one would do";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source, OfflineCompiler&) override {
     return Binary{.code = source.code()};
   }
 

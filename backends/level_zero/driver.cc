@@ -79,11 +79,12 @@ class ZeDevice final : public Device {
            "host's";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
     if (source.format() != v1::KERNEL_FORMAT_OPENCL || !compiler_)
       return BuildModule(context_, source.name(), source.code(),
                          absl::StrJoin(source.options(), " "));
-    ASSIGN_OR_RETURN(const Binary spirv, compiler_->Compile(source));
+    ASSIGN_OR_RETURN(const Binary spirv, offline.CompileOffline("", source));
     ASSIGN_OR_RETURN(Binary binary, BuildModule(context_, source.name(), spirv.code, ""));
     binary.log.insert(0, spirv.log);
     return binary;
@@ -135,6 +136,13 @@ class ZeDriver final : public Driver, public HostUser {
         Check(api_.zeContextCreate(adapters_[index].driver, &wanted, &handle), "zeContextCreate"));
     return std::make_unique<ZeDevice>(
         Context{api_, adapters_[index], Own(handle, api_.zeContextDestroy)}, compiler_);
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view,
+                                        const v1::ProgramSource& source) override {
+    if (!compiler_) compiler_ = Compiler::Find();
+    if (!compiler_) return Unavailable("clang or llvm-spirv has disappeared");
+    return compiler_->Compile(source);
   }
 
  private:

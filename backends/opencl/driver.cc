@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -34,6 +35,18 @@ bool IsPocl(const Context& context) {
   return PlatformInfo(context, CL_PLATFORM_NAME) == "Portable Computing Language";
 }
 
+bool IsCpu(const Context& context) {
+  return (context.Info<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0;
+}
+
+std::string IdentifyCompiler(const Context& context) {
+  return absl::StrCat(PlatformInfo(context, CL_PLATFORM_VERSION), "\n",
+                      context.Info<std::string>(CL_DEVICE_NAME), "\n",
+                      context.Info<std::string>(CL_DEVICE_VERSION), "\n",
+                      context.Info<std::string>(CL_DRIVER_VERSION), "\n",
+                      absl::StrJoin(PathsIn("POCL_WORK_GROUP_METHOD"), ""));
+}
+
 class ClDevice final : public Device, public ReadOnlyImporter {
  public:
   explicit ClDevice(Context context) : context_(std::move(context)) {}
@@ -49,9 +62,7 @@ class ClDevice final : public Device, public ReadOnlyImporter {
 
   // Any other driver may keep a copy of its own, which nothing would protect.
   std::unique_ptr<Buffer> ImportReadOnly(std::span<char> pages) override {
-    if (!IsPocl(context_) ||
-        (context_.Info<cl_device_type>(CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) == 0)
-      return nullptr;
+    if (!IsPocl(context_) || !IsCpu(context_)) return nullptr;
     cl_int result = CL_SUCCESS;
     cl_mem memory =
         context_.api.clCreateBuffer(context_.handle.get(), CL_MEM_READ_ONLY | CL_MEM_USE_HOST_PTR,
@@ -64,19 +75,18 @@ class ClDevice final : public Device, public ReadOnlyImporter {
   bool SuitsSlabs() const override { return false; }
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override {
-    return absl::StrCat(PlatformInfo(context_, CL_PLATFORM_VERSION), "\n",
-                        context_.Info<std::string>(CL_DEVICE_NAME), "\n",
-                        context_.Info<std::string>(CL_DEVICE_VERSION), "\n",
-                        context_.Info<std::string>(CL_DRIVER_VERSION), "\n",
-                        absl::StrJoin(PathsIn("POCL_WORK_GROUP_METHOD"), ""));
+    return IdentifyCompiler(context_);
   }
 
   std::string_view UnsupportedReason() const override {
     return "an OpenCL work-item has only its language's built-in functions";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return BuildProgram(context_, source);
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    // OpenCL compiles only in a context, and a second one on a GPU would take of its memory.
+    if (!IsCpu(context_)) return BuildProgram(context_, source);
+    return offline.CompileOffline(IdentifyCompiler(context_), source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -128,6 +138,19 @@ class ClDriver final : public Driver, public HostUser {
     return std::make_unique<ClDevice>(std::move(context));
   }
 
+  absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                        const v1::ProgramSource& source) override {
+    if (!offline_context_ || IdentifyCompiler(*offline_context_) != target) {
+      RETURN_IF_ERROR(Start());
+      // Not by its index, since a process without device nodes finds fewer devices.
+      const auto device = std::ranges::find(found_, target, IdentifyCompiler);
+      if (device == found_.end()) return Unavailable("the device has disappeared");
+      ASSIGN_OR_RETURN(Context context, OpenContext(*device));
+      offline_context_.emplace(std::move(context));
+    }
+    return BuildProgram(*offline_context_, source);
+  }
+
  private:
   absl::Status Start() {
     if (!found_.empty()) return absl::OkStatus();
@@ -136,6 +159,7 @@ class ClDriver final : public Driver, public HostUser {
   }
 
   std::vector<Context> found_;
+  std::optional<Context> offline_context_;
 };
 
 }  // namespace

@@ -142,8 +142,9 @@ class GlDevice final : public Device {
     return "an OpenGL compute shader reaches only the blocks that are bound to it";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return PrepareGlsl(source);
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    return offline.CompileOffline("", source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -184,6 +185,11 @@ class GlDriver final : public Driver, public HostUser {
     auto device = std::make_unique<GlDevice>(std::move(context));
     RETURN_IF_ERROR(device->Start());
     return device;
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view,
+                                        const v1::ProgramSource& source) override {
+    return PrepareGlsl(source);
   }
 
  private:

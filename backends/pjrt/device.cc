@@ -75,7 +75,7 @@ class PjrtDevice final : public host::HostDevice {
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override { return ""; }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source, OfflineCompiler&) override {
     return Binary{.code = source.code()};
   }
 

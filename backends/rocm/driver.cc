@@ -140,10 +140,9 @@ class HipDevice final : public Device {
     return "a HIP kernel runs in wavefronts on the GPU, which has no operating system";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());
-    ASSIGN_OR_RETURN(TypedBinary typed, compiler.Compile(source, hip_.target));
-    return std::move(typed).Pack();
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    return offline.CompileOffline(hip_.target, source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -199,6 +198,13 @@ class HipDriver final : public Driver, public HostUser {
                     static_cast<uint32_t>(properties.sharedMemPerBlock)};
     RETURN_IF_ERROR(context.Enter());
     return std::make_unique<HipDevice>(std::move(context));
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                        const v1::ProgramSource& source) override {
+    ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());
+    ASSIGN_OR_RETURN(TypedBinary typed, compiler.Compile(source, target));
+    return std::move(typed).Pack();
   }
 };
 

@@ -17,7 +17,6 @@
 #include "acceld/v1/device.pb.h"
 #include "backends/shaders/module.h"
 #include "base/api/errors.h"
-#include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
 
@@ -79,28 +78,6 @@ absl::StatusOr<std::vector<uint32_t>> Specialize(std::string_view name,
   return specialized;
 }
 
-// wgpu refuses a buffer that is only written. It also ignores the built-in constant in which
-// glslang gives a specialized workgroup size.
-void SuitWgpu(Shader& shader) {
-  constexpr size_t kHeaderWords = 5;
-  const auto& kernels = shader.reflection.program.kernels();
-  std::vector<uint32_t> kept(shader.words.begin(), shader.words.begin() + kHeaderWords);
-  for (auto rest = std::span(shader.words).subspan(kHeaderWords); !rest.empty();
-       rest = rest.subspan(rest[0] >> 16)) {
-    const auto op = spv::Op{rest[0] & 0xFFFF};
-    if ((op == spv::Op::OpDecorate && spv::Decoration{rest[2]} == spv::Decoration::NonReadable) ||
-        (op == spv::Op::OpMemberDecorate &&
-         spv::Decoration{rest[3]} == spv::Decoration::NonReadable)) {
-      continue;
-    }
-    if (op == spv::Op::OpExecutionMode &&
-        spv::ExecutionMode{rest[2]} == spv::ExecutionMode::LocalSize && kernels.size() == 1)
-      std::ranges::copy(ToExtent(kernels[0].block()), &rest[3]);
-    std::ranges::copy(rest.first(rest[0] >> 16), std::back_inserter(kept));
-  }
-  shader.words = std::move(kept);
-}
-
 }  // namespace
 
 absl::StatusOr<ConstantValues> MatchConstants(const v1::ProgramSource& source,
@@ -138,7 +115,6 @@ absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::strin
     ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
     *shader.reflection.program.mutable_constants() = declared.constants();
   }
-  if (rules.web) SuitWgpu(shader);
   return shader;
 }
 

@@ -15,7 +15,7 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
-#include "backends/shaders/glsl.h"
+#include "backends/shaders/compiler.h"
 #include "backends/variables.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/api.h"
@@ -56,16 +56,17 @@ class VulkanDevice final : public Device, public MemoryExporter, public MemoryMe
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
   std::optional<uint64_t> DriverBytes() override { return allocator_->OtherBytes(); }
 
-  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
-    return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
+  absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override {
+    return shaders::ShaderCompilerIdentity(RulesOf(*context_));
   }
 
   std::string_view UnsupportedReason() const override {
     return "a Vulkan compute shader reaches only its descriptors and push constants";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return shaders::CompileGlsl(source);
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    return offline.CompileOffline(shaders::TargetOf(RulesOf(*context_)), source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -116,6 +117,11 @@ class VulkanDriver final : public Driver, public HostUser {
     auto device = std::make_unique<VulkanDevice>();
     RETURN_IF_ERROR(device->Start(*instance_, *adapters_[index]));
     return device;
+  }
+
+  absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                        const v1::ProgramSource& source) override {
+    return shaders::CompileShader(target, source);
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "backends/shaders/compiler.h"
 #include "backends/shaders/spirv.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/requirements.h"
@@ -62,13 +63,16 @@ absl::StatusOr<Pipeline> CreatePipeline(const Context& context, VkShaderModule m
 
 }  // namespace
 
+shaders::SpirvRules RulesOf(const Context& context) {
+  return {.vulkan13 = context.adapter.IsVulkan13(),
+          .scalar_block_layout = context.adapter.features12.scalarBlockLayout == VK_TRUE};
+}
+
 absl::StatusOr<std::unique_ptr<Program>> VulkanProgram::Load(const Context& context,
                                                              const v1::ProgramSource& source,
-                                                             std::string_view spirv) {
-  const shaders::SpirvRules rules{
-      .vulkan13 = context.adapter.IsVulkan13(),
-      .scalar_block_layout = context.adapter.features12.scalarBlockLayout == VK_TRUE};
-  ASSIGN_OR_RETURN(const shaders::Shader shader, shaders::PrepareShader(source, spirv, rules));
+                                                             std::string_view code) {
+  ASSIGN_OR_RETURN(const shaders::Shader shader,
+                   shaders::ReadShader(source.name(), code, RulesOf(context)));
   RETURN_IF_ERROR(
       WithContext(CheckRequirements(shader.reflection, context.adapter), source.name()));
   const VkShaderModuleCreateInfo info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,

@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/shaders/spirv.h"
 #include "backends/vulkan/context.h"
 
 namespace acceld::backend::vulkan {
@@ -21,11 +22,15 @@ struct Pipeline {
   Owned<VkPipeline> pipeline;
 };
 
+// What a shader may use on that device.
+shaders::SpirvRules RulesOf(const Context& context);
+
 class VulkanProgram final : public Program {
  public:
+  // `code` is from shaders::CompileShader.
   static absl::StatusOr<std::unique_ptr<Program>> Load(const Context& context,
                                                        const v1::ProgramSource& source,
-                                                       std::string_view spirv);
+                                                       std::string_view code);
 
   const Pipeline& pipeline(uint32_t kernel) const { return pipelines_[kernel]; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -17,7 +18,7 @@
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/opengl/driver.h"
-#include "backends/shaders/glsl.h"
+#include "backends/shaders/compiler.h"
 #include "backends/vulkan/driver.h"
 #include "backends/wgpu/api.h"
 #include "backends/wgpu/buffer.h"
@@ -148,16 +149,16 @@ class WgpuDevice final : public Device {
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
     if (format == v1::KERNEL_FORMAT_WGSL) return "wgsl";
-    return format == v1::KERNEL_FORMAT_GLSL ? shaders::GlslCompilerIdentity() : "";
+    return shaders::ShaderCompilerIdentity(kSpirvRules);
   }
 
   std::string_view UnsupportedReason() const override {
     return "a WebGPU shader reaches only its bind groups, even inside a browser";
   }
 
-  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source) override {
-    return source.format() == v1::KERNEL_FORMAT_WGSL ? ApplyDefines(source)
-                                                     : shaders::CompileGlsl(source);
+  absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
+                                 OfflineCompiler& offline) override {
+    return offline.CompileOffline(shaders::TargetOf(kSpirvRules), source);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -196,6 +197,19 @@ class WgpuDriver final : public Driver, public HostUser {
     return device;
   }
 
+  absl::StatusOr<Binary> CompileOffline(std::string_view target,
+                                        const v1::ProgramSource& source) override {
+    ASSIGN_OR_RETURN(Binary binary, source.format() == v1::KERNEL_FORMAT_WGSL
+                                        ? ApplyDefines(source)
+                                        : shaders::CompileShader(target, source));
+    // wgpu runs its compiler, naga, only on a device, so Load has to. A source that would crash it
+    // there crashes it here first. Errors are left to Load, since the two devices differ in their
+    // features.
+    if (const absl::StatusOr<Context>& context = SoftwareContext(); context.ok())
+      CheckModule(*context, source, binary.code).IgnoreError();
+    return binary;
+  }
+
  private:
   absl::Status Start() {
     if (!adapters_.empty()) return absl::OkStatus();
@@ -232,11 +246,22 @@ class WgpuDriver final : public Driver, public HostUser {
     return Unavailable("wgpu can use no device of ", graphics_api_, "; try another wgpu.api");
   }
 
+  // Of a device that runs on the CPU, if the host has one.
+  const absl::StatusOr<Context>& SoftwareContext() {
+    if (software_context_) return *software_context_;
+    Start().IgnoreError();
+    const auto adapter = std::ranges::find(adapters_, v1::DEVICE_TYPE_SOFTWARE,
+                                           [](const Adapter& each) { return each.info.type(); });
+    return software_context_.emplace(adapter != adapters_.end() ? OpenContext(api_, *adapter)
+                                                                : Unavailable("there is none"));
+  }
+
   const std::string graphics_api_;
   Api api_;
   std::unique_ptr<Driver> below_;
   Owned<WGPUInstance> instance_;
   std::vector<Adapter> adapters_;
+  std::optional<absl::StatusOr<Context>> software_context_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/handle.h"
+#include "backends/shaders/compiler.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/wgsl.h"
 #include "base/api/errors.h"
@@ -51,13 +52,18 @@ absl::StatusOr<Module> FromWgsl(const Context& context, const v1::ProgramSource&
 
 absl::StatusOr<Module> FromSpirv(const Context& context, const v1::ProgramSource& source,
                                  std::string_view spirv) {
-  ASSIGN_OR_RETURN(shaders::Shader shader, shaders::PrepareShader(source, spirv, {.web = true}));
+  ASSIGN_OR_RETURN(shaders::Shader shader, shaders::ReadShader(source.name(), spirv, kSpirvRules));
   const WGPUShaderSourceSPIRV code{{.sType = WGPUSType_ShaderSourceSPIRV},
                                    static_cast<uint32_t>(shader.words.size()),
                                    shader.words.data()};
   ASSIGN_OR_RETURN(auto handle, CreateModule(context, source.name(), code.chain));
   return Module{std::move(handle),
                 {std::move(shader.reflection.program), std::move(shader.reflection.declared)}};
+}
+
+absl::StatusOr<Module> ReadModule(const Context& context, const v1::ProgramSource& source,
+                                  std::string_view code) {
+  return (source.format() == v1::KERNEL_FORMAT_WGSL ? FromWgsl : FromSpirv)(context, source, code);
 }
 
 absl::Status CheckNeeds(const WGPULimits& limits, const v1::Kernel& kernel) {
@@ -141,11 +147,15 @@ absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source) {
   return binary;
 }
 
+absl::Status CheckModule(const Context& context, const v1::ProgramSource& source,
+                         std::string_view code) {
+  return ReadModule(context, source, code).status();
+}
+
 absl::StatusOr<std::unique_ptr<Program>> WgpuProgram::Load(const Context& context,
                                                            const v1::ProgramSource& source,
                                                            std::string_view code) {
-  const auto read = source.format() == v1::KERNEL_FORMAT_WGSL ? FromWgsl : FromSpirv;
-  ASSIGN_OR_RETURN(const Module module, read(context, source, code));
+  ASSIGN_OR_RETURN(const Module module, ReadModule(context, source, code));
   auto program = std::make_unique<WgpuProgram>();
   program->mutable_description() = module.contents.program;
   for (const v1::Kernel& kernel : module.contents.declared.kernels()) {

@@ -9,9 +9,12 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/shaders/spirv.h"
 #include "backends/wgpu/api.h"
 
 namespace acceld::backend::wgpu {
+
+inline constexpr shaders::SpirvRules kSpirvRules{.web = true};
 
 // WGSL has no preprocessor, so a define becomes a constant.
 absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source);
@@ -23,6 +26,10 @@ struct Pipeline {
   // To wgpu a binding is written if it is declared so, whatever the kernel does.
   v1::Kernel declared;
 };
+
+// The first step of WgpuProgram::Load alone: naga parses and validates `code`.
+absl::Status CheckModule(const Context& context, const v1::ProgramSource& source,
+                         std::string_view code);
 
 class WgpuProgram final : public Program {
  public:

@@ -12,6 +12,8 @@
 #include "base/api/names.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
+#include "server/compiler/binary_message.h"
+#include "server/compiler/compiler_client.h"
 #include "server/compiler/host_files.h"
 #include "server/compiler/refusals.h"
 #include "server/compiler/unresolved.h"
@@ -24,10 +26,16 @@ constexpr int kMaxBinariesInEntry = 1024;
 // Raise it when a binary or its layout gains something, so that older ones are compiled again.
 constexpr std::string_view kBinaryRevision = "2";
 
+// SPIR-V is a binary already. What its backend calls compiling is validating and specializing it.
+bool IsOnlyValidated(const v1::ProgramSource& source) {
+  return source.format() == v1::KERNEL_FORMAT_SPIRV;
+}
+
 }  // namespace
 
-Builder::Builder(backend::Device& device, const v1::Device& info, std::string_view cached)
-    : device_(device), info_(info) {
+Builder::Builder(backend::Device& device, const v1::Device& info, CompilerClient& compiler,
+                 std::string_view cached)
+    : device_(device), info_(info), compiler_(compiler) {
   if (!entry_.ParseFromString(cached) || entry_.binaries_size() > kMaxBinariesInEntry)
     entry_.Clear();
 }
@@ -65,38 +73,39 @@ absl::StatusOr<backend::Binary> Builder::Cached(
   const std::string key = stem + files.value_or("");
   const auto found = std::ranges::find(entry_.binaries(), key, &worker::CachedBinary::key);
   if (files && found != entry_.binaries().end()) {
-    used_cache_ = true;
+    if (!IsOnlyValidated(source)) used_cache_ = true;
     log_ += found->log();
-    return backend::Binary{
-        found->code(), found->log(), {found->symbols().begin(), found->symbols().end()}};
+    return FromMessage(*found);
   }
   auto binary = compile();
   if (!binary.ok()) return Explain(binary.status(), source);
-  ++compiles_;
+  if (!IsOnlyValidated(source)) ++compiles_;
   log_ += binary->log;
   // The compiler may have seen either version of a file that has changed meanwhile.
   if (!files || files != HashFilesOf(source)) return binary;
   auto& binaries = *entry_.mutable_binaries();
   const auto is_outdated = [&](const auto& old) { return old.key().starts_with(stem); };
   binaries.erase(std::ranges::remove_if(binaries, is_outdated).begin(), binaries.end());
-  worker::CachedBinary& kept = *entry_.add_binaries();
+  worker::CachedBinary& kept = *entry_.add_binaries() = ToMessage(*binary);
   kept.set_key(key);
-  kept.set_code(binary->code);
-  kept.set_log(binary->log);
-  kept.mutable_symbols()->Assign(binary->symbols.begin(), binary->symbols.end());
+  entry_changed_ = true;
   return binary;
 }
 
 absl::StatusOr<backend::Binary> Builder::BinaryOf(const v1::ProgramSource& source) {
   ASSIGN_OR_RETURN(const std::string compiler, device_.CompilerIdentity(source.format()));
-  if (!compiler.empty()) return Cached(compiler, source, [&] { return device_.Compile(source); });
-  if (source.options().empty() && source.defines().empty() && source.headers().empty() &&
-      source.instantiations().empty()) {
-    return backend::Binary{.code = source.code()};
+  const auto compile = [&] { return device_.Compile(source, compiler_); };
+  if (!compiler.empty() && !IsOnlyValidated(source)) return Cached(compiler, source, compile);
+  if (!source.options().empty() || !source.defines().empty() || !source.headers().empty() ||
+      !source.instantiations().empty()) {
+    return InvalidArgument(
+        NameOf(source.format()),
+        " is not compiled, so it takes no options, defines, headers or instantiations");
   }
-  return InvalidArgument(
-      NameOf(source.format()),
-      " is not compiled, so it takes no options, defines, headers or instantiations");
+  if (compiler.empty()) return backend::Binary{.code = source.code()};
+  // The validator would reject any import, without saying what kind of call it is.
+  RETURN_IF_ERROR(Refuse(source.name(), ImportsOf(source.code()), device_.UnsupportedReason()));
+  return Cached(compiler, source, compile);
 }
 
 absl::StatusOr<std::unique_ptr<backend::Program>> Builder::Build(const v1::ProgramSource& source,

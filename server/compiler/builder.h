@@ -14,6 +14,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "server/compiler/compiler_client.h"
 #include "server/protocol/control.pb.h"
 
 namespace acceld::compile {
@@ -21,9 +22,11 @@ namespace acceld::compile {
 class Builder {
  public:
   // `cached` may be any bytes.
-  Builder(backend::Device& device, const v1::Device& info, std::string_view cached);
+  Builder(backend::Device& device, const v1::Device& info, CompilerClient& compiler,
+          std::string_view cached);
 
   const v1::Device& info() const { return info_; }
+  CompilerClient& compiler() { return compiler_; }
   bool Takes(v1::KernelFormat format) const;
 
   // For a format of the backend's own. With `only_check` none of it runs, and it may be null.
@@ -37,10 +40,12 @@ class Builder {
 
   // The compilers' warnings.
   std::string& log() { return log_; }
+  // These two leave out a client's binary, even if it had to be validated.
   uint32_t compiles() const { return compiles_; }
   bool used_cache() const { return used_cache_; }
   // The entry, with what has been compiled.
   const worker::CachedBinaries& entry() const { return entry_; }
+  bool entry_changed() const { return entry_changed_; }
 
  private:
   absl::StatusOr<backend::Binary> BinaryOf(const v1::ProgramSource& source);
@@ -50,7 +55,9 @@ class Builder {
 
   backend::Device& device_;
   const v1::Device& info_;
+  CompilerClient& compiler_;
   worker::CachedBinaries entry_;
+  bool entry_changed_ = false;
   std::string log_;
   uint32_t compiles_ = 0;
   bool used_cache_ = false;

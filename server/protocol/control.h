@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "base/os/file.h"
@@ -10,13 +11,20 @@
 
 namespace acceld::worker {
 
-// The descriptors that a worker starts with, after standard output and error. One that only lists
-// or probes has just the first.
+// The descriptors that a worker starts with, after standard output and error. One that only lists,
+// probes or compiles has just the first.
 inline constexpr int kControlFd = 3;
 inline constexpr int kRingsFd = 4;
 inline constexpr int kDoorbellFd = 5;
 inline constexpr int kStagingFd = 6;
 inline constexpr int kMappableFd = 7;
+inline constexpr int kCompilerSupervisorFd = 8;
+
+// The packets that a worker sends on kCompilerSupervisorFd. Each is answered with a ControlReply.
+// Before each job. If that takes a new compiler process, a socket to it comes with the reply.
+inline constexpr std::string_view kUseCompiler = "use";
+// After a job that got no result. The reply's error says why the compiler process ended.
+inline constexpr std::string_view kEndCompiler = "end";
 
 // A larger one is compiled each time.
 inline constexpr size_t kMaxCachedBinaryBytes = size_t{64} << 20;

@@ -223,7 +223,7 @@ absl::StatusOr<Samples> TimeNatively(const Setup& setup, std::string& counters) 
   Native native;
   RETURN_IF_ERROR(native.Open(setup));
   const Api* api = native.api;
-  ASSIGN_OR_RETURN(const auto binary, native.device->Compile(CountingKernel()));
+  ASSIGN_OR_RETURN(const auto binary, native.device->Compile(CountingKernel(), *native.driver));
   ASSIGN_OR_RETURN(CUdeviceptr buffer, native.Upload(counters));
   CUmodule module = nullptr;
   CUfunction kernel = nullptr;

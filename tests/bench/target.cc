@@ -44,7 +44,7 @@ absl::StatusOr<std::string> CounterBinary(const v1::Device& device) {
   ASSIGN_OR_RETURN(const auto driver,
                    backend::CreateDriver(device.backend(), backend::Options({})));
   ASSIGN_OR_RETURN(const auto opened, driver->Open(index));
-  ASSIGN_OR_RETURN(const backend::Binary binary, opened->Compile(source));
+  ASSIGN_OR_RETURN(const backend::Binary binary, opened->Compile(source, *driver));
   return binary.code;
 }
 

@@ -93,7 +93,7 @@ class DirectTarget final : public Target {
   absl::StatusOr<int> Load(const v1::ProgramSource& source) override {
     backend::Binary binary{.code = source.code()};
     if (!Must(device_->CompilerIdentity(source.format())).empty()) {
-      ASSIGN_OR_RETURN(binary, device_->Compile(source));
+      ASSIGN_OR_RETURN(binary, device_->Compile(source, *driver_));
     }
     ASSIGN_OR_RETURN(auto program, device_->Load(source, binary));
     programs_.push_back(std::move(program));

@@ -163,8 +163,11 @@ def test_a_greedy_kernel_loses_only_its_own_worker(start, what):
 def test_a_greedy_compiler_is_ended(open_device):
     device = open_device("cpu", "--max_worker_memory=300MiB")
     doublings = "".join(f"#define A{i + 1} A{i} A{i}\n" for i in range(24))
-    with pytest.raises(acceld.DeviceLost, match="max_worker_memory"):
+    kept = device.array([5])
+    with pytest.raises(acceld.CompileError, match="max_worker_memory"):
         device.compile(f"#define A0 1,\n{doublings}#define B(x) x\nint a[] = {{B(A24)}};", "c")
+    assert run(device, "x[0] = 7;")[0] == 7
+    assert kept.numpy().tolist() == [5]
 
 
 def test_buffers_do_not_count_against_the_workers_own_memory(open_device):

@@ -50,7 +50,8 @@ def main():
                 for _ in range(random.integers(1, 100)):
                     job(device, program.kernel(), random)
                     print(end=".", flush=True)
-            except acceld.DeviceLost as error:
+            # The process that is killed may be a worker's compiler.
+            except (acceld.DeviceLost, acceld.CompileError) as error:
                 if "SIGKILL" not in str(error):
                     raise
                 print(end="!", flush=True)

@@ -122,12 +122,7 @@ absl::StatusOr<std::unique_ptr<backend::Program>> LoadFor(Builder& builder,
                                                           const v1::ProgramSource& source,
                                                           v1::KernelFormat target) {
   ASSIGN_OR_RETURN(const std::string compiler, CompilerIdentity());
-  const auto compile = [&]() -> absl::StatusOr<backend::Binary> {
-    backend::Binary binary;
-    ASSIGN_OR_RETURN(const Module module, CompileModule(source, target, binary.log));
-    binary.code = module.SerializeAsString();
-    return binary;
-  };
+  const auto compile = [&] { return builder.compiler().CompileSlang(target, source); };
   ASSIGN_OR_RETURN(const backend::Binary binary,
                    builder.Cached(compiler + NameOf(target), source, compile));
   Module module;

@@ -48,7 +48,8 @@ class CompilerListener final : public worker::Listener {
 
   bool OnStuck(const absl::Status&) override { return false; }
   void OnExit(const absl::Status& cause) override {
-    outcome_->Set(Internal("the compiler ended: ", cause.message()));
+    outcome_->Set(
+        CompileFailed("the source", absl::StrCat("error: the compiler ended: ", cause.message())));
   }
 
  private:

@@ -42,6 +42,7 @@ absl::Status RequestLoad(Session& session, Device& device, const v1::ProgramSour
   worker::ControlRequest::Load& load = *control.mutable_load();
   ASSIGN_OR_RETURN(*load.mutable_source(), CheckSource(source));
   load.set_only_check(only_check);
+  load.set_compile_timeout_nanos(absl::ToInt64Nanoseconds(session.limits().max_compile_time));
 
   const uint64_t cache_bytes = session.environment().settings.cache_bytes;
   const std::string folder = session.CacheFolder("programs", cache_bytes);

@@ -77,13 +77,13 @@ std::vector<pid_t> OthersInGroup(pid_t leader) {
 
 absl::Status CheckCount(uint64_t count, uint64_t limit, std::string_view things) {
   if (count <= limit) return absl::OkStatus();
-  return DeviceLost("the worker was ended: it had more than the limit of ", limit, " ", things);
+  return DeviceLost("it had more than the limit of ", limit, " ", things);
 }
 
 absl::Status CheckBytes(uint64_t bytes, uint64_t limit, std::string_view kind) {
   if (bytes <= limit) return absl::OkStatus();
-  return DeviceLost("the worker was ended: a kernel or a compiler took ", FormatSize(bytes), " of ",
-                    kind, ", and its buffers and --max_worker_memory allow ", FormatSize(limit));
+  return DeviceLost("it took ", FormatSize(bytes), " of ", kind,
+                    ", and the device's buffers and --max_worker_memory allow ", FormatSize(limit));
 }
 
 // Those in `scratch`, and those without a name that the processes have open.
@@ -117,6 +117,8 @@ absl::Status CheckFiles(const std::vector<std::filesystem::path>& scratch,
 
 }  // namespace
 
+uint64_t ResidentBytes(pid_t process) { return UsageOf(process).resident_bytes; }
+
 absl::Duration ResourceGuard::ProcessorTime() {
   clockid_t clock{};
   timespec used{};
@@ -127,9 +129,14 @@ absl::Duration ResourceGuard::ProcessorTime() {
 }
 
 absl::Status ResourceGuard::Check(uint64_t max_bytes) {
+  return WithContext(CheckLimits(max_bytes), absl::StrCat("the ", role_, " was ended"));
+}
+
+absl::Status ResourceGuard::CheckLimits(uint64_t max_bytes) {
   const absl::Duration used = ProcessorTime();
   idle_ = used == absl::ZeroDuration() && !had_children_;
-  if (idle_) return absl::OkStatus();
+  // The limit may have fallen.
+  if (idle_) return CheckBytes(resident_bytes_, max_bytes, "memory");
   std::vector<pid_t> processes = starts_programs_ ? OthersInGroup(worker_) : std::vector<pid_t>();
   had_children_ = !processes.empty();
   idle_ = used < kIdleProcessorTime && !had_children_;
@@ -138,14 +145,15 @@ absl::Status ResourceGuard::Check(uint64_t max_bytes) {
 
   const uint64_t shared = UsageOf(worker_).resident_bytes;
   uint64_t threads = 0;
-  uint64_t resident = 0;
+  resident_bytes_ = 0;
   for (const pid_t pid : processes) {
     const Usage usage = UsageOf(pid);
     threads += usage.threads;
-    resident += usage.resident_bytes - (usage.is_copy ? std::min(shared, usage.resident_bytes) : 0);
+    resident_bytes_ +=
+        usage.resident_bytes - (usage.is_copy ? std::min(shared, usage.resident_bytes) : 0);
   }
   RETURN_IF_ERROR(CheckCount(threads, kMaxThreads, "threads"));
-  RETURN_IF_ERROR(CheckBytes(resident, max_bytes, "memory"));
+  RETURN_IF_ERROR(CheckBytes(resident_bytes_, max_bytes, "memory"));
   return starts_programs_ ? CheckFiles(scratch_, processes, max_bytes) : absl::OkStatus();
 }
 

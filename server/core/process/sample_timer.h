@@ -5,8 +5,11 @@
 #include <sys/timerfd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/os/file.h"
 
@@ -14,6 +17,14 @@ namespace acceld::worker {
 
 class SampleTimer {
  public:
+  // For the constructor. Nothing is sampled without a sandbox, so it is then invalid.
+  static absl::StatusOr<Fd> CreateTimer(bool sandboxed) {
+    if (!sandboxed) return Fd();
+    Fd timer(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
+    if (!timer.valid()) return absl::ErrnoToStatus(errno, "cannot make a timer");
+    return timer;
+  }
+
   // `timer` is a timerfd, or invalid where nothing is sampled.
   explicit SampleTimer(Fd timer) : timer_(std::move(timer)) {}
 

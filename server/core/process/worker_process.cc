@@ -2,10 +2,10 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/timerfd.h>
 #include <sys/types.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/log/log.h"
@@ -30,6 +31,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/link/output_log.h"
+#include "server/core/process/compiler_supervisor.h"
 #include "server/core/process/resource_guard.h"
 #include "server/core/process/ring_message_channel.h"
 #include "server/core/process/sample_timer.h"
@@ -84,8 +86,11 @@ class SharedBulkMemory final : public BulkMemory {
 class WorkerProcess final : public Supervisor {
  public:
   WorkerProcess(std::shared_ptr<RingMessageChannel> messages, std::shared_ptr<SampleTimer> samples,
-                Fd output)
-      : messages_(std::move(messages)), samples_(std::move(samples)), output_(std::move(output)) {}
+                Fd output, Fd compiler_socket)
+      : messages_(std::move(messages)),
+        samples_(std::move(samples)),
+        output_(std::move(output)),
+        compiler_socket_(std::move(compiler_socket)) {}
 
   void AllowMemory(uint64_t bytes) override {
     uint64_t before = allowed_bytes_.load();
@@ -113,8 +118,12 @@ class WorkerProcess final : public Supervisor {
     }
     pid_ = process->pid();
     ResourceGuard guard(process->pid(), scratch->paths(), driver.sandbox().starts_programs());
+    std::optional<CompilerSupervisor> compiler(std::in_place, program, driver,
+                                               std::move(compiler_socket_),
+                                               [this] { return UnusedAllowance(); });
     const absl::Status verdict = Serve(*process, guard, listener);
     const int wait_status = Dispose(*process, verdict, exit_timeout, listener);
+    compiler.reset();
     scratch.reset();
     const absl::Status lost = messages_->StopReceiving(/*drain=*/verdict.ok());
     DrainOutput();
@@ -166,6 +175,12 @@ class WorkerProcess final : public Supervisor {
     return absl::OkStatus();
   }
 
+  // The worker and its compiler process share one allowance of memory, and the worker comes first.
+  uint64_t UnusedAllowance() const {
+    const uint64_t allowed = allowed_bytes_;
+    return allowed - std::min(allowed, ResidentBytes(pid_));
+  }
+
   absl::Status Sample(ResourceGuard& guard) {
     const absl::Status within = guard.Check(allowed_bytes_);
     limit_exceeded_ = !within.ok();
@@ -204,6 +219,8 @@ class WorkerProcess final : public Supervisor {
   const std::shared_ptr<RingMessageChannel> messages_;
   const std::shared_ptr<SampleTimer> samples_;
   const Fd output_;
+  // Until Run gives it to the CompilerSupervisor.
+  Fd compiler_socket_;
   OutputLog printed_;
   std::atomic<bool> limit_exceeded_ = false;
   std::atomic<pid_t> pid_ = 0;
@@ -219,13 +236,10 @@ absl::StatusOr<Link> ProcessLauncher::Start(const ControlRequest::Open& open,
   ASSIGN_OR_RETURN(Fd mappable, SparseMemory("acceld-mappable"));
   ASSIGN_OR_RETURN(auto control, PacketSocketPair());
   ASSIGN_OR_RETURN(auto doorbell, PacketSocketPair());
+  ASSIGN_OR_RETURN(auto compiler, PacketSocketPair());
   ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
-  Fd timer;
-  if (open.driver().has_sandbox()) {
-    timer = Fd(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
-    if (!timer.valid()) return absl::ErrnoToStatus(errno, "cannot make a timer");
-  }
+  ASSIGN_OR_RETURN(Fd timer, SampleTimer::CreateTimer(open.driver().has_sandbox()));
   fcntl(output.read.get(), F_SETFL, O_NONBLOCK);
   fcntl(control.first.get(), F_SETFL, O_NONBLOCK);
 
@@ -237,12 +251,14 @@ absl::StatusOr<Link> ProcessLauncher::Start(const ControlRequest::Open& open,
   child.push_back(std::move(doorbell.second));
   child.emplace_back(fcntl(staging.fd(), F_DUPFD_CLOEXEC, 0));
   child.emplace_back(fcntl(mappable.get(), F_DUPFD_CLOEXEC, 0));
+  child.push_back(std::move(compiler.second));
 
   const auto samples = std::make_shared<SampleTimer>(std::move(timer));
   const auto messages =
       std::make_shared<RingMessageChannel>(std::move(rings), std::move(doorbell.first),
                                            std::move(control.first), std::move(waker), samples);
-  const auto process = std::make_shared<WorkerProcess>(messages, samples, std::move(output.read));
+  const auto process = std::make_shared<WorkerProcess>(messages, samples, std::move(output.read),
+                                                       std::move(compiler.first));
   ControlRequest request;
   *request.mutable_open() = open;
   RETURN_IF_ERROR(messages->SendControl(request, /*attachment=*/-1));

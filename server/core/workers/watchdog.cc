@@ -7,6 +7,8 @@ namespace {
 
 constexpr absl::Duration kTickInterval = absl::Milliseconds(250);
 constexpr absl::Duration kMaxOpenTime = absl::Minutes(2);
+// At its time limit a worker ends its compiler process and replies. This leaves it time for that.
+constexpr absl::Duration kCompileGrace = absl::Seconds(2);
 
 bool OwesReply(Device& device) {
   return device.memory().unconfirmed_frees() > 0 || device.liveness().awaits_description();
@@ -77,7 +79,8 @@ absl::Status Watchdog::Examine(Device& device, absl::Time now) const {
     return DeviceLost("the driver has not opened the device after ",
                       absl::FormatDuration(kMaxOpenTime));
   }
-  if (liveness.ControlStall(device.control().busy(), now) > limits_.max_compile_time) {
+  if (liveness.ControlStall(device.control().busy(), now) >
+      limits_.max_compile_time + kCompileGrace) {
     return Overdue("a program was being compiled or loaded", limits_.max_compile_time);
   }
   for (const auto& [id, queue] : device.queues()) {

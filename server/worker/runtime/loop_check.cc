@@ -54,11 +54,12 @@ std::optional<v1::ProgramSource> LoopSourceFor(const v1::Device& info) {
   return source;
 }
 
-absl::StatusOr<uint32_t> CountOn(backend::Device& device, const v1::ProgramSource& source) {
+absl::StatusOr<uint32_t> CountOn(backend::Driver& driver, backend::Device& device,
+                                 const v1::ProgramSource& source) {
   backend::Binary binary{.code = source.code()};
   ASSIGN_OR_RETURN(const std::string compiler, device.CompilerIdentity(source.format()));
   if (!compiler.empty()) {
-    ASSIGN_OR_RETURN(binary, device.Compile(source));
+    ASSIGN_OR_RETURN(binary, device.Compile(source, driver));
   }
   ASSIGN_OR_RETURN(const auto program, device.Load(source, binary));
   std::array<uint32_t, 4> words = {kLoopRounds};
@@ -82,7 +83,7 @@ std::string FindLoopFault(backend::Driver& driver, uint32_t index, const v1::Dev
   if (info.type() != v1::DEVICE_TYPE_SOFTWARE || !source) return "";
   const auto device = driver.Open(index);
   if (!device.ok()) return "";
-  const auto counted = CountOn(**device, *source);
+  const auto counted = CountOn(driver, **device, *source);
   if (counted.ok() && *counted == kLoopRounds) return "";
   const std::string name = absl::StrCat(info.model(), " of ", info.driver_version());
   if (!counted.ok())

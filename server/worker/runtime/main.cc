@@ -1,4 +1,5 @@
-// acceld-worker: holds one device for one session, or answers one request about the drivers.
+// acceld-worker: holds one device for one session, runs the compilers of a worker that does, or
+// answers one request about the drivers.
 // The daemon starts it, with the descriptors that server/protocol/control.h lists.
 #include <fcntl.h>
 #include <poll.h>
@@ -25,6 +26,7 @@
 #include "absl/base/log_severity.h"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
+#include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
@@ -41,6 +43,7 @@
 #include "base/ipc/socket.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
+#include "server/compiler/process/serve.h"
 #include "server/compiler/slang/compiler.h"
 #include "server/protocol/control.h"
 #include "server/protocol/control.pb.h"
@@ -170,6 +173,17 @@ absl::Status AnswerOneCompile() {
   Exit(0);
 }
 
+// Returns only on failure.
+absl::Status ServeAsCompiler(const DriverConfig& config) {
+  prctl(PR_SET_NAME, "acceld-compiler");
+  // The daemon passes none of these, but may itself have been started with one.
+  for (int fd = kControlFd + 1; fd <= kCompilerSupervisorFd; ++fd) close(fd);
+  if (config.has_sandbox()) RETURN_IF_ERROR(EnterSandbox(config.sandbox()).status());
+  ASSIGN_OR_RETURN(const auto driver, CreateDriver(config));
+  compile::ServeCompileJobs(kControlFd, *driver);
+  Exit(0);
+}
+
 // Returns only if the device cannot be opened.
 absl::Status Serve(const ControlRequest::Open& open) {
   if (open.driver().has_sandbox()) RETURN_IF_ERROR(EnterSandbox(open.driver().sandbox()).status());
@@ -208,7 +222,7 @@ void CloseInheritedDescriptors() {
     open.push_back(std::stoi(entry.path().filename()));
   }
   for (const int fd : open) {
-    if (fd > kMappableFd) close(fd);
+    if (fd > kCompilerSupervisorFd) close(fd);
   }
 }
 
@@ -220,7 +234,7 @@ void PrepareProcess() {
   setrlimit(RLIMIT_CORE, &no_core);
   // If the host runs out of memory, the kernel should end a worker and not the daemon.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
-  for (int fd = kControlFd; fd <= kMappableFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
+  for (int fd = kControlFd; fd <= kCompilerSupervisorFd; ++fd) fcntl(fd, F_SETFD, FD_CLOEXEC);
   CloseInheritedDescriptors();
   // Backends that poll the device sleep for microseconds, and the default slack is 50.
   prctl(PR_SET_TIMERSLACK, 1000);
@@ -243,6 +257,10 @@ int main() {
   }
   if (request.has_list()) {
     worker::Answer(worker::ListBackends(request.list()), absl::OkStatus());
+  } else if (request.has_start_compiler()) {
+    // The daemon quotes the last output of a compiler process that ends.
+    LOG(ERROR) << worker::ServeAsCompiler(request.start_compiler()).message();
+    worker::Exit(1);
   } else if (request.has_read_sensors()) {
     worker::Answer(worker::ReadSensors(request.read_sensors()), absl::OkStatus());
   } else {

@@ -71,12 +71,13 @@ std::optional<uint64_t> Programs::UnattributedBytes() {
 
 absl::Status Programs::Load(ProgramId id, const ControlRequest::Load& load, ControlReply& reply) {
   const v1::ProgramSource& source = load.source();
-  compile::Builder builder(device_, info_, load.cached());
+  compiler_.SetTimeout(absl::Nanoseconds(load.compile_timeout_nanos()));
+  compile::Builder builder(device_, info_, compiler_, load.cached());
   const auto before = DriverBytes();
   ASSIGN_OR_RETURN(auto program, Build(builder, load));
   reply.set_compiled(builder.compiles() > 0);
   reply.set_from_cache(builder.compiles() == 0 && builder.used_cache());
-  if (reply.compiled() && load.wants_binary() &&
+  if (builder.entry_changed() && load.wants_binary() &&
       builder.entry().ByteSizeLong() <= kMaxCachedBinaryBytes)
     reply.set_binary(builder.entry().SerializeAsString());
   if (program == nullptr) return absl::OkStatus();

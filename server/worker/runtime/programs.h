@@ -16,8 +16,10 @@
 #include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
 #include "server/compiler/builder.h"
+#include "server/compiler/compiler_client.h"
 #include "server/compiler/composite.h"
 #include "server/compiler/tensor/program.h"
+#include "server/protocol/control.h"
 #include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/commands/program_table.h"
@@ -50,6 +52,7 @@ class Programs final : public ProgramTable {
 
   backend::Device& device_;
   const v1::Device& info_;
+  compile::CompilerClient compiler_{kCompilerSupervisorFd};
   compile::tensor::Loader tensors_;
   uint64_t last_driver_bytes_ = 0;
   // Falls only once the programs are gone.

@@ -1,0 +1,104 @@
+#include "backends/shaders/compiler.h"
+
+#include <spirv-tools/libspirv.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <glslang/SPIRV/spirv.hpp11>
+#include <iterator>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/shaders/glsl.h"
+#include "backends/shaders/module.h"
+#include "backends/shaders/reflection.h"
+#include "backends/shaders/spirv.h"
+#include "backends/toolchain/built.h"
+#include "base/api/extent.h"
+#include "base/status_macros.h"
+#include "base/text.h"
+
+namespace acceld::backend::shaders {
+namespace {
+
+constexpr std::string_view kVulkan13 = " vulkan1.3";
+constexpr std::string_view kScalarLayout = " scalar";
+constexpr std::string_view kWeb = " web";
+
+// wgpu refuses a buffer that is only written. It also ignores the built-in constant in which
+// glslang gives a specialized workgroup size.
+void SuitWgpu(Shader& shader) {
+  constexpr size_t kHeaderWords = 5;
+  const auto& kernels = shader.reflection.program.kernels();
+  std::vector<uint32_t> kept(shader.words.begin(), shader.words.begin() + kHeaderWords);
+  for (auto rest = std::span(shader.words).subspan(kHeaderWords); !rest.empty();
+       rest = rest.subspan(rest[0] >> 16)) {
+    const auto op = spv::Op{rest[0] & 0xFFFF};
+    if ((op == spv::Op::OpDecorate && spv::Decoration{rest[2]} == spv::Decoration::NonReadable) ||
+        (op == spv::Op::OpMemberDecorate &&
+         spv::Decoration{rest[3]} == spv::Decoration::NonReadable)) {
+      continue;
+    }
+    if (op == spv::Op::OpExecutionMode &&
+        spv::ExecutionMode{rest[2]} == spv::ExecutionMode::LocalSize && kernels.size() == 1)
+      std::ranges::copy(ToExtent(kernels[0].block()), &rest[3]);
+    std::ranges::copy(rest.first(rest[0] >> 16), std::back_inserter(kept));
+  }
+  shader.words = std::move(kept);
+}
+
+}  // namespace
+
+std::string TargetOf(const SpirvRules& rules) {
+  return absl::StrCat("spirv", rules.vulkan13 ? kVulkan13 : "",
+                      rules.scalar_block_layout ? kScalarLayout : "", rules.web ? kWeb : "");
+}
+
+std::string ShaderCompilerIdentity(const SpirvRules& rules) {
+  return absl::StrCat(GlslCompilerIdentity(), " ", spvSoftwareVersionString(), " ",
+                      TargetOf(rules));
+}
+
+absl::StatusOr<Binary> CompileShader(std::string_view target, const v1::ProgramSource& source) {
+  Binary binary{.code = source.code()};
+  if (source.format() == v1::KERNEL_FORMAT_GLSL) {
+    ASSIGN_OR_RETURN(binary, CompileGlsl(source));
+  }
+  const SpirvRules rules{.vulkan13 = absl::StrContains(target, kVulkan13),
+                         .scalar_block_layout = absl::StrContains(target, kScalarLayout),
+                         .web = absl::StrContains(target, kWeb)};
+  ASSIGN_OR_RETURN(const Shader shader, PrepareShader(source, binary.code, rules));
+  Built built;
+  built.code.assign(reinterpret_cast<const char*>(shader.words.data()),
+                    shader.words.size() * sizeof(uint32_t));
+  // The words no longer tell of the constants. A name may be any bytes, but a proto's must be
+  // UTF-8.
+  *built.layout.mutable_constants() = shader.reflection.program.constants();
+  for (v1::SpecializationConstant& constant : *built.layout.mutable_constants())
+    constant.set_name(Printable(constant.name(), 4 * kKiB));
+  binary.code = built.Pack();
+  return binary;
+}
+
+absl::StatusOr<Shader> ReadShader(std::string_view name, std::string_view code,
+                                  const SpirvRules& rules) {
+  ASSIGN_OR_RETURN(const Built built, Built::Unpack(code));
+  Shader shader;
+  ASSIGN_OR_RETURN(shader.words, ToWords(name, built.code));
+  ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
+  *shader.reflection.program.mutable_constants() = built.layout.constants();
+  if (rules.web) SuitWgpu(shader);
+  return shader;
+}
+
+}  // namespace acceld::backend::shaders
