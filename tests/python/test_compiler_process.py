@@ -10,7 +10,7 @@ import acceld
 import numpy as np
 import pytest
 from acceld.v1 import device_pb2
-from helpers import eventually
+from helpers import eventually, need
 
 # Each stores VALUE in its buffer.
 KERNELS = {
@@ -47,7 +47,9 @@ CRASHES = {
 
 
 def compile_kernel(device, language, value):
-    return device.compile(KERNELS[language].replace("VALUE", str(value)), language)
+    # Otherwise NVRTC lets its stack grow without limit.
+    options = ["--modify-stack-limit=false"] if language == "cuda" else []
+    return device.compile(KERNELS[language].replace("VALUE", str(value)), language, options=options)
 
 
 def result_of(device, program):
@@ -136,6 +138,7 @@ def test_only_a_cache_miss_starts_a_process(start, tmp_path, language):
     daemon = start("--backends=vulkan")
     source = KERNELS.get(language, KERNELS["glsl"]).replace("VALUE", "7")
     if language == "spirv":
+        need("glslc")
         (tmp_path / "k.comp").write_text(source)
         source = subprocess.check_output(["glslc", tmp_path / "k.comp", "-o", "-"])
     for processes in (1, 0):
