@@ -79,7 +79,9 @@ void EventLoop::ReplaceLeader() {
 void EventLoop::Lead() {
   SpinWindow spin;
   while (true) {
-    const bool polling = spin.Continue(std::ranges::any_of(polled_, &Strand::awaiting));
+    // A strand's own thread would otherwise wait for this one to wake between two long tasks.
+    const bool awaiting = serving_ > 0 || std::ranges::any_of(polled_, &Strand::awaiting);
+    const bool polling = spin.Continue(awaiting);
     if (!PollStrands(spin)) return;
     Event event;
     if (!source_(/*wait=*/!polling, event)) break;
@@ -150,6 +152,7 @@ bool EventLoop::RunTurn(Strand& strand, SpinWindow& spin, absl::FunctionRef<void
 }
 
 void EventLoop::Serve(Strand& strand) {
+  ++serving_;
   SpinWindow spin;
   while (true) {
     Strand::Task task;
@@ -161,6 +164,7 @@ void EventLoop::Serve(Strand& strand) {
         strand.has_tasks_ = !strand.tasks_.empty();
       } else if (strand.poller_ == nullptr) {
         strand.has_thread_ = false;
+        --serving_;
         return;
       }
     }

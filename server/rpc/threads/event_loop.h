@@ -106,6 +106,8 @@ class EventLoop {
   // The strands that the leader polls. The leader uses this between its turns, and ReplaceLeader
   // during one.
   std::vector<std::shared_ptr<Strand>> polled_;
+  // How many strands are on threads of their own.
+  std::atomic<int> serving_ = 0;
 
   absl::Mutex mutex_;
   absl::CondVar changed_;
