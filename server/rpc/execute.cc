@@ -24,6 +24,8 @@ namespace acceld::rpc {
 namespace {
 
 constexpr size_t kMaxBatchBytes = 4 * kMiB;
+// A little more than one update of the greatest size, which is quick to apply.
+constexpr size_t kMaxShortBatchBytes = 68 * kKiB;
 constexpr size_t kArenaBlockBytes = 512 * kKiB;
 
 // What the streams share. Only the loop's leader uses it, except for `live` and `queue`.
@@ -75,9 +77,12 @@ class ExecuteCall final : public Poller, public std::enable_shared_from_this<Exe
   static EventLoop::Event Route(const Tag& tag, bool ok) {
     ExecuteCall& call = *tag.call;
     if (&tag == &call.attached_ && ok) call.Admit();
-    if (call.strand_ != nullptr) return {call.strand_, [&tag, ok] { Deliver(tag, ok); }};
-    Deliver(tag, ok);
-    return {};
+    if (call.strand_ == nullptr) {
+      Deliver(tag, ok);
+      return {};
+    }
+    const bool is_long = &tag == &call.read_ && call.incoming_.Length() > kMaxShortBatchBytes;
+    return {call.strand_, [&tag, ok] { Deliver(tag, ok); }, is_long};
   }
 
   bool Poll() override { return attachment_->PollWorkers(); }

@@ -121,8 +121,8 @@ bool EventLoop::HandOff(Event& event) {
   Strand& strand = *event.strand;
   const absl::MutexLock lock(mutex_);
   if (!strand.has_thread_) {
-    if (!strand.IsSlow() || !threads_.TryRun([this, own = event.strand] { Serve(*own); }))
-      return false;
+    if (!event.is_long && !strand.IsSlow()) return false;
+    if (!threads_.TryRun([this, own = event.strand] { Serve(*own); })) return false;
     strand.has_thread_ = true;
     std::erase(polled_, event.strand);
   }

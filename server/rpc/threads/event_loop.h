@@ -3,7 +3,7 @@
 // One thread, the leader, takes events from a source and runs their tasks itself, because waking
 // another thread takes longer than most tasks do. Two rules keep a task from delaying the others:
 //
-// - A session whose recent tasks were long gets a thread of its own, until they are short again.
+// - A session with a long task, now or recently, gets a thread of its own.
 // - If the leader stays in one task for about a millisecond, whether it computes or waits for a
 //   lock, another thread becomes the leader. The former leader is then that session's own thread.
 //
@@ -78,6 +78,8 @@ class EventLoop {
     // Null if there is nothing to run.
     std::shared_ptr<Strand> strand;
     Strand::Task task;
+    // Whether it is known to be too long for the leader.
+    bool is_long = false;
   };
   // Sets the event if there is one, or with `wait` once there is one. Returns false when there will
   // be no more. Only the leader calls it, so it must wait for nothing that a task can hold.

@@ -31,9 +31,9 @@ class EventLoopTest : public ::testing::Test {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread exists yet.
   static void SetUpTestSuite() { setenv("ACCELD_POLLING", "on", /*replace=*/1); }
 
-  void Post(const std::shared_ptr<Strand>& strand, Strand::Task task) {
+  void Post(const std::shared_ptr<Strand>& strand, Strand::Task task, bool is_long = false) {
     const absl::MutexLock lock(mutex_);
-    events_.push_back({strand, std::move(task)});
+    events_.push_back({strand, std::move(task), is_long});
     changed_.Signal();
   }
 
@@ -56,9 +56,12 @@ class EventLoopTest : public ::testing::Test {
   }
 
   absl::Notification release_;
+  // The thread that read the source last.
+  std::atomic<std::thread::id> leader_;
 
  private:
   bool Next(bool wait, EventLoop::Event& event) {
+    leader_ = std::this_thread::get_id();
     const absl::MutexLock lock(mutex_);
     while (wait && events_.empty() && !closed_) changed_.Wait(&mutex_);
     if (events_.empty()) return !closed_;
@@ -75,6 +78,14 @@ class EventLoopTest : public ::testing::Test {
                   kMaxStrands};
   std::thread thread_{[this] { loop_.Run(); }};
 };
+
+TEST_F(EventLoopTest, ATaskThatIsKnownToBeLongDoesNotRunOnTheLeader) {
+  std::thread::id runner;
+  Post(std::make_shared<Strand>(), [&] { runner = std::this_thread::get_id(); }, /*is_long=*/true);
+  Finish();
+  EXPECT_NE(runner, std::thread::id());
+  EXPECT_NE(runner, leader_);
+}
 
 TEST_F(EventLoopTest, BlockedTasksDelayNoOtherStrand) {
   for (size_t blocked = 1; blocked < kMaxStrands; ++blocked) {
