@@ -66,7 +66,7 @@ std::optional<std::string> Builder::HashFilesOf(const v1::ProgramSource& source)
 absl::StatusOr<backend::Binary> Builder::Cached(
     std::string_view compiler, const v1::ProgramSource& source,
     absl::FunctionRef<absl::StatusOr<backend::Binary>()> compile) {
-  // The entry's own key has the options and the headers.
+  // The entry's own key has the options, the headers and the constants.
   const std::optional<std::string> files = HashFilesOf(source);
   const std::string stem =
       Sha256(absl::StrCat(kBinaryRevision, Sha256(compiler), Sha256(source.code())));

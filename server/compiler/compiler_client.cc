@@ -69,9 +69,12 @@ absl::StatusOr<backend::Binary> CompilerClient::Run(const worker::CompileJob& jo
 }
 
 absl::Status CompilerClient::CallSupervisor(std::string_view request, Fd* attachment) const {
-  RETURN_IF_ERROR(SendPacket(supervisor_, request));
   worker::ControlReply reply;
-  RETURN_IF_ERROR(worker::ReceiveControl(supervisor_, reply, SIZE_MAX, attachment));
+  absl::Status status = SendPacket(supervisor_, request);
+  if (status.ok()) status = worker::ReceiveControl(supervisor_, reply, SIZE_MAX, attachment);
+  if (!status.ok())
+    return Internal("cannot ask the daemon for a compiler process: ", status.message(),
+                    "; open the device again");
   return reply.has_error() ? FromProto(reply.error()) : absl::OkStatus();
 }
 
