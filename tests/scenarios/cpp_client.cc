@@ -1,6 +1,5 @@
 // Takes the steps of scenarios.toml with the C++ library, as python_client.py does in Python. It
 // reads one step from each line of its input, and prints the outcome on one line.
-#include <algorithm>
 #include <cstdint>
 #include <future>
 #include <iostream>
@@ -25,7 +24,15 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "acceld/buffer.h"
 #include "acceld/client.h"
+#include "acceld/device.h"
+#include "acceld/program.h"
+#include "acceld/sync_point.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 

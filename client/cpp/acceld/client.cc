@@ -2,6 +2,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "acceld/internal/call_slots.h"
 #include "acceld/internal/callers.h"
 #include "acceld/internal/cluster.h"
 #include "acceld/internal/connection.h"

@@ -1,6 +1,7 @@
 #include "acceld/sync_point.h"
 
 #include "absl/container/inlined_vector.h"
+#include "acceld/internal/call_slots.h"
 #include "acceld/internal/connection.h"
 #include "acceld/internal/state.h"
 #include "acceld/internal/unreported.h"

@@ -13,11 +13,14 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "acceld/internal/call_slots.h"
 #include "acceld/internal/connection.h"
 #include "acceld/v1/service.grpc.pb.h"
 #include "acceld/v1/session.pb.h"

@@ -24,6 +24,7 @@
 #include "acceld/buffer.h"
 #include "acceld/client.h"
 #include "acceld/graph.h"
+#include "acceld/internal/call_slots.h"
 #include "acceld/internal/command_stream.h"
 #include "acceld/internal/connection.h"
 #include "acceld/internal/shared_memory_transport.h"
