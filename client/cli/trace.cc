@@ -35,15 +35,15 @@ class TraceFile {
  public:
   TraceFile(std::string path, OutputFile file) : path_(std::move(path)), file_(std::move(file)) {}
 
-  void Add(const v1::TraceSessionResponse& news) {
+  void Add(const v1::TraceSessionResponse& response) {
     if (session_ == 0) {
-      session_ = news.session();
+      session_ = response.session();
       std::cerr << "accelctl: tracing session " << session_ << '\n';
       absl::StrAppend(&text_, R"({"displayTimeUnit":"ns","otherData":{"session":)",
-                      Quote(news.name()), R"(},"traceEvents":[)");
+                      Quote(response.name()), R"(},"traceEvents":[)");
     }
-    for (const v1::TraceEvent& event : news.events()) Add(event);
-    dropped_ += news.dropped_events();
+    for (const v1::TraceEvent& event : response.events()) Add(event);
+    dropped_ += response.dropped_events();
     // Finish reports an error.
     file_.Write(std::exchange(text_, {})).IgnoreError();
   }
@@ -128,7 +128,7 @@ absl::Status Trace(const Client& client, const TraceOptions& options) {
   }
   TraceFile file(options.output, std::move(output));
   ASSIGN_OR_RETURN(auto watch,
-                   client.TraceSession(request, [&](const auto& news) { file.Add(news); }));
+                   client.TraceSession(request, [&](const auto& response) { file.Add(response); }));
   for (const int number : {SIGINT, SIGTERM})
     (void)std::signal(number, [](int) { interrupted = 1; });
   std::cerr << "accelctl: watching; Ctrl-C ends the trace\n";

@@ -1,4 +1,4 @@
-"""Names this process to the daemon, as base/local_process.h does."""
+"""Names this process to the daemon, as base/os/local_process.h does."""
 
 from __future__ import annotations
 

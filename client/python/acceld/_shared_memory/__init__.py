@@ -1,5 +1,5 @@
-"""The same-host lane: commands, events and bulk bytes through shared memory.
+"""The shared-memory transport, for commands, events and bulk bytes on the daemon's own host.
 
-The daemon's base/local_lane.h has the protocol. Wherever the lane cannot be had, gRPC does the same
+base/ipc/shared_memory_transport.h has the protocol. Where it is not available, gRPC does the same
 work more slowly. These modules can be imported on any system, and are used only on Linux.
 """
