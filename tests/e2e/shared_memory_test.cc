@@ -130,7 +130,7 @@ TEST_F(SharedMemoryTransport, AWaitEndsWhenTheDaemonDies) {
   const SyncPoint never = device.queue().Launch(Scripted(device, "k() hang"), kOneThread, {});
   EXPECT_TRUE(Fails(never.Wait(kBriefly), v1::ERROR_REASON_TIMEOUT));
   kill(daemon_->pid(), SIGKILL);
-  EXPECT_TRUE(Fails(never.Wait(kTestTimeout), v1::ERROR_REASON_UNAVAILABLE, "lane"));
+  EXPECT_TRUE(Fails(never.Wait(kTestTimeout), v1::ERROR_REASON_UNAVAILABLE, "shared-memory"));
   daemon_ = nullptr;
 }
 
