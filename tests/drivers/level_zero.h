@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "tests/drivers/parts.h"
+#include "tests/drivers/pocl.h"  // IWYU pragma: keep
 
 namespace acceld::test {
 
