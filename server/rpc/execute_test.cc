@@ -70,7 +70,7 @@ class LockedSession : public ::testing::Test {
   core::Core core_{{}, no_devices_, Must(core::Budgets::Create(no_devices_, {})), {}, observer_};
   const core::Caller caller_ = Must(core_.tenants().Identify({}));
   const std::unique_ptr<Server> server_ =
-      Must(Server::Start(core_, {.addresses = {"127.0.0.1:0"}}, [](auto...) {}));
+      Must(Server::Start(core_, {.addresses = {"127.0.0.1:0"}}, [](const auto&...) {}));
   const std::unique_ptr<v1::Acceld::Stub> stub_ = v1::Acceld::NewStub(
       grpc::CreateCustomChannel(server_->addresses()[0], grpc::InsecureChannelCredentials(),
                                 ChannelArgumentsFor({.target = server_->addresses()[0]})));

@@ -158,8 +158,8 @@ class FakeDevice::FakeGraph final : public backend::Graph {
   }
 
   bool Replace(size_t index, const backend::Command& command) override {
-    auto work = FakeQueue::Prepare(device_, command);
-    if (work.ok()) nodes_[index] = *std::move(work);
+    const auto work = FakeQueue::Prepare(device_, command);
+    if (work.ok()) nodes_[index] = *work;
     return work.ok();
   }
 
