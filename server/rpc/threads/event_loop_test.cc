@@ -80,11 +80,14 @@ class EventLoopTest : public ::testing::Test {
 };
 
 TEST_F(EventLoopTest, ATaskThatIsKnownToBeLongDoesNotRunOnTheLeader) {
-  std::thread::id runner;
-  Post(std::make_shared<Strand>(), [&] { runner = std::this_thread::get_id(); }, /*is_long=*/true);
+  absl::Notification ran;
+  const auto task = [&] {
+    EXPECT_NE(std::this_thread::get_id(), leader_.load());
+    ran.Notify();
+  };
+  Post(std::make_shared<Strand>(), task, /*is_long=*/true);
+  EXPECT_TRUE(Happens(ran));
   Finish();
-  EXPECT_NE(runner, std::thread::id());
-  EXPECT_NE(runner, leader_);
 }
 
 TEST_F(EventLoopTest, BlockedTasksDelayNoOtherStrand) {
