@@ -286,14 +286,14 @@ def test_nothing_is_kept_of_a_device_or_a_session_that_has_ended(daemon):
             with contextlib.suppress(OSError):
                 files.append(os.readlink(f"/proc/self/fd/{descriptor}"))
         lines = [*files, *Path("/proc/self/maps").read_text().splitlines()]
-        return {name for name in ("staging", "lane") if any(f":acceld-{name}" in x for x in lines)}
+        return {name for name in ("staging", "commands") if any(f":acceld-{name}" in x for x in lines)}
 
     eventually(lambda: not mapped())
     with acceld.connect(daemon.local_address) as session:
         for is_lost in (False, True):
             device = session.device()
             device.array(random_bytes(MIB))
-            assert "staging" in mapped()
+            assert mapped() == {"staging", "commands"}
             if is_lost:
                 device.compile("k() crash", "dummy").kernel()(**ONE)
             else:
