@@ -254,7 +254,8 @@ absl::Status ReadText(const Text& text, Config& config) {
   RETURN_IF_ERROR(ReadPeriod("--max_compile_time", text.max_compile_time, limits.max_compile_time));
   RETURN_IF_ERROR(
       ReadPeriod("--quarantine_after", text.quarantine_after, settings.quarantine_after));
-  RETURN_IF_ERROR(ReadPeriod("--max_hold", text.max_hold, settings.max_hold, /*may_be_zero=*/true));
+  RETURN_IF_ERROR(
+      ReadPeriod("--max_hold", text.max_hold, settings.max_exclusive_lease, /*may_be_zero=*/true));
   RETURN_IF_ERROR(ReadPeriod("--drain_timeout", text.drain_timeout, config.drain_timeout,
                              /*may_be_zero=*/true));
 

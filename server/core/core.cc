@@ -52,7 +52,7 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
       started_(timers_.Now()),
       processes_(settings_.worker_program, settings_.quarantine_after, threads_),
       launcher_(launcher != nullptr ? *launcher : processes_),
-      arbiters_(settings_.max_hold, timers_, threads_),
+      arbiters_(settings_.max_exclusive_lease, timers_, threads_),
       warm_workers_({settings_, catalog_, budgets_, ledger_, timers_, launcher_, arbiters_,
                      quarantine_, observer}),
       environment_{.settings = settings_,

@@ -28,7 +28,7 @@ namespace {
 
 constexpr size_t kMaxMessageBytes = 16 * kKiB;
 
-// Those of the entry that this thread is writing. Abseil's entries have no room for them.
+// Those of the entry that this thread is writing. Abseil's entries have no place for them.
 thread_local const Fields* current_fields = nullptr;
 
 std::string FormatEntry(Format format, const absl::LogEntry& entry, Fields fields,

@@ -24,7 +24,7 @@ constexpr int kAnsweringThreads = 2;
 // A browser sends the cookies of every other server on localhost too.
 constexpr size_t kMaxRequestBytes = 32 * kKiB;
 // For the request, and again for reading the answer.
-constexpr absl::Duration kPeerPatience = absl::Seconds(20);
+constexpr absl::Duration kPeerTimeout = absl::Seconds(20);
 // While the process is out of descriptors.
 constexpr absl::Duration kAcceptPause = absl::Milliseconds(50);
 
@@ -45,7 +45,7 @@ struct Connections::Connection {
   Fd socket;
   // While it is kAnswering, the rest belongs to the thread that answers.
   std::atomic<Stage> stage = Stage::kReceiving;
-  absl::Time deadline = MonotonicNow() + kPeerPatience;
+  absl::Time deadline = MonotonicNow() + kPeerTimeout;
   // The request, and then the answer.
   std::string bytes;
   size_t sent = 0;
@@ -57,7 +57,7 @@ Connections::Connections(Fd listener, Waker waker, Handler handler)
       handler_(std::move(handler)),
       max_connections_(ConnectionLimit()) {
   fcntl(listener_.get(), F_SETFL, O_NONBLOCK);
-  // A burst that overflowed the backlog would hold back others' handshakes for seconds. The kernel
+  // A burst that overflowed the backlog would delay others' handshakes for seconds. The kernel
   // lowers this to its own limit.
   listen(listener_.get(), UINT16_MAX);
   threads_.emplace_back([this] { Run(); });
@@ -151,7 +151,7 @@ bool Connections::Send(Connection& connection) {
 
 void Connections::Answer(Connection& connection) const {
   connection.bytes = handler_.answer(connection.socket.get(), connection.bytes);
-  connection.deadline = MonotonicNow() + kPeerPatience;
+  connection.deadline = MonotonicNow() + kPeerTimeout;
   connection.stage = Connection::Stage::kSending;
 }
 

@@ -166,7 +166,7 @@ struct BindSymbol {
   ProgramId program;
 };
 
-// Makes `buffer` the memory that the worker has borrowed under that id. Answered only if it fails.
+// Makes `buffer` the memory that the worker has imported under that id. Answered only if it fails.
 struct BindShared {
   static constexpr Type kType = Type::kBindShared;
   BufferId buffer;

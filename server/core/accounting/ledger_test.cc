@@ -31,32 +31,32 @@ void CheckAgainstModel(uint32_t seed) {
 
   // Reservation m is charged to the accounts whose bits are set in m.
   std::array<std::unique_ptr<Reservation>, 1 << kAccounts> reservations;
-  std::array<uint64_t, 1 << kAccounts> held{};
+  std::array<uint64_t, 1 << kAccounts> charged{};
   const auto used = [&](int account) {
     uint64_t sum = 0;
-    for (size_t m = 0; m < held.size(); ++m) sum += (m >> account & 1) * held[m];
+    for (size_t m = 0; m < charged.size(); ++m) sum += (m >> account & 1) * charged[m];
     return sum;
   };
   for (int step = 0; step < 500; ++step) {
-    const size_t m = 1 + random() % (held.size() - 1);
+    const size_t m = 1 + random() % (charged.size() - 1);
     const uint64_t bytes = random() % 20 == 0 ? UINT64_MAX - random() % 3 : random() % 150;
     std::vector<std::shared_ptr<Account>> path;
-    uint64_t room = UINT64_MAX;
+    uint64_t available = UINT64_MAX;
     for (int i = 0; i < kAccounts; ++i) {
       if ((m >> i & 1) == 0) continue;
       path.push_back(accounts[i]);
-      room = std::min(room, limits[i] - std::min(limits[i], used(i)));
+      available = std::min(available, limits[i] - std::min(limits[i], used(i)));
     }
     if (reservations[m] == nullptr || random() % 5 == 0) {
       reservations[m] = std::make_unique<Reservation>(ledger, path);
-      held[m] = 0;
+      charged[m] = 0;
     } else if (random() % 4 == 0) {
-      reservations[m]->Resize(held[m] = bytes % 300);
+      reservations[m]->Resize(charged[m] = bytes % 300);
     } else {
       const auto shortage = reservations[m]->TryGrow(bytes);
-      ASSERT_EQ(shortage.has_value(), bytes > room);
-      ASSERT_EQ(shortage.value_or(Shortage{.available = room}).available, room);
-      if (!shortage) held[m] += bytes;
+      ASSERT_EQ(shortage.has_value(), bytes > available);
+      ASSERT_EQ(shortage.value_or(Shortage{.available = available}).available, available);
+      if (!shortage) charged[m] += bytes;
     }
     for (int i = 0; i < kAccounts; ++i) {
       ASSERT_EQ(ledger.Describe(*accounts[i]).used_bytes(), used(i));

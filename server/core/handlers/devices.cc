@@ -55,13 +55,12 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(Session& session, SessionSta
   ASSIGN_OR_RETURN(const uint64_t queue_id, state.objects().ClaimId(0));
   auto device = MakeDevice(session, DeviceId{id}, choice);
   ASSIGN_OR_RETURN(Tenant::Permit permit, session.tenant().TakeWorker());
+  const auto retry = [weak = session.weak_from_this()] {
+    // Releasing the lock offers the pending operations again.
+    if (const auto alive = weak.lock()) const Session::Lock released(*alive);
+  };
   auto gpu = std::make_unique<GpuArbiter::Client>(environment.arbiters.Of(choice.info),
-                                                  session.id(), [weak = session.weak_from_this()] {
-                                                    // Releasing the lock offers the pending
-                                                    // operations again.
-                                                    if (const auto alive = weak.lock())
-                                                      const Session::Lock state(*alive);
-                                                  });
+                                                  session.id(), retry);
   ASSIGN_OR_RETURN(WarmWorkers::Worker worker,
                    environment.warm_workers.Take(
                        choice, [&] { return ChargeWorker(environment.ledger, *device); },

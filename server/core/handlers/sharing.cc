@@ -72,7 +72,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> Import(Session& session,
                                                const std::shared_ptr<const SharedBytes>& bytes,
                                                uint64_t& charged, const Call& call) {
   worker::ControlRequest control;
-  control.mutable_borrow()->set_size(FileBytes(bytes->size));
+  control.mutable_import_shared()->set_size(FileBytes(bytes->size));
   std::shared_ptr<Buffer> buffer;
   const auto take = [&](SessionState& state, const worker::ControlReply& reply) {
     buffer = MemoryManager::BindShared(BufferId{reply.id()}, device, bytes->size,

@@ -50,7 +50,7 @@ class DeviceMemory {
   // All that buffers and the driver may take of the host's memory.
   uint64_t MaxHostBytes() const;
 
-  // Charges for what the driver has taken already. A shortage that trimming pools would mend is
+  // Charges for what the driver has taken already. A shortage that trimming pools would cure is
   // charged as well as returned.
   std::optional<Shortage> ChargeDriver(uint64_t bytes);
   void RefundDriver(uint64_t bytes);

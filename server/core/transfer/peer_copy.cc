@@ -22,8 +22,8 @@ bool CanShareMemory(const Device& exporter, const Device& importer) {
 absl::Status AddToWorker(Session& session, const std::shared_ptr<Device>& device, const Fd& socket,
                          PeerMemory& peer) {
   worker::ControlRequest control;
-  control.mutable_bridge()->set_size(kPeerMemoryBytes);
-  control.mutable_bridge()->set_exports(peer.buffers.empty());
+  control.mutable_peer_memory()->set_size(kPeerMemoryBytes);
+  control.mutable_peer_memory()->set_exports(peer.buffers.empty());
   const auto take = [&](SessionState&, const worker::ControlReply& reply) {
     peer.buffers.push_back(
         MemoryManager::BindShared(BufferId{reply.id()}, device, kPeerMemoryBytes));

@@ -35,7 +35,7 @@ struct Settings {
   absl::Duration max_lease = absl::Hours(1);
   uint32_t max_sessions = 1024;
   // How long a benchmark may have hardware to itself.
-  absl::Duration max_hold = absl::Seconds(5);
+  absl::Duration max_exclusive_lease = absl::Seconds(5);
 
   // Each of these is for one session.
   uint32_t max_queued_commands = 65536;

@@ -21,9 +21,8 @@
 namespace acceld::worker {
 namespace {
 
-absl::StatusOr<std::unique_ptr<backend::Buffer>> MakePeerMemory(backend::Device& device,
-                                                                const ControlRequest::Bridge& peer,
-                                                                const Fd& socket) {
+absl::StatusOr<std::unique_ptr<backend::Buffer>> MakePeerMemory(
+    backend::Device& device, const ControlRequest::PeerMemory& peer, const Fd& socket) {
   if (peer.exports()) {
     ASSIGN_OR_RETURN(auto* exporter, backend::FeatureOf<backend::MemoryExporter>(device));
     Fd descriptor;
@@ -40,7 +39,7 @@ absl::StatusOr<std::unique_ptr<backend::Buffer>> MakePeerMemory(backend::Device&
 
 // In place where the device has the host's memory, and otherwise as a copy that cannot be written.
 absl::StatusOr<ExternalMemory> ImportSharedFile(backend::Device& device, const v1::Device& info,
-                                                const ControlRequest::Borrow& shared,
+                                                const ControlRequest::ImportShared& shared,
                                                 const Fd& file) {
   ASSIGN_OR_RETURN(auto window,
                    MemoryWindow::Map(file.get(), 0, shared.size(), /*writable=*/false));
@@ -77,12 +76,12 @@ absl::Status HandleControlRequest(backend::Device& device, Programs& programs,
     ASSIGN_OR_RETURN(*reply.mutable_occupancy(), model->Occupy(request.occupancy()));
   } else if (request.has_measure()) {
     if (const auto bytes = programs.UnattributedBytes()) reply.set_unattributed_bytes(*bytes);
-  } else if (request.has_borrow()) {
+  } else if (request.has_import_shared()) {
     ASSIGN_OR_RETURN(ExternalMemory memory, ImportSharedFile(device, programs.device_info(),
-                                                             request.borrow(), attachment));
+                                                             request.import_shared(), attachment));
     imports.Add(BufferId{request.id()}, std::move(memory));
-  } else if (request.has_bridge()) {
-    ASSIGN_OR_RETURN(auto buffer, MakePeerMemory(device, request.bridge(), attachment));
+  } else if (request.has_peer_memory()) {
+    ASSIGN_OR_RETURN(auto buffer, MakePeerMemory(device, request.peer_memory(), attachment));
     imports.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});
   } else if (request.has_flush_output()) {
     if (auto* output = dynamic_cast<backend::OutputBuffer*>(&device)) output->FlushOutput();
