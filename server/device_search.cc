@@ -1,9 +1,18 @@
 #include "server/device_search.h"
 
+#include <string>
+#include <utility>
+
+#include "absl/base/log_severity.h"
 #include "absl/log/log.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/device.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/process/probe.h"
 #include "server/log/log.h"
 
 namespace acceld {

@@ -1,10 +1,13 @@
 // Finds the host's devices, at start and again on request.
 #pragma once
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "base/thread_group.h"
 #include "server/config/flags.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
 
 namespace acceld {

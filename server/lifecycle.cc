@@ -16,7 +16,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "base/api/errors.h"
 #include "base/clock.h"
 #include "server/config/file.h"
 #include "server/device_search.h"

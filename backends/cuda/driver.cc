@@ -35,6 +35,7 @@
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
 #include "backends/variables.h"
+#include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
 #include "base/api/shapes.h"

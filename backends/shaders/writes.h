@@ -1,6 +1,8 @@
 // Finds the variables that a shader's functions may write. Belongs to one thread.
 #pragma once
 
+#include <spirv-tools/libspirv.h>
+
 #include <cstdint>
 #include <map>
 #include <set>

@@ -1,15 +1,25 @@
 #include "server/core/core.h"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <climits>
+#include <cstddef>
+#include <functional>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/commit.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "google/protobuf/util/time_util.h"
 #include "server/core/handlers/capacity.h"
 #include "server/core/session/session.h"
+#include "server/core/session/session_state.h"
 #include "server/core/transfer/transfers.h"
 
 namespace acceld::core {

@@ -1,16 +1,49 @@
 // The core with real workers and no network, so that it also runs under TSan.
 #include "server/core/core.h"
 
-#include <thread>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <random>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/cord.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/bytes.h"
+#include "base/text.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/handlers/benchmark.h"
 #include "server/core/handlers/commands.h"
 #include "server/core/handlers/devices.h"
 #include "server/core/handlers/programs.h"
 #include "server/core/handlers/stream.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/process/probe.h"
+#include "server/core/session/session.h"
+#include "server/core/tenancy/policy.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/core/testing/text_messages.h"
 #include "server/core/transfer/transfers.h"
+#include "server/core/util/call.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/settings.h"
+#include "server/core/util/timers.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
 

@@ -1,7 +1,23 @@
 // Devices that appear and disappear while the core runs.
 #include <gmock/gmock.h>
+#include <gtest/gtest.h>
 
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
+#include "server/core/process/probe.h"
+#include "server/core/tenancy/policy.h"
 #include "server/core/testing/core_fixture.h"
+#include "server/protocol/wire.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::core {
 namespace {

@@ -7,7 +7,6 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
-#include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
 #include "server/core/process/probe.h"
 #include "server/core/util/observer.h"

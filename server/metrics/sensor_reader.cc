@@ -1,7 +1,9 @@
 #include "server/metrics/sensor_reader.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "acceld/v1/device.pb.h"
 #include "base/clock.h"

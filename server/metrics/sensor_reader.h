@@ -3,8 +3,6 @@
 #pragma once
 
 #include <future>
-#include <string>
-#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"

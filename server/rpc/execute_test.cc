@@ -9,10 +9,18 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/service.grpc.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "base/grpc/grpc_support.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/core.h"
+#include "server/core/process/probe.h"
 #include "server/core/session/session.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/util/observer.h"
 #include "server/rpc/server.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"

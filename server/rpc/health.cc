@@ -1,6 +1,5 @@
 #include "server/rpc/health.h"
 
-#include <algorithm>
 #include <functional>
 #include <string_view>
 
@@ -9,6 +8,7 @@
 #include "acceld/v1/service.grpc.pb.h"
 #include "base/status_macros.h"
 #include "grpc/health/v1/health.pb.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/util/call.h"
 #include "server/rpc/calls/exchange.h"
 #include "server/rpc/peers.h"

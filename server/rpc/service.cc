@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/log/check.h"
@@ -13,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/cluster.pb.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "acceld/v1/session.pb.h"

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "server/core/core.h"
+#include "server/core/session/session.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
 #include "server/rpc/calls/call_context.h"

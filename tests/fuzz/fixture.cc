@@ -20,7 +20,7 @@
 #include "server/core/handlers/programs.h"
 #include "server/core/model/object_table.h"
 #include "server/core/process/probe.h"
-#include "server/core/session/environment.h"
+#include "server/core/util/observer.h"
 #include "tests/support/fixtures.h"
 
 namespace acceld::fuzz {

@@ -2,12 +2,20 @@
 // hardware, since sessions may still be charged to it. Thread-safe.
 #pragma once
 
-#include <map>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/accounting/ledger.h"
 #include "server/core/catalog/catalog.h"
 

@@ -1,10 +1,26 @@
 #include "server/core/accounting/ledger.h"
 
-#include <array>
-#include <random>
-#include <thread>
+#include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <random>
+#include <span>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/accounting/budgets.h"
+#include "server/core/catalog/catalog.h"
+#include "server/core/process/probe.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::core {

@@ -1,6 +1,7 @@
 #include "server/core/arbiter/gpu_arbiter.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "base/status_macros.h"

@@ -12,8 +12,11 @@
 #include <set>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
 #include "base/thread_group.h"
 #include "server/core/util/call.h"

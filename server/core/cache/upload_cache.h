@@ -1,8 +1,12 @@
 // Uploads on disk, in a FileCache, by the hash of their bytes.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "base/crypto.h"
 #include "base/os/file_cache.h"

@@ -2,13 +2,21 @@
 // and a new search replaces it in the CurrentCatalog. Thread-safe.
 #pragma once
 
+#include <cstdint>
+#include <memory>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
 #include "server/core/process/probe.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 

@@ -7,6 +7,8 @@
 #include <set>
 #include <string>
 
+#include "absl/base/log_severity.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/device.pb.h"
 #include "server/log/log.h"

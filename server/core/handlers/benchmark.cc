@@ -1,14 +1,35 @@
 #include "server/core/handlers/benchmark.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <iterator>
+#include <memory>
 #include <numeric>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "server/core/arbiter/gpu_arbiter.h"
 #include "server/core/handlers/waits.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/model/queue.h"
+#include "server/core/session/session_state.h"
 #include "server/core/session/worker_requests.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/validator.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -2,7 +2,10 @@
 // figures or lengthens an exclusive lease. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/timing.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

@@ -2,8 +2,14 @@
 
 #include <fcntl.h>
 
+#include <utility>
+
+#include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/model/device.h"
 #include "server/core/session/worker_requests.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

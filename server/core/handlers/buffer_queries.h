@@ -1,7 +1,14 @@
 // What only a buffer's worker knows: whether it could be allocated, and where it is. Thread-safe.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
+#include "base/os/file.h"
+#include "server/core/model/buffer.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

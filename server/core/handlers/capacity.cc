@@ -1,6 +1,17 @@
 #include "server/core/handlers/capacity.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/catalog/catalog.h"
 
 namespace acceld::core {
 namespace {

@@ -2,6 +2,7 @@
 // it. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
 #include "acceld/v1/cluster.pb.h"
 #include "server/core/session/environment.h"
 #include "server/core/tenancy/tenants.h"

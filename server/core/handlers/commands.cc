@@ -1,11 +1,36 @@
 #include "server/core/handlers/commands.h"
 
+#include <algorithm>
+#include <memory>
+#include <string_view>
+#include <utility>
+
 #include "absl/container/inlined_vector.h"
-#include "base/api/names.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/cause.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "server/core/handlers/graphs.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/gate.h"
+#include "server/core/model/graph.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/model/program.h"
+#include "server/core/model/queue.h"
+#include "server/core/session/stream_slot.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/util/observer.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/validator.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

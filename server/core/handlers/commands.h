@@ -1,7 +1,13 @@
 // The commands of command.proto, in either call style.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/session/session_state.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

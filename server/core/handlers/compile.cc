@@ -1,11 +1,26 @@
 #include "server/core/handlers/compile.h"
 
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "server/core/link/link.h"
+#include "server/core/util/settings.h"
 #include "server/core/validation/sources.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 namespace {

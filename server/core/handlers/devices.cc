@@ -1,12 +1,35 @@
 #include "server/core/handlers/devices.h"
 
-#include "absl/functional/overload.h"
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/accounting/ledger.h"
 #include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/catalog/catalog.h"
+#include "server/core/link/output_log.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/model/device.h"
+#include "server/core/model/device_memory.h"
+#include "server/core/session/environment.h"
+#include "server/core/session/session_state.h"
 #include "server/core/session/worker_listener.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/core/workers/warm_workers.h"
+#include "server/protocol/control.pb.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -1,7 +1,10 @@
 // Opening a session's devices, and reading what their workers print. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

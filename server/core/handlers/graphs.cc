@@ -1,7 +1,8 @@
 #include "server/core/handlers/graphs.h"
 
 #include "base/status_macros.h"
-#include "base/text.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/model/device.h"
 
 namespace acceld::core {
 

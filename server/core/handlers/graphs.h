@@ -1,7 +1,13 @@
 // Creating and destroying graphs. The session's lock is held.
 #pragma once
 
-#include "server/core/session/session.h"
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/graph.h"
+#include "server/core/session/session_state.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

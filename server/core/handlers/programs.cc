@@ -1,15 +1,38 @@
 #include "server/core/handlers/programs.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
+#include "base/text.h"
 #include "server/core/cache/compile_cache.h"
 #include "server/core/handlers/buffer_queries.h"
 #include "server/core/memory/driver_memory.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/program.h"
+#include "server/core/session/session_state.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/util/observer.h"
+#include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/sources.h"
+#include "server/protocol/control.pb.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -1,7 +1,11 @@
 // Loading programs. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

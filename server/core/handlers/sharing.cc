@@ -1,13 +1,46 @@
 #include "server/core/handlers/sharing.h"
 
+#include <sys/types.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "base/api/errors.h"
 #include "base/bytes.h"
+#include "base/ipc/shared_memory.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/accounting/ledger.h"
 #include "server/core/handlers/buffer_queries.h"
 #include "server/core/handlers/commands.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/session/environment.h"
+#include "server/core/session/session_state.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/tenancy/shared_buffer_registry.h"
 #include "server/core/transfer/transfers.h"
+#include "server/protocol/control.pb.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

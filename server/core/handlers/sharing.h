@@ -2,7 +2,10 @@
 // memory. A device that can read that does so in place, and any other gets a copy. Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

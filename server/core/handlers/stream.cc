@@ -1,5 +1,10 @@
 #include "server/core/handlers/stream.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "server/core/handlers/commands.h"
 

@@ -1,10 +1,17 @@
 // A session's end of one command stream. The latest one keeps the session's lease. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/link/link.h"
 #include "server/core/session/session.h"
+#include "server/core/session/session_state.h"
+#include "server/core/session/stream_slot.h"
 
 namespace acceld::core {
 

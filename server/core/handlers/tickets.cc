@@ -1,8 +1,18 @@
 #include "server/core/handlers/tickets.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <vector>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/crypto.h"
 #include "base/status_macros.h"
 #include "server/core/transfer/transfers.h"

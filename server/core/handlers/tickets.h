@@ -4,10 +4,14 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 
+#include "absl/status/statusor.h"
 #include "acceld/v1/cluster.pb.h"
+#include "acceld/v1/command.pb.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

@@ -1,6 +1,22 @@
 #include "server/core/handlers/waits.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/model/point.h"
+#include "server/core/model/queue.h"
+#include "server/core/session/session_state.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -1,7 +1,14 @@
 // Polling and waiting for sync points. Thread-safe.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
+#include "server/core/model/device.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
 
 namespace acceld::core {
 

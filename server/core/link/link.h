@@ -3,6 +3,7 @@
 // Nothing that a worker does can block a caller. Everything here is thread-safe.
 #pragma once
 
+#include <sched.h>
 #include <sys/types.h>
 
 #include <cstddef>

@@ -1,7 +1,14 @@
 #include "server/core/memory/driver_memory.h"
 
+#include <algorithm>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/model/device_memory.h"
 
 namespace acceld::core {
 namespace {

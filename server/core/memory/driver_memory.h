@@ -2,7 +2,13 @@
 // and libraries. None of that is known before it has happened. The session's lock is held.
 #pragma once
 
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "server/core/accounting/ledger.h"
 #include "server/core/model/device.h"
+#include "server/core/model/program.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 

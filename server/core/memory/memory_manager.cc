@@ -1,8 +1,17 @@
 #include "server/core/memory/memory_manager.h"
 
+#include <algorithm>
+#include <iterator>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/model/point.h"
 
 namespace acceld::core {
 namespace {

@@ -2,14 +2,29 @@
 // and the refund when the worker confirms. The session's lock guards it.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
+#include <string_view>
+#include <utility>
 
 #include "absl/container/btree_map.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/accounting/ledger.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/graph.h"
+#include "server/core/model/program.h"
 #include "server/core/scheduling/event_log.h"
 #include "server/core/scheduling/scheduler.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/session_timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

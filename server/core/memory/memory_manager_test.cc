@@ -1,5 +1,19 @@
 // When buffers are charged, freed and refunded.
+#include "server/core/memory/memory_manager.h"
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "server/core/testing/core_fixture.h"
+#include "server/protocol/wire.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::core {
 namespace {

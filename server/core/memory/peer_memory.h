@@ -3,8 +3,14 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
 
+#include "server/core/accounting/ledger.h"
 #include "server/core/memory/memory_manager.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
 
 namespace acceld::core {
 

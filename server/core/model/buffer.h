@@ -2,9 +2,16 @@
 // lock.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "absl/status/status.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
 #include "server/core/model/program.h"
 #include "server/core/model/resource.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -2,10 +2,15 @@
 // to take. A request is either awaited or abandoned, until its reply. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "base/api/errors.h"
 #include "server/protocol/control.pb.h"
 

@@ -1,5 +1,7 @@
 #include "server/core/model/device.h"
 
+#include <algorithm>
+
 namespace acceld::core {
 
 std::shared_ptr<Queue> Device::Connect(worker::Link link, std::shared_ptr<void> permit,

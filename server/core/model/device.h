@@ -3,17 +3,25 @@
 // change, and the session's lock guards the rest.
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/errors.h"
 #include "server/core/arbiter/gpu_arbiter.h"
 #include "server/core/catalog/catalog.h"
+#include "server/core/link/link.h"
 #include "server/core/model/control_rpc.h"
 #include "server/core/model/device_memory.h"
 #include "server/core/model/liveness.h"
 #include "server/core/model/queue.h"
 #include "server/core/model/worker_connection.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,5 +1,7 @@
 #include "server/core/model/device_memory.h"
 
+#include <algorithm>
+
 #include "base/api/errors.h"
 #include "base/text.h"
 

@@ -2,13 +2,22 @@
 // been reaped, although the buffers cease to count when it is lost. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/session.pb.h"
 #include "server/core/accounting/ledger.h"
 #include "server/core/model/buffer.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

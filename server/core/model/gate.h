@@ -1,6 +1,9 @@
 // A sync point that the client ends. The session's Gates change it, under the session's lock.
 #pragma once
 
+#include <optional>
+#include <string_view>
+
 #include "server/core/model/point.h"
 #include "server/core/util/timers.h"
 

@@ -1,8 +1,17 @@
 // Recorded operations, for replays. The session's lock guards it.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "absl/container/flat_hash_map.h"
 #include "server/core/model/buffer.h"
+#include "server/core/model/program.h"
+#include "server/core/model/resource.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,5 +1,7 @@
 #include "server/core/model/object_table.h"
 
+#include <utility>
+
 #include "base/status_macros.h"
 
 namespace acceld::core {

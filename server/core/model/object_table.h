@@ -1,15 +1,24 @@
 // A session's ids, and the objects that they name. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <string_view>
 #include <tuple>
 
 #include "absl/container/flat_hash_map.h"
-#include "acceld/v1/command.pb.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
+#include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
 #include "server/core/model/gate.h"
 #include "server/core/model/graph.h"
+#include "server/core/model/point.h"
+#include "server/core/model/program.h"
+#include "server/core/model/queue.h"
 
 namespace acceld::core {
 

@@ -1,7 +1,19 @@
 // An operation, from its validation until its worker has it. Plain data.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "base/bytes.h"
 #include "server/core/model/buffer.h"
+#include "server/core/model/point.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

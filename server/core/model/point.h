@@ -1,11 +1,13 @@
 // Sync points, and the objects that have them. The session's lock guards them.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
 #include "server/core/model/timeline.h"
 #include "server/protocol/wire.h"
 

@@ -2,8 +2,12 @@
 // the rest.
 #pragma once
 
+#include <cstdint>
+#include <string_view>
+
 #include "acceld/v1/program.pb.h"
 #include "server/core/model/resource.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -2,12 +2,21 @@
 // session's lock.
 #pragma once
 
+#include <cstdint>
 #include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/time/time.h"
 #include "acceld/v1/timing.pb.h"
 #include "server/core/model/liveness.h"
 #include "server/core/model/operation.h"
+#include "server/core/model/point.h"
 #include "server/core/model/timing_log.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <memory>
 
 #include "absl/container/inlined_vector.h"
 #include "server/core/model/point.h"

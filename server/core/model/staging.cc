@@ -1,5 +1,7 @@
 #include "server/core/model/staging.h"
 
+#include <utility>
+
 #include "base/status_macros.h"
 
 namespace acceld::core {

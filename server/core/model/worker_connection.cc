@@ -1,5 +1,8 @@
 #include "server/core/model/worker_connection.h"
 
+#include <cstddef>
+#include <utility>
+
 #include "base/text.h"
 
 namespace acceld::core {

@@ -6,7 +6,9 @@
 #include <memory>
 #include <string>
 
+#include "absl/status/status.h"
 #include "server/core/link/link.h"
+#include "server/core/link/output_log.h"
 #include "server/core/model/staging.h"
 
 namespace acceld::core {

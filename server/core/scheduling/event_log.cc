@@ -1,6 +1,16 @@
 #include "server/core/scheduling/event_log.h"
 
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/text.h"
+#include "server/core/model/gate.h"
+#include "server/core/model/queue.h"
+#include "server/core/model/timeline.h"
 
 namespace acceld::core {
 namespace {

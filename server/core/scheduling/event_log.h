@@ -2,11 +2,18 @@
 // however slowly the client reads. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/device.h"
 #include "server/core/model/object_table.h"
+#include "server/core/model/point.h"
 #include "server/core/scheduling/read_results.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

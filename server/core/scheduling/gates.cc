@@ -1,6 +1,18 @@
 #include "server/core/scheduling/gates.h"
 
+#include <algorithm>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/model/queue.h"
 #include "server/core/util/call.h"
 
 namespace acceld::core {

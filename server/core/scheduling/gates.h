@@ -2,9 +2,19 @@
 // lock guards it.
 #pragma once
 
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "server/core/model/gate.h"
+#include "server/core/model/object_table.h"
+#include "server/core/scheduling/event_log.h"
 #include "server/core/scheduling/scheduler.h"
 #include "server/core/util/session_timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,7 +1,10 @@
 #include "server/core/scheduling/read_results.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/text.h"
 

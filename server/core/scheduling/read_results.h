@@ -2,6 +2,8 @@
 // them. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <string>
 

@@ -1,5 +1,13 @@
 #include "server/core/scheduling/reports.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "server/core/model/timeline.h"
+#include "server/protocol/wire.h"
+
 namespace acceld::core {
 namespace {
 

@@ -2,11 +2,13 @@
 // guards it.
 #pragma once
 
-#include <optional>
+#include <cstdint>
 
+#include "absl/status/status.h"
 #include "base/api/cause.h"
 #include "base/recent_map.h"
 #include "server/core/model/device.h"
+#include "server/core/model/point.h"
 #include "server/core/scheduling/scheduler.h"
 
 namespace acceld::core {

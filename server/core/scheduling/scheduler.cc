@@ -1,7 +1,16 @@
 #include "server/core/scheduling/scheduler.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <optional>
 
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "acceld/v1/timing.pb.h"
+#include "base/api/cause.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "base/text.h"

@@ -3,15 +3,26 @@
 // Those that fail here are forwarded too, with their error. The session's lock guards it.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
-#include "server/core/model/device.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/model/queue.h"
 #include "server/core/scheduling/event_log.h"
 #include "server/core/scheduling/trace.h"
 #include "server/core/util/observer.h"
 #include "server/core/util/session_timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,5 +1,17 @@
 // The order in which operations reach their workers, and how they end.
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "server/core/arbiter/gpu_arbiter.h"
 #include "server/core/testing/core_fixture.h"
+#include "server/core/util/call.h"
+#include "server/protocol/wire.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::core {
 namespace {

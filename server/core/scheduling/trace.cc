@@ -1,5 +1,7 @@
 #include "server/core/scheduling/trace.h"
 
+#include <cstddef>
+
 namespace acceld::core {
 namespace {
 

@@ -2,10 +2,13 @@
 // when it lets go. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <string_view>
+#include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/timing.pb.h"
 #include "server/core/tenancy/tenants.h"

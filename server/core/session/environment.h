@@ -3,10 +3,19 @@
 
 #include <functional>
 
+#include "absl/status/status.h"
 #include "base/thread_group.h"
 #include "server/core/accounting/budgets.h"
+#include "server/core/accounting/ledger.h"
+#include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/catalog/quarantine.h"
+#include "server/core/link/link.h"
 #include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/settings.h"
+#include "server/core/util/timers.h"
 #include "server/core/workers/warm_workers.h"
 
 namespace acceld::core {

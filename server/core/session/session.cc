@@ -1,8 +1,18 @@
 #include "server/core/session/session.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/session/stream_slot.h"
+#include "server/core/tenancy/policy.h"
 #include "server/log/log.h"
 
 namespace acceld::core {

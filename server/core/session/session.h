@@ -4,16 +4,35 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "absl/base/log_severity.h"
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "acceld/v1/session.pb.h"
+#include "server/core/accounting/ledger.h"
+#include "server/core/scheduling/trace.h"
+#include "server/core/session/environment.h"
 #include "server/core/session/session_state.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/session/write_log.h"
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
 #include "server/core/util/retry_cache.h"
+#include "server/core/util/session_timers.h"
+#include "server/core/util/settings.h"
+#include "server/core/util/timers.h"
 
 namespace acceld::core {
 

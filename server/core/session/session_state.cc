@@ -1,5 +1,14 @@
 #include "server/core/session/session_state.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
+#include "server/core/model/device.h"
+#include "server/core/model/gate.h"
+#include "server/core/model/operation.h"
+
 namespace acceld::core {
 namespace {
 

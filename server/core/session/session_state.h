@@ -2,12 +2,30 @@
 // only through Session::Lock and Session::Inspect.
 #pragma once
 
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
 #include "base/status_macros.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/memory/peer_memory.h"
+#include "server/core/model/object_table.h"
+#include "server/core/model/point.h"
+#include "server/core/scheduling/event_log.h"
 #include "server/core/scheduling/gates.h"
 #include "server/core/scheduling/reports.h"
+#include "server/core/scheduling/scheduler.h"
 #include "server/core/session/environment.h"
 #include "server/core/session/stream_slot.h"
+#include "server/core/util/session_timers.h"
+#include "server/core/util/settings.h"
 #include "server/core/validation/validator.h"
+#include "server/core/workers/running_devices.h"
 #include "server/core/workers/watchdog.h"
 
 namespace acceld::core {

@@ -1,8 +1,16 @@
 // A session's lock, as the timers that all sessions share meet it.
+#include "server/core/session/session.h"
+
+#include <gtest/gtest.h>
+
 #include <thread>
 
 #include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+#include "acceld/v1/error.pb.h"
+#include "server/core/session/session_state.h"
 #include "server/core/testing/core_fixture.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::core {
 namespace {

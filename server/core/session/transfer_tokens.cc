@@ -1,5 +1,7 @@
 #include "server/core/session/transfer_tokens.h"
 
+#include <cstddef>
+
 #include "base/api/errors.h"
 #include "base/crypto.h"
 

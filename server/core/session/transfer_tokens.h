@@ -4,9 +4,13 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "acceld/v1/command.pb.h"
 
 namespace acceld::core {

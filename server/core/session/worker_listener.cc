@@ -1,7 +1,13 @@
 #include "server/core/session/worker_listener.h"
 
+#include "base/api/errors.h"
+#include "base/status_macros.h"
 #include "server/core/memory/driver_memory.h"
+#include "server/core/model/worker_connection.h"
+#include "server/core/session/environment.h"
+#include "server/core/util/observer.h"
 #include "server/core/workers/replies.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

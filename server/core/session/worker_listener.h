@@ -3,8 +3,15 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "server/core/catalog/quarantine.h"
+#include "server/core/link/link.h"
+#include "server/core/model/device.h"
 #include "server/core/session/session.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 

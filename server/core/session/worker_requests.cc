@@ -1,6 +1,13 @@
 #include "server/core/session/worker_requests.h"
 
+#include <cstdint>
+
+#include "absl/time/time.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/link/link.h"
+#include "server/core/model/control_rpc.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,7 +1,16 @@
 // Requests to a worker for which the caller waits. Thread-safe.
 #pragma once
 
+#include <memory>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
 #include "server/core/session/session.h"
+#include "server/core/session/session_state.h"
+#include "server/core/util/call.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 

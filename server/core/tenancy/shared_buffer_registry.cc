@@ -1,5 +1,7 @@
 #include "server/core/tenancy/shared_buffer_registry.h"
 
+#include <cstddef>
+
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"

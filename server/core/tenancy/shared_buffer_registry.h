@@ -1,12 +1,16 @@
 // A tenant's shared buffers, by name. Each lasts as long as some buffer refers to it. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/saved.pb.h"
 #include "base/os/file.h"
 #include "server/core/accounting/ledger.h"
 

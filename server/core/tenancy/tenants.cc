@@ -1,8 +1,15 @@
 #include "server/core/tenancy/tenants.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <set>
+#include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/crypto.h"
 #include "base/os/host.h"
 #include "base/os/peer_user.h"

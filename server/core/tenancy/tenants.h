@@ -1,12 +1,26 @@
 // The tenants of a running daemon, and telling which one a call is from. Thread-safe.
 #pragma once
 
+#include <sys/types.h>
+
 #include <atomic>
+#include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "server/core/accounting/budgets.h"
+#include "server/core/accounting/ledger.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/tenancy/policy.h"
 #include "server/core/tenancy/shared_buffer_registry.h"
 #include "server/core/util/retry_cache.h"

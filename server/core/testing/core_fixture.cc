@@ -1,7 +1,19 @@
 #include "server/core/testing/core_fixture.h"
 
+#include <algorithm>
+#include <utility>
+
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/handlers/devices.h"
+#include "server/core/model/point.h"
+#include "server/core/session/session_state.h"
+#include "server/core/tenancy/tenants.h"
+#include "server/core/util/call.h"
+#include "server/core/util/timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

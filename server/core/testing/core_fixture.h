@@ -4,10 +4,30 @@
 
 #include <gtest/gtest.h>
 
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/session.pb.h"
+#include "server/core/accounting/budgets.h"
 #include "server/core/core.h"
 #include "server/core/handlers/stream.h"
+#include "server/core/process/probe.h"
+#include "server/core/session/session.h"
+#include "server/core/tenancy/policy.h"
 #include "server/core/testing/in_process_worker.h"
 #include "server/core/testing/text_messages.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/settings.h"
+#include "tests/support/matchers.h"
 
 namespace acceld::core {
 

@@ -1,5 +1,7 @@
 #include "server/core/testing/in_process_worker.h"
 
+#include "absl/log/check.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/ipc/ring_channel.h"
 

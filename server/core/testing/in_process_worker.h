@@ -2,13 +2,23 @@
 // the test has it say, on the test's thread. So nothing happens between two lines of a test.
 #pragma once
 
-#include <deque>
+#include <sched.h>
+
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "server/core/link/link.h"
+#include "server/core/link/output_log.h"
+#include "server/protocol/control.pb.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

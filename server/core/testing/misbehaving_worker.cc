@@ -1,6 +1,17 @@
 // A worker for tests that answers its first allocation with nonsense, chosen by the size.
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "base/bytes.h"
+#include "base/ipc/ring_channel.h"
+#include "base/ipc/shared_memory.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "server/protocol/control.h"
+#include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
 #include "tests/support/fixtures.h"
 

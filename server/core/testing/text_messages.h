@@ -3,7 +3,10 @@
 
 #include <google/protobuf/text_format.h>
 
+#include <string_view>
+
 #include "absl/strings/substitute.h"
+#include "base/api/errors.h"
 #include "tests/support/matchers.h"
 
 namespace acceld::core {

@@ -1,5 +1,13 @@
 #include "server/core/transfer/cached_write.h"
 
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "base/api/errors.h"
+#include "base/status_macros.h"
 #include "server/core/cache/upload_cache.h"
 #include "server/core/transfer/transfers.h"
 

@@ -1,10 +1,31 @@
 #include "server/core/transfer/peer_copy.h"
 
-#include "base/api/names.h"
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/base/log_severity.h"
+#include "acceld/v1/device.pb.h"
+#include "base/bytes.h"
 #include "base/ipc/socket.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
+#include "base/text.h"
+#include "server/core/accounting/ledger.h"
+#include "server/core/memory/memory_manager.h"
+#include "server/core/memory/peer_memory.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/point.h"
+#include "server/core/session/environment.h"
+#include "server/core/session/session_state.h"
 #include "server/core/session/worker_requests.h"
+#include "server/core/util/call.h"
 #include "server/core/validation/arguments.h"
+#include "server/protocol/control.pb.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

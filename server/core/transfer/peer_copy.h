@@ -3,6 +3,8 @@
 
 #include <optional>
 
+#include "absl/status/status.h"
+#include "server/core/model/operation.h"
 #include "server/core/session/session.h"
 
 namespace acceld::core {

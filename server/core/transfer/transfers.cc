@@ -1,9 +1,17 @@
 #include "server/core/transfer/transfers.h"
 
+#include <algorithm>
 #include <cstring>
+#include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/time/time.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/stream_copy.h"
+#include "server/core/model/device.h"
 #include "server/core/session/worker_requests.h"
 #include "server/core/transfer/peer_copy.h"
 #include "server/core/validation/checks.h"

@@ -3,11 +3,25 @@
 // memory stays bounded at any size. An Upload or Download belongs to one thread.
 #pragma once
 
+#include <cstdint>
 #include <deque>
 #include <memory>
+#include <span>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/object_table.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/model/staging.h"
 #include "server/core/session/session.h"
+#include "server/core/util/call.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

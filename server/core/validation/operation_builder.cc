@@ -1,5 +1,6 @@
 #include "server/core/validation/operation_builder.h"
 
+#include "base/status_macros.h"
 #include "server/core/validation/checks.h"
 
 namespace acceld::core {

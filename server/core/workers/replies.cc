@@ -1,7 +1,16 @@
 #include "server/core/workers/replies.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <variant>
+
 #include "absl/functional/overload.h"
+#include "absl/status/statusor.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/model/queue.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

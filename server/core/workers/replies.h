@@ -4,7 +4,11 @@
 
 #include <span>
 
+#include "absl/status/status.h"
+#include "server/core/link/link.h"
 #include "server/core/memory/memory_manager.h"
+#include "server/core/model/device.h"
+#include "server/core/scheduling/scheduler.h"
 
 namespace acceld::core {
 

@@ -1,7 +1,14 @@
 #include "server/core/workers/running_devices.h"
 
+#include <algorithm>
+
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/graph.h"
+#include "server/core/model/program.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -2,9 +2,21 @@
 // end. The session's lock guards it.
 #pragma once
 
+#include <cstdint>
 #include <functional>
+#include <memory>
+#include <string_view>
+#include <utility>
 
+#include "absl/status/status.h"
+#include "server/core/memory/memory_manager.h"
 #include "server/core/memory/peer_memory.h"
+#include "server/core/model/device.h"
+#include "server/core/model/object_table.h"
+#include "server/core/model/queue.h"
+#include "server/core/scheduling/event_log.h"
+#include "server/core/scheduling/scheduler.h"
+#include "server/core/util/observer.h"
 
 namespace acceld::core {
 

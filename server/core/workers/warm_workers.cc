@@ -1,13 +1,15 @@
 #include "server/core/workers/warm_workers.h"
 
 #include <algorithm>
+#include <span>
+#include <utility>
 
 #include "base/api/errors.h"
-#include "base/api/names.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/message_differencer.h"
 #include "server/core/arbiter/gpu_arbiter.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::core {
 namespace {

@@ -4,21 +4,30 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "base/ipc/ring_channel.h"
 #include "server/core/accounting/budgets.h"
+#include "server/core/accounting/ledger.h"
 #include "server/core/arbiter/gpu_arbiter.h"
+#include "server/core/catalog/catalog.h"
 #include "server/core/catalog/quarantine.h"
 #include "server/core/link/link.h"
 #include "server/core/util/observer.h"
 #include "server/core/util/settings.h"
+#include "server/core/util/timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,6 +1,17 @@
 #include "server/core/workers/watchdog.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "server/core/memory/driver_memory.h"
+#include "server/core/model/liveness.h"
+#include "server/core/model/queue.h"
+#include "server/core/util/timers.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

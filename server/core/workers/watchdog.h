@@ -3,6 +3,14 @@
 // something to wait for. The session's lock guards it.
 #pragma once
 
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "server/core/model/device.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/point.h"
+#include "server/core/scheduling/scheduler.h"
+#include "server/core/util/observer.h"
+#include "server/core/util/session_timers.h"
 #include "server/core/util/settings.h"
 #include "server/core/workers/running_devices.h"
 

@@ -27,6 +27,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/handlers/stream.h"
+#include "server/core/session/stream_slot.h"
 
 namespace acceld::rpc {
 namespace {

@@ -28,6 +28,7 @@
 #include "base/status_macros.h"
 #include "server/core/handlers/waits.h"
 #include "server/core/model/staging.h"
+#include "server/core/session/session_state.h"
 #include "server/core/transfer/transfers.h"
 #include "server/core/util/call.h"
 

@@ -15,7 +15,6 @@
 #include "base/status_macros.h"
 #include "server/compiler/composite.h"
 #include "server/protocol/wire.h"
-#include "server/worker/runtime/commands/command_decoder.h"
 #include "server/worker/runtime/memory/buffer_pool.h"
 #include "server/worker/runtime/queues/worker_queue.h"
 

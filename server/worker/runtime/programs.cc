@@ -11,6 +11,7 @@
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/compiler/composite.h"
 #include "server/compiler/slang/compiler.h"
 #include "server/compiler/slang/program.h"
 #include "server/protocol/control.h"

@@ -17,7 +17,6 @@
 #include "backends/backend.h"
 #include "server/compiler/builder.h"
 #include "server/compiler/compiler_client.h"
-#include "server/compiler/composite.h"
 #include "server/compiler/tensor/program.h"
 #include "server/protocol/control.h"
 #include "server/protocol/control.pb.h"

@@ -14,6 +14,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "backends/backend.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
@@ -21,6 +23,7 @@
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/commands/program_table.h"
 #include "server/worker/runtime/executor.h"
+#include "server/worker/runtime/pending_imports.h"
 #include "server/worker/runtime/queues/clock.h"
 #include "server/worker/runtime/reply_sink.h"
 #include "server/worker/runtime/testing/fake_device.h"
