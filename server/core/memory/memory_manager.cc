@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
@@ -36,10 +37,6 @@ uint64_t CostOf(const Buffer& buffer) {
   if (buffer.size >= kAbsurdSize) return buffer.size;
   return RoundUp(std::max<uint64_t>(buffer.size, 1),
                  buffer.device->info().limits().allocation_granularity());
-}
-
-void Refund(Buffer& buffer) {
-  buffer.device->memory().Refund(buffer.heap, std::exchange(buffer.charged, 0));
 }
 
 absl::Status CheckDeviceLimits(const Buffer& buffer) {
@@ -285,7 +282,6 @@ void MemoryManager::FinishFree(Buffer& buffer) {
   if (buffer.program != nullptr) Release(buffer.program);
   if (buffer.state != Buffer::State::kFailed) device.memory().StopCounting(buffer);
   buffer.shared = nullptr;
-  Refund(buffer);
   device.memory().Remove(buffer.id);
   pending_frees_.erase(buffer.free_sequence);
 }
@@ -310,7 +306,7 @@ absl::Status MemoryManager::OnAllocationFailed(Device& device, BufferId id,
   }
   Buffer& buffer = *found;
   device.memory().StopCounting(buffer);
-  Refund(buffer);
+  device.memory().Refund(buffer.heap, std::exchange(buffer.charged, 0));
   FailAllocation(buffer, error);
   return absl::OkStatus();
 }
@@ -322,7 +318,14 @@ absl::Status MemoryManager::OnReport(Device& device, const wire::Memory& report)
   }
   // First, so that the heap never looks emptier than it is.
   device.memory().SetPoolOverheads(report.overheads);
-  for (uint64_t i = 0; i < report.frees; ++i) FinishFree(*device.memory().ConfirmOldestFree());
+  // One refund for each heap, since each takes the ledger's lock and visits every account.
+  absl::InlinedVector<uint64_t, 4> refunds(device.info().heaps_size());
+  for (uint64_t i = 0; i < report.frees; ++i) {
+    const std::shared_ptr<Buffer> buffer = device.memory().ConfirmOldestFree();
+    FinishFree(*buffer);
+    refunds[buffer->heap] += std::exchange(buffer->charged, 0);
+  }
+  for (int heap = 0; const uint64_t bytes : refunds) device.memory().Refund(heap++, bytes);
   return absl::OkStatus();
 }
 

@@ -94,6 +94,7 @@ class MemoryManager {
   void TrimAndRetry();
   void FailAllocation(Buffer& buffer, const absl::Status& error);
   void BeginFree(const std::shared_ptr<Buffer>& buffer);
+  // Leaves the refund to the caller. A buffer that no worker knew has none.
   void FinishFree(Buffer& buffer);
   // Returns whether that was the last reference and no work uses it. If work does, it tries again
   // later.
