@@ -1,6 +1,7 @@
 #include "server/core/session/session.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -27,11 +28,15 @@ SessionLimits LimitsUnder(const Policy& policy, const SessionLimits& usual) {
 
 }  // namespace
 
+StreamSlot::Wake Session::Unlock() {
+  StreamSlot::Wake wake = state_.Settle();
+  changed_.SignalAll();
+  mutex_.unlock();
+  return wake;
+}
+
 void Session::Lock::Release() {
-  const StreamSlot::Wake wake_stream = session_.state_.Settle();
-  session_.changed_.SignalAll();
-  session_.mutex_.unlock();
-  if (wake_stream != nullptr) (*wake_stream)();
+  if (const StreamSlot::Wake wake = session_.Unlock()) (*wake)();
 }
 
 absl::Status Session::Lock::AwaitEvenIfEnded(const Call& call, absl::FunctionRef<bool()> done,
@@ -106,21 +111,26 @@ void Session::Post(absl::AnyInvocable<void(SessionState&)> task) {
     posted_.push_back(std::move(task));
     if (posted_.size() > 1) return;
   }
-  if (mutex_.try_lock()) {
-    RunPosted(Lock(*this, std::adopt_lock));
+  if (!mutex_.try_lock()) {
+    RunInBackground([self = shared_from_this()] { self->RunPosted(*Lock(*self)); });
     return;
   }
-  const auto run = [self = shared_from_this()] { self->RunPosted(Lock(*self)); };
-  if (!environment_.threads.Start(run).ok()) run();
+  RunPosted(state_);
+  // A stream that wakes takes the lock again, and may have to wait for it.
+  if (const StreamSlot::Wake wake = Unlock()) RunInBackground(*wake);
 }
 
-void Session::RunPosted(const Lock& state) {
+void Session::RunInBackground(const std::function<void()>& task) {
+  if (!environment_.threads.Start(task).ok()) task();
+}
+
+void Session::RunPosted(SessionState& state) {
   std::vector<absl::AnyInvocable<void(SessionState&)>> tasks;
   {
     const absl::MutexLock lock(posted_mutex_);
     tasks.swap(posted_);
   }
-  for (auto& task : tasks) task(*state);
+  for (auto& task : tasks) task(state);
 }
 
 void Session::RenewLease() {

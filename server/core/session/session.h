@@ -5,8 +5,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -46,7 +46,6 @@ class Session final : public std::enable_shared_from_this<Session>, private Sess
     explicit Lock(Session& session) ABSL_NO_THREAD_SAFETY_ANALYSIS : session_(session) {
       session.mutex_.lock();
     }
-    Lock(Session& session, std::adopt_lock_t /*locked*/) : session_(session) {}
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
     ~Lock() { Release(); }
@@ -123,7 +122,11 @@ class Session final : public std::enable_shared_from_this<Session>, private Sess
 
  private:
   Timers::Handle After(absl::Duration delay, absl::AnyInvocable<void()> task) override;
-  void RunPosted(const Lock& state);
+  void RunPosted(SessionState& state);
+  // Settles the state first. Returns what wakes the stream, if that has something to do.
+  StreamSlot::Wake Unlock() ABSL_UNLOCK_FUNCTION(mutex_);
+  // On this thread only if the system has no other.
+  void RunInBackground(const std::function<void()>& task);
 
   const Environment& environment_;
   const Caller creator_;
