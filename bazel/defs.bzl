@@ -1,5 +1,6 @@
 """Build macros: protobuf and gRPC code generation, merged sources, tests, embedded files and the bin/ folder."""
 
+load("@edited//:sources.bzl", "EDITED")
 load("@headers//:found.bzl", "FOUND")
 
 def _protoc(name, srcs, imports, endings, flags, tools = []):
@@ -60,7 +61,10 @@ def _generated_library(name, outs, deps, **kwargs):
     )
 
 def mergeable(name, srcs):
-    """One file of all `srcs`, which parses their headers only once; or with --config=split, `srcs`.
+    """One file of all `srcs`, which parses their headers only once.
+
+    They stay apart with --config=split, or once any has been edited, so that the next edit compiles
+    only its own source.
 
     Args:
       name: of the target that they are for.
@@ -70,6 +74,8 @@ def mergeable(name, srcs):
       The value for its `srcs`.
     """
     sources = [src for src in srcs if src.endswith(".cc")]
+    if any([native.package_name() + "/" + source in EDITED for source in sources]):
+        return srcs
     native.genrule(
         name = name + "_merge",
         srcs = sources,

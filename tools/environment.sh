@@ -123,9 +123,21 @@ use_python_package() {
   export PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}
 }
 
+# Prints the sources that have ever differed from HEAD at a build. The list outlasts a commit, so
+# that committing compiles nothing again.
+edited_sources() {
+  local list=$root/.edited-sources paths
+  paths=$({
+    cat "$list" || true
+    git -C "$root" diff --name-only --relative HEAD -- '*.cc' || true
+    git -C "$root" ls-files --others --exclude-standard -- '*.cc' || true
+  } 2>/dev/null | sort -u)
+  [[ -z $paths ]] || tee "$list" <<<"$paths"
+}
+
 # conda's bin/bazel splits arguments at spaces, so call bazel-real. The install base must stay
 # under share/bazel: process-wrapper finds libprotobuf through a relative rpath.
 bazel() {
-  (cd "$root" && "$ACCELD_ENV/bin/bazel-real" --server_javabase="$ACCELD_ENV/lib/jvm" \
-    --output_user_root="$ACCELD_ENV/share/bazel" "$@")
+  (cd "$root" && ACCELD_EDITED=$(edited_sources) "$ACCELD_ENV/bin/bazel-real" \
+    --server_javabase="$ACCELD_ENV/lib/jvm" --output_user_root="$ACCELD_ENV/share/bazel" "$@")
 }
