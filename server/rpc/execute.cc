@@ -2,14 +2,15 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/command.pb.h"
 #include "base/api/errors.h"
@@ -17,6 +18,7 @@
 #include "base/text.h"
 #include "server/core/handlers/stream.h"
 #include "server/core/session/session.h"
+#include "server/core/session/stream_slot.h"
 #include "server/rpc/calls/call_context.h"
 #include "server/rpc/threads/event_loop.h"
 
