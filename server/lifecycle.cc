@@ -106,7 +106,7 @@ class Lifecycle {
         absl::StrCat("STATUS=draining\nEXTEND_TIMEOUT_USEC=", absl::ToInt64Microseconds(needed)));
     absl::Time active_at = MonotonicNow();
     std::optional<uint64_t> activity;
-    while (core_.HasSessions() && MonotonicNow() < std::min(deadline, active_at + kSilence)) {
+    while (core_.session_count() > 0 && MonotonicNow() < std::min(deadline, active_at + kSilence)) {
       const uint32_t signal = AwaitSignal(absl::Milliseconds(50));
       if (signal == SIGINT || signal == SIGTERM) return;
       const auto before = std::exchange(activity, core_.Activity());

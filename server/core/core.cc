@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstddef>
 #include <functional>
 
 #include "absl/strings/str_cat.h"
@@ -204,6 +203,7 @@ absl::StatusOr<v1::CreateSessionResponse> Core::CreateSession(
       lease, budgets_.NewSessionAccount(id, tenant.name(), limits));
   response.mutable_limits()->set_max_queued_bytes(session->limits().max_queued_bytes);
   Entry& entry = sessions_[response.token()] = {.session = session, .client = std::move(client)};
+  session_count_ = sessions_.size();
   WatchLease(response.token(), entry, lease);
   OfferToTraces(*session);
   lock.Release();
@@ -305,6 +305,7 @@ std::shared_ptr<Session> Core::End(std::string_view token, const absl::Status& r
     const absl::MutexLock lock(mutex_);
     const auto entry = sessions_.extract(token);
     if (entry.empty()) return nullptr;
+    session_count_ = sessions_.size();
     session = entry.mapped().session;
     timers_.Cancel(entry.mapped().expiry);
   }
@@ -361,6 +362,7 @@ void Core::Stop() {
     const absl::MutexLock lock(mutex_);
     draining_ = stopping_ = true;
     sessions.swap(sessions_);
+    session_count_ = 0;
   }
   warm_workers_.Stop();
   for (const auto& [token, entry] : sessions)

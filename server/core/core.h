@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -101,7 +102,8 @@ class Core {
   std::optional<uint64_t> Activity() const;
   // The open ones, oldest first.
   std::vector<std::shared_ptr<Session>> Sessions() const;
-  bool HasSessions() const { return !Sessions().empty(); }
+  // How many those are. It takes no lock.
+  size_t session_count() const { return session_count_.load(std::memory_order_relaxed); }
   // Also ends them.
   void Stop();
   bool stopping() const { return stopping_.load(); }
@@ -140,6 +142,7 @@ class Core {
   WarmWorkers warm_workers_;
   const Environment environment_;
   Tenants tenants_;
+  std::atomic<size_t> session_count_ = 0;
   std::atomic<bool> draining_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> trim_scheduled_ = false;

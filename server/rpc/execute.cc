@@ -255,7 +255,9 @@ void ServeStreams(core::Core& core, const Authenticator& authenticator, Service&
     }
     return true;
   };
-  EventLoop(next_event, core.environment().settings.max_sessions).Run();
+  EventLoop(next_event, core.environment().settings.max_sessions, [&] {
+    return core.session_count() > 1;
+  }).Run();
 }
 
 }  // namespace acceld::rpc

@@ -17,6 +17,8 @@ namespace {
 constexpr size_t kMaxPolledStrands = 4;
 // The leader is replaced once a turn has lasted from one check to the next.
 constexpr absl::Duration kLeaderCheckInterval = absl::Microseconds(500);
+// With one session, only calls that have none can be waiting.
+constexpr absl::Duration kUnsharedCheckInterval = absl::Milliseconds(5);
 
 // A turn may take about as long as a client's round trip. The time beyond that adds up, and is
 // forgotten at a rate that lets a strand have 1% of the leader's time for long turns.
@@ -59,7 +61,8 @@ void EventLoop::Run() {
     const absl::MutexLock lock(mutex_);
     while (!finished_) {
       const uint64_t seen = turns_;
-      changed_.WaitWithTimeout(&mutex_, kLeaderCheckInterval);
+      changed_.WaitWithTimeout(&mutex_,
+                               is_shared_() ? kLeaderCheckInterval : kUnsharedCheckInterval);
       if (turns_ != seen) continue;
       if (current_ != nullptr) ReplaceLeader();
       idle_ = true;
@@ -98,7 +101,7 @@ bool EventLoop::PollStrands(SpinWindow& spin) {
   for (const std::shared_ptr<Strand>& entry : polled_) {
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): ReplaceLeader erases the entry.
     const std::shared_ptr<Strand> strand = entry;
-    if (!spin.open() || strand->IsSlow()) strand->StopPolling();
+    if (!spin.open() || WouldDelayOthers(*strand)) strand->StopPolling();
     if (strand->poller_ != nullptr && !RunTurn(*strand, spin, [&] { strand->Poll(spin); }))
       return false;
   }
@@ -121,7 +124,7 @@ bool EventLoop::HandOff(Event& event) {
   Strand& strand = *event.strand;
   const absl::MutexLock lock(mutex_);
   if (!strand.has_thread_) {
-    if (!event.is_long && !strand.IsSlow()) return false;
+    if (!is_shared_() || (!event.is_long && !strand.IsSlow())) return false;
     if (!threads_.TryRun([this, own = event.strand] { Serve(*own); })) return false;
     strand.has_thread_ = true;
     std::erase(polled_, event.strand);
@@ -175,7 +178,7 @@ void EventLoop::Serve(Strand& strand) {
       spin.Renew();
     }
     do {
-      if (!spin.Continue(strand.awaiting()) || !strand.IsSlow()) strand.StopPolling();
+      if (!spin.Continue(strand.awaiting()) || !WouldDelayOthers(strand)) strand.StopPolling();
       if (strand.poller_ != nullptr) strand.Measure([&] { strand.Poll(spin); });
     } while (strand.poller_ != nullptr && !strand.has_tasks_);
   }

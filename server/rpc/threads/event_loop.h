@@ -8,6 +8,8 @@
 //   lock, another thread becomes the leader. The former leader is then that session's own thread.
 //
 // So there is at most one thread for each session that has work, and none runs while all are idle.
+// Both rules cost wake-ups, which a daemon with one session is spared: there the first does not
+// apply, and the second allows 10 ms.
 #pragma once
 
 #include <atomic>
@@ -85,8 +87,10 @@ class EventLoop {
   // be no more. Only the leader calls it, so it must wait for nothing that a task can hold.
   using Source = std::function<bool(bool wait, Event& event)>;
 
-  EventLoop(Source source, size_t max_strands)
-      : source_(std::move(source)), threads_(max_strands + 1) {}
+  // `is_shared` says whether there are several sessions. It must be quick, and take no lock.
+  EventLoop(
+      Source source, size_t max_strands, std::function<bool()> is_shared = [] { return true; })
+      : source_(std::move(source)), is_shared_(std::move(is_shared)), threads_(max_strands + 1) {}
 
   // Returns once the source has ended and all tasks have run. The calling thread only watches the
   // leader.
@@ -98,6 +102,7 @@ class EventLoop {
   bool PollStrands(SpinWindow& spin);
   bool Deliver(Event& event, SpinWindow& spin);
   bool RunTurn(Strand& strand, SpinWindow& spin, absl::FunctionRef<void()> work);
+  bool WouldDelayOthers(const Strand& strand) const { return is_shared_() && strand.IsSlow(); }
   // Returns false if the leader should run the task itself.
   bool HandOff(Event& event);
   // The strand's own thread. It returns when the strand has nothing more to do.
@@ -105,6 +110,7 @@ class EventLoop {
   void ReplaceLeader() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Source source_;
+  const std::function<bool()> is_shared_;
   // The strands that the leader polls. The leader uses this between its turns, and ReplaceLeader
   // during one.
   std::vector<std::shared_ptr<Strand>> polled_;
