@@ -6,6 +6,7 @@ dependencies:
   - protobuf=6.33.5
   - numpy=2.5
   - ml_dtypes=0.5.4
+  - tqdm=4.67
   - pytest=9.1
   - pytest-xdist=3.8
   - grpcurl=1.9.3
