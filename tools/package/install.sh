@@ -12,10 +12,10 @@ tools/package/bundle.sh "$out" bazel-bin/bin/{acceld,acceld-worker,acceld-selfte
 read -r _ version _ < <("$out/bin/acceld" --version)
 
 headers=$out/include/acceld-client
-mkdir -p "$headers"/{acceld/v1,base,google} "$out"/lib/{pkgconfig,cmake/acceld}
+mkdir -p "$headers"/{acceld/v1,base/api,google} "$out"/lib/{pkgconfig,cmake/acceld}
 cp client/cpp/acceld/*.h "$headers/acceld/"
 rm "$headers/acceld/private_daemon.h"
-cp base/{errors,status_macros}.h "$headers/base/"
+cp --parents base/api/errors.h base/status_macros.h "$headers/"
 install -m644 bazel-bin/proto/acceld/v1/*.pb.h "$headers/acceld/v1/"
 rm "$headers"/acceld/v1/*.grpc.pb.h
 cp -rL "$env/include/absl" "$env"/include/utf8_*.h "$headers/"
