@@ -23,6 +23,9 @@ struct HostNeeds {
   std::vector<std::string> devices;
   // Those that it starts, by a path or by a name on PATH.
   std::vector<std::string> programs;
+  // Like `readable` and `programs`, but only for the compiler process.
+  std::vector<std::string> compiler_readable;
+  std::vector<std::string> compiler_programs;
 };
 
 // Of a Driver that has any.

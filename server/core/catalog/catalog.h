@@ -49,6 +49,7 @@ class Catalog {
   // was inconclusive keeps its devices.
   explicit Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous = nullptr);
 
+  const std::vector<worker::ProbeResult>& probes() const { return probes_; }
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
   const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }

@@ -100,7 +100,13 @@ CompilerSupervisor::CompilerSupervisor(std::string program, DriverConfig driver,
       driver_(std::move(driver)),
       socket_(std::move(socket)),
       memory_limit_(std::move(memory_limit)) {
-  if (driver_.has_sandbox()) driver_.mutable_sandbox()->clear_device_paths();
+  if (driver_.has_sandbox()) {
+    SandboxConfig& sandbox = *driver_.mutable_sandbox();
+    sandbox.clear_device_paths();
+    sandbox.clear_reports_denials();
+    sandbox.mutable_readable_paths()->MergeFrom(sandbox.compiler_paths());
+    if (sandbox.compiler_starts_programs()) sandbox.set_starts_programs(true);
+  }
   if (!thread_.Start([this] { Serve(); }).ok()) shutdown(socket_.get(), SHUT_RDWR);
 }
 

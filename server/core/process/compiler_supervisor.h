@@ -1,8 +1,9 @@
 // Starts, limits and ends the compiler process of one worker, when that worker asks. The two
 // processes talk to each other directly, so the daemon sees no source and no binary here.
 //
-// The compiler process has the worker's sandbox without the device nodes, and a process group and
-// scratch folders of its own. A thread that this object owns does all the work.
+// The compiler process has the worker's sandbox, without the device nodes and with what its
+// compilers need. It has a process group and scratch folders of its own. A thread that this object
+// owns does all the work.
 #pragma once
 
 #include <cstdint>

@@ -54,7 +54,8 @@ void TakeSandbox(const ProbeOptions& options, const ControlReply& reply, ProbeRe
     const auto contains_it = [&](const std::string& folder) {
       return folder == "/" || (real + "/").starts_with(folder + "/");
     };
-    if (std::ranges::any_of(reply.sandbox().readable_paths(), contains_it)) {
+    if (std::ranges::any_of(reply.sandbox().readable_paths(), contains_it) ||
+        std::ranges::any_of(reply.sandbox().compiler_paths(), contains_it)) {
       result.sandbox_gaps.push_back(
           absl::StrCat("workers can read ", PrintableLine(path, 300),
                        "; move it away from programs, libraries and --sandbox_paths"));
@@ -81,6 +82,10 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
                           absl::IsResourceExhausted(reply.status());
   } else {
     if (reply->has_error()) result.reason = FromProto(reply->error()).message();
+    result.exclusive.assign(reply->exclusive().begin(), reply->exclusive().end());
+    result.one_process = reply->one_process();
+    for (const std::string& warning : reply->warnings())
+      absl::StrAppend(&result.reason, result.reason.empty() ? "" : "\n", warning);
     TakeSandbox(options, *reply, result);
   }
   return absl::OkStatus();
@@ -88,7 +93,8 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options) {
+absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options,
+                                                       const EarlierSearch&) {
   ControlRequest list;
   list.mutable_list();
   if (options.sandbox) {

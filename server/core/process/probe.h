@@ -1,9 +1,11 @@
-// Finds the host's devices through short-lived workers, so that the daemon loads no driver and a
-// driver that crashes or hangs hides only its own backend.
+// Finds and tests the host's devices through short-lived workers, so that the daemon loads no
+// driver, and a driver that crashes or hangs hides only its own backend.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -24,11 +26,18 @@ struct ProbeOptions {
   std::vector<std::string> readable_paths;
   std::vector<std::string> private_paths;
   absl::Duration timeout = absl::Seconds(30);
+  // Without it, only the software devices that may cut loops short are tested.
+  bool test_devices = true;
 };
 
 struct ProbeResult {
+  // Whether only one process can have that device open.
+  bool IsExclusive(size_t index) const {
+    return one_process || (index < exclusive.size() && exclusive[index]);
+  }
+
   DriverConfig driver;
-  // Why there are no devices, or why some are not served.
+  // Why there are no devices, or why some are not served, and warnings. Each has a line.
   std::string reason;
   // One that is not served is empty.
   std::vector<v1::Device> devices;
@@ -36,12 +45,28 @@ struct ProbeResult {
   std::vector<std::string> sandbox_gaps;
   // Whether the probe failed without saying that there are no devices, as when it hung or crashed.
   bool inconclusive = false;
+  // By index. These two may be shorter than `devices`.
+  std::vector<bool> exclusive;
+  std::vector<bool> passed_test;
+  // Whether a process that opens one of the devices takes all of them.
+  bool one_process = false;
+  // Whether a device is missing for a reason that may pass.
+  bool wants_retry = false;
+};
+
+// What is known before a search.
+struct EarlierSearch {
+  // A device that passed its test then, and has not changed, is not tested again.
+  std::span<const ProbeResult> results;
+  // Keeps each of those results that does not want a retry.
+  bool only_retry = false;
 };
 
 // One result for every kind: first the implemented ones, in order of preference. The last has no
-// kind, and is for a worker without a device. Fails if the
-// worker program cannot be run, or a backend refuses its options.
-absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options);
+// kind, and is for a worker without a device. Fails if the worker program cannot be run, or a
+// backend refuses its options.
+absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options,
+                                                       const EarlierSearch& earlier = {});
 
 using SensorReadings = std::map<std::string, Sensors>;
 

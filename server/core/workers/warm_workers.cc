@@ -93,6 +93,7 @@ absl::StatusOr<worker::Link> WarmWorkers::StartWorker(
   worker::ControlRequest::Open open;
   *open.mutable_driver() = device.driver;
   open.set_index(device.index);
+  open.set_uuid(device.reported_uuid);
   *open.mutable_device() = device.info;
   open.set_native_graphs(services_.settings.native_graphs);
   auto link = services_.launcher.Start(open, std::move(listener));

@@ -31,6 +31,7 @@
 #include "acceld/v1/device.pb.h"
 #include "backends/access.h"
 #include "backends/backend.h"
+#include "backends/discovery.h"
 #include "backends/host_needs.h"
 #include "backends/options.h"
 #include "backends/registry.h"
@@ -127,6 +128,12 @@ absl::Status Probe(const DriverConfig& config) {
   ControlReply reply;
   reply.mutable_devices()->Assign(devices->begin(), devices->end());
   std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
+  if (const auto* discovery = dynamic_cast<const backend::Discovery*>(driver.get())) {
+    for (uint32_t index = 0; index < devices->size(); ++index)
+      reply.add_exclusive(discovery->IsExclusive(index));
+    reply.set_one_process(discovery->ServesOneProcess());
+    for (const std::string& warning : discovery->Warnings()) reply.add_warnings(warning);
+  }
   if (config.has_sandbox())
     *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(*driver), config.sandbox());
   // A device that is not served keeps its index, and the error says why.

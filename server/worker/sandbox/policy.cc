@@ -92,11 +92,17 @@ SandboxConfig MakeSandboxPolicy(const backend::HostNeeds& needs, const SandboxCo
   dl_iterate_phdr(AddLibrary, &readable);
   PathSet devices;
   for (const std::string& pattern : needs.devices) devices.AddMatches(pattern);
+  PathSet for_compiler;
+  for (const std::string& pattern : needs.compiler_readable) for_compiler.AddMatches(pattern);
+  for (const std::string& name : needs.compiler_programs)
+    for_compiler.AddInstallationOf(backend::FindProgram(name));
 
   SandboxConfig config;
   readable.CopyTo(*config.mutable_readable_paths());
   devices.CopyTo(*config.mutable_device_paths());
   config.set_starts_programs(!needs.programs.empty());
+  for_compiler.CopyTo(*config.mutable_compiler_paths());
+  config.set_compiler_starts_programs(!needs.compiler_programs.empty());
   return config;
 }
 

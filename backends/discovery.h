@@ -1,0 +1,38 @@
+// What some drivers can tell of their devices beyond Driver::Enumerate. Each is an optional
+// interface of a Driver, and belongs to its thread.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "backends/backend.h"
+
+namespace acceld::backend {
+
+// A probe asks these after Enumerate.
+class Discovery {
+ public:
+  virtual ~Discovery() = default;
+  // Whether only one process can have that device open.
+  virtual bool IsExclusive(uint32_t /*index*/) const { return false; }
+  // Whether a process that opens one of the devices takes all of them.
+  virtual bool ServesOneProcess() const { return false; }
+  // Whether Enumerate may have failed only because another process has the hardware.
+  virtual bool IsBusy() const { return false; }
+  // What an operator should know although the devices are served. Each is one line.
+  virtual std::vector<std::string> Warnings() const { return {}; }
+};
+
+// A worker finds its device by the UUID that the probe saw. Without this, it calls Enumerate.
+class UuidOpener {
+ public:
+  virtual ~UuidOpener() = default;
+  // It is the first call to the driver. It must fail if no device has that UUID.
+  virtual absl::StatusOr<std::unique_ptr<Device>> OpenByUuid(std::string_view uuid) = 0;
+};
+
+}  // namespace acceld::backend
