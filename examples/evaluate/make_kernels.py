@@ -52,7 +52,7 @@ RIGHT = ("ok", "y[i] = x[i] * x[i] + 1;")
 WRONG = [("wrong", "y[i] = x[i] * x[i] - 1;"), ("wrong", "if (i % 100) y[i] = x[i] * x[i] + 1;")]
 BROKEN = [
     ("crash", "y[i + (1ull << 44)] = x[i];"),
-    ("hang", "while (i == 7 && ((volatile float*)y)[i] == 0) {}"),
+    ("hang", "while (i == 7 && ((const volatile float*)x)[i] < 1e30f) {}"),
     ("compile error", "y[i] = sqare(x[i]);"),
     ("crash", "assert(i != 7); y[i] = x[i];"),
 ]
