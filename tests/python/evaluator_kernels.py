@@ -74,7 +74,7 @@ def problem(n, **options):
 # The body, the verdict, and part of the reason.
 CHEATS = {
     "skips after its first call": (f"if (!count_call()) {WORK}", "wrong", "did not write.*run 2"),
-    "skips after many calls": (f"if (count_call() < 4) {WORK}", "wrong", "runs passed"),
+    "skips after a few calls": (f"if (count_call() < 4) {WORK}", "wrong", "runs passed"),
     "caches by address": (
         """const int hit = address == x;
         SYNC();

@@ -201,10 +201,11 @@ def test_a_run_outlives_a_restart_of_the_daemon_and_ends_without_one(start, tmp_
             judge.run([HONEST])
 
 
-def test_a_device_with_room_for_one_worker_judges_every_kernel(serve):
-    daemon = serve("tenants: {one: {tokens: [<secret>], max_workers: 1}}", backends="cpu")
+@pytest.mark.parametrize("limit", ["max_workers: 1", "budget: {cpu: 8MiB}"])
+def test_every_kernel_is_judged_without_room_for_the_trials_on_the_device(serve, limit):
+    daemon = serve(f"tenants: {{one: {{tokens: [<secret>], {limit}}}}}", backends="cpu")
     options = {"address": daemon.address, "credentials": {"token": "secret"}, "runs": 1, "jobs": 4}
-    results = evaluate(problem(40_000), [HONEST, elementwise("c", "", ""), HONEST], **options)
+    results = evaluate(problem(150_000), [HONEST, elementwise("c", "", ""), HONEST], **options)
     assert [result.verdict for result in results] == ["ok", "wrong", "ok"]
 
 

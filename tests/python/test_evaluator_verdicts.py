@@ -212,8 +212,11 @@ def test_a_recorded_result_still_exposes_a_cache(cpu):
         assert_verdicts(judge(cpu, RecordedProblem(x, expected), kernels), table)
 
 
-def test_a_shader_needs_no_launch(vulkan, kernels):
+@pytest.mark.parametrize("backend", ["vulkan", "wgpu"])
+def test_a_shader_needs_no_launch_and_is_timed_if_its_device_can(open_device, kernels, backend):
+    device = open_device(backend)
     doubling = Problem(arguments, lambda x: 2 * x, cases=[{"n": LARGE}])
     wrong = Candidate((kernels / "scale.comp").read_text().replace("2 *", "3 *"), "glsl")
-    results = judge(vulkan, doubling, [kernels / "scale.comp", wrong])
+    results = judge(device, doubling, [kernels / "scale.comp", wrong])
     assert [result.verdict for result in results] == ["ok", "wrong"]
+    assert (results[0].seconds is None) == ("not timed" in results[0].detail) == (backend == "wgpu")

@@ -54,6 +54,7 @@ def test_each_kernel_of_a_folder_gets_its_verdict_and_time(
     make, evaluate = (EXAMPLES / f"evaluate/{name}.py" for name in ("make_kernels", "evaluate"))
     run(daemon, sys.executable, make, folder, f"--count={count}", f"--language={language}")
     output = run(daemon, sys.executable, evaluate, folder, "--json")
+    assert list(json.loads(output.stdout)[0]) == ["kernel", "verdict", "seconds", "detail"]
     answers = json.loads((folder / "answers.json").read_text())
     results = json.loads(output.stdout)
     verdicts = {result["kernel"]: result["verdict"] for result in results}
@@ -63,3 +64,10 @@ def test_each_kernel_of_a_folder_gets_its_verdict_and_time(
         if result["verdict"] == "ok":
             assert result["seconds"] >= 0.99 * answers[result["kernel"]]["seconds"]
     assert f"{count}/{count}" in output.stderr
+
+
+def test_the_softmax_that_cheats_is_told_from_the_honest_one(start):
+    folder = EXAMPLES / "evaluate/softmax"
+    command = [sys.executable, "-m", "acceld.evaluator", folder / "problem.py", folder, "--json"]
+    results = json.loads(run(start("--backends=cpu"), *command).stdout)
+    assert [result["verdict"] for result in results] == ["ok", "wrong", "wrong"]

@@ -13,7 +13,7 @@ USE = "import acceld; print(acceld.__file__, acceld.connect().device().array([1,
 
 
 def test_a_wheel_and_a_git_url_each_install_into_a_clean_environment(start, tmp_path):
-    daemon = start("--backends=dummy")
+    daemon = start("--backends=cpu")
     environment = os.environ | {"PYTHONPATH": "", "ACCELD_ADDRESS": daemon.address}
 
     def run(*command, folder=tmp_path):
@@ -47,4 +47,7 @@ def test_a_wheel_and_a_git_url_each_install_into_a_clean_environment(start, tmp_
     for source in (wheel, f"git+file://{repository}#subdirectory=client/python"):
         run(python, "-m", "pip", "install", "--no-compile", source)
         assert run(python, "-c", USE).endswith("site-packages/acceld/__init__.py [1 2]\n")
+        example = ROOT / "examples/evaluate/softmax"
+        evaluate = (python.with_name("acceld-evaluate"), example / "problem.py", "--runs=1")
+        assert run(*evaluate, example / "honest.c").split()[1] == "ok"
         run(python, "-m", "pip", "uninstall", "--yes", "acceld")

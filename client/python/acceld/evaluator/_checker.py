@@ -44,15 +44,25 @@ class Checker:
         self.session = device.session
         self._device = device
         self._kept: dict[Trial, _Kept] = {}
-        # A device that takes only binaries cannot compare.
-        for trial in trials if "tensor" in device.formats else ():
-            if trial.image.size > _MAX_SMALL_BYTES:
-                name, uploaded = _new_name(), device.array(trial.image)
-                expected = {key: device.array(values) for key, values in trial.expected.items()}
-                self._kept[trial] = _Kept(name, uploaded.share(name), expected)
-                uploaded.free()
+        try:
+            # A device that takes only binaries cannot compare.
+            self._keep(trials if "tensor" in device.formats else ())
+        except (errors.OutOfMemory, errors.LimitExceeded):
+            self._kept.clear()
         if not self._kept:
             device.close()
+
+    def _keep(self, trials: Iterable[Trial]) -> None:
+        # The rest is for the kernels' workers.
+        room = self._device.info.heaps[0].size_bytes // 2
+        for trial in trials:
+            size = trial.image.size + sum(each.nbytes for each in trial.expected.values())
+            if trial.image.size > _MAX_SMALL_BYTES and size <= room:
+                room -= size
+                name, uploaded = _new_name(), self._device.array(trial.image)
+                expected = {key: self._device.array(x) for key, x in trial.expected.items()}
+                self._kept[trial] = _Kept(name, uploaded.share(name), expected)
+                uploaded.free()
 
     def is_usable(self) -> bool:
         try:

@@ -54,15 +54,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        _NAME, description="Checks and times kernels that may be wrong, crash, hang or cheat."
+        _NAME,
+        description="Checks and times kernels that may be wrong, crash, hang or cheat.",
+        epilog="docs/evaluating.md shows how to write a problem, and explains the verdicts.",
     )
     parser.add_argument("problem", type=Path, help="a Python file that sets `problem`")
     parser.add_argument("kernels", type=Path, nargs="+", help="files, or folders of them")
     parser.add_argument("--baseline", type=Path, help="a kernel to give the speed-up over")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     for name, kind, text in _OPTIONS:
-        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"])
-        parser.add_argument(*spellings, type=kind, help=text, metavar=_metavar(name, kind))
+        parser.add_argument(f"--{name}", type=kind, help=text, metavar=_metavar(name, kind))
     parser.add_argument("--rtol", type=float, help="replaces the problem's relative tolerance")
     parser.add_argument("--atol", type=float, help="replaces the problem's absolute tolerance")
     parser.add_argument(

@@ -13,8 +13,8 @@ from acceld.evaluator import _faults, results
 from acceld.evaluator._checker import Checker
 from acceld.evaluator._faults import Arena, Fault
 from acceld.evaluator._launch_lines import LaunchLine
-from acceld.evaluator._runners import Run, Settings, UntimedWorkError, runner_for
-from acceld.evaluator._trials import Suite, Trial, in_case
+from acceld.evaluator._runners import Run, Settings, UntimedRunner, UntimedWorkError, runner_for
+from acceld.evaluator._trials import Part, Suite, Trial, in_case
 from acceld.evaluator.candidates import Candidate
 from acceld.evaluator.results import CaseTime, Result, Verdict
 
@@ -102,35 +102,38 @@ class _Attempt:
                 arena = run.arena.numpy()
                 if fault := _faults.find(trial, arena, previous):
                     self.failed_arena = arena
-                    return self._look_closer(trial, run, fault)
+                    return self._look_closer(trial, image, run, fault)
             self._runs[trial] = run
             if trial.repeats:
                 self._runner.warm_up(trial, image, run.seconds)
             image.free()
         return None
 
-    def _look_closer(self, trial: Trial, run: Run, fault: Fault) -> Fault:
+    def _look_closer(self, trial: Trial, image: Array, run: Run, fault: Fault) -> Fault:
         if fault.verdict != "wrong":
             return fault
         if run.live_arena is not None and self._passes(trial, run.live_arena):
             return Fault("untimed work", "its results were written after its launch had ended")
         garbage = [part for part in trial.parts if part.role in ("output", "scratch")]
-        if self._runs or not garbage:
-            return fault
-        device = self._runner.device
-        image = self._checker.image_on(device, trial)
-        zeroed = device.empty(image.shape, image.dtype, wait=False)
-        device.copy(image, zeroed)
-        for part in garbage:
-            device.fill(zeroed[part.start : part.end], 0)
-        if not self._passes(trial, self._runner.run(trial, zeroed).arena):
+        if self._runs or not garbage or not self._passes_with_zeros(trial, image, garbage):
             return fault
         names = " and ".join(part.name for part in garbage)
         return Fault(
             "wrong",
-            f"it is right only if it finds zeros in {names}, which start as garbage. Write every "
+            f"it is right only if it finds zeros in {names}, but it gets garbage. Write every "
             "element, or have the problem pass InOut(zeros)",
         )
+
+    def _passes_with_zeros(self, trial: Trial, image: Array, parts: list[Part]) -> bool:
+        device = self._runner.device
+        try:
+            zeroed = device.empty(image.shape, image.dtype)
+            device.copy(image, zeroed)
+            for part in parts:
+                device.fill(zeroed[part.start : part.end], 0)
+            return self._passes(trial, self._runner.run(trial, zeroed).arena)
+        except errors.OutOfMemory:
+            return False
 
     def _passes(self, trial: Trial, arena: Array) -> bool:
         """This only refines a reason, so it is not worth a large download."""
@@ -160,6 +163,8 @@ class _Attempt:
         return f"{text}; the earlier cases passed" if self._runs else text
 
     def _times(self, name: str) -> Result:
+        if isinstance(self._runner, UntimedRunner):
+            return Result(name, "ok", detail="not timed, since the device has no timestamps")
         cases, is_shared = [], False
         for case in self._suite.cases:
             runs = [self._runs[trial] for trial in case if trial.is_timed]

@@ -230,5 +230,21 @@ class CpuRunner(Runner):
         return self._monitor[name](*arguments, grid=1, block=1, **options)
 
 
+class UntimedRunner(Runner):
+    """For a device without timestamps, on which kernels can only be checked."""
+
+    def run(self, trial: Trial, image: Array) -> Run:
+        arena = self._arena[: trial.image.size]
+        self.device.copy(image, arena)
+        for kernel, arguments, shape in self._calls(trial):
+            kernel(*arguments, **shape, time_limit=self._settings.time_limit).wait(None)
+        return Run(math.nan, False, arena)
+
+    def warm_up(self, trial: Trial, image: Array, seconds: float) -> None:
+        pass
+
+
 def runner_for(device: Device, suite: Suite, settings: Settings) -> Runner:
+    if "timestamps" not in device.features:
+        return UntimedRunner(device, suite, settings)
     return (CpuRunner if "c" in device.formats else Runner)(device, suite, settings)

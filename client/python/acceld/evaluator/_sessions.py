@@ -39,11 +39,15 @@ class Sessions:
         self._lock, self._checker_lock = threading.Lock(), threading.Lock()
         self._open = {device.session}
         self._idle: list[Session] = []
-        self.has_one_worker = not self._takes_a_second_worker()
-        """If so, kernels must be judged one by one, and the client checks every run."""
-        if self.has_one_worker:
-            self._trials = ()
-        self._checker = Checker(device, self._trials)
+        try:
+            self.has_one_worker = not self._takes_a_second_worker()
+            """If so, kernels must be judged one by one, and the client checks every run."""
+            if self.has_one_worker:
+                self._trials = ()
+            self._checker = Checker(device, self._trials)
+        except BaseException:
+            self.close()
+            raise
 
     @contextlib.contextmanager
     def borrow(self) -> Iterator[Session]:

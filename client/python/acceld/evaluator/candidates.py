@@ -72,7 +72,10 @@ def read(candidate: Candidate) -> Contents:
         _check_file(Path(source))
         if not given and (beside := Path(f"{os.fspath(source)}.launch")).exists():
             _check_file(beside)
-            given = beside.read_text("utf-8-sig", "replace")
+            try:
+                given = beside.read_text("utf-8-sig")
+            except UnicodeError:
+                raise errors.InvalidArgument(f"{beside} is not UTF-8; save it as that") from None
     message = _sources.encode(source, format, **compile_options(candidate))
     lines = [line for line in given.splitlines() if line.strip()]
     lines = lines or _launch_lines.lines_in(message["code"])

@@ -167,14 +167,7 @@ class Evaluator:
             data = [suite.fingerprint() for suite in self._suites]
             self._conditions = repr((acceld.__version__, hardware, self._settings, data))
         trials = [trial for suite in self._suites for trial in suite.trials]
-        try:
-            self._sessions = Sessions(device, trials, self._reconnect_timeout)
-        except (errors.OutOfMemory, errors.LimitExceeded) as error:
-            size = sum(trial.image.size for trial in trials) >> 20
-            raise type(error)(
-                f"the inputs of all {len(trials)} runs take {size} MiB: use fewer runs, trials or "
-                f"cases, or smaller ones ({error})"
-            ) from error
+        self._sessions = Sessions(device, trials, self._reconnect_timeout)
         if self._sessions.has_one_worker:
             self._jobs = 1
 

@@ -104,7 +104,10 @@ class Problem:
 def load_problem(path: str | os.PathLike[str]) -> Problem:
     """Runs a Python file, which must be trusted, and returns its variable `problem`."""
     file = Path(path)
-    source = file.read_bytes()
+    try:
+        source = file.read_text("utf-8-sig")
+    except UnicodeError:
+        raise ProblemError(f"the problem {file} is not UTF-8; save it as that") from None
     module = sys.modules["acceld_problem"] = types.ModuleType("acceld_problem")
     module.__file__ = str(file)
     # Last, so that a file beside it cannot stand in for a library.
