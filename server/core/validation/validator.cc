@@ -1,5 +1,6 @@
 #include "server/core/validation/validator.h"
 
+#include "base/status_macros.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/operations/graph.h"
 #include "server/core/validation/operations/operations.h"
