@@ -8,8 +8,9 @@
 
 namespace acceld {
 
-// The index of the kernel with that source name or symbol; spaces do not count. With no name, the
-// only kernel. An error lists the kernels that there are.
+// The index of the kernel with that source name or symbol. A template's arguments may have any
+// usual spelling, and may be left out if it has one instance. With no name, the only kernel. An
+// error lists the kernels that there are.
 absl::StatusOr<int> FindKernel(const v1::Program& program, std::string_view name);
 
 }  // namespace acceld

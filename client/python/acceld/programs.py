@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from acceld import _wire, errors, timings
-from acceld._data import _elements, _host
+from acceld._data import _elements, _host, _kernel_names
 from acceld._session._handle import Handle
 from acceld._session._usage import Span
 from acceld.arguments import Encoder
@@ -52,21 +52,22 @@ class Program:
         )
 
     def kernel(self, name: str | None = None) -> Kernel:
-        """By its source name, such as "ns::reduce<float>", or its symbol; or the only one."""
+        """By its source name, such as "ns::reduce<float>", or its symbol; or the only one.
+
+        A template's arguments may have any usual spelling, so "k<32>" finds "k<32u>". They may be
+        left out if it has one instance.
+        """
         layouts = self._description.kernels
-        wanted = None if name is None else name.replace(" ", "")
-        found = [
-            index
-            for index, layout in enumerate(layouts)
-            if wanted is None or wanted in (layout.name.replace(" ", ""), layout.symbol or None)
-        ]
+        found = range(len(layouts)) if name is None else _kernel_names.find(layouts, name)
         if len(found) == 1:
             return Kernel(self._handle, found[0], layouts[found[0]])
         if not found:
             raise errors.UnknownObject(
                 f"there is no kernel {name!r}; the kernels are {', '.join(self.kernels)}"
             )
-        choices = (layouts[i].name if name is None else layouts[i].symbol for i in found)
+        choices = [layouts[i].name for i in found]
+        if len(set(choices)) < len(choices):
+            choices = [layouts[i].symbol or layouts[i].name for i in found]
         raise errors.InvalidArgument(f"name one of the kernels {', '.join(choices)}")
 
     def symbol(self, name: str, dtype: DTypeLike = np.uint8, shape: Any = -1) -> Array:
