@@ -9,7 +9,6 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -34,12 +33,10 @@ absl::StatusOr<ProcessOutput> Run(const std::vector<std::string>& argv) {
 // Writes `text` to a file, runs the compiler on it, and returns its output file and its messages.
 absl::StatusOr<Binary> RunCompiler(const std::string& cc, const v1::ProgramSource& source,
                                    std::string_view text, const std::vector<std::string>& flags) {
-  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
   const bool is_cpp = source.format() == v1::KERNEL_FORMAT_CPP;
-  const std::string input = folder.path() / (is_cpp ? "kernel.cc" : "kernel.c");
-  const std::string output = folder.path() / "kernel.out";
-  RETURN_IF_ERROR(WriteFile(input, text));
-  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(const std::string input, headers.WriteSource(text, is_cpp ? ".cc" : ".c"));
+  const std::string output = input + ".out";
 
   // The caller's options come after ours, so that they win.
   std::vector<std::string> argv = {cc, "-O3", "-march=native", "-fPIC", "-pipe"};
@@ -107,11 +104,7 @@ std::vector<std::string> IncludeFoldersOf(const std::string& cc) {
 }
 
 absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& source) {
-  std::string_view code = source.code();
-  // A compiler skips a byte order mark only at the very start of its input.
-  if (code.starts_with("\xEF\xBB\xBF")) code.remove_prefix(3);
-  const std::string text =
-      absl::StrCat(kAbiText, "#line 1 \"", absl::CEscape(source.name()), "\"\n", code, "\n");
+  const std::string text = absl::StrCat(kAbiText, NumberedCode(source));
   ASSIGN_OR_RETURN(const Binary preprocessed, RunCompiler(cc, source, text, {"-E", "-P"}));
   const auto entry_points = GenerateEntryPoints(preprocessed.code);
   if (!entry_points.ok()) {
@@ -119,9 +112,9 @@ absl::StatusOr<Binary> CompileC(const std::string& cc, const v1::ProgramSource& 
     RETURN_IF_ERROR(RunCompiler(cc, source, text, {"-DACCELD_KERNEL=", "-S"}).status());
     return CompileFailed(source.name(), entry_points.status().message());
   }
-  return RunCompiler(cc, source, text + *entry_points,
-                     {"-DACCELD_KERNEL=static", "-shared", "-nostartfiles",
-                      "-Wl,--no-undefined,-Bsymbolic", "-lm"});
+  return RunCompiler(cc, source, text + entry_points->code,
+                     {absl::StrCat("-DACCELD_KERNEL=", entry_points->marker), "-shared",
+                      "-nostartfiles", "-Wl,--no-undefined,-Bsymbolic", "-lm"});
 }
 
 }  // namespace acceld::backend::cpu

@@ -5,10 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "backends/host_needs.h"
 #include "backends/toolchain/header_folder.h"
@@ -50,12 +48,8 @@ absl::StatusOr<std::string> Compiler::Identity() const {
 }
 
 absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const {
-  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
-  ASSIGN_OR_RETURN(const TempDir folder, TempDir::Create());
-  const std::string stem = folder.path() / "kernel";
-  RETURN_IF_ERROR(WriteFile(stem + ".cl",
-                            absl::StrCat("#line 1 \"", absl::CEscape(source.name()), "\"\n",
-                                         absl::StripPrefix(source.code(), "\xEF\xBB\xBF"), "\n")));
+  ASSIGN_OR_RETURN(HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(const std::string stem, headers.WriteSource(NumberedCode(source), ".cl"));
   // The driver optimises, and LLVM's own passes make code that SPIR-V cannot express.
   std::vector<std::string> argv = {clang,
                                    "--target=spir64",
@@ -69,7 +63,7 @@ absl::StatusOr<Binary> Compiler::Compile(const v1::ProgramSource& source) const 
   for (const auto& [name, value] : source.defines())
     argv.push_back(absl::StrCat("-D", name, "=", value));
   argv.insert(argv.end(), source.options().begin(), source.options().end());
-  argv.insert(argv.end(), {stem + ".cl", "-o", stem + ".ll"});
+  argv.insert(argv.end(), {stem, "-o", stem + ".ll"});
   Binary binary;
   ASSIGN_OR_RETURN(binary.log, RunTool(argv, source.name(), headers));
   // SPIR-V's own types have no sign and no const, so the translator notes the names of the

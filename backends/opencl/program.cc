@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -60,9 +59,7 @@ std::string TextOf(const v1::ProgramSource& source) {
   std::string text;
   for (const auto& [name, value] : source.defines())
     absl::StrAppend(&text, "#define ", name, " ", value, "\n");
-  absl::StrAppend(&text, "#line 1 \"", absl::CEscape(source.name()), "\"\n",
-                  absl::StripPrefix(source.code(), "\xEF\xBB\xBF"), "\n");
-  return text;
+  return text + NumberedCode(source);
 }
 
 absl::StatusOr<Owned<cl_program>> CreateProgram(const Context& context,
@@ -211,10 +208,15 @@ void DescribeNeeds(const Context& context, cl_kernel handle, v1::Kernel& kernel)
 
 }  // namespace
 
-absl::StatusOr<Binary> BuildProgram(const Context& context, const v1::ProgramSource& source) {
+absl::StatusOr<Binary> BuildProgram(const Context& context, const v1::ProgramSource& given) {
+  v1::ProgramSource source = given;
   Built built;
   std::vector<std::string> options(source.options().begin(), source.options().end());
-  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(HeaderFolder headers, HeaderFolder::Create(source));
+  // A driver would seek "../a.h" above its own temporary file first.
+  if (headers.base() != headers.root()) {
+    ASSIGN_OR_RETURN(*source.mutable_code(), headers.Enclose(NumberedCode(given), ".cl"));
+  }
   const bool is_text = source.format() == v1::KERNEL_FORMAT_OPENCL;
   if (is_text) {
     options.emplace_back("-cl-kernel-arg-info");

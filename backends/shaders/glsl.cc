@@ -45,17 +45,21 @@ absl::Status ApplyOption(std::string_view option, shaderc::CompileOptions& optio
   return absl::OkStatus();
 }
 
-// Finds a header beside the file that includes it, or else by its name alone.
+// Finds a header beside the file that includes it, or else by its name alone. For a name in angle
+// brackets, the order is the reverse.
 class Includer final : public shaderc::CompileOptions::IncluderInterface {
  public:
   explicit Includer(const v1::ProgramSource& source) : headers_(source.headers()) {}
 
-  shaderc_include_result* GetInclude(const char* name, shaderc_include_type, const char* includer,
-                                     size_t depth) override {
+  shaderc_include_result* GetInclude(const char* name, shaderc_include_type type,
+                                     const char* includer, size_t depth) override {
     constexpr size_t kMaxDepth = 64;
-    auto found = headers_.find(
-        (std::filesystem::path(includer).parent_path() / name).lexically_normal().string());
-    if (found == headers_.end()) found = headers_.find(name);
+    const auto find = [&](const std::filesystem::path& folder) {
+      return headers_.find((folder / name).lexically_normal().string());
+    };
+    auto found = type == shaderc_include_type_standard ? find("") : headers_.end();
+    if (found == headers_.end()) found = find(std::filesystem::path(includer).parent_path());
+    if (found == headers_.end()) found = find("");
     if (found == headers_.end()) return Result("", "it is not among the program's headers");
     if (depth > kMaxDepth) return Result("", "headers are nested too deeply");
     return Result(found->first, found->second);

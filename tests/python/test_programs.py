@@ -47,7 +47,7 @@ def test_headers_include_each_other_and_are_part_of_the_caches_key(open_device, 
     assert run(outer | {"lib/inner.h": tmp_path / "file"}) == 21
     with pytest.raises(acceld.CompileError, match=r"inner\.h"):
         run(outer)
-    for name in ("../up.h", "/root.h", "", "a\0b"):
+    for name in ("a/../../up.h", "..", "/root.h", "", "a\0b"):
         with pytest.raises(acceld.InvalidArgument, match="relative name"):
             run({name: ""})
 

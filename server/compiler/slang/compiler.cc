@@ -68,7 +68,7 @@ class Run {
     ::slang::ICompileRequest& request = *run.request_;
     const int unit = request.addTranslationUnit(SLANG_SOURCE_LANGUAGE_SLANG, "program");
     const std::string_view text = absl::StripPrefix(source.code(), "\xEF\xBB\xBF");
-    request.addTranslationUnitSourceStringSpan(unit, source.name().c_str(), text.begin(),
+    request.addTranslationUnitSourceStringSpan(unit, headers.SourcePath().c_str(), text.begin(),
                                                text.end());
     if (!kernel.empty()) request.addEntryPoint(unit, kernel.c_str(), SLANG_STAGE_COMPUTE);
     const SlangResult result = request.compile();

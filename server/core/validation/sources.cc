@@ -12,17 +12,19 @@ namespace {
 constexpr size_t kMaxNameBytes = 200;
 constexpr size_t kMaxHeaders = 4096;
 
-// A compiler may get its headers as files.
+// A compiler may get its headers as files, and two names must not lead to one file.
 absl::Status CheckHeaderName(const std::string& name) {
   const auto is_plain = [](std::string_view part) {
     return !part.empty() && part != "." && part != "..";
   };
-  const std::vector<std::string_view> parts = absl::StrSplit(name, '/');
+  std::string_view rest = name;
+  while (rest.starts_with("../")) rest.remove_prefix(3);
+  const std::vector<std::string_view> parts = absl::StrSplit(rest, '/');
   if (name == PrintableLine(name, kMaxNameBytes) && std::ranges::all_of(parts, is_plain))
     return absl::OkStatus();
   return InvalidArgument("header \"", PrintableLine(name, kMaxNameBytes),
                          "\" needs a relative name of up to ", kMaxNameBytes,
-                         " bytes, with no \".\" or \"..\" as a part");
+                         " bytes, with no \".\" as a part, and \"..\" only at its start");
 }
 
 absl::Status CheckContents(const v1::ProgramSource& source) {
