@@ -81,6 +81,19 @@ use_runtimes() {
     export ACCELD_RUNTIME_PATH=${ACCELD_RUNTIME_PATH:+$ACCELD_RUNTIME_PATH:}$compute:$graphics
 }
 
+# NVRTC 12, which serves the drivers and GPUs that NVRTC 13 does not.
+use_cuda12() {
+  ACCELD_CUDA12=$(environment cuda12)
+  export ACCELD_CUDA12
+  [[ $ACCELD_RUNTIME_PATH == *"$ACCELD_CUDA12"* ]] || ACCELD_RUNTIME_PATH+=:$ACCELD_CUDA12
+}
+
+# Whether this host has such a driver or GPU. Other hosts are spared the download.
+needs_cuda12() {
+  nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null |
+    awk -F, '/^[0-9]/ && ($1 + 0 < 580 || $2 + 0 < 7.5) { old = 1 } END { exit !old }'
+}
+
 use_build_tools() {
   ACCELD_ENV=$(environment build)
   ACCELD_HEADERS=$(environment headers)
@@ -89,6 +102,7 @@ use_build_tools() {
   [[ ${ACCELD_RUNTIME_PATH:-} == *"$ACCELD_HEADERS"* ]] ||
     export ACCELD_RUNTIME_PATH=${ACCELD_RUNTIME_PATH:+$ACCELD_RUNTIME_PATH:}$ACCELD_HEADERS/slang
   [[ $ACCELD_RUNTIME_PATH == *"$ACCELD_BLAS"* ]] || ACCELD_RUNTIME_PATH+=:$ACCELD_BLAS
+  if needs_cuda12; then use_cuda12; fi
   # The CPU backend's compiler, and lavapipe beside (not instead of) the host's Vulkan drivers.
   export ACCELD_CC=${ACCELD_CC:-$ACCELD_ENV/bin/x86_64-conda-linux-gnu-gcc}
   local lavapipe=$ACCELD_ENV/share/vulkan/icd.d/lvp_icd.x86_64.json
@@ -99,6 +113,9 @@ use_build_tools() {
 use_test_tools() {
   use_build_tools
   use_runtimes
+  use_cuda12
+  ACCELD_TEST_NVCC=$(environment nvcc)/bin/nvcc
+  export ACCELD_TEST_NVCC
   test_env=$(environment test)
   export PATH=$test_env/bin:$PATH
   export ACCELD_TEST_PJRT_PLUGIN=${ACCELD_TEST_PJRT_PLUGIN:-$test_env/pjrt/xla_cpu_pjrt.so}

@@ -7,42 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "backends/cpp_kernels/tokens.h"
 
 namespace acceld::backend {
 namespace {
-
-bool IsInWord(char c) { return absl::ascii_isalnum(c) || c == '_'; }
-
-// Up to and with the first `end` that no backslash escapes. Nothing goes past its line.
-size_t LengthUntil(std::string_view text, char end) {
-  size_t at = 1;
-  for (; at < text.size() && text[at] != end && text[at] != '\n'; ++at) {
-    if (text[at] == '\\') at += text.substr(at + 1, 2) == "\r\n" ? 2 : 1;
-  }
-  return std::min(at + 1, text.size());
-}
-
-// The next word, literal, sign or whole directive, or nothing at the end. It passes over comments.
-std::string_view NextToken(std::string_view& text) {
-  while (!(text = absl::StripLeadingAsciiWhitespace(text)).empty()) {
-    if (text.starts_with("//")) {
-      text.remove_prefix(LengthUntil(text, '\n'));
-    } else if (text.starts_with("/*")) {
-      text.remove_prefix(std::min(text.find("*/", 2), text.size() - 2) + 2);
-    } else {
-      size_t length = std::max<size_t>(std::ranges::find_if_not(text, IsInWord) - text.begin(), 1);
-      if (text[0] == '"' || text[0] == '\'') length = LengthUntil(text, text[0]);
-      if (text[0] == '#') length = LengthUntil(text, '\n');
-      const std::string_view token = text.substr(0, length);
-      text.remove_prefix(length);
-      return token;
-    }
-  }
-  return {};
-}
 
 class NameScanner {
  public:

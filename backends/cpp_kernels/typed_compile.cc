@@ -179,6 +179,7 @@ Binary TypedBinary::Pack() && {
     kernel.set_symbol(symbol);
     *built.layout.add_kernels() = std::move(kernel);
   }
+  built.layout.set_log(std::move(file_stamps));
   binary.code = built.Pack();
   return std::move(binary);
 }
@@ -186,6 +187,7 @@ Binary TypedBinary::Pack() && {
 absl::StatusOr<TypedBinary> TypedBinary::Unpack(const Binary& packed) {
   ASSIGN_OR_RETURN(Built built, Built::Unpack(packed.code));
   TypedBinary typed{{std::move(built.code), packed.log, packed.symbols}};
+  typed.file_stamps = built.layout.log();
   for (const v1::Kernel& kernel : built.layout.kernels()) typed.types[kernel.symbol()] = kernel;
   return typed;
 }
@@ -216,9 +218,11 @@ absl::StatusOr<TypedBinary> CompileWithTypes(const CppCompiler& compiler,
     }
     const std::optional<ParameterTypes> told = TypesInSymbol(symbol);
     if (told) types = told->kernel;
-    if (is_unique && (!told || told->has_named_type)) open.push_back(symbol);
+    // No source can spell the instance of a template for a lambda.
+    if (is_unique && (!told || told->has_named_type) && !absl::StrContains(name, "{lambda"))
+      open.push_back(symbol);
   }
-  // Some names cannot be written, such as that of a template's instance for a lambda.
+  // Some names cannot be written, such as that of a template's instance for a local type.
   if (!AskAgain(compiler, source, guesses, open, typed) &&
       std::erase_if(open, [](const std::string& symbol) { return symbol.starts_with("_Z"); }) > 0) {
     AskAgain(compiler, source, guesses, open, typed);

@@ -21,6 +21,8 @@ struct TypedBinary {
   Binary binary;
   // By each kernel's symbol, as ApplyTypes takes them. Empty where nothing is known.
   std::map<std::string, v1::Kernel> types;
+  // Of the host's files that it was made from, if its compiler lists them. See file_stamps.h.
+  std::string file_stamps;
 
   // The types go into the binary's code, and come out again.
   Binary Pack() &&;

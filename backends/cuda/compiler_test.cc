@@ -14,9 +14,9 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "backends/cpp_kernels/kernel_symbols.h"
+#include "backends/cuda/compilers/nvrtc.h"
 #include "backends/cuda/image.h"
 #include "backends/cuda/nvml.h"
-#include "backends/cuda/nvrtc.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/os/file.h"
@@ -36,7 +36,7 @@ Binary Compile() {
     namespace ns { template <typename T> __global__ void scale(T* x, void (*)(int)) { *x *= FACTOR; } })");
   (*source.mutable_defines())["FACTOR"] = "2";
   source.add_instantiations("ns::scale<float>");
-  return Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).binary;
+  return Must(Must(Nvrtc::Load({13, "sm_90"})).Compile(source)).binary;
 }
 
 TEST(CudaCompiler, TemplatesKeepTheirSourceNames) {
@@ -51,7 +51,7 @@ TEST(CudaCompiler, TheToolkitsHeadersAndThoseOfTheHostAreThere) {
   source.set_name("production.cu");
   source.set_code(Must(ReadFile("tests/support/production.cu")));
   source.add_instantiations("tile_product<__nv_bfloat16>");
-  const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
+  const auto binary = Must(Nvrtc::Load({13, "sm_90"})).Compile(source);
   ASSERT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
   EXPECT_OK(CheckImage(v1::KERNEL_FORMAT_CUBIN, binary->binary.code));
 }
@@ -61,7 +61,7 @@ TEST(CudaCompiler, HeadersFindEachOtherAndKeepTheirNamesInTheLog) {
   source.set_code("#include <lib/outer.h>");
   (*source.mutable_headers())["lib/outer.h"] = R"(#include "inner.h")";
   (*source.mutable_headers())["lib/inner.h"] = "nonsense;";
-  const auto binary = Must(Nvrtc::Load(13)).Compile(source, "sm_90");
+  const auto binary = Must(Nvrtc::Load({13, "sm_90"})).Compile(source);
   EXPECT_THAT(DetailOf(binary.status()).log(), ::testing::StartsWith("lib/inner.h(1): error"));
 }
 
@@ -72,7 +72,7 @@ TEST(CudaCompiler, ACubinTellsTheSizeOfItsVariables) {
     __device__ int known[1024] = {1};
     __global__ void k(size_t i) { __shared__ int s[8192]; s[i] = 1; huge[i] = known[i] + s[i / 2]; })");
   const uint64_t bytes =
-      VariableBytes(Must(Must(Nvrtc::Load(13)).Compile(source, "sm_90")).binary.code);
+      VariableBytes(Must(Must(Nvrtc::Load({13, "sm_90"})).Compile(source)).binary.code);
   EXPECT_EQ(bytes / (4 * kKiB), kMiB + 1) << bytes;
   EXPECT_LT(VariableBytes(Compile().code), 4 * kKiB);
   EXPECT_EQ(VariableBytes(".version 8.0"), 0U);

@@ -166,7 +166,9 @@ absl::Status CudaProgram::Reflect(const v1::ProgramSource& source, const TypedBi
   for (CUfunction function : functions) {
     const char* symbol = nullptr;
     RETURN_IF_ERROR(api.Check(api.cuFuncGetName(&symbol, function), "cuFuncGetName"));
-    by_symbol.emplace(symbol, function);
+    // The compiler's list leaves out the kernels that are private to libraries.
+    const bool is_listed = source.format() == v1::KERNEL_FORMAT_CUDA && !typed.types.empty();
+    if (!is_listed || typed.types.contains(symbol)) by_symbol.emplace(symbol, function);
   }
   for (const auto& [symbol, function] : by_symbol) {
     v1::Kernel& kernel = *mutable_description().add_kernels();

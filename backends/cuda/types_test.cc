@@ -17,7 +17,7 @@
 #include "backends/cpp_kernels/kernel_symbols.h"
 #include "backends/cpp_kernels/symbol_types.h"
 #include "backends/cpp_kernels/typed_compile.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/compilers/nvrtc.h"
 #include "backends/cuda/ptx.h"
 #include "base/api/errors.h"
 #include "tests/support/layouts.h"
@@ -43,7 +43,7 @@ v1::ProgramSource SourceOf(std::string_view code) {
 }
 
 absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source) {
-  return Must(Nvrtc::Load(13)).Compile(source, "sm_90");
+  return Must(Nvrtc::Load({13, "sm_90"})).Compile(source);
 }
 
 // As a load from the cache has them.

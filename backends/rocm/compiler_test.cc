@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -16,7 +17,10 @@
 #include "backends/backend.h"
 #include "backends/cpp_kernels/kernel_symbols.h"
 #include "backends/cpp_kernels/typed_compile.h"
+#include "backends/host_needs.h"
+#include "backends/options.h"
 #include "backends/rocm/code_object.h"
+#include "backends/rocm/compilers.h"
 #include "backends/rocm/hiprtc.h"
 #include "base/bytes.h"
 #include "base/text.h"
@@ -31,6 +35,9 @@ namespace {
 
 using test::IsInvalid;
 using test::Must;
+
+constexpr std::string_view kHostCode = R"(
+    int main() { ns::scale<<<1, 1>>>('a', static_cast<double*>(nullptr), Pair()); })";
 
 class HipCompiler : public ::testing::Test {
  protected:
@@ -56,6 +63,11 @@ class HipCompiler : public ::testing::Test {
 
   absl::StatusOr<TypedBinary> Compile(std::string_view target) const {
     return compiler_->Compile(source_, target);
+  }
+
+  absl::StatusOr<TypedBinary> CompileWith(const std::string& hipcc) const {
+    Options options(std::map<std::string, std::string>{{"hipcc", hipcc}});
+    return Compilers(options).Compile(source_, "gfx90a");
   }
 
   const absl::StatusOr<Hiprtc> compiler_ = Hiprtc::Load();
@@ -95,6 +107,52 @@ TEST_F(HipCompiler, KernelsTellTheirTypesWithOrWithoutMangling) {
   EXPECT_EQ(test::SignatureOf(typed.TypesOf(typed.binary.symbols[0])), "?, f32*, ?");
   EXPECT_EQ(test::SignatureOf(typed.TypesOf("plain")), "const f32*, f32*, f16*, i32, u32, bool");
   EXPECT_EQ(test::SignatureOf(typed.TypesOf("made_double")), "f64*, f64");
+}
+
+TEST_F(HipCompiler, HiprtcAloneTakesDeviceCodeWithStandardHeaders) {
+  (*source_.mutable_headers())["../up/sizes.h"] = "#include <stdint.h>\ntypedef uint16_t Size;";
+  *source_.mutable_code() += R"(
+      #include <algorithm>
+      #include <cassert>
+      #include <cmath>
+      #include <iostream>
+      #include <limits>
+      #include <type_traits>
+      #include <hip/hip_fp16.h>
+      #include "../up/sizes.h"
+      using namespace std;
+      static_assert(std::is_integral<const int8_t>::value && !is_signed_v<uint64_t>);
+      static_assert(is_same_v<make_unsigned_t<int>, uint> && is_same_v<decay_t<const int&>, int>);
+      static_assert(is_same_v<common_type_t<char, float, int>, float>);
+      static_assert(numeric_limits<int16_t>::min() == -32768 && numeric_limits<int>::digits == 31);
+      static_assert(numeric_limits<float>::epsilon() == 0x1p-23f && INT64_MIN + INT64_MAX == -1);
+      static_assert(std::clamp(9, 0, 4) == 4 && std::max(1, 2) == 2);
+      extern "C" __global__ void plain(float* x, Size n) {
+        assert(n > 0);
+        *x = std::fabs(*x) + sqrt(n) + M_PI + std::min(*x, INFINITY);
+      })";
+  EXPECT_EQ(test::SignatureOf(Must(CompileWith("off")).TypesOf("plain")), "f32*, u16");
+  *source_.mutable_code() += kHostCode;
+  EXPECT_TRUE(test::Fails(CompileWith("off"), v1::ERROR_REASON_COMPILE_FAILED, "install hipcc"));
+}
+
+TEST_F(HipCompiler, HipccTakesHostCodeAndKeepsTheKernelsThatItLaunches) {
+  if (FindProgram("hipcc").empty()) GTEST_SKIP() << "hipcc is not installed";
+  *source_.mutable_code() += absl::StrCat(R"(
+      #include <vector>
+      enum Mode { kA };
+      extern "C" __global__ void plain(const float* x, Mode) {})",
+                                          kHostCode);
+  const TypedBinary typed = Must(CompileWith("hipcc"));
+  EXPECT_EQ(SourceName(typed.binary.symbols.at(0)), "ns::scale<float>");
+  std::map<std::string, std::string> signatures;
+  for (const auto& [symbol, types] : typed.types)
+    signatures[SourceName(symbol)] = test::SignatureOf(types);
+  EXPECT_EQ(signatures, (decltype(signatures){{"ns::scale<double>", "?, f64*, ?"},
+                                              {"ns::scale<float>", "?, f32*, ?"},
+                                              {"plain", "const f32*, i32"}}));
+  source_.add_options("-fplugin=any.so");
+  EXPECT_TRUE(IsInvalid(CompileWith("hipcc"), "does not pass"));
 }
 
 TEST_F(HipCompiler, AnErrorNamesItsFileAndLine) {

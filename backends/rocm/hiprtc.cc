@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
-#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_replace.h"
 #include "backends/rocm/code_object.h"
+#include "backends/rocm/library_text.h"
 #include "backends/runtime_library.h"
 #include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
@@ -26,6 +28,19 @@ std::string Fetch(hiprtcProgram program, hiprtcResult (*measure)(hiprtcProgram, 
   if (measure(program, &size) != HIPRTC_SUCCESS || size == 0) return "";
   std::string bytes(size, '\0');
   return copy(program, bytes.data()) == HIPRTC_SUCCESS ? bytes : "";
+}
+
+Headers HiprtcHeaders() {
+  Headers headers = StandardHeaders();
+  for (const char* name : {"assert.h", "cassert"})
+    headers[name] = "#ifndef assert\n#define assert(x) __hip_assert(x)\n#endif\n";
+  headers["standard-library.h"] = kHipStandardLibrary;
+  for (const char* name : {"algorithm", "limits", "type_traits", "utility"})
+    headers[name] = "#include <standard-library.h>\n";
+  // It has these built in, but not as files.
+  for (const char* name : {"hip_runtime", "hip_runtime_api", "hip_fp16", "hip_bfloat16"})
+    headers[absl::StrCat("hip/", name, ".h")];
+  return headers;
 }
 
 }  // namespace
@@ -47,13 +62,25 @@ absl::StatusOr<Hiprtc> Hiprtc::Load() {
 }
 
 absl::StatusOr<TypedBinary> Hiprtc::Compile(const v1::ProgramSource& source,
-                                            std::string_view target) const {
-  const auto run = [&](const v1::ProgramSource& asked) { return Run(asked, target); };
+                                            std::string_view target,
+                                            std::string_view prelude) const {
+  static const absl::NoDestructor<Headers> substitutes(HiprtcHeaders());
+  // hiprtc writes each to a file, which is wasted on a source that includes nothing else.
+  const Headers fewest = {{"hip/hip_runtime.h", ""}};
+  const bool includes =
+      !prelude.empty() || !source.options().empty() || absl::StrContains(source.code(), "include");
+  const auto run = [&](const v1::ProgramSource& asked) {
+    auto binary = Run(asked, target, prelude, includes ? *substitutes : fewest);
+    if (binary.ok() || !absl::StrContains(DetailOf(binary.status()).log(), "std")) return binary;
+    // From ROCm 7 on, hiprtc can read the host's standard library, which has more than ours.
+    auto with_hosts = Run(asked, target, "", fewest);
+    return with_hosts.ok() ? with_hosts : binary;
+  };
   const auto compile = [&](const v1::ProgramSource& asked) -> absl::StatusOr<TypedBinary> {
     TypedBinary typed;
     ASSIGN_OR_RETURN(typed.binary, run(asked));
     // What is wrong with it is reported when it is loaded.
-    if (const auto object = CodeObject::Read(typed.binary.code, ProcessorOf(target)); object.ok()) {
+    if (const auto object = CodeObject::Read(typed.binary.code, target); object.ok()) {
       for (const v1::Kernel& kernel : object->program.kernels()) typed.types[kernel.name()];
     }
     return typed;
@@ -63,19 +90,23 @@ absl::StatusOr<TypedBinary> Hiprtc::Compile(const v1::ProgramSource& source,
                           source);
 }
 
-absl::StatusOr<Binary> Hiprtc::Run(const v1::ProgramSource& source, std::string_view target) const {
-  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+absl::StatusOr<Binary> Hiprtc::Run(const v1::ProgramSource& source, std::string_view target,
+                                   std::string_view prelude, const Headers& substitutes) const {
+  ASSIGN_OR_RETURN(HeaderFolder headers, HeaderFolder::Create(source));
   // hiprtc makes a file of the name that it is given, so the source's own is only for messages.
-  const std::string text = absl::StrCat("#line 1 \"", absl::CEscape(source.name()), "\"\n",
-                                        absl::StripPrefix(source.code(), "\xEF\xBB\xBF"), "\n");
-  if (source.code().find('\0') != std::string::npos)
-    return CompileFailed(source.name(), "error: it is not text");
-  // It declares all that this header would, and does not have it.
-  const char* stand_in = "#pragma once\n";
-  const char* stand_in_name = "hip/hip_runtime.h";
+  ASSIGN_OR_RETURN(const std::string code, headers.Enclose(NumberedCode(source), ".hip"));
+  const std::string text = absl::StrCat(prelude, code);
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const auto& [name, contents] : substitutes) {
+    if (source.headers().contains(name)) continue;
+    names.push_back(name.c_str());
+    texts.push_back(contents.empty() ? "\n" : contents.c_str());
+  }
   hiprtcProgram program = nullptr;
   hiprtcResult result =
-      hiprtcCreateProgram(&program, text.c_str(), "kernel.hip", 1, &stand_in, &stand_in_name);
+      hiprtcCreateProgram(&program, text.c_str(), "kernel.hip", static_cast<int>(names.size()),
+                          texts.data(), names.data());
   if (result != HIPRTC_SUCCESS) return Internal("hiprtc: ", hiprtcGetErrorString(result));
   const absl::Cleanup destroy = [&] { hiprtcDestroyProgram(&program); };
 
@@ -92,6 +123,7 @@ absl::StatusOr<Binary> Hiprtc::Run(const v1::ProgramSource& source, std::string_
   result = hiprtcCompileProgram(program, static_cast<int>(argv.size()), argv.data());
   const std::string log = Fetch(program, hiprtcGetProgramLogSize, hiprtcGetProgramLog);
   Binary binary{.log = headers.Tidy(log.substr(0, log.find('\0')))};
+  absl::StrReplaceAll({{"__standard_", ""}}, &binary.log);
   if (result != HIPRTC_SUCCESS)
     return CompileFailed(source.name(),
                          binary.log.empty() ? hiprtcGetErrorString(result) : binary.log);

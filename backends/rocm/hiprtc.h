@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/cpp_kernels/standard_headers.h"
 #include "backends/cpp_kernels/typed_compile.h"
 #include "base/os/dynamic_library.h"
 
@@ -29,14 +30,16 @@ class Hiprtc {
  public:
   static absl::StatusOr<Hiprtc> Load();
 
-  // `target` is such as "gfx90a" or "gfx942:sramecc+:xnack-".
-  absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source,
-                                      std::string_view target) const;
+  // `target` is such as "gfx90a" or "gfx942:sramecc+:xnack-". `prelude` is included before the
+  // code.
+  absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source, std::string_view target,
+                                      std::string_view prelude = "") const;
 
   ACCELD_HIPRTC_FUNCTIONS(ACCELD_DECLARE)
 
  private:
-  absl::StatusOr<Binary> Run(const v1::ProgramSource& source, std::string_view target) const;
+  absl::StatusOr<Binary> Run(const v1::ProgramSource& source, std::string_view target,
+                             std::string_view prelude, const Headers& substitutes) const;
 };
 
 }  // namespace acceld::backend::rocm

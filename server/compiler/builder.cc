@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/error.pb.h"
+#include "backends/cpp_kernels/file_stamps.h"
 #include "backends/host_needs.h"
 #include "backends/toolchain/header_search.h"
 #include "base/api/errors.h"
@@ -24,7 +25,7 @@ namespace {
 // A tensor program's entry gains kernels with its sizes, and any entry with a new compiler.
 constexpr int kMaxBinariesInEntry = 1024;
 // Raise it when a binary or its layout gains something, so that older ones are compiled again.
-constexpr std::string_view kBinaryRevision = "2";
+constexpr std::string_view kBinaryRevision = "3";
 
 // SPIR-V is a binary already. What its backend calls compiling is validating and specializing it.
 bool IsOnlyValidated(const v1::ProgramSource& source) {
@@ -72,7 +73,8 @@ absl::StatusOr<backend::Binary> Builder::Cached(
       Sha256(absl::StrCat(kBinaryRevision, Sha256(compiler), Sha256(source.code())));
   const std::string key = stem + files.value_or("");
   const auto found = std::ranges::find(entry_.binaries(), key, &worker::CachedBinary::key);
-  if (files && found != entry_.binaries().end()) {
+  if (files && found != entry_.binaries().end() &&
+      backend::HostFilesAreUnchanged(source.format(), found->code())) {
     if (!IsOnlyValidated(source)) used_cache_ = true;
     log_ += found->log();
     return FromMessage(*found);
@@ -117,9 +119,12 @@ absl::StatusOr<std::unique_ptr<backend::Program>> Builder::Build(const v1::Progr
   if (only_check && device_.LoadRunsCode()) return nullptr;
   auto program = device_.Load(source, binary);
   if (!program.ok()) return Explain(program.status(), source);
-  if ((*program)->description().kernels().empty())
-    return InvalidArgument(source.name(), " has no kernels");
-  return program;
+  if (!(*program)->description().kernels().empty()) return program;
+  const bool has_templates =
+      source.format() == v1::KERNEL_FORMAT_CUDA || source.format() == v1::KERNEL_FORMAT_HIP;
+  return InvalidArgument(
+      source.name(), " has no kernels",
+      has_templates ? "; a template becomes one only if it is launched or instantiated" : "");
 }
 
 }  // namespace acceld::compile

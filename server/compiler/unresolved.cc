@@ -31,7 +31,8 @@ constexpr auto kDiagnostics = std::to_array<Diagnostic>({
     {"undefined symbol: "},
     {"undefined hidden symbol: "},
     {"undefined protected symbol: "},
-    // NVRTC and ptxas
+    // NVRTC, nvcc and ptxas
+    {"error: calling a __host__ function("},
     {"identifier ", " is undefined", true},
     {"Unresolved extern function "},
     // PoCL

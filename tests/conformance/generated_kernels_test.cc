@@ -8,7 +8,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "acceld/v1/tensor.pb.h"
-#include "backends/cuda/nvrtc.h"
+#include "backends/cuda/compilers/nvrtc.h"
 #include "backends/shaders/glsl.h"
 #include "backends/shaders/spirv.h"
 #include "base/api/errors.h"
@@ -73,13 +73,12 @@ TEST(GeneratedKernels, AttentionIsFusedOnlyWhereNothingCanTell) {
 TEST(GeneratedKernels, AttentionCompilesWithBothKindsOfMatrixInstruction) {
   v1::Device device;
   device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
-  const auto nvrtc = Must(backend::cuda::Nvrtc::Load(13));
   for (const auto& [format, architecture] : {std::pair(kF16, "sm_90a"), {kBf16, "sm_80"}}) {
     const Plan plan = MakePlan(AttentionGraph(format, 1), kFusingTarget);
     v1::ProgramSource source;
     source.set_code(
         EmitAttention(std::get<Attention>(plan.steps.back()), *DialectOf(device)).source.text);
-    const auto binary = nvrtc.Compile(source, architecture);
+    const auto binary = Must(backend::cuda::Nvrtc::Load({13, architecture})).Compile(source);
     EXPECT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
   }
 }

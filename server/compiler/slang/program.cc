@@ -134,8 +134,12 @@ absl::StatusOr<std::unique_ptr<backend::Program>> LoadFor(Builder& builder,
     native.set_name(source.name());
     native.set_code(kernel.code());
     *native.mutable_constants() = source.constants();
-    // Slang's prelude has many functions that NVRTC would warn are unused.
-    if (target == v1::KERNEL_FORMAT_CUDA) native.add_options("-w");
+    // Slang's prelude has many functions that NVRTC would warn are unused. Under nvcc it
+    // would take longer, and include headers that it does not need.
+    if (target == v1::KERNEL_FORMAT_CUDA) {
+      native.add_options("-w");
+      native.add_options("--compiler=nvrtc");
+    }
     ASSIGN_OR_RETURN(auto built, builder.Build(native));
     RETURN_IF_ERROR(program->Add(std::move(kernel), std::move(built)));
   }
