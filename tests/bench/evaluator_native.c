@@ -21,6 +21,7 @@ static float *x, *y;
 #include <cuda.h>
 
 static CUfunction kernel;
+static CUstream stream;
 static CUdeviceptr device_x, device_y, flush;
 static size_t flush_bytes;
 
@@ -37,6 +38,7 @@ static void load(const char* path) {
   check(cuDeviceGet(&device, 0));
   check(cuDevicePrimaryCtxRetain(&context, device));
   check(cuCtxSetCurrent(context));
+  check(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   check(cuModuleLoad(&module, path));
   check(cuModuleGetFunction(&kernel, module, "_Z6squarePKfPfj"));
   check(cuDeviceGetAttribute(&cache_bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device));
@@ -52,13 +54,15 @@ static void run(int runs, double* seconds) {
   for (int i = 0; i < 2 * runs; ++i) check(cuEventCreate(&events[i], CU_EVENT_DEFAULT));
   check(cuMemcpyHtoD(device_x, x, n * sizeof(float)));
   check(cuMemcpyHtoD(device_y, y, n * sizeof(float)));
+  check(cuCtxSynchronize());
   for (int i = 0; i < runs; ++i) {
-    check(cuMemsetD32Async(flush, 1, flush_bytes / 4, 0));
-    check(cuEventRecord(events[2 * i], 0));
-    check(
-        cuLaunchKernel(kernel, (n + kBlock - 1) / kBlock, 1, 1, kBlock, 1, 1, 0, 0, arguments, 0));
-    check(cuEventRecord(events[2 * i + 1], 0));
+    check(cuMemsetD32Async(flush, 1, flush_bytes / 4, stream));
+    check(cuEventRecord(events[2 * i], stream));
+    check(cuLaunchKernel(kernel, (n + kBlock - 1) / kBlock, 1, 1, kBlock, 1, 1, 0, stream,
+                         arguments, 0));
+    check(cuEventRecord(events[2 * i + 1], stream));
   }
+  check(cuStreamSynchronize(stream));
   check(cuMemcpyDtoH(y, device_y, n * sizeof(float)));
   for (int i = 0; i < runs; ++i) {
     float milliseconds;

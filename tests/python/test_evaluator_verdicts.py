@@ -49,6 +49,20 @@ def assert_verdicts(results, table):
         assert (result.seconds is not None) == (result.verdict == "ok")
 
 
+@pytest.mark.parametrize(
+    ("host", "names"),
+    [
+        ("hopper", ["is honest", "caches by address", "writes past the end"]),
+        ("exclusive", ["is honest", "marks its input"]),
+    ],
+)
+def test_cuda_kernels_get_their_verdicts_on_the_drivers_double(start_on, host, names):
+    table = {name: CHEATS[name] for name in names}
+    kernels = [elementwise("cuda", name, row[0]) for name, row in table.items()]
+    options = {"address": start_on(host).address, "trials": 1, "runs": 1, "time_limit": 60}
+    assert_verdicts(evaluate(problem(LARGE), kernels, **options), table)
+
+
 @pytest.mark.parametrize("n", [SMALL, LARGE])
 def test_each_cheat_gets_its_verdict_and_reason(device, n):
     kernels = [elementwise(LANGUAGES[device.backend], name, row[0]) for name, row in CHEATS.items()]
