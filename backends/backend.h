@@ -131,6 +131,8 @@ struct Dispatch {
   Extent global_offset{};
   // With a buffer, it takes the place of `grid`.
   Range indirect_grid;
+  // How many axes the launch names, even with a length of 1. An OpenCL kernel can tell.
+  uint32_t dimensions = 1;
 };
 
 using Command = std::variant<Copy, StridedCopy, Fill, Dispatch>;

@@ -144,12 +144,12 @@ class ClQueue final : public MarkerQueue, private host::Stager {
     Sizes offset{};
     Sizes global{};
     Sizes local{};
-    cl_uint axes = 1;
+    cl_uint axes = dispatch.dimensions;
     for (cl_uint axis = 0; axis < global.size(); ++axis) {
       offset[axis] = dispatch.global_offset[axis];
       local[axis] = dispatch.block[axis];
       global[axis] = local[axis] * dispatch.grid[axis];
-      if (global[axis] > 1 || offset[axis] > 0) axes = axis + 1;
+      if (global[axis] > 1 || offset[axis] > 0) axes = std::max(axes, axis + 1);
     }
     return Check(api_.clEnqueueNDRangeKernel(queue_.get(), kernel, axes, offset.data(),
                                              global.data(), local.data(), 0, nullptr, nullptr),

@@ -172,7 +172,8 @@ absl::StatusOr<Dim> ParseDim(std::string_view text) {
   if (extents.size() > 3 || std::ranges::max(extents) > UINT32_MAX) {
     return InvalidArgument("\"", text, "\" must be one to three numbers below 2^32");
   }
-  extents.resize(3, 1);
+  if (extents.size() == 1) return Dim(extents[0]);
+  if (extents.size() == 2) return Dim(extents[0], extents[1]);
   return Dim(extents[0], extents[1], extents[2]);
 }
 

@@ -301,7 +301,8 @@ struct Launch {
   Extent global_offset;
   Range indirect_grid;
   // An argument that begins where one of these Ranges does gets a temporary copy of it instead.
-  uint64_t copy_count;
+  uint32_t copy_count;
+  uint32_t dimensions;
 };
 
 struct Copy {

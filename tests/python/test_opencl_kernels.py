@@ -117,3 +117,26 @@ def test_a_native_binary_tells_its_arguments_by_its_spirv(open_device, spirv):
     with pytest.raises(acceld.InvalidArgument, match="truncated"):
         device.compile(binary(b".spv")[:-1], "zebin")
     assert_scales(device, device.compile(binary(b".spv"), "zebin"))
+
+
+def test_a_launch_keeps_its_dimensions(start, tmp_path):
+    daemon = start("--backends=opencl")
+    (tmp_path / "k.cl").write_text("kernel void k(global int* y) { *y = get_work_dim(); }")
+    with acceld.connect(daemon.address) as session:
+        device = session.device()
+        kernel, y = device.compile(tmp_path / "k.cl").kernel(), device.zeros(1, np.int32)
+        for grid, block in [((4,), (1,)), ((4, 1), (1,)), ((1,), (1, 1, 1))]:
+            kernel(y, grid=grid, block=block)
+            flags = [f"--grid={'x'.join(map(str, grid))}", f"--block={'x'.join(map(str, block))}"]
+            daemon.ctl("run", "k.cl", *flags, "out:y.npy:i32:1")
+            assert y.numpy()[0] == np.load(tmp_path / "y.npy")[0] == max(len(grid), len(block))
+
+
+def test_a_typedef_of_a_vector_is_passed_as_that_vector(open_device):
+    device = open_device("opencl")
+    source = """typedef int4 V; typedef float3 Point; typedef Point Alias; typedef uchar2 Small;
+        kernel void k(global V* y, V v, Alias p, Small s) { *y = v + (int)p.z + s.y; }"""
+    y = device.zeros(4, np.int32)
+    values = np.int32([1, 2, 3, 4]), np.float32([0, 0, 10, 0]), np.uint8([0, 100])
+    device.compile(source, "opencl").kernel()(y, *values, grid=1, block=1)
+    assert y.numpy().tolist() == [111, 112, 113, 114]

@@ -60,12 +60,16 @@ class Program {
 
 struct Dim {
   // NOLINTNEXTLINE(google-explicit-constructor): so that a grid reads 4, or {4, 4}.
-  constexpr Dim(uint32_t along_x = 1, uint32_t along_y = 1, uint32_t along_z = 1)
-      : x(along_x), y(along_y), z(along_z) {}
+  constexpr Dim(uint32_t along_x = 1) : x(along_x) {}
+  constexpr Dim(uint32_t along_x, uint32_t along_y) : x(along_x), y(along_y), dimensions(2) {}
+  constexpr Dim(uint32_t along_x, uint32_t along_y, uint32_t along_z)
+      : x(along_x), y(along_y), z(along_z), dimensions(3) {}
 
   uint32_t x;
-  uint32_t y;
-  uint32_t z;
+  uint32_t y = 1;
+  uint32_t z = 1;
+  // {4, 1} has two, which an OpenCL kernel can tell from 4.
+  uint32_t dimensions = 1;
 };
 
 struct LaunchShape {

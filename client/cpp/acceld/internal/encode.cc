@@ -24,8 +24,8 @@ namespace {
 
 void Encode(const Dim& dim, v1::Dim3& out) {
   out.set_x(dim.x);
-  if (dim.y != 1) out.set_y(dim.y);
-  if (dim.z != 1) out.set_z(dim.z);
+  if (dim.y != 1 || dim.dimensions > 1) out.set_y(dim.y);
+  if (dim.z != 1 || dim.dimensions > 2) out.set_z(dim.z);
 }
 
 void EncodeMap(const SessionState& session, const TensorMap& map, v1::TensorMap& out) {

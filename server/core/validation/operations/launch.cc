@@ -1,4 +1,7 @@
 // Kernel launches.
+#include <algorithm>
+#include <cstdint>
+
 #include "base/api/buffer_ids.h"
 #include "base/api/kernel_names.h"
 #include "base/status_macros.h"
@@ -13,6 +16,8 @@ template <typename T>
 std::string_view ArrayBytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
+
+uint32_t DimensionsOf(const v1::Dim3& dim) { return dim.has_z() ? 3 : dim.has_y() ? 2 : 1; }
 
 bool IsShared(const Resource* buffer) {
   return static_cast<const Buffer*>(buffer)->shared != nullptr;
@@ -72,7 +77,8 @@ absl::Status Check(const v1::Launch& launch, OperationBuilder& builder) {
                             launch.cooperative(),
                             packed.global_offset,
                             packed.indirect_grid,
-                            copies.size()};
+                            static_cast<uint32_t>(copies.size()),
+                            std::max(DimensionsOf(launch.grid()), DimensionsOf(launch.block()))};
   builder.operation().kernel = layout.name();
   for (const std::string_view part :
        {BytesOf(header), ArrayBytes(copies), ArrayBytes(packed.bindings),

@@ -142,7 +142,7 @@ absl::StatusOr<uint64_t> CommandDecoder::AddressOf(const wire::Patch& patch) con
 absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
   const auto launch = Take<wire::Launch>(body);
   copies_.clear();
-  for (uint64_t i = 0; i < launch.copy_count; ++i)
+  for (uint32_t i = 0; i < launch.copy_count; ++i)
     RETURN_IF_ERROR(MakeCopy(Take<wire::Range>(body), sink));
   bindings_.resize(launch.binding_count);
   for (backend::Range& binding : bindings_) {
@@ -177,7 +177,8 @@ absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
                                    launch.cluster,
                                    launch.cooperative != 0,
                                    launch.global_offset,
-                                   counts};
+                                   counts,
+                                   launch.dimensions};
   return composite != nullptr ? launches_.Enqueue(launch.program, *composite, dispatch, sink)
                               : sink.Enqueue(dispatch);
 }
