@@ -12,12 +12,12 @@
 namespace acceld::backend::vulkan {
 namespace {
 
-constexpr VkPipelineStageFlags kWorkStages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT |
-                                             VK_PIPELINE_STAGE_TRANSFER_BIT |
-                                             VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT;
+// As a barrier's source, these include the earlier stage that reads an indirect grid.
+constexpr VkPipelineStageFlags kWorkStages =
+    VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
 constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
-constexpr VkAccessFlags kReads = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT |
-                                 VK_ACCESS_TRANSFER_READ_BIT | VK_ACCESS_INDIRECT_COMMAND_READ_BIT;
+constexpr VkAccessFlags kReads =
+    VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
 
 }  // namespace
 
@@ -102,6 +102,8 @@ absl::Status Recorder::Add(const Dispatch& dispatch) {
                                 dispatch.parameters.size(), dispatch.parameters.data());
   }
   if (const Range& counts = dispatch.indirect_grid; counts.buffer != nullptr) {
+    // Only here: waiting at this stage keeps the GPU from fetching the commands that follow.
+    Barrier(VK_PIPELINE_STAGE_DRAW_INDIRECT_BIT, VK_ACCESS_INDIRECT_COMMAND_READ_BIT);
     context_.vkCmdDispatchIndirect(commands_, VulkanBuffer::HandleOf(counts.buffer), counts.offset);
   } else {
     context_.vkCmdDispatch(commands_, dispatch.grid[0], dispatch.grid[1], dispatch.grid[2]);
