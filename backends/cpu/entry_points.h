@@ -9,8 +9,15 @@
 
 namespace acceld::backend::cpu {
 
+struct EntryPoints {
+  std::string code;
+  // What ACCELD_KERNEL must stand for. A static kernel is inlined, and may have a name that libc
+  // has.
+  std::string_view marker = "static";
+};
+
 // `preprocessed` has had its comments and macros expanded, all but ACCELD_KERNEL. The result,
 // appended to the source, defines `acceld_kernels`. An error reads like a compiler's.
-absl::StatusOr<std::string> GenerateEntryPoints(std::string_view preprocessed);
+absl::StatusOr<EntryPoints> GenerateEntryPoints(std::string_view preprocessed);
 
 }  // namespace acceld::backend::cpu

@@ -55,13 +55,18 @@ struct acceld_subject<const acceld_T*> : acceld_type<acceld_T> {
 };
 template <class acceld_T>
 acceld_subject<acceld_T> acceld_subject_of(acceld_T);
+template <class acceld_T>
+acceld_T acceld_passed(acceld_T);
 
+#define ACCELD_PASSED(T) __typeof__(acceld_passed(*(T*)0))
 #define ACCELD_SUBJECT(v) __typeof__(acceld_subject_of(v))
 #define ACCELD_FORMAT(T) T::acceld_format
 #define ACCELD_IS_CONST(T) T::acceld_const
 
 #else
 #define ACCELD_EXTERN extern
+/* The type of a parameter that is declared as T: for an array, that is a pointer. */
+#define ACCELD_PASSED(T) __typeof__((void)0, *(T*)0)
 
 /* These ask only whether types are compatible, which an incomplete type can answer too. */
 #define ACCELD_IS(T, U) __builtin_types_compatible_p(const volatile T*, const volatile U*)

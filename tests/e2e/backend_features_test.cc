@@ -261,8 +261,7 @@ TEST_P(Cpu, KernelsUseLibmAndSignatureMistakesAreExplained) {
   for (const auto& [code, explanation] : {
            std::pair("void k(int* x) {}", "no function is marked ACCELD_KERNEL"),
            {"ACCELD_KERNEL void k(int* x) {}", "const acceld_group*"},
-           {"ACCELD_KERNEL void k(const acceld_group* g, int x[]) {}",
-            "write an array as a pointer"},
+           {"ACCELD_KERNEL void k(const acceld_group* g, int*) {}", "needs a type and a name"},
            {"void missing(void); ACCELD_KERNEL void k(const acceld_group* g) { missing(); }",
             "missing"},
        }) {
