@@ -55,6 +55,11 @@ struct Node : Annotated {
   Id type = 0;
   uint64_t size = 0;
   uint64_t alignment = 1;
+  // Of an array: its last element at any depth, and where that begins.
+  Id last_element = 0;
+  uint64_t last_offset = 0;
+  // Of a struct: where its last number ends, which is before any padding.
+  uint64_t end = 0;
   // A constant's low word; the length of a vector or matrix.
   uint32_t value = 0;
   // Of a number, or of a vector or array that has no gaps.
@@ -218,6 +223,23 @@ class Reflector {
     type.alignment =
         element.alignment * (type.op == spv::Op::OpTypeVector ? std::bit_ceil(length) : 1);
     if (stride == element.size) type.format = element.format;
+    if (type.op != spv::Op::OpTypeArray || length == 0) return;
+    type.last_element = element.last_element != 0 ? element.last_element : element_id;
+    type.last_offset = Clamp(stride * (length - 1) + element.last_offset);
+  }
+
+  uint64_t EndOf(const Member& member) {
+    const Node& whole = nodes_[member.type];
+    const Node& last = whole.last_element != 0 ? nodes_[whole.last_element] : whole;
+    uint64_t size = last.op == spv::Op::OpTypeStruct ? last.end : last.size;
+    const auto stride = member.Find(spv::Decoration::MatrixStride);
+    if (stride && last.op == spv::Op::OpTypeMatrix) {
+      const Node& column = nodes_[last.type];
+      size = member.Find(spv::Decoration::RowMajor)
+                 ? uint64_t{*stride} * (column.value - 1) + last.value * nodes_[column.type].size
+                 : uint64_t{*stride} * (last.value - 1) + column.size;
+    }
+    return Clamp(member.offset + whole.last_offset + size);
   }
 
   void DefineStruct(Node& type, Words member_types) {
@@ -236,6 +258,7 @@ class Reflector {
       }
       if (member.size == part.size) member.format = part.format;
       type.size = Clamp(std::max(type.size, member.offset + member.size));
+      type.end = std::max(type.end, EndOf(member));
       type.alignment = std::max(type.alignment, part.alignment);
     }
     // HLSL and Slang declare plain bytes as an array of words.
@@ -329,7 +352,7 @@ class Reflector {
     binding.set_name(variable.name.empty() ? type.name : variable.name);
     binding.set_set(variable.Find(spv::Decoration::DescriptorSet).value_or(0));
     binding.set_binding(variable.Find(spv::Decoration::Binding).value_or(0));
-    binding.set_min_bytes(web_ ? RoundUp(type.size, type.alignment) : type.size);
+    binding.set_min_bytes(web_ ? RoundUp(type.size, type.alignment) : type.end);
     const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
                          type.Find(spv::Decoration::BufferBlock);
     binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);

@@ -1,5 +1,6 @@
 #include "backends/shaders/writes.h"
 
+#include <glslang/SPIRV/spirv.hpp11>
 #include <span>
 
 namespace acceld::backend::shaders {

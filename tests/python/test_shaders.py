@@ -148,3 +148,23 @@ def test_a_grid_may_come_from_a_buffer_that_the_kernel_writes(open_device, backe
     x = device.array(np.uint32([3, 2, 1, 0]), memory=memory)
     device.compile(source, "glsl").kernel()(x, grid=x[:3])
     assert x.numpy()[3] == 6
+
+
+@pytest.mark.parametrize("backend", ["vulkan", "opengl"])
+def test_a_block_ends_with_its_last_number(open_device, backend):
+    device = open_device(backend)
+    y = device.zeros(1, np.float32)
+    for block, last, count in [
+        ("buffer X { vec3 x[2]; }", "x[1].z", 7),
+        ("buffer X { mat3 x[2]; }", "x[1][2].z", 23),
+        ("buffer X { layout(row_major) mat3x2 x; }", "x[2].y", 7),
+        ("buffer X { Pair x[2][2]; }", "x[1][1].b", 29),
+        ("uniform X { float x[3]; }", "x[2]", 9),
+    ]:
+        source = f"""#version 450
+            struct Pair {{ vec4 a; float b; }}; layout(binding = 0) {block};
+            layout(binding = 1) buffer Y {{ float y; }}; void main() {{ y = {last}; }}"""
+        kernel = device.compile(source, "glsl").kernel()
+        assert kernel.layout.bindings[0].min_bytes == 4 * count
+        kernel(device.array(np.arange(count, dtype=np.float32)), y, grid=1)
+        assert y.numpy()[0] == count - 1
