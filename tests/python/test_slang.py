@@ -144,3 +144,31 @@ def test_compile_gives_each_targets_code_without_a_device(start, kernels, tmp_pa
             session.compile(f'#include "{secret}"', "hlsl")
         assert not session.info().devices
     assert "scale_Group" in daemon.ctl("compile", kernels / "scale.slang", "--target=cpp")
+
+
+@pytest.mark.parametrize(
+    ("backend", "target"),
+    [*((each, None) for each in TARGETS), ("wgpu", "wgsl"), ("vulkan", "glsl")],
+)
+def test_remainders_signs_and_halves_are_the_same_everywhere(open_device, backend, target):
+    device = open_device(backend)
+    a, b = np.int32([-7, 7, -9, 5, 0]), np.int32([4, -4, -2, 3, 3])
+    expected = {
+        "a % b": np.fmod(a, b),
+        "1 - a % 4 * 2": 1 - np.fmod(a, 4) * 2,
+        "-a * 3 % 7 % 4 + ~b % 3": np.fmod(np.fmod(-a * 3, 7), 4) + np.fmod(~b, 3),
+        "(int2(b, a + 20 % b) % 3).y": np.fmod(a + np.fmod(20, b), 3),
+        "uint(a) % 5": a.view(np.uint32) % 5,
+        "sign(a)": np.sign(a),
+        "a / 2.0 % float(b)": np.fmod(a / 2, b),
+        "(float2(1, a) % float2(b)).y": np.fmod(a, b),
+        "round(a / 2.0)": np.round(a / 2),
+    }
+    stores = "".join(f"y[{5 * row} + i] = float({each});" for row, each in enumerate(expected))
+    source = f"""StructuredBuffer<int> first, second; RWStructuredBuffer<float> y;
+        [shader("compute")] [numthreads(5, 1, 1)]
+        void k(uint i: SV_GroupIndex) {{ int a = first[i], b = second[i]; {stores} }}"""
+    y = device.zeros((len(expected), 5), np.float32)
+    kernel = device.compile(source, "slang", target=target).kernel()
+    kernel(device.array(a), device.array(b), y, grid=1)
+    np.testing.assert_array_equal(y.numpy(), list(expected.values()))

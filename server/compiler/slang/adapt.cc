@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "base/api/errors.h"
+#include "server/compiler/slang/remainders.h"
 
 namespace acceld::compile::slang {
 namespace {
@@ -22,6 +23,23 @@ std::string LinkBlocks(const Kernel& kernel, std::string_view image) {
   for (const auto [place, target] : std::map(kernel.pointers().begin(), kernel.pointers().end()))
     absl::SubstituteAndAppend(&statements, "*(char**)($0 + $1) = $0 + $2; ", image, place, target);
   return statements;
+}
+
+// For the functions that Slang puts before CUDA and C++.
+void AdaptPrelude(std::string& code) {
+  // Halves round to even, as on the other targets.
+  absl::StrReplaceAll(
+      {{"return ::roundf(f);", "return ::rintf(f);"}, {"return ::round(f);", "return ::rint(f);"}},
+      &code);
+  // It calls these, but lacks them.
+  for (const char* type : {"I8", "I16", "I32", "I64", "U8", "U16", "U32", "U64"})
+    code.insert(0, absl::StrCat("#define ", type, "_sign(...) acceld_sign(__VA_ARGS__)\n"));
+  code.insert(0, R"(template <typename T>
+#ifdef __CUDACC__
+__device__
+#endif
+inline int acceld_sign(T x) { return x > T(0) ? 1 : x == T(0) ? 0 : -1; }
+)");
 }
 
 // Slang keeps the globals in one __constant__ variable, which launches on two queues would fight
@@ -86,6 +104,7 @@ ACCELD_KERNEL void acceld_entry(const acceld_group* group, acceld_Image image) {
 
 absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
   std::string& code = *kernel.mutable_code();
+  if (target == v1::KERNEL_FORMAT_CUDA || target == v1::KERNEL_FORMAT_CPP) AdaptPrelude(code);
   if (target == v1::KERNEL_FORMAT_CUDA) return AdaptCuda(kernel, code);
   if (target == v1::KERNEL_FORMAT_CPP) return AdaptCpp(kernel, code);
   if (target == v1::KERNEL_FORMAT_WGSL) {
@@ -98,6 +117,7 @@ absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
                           "#define acceld_fence(a, b, c) memoryBarrier()"},
                          {"memoryBarrier(gl_Scope", "acceld_fence(gl_Scope"}},
                         &code);
+    TruncateRemainders(code);
   }
   return absl::OkStatus();
 }

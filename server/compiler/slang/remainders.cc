@@ -1,0 +1,100 @@
+#include "server/compiler/slang/remainders.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "backends/shaders/tokens.h"
+
+namespace acceld::compile::slang {
+namespace {
+
+// Macros serve every type, and keep a constant expression constant. Slang gives each of its own
+// names a suffix, so none is `mod`.
+constexpr std::string_view kRemainderMacros =
+    "#define acceld_remainder(a, b) ((a) - (b) * ((a) / (b)))\n"
+    "#define mod(a, b) ((a) - (b) * trunc((a) / (b)))\n";
+
+class RemainderRewriter {
+ public:
+  explicit RemainderRewriter(std::string_view glsl) : glsl_(glsl) {}
+
+  std::string Rewrite() {
+    size_t string_end = 0;
+    for (const std::string_view token : backend::shaders::Tokenize(glsl_)) {
+      const size_t at = token.data() - glsl_.data();
+      if (at < string_end) continue;
+      if (token == "\"") string_end = glsl_.find_first_of("\"\n", at + 1) + 1;
+      Add(token, at);
+    }
+    std::ranges::stable_sort(edits_, {}, &Edit::at);
+    std::string text;
+    size_t copied = 0;
+    for (const Edit& edit : edits_) {
+      absl::StrAppend(&text, glsl_.substr(copied, edit.at - copied), edit.text);
+      copied = edit.at + edit.removed;
+    }
+    return absl::StrCat(text, glsl_.substr(copied));
+  }
+
+ private:
+  struct Edit {
+    size_t at;
+    size_t removed;
+    std::string_view text;
+  };
+  // A chain of `*`, `/` and `%`, all of which is the left operand of the next.
+  struct Term {
+    std::optional<size_t> start;
+    bool in_remainder = false;
+  };
+
+  void Add(std::string_view token, size_t at) {
+    const bool after_operand = std::exchange(after_operand_, false);
+    const bool is_word = absl::ascii_isalnum(token[0]) || token[0] == '_';
+    const bool opens = token == "(" || token == "[";
+    if (token == "*" || token == "/" || token == "%") {
+      EndOperand(at);
+      if (token != "%" || !terms_.back().start) return;
+      edits_.push_back({terms_.back().start.value_or(at), 0, "acceld_remainder("});
+      edits_.push_back({at, 1, ","});
+      terms_.back().in_remainder = true;
+    } else if (token == ")" || token == "]") {
+      EndOperand(at);
+      if (terms_.size() > 1) terms_.pop_back();
+      after_operand_ = true;
+    } else if ((is_word && token != "return") || opens || token == "." ||
+               (!after_operand && token.find_first_of("+-~!") == 0)) {
+      if (!terms_.back().start) terms_.back().start = at;
+      if (opens) terms_.emplace_back();
+      after_operand_ = is_word;
+    } else {
+      EndOperand(at);
+      terms_.back().start.reset();
+    }
+  }
+
+  void EndOperand(size_t at) {
+    if (std::exchange(terms_.back().in_remainder, false)) edits_.push_back({at, 0, ")"});
+  }
+
+  const std::string_view glsl_;
+  std::vector<Edit> edits_;
+  // One for each open bracket.
+  std::vector<Term> terms_{1};
+  bool after_operand_ = false;
+};
+
+}  // namespace
+
+void TruncateRemainders(std::string& glsl) {
+  glsl = RemainderRewriter(glsl).Rewrite();
+  glsl.insert(glsl.find('\n', glsl.find("#version")) + 1, kRemainderMacros);
+}
+
+}  // namespace acceld::compile::slang
