@@ -37,7 +37,9 @@ void DefineSource(CLI::App& command, SourceOptions& options) {
   command.add_option("--target", options.target,
                      "For Slang: cuda, spirv, wgsl, glsl, cpp, msl or hlsl");
   command.add_option("--entry", options.entry, "The kernel, if there are several");
-  command.add_option("--header", options.headers, "A file that the source includes: [NAME=]FILE")
+  command.add_option("-I,--include_dir", options.include_dirs, "A folder to search for includes")
+      ->allow_extra_args(false);
+  command.add_option("--header", options.headers, "An include that is not found: [NAME=]FILE")
       ->allow_extra_args(false);
   command.add_option("-D,--define", options.defines, "NAME[=VALUE]")->allow_extra_args(false);
   command.add_option("--option", options.options, "A compiler option: --option=--use_fast_math")

@@ -20,6 +20,7 @@ struct SourceOptions {
   std::string target;
   std::string device = "auto";
   std::string entry;
+  std::vector<std::string> include_dirs;
   std::vector<std::string> headers;
   std::vector<std::string> defines;
   std::vector<std::string> options;

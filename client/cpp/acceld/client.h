@@ -18,6 +18,7 @@
 #include "absl/time/time.h"
 #include "acceld/buffer.h"
 #include "acceld/device.h"
+#include "acceld/program_files.h"  // IWYU pragma: export
 #include "acceld/sync_point.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"

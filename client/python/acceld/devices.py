@@ -156,16 +156,18 @@ class Device(DeviceInfo, Queue):
         options: abc.Sequence[str] = (),
         defines: abc.Mapping[str, object] | None = None,
         headers: abc.Mapping[str, str | bytes | os.PathLike[str]] | None = None,
+        include_dirs: _sources.Folders = (),
         constants: abc.Mapping[str | int, object] | None = None,
         instantiate: abc.Sequence[str] = (),
         timeout: float | None = None,
     ) -> Program:
         """Compiles source text, or loads a binary. A `Path` is read, and its ending is the format.
 
-        `constants` are a shader's specialization constants, and `instantiate` lists C++ templates
-        such as "reduce<float>". `headers` has the text or the `Path` of each file that the source
-        includes, by its name there. `name` is the file name in the compiler's messages. Slang is
-        translated to `target`, or else to the best that works on the device.
+        The files that a `Path` includes are found beside it, or in `include_dirs`. `headers` has
+        the text or the `Path` of any other, by its name in the source. `constants` are a shader's
+        specialization constants, and `instantiate` lists C++ templates such as "reduce<float>".
+        `name` is the file name in the compiler's messages. Slang is translated to `target`, or else
+        to the best that works on the device.
         """
         request = self._load_request(
             source,
@@ -175,6 +177,7 @@ class Device(DeviceInfo, Queue):
             options=options,
             defines=defines,
             headers=headers,
+            include_dirs=include_dirs,
             constants=constants,
             instantiate=instantiate,
         )

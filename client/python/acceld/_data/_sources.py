@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from acceld._data import _host
+from acceld import errors
+from acceld._data import _host, _includes
 from acceld.v1 import device_pb2
 
 Text = str | bytes | os.PathLike[str]
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _FORMAT_OF_ENDING = {
     ".cu": "cuda",
+    ".cuh": "cuda",
     ".comp": "glsl",
     ".spv": "spirv",
     ".cl": "opencl",
@@ -27,7 +30,13 @@ def format_of(source: Text) -> str | None:
     """By a path's ending."""
     if not isinstance(source, os.PathLike):
         return None
-    return _FORMAT_OF_ENDING.get(Path(source).suffix, Path(source).suffix[1:])
+    ending = Path(source).suffix.lower()
+    format = _FORMAT_OF_ENDING.get(ending, ending[1:])
+    if f"KERNEL_FORMAT_{format.upper()}" not in device_pb2.KernelFormat.keys():  # noqa: SIM118
+        raise errors.InvalidArgument(
+            f"cannot tell the format of {source} from its ending; give a format"
+        )
+    return format
 
 
 def encode(
@@ -39,20 +48,33 @@ def encode(
     options: Sequence[str] = (),
     defines: Mapping[str, object] | None = None,
     headers: Mapping[str, Text] | None = None,
+    include_dirs: Folders = (),
     constants: Mapping[str | int, object] | None = None,
     instantiate: Sequence[str] = (),
 ) -> dict[str, Any]:
+    code, macros = _contents(source), _as_text(defines)
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
+    file = _path_of(source)
+    finder = _includes.Finder(file.parent if file else Path(), folders)
+    for header, text in (headers or {}).items():
+        finder.give(header, _contents(text), _path_of(text))
+    if format in _includes.FORMATS and (file or folders):
+        finder.follow(code, macros)
     return {
         "format": _host.enum_value(device_pb2.KernelFormat, "KERNEL_FORMAT_", format),
         "target": target and _host.enum_value(device_pb2.KernelFormat, "KERNEL_FORMAT_", target),
-        "code": _contents(source),
-        "headers": {header: _contents(text) for header, text in (headers or {}).items()},
-        "name": name or (Path(source).name if isinstance(source, os.PathLike) else ""),
+        "code": code,
+        "headers": finder.headers,
+        "name": name or (file.name if file else ""),
         "options": options.split() if isinstance(options, str) else options,
-        "defines": _as_text(defines),
+        "defines": macros,
         "constants": _as_text(constants),
         "instantiations": [instantiate] if isinstance(instantiate, str) else instantiate,
     }
+
+
+def _path_of(source: Text) -> Path | None:
+    return Path(source) if isinstance(source, os.PathLike) else None
 
 
 def _contents(source: Text) -> bytes:
