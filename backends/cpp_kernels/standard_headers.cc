@@ -260,6 +260,7 @@ const Headers& StandardHeaders() {
 
 ImpliedHeaders ImpliedHeaders::Of(const Survey& survey) {
   ImpliedHeaders implied;
+  if (survey.calls_pow) implied.text = "#define __STANDARD_POW\n";
   std::string undefined;
   Survey::Names others = survey.standard_names;
   for (const CHeader& header : CHeaders()) {
@@ -267,12 +268,15 @@ ImpliedHeaders ImpliedHeaders::Of(const Survey& survey) {
     if (Imply(header, survey, implied, undefined))
       absl::StrAppend(&implied.text, "#include <c", header.stem(), ">\n");
   }
-  if (others.erase("*") > 0) implied.text += "namespace std {}\n";
+  const bool uses_namespace = others.erase("*") > 0;
+  if (uses_namespace) implied.text += "namespace std {}\n";
   if (!others.empty()) {
-    implied.text += "#include <algorithm>\n#include <limits>\n#include <utility>\n";
-    implied.text += "#include <type_traits>\n";
-    implied.names.emplace_back("std");
+    for (const char* name : {"algorithm", "limits", "type_traits", "utility"})
+      absl::StrAppend(&implied.text, "#include <", name, ">\n");
+  } else if (survey.has_includes && !uses_namespace) {
+    implied.text += "#define __STANDARD_UNUSED\n";
   }
+  if (!others.empty() || survey.has_includes) implied.names.emplace_back("std");
   implied.text += undefined;
   return implied;
 }

@@ -30,6 +30,8 @@ struct ImpliedHeaders {
   bool AreMentionedIn(std::string_view log) const;
 
   // It includes only the headers whose names the source uses, so that it costs the others nothing.
+  // It also defines __STANDARD_POW for a source that calls `pow`, and __STANDARD_UNUSED for one
+  // that has no use for the headers of C++.
   std::string text;
   std::vector<std::string_view> names;
 };

@@ -57,6 +57,7 @@ class Surveyor {
  private:
   void ScanDirective(std::string_view text) {
     const std::string_view kind = NextToken(text, Directives::kSplit);
+    survey_.has_includes |= kind.starts_with("include");
     if (kind.starts_with("include") || kind == "error" || kind == "warning") return;
     const bool is_condition = kind.starts_with("if") || kind.starts_with("elif");
     if (kind == "define") survey_.defined.insert(NextToken(text, Directives::kSplit));
@@ -75,17 +76,22 @@ class Surveyor {
 
   void Add(std::string_view token) {
     if (IsInWord(token[0])) survey_.words.insert(token);
-    if (Saw("std", ":", ":") && latest_[0] != "cuda") survey_.standard_names.insert(token);
+    if (Saw("std", ":", ":") && latest_[0] != "cuda" &&
+        !IsListed(token, "move forward initializer_list"))
+      survey_.standard_names.insert(token);
     // A `long` that is not half of a `long long`.
     survey_.compares_types |= Saw("long") && !Saw("long", "long") && token != "long";
     std::shift_left(latest_.begin(), latest_.end(), 1);
     latest_.back() = token;
     if (Saw("using", "namespace", "std")) survey_.standard_names.insert("*");
+    defines_pow_ |= Saw("void", "pow");
+    survey_.calls_pow = (survey_.calls_pow || Saw("pow", "(")) && !defines_pow_;
     survey_.has_host_code |= Saw("<", "<", "<") || Saw("main", "(");
     survey_.compares_types |= Saw("template", "<", ">") || token.starts_with("is_same");
   }
 
   Survey& survey_;
+  bool defines_pow_ = false;
   // As many as `cuda::std::` has.
   std::array<std::string_view, 6> latest_;
 };

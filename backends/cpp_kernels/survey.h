@@ -20,8 +20,12 @@ struct Survey {
   // The macros that it defines, and those that its conditions read.
   Names defined;
   Names tested;
-  // What follows `std::`. It has "*" for `using namespace std`.
+  // What follows `std::`. It has "*" for `using namespace std`, and lacks the few names that
+  // NVRTC has built in.
   Names standard_names;
+  bool has_includes = false;
+  // Whether it calls `pow`, and has no kernel of that name.
+  bool calls_pow = false;
   // A `main` or a launch.
   bool has_host_code = false;
   // Whether it could notice which of `long` and `long long` an `int64_t` is.

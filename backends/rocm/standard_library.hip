@@ -12,9 +12,11 @@
 #define false_type __standard_false_type
 #define integral_constant __standard_integral_constant
 #define is_arithmetic __standard_is_arithmetic
+#define is_convertible __standard_is_convertible
 #define is_floating_point __standard_is_floating_point
 #define is_integral __standard_is_integral
 #define is_same __standard_is_same
+#define is_scalar __standard_is_scalar
 #define is_signed __standard_is_signed
 #define is_standard_layout __standard_is_standard_layout
 #define is_trivial __standard_is_trivial

@@ -3,13 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <cstddef>
+#include <fstream>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_split.h"
 #include "acceld/v1/program.pb.h"
-#include "base/os/file.h"
 #include "tests/support/matchers.h"
 
 namespace acceld {
@@ -17,9 +16,9 @@ namespace {
 
 // The Python package is tested against the same table.
 TEST(KernelNames, AKernelIsFoundHoweverItsNameIsSpelled) {
-  const std::string table = test::Must(ReadFile("tests/support/kernel_names.txt"));
+  std::ifstream table("tests/support/kernel_names.txt");
   int rows = 0;
-  for (const std::string_view row : absl::StrSplit(table, '\n', absl::SkipEmpty())) {
+  for (std::string row; std::getline(table, row);) {
     if (row.starts_with('#')) continue;
     const std::vector<std::string> cells = absl::StrSplit(row, " | ");
     v1::Program program;

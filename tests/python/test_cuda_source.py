@@ -49,7 +49,8 @@ def test_a_whole_program_loads_with_the_kernels_that_its_host_code_launches(
         static __global__ void halve(float* in, float* out) { *out = *in * HALF; }
         namespace { __global__ void hidden(int* x) { *x = 7; } }
         namespace ns {
-        template <class T, unsigned N, bool B> __global__ void add(T* x, Step s) { *x += N * s + B; }
+        template <class T, unsigned N, bool B>
+        __global__ void add(T* x, Step s) { *x += N * s + B; }
         }
         extern "C" __global__ void plain(const short* x, unsigned n) {}
         int main() {
@@ -106,6 +107,8 @@ def test_nvrtc_alone_takes_device_code_with_standard_headers(cuda_on, host):
     cases = {"uint(3)": 3, "M_PI": math.pi, "INT_MAX": 2**31 - 1, "std::sqrt(9)": 3}
     assert values(device, "", *cases) == list(cases.values())
     assert values(device, "#include <cublas_v2.h>", "float(__half(1.5f))") == [1.5]
+    headers = {"lib/a.h": '#include "time.h"\n#include <time.h>', "lib/time.h": "#define OWN 7"}
+    assert values(device, '#include "lib/a.h"', "OWN", headers=headers) == [7]
 
 
 def test_nvrtc_alone_takes_the_device_side_of_cub(cuda_on):
@@ -148,7 +151,8 @@ def test_only_a_source_that_could_tell_the_compilers_apart_waits_for_nvcc(cuda_o
     # The daemon does not see through this.
     spy = "#define S(x) #x\n#define T(x) S(x)\n#define J(a, b) T(a##b)\n"
     by_nvcc = 'sizeof(J(__NV, CC__)) == sizeof("1")'
-    ordinary = """#include <cuda_fp16.h>
+    ordinary = """#include <algorithm>
+                  #include <cuda_fp16.h>
                   #include <stdint.h>
                   #if __CUDA_ARCH__ > 700 && !defined(_MY_GUARD_H) && !defined(DEBUG)
                   #define _MY_GUARD_H
@@ -165,6 +169,7 @@ def test_a_source_means_what_it_means_to_nvcc(cuda_on, nvcc):
         "#if _POSIX_C_SOURCE > 0\n#define V 2\n#else\n#define V 1\n#endif": 2,
         "#ifndef M_PI\n#define M_PI 3\n#endif\n#define V M_PI": math.pi,
         "#ifndef FLT_MAX\n#define FLT_MAX 3\n#endif\n#define V FLT_MAX": 3,
+        "#define V sizeof(pow(1.5f, 2)) + sizeof(pow(1.5f, 2.0f))": 12,
         "#include <stdint.h>\n#define V sizeof(int_fast16_t)": 8,
         f"#include <stdint.h>\n{specialised}\n#define V kind<uint64_t>": 1,
     }

@@ -174,13 +174,23 @@ const std::vector<std::string>& Nvrtc::include_folders() const { return library_
 absl::StatusOr<Binary> Nvrtc::Library::Run(const v1::ProgramSource& source,
                                            std::string_view architecture, std::string_view prelude,
                                            std::string& ptx) const {
+  // What NVRTC has in memory comes before even the folder of the file that includes it. So a
+  // substitute becomes a file, if the program has a header of that name in some folder.
+  v1::ProgramSource files;
+  files.set_name(source.name());
+  *files.mutable_headers() = source.headers();
+  for (const auto& [name, contents] : source.headers()) {
+    const auto substitute = substitutes.find(std::filesystem::path(name).filename());
+    if (substitute != substitutes.end())
+      files.mutable_headers()->try_emplace(substitute->first, substitute->second);
+  }
   // NVRTC would not find one header beside another, if it had them in memory.
-  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(source));
+  ASSIGN_OR_RETURN(const HeaderFolder headers, HeaderFolder::Create(files));
   const std::string prelude_text(prelude);
   std::vector<const char*> names = {kPreludeName};
   std::vector<const char*> texts = {prelude_text.c_str()};
   for (const auto& [name, contents] : substitutes) {
-    if (source.headers().contains(name)) continue;
+    if (files.headers().contains(name)) continue;
     names.push_back(name.c_str());
     texts.push_back(contents.c_str());
   }

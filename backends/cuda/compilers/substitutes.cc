@@ -45,6 +45,17 @@ template <> struct number<double> { typedef double real; };
                               "return $0(double(__x), double(__y)); }\n",
                               name);
   }
+  // NVRTC's pow(float, int) is a float, and nvcc's a double. No overload could take its place.
+  text += R"(#ifdef __STANDARD_POW
+__device__ inline float __standard_pow(float __x, float __y) { return pow(__x, __y); }
+template <class __T, class __U, class = typename __standard::number<__U>::real>
+__device__ typename __standard::number<__T>::real __standard_pow(__T __x, __U __y) {
+  return pow(double(__x), double(__y));
+}
+namespace std { using ::__standard_pow; }
+#define pow(...) __standard_pow(__VA_ARGS__)
+#endif
+)";
   return absl::StrCat("#ifndef __STANDARD_PROMOTIONS\n#define __STANDARD_PROMOTIONS\n", text,
                       "#endif\n");
 }
@@ -107,8 +118,9 @@ void AddLibcudacxx(const auto& has, Headers& headers) {
     for (const std::string& file :
          {absl::StrCat("cuda/std/", name), absl::StrCat("cuda/std/__", name, "_")}) {
       if (!has(file)) continue;
-      headers[name] =
-          absl::StrCat("#include <", file, ">\nnamespace std { using namespace ::cuda::std; }\n");
+      // It takes a second to parse, and many sources include headers that they do not use.
+      headers[name] = absl::StrCat("#ifndef __STANDARD_UNUSED\n#include <", file,
+                                   ">\nnamespace std { using namespace ::cuda::std; }\n#endif\n");
       break;
     }
   }

@@ -1,4 +1,4 @@
-"""Finds a kernel by any spelling of its name. The rules are those of the daemon and the C++ client."""
+"""Finds a kernel by any spelling of its name, by the same rules as the daemon."""
 
 import re
 from collections.abc import Callable, Sequence
