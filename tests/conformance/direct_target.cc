@@ -230,6 +230,9 @@ std::map<std::string, std::string> OptionsFor(v1::BackendKind backend) {
   // NOLINTBEGIN(concurrency-mt-unsafe)
   if (backend == v1::BACKEND_KIND_VULKAN && std::getenv("VK_ADD_LAYER_PATH") != nullptr)
     return {{"validate", "true"}};
+  // The CUDA test double runs the PTX that this leaves in a cubin.
+  if (backend == v1::BACKEND_KIND_CUDA && std::getenv("ACCELD_TEST_CUDA_HOST") != nullptr)
+    return {{"line_info", "true"}, {"nvcc", "off"}};
   const char* plugin = std::getenv("ACCELD_TEST_PJRT_PLUGIN");
   // NOLINTEND(concurrency-mt-unsafe)
   if (backend == v1::BACKEND_KIND_PJRT && plugin != nullptr) return {{"plugin", plugin}};

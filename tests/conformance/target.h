@@ -65,7 +65,8 @@ inline std::string& ChosenDevice() {
   return *name;
 }
 
-// Vulkan's validation layers and the tests' PJRT plugin, where those are installed.
+// Vulkan's validation layers and the tests' PJRT plugin, where those are installed, and what the
+// CUDA test double needs.
 std::map<std::string, std::string> OptionsFor(v1::BackendKind backend);
 
 }  // namespace acceld::conformance

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import acceld
 import pytest
+from cuda_hosts import CudaHost
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -166,6 +167,41 @@ def cpu(open_device):
 @pytest.fixture
 def cuda(open_device):
     return open_device("cuda")
+
+
+@pytest.fixture
+def start_on(start, tmp_path_factory):
+    """Starts a daemon on the CUDA test double, which poses as a host of cuda_hosts.py.
+
+    The daemon's `host` can change the pose. `variables` are added to its environment.
+    """
+
+    def start_daemon(host, *flags, cublas=None, **variables):
+        posed = CudaHost(tmp_path_factory.mktemp("cuda"), host, cublas)
+        # The double runs the PTX that this leaves in a cubin.
+        flags += ("--backend_option=cuda.line_info=true",)
+        for name, value in (("--backends=", "cuda"), ("--backend_option=cuda.nvcc=", "off")):
+            if not any(flag.startswith(name) for flag in flags):
+                flags += (name + value,)
+        daemon = start(*flags, wrapper=posed.wrapper(**variables))
+        daemon.host = posed
+        return daemon
+
+    return start_daemon
+
+
+@pytest.fixture
+def cuda_on(start_on):
+    """Opens the first CUDA device of a daemon that `start_on` starts."""
+    sessions = []
+
+    def open_it(*arguments, **options):
+        sessions.append(acceld.connect(start_on(*arguments, **options).address))
+        return sessions[-1].device("cuda")
+
+    yield open_it
+    for session in sessions:
+        session.close()
 
 
 @pytest.fixture
