@@ -60,6 +60,7 @@ namespace acceld::backend::cuda {
   X(cuLaunchKernelEx)                            \
   X(cuMemAddressFree)                            \
   X(cuMemAddressReserve)                         \
+  X(cuMemAlloc)                                  \
   X(cuMemAllocFromPoolAsync)                     \
   X(cuMemAllocManaged)                           \
   X(cuMemCreate)                                 \
@@ -97,8 +98,12 @@ namespace acceld::backend::cuda {
   X(cuTensorMapEncodeTiled)
 
 struct Api {
-  // Loads and initialises the driver on first use. The error says what is missing.
+  // Loads the driver on first use. The error says what is missing.
+  static absl::StatusOr<const Api*> Load();
+  // Also starts it, which fixes the devices that this process sees.
   static absl::StatusOr<const Api*> Get();
+  // Whether Get has been called.
+  static bool IsStarted();
 
   absl::Status Check(CUresult result, std::string_view call) const {
     return result == CUDA_SUCCESS ? absl::OkStatus() : Failure(result, call);

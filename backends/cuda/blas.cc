@@ -41,14 +41,20 @@ void* StartOf(const Range& range) {
   return reinterpret_cast<void*>(AddressOf(range.buffer, range.offset));
 }
 
+absl::StatusOr<DynamicLibrary> OpenCublas(const Api& api, CUdevice device) {
+  const int capability = 10 * api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  // CUDA 13's libraries have no code for the GPUs before Turing.
+  return OpenToolkitLibrary("cublas", capability < 75 ? 12 : api.version / 1000);
+}
+
 class Cublas final : public Blas {
  public:
   ~Cublas() override {
     if (handle_ != nullptr) api_.cublasDestroy(handle_);
   }
 
-  absl::Status Start(int driver_major) {
-    ASSIGN_OR_RETURN(const DynamicLibrary file, OpenToolkitLibrary("cublas", driver_major));
+  absl::Status Start(const DynamicLibrary& file) {
     absl::Status bound;
 #define ACCELD_BIND_MEMBER(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
     ACCELD_CUBLAS_FUNCTIONS(ACCELD_BIND_MEMBER)
@@ -107,11 +113,12 @@ class Cublas final : public Blas {
 
 }  // namespace
 
-bool Blas::Exists(int driver_major) { return OpenToolkitLibrary("cublas", driver_major).ok(); }
+bool Blas::Exists(const Api& api, CUdevice device) { return OpenCublas(api, device).ok(); }
 
-absl::StatusOr<std::unique_ptr<Blas>> Blas::Create(int driver_major) {
+absl::StatusOr<std::unique_ptr<Blas>> Blas::Create(const Api& api, CUdevice device) {
+  ASSIGN_OR_RETURN(const DynamicLibrary file, OpenCublas(api, device));
   auto blas = std::make_unique<Cublas>();
-  RETURN_IF_ERROR(blas->Start(driver_major));
+  RETURN_IF_ERROR(blas->Start(file));
   return blas;
 }
 

@@ -6,17 +6,17 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
-#include "backends/cuda/api.h"  // IWYU pragma: keep
+#include "backends/cuda/api.h"
 #include "backends/features.h"
 
 namespace acceld::backend::cuda {
 
 class Blas : public Object {
  public:
-  // Whether the host has a cuBLAS for a driver of CUDA `driver_major`.
-  static bool Exists(int driver_major);
+  // Whether the host has a cuBLAS that suits both the driver and the device.
+  static bool Exists(const Api& api, CUdevice device);
   // For the calling thread's context. It takes some hundred milliseconds.
-  static absl::StatusOr<std::unique_ptr<Blas>> Create(int driver_major);
+  static absl::StatusOr<std::unique_ptr<Blas>> Create(const Api& api, CUdevice device);
 
   virtual absl::Status Enqueue(CUstream stream, const Gemm& gemm) = 0;
 };

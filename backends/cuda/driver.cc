@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
-#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,138 +15,38 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "backends/cpp_kernels/typed_compile.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/blas.h"
+#include "backends/cuda/compilers/compilers.h"
+#include "backends/cuda/compilers/target.h"
+#include "backends/cuda/describe.h"
+#include "backends/cuda/devices.h"
 #include "backends/cuda/graph.h"
 #include "backends/cuda/memory.h"
+#include "backends/cuda/mps.h"
 #include "backends/cuda/nvml.h"
-#include "backends/cuda/nvrtc.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/queue.h"
 #include "backends/cuda/tensor_map.h"
-#include "backends/describe.h"
+#include "backends/discovery.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
-#include "base/api/extent.h"
-#include "base/api/names.h"
 #include "base/api/shapes.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
-#include "base/text.h"
 
 namespace acceld::backend::cuda {
 namespace {
 
-std::string Architecture(const Api& api, CUdevice device) {
-  return absl::StrCat("sm_", api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-                      api.Attribute(device, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-}
-
-// A context reserves 1 KiB of stack for every thread that can be resident, on top of a fixed part.
-// The fixed part is fitted to an H100, where a context takes 526 MiB.
-uint64_t EstimateContextBytes(const Api& api, CUdevice device) {
-  const uint64_t threads =
-      static_cast<uint64_t>(api.Attribute(device, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)) *
-      api.Attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
-  return 262 * kMiB + threads * kKiB;
-}
-
-void DescribeLimits(const Api& api, CUdevice handle, v1::DeviceLimits& limits) {
-  const auto get = [&](CUdevice_attribute attribute) -> uint32_t {
-    return api.Attribute(handle, attribute);
-  };
-  limits.set_max_allocations(1 << 20);
-  limits.set_allocation_granularity(kAllocationGranularity);
-  *limits.mutable_max_grid() =
-      ToDim3({get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y),
-              get(CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)});
-  *limits.mutable_max_block() =
-      ToDim3({get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X), get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y),
-              get(CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)});
-  limits.set_max_block_threads(get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK));
-  limits.set_max_shared_bytes(get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
-  limits.set_subgroup_size(get(CU_DEVICE_ATTRIBUTE_WARP_SIZE));
-  limits.set_max_unit_threads(get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR));
-}
-
-void DescribeFeatures(const Api& api, CUdevice handle, v1::Device& device) {
-  for (const auto& [attribute, feature] :
-       {std::pair(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, v1::FEATURE_CLUSTERS),
-        {CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH, v1::FEATURE_COOPERATIVE_LAUNCH},
-        {CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED, v1::FEATURE_TENSOR_MAPS}}) {
-    if (api.Attribute(handle, attribute) != 0) device.add_features(feature);
-  }
-  if (Blas::Exists(api.version / 1000)) device.add_features(v1::FEATURE_GEMM);
-  for (const auto feature : {v1::FEATURE_SYMBOLS, v1::FEATURE_OCCUPANCY, v1::FEATURE_TIMESTAMPS,
-                             v1::FEATURE_MEMORY_IMPORT}) {
-    device.add_features(feature);
-  }
-}
-
-absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_nvrtc) {
-  CUdevice handle = 0;
-  RETURN_IF_ERROR(api.Check(api.cuDeviceGet(&handle, index), "cuDeviceGet"));
-  const auto get = [&](CUdevice_attribute attribute) { return api.Attribute(handle, attribute); };
-  std::array<char, 256> model{};
-  CUuuid uuid{};
-  size_t memory = 0;
-  RETURN_IF_ERROR(
-      api.Check(api.cuDeviceGetName(model.data(), model.size() - 1, handle), "cuDeviceGetName"));
-  RETURN_IF_ERROR(api.Check(api.cuDeviceGetUuid(&uuid, handle), "cuDeviceGetUuid"));
-  RETURN_IF_ERROR(api.Check(api.cuDeviceTotalMem(&memory, handle), "cuDeviceTotalMem"));
-
-  const bool integrated = get(CU_DEVICE_ATTRIBUTE_INTEGRATED) != 0;
-  v1::Device device;
-  device.set_type(integrated ? v1::DEVICE_TYPE_INTEGRATED_GPU : v1::DEVICE_TYPE_DISCRETE_GPU);
-  device.set_model(model.data());
-  device.set_vendor("NVIDIA");
-  device.set_uuid(FormatUuid(uuid.bytes));
-  device.set_pci_address(PciAddress(get(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
-                                    get(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
-                                    get(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID), 0));
-  device.set_driver_version(
-      absl::StrCat("CUDA ", api.version / 1000, ".", api.version % 1000 / 10));
-  device.set_architecture(Architecture(api, handle));
-  device.set_compute_units(get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT));
-  device.set_unified_memory(integrated);
-  device.set_coherent_memory(true);
-  device.set_device_addresses(true);
-  device.set_worker_overhead_bytes(EstimateContextBytes(api, handle));
-  device.set_cache_bytes(get(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE));
-  DescribeFeatures(api, handle, device);
-  if (integrated) {
-    AddHostHeap(device, {v1::MEMORY_TYPE_DEVICE_LOCAL});
-  } else {
-    AddHeap(device, device.uuid(), memory, {v1::MEMORY_TYPE_DEVICE_LOCAL});
-  }
-  if (get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) != 0) {
-    device.mutable_heaps(0)->add_memory_types(v1::MEMORY_TYPE_UNIFIED);
-  }
-  AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
-  DescribeLimits(api, handle, *device.mutable_limits());
-  device.mutable_limits()->set_max_buffer_bytes(memory);
-
-  AddCommonNumberFormats(device);
-  device.add_number_formats(v1::NUMBER_FORMAT_F16);
-  if (get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) >= 8) {
-    device.add_number_formats(v1::NUMBER_FORMAT_BF16);
-  }
-  if (has_nvrtc) device.add_kernel_formats(v1::KERNEL_FORMAT_CUDA);
-  for (const auto format :
-       {v1::KERNEL_FORMAT_PTX, v1::KERNEL_FORMAT_CUBIN, v1::KERNEL_FORMAT_FATBIN}) {
-    device.add_kernel_formats(format);
-  }
-  return device;
+CompileTarget TargetOf(const Api& api, CUdevice device) {
+  return {api.version / 1000, Architecture(api, device)};
 }
 
 class CudaDevice final : public Device,
@@ -158,8 +59,9 @@ class CudaDevice final : public Device,
                          public ReadOnlyMemory {
  public:
   // Takes over a retained primary context. `nvml` may be null.
-  CudaDevice(const Context& context, std::unique_ptr<Nvml> nvml)
-      : context_(context), nvml_(std::move(nvml)) {}
+  CudaDevice(const Context& context, std::unique_ptr<Nvml> nvml, Compilers& compilers,
+             bool line_info)
+      : context_(context), nvml_(std::move(nvml)), compilers_(compilers), line_info_(line_info) {}
 
   ~CudaDevice() override {
     blas_.reset();
@@ -197,14 +99,10 @@ class CudaDevice final : public Device,
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
     if (format != v1::KERNEL_FORMAT_CUDA) return "";
-    ASSIGN_OR_RETURN(const Nvrtc nvrtc, LoadNvrtc());
-    return absl::StrCat(nvrtc.Identity(), " ", Architecture(*context_.api, context_.device));
+    return absl::StrCat(compilers_.Identity(Target()), line_info_ ? " -lineinfo" : "");
   }
 
-  std::vector<std::string> IncludeFolders() override {
-    const auto nvrtc = LoadNvrtc();
-    return nvrtc.ok() ? nvrtc->include_folders() : std::vector<std::string>();
-  }
+  std::vector<std::string> IncludeFolders() override { return compilers_.IncludeFolders(Target()); }
 
   std::string_view UnsupportedReason() const override {
     return "a CUDA kernel runs on the GPU's multiprocessors, which have no operating system";
@@ -212,10 +110,9 @@ class CudaDevice final : public Device,
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
                                  OfflineCompiler& offline) override {
-    // Such as "13 sm_90": the driver's major version, which chooses an NVRTC, and the architecture.
-    return offline.CompileOffline(absl::StrCat(context_.api->version / 1000, " ",
-                                               Architecture(*context_.api, context_.device)),
-                                  source);
+    v1::ProgramSource asked = source;
+    if (line_info_) asked.add_options("-lineinfo");
+    return Compilers::Compile(Target(), asked, offline);
   }
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
@@ -242,7 +139,7 @@ class CudaDevice final : public Device,
 
   absl::Status EnqueueGemm(Queue& queue, const Gemm& gemm) override {
     if (blas_ == nullptr) {
-      ASSIGN_OR_RETURN(blas_, Blas::Create(context_.api->version / 1000));
+      ASSIGN_OR_RETURN(blas_, Blas::Create(*context_.api, context_.device));
     }
     return blas_->Enqueue(static_cast<CudaQueue&>(queue).stream(), gemm);
   }
@@ -251,71 +148,96 @@ class CudaDevice final : public Device,
   void FlushOutput() override { context_.Enter().cuStreamSynchronize(nullptr); }
 
  private:
-  absl::StatusOr<Nvrtc> LoadNvrtc() const { return Nvrtc::Load(context_.api->version / 1000); }
+  CompileTarget Target() const { return TargetOf(*context_.api, context_.device); }
 
   const Context context_;
   const std::unique_ptr<Nvml> nvml_;
+  Compilers& compilers_;
+  const bool line_info_;
   std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Blas> blas_;
 };
 
-class CudaDriver final : public Driver, public HostUser {
+class CudaDriver final : public Driver, public HostUser, public Discovery, public UuidOpener {
  public:
+  explicit CudaDriver(Options& options) : compilers_(options) {
+    options.Read("line_info", line_info_);
+  }
+
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
-    ASSIGN_OR_RETURN(const Api* api, Api::Get());
-    int count = 0;
-    RETURN_IF_ERROR(api->Check(api->cuDeviceGetCount(&count), "cuDeviceGetCount"));
-    const bool has_nvrtc = Nvrtc::Load(api->version / 1000).ok();
+    ASSIGN_OR_RETURN(found_, FindDevices());
+    ASSIGN_OR_RETURN(const Api* api, Api::Load());
+    if (auto warning = WarnOfMps()) found_.warnings.push_back(*std::move(warning));
+    std::map<std::string, Compilers::Report> by_architecture;
     std::vector<v1::Device> devices;
-    for (int i = 0; i < count; ++i) {
-      ASSIGN_OR_RETURN(devices.emplace_back(), Describe(*api, i, has_nvrtc));
+    for (const FoundDevices::Device& found : found_.devices) {
+      const std::string& architecture = found.info.architecture();
+      const auto [entry, is_new] = by_architecture.try_emplace(architecture);
+      Compilers::Report& compilers = entry->second;
+      if (is_new) compilers = compilers_.Describe({api->version / 1000, architecture});
+      for (const std::string& warning : compilers.warnings)
+        found_.warnings.push_back(absl::StrCat("cuda:", devices.size(), ": ", warning));
+      auto& formats = *devices.emplace_back(found.info).mutable_kernel_formats();
+      if (!compilers.compiles) continue;
+      // The device's own language comes first.
+      formats.Add(v1::KERNEL_FORMAT_CUDA);
+      std::rotate(formats.begin(), formats.end() - 1, formats.end());
     }
     return devices;
   }
 
+  bool IsExclusive(uint32_t index) const override { return found_.devices[index].exclusive; }
+  std::vector<std::string> Warnings() const override { return found_.warnings; }
+
   HostNeeds Needs() const override {
-    return {
-        .readable = {"/proc/driver/nvidia", "/usr/local/cuda*", "/usr/local/nvidia", "/etc/nvidia"},
-        .devices = {"/dev/nvidia*", "/dev/dxg"}};
+    HostNeeds needs{.readable = {"/proc/driver/nvidia*", "/usr/local/cuda*", "/usr/local/nvidia",
+                                 "/etc/nvidia"},
+                    .devices = {"/dev/nvidia*", "/dev/dxg"}};
+    compilers_.AddNeeds(needs);
+    return needs;
   }
 
   Variables DeclareVariables() const override {
     // The driver's cache is off without the sandbox too, since it overlooks a change in an included
     // file.
-    return {.passed = {"CUDA_", "CUBLAS_", "NVIDIA_"}, .forced = {"CUDA_CACHE_DISABLE=1"}};
+    return {.passed = {"CUDA_", "CUBLAS_", "NVIDIA_"},
+            .forced = {"CUDA_CACHE_DISABLE=1", kBypassMps}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
-    Context context;
-    ASSIGN_OR_RETURN(context.api, Api::Get());
-    const Api& api = *context.api;
-    RETURN_IF_ERROR(
-        api.Check(api.cuDeviceGet(&context.device, static_cast<int>(index)), "cuDeviceGet"));
-    CUuuid uuid{};
-    RETURN_IF_ERROR(api.Check(api.cuDeviceGetUuid(&uuid, context.device), "cuDeviceGetUuid"));
-    auto nvml = Nvml::Open(FormatUuid(uuid.bytes)).value_or(nullptr);
+    if (found_.devices.empty()) {
+      ASSIGN_OR_RETURN(found_, FindDevices());
+    }
+    if (index >= found_.devices.size()) return Unavailable("there is no CUDA device ", index);
+    return OpenByUuid(found_.devices[index].info.uuid());
+  }
+
+  absl::StatusOr<std::unique_ptr<Device>> OpenByUuid(std::string_view uuid) override {
+    ASSIGN_OR_RETURN(Context context, FindByUuid(uuid));
+    auto nvml = Nvml::Open(uuid).value_or(nullptr);
     // Before there is a context, that is a process outside this container with the same number.
     if (nvml != nullptr && nvml->BytesOf(getpid())) nvml = nullptr;
-    RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&context.handle, context.device),
-                              "cuDevicePrimaryCtxRetain"));
-    auto device = std::make_unique<CudaDevice>(context, std::move(nvml));
+    RETURN_IF_ERROR(RetainContext(context));
+    auto device = std::make_unique<CudaDevice>(context, std::move(nvml), compilers_, line_info_);
     RETURN_IF_ERROR(device->Start());
     return device;
   }
 
   absl::StatusOr<Binary> CompileOffline(std::string_view target,
                                         const v1::ProgramSource& source) override {
-    const std::pair<std::string_view, std::string_view> parts = absl::StrSplit(target, ' ');
-    int driver_major = 0;
-    if (!absl::SimpleAtoi(parts.first, &driver_major)) return Internal("bad target ", target);
-    ASSIGN_OR_RETURN(const Nvrtc nvrtc, Nvrtc::Load(driver_major));
-    ASSIGN_OR_RETURN(TypedBinary typed, nvrtc.Compile(source, parts.second));
-    return std::move(typed).Pack();
+    return compilers_.CompileOffline(target, source);
   }
+
+ private:
+  Compilers compilers_;
+  FoundDevices found_;
+  bool line_info_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> CreateDriver(Options&) { return std::make_unique<CudaDriver>(); }
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  return std::make_unique<CudaDriver>(options);
+}
 
 }  // namespace acceld::backend::cuda

@@ -17,6 +17,7 @@ namespace acceld::backend::cuda {
 namespace {
 
 constexpr uint64_t kPageSize = 4096;
+constexpr uint64_t kDevicePageSize = 2 << 20;
 
 class CudaBuffer final : public Buffer {
  public:
@@ -33,6 +34,8 @@ class CudaBuffer final : public Buffer {
 absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& context) {
   const Api& api = *context.api;
   auto allocator = std::make_unique<Allocator>(context);
+  if (api.Attribute(context.device, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) == 0)
+    return allocator;
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
   properties.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -51,7 +54,8 @@ Allocator::~Allocator() {
 
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
   if (type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
-    return AllocateLocal(RoundUp(size, kAllocationGranularity));
+    size = RoundUp(size, kAllocationGranularity);
+    return pool_ != nullptr ? AllocateLocal(size) : AllocateWithoutPool(size);
   }
   size = RoundUp(size, kPageSize);
   if (type == v1::MEMORY_TYPE_UNIFIED) return AllocateManaged(size);
@@ -79,6 +83,25 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateLocal(uint64_t size) 
   return buffer;
 }
 
+std::unique_ptr<Buffer> Allocator::Own(const Buffer::Properties& properties) {
+  unpooled_bytes_ += properties.size;
+  return std::make_unique<CudaBuffer>(properties, [this, properties] {
+    // Not under the lock, since it waits for the device.
+    context_.api->cuMemFree(properties.address);
+    const absl::MutexLock lock(mutex_);
+    unpooled_bytes_ -= properties.size;
+  });
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateWithoutPool(uint64_t size) {
+  // The driver gives all but small buffers whole pages, and the budgets must know.
+  if (size > kDevicePageSize / 2) size = RoundUp(size, kDevicePageSize);
+  CUdeviceptr address = 0;
+  const absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckAllocation(context_.api->cuMemAlloc(&address, size), "cuMemAlloc", size));
+  return Own({.size = size, .address = address});
+}
+
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateManaged(uint64_t size) {
   const Api& api = *context_.api;
   // The driver would oversubscribe the device, and paging can stall it for every session.
@@ -87,15 +110,8 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocateManaged(uint64_t size
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(CheckAllocation(api.cuMemAllocManaged(&address, size, CU_MEM_ATTACH_GLOBAL),
                                   "cuMemAllocManaged", size));
-  unpooled_bytes_ += size;
   char* host = reinterpret_cast<char*>(address);  // NOLINT(performance-no-int-to-ptr)
-  return std::make_unique<CudaBuffer>(
-      Buffer::Properties{.size = size, .host = host, .address = address},
-      [this, &api, address, size] {
-        api.cuMemFree(address);
-        const absl::MutexLock lock(mutex_);
-        unpooled_bytes_ -= size;
-      });
+  return Own({.size = size, .host = host, .address = address});
 }
 
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::AllocatePinned(uint64_t size, bool cached) {
@@ -204,6 +220,7 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::CopyReadOnly(std::span<const 
 }
 
 uint64_t Allocator::UnusedBytes() const {
+  if (pool_ == nullptr) return 0;
   cuuint64_t reserved = 0;
   cuuint64_t used = 0;
   context_.api->cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
@@ -215,8 +232,9 @@ std::optional<uint64_t> Allocator::OtherBytes(const Nvml& nvml) {
   const absl::MutexLock lock(mutex_);
   const auto all = nvml.BytesOf(getpid());
   cuuint64_t reserved = 0;
-  if (!all || context_.Enter().cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-                                                     &reserved) != CUDA_SUCCESS) {
+  if (!all || (pool_ != nullptr &&
+               context_.Enter().cuMemPoolGetAttribute(pool_, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
+                                                      &reserved) != CUDA_SUCCESS)) {
     return std::nullopt;
   }
   return *all - std::min<uint64_t>(*all, reserved + unpooled_bytes_);

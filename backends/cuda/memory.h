@@ -1,5 +1,6 @@
 // CUDA memory of every type. Device-local buffers are carved from a driver memory pool, because
-// cuMemFree waits for the whole device and cuMemFreeAsync does not.
+// cuMemFree waits for the whole device and cuMemFreeAsync does not. A device without pools, such as
+// a vGPU, has to use cuMemFree.
 #pragma once
 
 #include <cstdint>
@@ -41,14 +42,19 @@ class Allocator : public Object {
 
  private:
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateLocal(uint64_t size);
+  absl::StatusOr<std::unique_ptr<Buffer>> AllocateWithoutPool(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateManaged(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocatePinned(uint64_t size, bool cached);
   // Memory with a mapping of its own, which nothing can reach yet.
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateMapped(uint64_t size);
+  // Counts memory that cuMemFree frees, and returns its owner.
+  std::unique_ptr<Buffer> Own(const Buffer::Properties& properties)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status CheckAllocation(CUresult result, std::string_view call, uint64_t size) const;
   uint64_t FreeBytes() const;
 
   const Context& context_;
+  // Null on a device that has none.
   CUmemoryPool pool_ = nullptr;
   // Runs nothing but the pool's allocations and frees, so waiting for it is quick.
   CUstream stream_ = nullptr;

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"
 #include "base/status_macros.h"
@@ -26,7 +27,7 @@ namespace {
 class NvmlDevice final : public Nvml {
  public:
   absl::Status Start(std::string_view uuid, const std::string& library) {
-    ASSIGN_OR_RETURN(const DynamicLibrary file, DynamicLibrary::Open({library}));
+    ASSIGN_OR_RETURN(const DynamicLibrary file, OpenRuntime({library.c_str()}, "install NVML"));
     absl::Status bound;
 #define ACCELD_BIND_MEMBER(name) bound.Update(file.Bind(ACCELD_SYMBOL(name), api_.name));
     ACCELD_NVML_FUNCTIONS(ACCELD_BIND_MEMBER)
@@ -36,9 +37,17 @@ class NvmlDevice final : public Nvml {
     file.Bind("nvmlDeviceGetTemperatureV", temperature_).IgnoreError();
     file.Bind("nvmlDeviceGetTemperature", old_temperature_).IgnoreError();
     nvmlReturn_t result = api_.nvmlInit();
-    if (result == NVML_SUCCESS)
-      result = api_.nvmlDeviceGetHandleByUUID(absl::StrCat("GPU-", uuid).c_str(), &device_);
-    return result == NVML_SUCCESS ? absl::OkStatus() : Unavailable("NVML's error ", result);
+    const auto find = [&](std::string_view prefix) {
+      return api_.nvmlDeviceGetHandleByUUID(absl::StrCat(prefix, uuid).c_str(), &device_);
+    };
+    if (result == NVML_SUCCESS && find("GPU-") != NVML_SUCCESS) result = find("MIG-");
+    if (result != NVML_SUCCESS) return Unavailable("NVML's error ", result);
+    decltype(&nvmlDeviceGetDeviceHandleFromMigDeviceHandle) parent_of = nullptr;
+    if (!file.Bind("nvmlDeviceGetDeviceHandleFromMigDeviceHandle", parent_of).ok() ||
+        parent_of(device_, &gpu_) != NVML_SUCCESS) {
+      gpu_ = device_;
+    }
+    return absl::OkStatus();
   }
 
   Sensors ReadSensors() const override {
@@ -78,11 +87,11 @@ class NvmlDevice final : public Nvml {
  private:
   std::optional<double> Temperature() const {
     nvmlTemperature_t reading{.version = nvmlTemperature_v1, .sensorType = NVML_TEMPERATURE_GPU};
-    if (temperature_ != nullptr && temperature_(device_, &reading) == NVML_SUCCESS)
+    if (temperature_ != nullptr && temperature_(gpu_, &reading) == NVML_SUCCESS)
       return reading.temperature;
     unsigned int degrees = 0;
     if (old_temperature_ != nullptr &&
-        old_temperature_(device_, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)
+        old_temperature_(gpu_, NVML_TEMPERATURE_GPU, &degrees) == NVML_SUCCESS)
       return degrees;
     return std::nullopt;
   }
@@ -93,6 +102,9 @@ class NvmlDevice final : public Nvml {
     ACCELD_NVML_FUNCTIONS(ACCELD_DECLARE)
   } api_;
   nvmlDevice_t device_ = {};
+  // The same, or the GPU that a MIG instance is part of. Only its temperature is also the
+  // instance's: its power would be counted once for each.
+  nvmlDevice_t gpu_ = {};
 };
 
 }  // namespace

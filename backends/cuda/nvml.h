@@ -1,4 +1,4 @@
-// What NVML, loaded at run time, knows of one GPU. Thread-safe.
+// What NVML, loaded at run time, knows of one GPU or MIG instance. Thread-safe.
 #pragma once
 
 #include <sched.h>

@@ -33,6 +33,16 @@ void KeepEarlierResult(const std::vector<worker::ProbeResult>& earlier,
   probe = *same;
 }
 
+std::string ExclusiveGroupOf(const worker::ProbeResult& probe, uint32_t index) {
+  if (probe.one_process) return NameOf(probe.driver.backend());
+  return probe.IsExclusive(index) ? probe.devices[index].uuid() : "";
+}
+
+// One backend may have several drivers, as Vulkan and OpenCL do, and each of them may list a GPU.
+bool HaveOneDriver(const v1::Device& a, const v1::Device& b) {
+  return a.backend() == b.backend() && a.driver_version() == b.driver_version();
+}
+
 // The backend that comes first knows best what a GPU is, and where its memory lies.
 void Identify(v1::Device& device, const v1::Device& first) {
   const v1::Heap& own = first.heaps(0);
@@ -116,9 +126,10 @@ bool MeansAny(std::string_view name) {
 }
 
 bool HasName(const v1::Device& device, std::string_view name) {
-  // nvidia-smi puts "GPU-" before a UUID.
+  // nvidia-smi puts "GPU-" before a UUID, or "MIG-".
   return MeansAny(name) || name == device.name() || name == NameOf(device.backend()) ||
-         absl::StripPrefix(name, "gpu-") == device.uuid();
+         absl::StripPrefix(name, "gpu-") == device.uuid() ||
+         absl::StripPrefix(name, "mig-") == device.uuid();
 }
 
 int CatalogDevice::HeapOf(v1::MemoryType type) const {
@@ -145,7 +156,8 @@ Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previou
       v1::Device info = probe.devices[index];
       info.set_backend(backend.kind());
       info.clear_name();
-      devices_.push_back({std::move(info), probe.driver, index, probe.devices[index].uuid()});
+      devices_.push_back({std::move(info), probe.driver, index, probe.devices[index].uuid(),
+                          ExclusiveGroupOf(probe, index)});
       backend.set_device_count(backend.device_count() + 1);
       backend.set_available(true);
     }
@@ -153,6 +165,7 @@ Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previou
   if (previous != nullptr) KeepNames(*previous);
   NameTheRest();
   UnifyHeaps();
+  MarkExclusiveHardware();
 }
 
 void Catalog::KeepNames(const Catalog& previous) {
@@ -183,11 +196,11 @@ const CatalogDevice* Catalog::Find(std::string_view name) const {
 
 void Catalog::UnifyHeaps() {
   // Two backends may give one GPU different UUIDs. Partitions of a GPU share its PCI address, but
-  // not its memory, so an address counts only where a backend has one device at it.
+  // not its memory, so an address counts only where a driver has one device at it.
   const auto alone_at_address = [&](const v1::Device& device) {
     return !device.pci_address().empty() &&
            std::ranges::count_if(devices_, [&](const CatalogDevice& other) {
-             return other.info.backend() == device.backend() &&
+             return HaveOneDriver(other.info, device) &&
                     other.info.pci_address() == device.pci_address();
            }) == 1;
   };
@@ -195,11 +208,11 @@ void Catalog::UnifyHeaps() {
   for (CatalogDevice& device : devices_) {
     v1::Device& info = device.info;
     const auto first = std::ranges::find_if(devices_, [&](const CatalogDevice& other) {
-      return other.info.uuid() == info.uuid() ||
+      return other.info.uuid() == info.uuid() || other.reported_uuid == info.uuid() ||
              (other.info.pci_address() == info.pci_address() && alone_at_address(info) &&
               alone_at_address(other.info));
     });
-    if (first->info.backend() != info.backend()) Identify(info, first->info);
+    if (!HaveOneDriver(first->info, info)) Identify(info, first->info);
     for (const v1::Heap& heap : info.heaps()) {
       uint64_t& size = heap_sizes.try_emplace(heap.id(), heap.size_bytes()).first->second;
       size = std::min(size, heap.size_bytes());
@@ -207,6 +220,14 @@ void Catalog::UnifyHeaps() {
   }
   for (CatalogDevice& device : devices_) {
     for (v1::Heap& heap : *device.info.mutable_heaps()) heap.set_size_bytes(heap_sizes[heap.id()]);
+  }
+}
+
+void Catalog::MarkExclusiveHardware() {
+  for (CatalogDevice& device : devices_) {
+    device.on_exclusive_hardware = std::ranges::any_of(devices_, [&](const CatalogDevice& other) {
+      return !other.exclusive_group.empty() && other.info.uuid() == device.info.uuid();
+    });
   }
 }
 

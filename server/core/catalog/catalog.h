@@ -35,6 +35,11 @@ struct CatalogDevice {
   uint32_t index = 0;
   // As its own backend gives it, which `info` may not.
   std::string reported_uuid = {};
+  // Empty unless only one process can have it open. Devices with the same text exclude each other.
+  std::string exclusive_group = {};
+  // Whether its hardware is exclusive under any backend, so that an idle worker would be in the
+  // way.
+  bool on_exclusive_hardware = false;
 };
 
 // `name` is as in a v1::DeviceSelector, in lower case.
@@ -66,6 +71,7 @@ class Catalog {
   void KeepNames(const Catalog& previous);
   void NameTheRest();
   void UnifyHeaps();
+  void MarkExclusiveHardware();
   absl::Status NoSuchDevice(std::string_view name) const;
 
   std::vector<worker::ProbeResult> probes_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
@@ -12,6 +13,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/catalog/catalog.h"
+#include "server/core/workers/warm_workers.h"
 
 namespace acceld::core {
 namespace {
@@ -39,16 +41,22 @@ absl::StatusOr<v1::Room> FindCapacity(const Environment& environment, const Tena
   ASSIGN_OR_RETURN(const auto matches, tenant.Select(*catalog, request.selector()));
   const v1::Device* best = nullptr;
   v1::Budget limit;
+  absl::Status in_use;
   for (const CatalogDevice* match : matches) {
     const v1::Device& device = match->info;
     if (device.backend() != matches.front()->info.backend() ||
         environment.quarantine.Contains(device))
       continue;
+    if (const absl::Status free = environment.warm_workers.CheckFree(*match); !free.ok()) {
+      in_use.Update(free);
+      continue;
+    }
     v1::Budget tightest = TightestBudget(environment, tenant, device);
     if (best != nullptr && tightest.available_bytes() <= limit.available_bytes()) continue;
     best = &device;
     limit = std::move(tightest);
   }
+  if (best == nullptr && !in_use.ok()) return in_use;
   if (best == nullptr)
     return MakeError(v1::ERROR_REASON_NO_DEVICE, matches.front()->info.name() + " is quarantined");
   const uint64_t overhead = best->worker_overhead_bytes();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -118,7 +119,8 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartDevice(Session& session,
         detail.memory().available_bytes() < detail.memory().required_bytes()) {
       return OnDevice(started.status(), choice.info.backend(), choice.info.name());
     }
-    const absl::Status paused = state.Await(call, [] { return false; }, kRetryInterval);
+    const absl::Status paused = state.Await(
+        call, [] { return false; }, kRetryInterval);
     if (ReasonOf(paused) != v1::ERROR_REASON_TIMEOUT) return paused;
   }
 }
@@ -142,19 +144,8 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartBetweenLeases(Session& sessio
   return FindOrStartDevice(session, choice, call);
 }
 
-}  // namespace
-
-absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
-                                                  const v1::OpenDeviceRequest& request,
+absl::StatusOr<v1::OpenDeviceResponse> OpenChoice(Session& session, const CatalogDevice& choice,
                                                   const Call& call) {
-  const auto catalog = session.environment().catalog.Get();
-  ASSIGN_OR_RETURN(const auto matches, session.tenant().Select(*catalog, request.selector()));
-  // A session keeps the device that it has open. Otherwise the same kind will do, but no other.
-  const auto usable = std::ranges::find_if(matches, [&](const CatalogDevice* match) {
-    return match->info.backend() == matches.front()->info.backend() &&
-           (!session.environment().quarantine.Contains(match->info) || HasOpen(session, *match));
-  });
-  const CatalogDevice& choice = usable != matches.end() ? **usable : *matches.front();
   ASSIGN_OR_RETURN(const auto started, FindOrStartBetweenLeases(session, choice, call));
   const Device& device = *started;
   Session::Lock state(session);
@@ -169,6 +160,32 @@ absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
   response.set_queue(static_cast<uint64_t>(device.first_queue()));
   *response.mutable_device() = choice.info;
   return response;
+}
+
+}  // namespace
+
+absl::StatusOr<v1::OpenDeviceResponse> OpenDevice(Session& session,
+                                                  const v1::OpenDeviceRequest& request,
+                                                  const Call& call) {
+  const auto catalog = session.environment().catalog.Get();
+  ASSIGN_OR_RETURN(auto choices, session.tenant().Select(*catalog, request.selector()));
+  const CatalogDevice& best = *choices.front();
+  // A session keeps the device that it has open. Otherwise the same kind will do, but no other.
+  std::erase_if(choices, [&](const CatalogDevice* match) {
+    return match->info.backend() != best.info.backend() ||
+           (session.environment().quarantine.Contains(match->info) && !HasOpen(session, *match));
+  });
+  std::ranges::stable_partition(choices, [&](const CatalogDevice* choice) {
+    return !choice->exclusive_group.empty() && HasOpen(session, *choice);
+  });
+  // An exclusive device may be in use, by a session or by a program that the daemon cannot see.
+  absl::Status refusal;
+  for (const CatalogDevice* choice : choices) {
+    auto opened = OpenChoice(session, *choice, call);
+    if (opened.ok() || choice->exclusive_group.empty()) return opened;
+    refusal.Update(opened.status());
+  }
+  return refusal.ok() ? OpenChoice(session, best, call) : refusal;
 }
 
 absl::StatusOr<v1::ReadOutputResponse> ReadOutput(Session& session,

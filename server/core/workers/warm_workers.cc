@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
@@ -19,6 +21,32 @@ namespace {
 constexpr absl::Duration kReplenishDelay = absl::Milliseconds(100);
 // Longer than an allocation waits for the memory that warm workers give up.
 constexpr absl::Duration kQuietAfterPressure = absl::Seconds(2);
+
+// Passes everything on, and keeps its worker's claim to an exclusive device until that has ended.
+class ClaimHolder final : public worker::Listener {
+ public:
+  ClaimHolder(std::unique_ptr<worker::Listener> owner, std::shared_ptr<const std::string> claim)
+      : owner_(std::move(owner)), claim_(std::move(claim)) {}
+
+  absl::Status OnReplies(std::span<const worker::Reply> replies) override {
+    return owner_->OnReplies(replies);
+  }
+  absl::Status OnControl(const worker::ControlReply& reply) override {
+    // Another program has the device.
+    if (!std::exchange(answered_, true) && reply.has_error()) claim_ = nullptr;
+    return owner_->OnControl(reply);
+  }
+  bool OnStuck(const absl::Status& cause) override { return owner_->OnStuck(cause); }
+  void OnExit(const absl::Status& cause) override {
+    claim_ = nullptr;
+    owner_->OnExit(cause);
+  }
+
+ private:
+  const std::unique_ptr<worker::Listener> owner_;
+  std::shared_ptr<const std::string> claim_;
+  bool answered_ = false;
+};
 
 }  // namespace
 
@@ -112,6 +140,12 @@ absl::StatusOr<WarmWorkers::Worker> WarmWorkers::Take(const CatalogDevice& devic
                                                       std::unique_ptr<worker::Listener> listener) {
   Provide(device);
   const absl::MutexLock lock(mutex_);
+  if (!device.exclusive_group.empty()) {
+    RETURN_IF_ERROR(CheckFreeLocked(device));
+    const auto claim = std::make_shared<const std::string>(device.info.name());
+    holders_[device.exclusive_group] = claim;
+    listener = std::make_unique<ClaimHolder>(std::move(listener), claim);
+  }
   const auto found =
       std::ranges::find_if(workers_, [&](const auto& warm) { return warm->device.IsSame(device); });
   if (found == workers_.end()) {
@@ -135,6 +169,24 @@ absl::StatusOr<WarmWorkers::Worker> WarmWorkers::Take(const CatalogDevice& devic
   return taken;
 }
 
+absl::Status WarmWorkers::CheckFree(const CatalogDevice& device) const {
+  const absl::MutexLock lock(mutex_);
+  return CheckFreeLocked(device);
+}
+
+absl::Status WarmWorkers::CheckFreeLocked(const CatalogDevice& device) const {
+  const auto holder = holders_.find(device.exclusive_group);
+  const auto held = holder != holders_.end() ? holder->second.lock() : nullptr;
+  if (held == nullptr) return absl::OkStatus();
+  v1::ErrorDetail detail;
+  detail.set_reason(v1::ERROR_REASON_NO_DEVICE);
+  detail.set_retryable(true);
+  return MakeError(detail, absl::StrCat(device.info.name(),
+                                        " is in use: its driver serves one process at a time, and "
+                                        "a session has ",
+                                        *held, " open; try again when that has closed it"));
+}
+
 void WarmWorkers::ReplenishSoon() {
   if (services_.settings.spare_workers == 0 || replenish_scheduled_.exchange(true)) return;
   services_.timers.After(kReplenishDelay, [this] { Replenish(); });
@@ -151,7 +203,9 @@ void WarmWorkers::Replenish() {
   const auto catalog = services_.catalog.Get();
   for (const std::string& name : wanted_) {
     const CatalogDevice* device = catalog->Find(name);
-    if (device == nullptr || services_.quarantine.Contains(device->info)) continue;
+    if (device == nullptr || device->on_exclusive_hardware ||
+        services_.quarantine.Contains(device->info))
+      continue;
     auto count = std::ranges::count_if(
         workers_, [&](const auto& warm) { return warm->device.IsSame(*device); });
     while (count < services_.settings.spare_workers && Add(*device)) ++count;
@@ -228,7 +282,8 @@ void WarmWorkers::EndOutdated() {
   const auto catalog = services_.catalog.Get();
   EndIf([&](const WarmWorker& warm) {
     const CatalogDevice* now = catalog->Find(warm.device.info.name());
-    return now == nullptr || !MessageDifferencer::Equals(now->info, warm.device.info) ||
+    return now == nullptr || now->on_exclusive_hardware ||
+           !MessageDifferencer::Equals(now->info, warm.device.info) ||
            !MessageDifferencer::Equals(now->driver, warm.device.driver);
   });
   ReplenishSoon();

@@ -1,6 +1,7 @@
 // Workers that open a device ahead of need, so that a session does not wait for the driver. A warm
 // worker has run nothing, and serves one session like any other. It is charged as pooled memory,
-// starts only where that stays within every soft limit, and ends under pressure. Thread-safe.
+// starts only where that stays within every soft limit, and ends under pressure. Hardware that
+// only one process can open gets none. Thread-safe.
 #pragma once
 
 #include <atomic>
@@ -64,6 +65,9 @@ class WarmWorkers {
   absl::StatusOr<Worker> Take(const CatalogDevice& device, absl::FunctionRef<absl::Status()> charge,
                               std::unique_ptr<worker::Listener> listener);
 
+  // What Take would fail with, because a worker has the exclusive `device` open.
+  absl::Status CheckFree(const CatalogDevice& device) const;
+
   // These two return at once, and may be called under the ledger's lock.
   void ReplenishSoon();
   // Ends the warm workers that are charged to this budget.
@@ -82,6 +86,8 @@ class WarmWorkers {
 
   absl::StatusOr<worker::Link> StartWorker(const CatalogDevice& device,
                                            std::unique_ptr<worker::Listener> listener) const;
+  absl::Status CheckFreeLocked(const CatalogDevice& device) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Replenish();
   bool Add(const CatalogDevice& device) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Relieve();
@@ -100,6 +106,8 @@ class WarmWorkers {
   std::set<std::string> wanted_ ABSL_GUARDED_BY(mutex_);
   // Oldest first.
   std::vector<std::shared_ptr<WarmWorker>> workers_ ABSL_GUARDED_BY(mutex_);
+  // By exclusive group: the name of the device that a worker has open, for as long as it lives.
+  std::map<std::string, std::weak_ptr<const std::string>> holders_ ABSL_GUARDED_BY(mutex_);
   absl::Time quiet_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
 };
