@@ -61,10 +61,13 @@ def test_a_vector_add_runs_from_its_cubin_and_metadata_alone(cuda, build, torch,
 def test_a_matrix_product_gets_its_descriptors_clusters_and_scratch(
     cuda, build, torch, name, groups
 ):
+    if groups > 1 and "clusters" not in cuda.features:
+        pytest.skip("the GPU is older than Hopper")
     kind = "tensordesc<fp16[128, 128]>" if name == "product" else "*fp16"
     compiled = build(name, [kind] * 3 + ["i32"], {"TILE": 128}, num_ctas=groups, num_stages=2)
+    has_maps = "tensor_maps" in cuda.features
     assert compiled.metadata.shared > 48 * 1024
-    assert (compiled.metadata.global_scratch_size > 0) == (name == "square_product")
+    assert (compiled.metadata.global_scratch_size > 0) == (name == "square_product" and has_maps)
     a, b, out = normal(1000, 1000), normal(1000, 1000), cuda.zeros((1000, 1000), np.float16)
     acceld.TritonKernel(cuda, compiled)(cuda.array(a), cuda.array(b), out, 1000, grid=(8, 8))
     expected = torch.from_numpy(a).float() @ torch.from_numpy(b).float()
@@ -167,3 +170,40 @@ def test_an_integer_has_either_sign_unless_the_source_tells(cpu, monkeypatch):
     ]:
         with pytest.raises(acceld.InvalidArgument, match=message):
             launch(*dtypes)
+
+
+@pytest.mark.parametrize(("flags", "named"), [(0, False), (1, True), (2, True)])
+def test_before_hopper_a_descriptor_is_a_pointer_and_numbers(cpu, monkeypatch, flags, named):
+    """Triton 3.4 passes no flag and names nothing, 3.6 passes one flag, and 3.9 passes two."""
+    types = ["!tt.ptr<f32>", *["i64"] * 4, *["i1"] * flags, "i32", "i32", "i64", "i64"]
+    in_c = {"!tt.ptr<f32>": "float*", "i64": "int64_t", "i32": "int", "i1": "_Bool"}
+    numbers = "".join(f", p{i}" for i in range(1, len(types)))
+    source = f"""ACCELD_KERNEL void k(const acceld_group* g,
+        {", ".join(f"{in_c[kind]} p{i}" for i, kind in enumerate(types))}, float* out, int n) {{
+      const float seen[] = {{p0[0], p0[p3], n {numbers}}};
+      __builtin_memcpy(out, seen, sizeof(seen));
+    }}"""
+    origins = ["a", *["a.shape.0" if flags == 2 else "a"] * (len(types) - 1), "out", "n"]
+    parameters = (
+        f"%arg{i}: {kind} " + (f'loc("{origin}"(#loc))' if named else 'loc("k.py":3:0)')
+        for i, (kind, origin) in enumerate(zip([*types, types[0], "i32"], origins, strict=True))
+    )
+    metadata = {"name": "k", "num_warps": 1, "shared": 0, "tensordesc_meta": []}
+    compiled = SimpleNamespace(
+        asm={"cubin": source, "ttir": f"tt.func public @k({', '.join(parameters)}) {{"},
+        metadata=SimpleNamespace(_asdict=lambda: metadata),
+    )
+    compile_as = cpu.compile
+    monkeypatch.setattr(cpu, "compile", lambda code, _, name: compile_as(code, "c"))
+    kernel = acceld.TritonKernel(cpu, compiled)
+    x, out = cpu.array(np.arange(80, dtype=np.float32).reshape(5, 16)), cpu.zeros(len(types) + 2)
+    kernel(x[1:4, 4:12], out, 7, grid=1)
+    assert out.numpy().tolist() == [20, 36, 7, 3, 8, 16, 1, *[0] * flags, 3, 8, 16, 1]
+    for tensor, message in [
+        (x[0], "array of 2 axes"),
+        (x[:, ::2], "no gaps"),
+        (x[::-1], "reversed"),
+        (x.view("i4"), "holds int32"),
+    ]:
+        with pytest.raises(acceld.InvalidArgument, match=message):
+            kernel(tensor, out, 7, grid=1)

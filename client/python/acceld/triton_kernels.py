@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import os
@@ -25,6 +26,11 @@ from acceld.timings import Timings
 
 _SIGNATURE = re.compile(r"tt\.func public @.*")
 _PARAMETER = re.compile(r"%([\w.$-]+): (!tt\.\w+|\w+)([^%]*)")
+# The argument in the source that a parameter comes from. Triton says so from 3.5 on.
+_ORIGIN = re.compile(r'loc\("(\w+)[\w.]*"\(')
+# Before Hopper, a tensor descriptor becomes these parameters: its pointer, shape and strides, then
+# flags that depend on Triton's version, and then its shape and strides again.
+_LOWERED_DESCRIPTOR = re.compile(r"!tt\.ptr((?: i64 i64)+)((?: i1)*)((?: i32)+)")
 _DIVISIBILITY = re.compile(r"tt\.divisibility = (\d+)")
 # The numbers of a pointer or a descriptor: `<f32>`, `<f32, 1>` or `<tensor<8x8xf32, ...>>`.
 _ELEMENT = re.compile(r"<(?:tensor<)?(?:\d+x)*(\w+)")
@@ -47,9 +53,18 @@ class _Parameter(NamedTuple):
     number: str | None = None
     # Integers have no sign in the IR, so without the signature either will do.
     either_sign: bool = False
+    # Its argument's name in the source. None if that is unknown.
+    origin: str | None = None
 
     def number_for(self, unsigned: bool) -> str | None:
         return f"u{self.number}" if self.either_sign and unsigned else self.number
+
+
+class _Lowered(NamedTuple):
+    """A tensor descriptor that was compiled to a pointer and numbers."""
+
+    axes: int
+    flags: int
 
 
 class TritonKernel:
@@ -127,16 +142,27 @@ class TritonKernel:
         }
         return self._convert(arguments) + scratch, shape
 
-    def _convert(self, arguments: Sequence[Any]) -> list[Any]:
+    def _arguments(self, given: int) -> list[tuple[_Parameter, Any]]:
+        """The first parameter of each argument, and the layout of those that are descriptors."""
         descriptors = list(self.metadata.get("tensordesc_meta") or ())
-        # The parameters of a descriptor are its map, and then its shape and strides.
         own: list[tuple[_Parameter, Any]] = []
         remaining = list(self._parameters)
         while remaining:
-            parameter = remaining.pop(0)
-            layout = descriptors.pop(0) if parameter.type == "!tt.tensordesc" else None
-            own.append((parameter, layout))
-            del remaining[: 2 * len(layout["block_size"]) if layout else 0]
+            layout: Any = None
+            count = 1
+            if remaining[0].type == "!tt.tensordesc":
+                # Its parameters are its map, and then its shape and strides.
+                layout = descriptors.pop(0)
+                count += 2 * len(layout["block_size"])
+            # Ordinary arguments can have the same types, so one value for each is taken as it is.
+            elif given != len(self._parameters) and (layout := _lowered_descriptor(remaining)):
+                count += 4 * layout.axes + layout.flags
+            own.append((remaining[0], layout))
+            del remaining[:count]
+        return own
+
+    def _convert(self, arguments: Sequence[Any]) -> list[Any]:
+        own = self._arguments(len(arguments))
         if len(arguments) != len(own):
             names = ", ".join(parameter.name for parameter, _ in own)
             raise errors.InvalidArgument(
@@ -146,7 +172,9 @@ class TritonKernel:
         values = []
         for (parameter, layout), value in zip(own, arguments, strict=True):
             try:
-                if layout:
+                if isinstance(layout, _Lowered):
+                    values += _lower(value, parameter, layout)
+                elif layout:
                     values += _describe(value, parameter, layout)
                 else:
                     values.append(_as_parameter(value, parameter))
@@ -170,8 +198,20 @@ def _parse_signature(ir: str, declared: Mapping[Any, Any]) -> list[_Parameter]:
         if either_sign and signed in (number, f"u{number}"):
             number, either_sign = signed, False
         multiple = int(promise[1]) if promise else 1
-        parameters.append(_Parameter(name, kind, multiple, number, either_sign))
+        origin = found[1] if (found := _ORIGIN.search(rest)) else None
+        parameters.append(_Parameter(name, kind, multiple, number, either_sign, origin))
     return parameters
+
+
+def _lowered_descriptor(parameters: Sequence[_Parameter]) -> _Lowered | None:
+    """The one that `parameters` begin with, if they do."""
+    origin = parameters[0].origin
+    types = [each.type for each in itertools.takewhile(lambda p: p.origin == origin, parameters)]
+    if (parts := _LOWERED_DESCRIPTOR.match(" ".join(types))) is None:
+        return None
+    numbers, flags, axes = (len(part.split()) for part in parts.groups())
+    strides = types[1 + numbers + flags + axes :][:axes]
+    return _Lowered(axes, flags) if numbers == 2 * axes and strides == ["i64"] * axes else None
 
 
 def _number_named(spelling: str) -> str | None:
@@ -207,6 +247,20 @@ def _as_parameter(value: Any, parameter: _Parameter) -> Any:
     if number is None or isinstance(value, bytes):
         return value
     return number.pack(value[()] if type(value) is np.ndarray else value)
+
+
+def _lower(tensor: Any, parameter: _Parameter, layout: _Lowered) -> list[Any]:
+    if not isinstance(tensor, Array) or tensor.ndim != layout.axes:
+        raise errors.InvalidArgument(f"it takes an array of {layout.axes} axes")
+    size = tensor.dtype.itemsize
+    if tensor.strides[-1] != size or min(tensor.strides) < 0:
+        raise errors.InvalidArgument("its last axis must have no gaps, and no axis may be reversed")
+    strides = [np.int64(stride // size) for stride in tensor.strides]
+    # The flags ask for NaN as the padding, and for rounding to TF32.
+    flags = [np.False_] * layout.flags
+    start = _as_parameter(tensor.span(), parameter)
+    lengths = tensor.shape
+    return [start, *map(np.int64, lengths), *strides, *flags, *map(np.int32, lengths), *strides]
 
 
 def _describe(tensor: Any, parameter: _Parameter, layout: Mapping[str, Any]) -> list[Any]:
