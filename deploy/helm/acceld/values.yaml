@@ -30,6 +30,8 @@ drainSeconds: 60
 peers: true
 
 # Ask for the node's devices here: limits: {nvidia.com/gpu: 8}, amd.com/gpu or gpu.intel.com/i915.
+# MIG instances may have names of their own, such as nvidia.com/mig-1g.10gb. Ask for no GPU that is
+# shared through MPS, which the daemon does not use.
 resources:
   requests: {cpu: "1", memory: 2Gi}
 runtimeClassName: ""
