@@ -102,6 +102,18 @@ def test_the_install_multiplies_matrices_with_its_own_blas(install, start):
         assert {Path(each).parent for each in loaded} == {install / "lib"}
 
 
+@pytest.mark.parametrize("host", ["hopper", "pascal"])
+def test_the_install_compiles_cuda_with_only_the_headers_that_it_may_ship(install, cuda_on, host):
+    for name in ("cooperative_groups.h", "cublas_v2.h", "cuda_runtime.h", "mma.h", "nvml.h"):
+        assert list((install / "include").rglob(name)) == []
+    device = cuda_on(host, PATH=f"{install}/bin:{PLAIN_PATH}", ACCELD_RUNTIME_PATH="")
+    names = "cublas_v2.h cuda.h cuda_fp8.h cuda_runtime.h math_constants.h type_traits"
+    source = "".join(f"#include <{name}>\n" for name in names.split())
+    source += "__global__ void k(half* y) { *y = CUDART_PIO4_F * std::is_signed<int>::value; }"
+    device.compile(source, "cuda").kernel()(y := device.zeros(1, np.float16), grid=1, block=1)
+    assert y.tolist() == [np.float16(np.pi / 4)]
+
+
 @pytest.mark.parametrize(("revision", "is_taken"), [(1, False), (99, True)])
 def test_workers_take_the_host_s_libstdcxx_only_if_it_is_newer(
     install, start, tmp_path, revision, is_taken
@@ -230,6 +242,7 @@ def test_the_image_is_healthy_and_runs_a_kernel_read_only_and_not_as_root(
         Path(root, "job").mkdir()
         script = f"""
             test $(id -u) != 0
+            grep -qx libnvidia-opencl.so.1 /etc/OpenCL/vendors/nvidia.icd
             ! touch /var/tmp/file || exit 1
             {shlex.join(image["Entrypoint"] + image["Cmd"])} &
             until {shlex.join(image["Healthcheck"]["Test"][1:])}; do kill -0 $!; sleep 0.1; done

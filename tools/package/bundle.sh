@@ -38,8 +38,19 @@ ln -s "$libstdcxx" "$out/lib/libstdc++.so.6"
 add "$env/lib/libvulkan.so.1" "$out/lib/libvulkan.so.1"
 add "${ACCELD_BLAS:?}/lib/libopenblas.so.0" "$out/lib/libopenblas.so.0" "$ACCELD_BLAS"
 install -m755 "${ACCELD_HEADERS:?}"/slang/lib/* "$out/lib/"
-for nvrtc in "$env"/lib/libnvrtc.so.?? "$env"/lib/libnvrtc-builtins.so.??.?; do
-  install -m755 "$nvrtc" "$out/lib/"
+
+# Of the CUDA toolkit, only what Attachment A of NVIDIA's licence lets us redistribute, and CCCL,
+# which is open source. The daemon takes the other headers from the host's toolkit, if it has one.
+nvidia_headers=(
+  crt/host_defines.h cuComplex.h cuda.h cuda_runtime_api.h device_types.h vector_{functions,types}.h
+  cuda_{bf16,fp16,fp8,fp6,fp4}.{h,hpp} cuda_{awbarrier,pipeline}{,_helpers,_primitives}.h
+)
+# NVRTC 13 needs driver 580 and Turing. NVRTC 12 is for older ones.
+for toolkit in "$env" "${ACCELD_CUDA12:?}"; do
+  nvrtc=$(echo "$toolkit"/lib/libnvrtc.so.??)
+  install -m755 "$nvrtc" "$toolkit"/lib/libnvrtc-builtins.so.??.? "$out/lib/"
+  from=$toolkit/targets/x86_64-linux/include to=$out/include/cuda-${nvrtc##*.}
+  for header in "${nvidia_headers[@]}"; do install -Dm644 "$from/$header" "$to/$header"; done
+  [[ ! -d $from/cccl ]] || from+=/cccl
+  cp -rL "$from"/{cub,cuda,nv,thrust} "$to/"
 done
-# NVRTC is given the headers that lie beside its folder.
-cp -rL "$env/targets/x86_64-linux/include" "$out/include"

@@ -30,5 +30,6 @@ cp -r deploy "$out/share/acceld/"
 rm -r "$out/share/acceld/deploy/debian"
 cp -r README.md LICENSE NOTICE docs "$out/share/doc/acceld/"
 python tools/package/manuals.py "$out"
-python tools/package/notices.py "$out" "$env" "${ACCELD_BLAS:?}" "${ACCELD_HEADERS:?}"
+python tools/package/notices.py "$out" "$env" "${ACCELD_BLAS:?}" "${ACCELD_CUDA12:?}" \
+  "${ACCELD_HEADERS:?}"
 chmod -R u+w,go-w,a+rX "$out"

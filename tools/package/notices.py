@@ -42,14 +42,14 @@ def main() -> None:
         if not (own or has_cuda_headers or package["name"] in COMPILED_IN):
             continue
         unclaimed -= own
-        name = package["name"]
-        rows[name] = f"| {name} | {package['version']} | {package['license']} |"
+        name, version = package["name"], package["version"]
+        rows[name, version] = f"| {name} | {version} | {package['license']} |"
         (folder / name).mkdir(parents=True, exist_ok=True)
         unpacked = Path(package.get("extracted_package_dir") or package["link"]["source"])
         texts = [*unpacked.glob("info/licenses/**/*"), *unpacked.glob("share/licenses/**/*")]
         for index, text in enumerate(sorted(filter(Path.is_file, texts))):
-            shutil.copyfile(text, folder / name / f"{index}-{text.name}")
-        if not texts:
+            shutil.copyfile(text, folder / name / f"{version}-{index}-{text.name}")
+        if not any((folder / name).iterdir()):
             (folder / name).rmdir()
             print(f"notices: found no text of {name}'s licence in {unpacked}", file=sys.stderr)
     (folder / "slang").mkdir()
@@ -62,6 +62,7 @@ def main() -> None:
     lines += [
         "",
         "Slang (Apache-2.0 with LLVM's exception) is its makers' build, from slangpy.",
+        "CCCL's headers are under Apache-2.0 and the other open licences that each of them names.",
         "acceld is also built with the headers of Level Zero and HIP (MIT), and PJRT (Apache-2.0).",
     ]
     (folder / "README.md").write_text("\n".join([*lines, ""]))

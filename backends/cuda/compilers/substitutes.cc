@@ -83,7 +83,7 @@ std::string MathConstants() {
                                     {"LN2", numbers::ln2},
                                     {"LNT", numbers::ln10}}) {
     absl::StrAppendFormat(&text, "#define CUDART_%s %a\n#define CUDART_%s_F %af\n", name, value,
-                          name, value);
+                          name, static_cast<float>(value));
   }
   return text;
 }
