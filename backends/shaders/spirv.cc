@@ -4,7 +4,6 @@
 #include <cfloat>
 #include <cstddef>
 #include <cstdlib>
-#include <iterator>
 #include <span>
 #include <spirv-tools/optimizer.hpp>
 #include <utility>
