@@ -30,6 +30,7 @@ MAKE_KERNELS = ROOT / "examples/evaluate/make_kernels.py"
 ELEMENTS = 100_000
 # With its defaults, the evaluator checks 14 runs.
 CHECKED_RUNS = 14
+MAX_CPU_ELEMENTS = 1 << 22
 # Elements, and microseconds for which the kernel lasts at least.
 TIMED = [(1 << 16, 0), (1 << 20, 0), (1 << 22, 0), (1 << 24, 0)]
 TIMED += [(ELEMENTS, 20), (ELEMENTS, 100), (ELEMENTS, 1000)]
@@ -102,6 +103,8 @@ def report_times(device: str, native: Native, folder: Path, ending: str) -> None
     print("\n| Elements | Waits, µs | The evaluator, µs | Native, µs | ÷ native |")
     print("|---|---|---|---|---|")
     for n, microseconds in TIMED:
+        if n > MAX_CPU_ELEMENTS and ending == "c":
+            continue
         kernel = folder / f"timed.{ending}"
         kernel.write_text(template.substitute(statement=statement, nanoseconds=1000 * microseconds))
         (result,) = evaluate(squares(n), [kernel], device=device)

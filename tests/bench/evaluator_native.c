@@ -90,12 +90,20 @@ static double now(void) {
   return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+// Like the evaluator, it copies new arrays in before each run, which decides what is in the cache.
 static void run(int runs, double* seconds) {
+  const size_t bytes = n * sizeof(float);
   for (int i = 0; i < runs; ++i) {
+    char* volatile image = malloc(2 * bytes);
+    memcpy(image, x, bytes);
+    memset(image + bytes, 0x7f, bytes);
+    memcpy(x, image, bytes);
+    memcpy(y, image + bytes, bytes);
     acceld_group group = {.count = {(n + kBlock - 1) / kBlock, 1, 1}, .size = {kBlock, 1, 1}};
     const double start = now();
     for (; group.id[0] < group.count[0]; ++group.id[0]) kernel(&group, x, y, n);
     seconds[i] = now() - start;
+    free(image);
   }
 }
 #endif
@@ -104,7 +112,7 @@ static void run_and_check(int runs, double* seconds) {
   static unsigned state = 1;
   for (unsigned i = 0; i < n; ++i) x[i] = (state = state * 1664525 + 1013904223) / 1e9f;
   memset(y, 0x7f, n * sizeof(float));
-  alarm(kTimeLimitSeconds);
+  alarm(kTimeLimitSeconds * runs);
   run(runs, seconds);
   alarm(0);
   for (unsigned i = 0; i < n; ++i) {
