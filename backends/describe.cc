@@ -2,6 +2,8 @@
 
 #include <sys/utsname.h>
 
+#include <cstdlib>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "base/api/names.h"
@@ -65,7 +67,10 @@ std::string PciAddress(uint32_t domain, uint32_t bus, uint32_t device, uint32_t 
 std::string MadeUpUuid(std::string_view traits) {
   utsname system{};
   uname(&system);
-  return FormatUuid(Sha256(absl::StrCat(traits, " of ", system.nodename)).data());
+  // The daemon passes on the name that the host had at its start.
+  const char* pinned = std::getenv("ACCELD_HOST_NAME");  // NOLINT(concurrency-mt-unsafe)
+  const char* host = pinned != nullptr ? pinned : static_cast<const char*>(system.nodename);
+  return FormatUuid(Sha256(absl::StrCat(traits, " of ", host)).data());
 }
 
 }  // namespace acceld::backend

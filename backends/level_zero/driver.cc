@@ -124,7 +124,7 @@ class ZeDriver final : public Driver, public HostUser {
   }
 
   Variables DeclareVariables() const override {
-    return {.passed = {"ZE_"}, .forced_in_sandbox = {"NEO_CACHE_PERSISTENT=0"}};
+    return {.passed = {"ZE_", "ZES_"}, .forced_in_sandbox = {"NEO_CACHE_PERSISTENT=0"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string_view>
 #include <utility>
 
@@ -11,6 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "backends/describe.h"
 #include "backends/handle.h"
+#include "backends/opencl/amd_address.h"
+#include "backends/uuids.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
@@ -40,9 +42,15 @@ std::string VersionOf(const Context& context) {
   return (context.Info<std::string>(CL_DEVICE_VERSION) + "       ").substr(7, 3);
 }
 
-void DescribeIdentity(const Context& context, size_t index, v1::Device& device) {
+void DescribeIdentity(std::span<const Context> all, size_t index, v1::Device& device) {
+  const Context& context = all[index];
   device.set_type(TypeOf(context));
   device.set_model(context.Info<std::string>(CL_DEVICE_NAME));
+  if (HasExtension(context, "cl_amd_device_attribute_query")) {
+    // AMD's name for a device is only its architecture.
+    const auto board = context.Info<std::string>(CL_DEVICE_BOARD_NAME_AMD);
+    if (!board.empty()) device.set_model(board);
+  }
   device.set_vendor(context.Info<std::string>(CL_DEVICE_VENDOR));
   device.set_driver_version(absl::StrCat(PlatformInfo(context, CL_PLATFORM_NAME), " ",
                                          context.Info<std::string>(CL_DRIVER_VERSION)));
@@ -51,12 +59,13 @@ void DescribeIdentity(const Context& context, size_t index, v1::Device& device) 
     const auto pci = context.Info<cl_device_pci_bus_info_khr>(CL_DEVICE_PCI_BUS_INFO_KHR);
     device.set_pci_address(
         PciAddress(pci.pci_domain, pci.pci_bus, pci.pci_device, pci.pci_function));
+  } else {
+    device.set_pci_address(AmdPciAddress(all, index));
   }
   using Uuid = std::array<char, CL_UUID_SIZE_KHR>;
   const Uuid uuid =
       HasExtension(context, "cl_khr_device_uuid") ? context.Info<Uuid>(CL_DEVICE_UUID_KHR) : Uuid();
-  device.set_uuid(uuid != Uuid() ? FormatUuid(uuid.data())
-                                 : MadeUpUuid(absl::StrCat("opencl ", index, device.model())));
+  if (uuid != Uuid()) device.set_uuid(FormatUuid(uuid.data()));
 }
 
 void DescribeLimits(const Context& context, v1::DeviceLimits& limits) {
@@ -73,16 +82,10 @@ void DescribeLimits(const Context& context, v1::DeviceLimits& limits) {
   limits.set_storage_offset_alignment(context.Info<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8);
 }
 
-}  // namespace
-
-std::string PlatformInfo(const Context& context, cl_platform_info name) {
-  return Ask<std::string>(context.api.clGetPlatformInfo,
-                          context.Info<cl_platform_id>(CL_DEVICE_PLATFORM), name);
-}
-
-v1::Device Describe(const Context& context, size_t index) {
+v1::Device DescribeOne(std::span<const Context> all, size_t index) {
+  const Context& context = all[index];
   v1::Device device;
-  DescribeIdentity(context, index, device);
+  DescribeIdentity(all, index, device);
   DescribeLimits(context, *device.mutable_limits());
   AddHeaps(device, context.Info<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE));
   device.set_compute_units(context.Info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS));
@@ -99,6 +102,20 @@ v1::Device Describe(const Context& context, size_t index) {
     device.add_kernel_formats(v1::KERNEL_FORMAT_OPENCL_SPIRV);
   }
   return device;
+}
+
+}  // namespace
+
+std::string PlatformInfo(const Context& context, cl_platform_info name) {
+  return Ask<std::string>(context.api.clGetPlatformInfo,
+                          context.Info<cl_platform_id>(CL_DEVICE_PLATFORM), name);
+}
+
+std::vector<v1::Device> Describe(std::span<const Context> all) {
+  std::vector<v1::Device> devices(all.size());
+  for (size_t index = 0; index < all.size(); ++index) devices[index] = DescribeOne(all, index);
+  FillInUuids("opencl", devices);
+  return devices;
 }
 
 absl::StatusOr<std::vector<Context>> ListDevices() {

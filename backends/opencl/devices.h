@@ -1,7 +1,7 @@
 // Lists, describes and opens the devices of all OpenCL platforms. Thread-safe.
 #pragma once
 
-#include <cstddef>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,8 +15,7 @@ namespace acceld::backend::opencl {
 absl::StatusOr<std::vector<Context>> ListDevices();
 absl::StatusOr<Context> OpenContext(const Context& listed);
 
-// `index` is its place in the list.
-v1::Device Describe(const Context& context, size_t index);
+std::vector<v1::Device> Describe(std::span<const Context> all);
 std::string PlatformInfo(const Context& context, cl_platform_info name);
 
 }  // namespace acceld::backend::opencl

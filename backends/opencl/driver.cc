@@ -108,15 +108,13 @@ class ClDriver final : public Driver, public HostUser {
  public:
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
     RETURN_IF_ERROR(Start());
-    std::vector<v1::Device> devices;
-    devices.reserve(found_.size());
-    for (const Context& context : found_) devices.push_back(Describe(context, devices.size()));
-    return devices;
+    return Describe(found_);
   }
 
   HostNeeds Needs() const override {
-    HostNeeds needs = GpuNeeds({"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES"});
-    needs.readable.insert(needs.readable.end(), {"/etc/OpenCL", "/opt/rocm*", "/opt/intel"});
+    HostNeeds needs = GpuNeeds({"OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH"});
+    needs.readable.insert(needs.readable.end(),
+                          {"/etc/OpenCL", "/opt/rocm*", "/opt/amdgpu*", "/opt/intel"});
     needs.devices.emplace_back("/dev/kfd");
     // PoCL runs a linker for each kernel.
     if (std::ranges::any_of(found_, IsPocl)) needs.programs = {"ld"};
@@ -125,7 +123,9 @@ class ClDriver final : public Driver, public HostUser {
 
   Variables DeclareVariables() const override {
     // AMD's and Intel's are here too, since a build may lack the ROCm and Level Zero backends.
-    return {.passed = {"OCL_", "POCL_", "HIP_", "HSA_", "ROCR_", "ZE_"},
+    return {.passed = {"OCL_", "OPENCL_", "POCL_", "RUSTICL_", "AMD_", "GPU_", "HIP_", "HSA_",
+                       "HSAKMT_", "ROC_", "ROCM_", "ROCR_", "IGC_", "NEO",
+                       "OverrideDefaultFP64Settings=", "ZE_", "ZEX_"},
             .forced_in_sandbox = {"AMD_COMGR_CACHE=0", "NEO_CACHE_PERSISTENT=0"},
             // PoCL's default method miscompiles some loops that have barriers.
             .defaults = {"POCL_WORK_GROUP_METHOD=cbs"},

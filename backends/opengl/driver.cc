@@ -38,6 +38,8 @@ namespace {
 
 std::string PciAddressOf(const Api& api, EGLDeviceEXT handle) {
   const char* node = api.eglQueryDeviceStringEXT(handle, EGL_DRM_DEVICE_FILE_EXT);
+  // A container is often given only the render node.
+  if (node == nullptr) node = api.eglQueryDeviceStringEXT(handle, EGL_DRM_RENDER_NODE_FILE_EXT);
   if (node == nullptr) return "";
   std::error_code error;
   const std::string address =
@@ -174,8 +176,10 @@ class GlDriver final : public Driver, public HostUser {
   HostNeeds Needs() const override { return GpuNeeds({}); }
 
   Variables DeclareVariables() const override {
-    return {.passed = {"EGL_", "__EGL_", "__GL_", "MESA_", "LP_", "GALLIUM_"},
-            .forced_in_sandbox = {"MESA_SHADER_CACHE_DISABLE=true", "__GL_SHADER_DISK_CACHE=0"}};
+    return {
+        .passed = {"EGL_", "__EGL_", "__GL_", "MESA_", "LP_", "GALLIUM_", "LIBGL_",
+                   "DRI_PRIME=", "RADV_", "ACO_", "radeonsi_", "ANV_", "INTEL_", "NVK_", "ZINK_"},
+        .forced_in_sandbox = {"MESA_SHADER_CACHE_DISABLE=true", "__GL_SHADER_DISK_CACHE=0"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <span>
@@ -19,12 +20,15 @@
 #include "acceld/v1/device.pb.h"
 #include "backends/cuda/driver.h"
 #include "backends/describe.h"
+#include "backends/discovery.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
 #include "backends/pjrt/device.h"
 #include "backends/pjrt/plugin.h"
+#include "backends/pjrt/tpu.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 
@@ -34,7 +38,10 @@ namespace {
 // An estimate of what XLA's streams and libraries take of a GPU, beside CUDA's context.
 constexpr uint64_t kXlaGpuBytes = 256 * kMiB;
 
+enum class Vendor : uint8_t { kAny, kTpu, kNeuron };
+
 struct Settings {
+  Vendor vendor = Vendor::kAny;
   std::string plugin;
   // What to do if there is none.
   std::string_view advice;
@@ -51,8 +58,7 @@ std::string FindInPackages(const std::string& package, const std::string& librar
   for (const std::string& prefix : prefixes) {
     const auto found =
         Glob(absl::StrCat(prefix, "/lib/{,python3*/{site,dist}-packages/", package, "/}", library));
-    std::error_code error;
-    if (!found.empty()) return std::filesystem::canonical(found.back(), error);
+    if (!found.empty()) return found.back();
   }
   return "";
 }
@@ -73,7 +79,15 @@ std::map<std::string, std::string> ClientOptions(const Settings& settings) {
   return options;
 }
 
-class PjrtDriver final : public Driver, public HostUser {
+// Neuron's plugin compiles in /tmp/$USER/neuroncc_compile_workdir, whatever $TMPDIR says. This
+// makes that a place in the worker's own folder.
+void MoveNeuronWorkFolder() {
+  const std::string user = absl::StrCat("..", TempDir::UsualParent().string());
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the plugin has started no thread yet.
+  setenv("USER", user.c_str(), /*replace=*/1);
+}
+
+class PjrtDriver final : public Driver, public HostUser, public Discovery {
  public:
   PjrtDriver(Options& options, Settings settings) : settings_(std::move(settings)) {
     options.Read("plugin", settings_.plugin);
@@ -86,8 +100,20 @@ class PjrtDriver final : public Driver, public HostUser {
     std::vector<v1::Device> devices;
     for (PJRT_Device* handle : handles) {
       ASSIGN_OR_RETURN(devices.emplace_back(), Describe(handle));
+      platform_ = devices.back().architecture();
     }
     return devices;
+  }
+
+  // Both runtimes take all of the host's chips as they start.
+  bool ServesOneProcess() const override { return platform_ == "tpu" || platform_ == "neuron"; }
+
+  // Neither has an error of its own for that.
+  bool IsBusy() const override {
+    if (settings_.plugin.empty() || plugin_.client() != nullptr) return false;
+    return settings_.vendor == Vendor::kTpu
+               ? HasTpu()
+               : settings_.vendor == Vendor::kNeuron && !Glob("/dev/neuron*").empty();
   }
 
   HostNeeds Needs() const override {
@@ -95,7 +121,11 @@ class PjrtDriver final : public Driver, public HostUser {
     needs.readable.insert(needs.readable.end(), {"/usr/local/cuda*", "/opt/aws/neuron"});
     needs.devices.insert(needs.devices.end(),
                          {"/dev/kfd", "/dev/accel*", "/dev/vfio", "/dev/neuron*"});
-    // Its libraries and its compiler are in the packages beside its own.
+    // A worker searches for the plugin again, from the top of its Python's libraries. The plugin's
+    // own libraries and its compiler are in the packages there.
+    const size_t python = settings_.plugin.rfind("/lib/python3");
+    if (python != std::string::npos)
+      needs.readable.push_back(settings_.plugin.substr(0, python) + "/{lib,pyvenv.cfg}");
     const size_t packages = settings_.plugin.rfind("-packages/");
     if (packages != std::string::npos)
       needs.readable.push_back(settings_.plugin.substr(0, packages) + "-packages");
@@ -104,7 +134,10 @@ class PjrtDriver final : public Driver, public HostUser {
   }
 
   Variables DeclareVariables() const override {
-    return {.passed = {"TPU_", "LIBTPU_", "NEURON_", "XLA_FLAGS="}};
+    if (settings_.vendor == Vendor::kTpu) return TpuVariables();
+    if (settings_.vendor == Vendor::kNeuron)
+      return {.passed = {"NEURON_"}, .scratch_folders = {"NEURON_COMPILE_CACHE_URL"}};
+    return {.passed = {"XLA_FLAGS="}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
@@ -117,7 +150,13 @@ class PjrtDriver final : public Driver, public HostUser {
   absl::StatusOr<std::span<PJRT_Device* const>> Start() {
     if (settings_.plugin.empty()) return Unavailable("there is no plugin; ", settings_.advice);
     if (plugin_.client() == nullptr) {
-      ASSIGN_OR_RETURN(plugin_, Plugin::Open(settings_.plugin, ClientOptions(settings_)));
+      if (settings_.vendor == Vendor::kNeuron) MoveNeuronWorkFolder();
+      // It finds its own libraries from where it really is.
+      std::error_code error;
+      const std::string real = std::filesystem::canonical(settings_.plugin, error);
+      const bool follows = settings_.vendor != Vendor::kAny && !error;
+      ASSIGN_OR_RETURN(plugin_,
+                       Plugin::Open(follows ? real : settings_.plugin, ClientOptions(settings_)));
     }
     ASSIGN_OR_RETURN(const auto listed,
                      ACCELD_PJRT(plugin_, Client_AddressableDevices, .client = plugin_.client()));
@@ -190,6 +229,7 @@ class PjrtDriver final : public Driver, public HostUser {
 
   Settings settings_;
   Plugin plugin_;
+  std::string platform_;
 };
 
 }  // namespace
@@ -202,13 +242,15 @@ std::unique_ptr<Driver> CreateDriver(Options& options) {
 std::unique_ptr<Driver> CreateTpuDriver(Options& options) {
   const std::vector<std::string> named = PathsIn("TPU_LIBRARY_PATH");
   return std::make_unique<PjrtDriver>(
-      options, Settings{.plugin = named.empty() ? FindInPackages("libtpu", "libtpu.so") : named[0],
+      options, Settings{.vendor = Vendor::kTpu,
+                        .plugin = named.empty() ? FindInPackages("libtpu", "libtpu.so") : named[0],
                         .advice = "for a TPU, install libtpu"});
 }
 
 std::unique_ptr<Driver> CreateNeuronDriver(Options& options) {
   return std::make_unique<PjrtDriver>(
-      options, Settings{.plugin = FindInPackages("libneuronxla", "libneuronpjrt.so"),
+      options, Settings{.vendor = Vendor::kNeuron,
+                        .plugin = FindInPackages("libneuronxla", "libneuronpjrt.so"),
                         .advice = "for Trainium or Inferentia, install libneuronxla"});
 }
 

@@ -17,6 +17,7 @@ namespace acceld::backend::rocm {
 // These have one signature and one meaning from ROCm 5.2 on. Later runtimes keep the old layout of
 // hipDeviceProp_t under the old symbol.
 #define ACCELD_HIP_FUNCTIONS(X) \
+  X(hipDeviceGetPCIBusId)       \
   X(hipDeviceGetUuid)           \
   X(hipEventCreateWithFlags)    \
   X(hipEventDestroy)            \

@@ -60,16 +60,24 @@ absl::StatusOr<std::string_view> Unbundle(std::string_view image, std::string_vi
     return InvalidArgument("the bundle is compressed; make it with --no-offload-compress");
   if (!image.starts_with(kBundleMagic)) return image;
   std::vector<std::string_view> others;
+  std::string_view best;
+  int best_fit = 0;
   uint64_t at = kBundleMagic.size() + sizeof(uint64_t);
   for (uint64_t left = ReadAt<uint64_t>(image, kBundleMagic.size()).value_or(0); left > 0; --left) {
     const Entry entry = ReadAt<Entry>(image, at).value_or(Entry());
     RETURN_IF_ERROR(CheckPart("an entry", at += sizeof(Entry), entry.target_size, image));
     RETURN_IF_ERROR(CheckPart("a code object", entry.offset, entry.size, image));
-    const std::string_view processor = ProcessorOf(image.substr(at, entry.target_size));
-    if (processor == wanted) return image.substr(entry.offset, entry.size);
-    if (!processor.empty()) others.push_back(processor);
+    const std::string_view target = TargetIdOf(image.substr(at, entry.target_size));
+    if (const int fit = FitOf(target, wanted); fit > best_fit) {
+      best = image.substr(entry.offset, entry.size);
+      best_fit = fit;
+    }
+    // Its modes matter only if they are what keeps it from running.
+    const bool could_run = FitOf(ProcessorOf(target), wanted) > 0;
+    if (!target.empty()) others.push_back(could_run ? target : ProcessorOf(target));
     at += entry.target_size;
   }
+  if (best_fit > 0) return best;
   return InvalidArgument("the bundle has no code for ", wanted, ", only for [",
                          absl::StrJoin(others, ", "), "]");
 }
@@ -128,11 +136,6 @@ absl::StatusOr<msgpack::object_handle> ParseMetadata(std::string_view note) {
 
 }  // namespace
 
-std::string_view ProcessorOf(std::string_view target) {
-  target.remove_prefix(std::min(target.find("gfx"), target.size()));
-  return target.substr(0, target.find(':'));
-}
-
 absl::StatusOr<CodeObject> CodeObject::Read(std::string_view image, std::string_view wanted) {
   CodeObject object;
   ASSIGN_OR_RETURN(object.elf, Unbundle(image, wanted));
@@ -140,10 +143,10 @@ absl::StatusOr<CodeObject> CodeObject::Read(std::string_view image, std::string_
   if (file.header.e_machine != EM_AMDGPU || file.header.e_type != ET_DYN)
     return InvalidArgument("it is not a linked code object for AMD GPUs");
   ASSIGN_OR_RETURN(const auto metadata, ParseMetadata(FindMetadata(file.BytesOf(".note"))));
-  // The runtime judges one that does not say, or that is for a whole family.
-  const std::string_view processor = ProcessorOf(TextOf(Field(*metadata, "amdhsa.target")));
-  if (!processor.empty() && !processor.ends_with("generic") && processor != wanted)
-    return InvalidArgument("it is for ", processor, ", but the device is a ", wanted);
+  // The runtime judges one that does not say.
+  const std::string_view target = TargetIdOf(TextOf(Field(*metadata, "amdhsa.target")));
+  if (!target.empty() && FitOf(target, wanted) == 0)
+    return InvalidArgument("it is for ", target, ", but the device is a ", wanted);
   for (const Node& entry : ItemsOf(Field(*metadata, "amdhsa.kernels")))
     RETURN_IF_ERROR(DescribeKernel(entry, *object.program.add_kernels()));
   for (const ElfFile::Section& section : file.sections) {

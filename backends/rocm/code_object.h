@@ -7,11 +7,12 @@
 
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
+#include "backends/rocm/target.h"  // IWYU pragma: export
 
 namespace acceld::backend::rocm {
 
 struct CodeObject {
-  // `image` is an ELF file, or a bundle with one for the processor `wanted`, such as "gfx90a".
+  // `image` is an ELF file, or a bundle of them. `wanted` is the device's target, with its modes.
   static absl::StatusOr<CodeObject> Read(std::string_view image, std::string_view wanted);
 
   // Within the image.
@@ -20,8 +21,5 @@ struct CodeObject {
   v1::Program program;
   uint64_t variable_bytes = 0;
 };
-
-// "gfx942", of "gfx942:sramecc+:xnack-" or of "amdgcn-amd-amdhsa--gfx942".
-std::string_view ProcessorOf(std::string_view target);
 
 }  // namespace acceld::backend::rocm

@@ -1,27 +1,33 @@
 #include "backends/rocm/driver.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <ranges>
 #include <span>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cpp_kernels/typed_compile.h"
 #include "backends/describe.h"
+#include "backends/discovery.h"
 #include "backends/handle.h"
 #include "backends/host_needs.h"
 #include "backends/rocm/api.h"
 #include "backends/rocm/code_object.h"
-#include "backends/rocm/hiprtc.h"
+#include "backends/rocm/compilers.h"
 #include "backends/rocm/program.h"
 #include "backends/rocm/queue.h"
+#include "backends/uuids.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
@@ -61,6 +67,26 @@ void DescribeLimits(const hipDeviceProp_t& properties, v1::DeviceLimits& limits)
   limits.set_max_unit_threads(properties.maxThreadsPerMultiProcessor);
 }
 
+absl::Status Identify(const Api& api, int index, v1::Device& device) {
+  // The properties lack the PCI function, which tells virtual GPUs and partitions apart.
+  std::array<char, 32> address{};
+  RETURN_IF_ERROR(api.Check(api.hipDeviceGetPCIBusId(address.data(), address.size() - 1, index),
+                            "hipDeviceGetPCIBusId"));
+  device.set_pci_address(absl::AsciiStrToLower(address.data()));
+  // Most consumer GPUs have none, and say so with an X. Partitions may share their GPU's.
+  const auto uuid_of = [&](int which) {
+    hipUUID uuid{};
+    const bool has_one = api.hipDeviceGetUuid(&uuid, which) == hipSuccess && uuid.bytes[0] != 'X' &&
+                         uuid.bytes[0] != '\0';
+    return has_one ? FormatUuid(uuid.bytes) : "";
+  };
+  const std::string uuid = uuid_of(index);
+  int count = 0;
+  RETURN_IF_ERROR(api.Check(api.hipGetDeviceCount(&count), "hipGetDeviceCount"));
+  if (std::ranges::count(std::views::iota(0, count), uuid, uuid_of) == 1) device.set_uuid(uuid);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_compiler) {
   ASSIGN_OR_RETURN(const hipDeviceProp_t properties, PropertiesOf(api, index));
   v1::Device device;
@@ -69,14 +95,7 @@ absl::StatusOr<v1::Device> Describe(const Api& api, int index, bool has_compiler
   device.set_architecture(ProcessorOf(static_cast<const char*>(properties.gcnArchName)));
   device.set_model(properties.name[0] != '\0' ? properties.name : device.architecture());
   device.set_vendor("AMD");
-  device.set_pci_address(
-      PciAddress(properties.pciDomainID, properties.pciBusID, properties.pciDeviceID, 0));
-  // Most consumer GPUs have none, and say so with an X.
-  hipUUID uuid{};
-  const bool has_uuid = api.hipDeviceGetUuid(&uuid, index) == hipSuccess && uuid.bytes[0] != 'X' &&
-                        uuid.bytes[0] != '\0';
-  device.set_uuid(has_uuid ? FormatUuid(uuid.bytes)
-                           : MadeUpUuid(absl::StrCat("rocm ", index, device.pci_address())));
+  RETURN_IF_ERROR(Identify(api, index, device));
   const int version = RuntimeVersion(api);
   device.set_driver_version(
       absl::StrCat("HIP ", version / 10'000'000, ".", version / 100'000 % 100));
@@ -107,7 +126,8 @@ class HipBuffer final : public Buffer {
 
 class HipDevice final : public Device {
  public:
-  explicit HipDevice(Context context) : hip_(std::move(context)) {}
+  HipDevice(Context context, const Compilers& compilers)
+      : hip_(std::move(context)), compilers_(compilers) {}
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
     const bool local = type == v1::MEMORY_TYPE_DEVICE_LOCAL;
@@ -132,8 +152,8 @@ class HipDevice final : public Device {
 
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat format) override {
     if (format != v1::KERNEL_FORMAT_HIP) return "";
-    RETURN_IF_ERROR(Hiprtc::Load().status());
-    return absl::StrCat("hiprtc ", RuntimeVersion(hip_), " ", hip_.target);
+    ASSIGN_OR_RETURN(const std::string compilers, compilers_.Identity());
+    return absl::StrCat(compilers, RuntimeVersion(hip_), " ", hip_.target);
   }
 
   std::string_view UnsupportedReason() const override {
@@ -163,10 +183,13 @@ class HipDevice final : public Device {
   }
 
   const Context hip_;
+  const Compilers& compilers_;
 };
 
-class HipDriver final : public Driver, public HostUser {
+class HipDriver final : public Driver, public HostUser, public Discovery {
  public:
+  explicit HipDriver(Options& options) : compilers_(options) {}
+
   absl::StatusOr<std::vector<v1::Device>> Enumerate() override {
     ASSIGN_OR_RETURN(const Api api, Api::Load());
     int count = 0;
@@ -175,20 +198,31 @@ class HipDriver final : public Driver, public HostUser {
       return Unavailable("HIP finds no device (", api.hipGetErrorName(result),
                          "); it needs the amdgpu driver, /dev/kfd and a GPU that ROCm supports");
     }
-    const bool has_compiler = Hiprtc::Load().ok();
+    const bool has_compiler = compilers_.Identity().ok();
     std::vector<v1::Device> devices(count);
     for (int i = 0; i < count; ++i) {
       ASSIGN_OR_RETURN(devices[i], Describe(api, i, has_compiler));
     }
+    FillInUuids("rocm", devices);
     return devices;
   }
 
+  std::vector<std::string> Warnings() const override {
+    const auto compilers = compilers_.Identity();
+    if (compilers.ok()) return {};
+    return {absl::StrCat("HIP C++ and arrays are not available: ", compilers.status().message())};
+  }
+
   HostNeeds Needs() const override {
-    return {.readable = {"/opt/rocm*", "/opt/amdgpu"}, .devices = {"/dev/kfd", "/dev/dri"}};
+    HostNeeds needs{.readable = {"/opt/rocm*", "/opt/amdgpu"},
+                    .devices = {"/dev/kfd", "/dev/dri", "/dev/dxg"}};
+    compilers_.AddNeeds(needs);
+    return needs;
   }
 
   Variables DeclareVariables() const override {
-    return {.passed = {"HIP_", "HSA_", "ROCR_"}, .forced_in_sandbox = {"AMD_COMGR_CACHE=0"}};
+    // The OpenCL backend declares those of the runtime below HIP, which AMD's OpenCL shares.
+    return {.passed = {"HIP_"}, .forced_in_sandbox = {"AMD_COMGR_CACHE=0"}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {
@@ -197,19 +231,23 @@ class HipDriver final : public Driver, public HostUser {
     Context context{api, static_cast<int>(index), static_cast<const char*>(properties.gcnArchName),
                     static_cast<uint32_t>(properties.sharedMemPerBlock)};
     RETURN_IF_ERROR(context.Enter());
-    return std::make_unique<HipDevice>(std::move(context));
+    return std::make_unique<HipDevice>(std::move(context), compilers_);
   }
 
   absl::StatusOr<Binary> CompileOffline(std::string_view target,
                                         const v1::ProgramSource& source) override {
-    ASSIGN_OR_RETURN(const Hiprtc compiler, Hiprtc::Load());
-    ASSIGN_OR_RETURN(TypedBinary typed, compiler.Compile(source, target));
+    ASSIGN_OR_RETURN(TypedBinary typed, compilers_.Compile(source, target));
     return std::move(typed).Pack();
   }
+
+ private:
+  const Compilers compilers_;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> CreateDriver(Options&) { return std::make_unique<HipDriver>(); }
+std::unique_ptr<Driver> CreateDriver(Options& options) {
+  return std::make_unique<HipDriver>(options);
+}
 
 }  // namespace acceld::backend::rocm

@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Program>> HipProgram::Load(const Context& context
                                                 ? TypedBinary::Unpack(given)
                                                 : TypedBinary{given});
   const Binary& binary = typed.binary;
-  auto object = CodeObject::Read(binary.code, ProcessorOf(context.target));
+  auto object = CodeObject::Read(binary.code, context.target);
   RETURN_IF_ERROR(WithContext(object.status(), source.name()));
   auto program = std::make_unique<HipProgram>(context, object->elf);
   hipModule_t module = nullptr;

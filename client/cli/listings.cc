@@ -2,9 +2,11 @@
 
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/session.pb.h"
+#include "base/api/backend_notes.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/api/overview.h"
@@ -14,6 +16,22 @@
 #include "google/protobuf/json/json.h"
 
 namespace acceld::cli {
+namespace {
+
+std::string BackendTable(const v1::ListBackendsResponse& listing) {
+  Table table = {{"BACKEND", "AVAILABLE", "DEVICES", "REASON"}};
+  for (const v1::Backend& backend : listing.backends()) {
+    table.push_back({NameOf(backend.kind()), backend.available() ? "yes" : "no",
+                     absl::StrCat(backend.device_count()), ""});
+    for (const std::string& note : NotesIn(backend.reason())) {
+      if (!table.back().back().empty()) table.emplace_back(table.front().size());
+      table.back().back() = note;
+    }
+  }
+  return FormatTable(table);
+}
+
+}  // namespace
 
 absl::StatusOr<std::string> ToJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
@@ -55,12 +73,7 @@ absl::StatusOr<std::string> ListDevices(const Client& client, bool json) {
 absl::StatusOr<std::string> ListBackends(const Client& client, bool json) {
   ASSIGN_OR_RETURN(const auto listing, client.ListBackends());
   if (json) return ToJson(listing);
-  Table table = {{"BACKEND", "AVAILABLE", "DEVICES", "REASON"}};
-  for (const v1::Backend& backend : listing.backends()) {
-    table.push_back({NameOf(backend.kind()), backend.available() ? "yes" : "no",
-                     absl::StrCat(backend.device_count()), backend.reason()});
-  }
-  return FormatTable(table);
+  return BackendTable(listing);
 }
 
 absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
@@ -82,8 +95,16 @@ absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
     absl::StrAppend(&text, "sandbox: ", gap, "\n");
     verdict.Update(absl::FailedPreconditionError("the sandbox is not whole"));
   }
-  ASSIGN_OR_RETURN(const std::string rest, json ? ToJson(server) : ListBackends(client, false));
-  return Diagnosis{json ? rest : absl::StrCat(text, "\n", rest), verdict};
+  ASSIGN_OR_RETURN(const auto listing, client.ListBackends());
+  for (const v1::Backend& backend : listing.backends()) {
+    for (const std::string& note : NotesIn(backend.reason())) {
+      if (absl::StrContains(note, kFailedTestPhrase))
+        verdict.Update(absl::FailedPreconditionError(NameOf(backend.kind()) + ": " + note));
+    }
+  }
+  if (!json) return Diagnosis{absl::StrCat(text, "\n", BackendTable(listing)), verdict};
+  ASSIGN_OR_RETURN(text, ToJson(server));
+  return Diagnosis{text, verdict};
 }
 
 absl::StatusOr<std::string> ListBudgets(const Client& client, bool json) {

@@ -105,6 +105,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
       ->check(CLI::Range(0U, 64U));
   app.add_option("--native_graphs", settings.native_graphs,
                  "Whether graphs run as the driver's own; if false, node by node");
+  app.add_option("--test_devices", config.probe.test_devices,
+                 "Whether to run a tiny kernel on each device before serving it");
   app.add_option("--default_lease", text.default_lease,
                  "How long a session outlasts its client's stream and calls");
   app.add_option("--max_lease", text.max_lease, "The longest lease that a client may ask for");
@@ -265,6 +267,8 @@ absl::Status ReadText(const Text& text, Config& config) {
   config.log_format = LogFormatOf(text.log_format);
 
   config.probe.program = settings.worker_program;
+  // A daemon may be running, whose sessions need the devices.
+  if (config.check_only) config.probe.test_devices = false;
   if (text.metrics_listen != "none") {
     const auto address = ParseHostPort(text.metrics_listen);
     RETURN_IF_ERROR(WithContext(address.status(), "--metrics_listen"));

@@ -1,23 +1,29 @@
-// A HIP runtime with one gfx942, whose memory and streams are the host's. It has only the calls
-// that acceld makes, loads real code objects, and runs only the kernels of hip_kernels.h.
+// A HIP runtime with the gfx942s of hip_host.h, whose memory and streams are the host's. It has
+// only the calls that acceld makes, loads real code objects, and runs only the kernels of
+// hip_kernels.h.
 #include <elf.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <iterator>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "backends/rocm/api.h"
+#include "tests/drivers/hip_host.h"
 #include "tests/drivers/hip_kernels.h"
 #include "tests/drivers/parts.h"
 
 using acceld::test::AllMemory;
+using acceld::test::HipGpu;
+using acceld::test::HipGpus;
 using acceld::test::HostKernel;
 using acceld::test::Require;
 
@@ -41,9 +47,29 @@ struct ihipModule_t {
 namespace {
 
 thread_local bool has_device = false;
+// A worker has one.
+std::atomic<const HipGpu*> chosen = nullptr;
+
+const HipGpu* GpuAt(int index) {
+  return index >= 0 && index < std::ssize(HipGpus()) ? &HipGpus()[index] : nullptr;
+}
+
+bool HasFault(std::string_view fault) { return chosen.load()->fault == fault; }
+
+// Whether a gfx942:sramecc+:xnack- runs it.
+bool Suits(const Elf64_Ehdr& header) {
+  constexpr unsigned kGfx942 = 0x4C;
+  constexpr unsigned kGfx94Generic = 0x5F;
+  constexpr unsigned kXnackOn = 0x300;
+  constexpr unsigned kSrameccOff = 0x800;
+  const unsigned processor = header.e_flags & 0xFF;
+  return header.e_machine == EM_AMDGPU && (processor == kGfx942 || processor == kGfx94Generic) &&
+         (header.e_flags & 0x300) != kXnackOn && (header.e_flags & 0xC00) != kSrameccOff;
+}
 
 hipError_t Allocate(void** out, size_t size) {
   Require(has_device, "a thread chooses its device");
+  if (HasFault("full")) return hipErrorOutOfMemory;
   *out = std::aligned_alloc(256, (size + 255) / 256 * 256);
   if (*out == nullptr) return hipErrorOutOfMemory;
   // New memory need not be zeros.
@@ -73,17 +99,40 @@ hipError_t Destroy(Object* object) {
 }  // namespace
 
 hipError_t hipRuntimeGetVersion(int* version) { return Answer(version, 60'300'000); }
-hipError_t hipGetDeviceCount(int* count) { return Answer(count, 1); }
-hipError_t hipSetDevice(int index) {
-  return index == 0 ? Answer(&has_device, true) : hipErrorInvalidDevice;
+hipError_t hipGetDeviceCount(int* count) {
+  *count = static_cast<int>(HipGpus().size());
+  return *count > 0 ? hipSuccess : hipErrorNoDevice;
 }
-hipError_t hipDeviceGetUuid(hipUUID* uuid, hipDevice_t) { return Answer(uuid, hipUUID{"XX"}); }
+hipError_t hipSetDevice(int index) {
+  const HipGpu* gpu = GpuAt(index);
+  if (gpu == nullptr) return hipErrorInvalidDevice;
+  // For the tests of a host with several.
+  if (chosen.exchange(gpu) != gpu && HipGpus().size() > 1)
+    std::printf("on %s\n", gpu->pci_address.c_str());
+  if (HasFault("crash")) std::abort();
+  return HasFault("broken") ? hipErrorUnknown : Answer(&has_device, true);
+}
+hipError_t hipDeviceGetUuid(hipUUID* uuid, hipDevice_t index) {
+  if (GpuAt(index) == nullptr) return hipErrorInvalidDevice;
+  *uuid = {};
+  GpuAt(index)->uuid.copy(uuid->bytes, sizeof(uuid->bytes));
+  return hipSuccess;
+}
+hipError_t hipDeviceGetPCIBusId(char* out, int size, int index) {
+  if (GpuAt(index) == nullptr) return hipErrorInvalidDevice;
+  const int length = std::snprintf(out, size, "%s", GpuAt(index)->pci_address.c_str());
+  return length < size ? hipSuccess : hipErrorInvalidValue;
+}
 const char* hipGetErrorName(hipError_t error) {
   return error == hipErrorNotSupported ? "the test library cannot run this kernel"
                                        : "refused by the test library";
 }
 
-hipError_t hipGetDeviceProperties(hipDeviceProp_t* out, int) {
+hipError_t hipGetDeviceProperties(hipDeviceProp_t* out, int index) {
+  if (GpuAt(index) == nullptr) return hipErrorInvalidDevice;
+  const auto part = [&](size_t at) {
+    return std::stoi(GpuAt(index)->pci_address.substr(at), nullptr, 16);
+  };
   return Answer(out, hipDeviceProp_t{.name = "Test library on the host",
                                      .totalGlobalMem = size_t{4} << 30,
                                      .sharedMemPerBlock = 64 << 10,
@@ -92,7 +141,9 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t* out, int) {
                                      .maxThreadsDim = {1024, 1024, 1024},
                                      .maxGridSize = {INT32_MAX, 65536, 65536},
                                      .multiProcessorCount = 1,
-                                     .pciDomainID = 0xFFFF,
+                                     .pciDomainID = part(0),
+                                     .pciBusID = part(5),
+                                     .pciDeviceID = part(8),
                                      .gcnArchName = "gfx942:sramecc+:xnack-"});
 }
 
@@ -154,6 +205,7 @@ hipError_t hipMemcpyAsync(void* to, const void* from, size_t size, hipMemcpyKind
 hipError_t hipMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch,
                             size_t width, size_t height, hipMemcpyKind, hipStream_t stream) {
   if (width > std::min(to_pitch, from_pitch)) return hipErrorInvalidPitchValue;
+  if (HasFault("wrong")) return hipSuccess;
   const std::pair used(AllMemory().Hold(to, (height - 1) * to_pitch + width),
                        AllMemory().Hold(from, (height - 1) * from_pitch + width));
   return Push(stream, [=, held = used] {
@@ -171,11 +223,9 @@ hipError_t hipMemsetD32Async(hipDeviceptr_t to, int value, size_t count, hipStre
 
 hipError_t hipModuleLoadData(hipModule_t* out, const void* image) {
   Require(has_device, "a thread chooses its device");
-  constexpr unsigned kGfx942 = 0x4C;
   Elf64_Ehdr header;
   std::memcpy(&header, image, sizeof(header));
-  if (header.e_machine != EM_AMDGPU || (header.e_flags & 0xFF) != kGfx942)
-    return hipErrorNoBinaryForGpu;
+  if (!Suits(header)) return hipErrorNoBinaryForGpu;
   return Answer(out,
                 new ihipModule_t{{static_cast<const char*>(image),
                                   header.e_shoff + size_t{header.e_shnum} * header.e_shentsize}});

@@ -42,6 +42,9 @@ void atomicAdd(unsigned* sum, unsigned value) { std::atomic_ref(*sum) += value; 
 #undef SCAN_STEP
 #define CHURN 1
 #include "tests/support/kernels.cu"
+#undef CHURN
+#define ACCELD_PROBE 1
+#include "tests/support/kernels.cu"
 // NOLINTEND
 
 Index Unravel(unsigned flat, const HostKernel::Extent& size) {
@@ -96,7 +99,8 @@ HostKernel HostKernel::Named(std::string_view name) {
                                                 {"group_sum", Wrap(group_sum, true)},
                                                 {"histogram", Wrap(histogram)},
                                                 {"scan_step", Wrap(scan_step)},
-                                                {"churn", Wrap(churn)}};
+                                                {"churn", Wrap(churn)},
+                                                {"acceld_probe", Wrap(acceld_probe)}};
   return all[name];
 }
 

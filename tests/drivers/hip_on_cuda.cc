@@ -95,6 +95,10 @@ hipError_t hipDeviceGetUuid(hipUUID* uuid, hipDevice_t) {
   return hipSuccess;
 }
 
+hipError_t hipDeviceGetPCIBusId(char* out, int size, int index) {
+  return ACCELD_CUDA(cuDeviceGetPCIBusId, out, size, index);
+}
+
 const char* hipGetErrorName(hipError_t error) {
   const char* name = "unknown";
   std::ignore = ACCELD_CUDA(cuGetErrorName, static_cast<CUresult>(error), &name);

@@ -165,11 +165,13 @@ def test_each_child_process_gets_the_backends_variables_and_no_secret(start, tmp
     recorder = tmp_path / "worker"
     recorder.write_text(f"#!/bin/sh\ncat /proc/$$/environ >{tmp_path}/$$.env\nexec acceld-worker\n")
     recorder.chmod(0o755)
-    daemon = start("--backends=cpu", "--spare_workers=0", f"--worker={recorder}")
+    flags = ("--backends=cpu", "--spare_workers=0", "--test_devices=true")
+    daemon = start(*flags, f"--worker={recorder}")
     with acceld.connect(daemon.address) as session:
         compile_kernel(session.device(), "c", 1)
     environments = [path.read_text().split("\0") for path in tmp_path.glob("*.env")]
     assert not any("SOME_SECRET=1" in each for each in environments)
-    # The probe, the worker and its compiler process. Listing the backends needs none of these.
+    # The probe, and a worker and its compiler process for the test and for the session. Listing
+    # the backends needs none of these.
     declared = {"MESA_OF_ANOTHER_BACKEND=1", "MESA_SHADER_CACHE_DISABLE=true"}
-    assert sum(declared <= set(each) for each in environments) == 3
+    assert sum(declared <= set(each) for each in environments) == 5

@@ -88,9 +88,8 @@ def test_a_vendors_plugin_is_found_in_the_python_on_the_path(start, tmp_path, ba
 
     def listed():
         wrapper = ["env", f"PATH={tmp_path}/bin:{os.environ['PATH']}"]
-        text = start(f"--backends={backend}", "--spare_workers=0", wrapper=wrapper).ctl(
-            "backends", "--json"
-        )
+        flags = (f"--backends={backend}", "--spare_workers=0", "--test_devices=true")
+        text = start(*flags, wrapper=wrapper).ctl("backends", "--json")
         return next(
             each for each in json.loads(text)["backends"] if backend.upper() in each["kind"]
         )

@@ -38,4 +38,7 @@ KERNEL churn(unsigned* out, unsigned rounds) {
   for (unsigned i = 0; i < rounds; ++i) value = (value ^ value >> 7) * 1664525u + 1013904223u;
   out[0] = value;
 }
+#elif ACCELD_PROBE
+// The daemon's own test of a device, for the test drivers.
+KERNEL acceld_probe(unsigned* words) { words[1] = words[0]; }
 #endif

@@ -132,6 +132,21 @@ TEST(Budgets, OneGpuUnderTwoBackendsIsOneHeap) {
   }
 }
 
+TEST(Budgets, AGpuWithTwoDriversForOneApiIsOneHeap) {
+  std::vector probes = {
+      Gpu(v1::BACKEND_KIND_ROCM, "hip", 1000), Gpu(v1::BACKEND_KIND_VULKAN, "mesa", 1000),
+      Gpu(v1::BACKEND_KIND_OPENCL, "made-up", 1000), Gpu(v1::BACKEND_KIND_OPENGL, "mesa", 1000)};
+  probes[1].devices.push_back(probes[1].devices[0]);
+  probes[1].devices[1].set_driver_version("AMDVLK");
+  probes[2].devices.push_back(probes[1].devices[0]);
+  probes[2].devices[1].set_driver_version("rusticl");
+  probes[3].devices[0].clear_pci_address();
+  const Catalog catalog(probes);
+  ASSERT_EQ(catalog.devices().size(), 6U);
+  for (const CatalogDevice& device : catalog.devices())
+    EXPECT_EQ(device.info.heaps(0).id(), "hip") << device.info.name();
+}
+
 TEST(Budgets, BackendsThatKnowLessOfAGpuTakeItsIdentityFromTheFirst) {
   std::vector probes = {
       Gpu(v1::BACKEND_KIND_CUDA, "gpu", 1000), Gpu(v1::BACKEND_KIND_OPENCL, "made-up", 990),

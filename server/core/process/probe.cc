@@ -7,12 +7,14 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/api/backend_notes.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/ipc/socket.h"
 #include "base/os/process.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/process/device_tests.h"
 #include "server/core/process/variables.h"
 #include "server/protocol/control.h"
 
@@ -35,9 +37,11 @@ absl::StatusOr<ControlReply> RunProbe(const ProbeOptions& options, const Control
   }
   ControlReply reply;
   RETURN_IF_ERROR(ReceiveControl(sockets.first.get(), reply, kMiB));
-  // Beside devices, an error says why some of them are not served.
-  if (reply.has_error() && reply.devices().empty()) return FromProto(reply.error());
   return reply;
+}
+
+absl::Status StatusOf(const ControlReply& reply) {
+  return reply.has_error() ? FromProto(reply.error()) : absl::OkStatus();
 }
 
 void TakeSandbox(const ProbeOptions& options, const ControlReply& reply, ProbeResult& result) {
@@ -71,30 +75,51 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
         options.readable_paths.begin(), options.readable_paths.end());
   }
   const auto reply = RunProbe(options, request);
-  if (absl::IsInvalidArgument(reply.status())) {
-    return WithContext(reply.status(), "backend " + NameOf(result.driver.backend()));
+  const absl::Status status = reply.ok() ? StatusOf(*reply) : reply.status();
+  if (absl::IsInvalidArgument(status))
+    return WithContext(status, "backend " + NameOf(result.driver.backend()));
+  if (!status.ok() || reply->devices().empty()) {
+    result.wants_retry = reply.ok() && (reply->busy() || absl::IsResourceExhausted(status));
+    result.reason = absl::StrCat(status.ok() ? "no devices" : status.message(),
+                                 result.wants_retry ? "; the daemon will try again" : "");
+    result.inconclusive = result.wants_retry || absl::IsDeadlineExceeded(status) ||
+                          absl::IsInternal(status) || absl::IsResourceExhausted(status);
+    return absl::OkStatus();
   }
-  if (reply.ok()) result.devices.assign(reply->devices().begin(), reply->devices().end());
-  if (result.devices.empty()) {
-    result.reason = reply.ok() ? "no devices" : reply.status().message();
-    result.inconclusive = absl::IsDeadlineExceeded(reply.status()) ||
-                          absl::IsInternal(reply.status()) ||
-                          absl::IsResourceExhausted(reply.status());
-  } else {
-    if (reply->has_error()) result.reason = FromProto(reply->error()).message();
-    result.exclusive.assign(reply->exclusive().begin(), reply->exclusive().end());
-    result.one_process = reply->one_process();
-    for (const std::string& warning : reply->warnings())
-      absl::StrAppend(&result.reason, result.reason.empty() ? "" : "\n", warning);
-    TakeSandbox(options, *reply, result);
-  }
+  result.devices.assign(reply->devices().begin(), reply->devices().end());
+  result.exclusive.assign(reply->exclusive().begin(), reply->exclusive().end());
+  result.one_process = reply->one_process();
+  for (const std::string& warning : reply->warnings())
+    AddNote(result.reason, PrintableLine(warning, kKiB));
+  TakeSandbox(options, *reply, result);
   return absl::OkStatus();
+}
+
+// Lists and tests the devices of each result that has no reason yet.
+absl::Status ProbeEach(const ProbeOptions& options, const EarlierSearch& earlier,
+                       std::vector<ProbeResult>& results) {
+  std::vector<ProbeResult*> probed;
+  std::vector<std::future<absl::Status>> probes;
+  for (ProbeResult& result : results) {
+    const auto old = std::ranges::find(earlier.results, result.driver.backend(),
+                                       [](const auto& each) { return each.driver.backend(); });
+    if (earlier.only_retry && old != earlier.results.end() && !old->wants_retry) {
+      result = *old;
+    } else if (result.reason.empty()) {
+      probed.push_back(&result);
+      probes.push_back(std::async(std::launch::async, [&] { return Probe(options, result); }));
+    }
+  }
+  absl::Status status;
+  for (auto& probe : probes) status.Update(probe.get());
+  if (status.ok()) TestDevices(options, earlier.results, probed);
+  return status;
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options,
-                                                       const EarlierSearch&) {
+                                                       const EarlierSearch& earlier) {
   ControlRequest list;
   list.mutable_list();
   if (options.sandbox) {
@@ -117,15 +142,7 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
       result.reason = "not enabled; name it in --backends";
     }
   }
-
-  std::vector<std::future<absl::Status>> probes;
-  for (ProbeResult& result : results) {
-    if (!result.reason.empty()) continue;
-    probes.push_back(std::async(std::launch::async, [&] { return Probe(options, result); }));
-  }
-  absl::Status status;
-  for (auto& probe : probes) status.Update(probe.get());
-  RETURN_IF_ERROR(status);
+  RETURN_IF_ERROR(ProbeEach(options, earlier, results));
 
   for (int kind = 1; kind <= v1::BackendKind_MAX; ++kind) {
     const auto is_kind = [&](const ProbeResult& result) { return result.driver.backend() == kind; };

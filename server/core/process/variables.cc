@@ -1,5 +1,6 @@
 #include "server/core/process/variables.h"
 
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -7,6 +8,8 @@
 #include <string_view>
 
 #include "absl/base/no_destructor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "server/core/process/libstdcxx.h"
 #include "server/protocol/control.pb.h"
 
@@ -18,6 +21,21 @@ constexpr auto kCommonVariables = std::to_array<std::string_view>(
     {"PATH=", "LD_LIBRARY_PATH=", "ACCELD_POLLING=", "ACCELD_RUNTIME_PATH=", "ASAN_OPTIONS=",
      "TSAN_OPTIONS=", "UBSAN_OPTIONS="});
 
+// A prefix such as AMD_ or NVIDIA_ also begins the names of that vendor's credentials.
+bool LooksSecret(std::string_view name) {
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"APIKEY", "CREDENTIALS", "KEY", "PASSWORD", "SECRET", "TOKEN"});
+  const std::vector<std::string_view> words = absl::StrSplit(name, absl::ByAnyChar("_="));
+  return std::ranges::find_first_of(words, kWords) != words.end();
+}
+
+// Some devices' UUIDs are made from it, and must not change if the host is renamed.
+std::string HostNameVariable() {
+  utsname system{};
+  uname(&system);
+  return absl::StrCat("ACCELD_HOST_NAME=", system.nodename);
+}
+
 }  // namespace
 
 std::vector<std::string> WorkerVariables(const DriverConfig& driver,
@@ -25,6 +43,8 @@ std::vector<std::string> WorkerVariables(const DriverConfig& driver,
   std::vector<std::string> variables = own;
   static const absl::NoDestructor<std::string> newer(NewerLibstdcxx());
   if (!newer->empty()) variables.push_back("LD_PRELOAD=" + *newer);
+  static const absl::NoDestructor<std::string> host_name(HostNameVariable());
+  variables.push_back(*host_name);
   // The first of two values counts.
   const VariableConfig& declared = driver.variables();
   variables.insert(variables.end(), declared.forced().begin(), declared.forced().end());
@@ -35,7 +55,7 @@ std::vector<std::string> WorkerVariables(const DriverConfig& driver,
       continue;
     const auto begins_it = [&](std::string_view prefix) { return variable.starts_with(prefix); };
     if (!driver.has_sandbox() || std::ranges::any_of(kCommonVariables, begins_it) ||
-        std::ranges::any_of(declared.passed(), begins_it))
+        (std::ranges::any_of(declared.passed(), begins_it) && !LooksSecret(name)))
       variables.emplace_back(variable);
   }
   variables.insert(variables.end(), declared.defaults().begin(), declared.defaults().end());

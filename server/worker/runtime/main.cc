@@ -7,7 +7,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <cstdio>
@@ -27,12 +26,8 @@
 #include "absl/log/log.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_join.h"
 #include "acceld/v1/device.pb.h"
-#include "backends/access.h"
 #include "backends/backend.h"
-#include "backends/discovery.h"
-#include "backends/host_needs.h"
 #include "backends/options.h"
 #include "backends/registry.h"
 #include "backends/variables.h"
@@ -49,11 +44,12 @@
 #include "server/protocol/scratch.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/control_requests.h"
+#include "server/worker/runtime/discover.h"
 #include "server/worker/runtime/executor.h"
-#include "server/worker/runtime/loop_check.h"
 #include "server/worker/runtime/pending_imports.h"
 #include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/ring_transport.h"
+#include "server/worker/runtime/tiny_kernel.h"
 #include "server/worker/sandbox/policy.h"
 #include "server/worker/sandbox/sandbox.h"
 
@@ -117,38 +113,21 @@ ControlReply ReadSensors(const ControlRequest::ReadSensors& request) {
   return reply;
 }
 
-absl::Status Probe(const DriverConfig& config) {
-  ASSIGN_OR_RETURN(const auto driver, CreateDriver(config));
-  const auto devices = driver->Enumerate();
-  if (!devices.ok()) {
-    const std::string locked = backend::ExplainLockedNode(backend::NeedsOf(*driver));
-    return locked.empty() ? devices.status()
-                          : Unavailable(devices.status().message(), "; ", locked);
-  }
+[[noreturn]] void Probe(const DriverConfig& config) {
   ControlReply reply;
-  reply.mutable_devices()->Assign(devices->begin(), devices->end());
-  std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
-  if (const auto* discovery = dynamic_cast<const backend::Discovery*>(driver.get())) {
-    for (uint32_t index = 0; index < devices->size(); ++index)
-      reply.add_exclusive(discovery->IsExclusive(index));
-    reply.set_one_process(discovery->ServesOneProcess());
-    for (const std::string& warning : discovery->Warnings()) reply.add_warnings(warning);
-  }
-  if (config.has_sandbox())
-    *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(*driver), config.sandbox());
-  // A device that is not served keeps its index, and the error says why.
-  std::vector<std::string> faults;
-  for (uint32_t index = 0; v1::Device& device : *reply.mutable_devices()) {
-    std::string fault = FindLoopFault(*driver, index++, device);
-    if (fault.empty()) continue;
-    faults.push_back(std::move(fault));
-    device.Clear();
-  }
-  if (config.has_sandbox()) {
-    ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
-    reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
-  }
-  Answer(reply, faults.empty() ? absl::OkStatus() : Unavailable(absl::StrJoin(faults, "; ")));
+  const auto driver = CreateDriver(config);
+  const absl::Status status = driver.ok() ? ListDevices(**driver, config, reply) : driver.status();
+  Answer(std::move(reply), status);
+  Exit(0);
+}
+
+[[noreturn]] void AnswerTest(backend::Device& device, Programs& programs) {
+  ControlReply reply;
+  const absl::Status status = RunTinyKernel(device, programs, reply);
+  Answer(std::move(reply), status);
+  // The daemon may not read this answer if the worker has ended already.
+  ControlRequest none;
+  ReceiveControl(kControlFd, none, SIZE_MAX).IgnoreError();
   Exit(0);
 }
 
@@ -197,7 +176,7 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
-  ASSIGN_OR_RETURN(const auto device, driver->Open(open.index()));
+  ASSIGN_OR_RETURN(const auto device, OpenExpectedDevice(*driver, open));
   Programs programs(*device, open.device());
   PendingImports imports;
   for (const int format : open.device().kernel_formats()) {
@@ -210,6 +189,7 @@ absl::Status Serve(const ControlRequest::Open& open) {
           *device, programs, imports,
           {transport, {staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
   Answer({}, absl::OkStatus());
+  if (open.only_test()) AnswerTest(*device, programs);
 
   std::thread([&] { ServeControlRequests(*device, programs, imports); }).detach();
   const absl::Status cause = transport.Serve(*executor);
@@ -268,9 +248,10 @@ int main() {
     worker::Exit(1);
   } else if (request.has_read_sensors()) {
     worker::Answer(worker::ReadSensors(request.read_sensors()), absl::OkStatus());
+  } else if (request.has_probe()) {
+    worker::Probe(request.probe());
   } else {
-    worker::Answer(
-        {}, request.has_probe() ? worker::Probe(request.probe()) : worker::Serve(request.open()));
+    worker::Answer({}, worker::Serve(request.open()));
   }
   worker::Exit(0);
 }

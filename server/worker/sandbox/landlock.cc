@@ -4,10 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <string>
+#include <system_error>
 #include <utility>
+#include <vector>
 
 #include "base/os/file.h"
 #include "base/status_macros.h"
@@ -79,6 +82,21 @@ class Ruleset {
   const Fd fd_;
 };
 
+std::vector<std::pair<std::string, uint64_t>> RightsByPath(const SandboxConfig& config) {
+  constexpr uint64_t kUse = kReadFile | kReadFolder | kWriteFile;
+  std::vector<std::pair<std::string, uint64_t>> rights = {
+      {"/dev/null", kUse}, {"/dev/zero", kUse}, {"/proc/self", kReadFile | kReadFolder}};
+  for (const std::string& path : config.readable_paths()) rights.emplace_back(path, kRead);
+  for (const std::string& path : config.device_paths()) rights.emplace_back(path, kUse);
+  // Drivers name their threads there.
+  if (!config.device_paths().empty()) rights.emplace_back("/proc/self/task", kUse);
+  for (const std::string& scratch : OwnScratchFolders()) {
+    rights.emplace_back(scratch,
+                        kUse | kMakeFile | kMakeFolder | kRemoveFile | kRemoveFolder | kMoveFile);
+  }
+  return rights;
+}
+
 }  // namespace
 
 absl::Status RestrictFiles(const SandboxConfig& config) {
@@ -95,19 +113,18 @@ absl::Status RestrictFiles(const SandboxConfig& config) {
   if (!fd.valid()) return absl::ErrnoToStatus(errno, "cannot make a Landlock ruleset");
   const Ruleset rules(std::move(fd));
 
-  for (const std::string& path : config.readable_paths()) RETURN_IF_ERROR(rules.Allow(path, kRead));
-  constexpr uint64_t kUse = kReadFile | kReadFolder | kWriteFile;
-  for (const std::string& path : config.device_paths()) RETURN_IF_ERROR(rules.Allow(path, kUse));
-  RETURN_IF_ERROR(rules.Allow("/dev/null", kUse));
-  RETURN_IF_ERROR(rules.Allow("/dev/zero", kUse));
-  RETURN_IF_ERROR(rules.Allow("/proc/self", kReadFile | kReadFolder));
-  // Drivers name their threads there.
-  if (!config.device_paths().empty()) RETURN_IF_ERROR(rules.Allow("/proc/self/task", kUse));
-  for (const std::string& scratch : OwnScratchFolders()) {
-    RETURN_IF_ERROR(
-        rules.Allow(scratch, kUse | kMakeFile | kMakeFolder | kRemoveFile | kRemoveFolder | move));
-  }
+  for (const auto& [path, rights] : RightsByPath(config))
+    RETURN_IF_ERROR(rules.Allow(path, rights & handled.files));
   return rules.Enforce();
+}
+
+bool AllowsPath(const SandboxConfig& config, const std::filesystem::path& path, bool writes) {
+  return std::ranges::any_of(RightsByPath(config), [&](const auto& rule) {
+    std::error_code error;
+    const std::filesystem::path top = std::filesystem::canonical(rule.first, error);
+    return !error && (!writes || (rule.second & kWriteFile) != 0) &&
+           std::ranges::mismatch(top, path).in1 == top.end();
+  });
 }
 
 }  // namespace acceld::worker

@@ -10,9 +10,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <future>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "base/text.h"
+#include "server/worker/sandbox/denials.h"
 #include "server/worker/sandbox/landlock.h"
 #include "server/worker/sandbox/system_calls.h"
 
@@ -36,6 +39,10 @@ bool DropCapabilities() {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> EnterSandbox(const SandboxConfig& config) {
+  int listener = -1;
+  std::promise<int> reporter;
+  if (config.reports_denials()) reporter = ReportDenials(config);
+  const absl::Cleanup start_reporting = [&] { reporter.set_value(listener); };
   umask(S_IRWXG | S_IRWXO);
   // Device drivers back their buffers with files and descriptors, which the budgets bound.
   if (config.starts_programs()) {
@@ -46,8 +53,8 @@ absl::StatusOr<std::vector<std::string>> EnterSandbox(const SandboxConfig& confi
     return absl::ErrnoToStatus(errno, "the worker cannot give up its privileges");
   }
   std::vector<std::string> gaps;
-  for (const auto restrict : {RestrictFiles, RestrictSystemCalls}) {
-    const absl::Status status = restrict(config);
+  for (const absl::Status& status :
+       {RestrictFiles(config), RestrictSystemCalls(config, listener)}) {
     if (status.ok()) continue;
     if (!absl::IsUnimplemented(status)) return status;
     gaps.emplace_back(status.message());

@@ -1,6 +1,7 @@
 #include "server/worker/sandbox/system_calls.h"
 
 #include <fcntl.h>
+#include <linux/kcmp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/prctl.h>
@@ -16,6 +17,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/status_macros.h"
 
 namespace acceld::worker {
 namespace {
@@ -47,12 +49,15 @@ constexpr uint64_t kNamespaceFlags = CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUT
                                      CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET;
 
 scmp_arg_cmp Is(unsigned argument, uint64_t value) { return {argument, SCMP_CMP_EQ, value, 0}; }
+scmp_arg_cmp IsNot(unsigned argument, uint64_t value) { return {argument, SCMP_CMP_NE, value, 0}; }
 scmp_arg_cmp Has(unsigned argument, uint64_t mask, uint64_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, mask, value};
 }
 
 class Filter {
  public:
+  explicit Filter(uint32_t otherwise) : context_(seccomp_init(otherwise), seccomp_release) {}
+
   // `calls` are separated by spaces.
   void Answer(uint32_t action, std::string_view calls,
               std::initializer_list<scmp_arg_cmp> conditions = {}) {
@@ -79,9 +84,10 @@ class Filter {
         "other processes; it needs a kernel with CONFIG_SECCOMP_FILTER");
   }
 
+  int listener() const { return seccomp_notify_fd(context_.get()); }
+
  private:
-  const std::unique_ptr<void, decltype(&seccomp_release)> context_{
-      seccomp_init(SCMP_ACT_ERRNO(ENOSYS)), seccomp_release};
+  const std::unique_ptr<void, decltype(&seccomp_release)> context_;
   absl::Status status_;
 };
 
@@ -101,18 +107,25 @@ void AllowDeviceDrivers(Filter& filter) {
     filter.Allow("socket socketpair", {Is(0, AF_UNIX), Has(1, kTypeMask, type)});
   }
   filter.Answer(SCMP_ACT_ERRNO(ENOENT), "connect");
+  // Mesa asks whether two of its own descriptors are one open file.
+  filter.Allow("kcmp", {Is(0, getpid()), Is(1, getpid()), Is(2, KCMP_FILE)});
 }
 
-}  // namespace
-
-absl::Status RestrictSystemCalls(const SandboxConfig& config) {
-  Filter filter;
-  filter.Allow(kHarmlessCalls);
+void AllowPaths(Filter& filter, const SandboxConfig& config) {
   AllowOpening(filter, "open", 1);
   AllowOpening(filter, "openat", 2);
   // The daemon must be able to look into a folder, and to remove it.
   filter.Allow("mkdir", {Has(1, S_IRWXU, S_IRWXU)});
   filter.Allow("mkdirat", {Has(2, S_IRWXU, S_IRWXU)});
+  if (config.starts_programs()) filter.Allow("execve");
+}
+
+}  // namespace
+
+absl::Status RestrictSystemCalls(const SandboxConfig& config, int& listener) {
+  Filter filter(config.reports_denials() ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(ENOSYS));
+  filter.Allow(kHarmlessCalls);
+  if (!config.reports_denials()) AllowPaths(filter, config);
   // Not F_SETOWN, which has signals sent to another process, nor locks and leases, which block one.
   for (const int command :
        {F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_ADD_SEALS, F_GET_SEALS}) {
@@ -123,15 +136,20 @@ absl::Status RestrictSystemCalls(const SandboxConfig& config) {
   }
   filter.Allow("kill tgkill", {Is(0, getpid())});
   filter.Allow("prlimit64 sched_setaffinity", {Is(0, 0)});
+  // pthread_create passes the new thread's id, and fails if this does: AMD's runtime then has no
+  // thread for its events. A filter cannot tell whose thread it is, so it succeeds with no effect.
+  filter.Answer(SCMP_ACT_ERRNO(0), "sched_setaffinity", {IsNot(0, 0)});
   if (config.starts_programs()) {
     // They cannot leave the process group, by which the daemon finds and ends them.
-    filter.Allow("execve fork vfork wait4 waitid");
+    filter.Allow("fork vfork wait4 waitid");
     filter.Allow("clone", {Has(0, kNamespaceFlags | CLONE_PARENT, 0)});
   } else {
     filter.Allow("clone", {Has(0, kNamespaceFlags | CLONE_THREAD, CLONE_THREAD)});
   }
   if (!config.device_paths().empty()) AllowDeviceDrivers(filter);
-  return filter.Load();
+  RETURN_IF_ERROR(filter.Load());
+  if (config.reports_denials()) listener = filter.listener();
+  return absl::OkStatus();
 }
 
 }  // namespace acceld::worker

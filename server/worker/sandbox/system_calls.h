@@ -8,6 +8,9 @@ namespace acceld::worker {
 
 // Any other call fails with ENOSYS, which libraries are ready for. Needs no_new_privs.
 // Unimplemented if the kernel has no seccomp filters.
-absl::Status RestrictSystemCalls(const SandboxConfig& config);
+//
+// If `config` reports denials, those calls and all that name a path wait for an answer on
+// `listener` instead.
+absl::Status RestrictSystemCalls(const SandboxConfig& config, int& listener);
 
 }  // namespace acceld::worker

@@ -1,0 +1,64 @@
+#include "server/worker/runtime/discover.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "acceld/v1/device.pb.h"
+#include "backends/access.h"
+#include "backends/discovery.h"
+#include "backends/host_needs.h"
+#include "base/api/errors.h"
+#include "base/status_macros.h"
+#include "server/worker/runtime/programs.h"
+#include "server/worker/sandbox/policy.h"
+#include "server/worker/sandbox/sandbox.h"
+
+namespace acceld::worker {
+
+absl::Status ListDevices(backend::Driver& driver, const DriverConfig& config, ControlReply& reply) {
+  const auto devices = driver.Enumerate();
+  const auto* discovery = dynamic_cast<const backend::Discovery*>(&driver);
+  if (!devices.ok()) {
+    const std::string locked = backend::ExplainLockedNode(backend::NeedsOf(driver));
+    if (!locked.empty()) return Unavailable(devices.status().message(), "; ", locked);
+    reply.set_busy(discovery != nullptr && discovery->IsBusy());
+    return devices.status();
+  }
+  if (discovery != nullptr) {
+    for (uint32_t index = 0; index < devices->size(); ++index)
+      reply.add_exclusive(discovery->IsExclusive(index));
+    reply.set_one_process(discovery->ServesOneProcess());
+    for (const std::string& warning : discovery->Warnings()) reply.add_warnings(warning);
+  }
+  reply.mutable_devices()->Assign(devices->begin(), devices->end());
+  std::ranges::for_each(*reply.mutable_devices(), AddPortableFormats);
+  if (!config.has_sandbox()) return absl::OkStatus();
+  *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(driver), config.sandbox());
+  ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
+  reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<backend::Device>> OpenExpectedDevice(
+    backend::Driver& driver, const ControlRequest::Open& open) {
+  // A host has only one such device, and listing it runs a compiler.
+  if (open.device().type() == v1::DEVICE_TYPE_CPU) return driver.Open(open.index());
+  if (auto* opener = dynamic_cast<backend::UuidOpener*>(&driver))
+    return opener->OpenByUuid(open.uuid());
+  ASSIGN_OR_RETURN(const std::vector<v1::Device> devices, driver.Enumerate());
+  // Two drivers of one GPU may give it the same UUID.
+  auto found = std::ranges::find_if(devices, [&](const v1::Device& device) {
+    return device.uuid() == open.uuid() &&
+           device.driver_version() == open.device().driver_version();
+  });
+  if (found == devices.end()) found = std::ranges::find(devices, open.uuid(), &v1::Device::uuid);
+  if (found == devices.end()) {
+    return Unavailable("the driver no longer has a device with the UUID ", open.uuid(),
+                       "; send the daemon SIGHUP, so that it searches for devices again");
+  }
+  return driver.Open(found - devices.begin());
+}
+
+}  // namespace acceld::worker
