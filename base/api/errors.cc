@@ -123,7 +123,9 @@ absl::Status SystemError(std::string_view call) {
 absl::Status CompileFailed(std::string_view source_name, std::string_view log) {
   std::string_view summary;
   for (const std::string_view line : absl::StrSplit(log, '\n', absl::SkipWhitespace())) {
-    const bool is_error = absl::StrContainsIgnoreCase(line, "error");
+    // GNU's linker does not call this an error, and the compiler's own line names no cause.
+    const bool is_error = absl::StrContainsIgnoreCase(line, "error") ||
+                          absl::StrContains(line, "undefined reference");
     if (is_error || summary.empty()) summary = line;
     if (is_error) break;
   }

@@ -65,6 +65,7 @@ def test_a_kernel_may_have_any_linkage(cpu):
         (f"ACCELD_KERNEL void k({GROUP}, float*) {{}}", "parameter 2 of kernel k needs"),
         (f"ACCELD_KERNEL void k({GROUP}, ...) {{}}", "parameter 2 of kernel k needs"),
         (f"ACCELD_KERNEL void k({GROUP}, float y[", "expected"),
+        (f"void absent(void); ACCELD_KERNEL void k({GROUP}) {{ absent(); }}", "absent"),
     ],
 )
 def test_a_declaration_that_cannot_be_a_kernel_is_explained(cpu, source, cause):
