@@ -23,6 +23,8 @@ class Daemon:
             f"--listen=127.0.0.1:0,unix:{socket_folder}/s",
             "--metrics_listen=127.0.0.1:0",
             f"--cache_dir={folder}/cache",
+            # Most tests go on to run kernels of their own.
+            "--test_devices=false",
         ]
         given = {flag.partition("=")[0] for flag in flags}
         defaults = [flag for flag in defaults if flag.partition("=")[0] not in given]

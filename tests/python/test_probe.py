@@ -59,6 +59,23 @@ def test_a_device_that_works_passes(open_device, backend):
     assert " test" not in reasons()
 
 
+@pytest.mark.parametrize(("pose", "count"), [("mixed", 3), ("vgpu", 1), ("mig", 3)])
+def test_nvidia_gpus_that_work_pass(start_on, pose, count):
+    backend = backend_of(start_on(pose, "--test_devices=true", "--spare_workers=0"), "cuda")
+    assert backend["device_count"] == count
+    assert " test" not in backend["reason"]
+
+
+def test_an_exclusive_gpu_that_is_in_use_during_its_test_is_served(start, start_on):
+    first = start_on("exclusive", "--test_devices=true")
+    assert " test" not in backend_of(first, "cuda")["reason"]
+    with acceld.connect(first.address) as session:
+        session.device("cuda")
+        second = start("--backends=cuda", "--test_devices=true", wrapper=first.host.wrapper())
+    assert "served without a test, since it was busy" in second.ctl("doctor")
+    round_trip(second, "cuda")
+
+
 def test_a_file_that_the_sandbox_denies_is_named_and_the_advice_works(start_amd, tmp_path):
     (settings := tmp_path / "driver settings").touch()
     daemon = start_amd(FIRST, f"reads {settings}")
