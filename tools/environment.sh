@@ -153,8 +153,10 @@ edited_sources() {
 }
 
 # conda's bin/bazel splits arguments at spaces, so call bazel-real. The install base must stay
-# under share/bazel: process-wrapper finds libprotobuf through a relative rpath.
+# under share/bazel: process-wrapper finds libprotobuf through a relative rpath. Without
+# JAVA_HOME, Bazel restarts whenever another Java is first on the PATH.
 bazel() {
-  (cd "$root" && ACCELD_EDITED=$(edited_sources) "$ACCELD_ENV/bin/bazel-real" \
+  (cd "$root" && ACCELD_EDITED=$(edited_sources) JAVA_HOME=$ACCELD_ENV/lib/jvm \
+    "$ACCELD_ENV/bin/bazel-real" \
     --server_javabase="$ACCELD_ENV/lib/jvm" --output_user_root="$ACCELD_ENV/share/bazel" "$@")
 }
