@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "acceld/v1/error.pb.h"
@@ -26,6 +27,23 @@ constexpr auto kSignsOfHostCode = std::to_array<std::string_view>(
     {"cannot open source file", "file not found", "not allowed in JIT mode", "kernel launch",
      "namespace \"std\" has no", "in namespace 'std'", "identifier \"cuda", "identifier 'hip",
      "unrecognized option"});
+
+// What host code most often uses of the C library.
+constexpr std::string_view kHostNames =
+    "FILE abort atof atoi calloc clock_gettime exit fflush fopen fprintf getenv gettimeofday "
+    "memcmp "
+    "puts rand snprintf sprintf srand stderr stdout strcmp strlen strncmp time timeval";
+
+bool ShowsHostCode(std::string_view log) {
+  for (const std::string_view name : absl::StrSplit(kHostNames, ' ')) {
+    if (absl::StrContains(log, absl::StrCat("identifier \"", name, "\"")) ||
+        absl::StrContains(log, absl::StrCat("identifier '", name, "'"))) {
+      return true;
+    }
+  }
+  return std::ranges::any_of(kSignsOfHostCode,
+                             [&](std::string_view sign) { return absl::StrContains(log, sign); });
+}
 
 bool IsAbsent(const absl::Status& status) {
   return ReasonOf(status) == v1::ERROR_REASON_UNAVAILABLE;
@@ -103,10 +121,7 @@ class CompilerChoice {
       return IsAbsent(full) ? Unavailable(quick.message(), "; ", full.message()) : full;
     if (!IsCompileError(quick)) return quick;
     v1::ErrorDetail detail = DetailOf(quick);
-    const bool needs_toolkit =
-        survey_.has_host_code || std::ranges::any_of(kSignsOfHostCode, [&](std::string_view sign) {
-          return absl::StrContains(detail.log(), sign);
-        });
+    const bool needs_toolkit = survey_.has_host_code || ShowsHostCode(detail.log());
     if (needs_toolkit && IsAbsent(full)) {
       const std::string advice = absl::StrCat(
           compilers_.runtime_name, " takes only device code, without the host's headers. For the ",
@@ -137,6 +152,8 @@ absl::StatusOr<TypedBinary> CompileWithEither(const CompilerPair& compilers,
   if (code.starts_with("\xEF\xBB\xBF")) code.erase(0, 3);
   if (absl::StrContains(code, '\0'))
     return CompileFailed(source.name(), "error: it is not text; if it is UTF-16, save it as UTF-8");
+  // GCC's preprocessor sees a macro there, and the others the suffix of a literal.
+  absl::StrReplaceAll({{R"(extern "C"__)", R"(extern "C" __)"}}, &code);
   const std::optional<std::string> name = TakeCompilerOption(source);
   if (!name) return CompilerChoice(compilers, source).Compile();
   if (absl::EqualsIgnoreCase(*name, compilers.runtime_name)) return compilers.runtime(source, "");

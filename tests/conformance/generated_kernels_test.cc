@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <string>
 #include <utility>
 #include <variant>
 
@@ -78,8 +79,12 @@ TEST(GeneratedKernels, AttentionCompilesWithBothKindsOfMatrixInstruction) {
     v1::ProgramSource source;
     source.set_code(
         EmitAttention(std::get<Attention>(plan.steps.back()), *DialectOf(device)).source.text);
-    const auto binary = Must(backend::cuda::Nvrtc::Load({13, architecture})).Compile(source);
-    EXPECT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
+    source.add_options(std::string("-arch=") + architecture);
+    // Drivers before 580 get NVRTC 12.
+    for (const int major : {12, 13}) {
+      const auto binary = Must(backend::cuda::Nvrtc::Load({major, "sm_80"})).Compile(source);
+      EXPECT_TRUE(binary.ok()) << DetailOf(binary.status()).log();
+    }
   }
 }
 

@@ -107,6 +107,7 @@ def test_nvrtc_alone_takes_device_code_with_standard_headers(cuda_on, host):
     cases = {"uint(3)": 3, "M_PI": math.pi, "INT_MAX": 2**31 - 1, "std::sqrt(9)": 3}
     assert values(device, "", *cases) == list(cases.values())
     assert values(device, "#include <cublas_v2.h>", "float(__half(1.5f))") == [1.5]
+    assert values(device, 'extern "C"__device__ int f() { return 2; }', "f()") == [2]
     headers = {"lib/a.h": '#include "time.h"\n#include <time.h>', "lib/time.h": "#define OWN 7"}
     assert values(device, '#include "lib/a.h"', "OWN", headers=headers) == [7]
 
@@ -129,6 +130,7 @@ def test_without_nvcc_the_error_for_host_code_says_to_install_it(cuda_on):
     for head, tail in (
         ("", MAIN),
         ("#include <dlfcn.h>", ""),
+        ("void fail() { exit(1); }", ""),
         ("", "void f() { k<<<1, 1>>>(0); }"),
     ):
         with pytest.raises(acceld.CompileError, match=r"install nvcc.*cuda\.nvcc is off"):
@@ -269,6 +271,17 @@ def test_each_device_gets_a_compiler_that_suits_it_and_its_driver(start_on, host
                 assert sums.tolist() == (x * 2 + 1).sum(axis=1).tolist()
 
 
+def test_each_kind_of_tensor_kernel_compiles_for_the_oldest_gpu(cuda_on):
+    device = cuda_on("pascal")
+    for dtype in (np.float16, np.float64, np.int8):
+        host = np.random.default_rng(1).integers(-3, 4, (5, 8)).astype(dtype)
+        x = device.array(host)
+        assert acceld.sort(x).tolist() == np.sort(host).tolist()
+        assert acceld.cumulative_sum(x, axis=1).tolist() == np.cumsum(host, axis=1).tolist()
+        assert (x @ x.T).tolist() == (host @ host.T).tolist()
+        assert acceld.argmax(x, axis=0).tolist() == np.argmax(host, axis=0).tolist()
+
+
 def without_cuda12():
     folders = os.environ["ACCELD_RUNTIME_PATH"].split(":")
     return ":".join(each for each in folders if each != os.environ["ACCELD_CUDA12"])
@@ -286,6 +299,8 @@ def test_the_reasons_for_skipping_compilers_are_reported(start_on, nvcc, host, r
     with acceld.connect(daemon.address) as session:
         if "cuda" in session.device("cuda").formats:
             pytest.skip("this host has an NVRTC 12 of its own")
+        with pytest.raises(acceld.Unsupported, match="no compiler, and `accelctl backends` says"):
+            values(session.device("cuda"), "", "1")
     report = " ".join(daemon.ctl("backends").split())
     assert [reason for reason in reasons if reason not in report] == []
 

@@ -45,11 +45,15 @@ absl::Status CheckFormat(const v1::ProgramSource& source, const Device& device) 
   if (source.format() == v1::KERNEL_FORMAT_UNSPECIFIED) {
     return InvalidArgument("the program has no format; ", device.info().name(), " takes ", taken);
   }
-  if (std::ranges::count(formats, source.format()) == 0) {
-    return Unsupported(device.info().name(), " does not take ", NameOf(source.format()),
-                       " programs; it takes ", taken);
-  }
-  return absl::OkStatus();
+  const auto takes = [&](v1::KernelFormat format) {
+    return std::ranges::count(formats, format) > 0;
+  };
+  if (takes(source.format())) return absl::OkStatus();
+  const bool lacks_compiler = (takes(v1::KERNEL_FORMAT_CUBIN) && !takes(v1::KERNEL_FORMAT_CUDA)) ||
+                              (takes(v1::KERNEL_FORMAT_HSACO) && !takes(v1::KERNEL_FORMAT_HIP));
+  return Unsupported(
+      device.info().name(), " does not take ", NameOf(source.format()), " programs; it takes ",
+      taken, lacks_compiler ? ". It has no compiler, and `accelctl backends` says why" : "");
 }
 
 absl::Status CheckLayouts(const v1::Program& program) {
