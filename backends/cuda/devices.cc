@@ -1,5 +1,6 @@
 #include "backends/cuda/devices.h"
 
+#include <sched.h>
 #include <sys/types.h>
 #include <sys/wait.h>
 #include <unistd.h>

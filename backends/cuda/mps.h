@@ -7,8 +7,8 @@
 
 namespace acceld::backend::cuda {
 
-// The driver goes on without MPS when it cannot reach the control daemon in this folder.
-inline constexpr const char* kBypassMps = "CUDA_MPS_PIPE_DIRECTORY=/dev/null";
+// The driver goes on without MPS when this folder does not exist, and nobody can create it.
+inline constexpr const char* kBypassMps = "CUDA_MPS_PIPE_DIRECTORY=/proc/no-mps";
 
 // For a probe: what to tell the operator, if MPS is running.
 std::optional<std::string> WarnOfMps();

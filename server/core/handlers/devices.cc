@@ -119,8 +119,7 @@ absl::StatusOr<std::shared_ptr<Device>> FindOrStartDevice(Session& session,
         detail.memory().available_bytes() < detail.memory().required_bytes()) {
       return OnDevice(started.status(), choice.info.backend(), choice.info.name());
     }
-    const absl::Status paused = state.Await(
-        call, [] { return false; }, kRetryInterval);
+    const absl::Status paused = state.Await(call, [] { return false; }, kRetryInterval);
     if (ReasonOf(paused) != v1::ERROR_REASON_TIMEOUT) return paused;
   }
 }

@@ -1,6 +1,7 @@
 // Starting the driver, its devices and their contexts.
 #include "tests/drivers/cuda/context.h"
 
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>

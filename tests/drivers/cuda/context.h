@@ -13,6 +13,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "tests/drivers/cuda/host.h"
 #include "tests/drivers/cuda/presence.h"
@@ -123,8 +124,8 @@ CUresult PrepareFill(CUdeviceptr address, uint32_t value, uint64_t count, Work& 
 CUresult PrepareLaunch(const CUDA_KERNEL_NODE_PARAMS& launch, Work& work);
 
 template <typename Value, typename Given>
-CUresult Answer(Value* out, Given value) {
-  *out = static_cast<Value>(value);
+CUresult Answer(Value* out, Given&& value) {
+  *out = static_cast<Value>(std::forward<Given>(value));
   return CUDA_SUCCESS;
 }
 

@@ -87,8 +87,6 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     int64_t c_leading, long long c_stride, int64_t batches, cublasComputeType_t compute,
     cublasGemmAlgo_t) {
   if (CheckStream(handle->stream) != CUDA_SUCCESS) return CUBLAS_STATUS_EXECUTION_FAILED;
-  if (a_type == CUDA_R_16BF && CurrentContext()->gpu.major() < 8)
-    return CUBLAS_STATUS_NOT_SUPPORTED;
   const Matrix a{a_start, NumberTypeOf(a_type), a_leading, a_stride, a_operation == CUBLAS_OP_T};
   const Matrix b{b_start, NumberTypeOf(b_type), b_leading, b_stride, b_operation == CUBLAS_OP_T};
   const Matrix c{c_start, NumberTypeOf(c_type), c_leading, c_stride};

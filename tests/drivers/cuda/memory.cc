@@ -15,6 +15,7 @@
 
 #include "base/bytes.h"
 #include "tests/drivers/cuda/context.h"
+#include "tests/drivers/cuda/host.h"
 #include "tests/drivers/parts.h"
 
 namespace acceld::test::cuda {

@@ -15,8 +15,7 @@ namespace acceld::test::cuda {
 class Presence {
  public:
   // Joins `group`, which is below 1024, until it is destroyed. `alerted` runs on another thread.
-  explicit Presence(
-      int group, std::function<void()> alerted = [] {});
+  explicit Presence(int group, std::function<void()> alerted = [] {});
   Presence(const Presence&) = delete;
   Presence& operator=(const Presence&) = delete;
   ~Presence();

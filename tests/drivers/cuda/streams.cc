@@ -9,7 +9,6 @@
 #include <deque>
 #include <memory>
 #include <mutex>
-#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>

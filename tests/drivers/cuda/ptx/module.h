@@ -1,7 +1,6 @@
 // PTX, decoded for the interpreter. A module never changes once it is parsed.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>

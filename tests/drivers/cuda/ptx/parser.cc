@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -19,6 +20,7 @@
 #include "absl/strings/str_split.h"
 #include "base/bytes.h"
 #include "tests/drivers/cuda/context.h"
+#include "tests/drivers/cuda/cubin.h"
 #include "tests/drivers/cuda/ptx/arithmetic.h"
 #include "tests/drivers/cuda/ptx/module.h"
 #include "tests/drivers/cuda/ptx/words.h"
