@@ -1,6 +1,7 @@
 #include "backends/cpp_kernels/standard_headers.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <limits>
 #include <numbers>
 #include <utility>
@@ -11,7 +12,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/substitute.h"
 
 namespace acceld::backend {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <string>
 #include <utility>
@@ -101,7 +102,7 @@ std::string UsualSpelling(std::string_view name) {
 }
 
 // From the strictest to the loosest.
-enum class Match { kAsWritten, kAnySpelling, kTemplate };
+enum class Match : uint8_t { kAsWritten, kAnySpelling, kTemplate };
 
 // No compiler's name for a kernel is longer, once a worker has reported it.
 constexpr size_t kMaxSpelledBytes = 4 * kKiB;

@@ -1,6 +1,7 @@
 #include "backends/cuda/compilers/installations.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <filesystem>
 #include <fstream>
 #include <initializer_list>

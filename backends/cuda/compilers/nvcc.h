@@ -2,6 +2,7 @@
 // host code is parsed, and instantiates kernels, but is never built or run. Thread-safe.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -27,7 +28,7 @@ class Nvcc {
   absl::StatusOr<TypedBinary> Compile(const v1::ProgramSource& source) const;
 
  private:
-  enum class Stop { kAtSymbols, kAtCubin };
+  enum class Stop : uint8_t { kAtSymbols, kAtCubin };
 
   Nvcc() = default;
 
