@@ -1,11 +1,13 @@
 #include "server/core/process/trial.h"
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string_view>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/synchronization/mutex.h"

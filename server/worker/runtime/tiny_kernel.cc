@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
+#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"

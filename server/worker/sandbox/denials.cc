@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <seccomp.h>
+#include <sys/types.h>
 #include <unistd.h>
 
 #include <array>
