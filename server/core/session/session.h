@@ -25,6 +25,7 @@
 #include "server/core/scheduling/trace.h"
 #include "server/core/session/environment.h"
 #include "server/core/session/session_state.h"
+#include "server/core/session/stream_slot.h"
 #include "server/core/session/transfer_tokens.h"
 #include "server/core/session/write_log.h"
 #include "server/core/tenancy/tenants.h"

@@ -1,5 +1,9 @@
 #include "server/core/validation/checks.h"
 
+#include <algorithm>
+
+#include "absl/numeric/int128.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

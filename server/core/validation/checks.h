@@ -1,8 +1,18 @@
 // Checks that several kinds of request share. The session's lock is held.
 #pragma once
 
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "acceld/v1/command.pb.h"
+#include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
+#include "server/core/model/program.h"
+#include "server/core/model/resource.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

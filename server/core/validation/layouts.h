@@ -2,7 +2,12 @@
 // Thread-safe.
 #pragma once
 
+#include <cstdint>
+#include <span>
+#include <string_view>
+
 #include "absl/functional/function_ref.h"
+#include "absl/numeric/int128.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/command.pb.h"

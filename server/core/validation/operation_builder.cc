@@ -1,5 +1,7 @@
 #include "server/core/validation/operation_builder.h"
 
+#include <algorithm>
+
 #include "base/status_macros.h"
 #include "server/core/validation/checks.h"
 

@@ -2,8 +2,23 @@
 // that they are used, and collects the operation. The session's lock guards it.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/device.h"
+#include "server/core/model/graph.h"
 #include "server/core/model/object_table.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/program.h"
+#include "server/core/model/resource.h"
 #include "server/core/validation/arguments.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

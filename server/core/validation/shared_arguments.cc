@@ -1,7 +1,10 @@
 #include "server/core/validation/shared_arguments.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <utility>
 
 #include "base/api/errors.h"
 

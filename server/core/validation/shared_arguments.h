@@ -4,7 +4,11 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "server/core/validation/arguments.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,6 +1,14 @@
 #include "server/core/validation/sources.h"
 
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
 #include "absl/strings/str_split.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"

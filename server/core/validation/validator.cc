@@ -1,9 +1,19 @@
 #include "server/core/validation/validator.h"
 
+#include <cstddef>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/core/model/point.h"
+#include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/operations/graph.h"
 #include "server/core/validation/operations/operations.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -1,6 +1,18 @@
 // Turns a client's operation into one that a worker can trust. The session's lock guards it.
 #pragma once
 
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/device.h"
+#include "server/core/model/graph.h"
+#include "server/core/model/object_table.h"
+#include "server/core/model/operation.h"
+#include "server/core/model/queue.h"
+#include "server/core/model/resource.h"
 #include "server/core/validation/operation_builder.h"
 
 namespace acceld::core {

@@ -1,7 +1,19 @@
 // Copies between buffers, whole or strided.
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "acceld/v1/command.pb.h"
+#include "base/api/shapes.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/operation.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/layouts.h"
+#include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

@@ -1,8 +1,21 @@
 #include "server/core/validation/operations/gemm.h"
 
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "absl/numeric/int128.h"
+#include "absl/status/status.h"
+#include "acceld/v1/device.pb.h"
+#include "base/api/errors.h"
 #include "base/api/names.h"
+#include "base/api/shapes.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
+#include "server/core/model/buffer.h"
+#include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
 
 namespace acceld::core {

@@ -2,7 +2,10 @@
 // Thread-safe.
 #pragma once
 
+#include "absl/status/statusor.h"
+#include "acceld/v1/command.pb.h"
 #include "server/core/validation/layouts.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

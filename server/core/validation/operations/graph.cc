@@ -1,12 +1,24 @@
 #include "server/core/validation/operations/graph.h"
 
+#include <cstddef>
+#include <cstdint>
 #include <map>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
 #include "base/api/buffer_ids.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/model/operation.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/operations/operations.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

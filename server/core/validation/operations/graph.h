@@ -1,6 +1,9 @@
 // Checks the nodes of a new graph. The session's lock is held.
 #pragma once
 
+#include "absl/status/status.h"
+#include "acceld/v1/command.pb.h"
+#include "server/core/model/graph.h"
 #include "server/core/validation/operation_builder.h"
 
 namespace acceld::core {

@@ -1,13 +1,28 @@
 // Kernel launches.
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
 
+#include "absl/status/status.h"
+#include "acceld/v1/command.pb.h"
+#include "acceld/v1/device.pb.h"
+#include "acceld/v1/program.pb.h"
 #include "base/api/buffer_ids.h"
 #include "base/api/kernel_names.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
+#include "server/core/model/buffer.h"
+#include "server/core/model/program.h"
+#include "server/core/model/resource.h"
+#include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
 #include "server/core/validation/shared_arguments.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 namespace {

@@ -2,10 +2,15 @@
 // defines the functions in a file of this folder. The session's lock is held.
 #pragma once
 
+#include <optional>
 #include <type_traits>
+#include <utility>
 
+#include "absl/status/status.h"
 #include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
 #include "server/core/validation/operation_builder.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 

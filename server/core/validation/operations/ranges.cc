@@ -1,9 +1,19 @@
 // The operations on one range of a buffer: fills, updates, reads and recoveries.
 #include <bit>
+#include <cstdint>
+#include <string_view>
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "acceld/v1/command.pb.h"
+#include "base/api/errors.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
+#include "server/core/model/buffer.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
+#include "server/protocol/wire.h"
 
 namespace acceld::core {
 
