@@ -14,7 +14,7 @@ namespace acceld::backend {
 namespace {
 
 struct stat StatusOf(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   stat(path.c_str(), &status);
   return status;
 }

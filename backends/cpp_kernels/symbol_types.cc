@@ -142,7 +142,7 @@ void ApplyTypes(const v1::Kernel& types, v1::Kernel& kernel) {
                : place.size() % std::max(SizeOf(type.number_format()), 1U) == 0;
   };
   if (!std::ranges::equal(types.parameters(), kernel.parameters(), fits)) return;
-  for (int i = 0; v1::Parameter & parameter : *kernel.mutable_parameters()) {
+  for (int i = 0; v1::Parameter& parameter : *kernel.mutable_parameters()) {
     parameter.MergeFrom(types.parameters(i++));
     // A struct of 8 bytes may be a pointer in a wrapper, and goes on taking a buffer.
     if (parameter.type() == v1::Parameter::TYPE_UNSPECIFIED && parameter.size() != sizeof(uint64_t))

@@ -286,7 +286,9 @@ def test_nothing_is_kept_of_a_device_or_a_session_that_has_ended(daemon):
             with contextlib.suppress(OSError):
                 files.append(os.readlink(f"/proc/self/fd/{descriptor}"))
         lines = [*files, *Path("/proc/self/maps").read_text().splitlines()]
-        return {name for name in ("staging", "commands") if any(f":acceld-{name}" in x for x in lines)}
+        return {
+            name for name in ("staging", "commands") if any(f":acceld-{name}" in x for x in lines)
+        }
 
     eventually(lambda: not mapped())
     with acceld.connect(daemon.local_address) as session:
