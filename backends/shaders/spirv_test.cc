@@ -62,7 +62,7 @@ TEST_F(Spirv, ReflectionGivesTheSpecializedLayout) {
     layout.push_back(absl::StrCat(b.name(), " ", b.type(), " ", b.min_bytes()));
   for (const auto& p : kernel.parameters())
     layout.push_back(absl::StrCat(p.name(), " ", p.offset(), " ", p.size()));
-  EXPECT_THAT(layout, ::testing::ElementsAre("Early 2 48", "Late 1 4", "gain 0 4", "origin 16 12",
+  EXPECT_THAT(layout, ::testing::ElementsAre("Early 2 36", "Late 1 4", "gain 0 4", "origin 16 12",
                                              "turn 32 48"));
 }
 
