@@ -29,6 +29,13 @@ void absl::Mutex::lock() {
   __tsan_acquire(this);
 }
 
+bool absl::Mutex::try_lock() {
+  static auto* const real = Real<bool(Mutex*)>("5Mutex8try_lockEv");
+  const bool locked = real(this);
+  if (locked) __tsan_acquire(this);
+  return locked;
+}
+
 void absl::Mutex::unlock() {
   static auto* const real = Real<void(Mutex*)>("5Mutex6unlockEv");
   __tsan_release(this);
