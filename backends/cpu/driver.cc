@@ -30,6 +30,7 @@
 #include "backends/host_needs.h"
 #include "backends/program_state.h"
 #include "backends/toolchain/header_search.h"
+#include "backends/torch.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/os/host.h"
@@ -100,7 +101,7 @@ class CpuDevice final : public host::HostDevice,
   ThreadPool pool_;
 };
 
-class CpuDriver final : public Driver, public HostUser {
+class CpuDriver final : public Driver, public HostUser, public TorchDriver {
  public:
   explicit CpuDriver(Settings settings) : settings_(std::move(settings)) {}
 
@@ -130,6 +131,8 @@ class CpuDriver final : public Driver, public HostUser {
     device.mutable_limits()->set_max_buffer_bytes(device.heaps(0).size_bytes());
     return std::vector{device};
   }
+
+  std::string_view TorchDeviceType() const override { return "cpu"; }
 
   HostNeeds Needs() const override { return {.programs = {settings_.cc}}; }
 

@@ -38,6 +38,7 @@
 #include "backends/program_state.h"
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
+#include "backends/torch.h"
 #include "backends/variables.h"
 #include "backends/virtual_memory.h"
 #include "base/api/errors.h"
@@ -174,7 +175,11 @@ class CudaDevice final : public Device,
   std::unique_ptr<Blas> blas_;
 };
 
-class CudaDriver final : public Driver, public HostUser, public Discovery, public UuidOpener {
+class CudaDriver final : public Driver,
+                         public HostUser,
+                         public Discovery,
+                         public UuidOpener,
+                         public TorchDriver {
  public:
   explicit CudaDriver(Options& options) : compilers_(options) {
     options.Read("line_info", line_info_);
@@ -205,6 +210,8 @@ class CudaDriver final : public Driver, public HostUser, public Discovery, publi
   bool IsExclusive(uint32_t index) const override { return found_.devices[index].exclusive; }
   std::vector<std::string> Warnings() const override { return found_.warnings; }
 
+  std::string_view TorchDeviceType() const override { return "cuda"; }
+
   HostNeeds Needs() const override {
     HostNeeds needs{.readable = {"/proc/driver/nvidia*", "/usr/local/cuda*", "/usr/local/nvidia",
                                  "/etc/nvidia"},
@@ -217,7 +224,7 @@ class CudaDriver final : public Driver, public HostUser, public Discovery, publi
     // The driver's cache is off without the sandbox too, since it overlooks a change in an included
     // file.
     return {.passed = {"CUDA_", "CUBLAS_", "NVIDIA_"},
-            .forced = {"CUDA_CACHE_DISABLE=1", kBypassMps}};
+            .forced = {"CUDA_CACHE_DISABLE=1", "USE_PYTORCH_KERNEL_CACHE=0", kBypassMps}};
   }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t index) override {

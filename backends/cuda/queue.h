@@ -3,20 +3,23 @@
 
 #include <cstdint>
 #include <deque>
+#include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/stopwatch.h"
+#include "backends/torch.h"
 
 namespace acceld::backend::cuda {
 
-class CudaQueue final : public Queue {
+class CudaQueue final : public Queue, public TorchQueue {
  public:
   // Takes over `stream`.
   CudaQueue(const Context& context, CUstream stream)
@@ -30,6 +33,9 @@ class CudaQueue final : public Queue {
   absl::StatusOr<int64_t> TakeTimestamp() override { return stopwatch_.Take(); }
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
+
+  std::string TorchDevice() const override { return absl::StrCat("cuda:", context_.device); }
+  absl::StatusOr<void*> TorchStream() override { return stream_; }
 
   CUstream stream() const { return stream_; }
 

@@ -27,6 +27,7 @@
 #include "backends/host/device.h"
 #include "backends/host/task_queue.h"
 #include "backends/read_only_memory.h"
+#include "backends/torch.h"
 #include "backends/virtual_memory.h"
 #include "base/api/errors.h"
 #include "base/bytes.h"
@@ -210,7 +211,7 @@ class DummyDevice final : public host::HostDevice,
   Counts counts_;
 };
 
-class DummyDriver final : public Driver {
+class DummyDriver final : public Driver, public TorchDriver {
  public:
   explicit DummyDriver(const Settings& settings) : settings_(settings) {}
 
@@ -243,6 +244,8 @@ class DummyDriver final : public Driver {
     }
     return devices;
   }
+
+  std::string_view TorchDeviceType() const override { return "cpu"; }
 
   absl::StatusOr<std::unique_ptr<Device>> Open(uint32_t) override {
     if (settings_.fail_open) return Internal("injected failure to open the device");

@@ -66,4 +66,9 @@ absl::Status HostQueue::Enqueue(const Command& command) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<void*> HostQueue::TorchStream() {
+  RETURN_IF_ERROR(Finish());
+  return nullptr;
+}
+
 }  // namespace acceld::backend::host

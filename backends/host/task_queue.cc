@@ -64,11 +64,24 @@ absl::Status TaskQueue::Signal(uint64_t value) {
     timeline_->Reach(value);
     return absl::OkStatus();
   });
+  Start();
+  return absl::OkStatus();
+}
+
+void TaskQueue::Start() {
   const absl::MutexLock lock(mutex_);
   std::ranges::move(recorded_, std::back_inserter(started_));
   recorded_.clear();
   work_arrived_.Signal();
-  return absl::OkStatus();
+}
+
+absl::Status TaskQueue::Finish() {
+  if (!recorded_.empty()) Start();
+  {
+    const absl::MutexLock lock(mutex_);
+    while (!failed_ && (running_ || !started_.empty())) work_ended_.Wait(&mutex_);
+  }
+  return Completed().status();
 }
 
 absl::Status TaskQueue::EnqueueTimestamp() {
@@ -100,13 +113,19 @@ void TaskQueue::Run() {
     tasks.clear();
     {
       const absl::MutexLock lock(mutex_);
+      running_ = false;
+      work_ended_.Signal();
       while (started_.empty() && !stopping_) work_arrived_.Wait(&mutex_);
       if (started_.empty()) return;
+      running_ = true;
       tasks.swap(started_);
     }
     for (Task& task : tasks) {
       if (absl::Status status = task(); !status.ok()) {
         timeline_->Lose(std::move(status));
+        const absl::MutexLock lock(mutex_);
+        failed_ = true;
+        work_ended_.Signal();
         return;
       }
     }

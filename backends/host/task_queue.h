@@ -36,10 +36,13 @@ class TaskQueue : public Queue {
  protected:
   // It starts with the next Signal.
   void Record(Task task) { recorded_.push_back(std::move(task)); }
+  // Starts the recorded tasks, and waits for all.
+  absl::Status Finish();
 
  private:
   class Timeline;
 
+  void Start();
   void Run();
 
   // Shared with the tasks of other queues that wait for it.
@@ -48,8 +51,12 @@ class TaskQueue : public Queue {
 
   absl::Mutex mutex_;
   absl::CondVar work_arrived_;
+  absl::CondVar work_ended_;
   std::vector<Task> started_ ABSL_GUARDED_BY(mutex_);
   std::deque<int64_t> timestamps_ ABSL_GUARDED_BY(mutex_);
+  // Whether the thread has tasks beside those, and whether it has ended with an error.
+  bool running_ ABSL_GUARDED_BY(mutex_) = false;
+  bool failed_ ABSL_GUARDED_BY(mutex_) = false;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };

@@ -28,6 +28,9 @@ void ForEachRange(const Message& message, RangeVisitor visit) {
         &message.gemm().a().range(), &message.gemm().b().range(), &message.gemm().c().range()}) {
     visit(*range);
   }
+  if constexpr (std::is_same_v<Message, v1::SubmitRequest>) {
+    for (const v1::BufferRange& range : message.torch().buffers()) visit(range);
+  }
 }
 
 template <typename Message>

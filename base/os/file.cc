@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
@@ -54,6 +55,18 @@ absl::Status WriteAll(int fd, std::string_view data) {
     if (written > 0) data.remove_prefix(written);
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> ReadFrom(int fd, uint64_t offset, std::span<char> destination) {
+  size_t done = 0;
+  while (done < destination.size()) {
+    const ssize_t got =
+        pread(fd, &destination[done], destination.size() - done, static_cast<off_t>(offset + done));
+    if (got == 0) break;
+    if (got < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "pread");
+    done += std::max<ssize_t>(got, 0);
+  }
+  return done;
 }
 
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {

@@ -3,7 +3,10 @@
 
 #include <unistd.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -43,6 +46,8 @@ struct Pipe {
 };
 
 absl::Status WriteAll(int fd, std::string_view data);
+// Returns how many bytes there were.
+absl::StatusOr<size_t> ReadFrom(int fd, uint64_t offset, std::span<char> destination);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 // For a file in a TempDir, which nobody reads yet. Any other takes base/os/output_file.h.
 absl::Status WriteFile(const std::filesystem::path& path, std::string_view data);

@@ -148,8 +148,8 @@ class FileCache::Index {
 };
 
 bool FileCache::Entry::Read(uint64_t offset, std::span<char> bytes) const {
-  return pread(file.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset)) ==
-         std::ssize(bytes);
+  const auto size = ReadFrom(file.get(), offset, bytes);
+  return size.ok() && *size == bytes.size();
 }
 
 FileCache::Writer::Writer(const FileCache& cache, std::string_view hash, uint64_t size)

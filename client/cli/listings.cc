@@ -95,6 +95,7 @@ absl::StatusOr<Diagnosis> Diagnose(const Client& client, bool json) {
     absl::StrAppend(&text, "sandbox: ", gap, "\n");
     verdict.Update(absl::FailedPreconditionError("the sandbox is not whole"));
   }
+  if (!server.torch().empty()) absl::StrAppend(&text, "PyTorch: ", server.torch(), "\n");
   ASSIGN_OR_RETURN(const auto listing, client.ListBackends());
   for (const v1::Backend& backend : listing.backends()) {
     if (!backend.failed_test()) continue;

@@ -142,6 +142,8 @@ void Define(CLI::App& app, Config& config, Text& text) {
       ->check(CLI::IsMember({"on", "strict", "off"}));
   list("--sandbox_paths", config.probe.readable_paths,
        "More files and folders that workers may read");
+  app.add_option("--torch", config.probe.torch,
+                 "The Python environment whose PyTorch workers use; auto looks on PATH; or off");
   app.add_option("--max_worker_memory", text.max_worker_memory,
                  "What a worker and its compiler may take beside its buffers");
   app.add_option("--config", config.file_path, "A YAML file: tenants, TLS and any of these flags");
@@ -249,6 +251,8 @@ absl::Status ReadSandbox(const Text& text, Config& config) {
     if (access(path.c_str(), F_OK) != 0)
       return InvalidArgument("--sandbox_paths: there is no ", path);
   }
+  if (probe.torch != "auto" && probe.torch != "off" && access(probe.torch.c_str(), F_OK) != 0)
+    return InvalidArgument("--torch: there is no ", probe.torch);
   probe.private_paths = {config.file_path, config.settings.cache_dir, config.settings.state_dir,
                          config.file.tls_key_path};
   std::erase(probe.private_paths, "");

@@ -14,20 +14,12 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "google/protobuf/util/time_util.h"
 #include "server/core/handlers/capacity.h"
 #include "server/core/session/session_state.h"
 #include "server/core/transfer/transfers.h"
+#include "server/core/util/durations.h"
 
 namespace acceld::core {
-namespace {
-
-google::protobuf::Duration ToDurationProto(absl::Duration duration) {
-  return google::protobuf::util::TimeUtil::MillisecondsToDuration(
-      absl::ToInt64Milliseconds(duration));
-}
-
-}  // namespace
 
 Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConfig& tenant_config,
            Observer& observer, Timers::Clock clock, worker::Launcher* launcher)
@@ -102,6 +94,7 @@ v1::ServerInfo Core::Describe() const {
   info.set_draining(sessions_.draining());
   info.mutable_sandbox_gaps()->Assign(current->sandbox_gaps().begin(),
                                       current->sandbox_gaps().end());
+  info.set_torch(current->torch());
   info.set_hostname(PrintableLine(hostname.data(), hostname.size()));
   *info.mutable_uptime() = ToDurationProto(timers_.Now() - started_);
   for (const auto& [device, count] : warm_workers_.Count())

@@ -11,9 +11,9 @@
 #include "base/crypto.h"
 #include "base/status_macros.h"
 #include "base/text.h"
-#include "google/protobuf/util/time_util.h"
 #include "server/core/accounting/ledger.h"
 #include "server/core/session/session_state.h"
+#include "server/core/util/durations.h"
 #include "server/core/util/settings.h"
 
 namespace acceld::core {
@@ -22,11 +22,6 @@ namespace {
 constexpr absl::Duration kMinLease = absl::Milliseconds(100);
 constexpr absl::Duration kClientCheckInterval = absl::Milliseconds(250);
 constexpr size_t kMaxNameBytes = 128;
-
-google::protobuf::Duration InMilliseconds(absl::Duration duration) {
-  return google::protobuf::util::TimeUtil::MillisecondsToDuration(
-      absl::ToInt64Milliseconds(duration));
-}
 
 absl::Status SessionEnded(std::string_view why) {
   return MakeError(v1::ERROR_REASON_SESSION_ENDED, why);
@@ -102,7 +97,7 @@ absl::StatusOr<v1::CreateSessionResponse> SessionTable::Create(
   v1::CreateSessionRequest granted = request;
   granted.DiscardUnknownFields();
   granted.set_name(PrintableLine(request.name(), kMaxNameBytes));
-  *granted.mutable_lease() = InMilliseconds(lease);
+  *granted.mutable_lease() = ToDurationProto(lease);
   granted.set_priority(priority);
 
   v1::CreateSessionResponse response;
@@ -122,7 +117,7 @@ absl::StatusOr<v1::CreateSessionResponse> SessionTable::Create(
   response.set_id(session->id());
   response.mutable_limits()->set_max_queued_bytes(session->limits().max_queued_bytes);
   if (IsParkable(*entry))
-    *response.mutable_max_parked_time() = InMilliseconds(settings.max_parked_time);
+    *response.mutable_max_parked_time() = ToDurationProto(settings.max_parked_time);
   WatchLease(response.token(), *entry, lease);
   OfferToTraces(*session);
   lock.Release();

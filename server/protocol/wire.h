@@ -57,6 +57,8 @@ enum class Type : uint8_t {
   kDestroyGraph,
   kTrim,
   kOperation,
+  kSwapOut,
+  kSwapIn,
   // Replies.
   kProgress,
   kTimed,
@@ -66,9 +68,8 @@ enum class Type : uint8_t {
   kMemory,
   kLost,
   kReadResult,
-  // More requests.
-  kSwapOut,
-  kSwapIn,
+  kWorkspaceWanted,
+  kWorkspaceReleased,
 };
 
 // Appends `message`, followed by `tails`, to a run of messages.
@@ -239,12 +240,13 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   // record of failures that it names, for parking. The record begins with its size, in 8 bytes.
   kSaveFailures,
   kRestoreFailures,
+  kTorch,
 };
 
 // Inside the function, it would be built at every call.
 inline constexpr auto kOperationNames = std::to_array<std::string_view>(
     {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay", "strided_copy",
-     "gemm", "recover", "read", "park", "resume"});
+     "gemm", "recover", "read", "park", "resume", "torch"});
 
 constexpr std::string_view OperationName(OperationKind kind) {
   return kOperationNames[static_cast<size_t>(kind)];
@@ -351,6 +353,11 @@ struct Gemm {
   GemmShape shape;
 };
 
+// Followed by its Ranges, and then the calls, which the daemon has not read.
+struct Torch {
+  uint64_t range_count;
+};
+
 // The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes; that of
 // kRead, a Range.
 
@@ -447,6 +454,18 @@ struct Memory {
   uint64_t frees;
   PoolOverheads overheads;
   SwapState swap = {};
+};
+
+// A library needs that much of the first heap, and the worker waits for a
+// ControlRequest::WorkspaceGrant.
+struct WorkspaceWanted {
+  static constexpr Type kType = Type::kWorkspaceWanted;
+  uint64_t bytes;
+};
+
+struct WorkspaceReleased {
+  static constexpr Type kType = Type::kWorkspaceReleased;
+  uint64_t bytes;
 };
 
 // The worker's last message. Followed by a v1::Error.

@@ -182,6 +182,11 @@ def recover(range: bytes) -> bytes:
     return _nested(1, range)
 
 
+def torch_buffer(buffer: int) -> bytes:
+    """The field of a TorchCalls, for all of a buffer."""
+    return _nested(1, _FIRST_NUMBER + _varint(buffer))
+
+
 def benchmarked(kind: int, body: bytes) -> bytes:
     """The field of a BenchmarkRequest."""
     return _nested(_BENCHMARKS[kind], body)

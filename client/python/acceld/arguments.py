@@ -10,7 +10,7 @@ from acceld._data import _elements, _host, _parameters
 from acceld._data._parameters import ADDRESS_BYTES, END, Slot
 from acceld._data._scalars import PACKING_ERRORS
 from acceld._session._usage import Span
-from acceld.arrays import views
+from acceld.arrays import foreign, views
 from acceld.arrays.places import Place
 from acceld.arrays.views import View
 from acceld.v1 import command_pb2, program_pb2
@@ -148,6 +148,8 @@ class Encoder:
                 try:
                     data = slot.packers[type(value)](value)
                 except (KeyError, *PACKING_ERRORS):
+                    if foreign.as_view(value) is not value:
+                        return self.encode([*map(foreign.as_view, values)], reads, writes)
                     field, data, size = self._encode_value(slot, value, filled)
                     if field != _wire.RAW:
                         writes += value._places

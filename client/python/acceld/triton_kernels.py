@@ -18,6 +18,7 @@ from acceld._data import _elements, _scalars
 from acceld._data._dtypes import scalar_name
 from acceld._data._parameters import ADDRESS_BYTES, Slot
 from acceld.arguments import TensorMap
+from acceld.arrays import foreign
 from acceld.arrays.array import Array
 from acceld.devices import Device
 from acceld.programs import Extent
@@ -170,7 +171,7 @@ class TritonKernel:
                 f"{len(arguments)}; those that Triton compiled in as constants are left out"
             )
         values = []
-        for (parameter, layout), value in zip(own, arguments, strict=True):
+        for (parameter, layout), value in zip(own, map(foreign.as_view, arguments), strict=True):
             try:
                 if isinstance(layout, _Lowered):
                     values += _lower(value, parameter, layout)

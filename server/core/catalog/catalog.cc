@@ -145,6 +145,7 @@ Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previou
     if (previous != nullptr && probe.inconclusive) KeepEarlierResult(previous->probes_, probe);
     if (probe.driver.backend() == v1::BACKEND_KIND_UNSPECIFIED) {
       bare_worker_ = probe.driver;
+      torch_ = probe.reason;
       continue;
     }
     v1::Backend& backend = backends_.emplace_back();

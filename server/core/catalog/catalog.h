@@ -58,6 +58,8 @@ class Catalog {
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
   const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }
+  // Which PyTorch workers use, or why none.
+  const std::string& torch() const { return torch_; }
   // For a worker without a device.
   const worker::DriverConfig& bare_worker() const { return bare_worker_; }
 
@@ -78,6 +80,7 @@ class Catalog {
   std::vector<v1::Backend> backends_;
   std::vector<CatalogDevice> devices_;
   std::set<std::string> sandbox_gaps_;
+  std::string torch_;
   worker::DriverConfig bare_worker_;
 };
 

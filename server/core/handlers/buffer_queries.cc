@@ -10,7 +10,7 @@
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "server/core/model/device.h"
-#include "server/core/session/room.h"
+#include "server/core/session/memory_waits.h"
 #include "server/core/session/worker_requests.h"
 #include "server/protocol/wire.h"
 
@@ -24,9 +24,9 @@ absl::Status AwaitAddress(Session::Lock& state, const std::shared_ptr<Buffer>& b
   const Device& device = *buffer->device;
   for (int attempt = 0; buffer->address == 0 && attempt < 2; ++attempt) {
     if (attempt > 0) {
-      ASSIGN_OR_RETURN(const auto room, AwaitRoom(state, device.info(), {}, call));
-      if (room != nullptr && room->refusal)
-        return device.Locate(room->refusal->ToError("bring the buffer back from the host"));
+      ASSIGN_OR_RETURN(const auto granted, AwaitCapacity(state, device.info(), {}, call));
+      if (granted != nullptr && granted->refusal)
+        return device.Locate(granted->refusal->ToError("bring the buffer back from the host"));
     }
     if (buffer->freed) return UnknownObject("buffer ", buffer->id, " has been freed");
     if (buffer->state == Buffer::State::kConfirmed) buffer->state = Buffer::State::kSent;

@@ -24,7 +24,7 @@
 #include "server/core/model/device.h"
 #include "server/core/model/device_memory.h"
 #include "server/core/session/environment.h"
-#include "server/core/session/room.h"
+#include "server/core/session/memory_waits.h"
 #include "server/core/session/session_state.h"
 #include "server/core/session/worker_listener.h"
 #include "server/core/session/worker_requests.h"
@@ -84,8 +84,7 @@ absl::StatusOr<std::shared_ptr<Device>> StartDevice(Session& session, SessionSta
     ASSIGN_OR_RETURN(ids.queue, state.objects().ClaimId(0));
   }
   auto device = MakeDevice(session, DeviceId{ids.device}, choice);
-  state.memory().swapping().Attach(
-      *device, std::min(session.priority(), session.tenant().policy()->priority));
+  state.memory().swapping().Attach(*device, session.allowed_priority());
   ASSIGN_OR_RETURN(Tenant::Permit permit, session.tenant().TakeWorker());
   const auto retry = [weak = session.weak_from_this()] {
     // The pending operations are offered again after any task.
@@ -111,9 +110,9 @@ absl::StatusOr<bool> SwapForWorker(Session::Lock& state, const v1::Device& devic
                                    const v1::ErrorDetail& refusal, const Call& call) {
   const SharedHeap* heap = state->environment().shared_heaps.Of(device);
   if (heap == nullptr || refusal.memory().budget() != heap->account()->name()) return false;
-  ASSIGN_OR_RETURN(const auto room,
-                   AwaitRoom(state, device, {device.worker_overhead_bytes()}, call));
-  return !room->refusal;
+  ASSIGN_OR_RETURN(const auto granted,
+                   AwaitCapacity(state, device, {device.worker_overhead_bytes()}, call));
+  return !granted->refusal;
 }
 
 // The session's worker for `choice`. Starts one if need be, and waits for pools and warm workers to

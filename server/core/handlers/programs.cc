@@ -25,7 +25,7 @@
 #include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
 #include "server/core/model/program.h"
-#include "server/core/session/room.h"
+#include "server/core/session/memory_waits.h"
 #include "server/core/session/session_state.h"
 #include "server/core/session/worker_requests.h"
 #include "server/core/util/observer.h"
@@ -100,7 +100,7 @@ absl::StatusOr<v1::Program> Load(Session& session, const std::shared_ptr<Device>
     ASSIGN_OR_RETURN(program, AddProgram(state, device, reply));
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(RetryWithRoom(session, *device, call, [&] {
+  RETURN_IF_ERROR(RetryWithCapacity(session, *device, call, [&] {
     return RequestLoad(session, *device, source, /*only_check=*/false, call, take);
   }));
   return program->description;

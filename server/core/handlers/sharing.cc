@@ -156,11 +156,11 @@ absl::StatusOr<std::shared_ptr<Buffer>> CopyOnto(Session& session, const Device&
   whole.set_buffer(id);
   Upload upload(session, call);
   RETURN_IF_ERROR(upload.Open(Through::kBuffer, whole, {}));
-  off_t offset = 0;
-  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> destination) {
-    const ssize_t got = pread(bytes.file.get(), destination.data(), destination.size(), offset);
+  uint64_t offset = 0;
+  RETURN_IF_ERROR(upload.Write(bytes.size, [&](std::span<char> destination) -> absl::Status {
+    ASSIGN_OR_RETURN(const size_t got, ReadFrom(bytes.file.get(), offset, destination));
     offset += got;
-    return got == std::ssize(destination) ? call.Check() : SystemError("pread");
+    return got == destination.size() ? call.Check() : Internal("the shared bytes are too few");
   }));
   RETURN_IF_ERROR(upload.Finish().status());
   std::move(discard).Cancel();

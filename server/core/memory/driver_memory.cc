@@ -8,6 +8,7 @@
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/core/model/buffer.h"
 #include "server/core/model/device_memory.h"
 
 namespace acceld::core {
@@ -35,6 +36,20 @@ absl::Status ChargeProgram(const Ledger& ledger, Program& program, uint64_t byte
   RETURN_IF_ERROR(ChargeTaken(ledger, *program.device, bytes, "the program's variables and code"));
   program.charged = bytes;
   return absl::OkStatus();
+}
+
+absl::Status GrantWorkspace(const Ledger& ledger, Device& device, uint64_t bytes) {
+  bytes = std::min(bytes, kAbsurdSize);
+  worker::ControlRequest answer;
+  worker::ControlRequest::WorkspaceGrant& grant = *answer.mutable_workspace_grant();
+  grant.set_is_coming(!device.memory().FitsOnDeviceNow(bytes));
+  const absl::Status charged = ChargeTaken(ledger, device, bytes, "an operator's temporary memory");
+  if (charged.ok()) {
+    device.memory().AddWorkspace(bytes);
+  } else {
+    *grant.mutable_error() = ToProto(charged);
+  }
+  return device.worker().messages()->SendControl(answer, /*attachment=*/-1);
 }
 
 void RequestMeasurement(Device& device) {

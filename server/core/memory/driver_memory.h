@@ -1,5 +1,6 @@
 // Charges a session for what its driver takes beside buffers: programs' variables, kernels' stacks
-// and libraries. None of that is known before it has happened. The session's lock is held.
+// and libraries. Only a library's workspace is known before it has been taken. The session's lock
+// is held.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +15,10 @@ namespace acceld::core {
 
 // For a program that has just been loaded. On an error, it must be unloaded.
 absl::Status ChargeProgram(const Ledger& ledger, Program& program, uint64_t bytes);
+
+// Charges it if it fits, and tells the worker, which waits. An error means that the worker has
+// broken the protocol.
+absl::Status GrantWorkspace(const Ledger& ledger, Device& device, uint64_t bytes);
 
 // Asks the worker for its driver's figure, unless it owes one or has none.
 void RequestMeasurement(Device& device);

@@ -144,9 +144,9 @@ absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
   Buffer& buffer = *allocation.buffer;
   Device& device = *buffer.device;
   const uint64_t cost = CostOf(buffer);
-  if (allocation.room != nullptr && !allocation.room->decided) return true;
+  if (allocation.request != nullptr && !allocation.request->decided) return true;
   const auto shortage = ChargeOrSwap(allocation, cost);
-  if (allocation.room != nullptr) return true;
+  if (allocation.request != nullptr) return true;
   if (!shortage) {
     device.memory().residency().NoteGrowth();
     buffer.charged = cost;
@@ -182,9 +182,9 @@ std::optional<Shortage> MemoryManager::ChargeOrSwap(Deferred& allocation, uint64
   DeviceMemory& memory = buffer.device->memory();
   const Growth growth{buffer.heap == 0 ? cost : 0,
                       buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL};
-  const bool has_asked = allocation.room != nullptr || allocation.swap_refused;
-  if (const auto room = std::exchange(allocation.room, nullptr); room && room->refusal)
-    return room->refusal;
+  const bool has_asked = allocation.request != nullptr || allocation.swap_refused;
+  if (const auto request = std::exchange(allocation.request, nullptr); request && request->refusal)
+    return request->refusal;
   if (memory.residency().is_usable()) {
     auto shortage = memory.TryCharge(buffer.heap, cost, growth.movable, !has_asked);
     if (!shortage || allocation.swap_refused || !memory.MaySwapFor(*shortage) ||
@@ -194,9 +194,9 @@ std::optional<Shortage> MemoryManager::ChargeOrSwap(Deferred& allocation, uint64
   } else if (auto capped = memory.CheckCaps(buffer.heap, cost)) {
     return capped;
   }
-  auto room = swapping_.Request(buffer.device->info(), growth);
-  if (room->refusal) return room->refusal;
-  allocation.room = std::move(room);
+  auto request = swapping_.Request(buffer.device->info(), growth);
+  if (request->refusal) return request->refusal;
+  allocation.request = std::move(request);
   // Pools are trimmed for that too.
   allocation.trim_deadline = std::min(allocation.trim_deadline, timers_.Now() + kTrimTimeout);
   return std::nullopt;

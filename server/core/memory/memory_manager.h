@@ -17,6 +17,7 @@
 #include "absl/time/time.h"
 #include "acceld/v1/command.pb.h"
 #include "server/core/accounting/ledger.h"
+#include "server/core/memory/driver_memory.h"
 #include "server/core/memory/session_swapping.h"
 #include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
@@ -82,6 +83,9 @@ class MemoryManager {
   absl::Status OnAllocated(Device& device, const wire::Allocated& report);
   absl::Status OnAllocationFailed(Device& device, BufferId id, const absl::Status& error);
   absl::Status OnReport(Device& device, const wire::Memory& report);
+  absl::Status OnWorkspaceWanted(Device& device, uint64_t bytes) {
+    return GrantWorkspace(ledger_, device, bytes);
+  }
   // Its buffers cease to count at once, but stay charged until the worker has been reaped.
   void OnDeviceLost(Device& device);
 
@@ -94,13 +98,13 @@ class MemoryManager {
     absl::Time trim_deadline = absl::InfiniteFuture();
     bool announced = false;
     // While it waits for swapping; and whether it has given that up, and waits for pools instead.
-    std::shared_ptr<RoomRequest> room = {};
+    std::shared_ptr<CapacityRequest> request = {};
     bool swap_refused = false;
   };
 
   // Returns whether it must wait longer. An error is the allocation's.
   absl::StatusOr<bool> TryAdmit(Deferred& allocation);
-  // Nothing means that it has been charged, unless it now has a `room` to wait for.
+  // Nothing means that it has been charged, unless it now has a `request` to wait for.
   std::optional<Shortage> ChargeOrSwap(Deferred& allocation, uint64_t cost);
   // Whether the session's earlier frees will cure it, with what the pools give back.
   bool AwaitsFrees(const Deferred& allocation, const Shortage& shortage) const;

@@ -65,14 +65,14 @@ void SessionSwapping::Attach(Device& device, v1::Priority priority) {
   device.memory().Share(heap->member);
 }
 
-std::shared_ptr<RoomRequest> SessionSwapping::Request(const v1::Device& device,
-                                                      const Growth& growth) {
+std::shared_ptr<CapacityRequest> SessionSwapping::Request(const v1::Device& device,
+                                                          const Growth& growth) {
   Heap* heap = Find(device);
   return heap != nullptr ? Request(*heap, growth) : nullptr;
 }
 
-std::shared_ptr<RoomRequest> SessionSwapping::Request(Heap& heap, const Growth& growth) {
-  auto request = std::make_shared<RoomRequest>(
+std::shared_ptr<CapacityRequest> SessionSwapping::Request(Heap& heap, const Growth& growth) {
+  auto request = std::make_shared<CapacityRequest>(
       growth, ++requests_made_, Reservation(ledger_, {heap.member.heap().account()}));
   request->refusal = heap.member.Check(growth);
   request->decided = request->refusal.has_value();
@@ -161,7 +161,8 @@ void SessionSwapping::EndClaim(Heap& heap, const std::optional<Shortage>& refusa
       request->decided = true;
       request->refusal = refusal;
       if (!refusal)
-        heap.reserved.MoveTo(request->room, std::min(heap.reserved.bytes(), request->growth.bytes));
+        heap.reserved.MoveTo(request->capacity,
+                             std::min(heap.reserved.bytes(), request->growth.bytes));
     }
     heap.requests.pop_front();
   } else if (refusal) {
@@ -199,11 +200,11 @@ bool SessionSwapping::SwapIn(Heap& heap) {
     if (swapped == 0) continue;
     // One device at a time, so that each gets room for a whole unit.
     if (IsSwapping(device)) return false;
-    const uint64_t room = std::min(swapped, memory.incoming_bytes() + heap.reserved.bytes());
-    if (room < std::min(swapped, memory.residency().reported().unit_bytes) || room == 0)
+    const uint64_t capacity = std::min(swapped, memory.incoming_bytes() + heap.reserved.bytes());
+    if (capacity < std::min(swapped, memory.residency().reported().unit_bytes) || capacity == 0)
       return false;
-    memory.BeginSwapIn(heap.reserved, room);
-    device->worker().Send(wire::SwapIn{room == swapped ? UINT64_MAX : room});
+    memory.BeginSwapIn(heap.reserved, capacity);
+    device->worker().Send(wire::SwapIn{capacity == swapped ? UINT64_MAX : capacity});
     return true;
   }
   return false;

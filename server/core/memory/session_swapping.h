@@ -22,10 +22,10 @@ namespace acceld::core {
 // A wait for all of the session's memory to be on a device, with room for more. Once it is granted,
 // it keeps that room: destroy it, and charge the memory without releasing the session's lock.
 // Destroying it earlier gives up.
-struct RoomRequest {
+struct CapacityRequest {
   Growth growth;
   uint64_t serial = 0;
-  Reservation room;
+  Reservation capacity;
   bool decided = false;
   std::optional<Shortage> refusal = {};
 };
@@ -38,7 +38,7 @@ class SessionSwapping {
   // Before anything is charged to a new device.
   void Attach(Device& device, v1::Priority priority);
   // Null if that device's memory is not swapped. It may be refused already.
-  std::shared_ptr<RoomRequest> Request(const v1::Device& device, const Growth& growth);
+  std::shared_ptr<CapacityRequest> Request(const v1::Device& device, const Growth& growth);
 
   // Whether others have yet to make room for what a driver has taken.
   bool is_overdrawn() const;
@@ -59,16 +59,16 @@ class SessionSwapping {
     // What it has set aside, and no device has taken.
     Reservation reserved;
     // Oldest first. Only the first is claimed.
-    std::deque<std::weak_ptr<RoomRequest>> requests;
+    std::deque<std::weak_ptr<CapacityRequest>> requests;
     // Makes up for what a driver has taken already.
-    std::shared_ptr<RoomRequest> overdraft;
+    std::shared_ptr<CapacityRequest> overdraft;
     // Its devices that are not lost, during Settle.
     std::vector<Device*> devices;
     bool refusing = false;
   };
 
   Heap* Find(const v1::Device& device);
-  std::shared_ptr<RoomRequest> Request(Heap& heap, const Growth& growth);
+  std::shared_ptr<CapacityRequest> Request(Heap& heap, const Growth& growth);
   bool Settle(Heap& heap, const DeviceList& devices);
   Holdings Survey(Heap& heap, const DeviceList& devices);
   // These return whether they have changed anything.

@@ -81,8 +81,6 @@ class Device : public std::enable_shared_from_this<Device> {
   RunTimes& run_times() { return run_times_; }
   // Its time so far, which this also brings the session's total up to.
   absl::Duration CountDeviceTime() const;
-  // For a session that is resumed. It does not add to the session's total.
-  void AddDeviceTime(absl::Duration time) { device_time_->Add(time); }
 
   // Those that the worker has, the transfer queue included. Empty once the device is lost.
   const Queues& queues() const { return queues_; }

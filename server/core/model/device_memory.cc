@@ -146,6 +146,14 @@ void DeviceMemory::RefundDriver(uint64_t bytes) {
   Balance(0);
 }
 
+absl::Status DeviceMemory::RefundWorkspace(uint64_t bytes) {
+  if (bytes > workspace_bytes_)
+    return Internal("it releases ", bytes, " bytes of a workspace of ", workspace_bytes_);
+  workspace_bytes_ -= bytes;
+  RefundDriver(bytes);
+  return absl::OkStatus();
+}
+
 void DeviceMemory::EndMeasurement(bool has_figure) {
   measuring_ = false;
   metered_ = has_figure;

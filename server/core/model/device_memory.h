@@ -79,6 +79,12 @@ class DeviceMemory {
   // charged as well as returned. One that swapping will cure is only charged.
   std::optional<Shortage> ChargeDriver(uint64_t bytes);
   void RefundDriver(uint64_t bytes);
+  // Whether the first heap has that much without trimming or swapping.
+  bool FitsOnDeviceNow(uint64_t bytes) const { return !heaps_[0].resident.Check(bytes); }
+  // The part of those charges that is a library's workspace. An error means that the worker has
+  // broken the protocol.
+  void AddWorkspace(uint64_t bytes) { workspace_bytes_ += bytes; }
+  absl::Status RefundWorkspace(uint64_t bytes);
   // Sets the part of those that is no program's, and returns what it was.
   uint64_t ExchangeUnattributed(uint64_t bytes) {
     return std::exchange(unattributed_bytes_, bytes);
@@ -152,6 +158,7 @@ class DeviceMemory {
   std::vector<HeapCharges> heaps_;
   Reservation channel_;
   uint64_t unattributed_bytes_ = 0;
+  uint64_t workspace_bytes_ = 0;
   bool measuring_ = false;
   bool metered_ = true;
 

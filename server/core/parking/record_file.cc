@@ -56,19 +56,6 @@ absl::crc32c_t ExtendChecksum(absl::crc32c_t checksum, std::string_view record) 
   return absl::ExtendCrc32c(checksum, record);
 }
 
-// Returns how many bytes there were.
-absl::StatusOr<size_t> ReadFrom(int fd, uint64_t offset, std::span<char> destination) {
-  size_t done = 0;
-  while (done < destination.size()) {
-    const ssize_t got =
-        pread(fd, &destination[done], destination.size() - done, static_cast<off_t>(offset + done));
-    if (got == 0) break;
-    if (got < 0 && errno != EINTR) return SystemError("pread");
-    done += std::max<ssize_t>(got, 0);
-  }
-  return done;
-}
-
 }  // namespace
 
 absl::StatusOr<RecordWriter> RecordWriter::Create(const std::filesystem::path& path, bool durable) {

@@ -27,7 +27,7 @@
 #include "server/core/model/program.h"
 #include "server/core/model/queue.h"
 #include "server/core/parking/snapshot.h"
-#include "server/core/session/room.h"
+#include "server/core/session/memory_waits.h"
 #include "server/core/session/worker_requests.h"
 #include "server/core/util/observer.h"
 #include "server/protocol/control.pb.h"
@@ -224,7 +224,7 @@ absl::Status DeviceRestorer::LoadProgram(const parked::Program& saved, RecordRea
       device_->worker().Send(wire::Unload{ProgramId{saved.id()}});
       return Unsupported("it has other kernels now that it has been compiled again");
     };
-    outcome = RetryWithRoom(session_, *device_, call_, [&] {
+    outcome = RetryWithCapacity(session_, *device_, call_, [&] {
       return CallWorker(session_, *device_, request, call_, take, contents.get());
     });
     if (outcome.ok() || MayPass(outcome)) return outcome;

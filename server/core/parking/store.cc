@@ -19,6 +19,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "google/protobuf/util/time_util.h"
+#include "server/core/util/durations.h"
 
 namespace acceld::core {
 namespace {
@@ -121,7 +122,6 @@ std::optional<parked::Summary> ParkingStore::Find(const std::string& key) const 
 }
 
 std::vector<std::pair<std::string, v1::SessionInfo>> ParkingStore::List() const {
-  using google::protobuf::util::TimeUtil;
   std::vector<std::pair<std::string, v1::SessionInfo>> sessions;
   const absl::Time now = absl::Now();
   const absl::MutexLock lock(mutex_);
@@ -129,8 +129,7 @@ std::vector<std::pair<std::string, v1::SessionInfo>> ParkingStore::List() const 
     if (!entry.is_parked()) continue;
     v1::SessionInfo& info = sessions.emplace_back(key, entry.summary.info()).second;
     info.set_parked_bytes(entry.bytes);
-    *info.mutable_age() += TimeUtil::MillisecondsToDuration(
-        absl::ToInt64Milliseconds(std::max(now - TimeOf(entry.summary), {})));
+    *info.mutable_age() += ToDurationProto(std::max(now - TimeOf(entry.summary), {}));
   }
   return sessions;
 }

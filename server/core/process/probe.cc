@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/api/backend_notes.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
@@ -15,6 +16,7 @@
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/process/device_tests.h"
+#include "server/core/process/torch_search.h"
 #include "server/core/process/variables.h"
 #include "server/protocol/control.h"
 
@@ -95,6 +97,14 @@ absl::Status Probe(const ProbeOptions& options, ProbeResult& result) {
   return absl::OkStatus();
 }
 
+std::string DescribeTorch(const absl::StatusOr<TorchInstallation>& torch) {
+  if (!torch.ok()) return std::string(torch.status().message());
+  return PrintableLine(
+      absl::StrCat(torch->version(), " for ", absl::StrJoin(torch->device_types(), " and "),
+                   ", in ", std::filesystem::path(torch->libtorch()).parent_path().string()),
+      kKiB);
+}
+
 // Lists and tests the devices of each result that has no reason yet.
 absl::Status ProbeEach(const ProbeOptions& options, const EarlierSearch& earlier,
                        std::vector<ProbeResult>& results) {
@@ -128,11 +138,13 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
   }
   ASSIGN_OR_RETURN(const ControlReply implemented, RunProbe(options, list));
 
+  const absl::StatusOr<TorchInstallation> torch = FindTorch(options.torch);
   std::vector<ProbeResult> results;
   for (const ControlReply::Implemented& entry : implemented.backends()) {
     ProbeResult& result = results.emplace_back();
     result.driver.set_backend(entry.backend());
     *result.driver.mutable_variables() = implemented.variables();
+    if (torch.ok()) *result.driver.mutable_torch() = *torch;
     if (const auto set = options.backend_options.find(entry.backend());
         set != options.backend_options.end()) {
       result.driver.mutable_options()->insert(set->second.begin(), set->second.end());
@@ -150,7 +162,7 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
     results.push_back({.reason = "not implemented"});
     results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
   }
-  results.emplace_back();
+  results.push_back({.reason = DescribeTorch(torch)});
   if (options.sandbox) *results.back().driver.mutable_sandbox() = implemented.sandbox();
   return results;
 }

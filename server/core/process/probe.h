@@ -25,6 +25,8 @@ struct ProbeOptions {
   // What workers may read beside what their drivers need, and what they must not be able to.
   std::vector<std::string> readable_paths;
   std::vector<std::string> private_paths;
+  // As FindTorch takes it.
+  std::string torch = "auto";
   absl::Duration timeout = absl::Seconds(30);
   // Without it, only the software devices that may cut loops short are tested.
   bool test_devices = true;
@@ -37,7 +39,8 @@ struct ProbeResult {
   }
 
   DriverConfig driver;
-  // Why there are no devices, or why some are not served, and warnings. Each has a line.
+  // Why there are no devices, or why some are not served, and warnings. Each has a line. The result
+  // without a kind says which PyTorch was found, or why none was.
   std::string reason;
   // One that is not served is empty.
   std::vector<v1::Device> devices;

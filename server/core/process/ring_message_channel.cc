@@ -137,6 +137,10 @@ absl::Status RingMessageChannel::Decode(uint32_t type, std::string_view body) {
       return DecodeAs<wire::AllocationFailed>(body, true, replies_);
     case wire::Type::kMemory:
       return DecodeAs<wire::Memory>(body, false, replies_);
+    case wire::Type::kWorkspaceWanted:
+      return DecodeAs<wire::WorkspaceWanted>(body, false, replies_);
+    case wire::Type::kWorkspaceReleased:
+      return DecodeAs<wire::WorkspaceReleased>(body, false, replies_);
     case wire::Type::kLost:
       lost_.Update(ParseError(body.substr(std::min(body.size(), sizeof(wire::Lost)))));
       said_lost_ = true;

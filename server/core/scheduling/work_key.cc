@@ -65,6 +65,9 @@ std::optional<WorkKey> WorkKeyOf(const Queue& queue, const Operation& operation)
       if (CrossesTheBus(*queue.device, copy)) return std::nullopt;
       return KeyOfSizes(operation.kind, copy.source.size);
     }
+    case wire::OperationKind::kTorch:
+      // A program's steps repeat, and each of a step's batches has a length of its own.
+      return KeyOfSizes(operation.kind, body.size());
     case wire::OperationKind::kFill:
     case wire::OperationKind::kStridedCopy:
       return KeyOfSizes(operation.kind, wire::Take<wire::Range>(body).size);

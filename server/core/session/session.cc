@@ -15,6 +15,7 @@
 #include "server/core/model/point.h"
 #include "server/core/session/stream_slot.h"
 #include "server/core/tenancy/policy.h"
+#include "server/core/util/durations.h"
 #include "server/log/log.h"
 
 namespace acceld::core {
@@ -204,11 +205,10 @@ v1::SessionInfo Session::Describe() {
   info.set_name(name_);
   info.set_tenant(tenant().name());
   info.set_user(user_);
-  info.set_priority(std::min(priority_, tenant().policy()->priority));
+  info.set_priority(allowed_priority());
   info.set_state(v1::SessionInfo::STATE_RUNNING);
   const absl::MutexLock lock(mutex_);
-  *info.mutable_age() = google::protobuf::util::TimeUtil::MillisecondsToDuration(
-      absl::ToInt64Milliseconds(environment_.timers.Now() - created_));
+  *info.mutable_age() = ToDurationProto(environment_.timers.Now() - created_);
   *info.mutable_budget() = environment_.ledger.Describe(*account_);
   state_.Describe(info);
   return info;

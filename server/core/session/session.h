@@ -3,6 +3,7 @@
 // Thread-safe.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -83,6 +84,8 @@ class Session final : public std::enable_shared_from_this<Session>, private Sess
   Tenant& tenant() const { return *creator_.tenant; }
   // What it has asked for. Its tenant's limit may since have been lowered.
   v1::Priority priority() const { return priority_; }
+  // That, within the limit that its tenant has now.
+  v1::Priority allowed_priority() const { return std::min(priority_, tenant().policy()->priority); }
   const SessionLimits& limits() const { return limits_; }
   const std::shared_ptr<Account>& account() const { return account_; }
   // Where its tenant keeps one `kind` of entry, up to `max_bytes`. Empty if nothing is kept.

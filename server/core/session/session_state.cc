@@ -6,19 +6,15 @@
 #include "absl/time/time.h"
 #include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
-#include "google/protobuf/util/time_util.h"
 #include "server/core/model/device.h"
 #include "server/core/model/gate.h"
 #include "server/core/model/operation.h"
+#include "server/core/util/durations.h"
 
 namespace acceld::core {
 namespace {
 
 constexpr int kMaxPoints = 4096;
-
-google::protobuf::Duration ToProtoNanos(absl::Duration time) {
-  return google::protobuf::util::TimeUtil::NanosecondsToDuration(absl::ToInt64Nanoseconds(time));
-}
 
 v1::SessionInfo::OpenDevice DescribeDevice(const Device& device) {
   v1::SessionInfo::OpenDevice entry;
@@ -26,7 +22,7 @@ v1::SessionInfo::OpenDevice DescribeDevice(const Device& device) {
   entry.set_name(device.info().name());
   entry.set_buffer_count(device.memory().buffer_count());
   entry.set_buffer_bytes(device.memory().buffer_bytes());
-  *entry.mutable_device_time() = ToProtoNanos(device.CountDeviceTime());
+  *entry.mutable_device_time() = ToDurationProto(device.CountDeviceTime(), absl::Nanoseconds(1));
   for (const auto& [id, queue] : device.queues())
     entry.set_queued_operations(entry.queued_operations() + queue->unfinished.size());
   if (device.lost().ok()) {
@@ -93,7 +89,8 @@ void SessionState::Describe(v1::SessionInfo& info) const {
     info.set_swapped_bytes(info.swapped_bytes() + entry.swapped_bytes());
   });
   if (info.swapped_bytes() > 0) info.set_state(v1::SessionInfo::STATE_SWAPPED);
-  *info.mutable_device_time() = ToProtoNanos(scheduler_.device_time()->total());
+  *info.mutable_device_time() =
+      ToDurationProto(scheduler_.device_time()->total(), absl::Nanoseconds(1));
   std::ranges::sort(*info.mutable_devices(), {}, &v1::SessionInfo::OpenDevice::id);
 }
 

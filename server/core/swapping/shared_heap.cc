@@ -172,8 +172,9 @@ bool SharedHeap::SetAsideIfStuck(Member& member, const Plan& plan, absl::Time no
       return true;
     }
   }
-  const bool host_is_full = !plan.evictions.empty() && plan.is_short &&
-                            HostRoom(/*ask_system=*/true) < plan.evictions[0].first->holdings_.unit;
+  const bool host_is_full =
+      !plan.evictions.empty() && plan.is_short &&
+      HostCapacity(/*ask_system=*/true) < plan.evictions[0].first->holdings_.unit;
   if (plan.is_stuck || host_is_full) claim.stuck_since = std::min(claim.stuck_since, now);
   if (claim.stuck_since <= now && now >= claim.relieved_at + kPoolGrace) {
     claim.relieved_at = now;
@@ -218,12 +219,13 @@ SharedHeap::Plan SharedHeap::MakePlan(const Member& member, bool first_in_line,
     residents.push_back(Describe(*other));
   }
   const uint64_t taken = usage.used + usage.pooled + Need(member);
-  const uint64_t room = usage.limit + expected;
-  const uint64_t least = Less(taken, room);
-  const uint64_t required = std::max(least, std::min(Less(taken + claim.extra, room), movable));
+  const uint64_t capacity = usage.limit + expected;
+  const uint64_t least = Less(taken, capacity);
+  const uint64_t required = std::max(least, std::min(Less(taken + claim.extra, capacity), movable));
   // Twice the headroom, so that the next few allocations need no swapping.
-  const uint64_t wanted =
-      taken + claim.extra + headroom_ > room ? Less(taken + claim.extra + 2 * headroom_, room) : 0;
+  const uint64_t wanted = taken + claim.extra + headroom_ > capacity
+                              ? Less(taken + claim.extra + 2 * headroom_, capacity)
+                              : 0;
   Plan plan{.is_short = required > 0, .is_stuck = least > movable, .expects_memory = expected > 0};
   const Demand demand{required, wanted, member.holdings_.priority, claim.since, first_in_line};
   for (const auto& [index, bytes] : ChooseEvictions(residents, demand, now))
@@ -310,15 +312,15 @@ void SharedHeap::Reserve(Member& member) {
 
 void SharedHeap::Order(const Plan& plan) {
   if (plan.evictions.empty()) return;
-  uint64_t room = HostRoom(/*ask_system=*/true);
+  uint64_t capacity = HostCapacity(/*ask_system=*/true);
   for (const auto& [victim, bytes] : plan.evictions) {
     const uint64_t unit = victim->holdings_.unit;
-    if (victim->running_ || room < std::max<uint64_t>(unit, 1)) continue;
-    victim->orders_.swap_out_limit = std::min(room, bytes + unit);
-    victim->orders_.swap_out = std::min(room, bytes);
+    if (victim->running_ || capacity < std::max<uint64_t>(unit, 1)) continue;
+    victim->orders_.swap_out_limit = std::min(capacity, bytes + unit);
+    victim->orders_.swap_out = std::min(capacity, bytes);
     victim->orders_.paused = true;
     victim->pauses_lifted_ = 0;
-    room -= victim->orders_.swap_out_limit;
+    capacity -= victim->orders_.swap_out_limit;
     Wake(*victim);
   }
 }
@@ -364,10 +366,10 @@ uint64_t SharedHeap::Outgoing() const {
   return bytes;
 }
 
-uint64_t SharedHeap::HostRoom(bool ask_system) const {
+uint64_t SharedHeap::HostCapacity(bool ask_system) const {
   const Ledger::Usage usage = services_.ledger.UsageOf(*host_);
-  const uint64_t room = Less(usage.limit, usage.used + usage.pooled);
-  return ask_system ? std::min(room, Less(SpareHostMemory(usage.used), Outgoing())) : room;
+  const uint64_t capacity = Less(usage.limit, usage.used + usage.pooled);
+  return ask_system ? std::min(capacity, Less(SpareHostMemory(usage.used), Outgoing())) : capacity;
 }
 
 Shortage SharedHeap::Capacity(const Member* member, bool movable, bool ask_system) const {
@@ -375,7 +377,7 @@ Shortage SharedHeap::Capacity(const Member* member, bool movable, bool ask_syste
   uint64_t demand = 0;
   uint64_t largest = member != nullptr ? member->holdings_.working_set() : 0;
   uint64_t unit = 0;
-  uint64_t host = HostRoom(ask_system);
+  uint64_t host = HostCapacity(ask_system);
   for (const Member* each : members_) {
     const Holdings& holdings = each->holdings_;
     fixed += holdings.fixed;

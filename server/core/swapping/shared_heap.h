@@ -157,7 +157,7 @@ class SharedHeap {
   static Resident Describe(const Member& member);
   uint64_t Outgoing() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // What the host could take now.
-  uint64_t HostRoom(bool ask_system) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t HostCapacity(bool ask_system) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // By how much `member`, which is null for a new session, could grow. `required` is left at 0.
   Shortage Capacity(const Member* member, bool movable, bool ask_system) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -77,7 +77,13 @@ absl::Status ApplyReplies(Device& device, std::span<const worker::Reply> replies
         [&](const wire::AllocationFailed& report) {
           return memory.OnAllocationFailed(device, report.buffer, reply.error);
         },
-        [&](const wire::Memory& report) { return memory.OnReport(device, report); });
+        [&](const wire::Memory& report) { return memory.OnReport(device, report); },
+        [&](const wire::WorkspaceWanted& wanted) {
+          return memory.OnWorkspaceWanted(device, wanted.bytes);
+        },
+        [&](const wire::WorkspaceReleased& released) {
+          return device.memory().RefundWorkspace(released.bytes);
+        });
     RETURN_IF_ERROR(std::visit(apply, reply.message));
   }
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "backends/describe.h"
 #include "backends/discovery.h"
 #include "backends/host_needs.h"
+#include "backends/torch.h"
 #include "base/api/errors.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
@@ -28,6 +29,11 @@ void PoseWithOwnHeap(v1::Device& device, uint64_t bytes) {
   types.erase(std::remove(types.begin(), types.end(), v1::MEMORY_TYPE_DEVICE_LOCAL), types.end());
   backend::AddHeap(device, device.uuid(), bytes, {v1::MEMORY_TYPE_DEVICE_LOCAL});
   device.mutable_heaps()->SwapElements(0, device.heaps_size() - 1);
+}
+
+bool RunsTorch(const backend::Driver& driver, const TorchInstallation& torch) {
+  const auto* able = dynamic_cast<const backend::TorchDriver*>(&driver);
+  return able != nullptr && std::ranges::count(torch.device_types(), able->TorchDeviceType()) > 0;
 }
 
 }  // namespace
@@ -54,8 +60,13 @@ absl::Status ListDevices(backend::Driver& driver, const DriverConfig& config, Co
     RETURN_IF_ERROR(WithContext(bytes.status(), kOwnHeapOption));
     for (v1::Device& device : *reply.mutable_devices()) PoseWithOwnHeap(device, *bytes);
   }
+  SandboxConfig asked = config.sandbox();
+  if (RunsTorch(driver, config.torch())) {
+    for (v1::Device& device : *reply.mutable_devices()) device.add_features(v1::FEATURE_TORCH);
+    asked.mutable_readable_paths()->MergeFrom(config.torch().readable_paths());
+  }
   if (!config.has_sandbox()) return absl::OkStatus();
-  *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(driver), config.sandbox());
+  *reply.mutable_sandbox() = MakeSandboxPolicy(backend::NeedsOf(driver), asked);
   ASSIGN_OR_RETURN(const auto gaps, EnterSandbox(reply.sandbox()));
   reply.mutable_sandbox_gaps()->Assign(gaps.begin(), gaps.end());
   return absl::OkStatus();

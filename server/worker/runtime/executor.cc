@@ -38,6 +38,7 @@ Executor::Executor(backend::Device& device, ProgramTable& programs, PendingImpor
       clock_(setup.clock),
       staging_(setup.staging),
       native_graphs_(setup.native_graphs),
+      torch_(setup.torch),
       pool_(device, std::move(zeroing_queue), std::move(setup.mappable)),
       failed_([this](BufferId id) { return buffers_.contains(id); }),
       launches_(device, setup.native_graphs),
@@ -94,6 +95,7 @@ absl::Status Executor::Dispatch(wire::Type type, std::string_view body) {
     }
     case wire::Type::kTrim:
       memory_changed_ = true;
+      if (torch_ != nullptr && !IsBusy()) torch_->Trim();
       return pool_.Trim();
     case wire::Type::kSwapOut:
       return SwapOut(Take<wire::SwapOut>(body));
@@ -168,6 +170,7 @@ absl::Status Executor::SwapOut(const wire::SwapOut& request) {
   RETURN_IF_ERROR(pool_.PrepareToSwap());
   // A driver's graphs refer to the memory itself, and not only to its addresses.
   launches_.Clear();
+  if (torch_ != nullptr) torch_->Trim();
   for (auto& [id, graph] : graphs_)
     graph = std::make_unique<Graph>(device_, decoder_, graph->nodes(), native_graphs_);
   return EndSwap(pool_.swapper().SwapOut(request, [this] { ReportSwapProgress(); }));
@@ -376,6 +379,8 @@ absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
     case wire::OperationKind::kSaveFailures:
     case wire::OperationKind::kRestoreFailures:
       return MoveFailures(Take<wire::Transfer>(body), kind == wire::OperationKind::kSaveFailures);
+    case wire::OperationKind::kTorch:
+      return RunTorch(queue, body);
     case wire::OperationKind::kBarrier:
     case wire::OperationKind::kRecover:
       return absl::OkStatus();
@@ -401,6 +406,18 @@ absl::Status Executor::EnqueueTransfer(WorkerQueue& queue, const wire::Transfer&
       [&](const backend::Range& part, uint64_t offset) {
         return queue.Enqueue(backend::Copy{part, staged.buffer, staged.offset + offset});
       });
+}
+
+absl::Status Executor::RunTorch(WorkerQueue& queue, std::string_view body) {
+  if (torch_ == nullptr) return Unsupported("the worker has no PyTorch");
+  std::vector<torch_interface::Buffer> buffers(Take<wire::Torch>(body).range_count);
+  for (torch_interface::Buffer& buffer : buffers) {
+    const auto named = Take<wire::Range>(body);
+    ASSIGN_OR_RETURN(const backend::Range range, decoder_.Resolve(named));
+    buffer = {static_cast<uint64_t>(named.buffer),
+              range.buffer->properties().address + range.offset, range.size};
+  }
+  return torch_->Run(queue.Lend(), buffers, body);
 }
 
 absl::Status Executor::MoveFailures(const wire::Transfer& transfer, bool save) {

@@ -30,6 +30,7 @@
 #include "server/worker/runtime/queues/clock.h"
 #include "server/worker/runtime/queues/worker_queue.h"
 #include "server/worker/runtime/reply_sink.h"
+#include "server/worker/runtime/torch/torch_runner.h"
 
 namespace acceld::worker {
 
@@ -42,6 +43,8 @@ class Executor {
     Fd mappable = {};
     bool native_graphs = true;
     const Clock& clock = Clock::System();
+    // Null unless the device has FEATURE_TORCH.
+    TorchRunner* torch = nullptr;
   };
 
   static absl::StatusOr<std::unique_ptr<Executor>> Create(backend::Device& device,
@@ -94,6 +97,7 @@ class Executor {
                      std::string_view body);
   absl::Status Enqueue(WorkerQueue& queue, wire::OperationKind kind, std::string_view body);
   absl::Status EnqueueTransfer(WorkerQueue& queue, const wire::Transfer& transfer, bool upload);
+  absl::Status RunTorch(WorkerQueue& queue, std::string_view body);
   absl::Status MoveFailures(const wire::Transfer& transfer, bool save);
 
   backend::Device& device_;
@@ -103,6 +107,7 @@ class Executor {
   const Clock& clock_;
   const std::span<char> staging_;
   const bool native_graphs_;
+  TorchRunner* const torch_;
   // `staging_` itself or, where the backend cannot import it, a buffer of the same size.
   std::unique_ptr<backend::Buffer> device_staging_;
   // Keeps the driver's first block of device memory, which is slow to map, unless the pool does.

@@ -51,6 +51,8 @@
 #include "server/worker/runtime/programs.h"
 #include "server/worker/runtime/ring_transport.h"
 #include "server/worker/runtime/tiny_kernel.h"
+#include "server/worker/runtime/torch/torch_runner.h"
+#include "server/worker/runtime/torch/workspace.h"
 #include "server/worker/sandbox/policy.h"
 #include "server/worker/sandbox/sandbox.h"
 
@@ -134,11 +136,15 @@ ControlReply ReadSensors(const ControlRequest::ReadSensors& request) {
 }
 
 [[noreturn]] void ServeControlRequests(backend::Device& device, Programs& programs,
-                                       PendingImports& imports) {
+                                       PendingImports& imports, Workspace& workspace) {
   while (true) {
     ControlRequest request;
     Fd attachment;
     if (!ReceiveControl(kControlFd, request, SIZE_MAX, &attachment).ok()) Exit(0);
+    if (request.has_workspace_grant()) {
+      workspace.OnGrant(request.workspace_grant());
+      continue;
+    }
     if (request.has_load() || request.has_restore_program()) ChooseScratchFolder();
     ControlReply reply;
     reply.set_id(request.id());
@@ -185,15 +191,19 @@ absl::Status Serve(const ControlRequest::Open& open) {
     device->CompilerIdentity(static_cast<v1::KernelFormat>(format)).IgnoreError();
   }
   RingTransport transport(std::move(rings), Fd(kDoorbellFd), std::move(waker));
-  ASSIGN_OR_RETURN(
-      const auto executor,
-      Executor::Create(
-          *device, programs, imports,
-          {transport, {staging.data(), staging.size()}, Fd(kMappableFd), open.native_graphs()}));
+  Workspace workspace(*device, transport);
+  TorchRunner torch(open.driver().torch().library(), workspace);
+  ASSIGN_OR_RETURN(const auto executor,
+                   Executor::Create(*device, programs, imports,
+                                    {.replies = transport,
+                                     .staging = {staging.data(), staging.size()},
+                                     .mappable = Fd(kMappableFd),
+                                     .native_graphs = open.native_graphs(),
+                                     .torch = open.driver().has_torch() ? &torch : nullptr}));
   Answer({}, absl::OkStatus());
   if (open.only_test()) AnswerTest(*device, programs);
 
-  std::thread([&] { ServeControlRequests(*device, programs, imports); }).detach();
+  std::thread([&] { ServeControlRequests(*device, programs, imports, workspace); }).detach();
   const absl::Status cause = transport.Serve(*executor);
   if (cause.ok()) Exit(0);
   (void)std::fflush(nullptr);

@@ -10,6 +10,8 @@ class ReplySink {
   virtual ~ReplySink() = default;
   // `messages` is a run of wire messages. It must not block.
   virtual void Send(std::string_view messages) = 0;
+  // The same, but it returns only when the daemon can read all that has been sent.
+  virtual void SendWhole(std::string_view messages) { Send(messages); }
 };
 
 }  // namespace acceld::worker

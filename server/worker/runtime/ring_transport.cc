@@ -7,12 +7,21 @@
 #include <string_view>
 
 #include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "base/os/spin.h"
 #include "base/status_macros.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/executor.h"
 
 namespace acceld::worker {
+
+void RingTransport::SendWhole(std::string_view messages) {
+  channel_.Send(messages);
+  while (channel_.backlog() > 0) {
+    if (!channel_.Flush()) absl::SleepFor(absl::Microseconds(100));
+  }
+}
 
 absl::Status RingTransport::Serve(Executor& executor) {
   SpinWindow spin;

@@ -24,6 +24,7 @@ class RingTransport final : public ReplySink {
         waker_(std::move(waker)) {}
 
   void Send(std::string_view messages) override { channel_.Send(messages); }
+  void SendWhole(std::string_view messages) override;
   // Returns why the device is lost, or OK once the daemon has closed its end. This object must
   // outlive `executor`.
   absl::Status Serve(Executor& executor);

@@ -137,6 +137,28 @@ class Outbox:
             self._wakes.put(None)
         return number
 
+    def add_each(
+        self,
+        timeline: Timeline,
+        requests: Iterator[bytes],
+        size: int,
+        notes: Iterator[Any],
+        log: deque[tuple[None, int, Any]],
+    ) -> None:
+        """Adds SubmitRequests of about `size` bytes in all, which a built-in hands over only once.
+
+        `log` gets the value of each, and the next of `notes`. None is lost or overtaken on the way.
+        """
+        if self._load > _MAX_LOAD or self.closed:
+            self._await_capacity()
+        self._load += size + self._command_load
+        repeat = itertools.repeat
+        entries = zip(repeat(timeline), requests, repeat(-1), repeat(0), strict=False)
+        steps = zip(map(self._append, entries), timeline.values, notes, strict=False)
+        _atomic.drain(log.extend, steps)
+        if self._sender_is_idle:
+            self._wakes.put(None)
+
     def add_and_raise(self, action: Action, make_error: Callable[[], errors.Error]) -> NoReturn:
         """Does both or neither."""
         self._wakes.put(None)

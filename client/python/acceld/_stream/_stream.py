@@ -138,6 +138,11 @@ class Stream:
             len(request) + implied_bytes,
         )
 
+    def hurry(self, point: Point) -> None:
+        """Sends the commands so far at once, without waiting for that point, which is the last."""
+        self._waits.drive((point,), 0, False)
+        self.outbox.hurry()
+
     def wait(
         self, points: Sequence[Point], timeout: float | None, any_one: bool = False
     ) -> int | None:

@@ -43,6 +43,11 @@ def append_numbered(append: Callable[[_Entry], None], entry: _Entry, numbers: It
     return number
 
 
+def drain(extend: Callable[[Iterator[Any]], None], steps: Iterator[Any]) -> None:
+    """Goes through all of `steps`, which are of built-ins, with nothing in between."""
+    _next(map(extend, (steps,)))
+
+
 def append_and_raise(
     append: Callable[[_Entry], None], entry: _Entry, make_error: Callable[[], BaseException]
 ) -> NoReturn:

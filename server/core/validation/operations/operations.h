@@ -30,6 +30,8 @@ absl::Status Check(const v1::Gemm& gemm, OperationBuilder& builder);
 void AddOutputs(const v1::Gemm& gemm, OperationBuilder& builder);
 absl::Status Check(const v1::Replay& replay, OperationBuilder& builder);
 void AddOutputs(const v1::Replay& replay, OperationBuilder& builder);
+absl::Status Check(const v1::TorchCalls& torch, OperationBuilder& builder);
+void AddOutputs(const v1::TorchCalls& torch, OperationBuilder& builder);
 
 // These write nothing.
 absl::Status Check(const v1::Read& read, OperationBuilder& builder);
@@ -57,6 +59,7 @@ void VisitOperation(const Request& request, Visitor visit) {
     if (request.has_read()) return visit(kRead, request.read());
     if (request.has_recover()) return visit(kRecover, request.recover());
     if (request.has_barrier()) return visit(kBarrier, request.barrier());
+    if (request.has_torch()) return visit(kTorch, request.torch());
   }
 }
 

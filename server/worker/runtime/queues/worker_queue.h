@@ -67,6 +67,11 @@ class WorkerQueue final : public compile::CommandSink {
   }
   absl::Status Enqueue(const backend::LibraryCall& call) override;
   absl::Status Enqueue(backend::Graph& graph) { return graph.EnqueueOn(**queue_); }
+  // For a library that enqueues its own work.
+  backend::Queue& Lend() {
+    untouched_ = false;
+    return **queue_;
+  }
   bool takes_graphs() const override { return true; }
   absl::Status Replay(const std::shared_ptr<backend::Graph>& graph) override;
   absl::StatusOr<backend::Range> Stage(std::string_view bytes, uint32_t alignment) override {

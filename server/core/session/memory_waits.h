@@ -16,14 +16,15 @@
 namespace acceld::core {
 
 // Returns once the request has been granted or refused. Null if the device's memory is not swapped.
-absl::StatusOr<std::shared_ptr<RoomRequest>> AwaitRoom(Session::Lock& state,
-                                                       const v1::Device& device,
-                                                       const Growth& growth, const Call& call);
+absl::StatusOr<std::shared_ptr<CapacityRequest>> AwaitCapacity(Session::Lock& state,
+                                                               const v1::Device& device,
+                                                               const Growth& growth,
+                                                               const Call& call);
 
 // For a step in which the driver takes an unknown amount of memory, such as loading a program.
 // While the driver has too little, it has other sessions make more room and tries again. It returns
 // once what was taken fits the heap. Call it without the session's lock.
-absl::Status RetryWithRoom(Session& session, const Device& device, const Call& call,
-                           absl::FunctionRef<absl::Status()> step);
+absl::Status RetryWithCapacity(Session& session, const Device& device, const Call& call,
+                               absl::FunctionRef<absl::Status()> step);
 
 }  // namespace acceld::core

@@ -1,4 +1,4 @@
-#include "server/core/session/room.h"
+#include "server/core/session/memory_waits.h"
 
 #include <algorithm>
 #include <cstdint>
@@ -13,16 +13,17 @@
 
 namespace acceld::core {
 
-absl::StatusOr<std::shared_ptr<RoomRequest>> AwaitRoom(Session::Lock& state,
-                                                       const v1::Device& device,
-                                                       const Growth& growth, const Call& call) {
+absl::StatusOr<std::shared_ptr<CapacityRequest>> AwaitCapacity(Session::Lock& state,
+                                                               const v1::Device& device,
+                                                               const Growth& growth,
+                                                               const Call& call) {
   auto request = state->memory().swapping().Request(device, growth);
   if (request != nullptr) RETURN_IF_ERROR(state.Await(call, [&] { return request->decided; }));
   return request;
 }
 
-absl::Status RetryWithRoom(Session& session, const Device& device, const Call& call,
-                           absl::FunctionRef<absl::Status()> step) {
+absl::Status RetryWithCapacity(Session& session, const Device& device, const Call& call,
+                               absl::FunctionRef<absl::Status()> step) {
   const SharedHeap* heap = session.environment().shared_heaps.Of(device.info());
   for (uint64_t more = 256 * kMiB;; more *= 4) {
     absl::Status outcome = step();
@@ -40,11 +41,12 @@ absl::Status RetryWithRoom(Session& session, const Device& device, const Call& c
     }
     const Ledger::Usage usage = session.environment().ledger.UsageOf(*heap->account());
     const uint64_t free = usage.limit - std::min(usage.limit, usage.used);
-    ASSIGN_OR_RETURN(auto room, AwaitRoom(state, device.info(), {free + more}, call));
-    if (room->refusal && room->refusal->available > free) {
-      ASSIGN_OR_RETURN(room, AwaitRoom(state, device.info(), {room->refusal->available}, call));
+    ASSIGN_OR_RETURN(auto granted, AwaitCapacity(state, device.info(), {free + more}, call));
+    if (granted->refusal && granted->refusal->available > free) {
+      ASSIGN_OR_RETURN(granted,
+                       AwaitCapacity(state, device.info(), {granted->refusal->available}, call));
     }
-    if (room->refusal || more > 4 * usage.limit) return outcome;
+    if (granted->refusal || more > 4 * usage.limit) return outcome;
   }
 }
 
