@@ -18,6 +18,7 @@ from acceld.evaluator.problems import (
 )
 from acceld.evaluator.recorded import RecordedProblem
 from acceld.evaluator.results import CaseTime, Result
+from acceld.evaluator.torch_references import torch_reference
 
 __all__ = [
     "Candidate",
@@ -34,4 +35,5 @@ __all__ = [
     "evaluate",
     "find_kernels",
     "load_problem",
+    "torch_reference",
 ]

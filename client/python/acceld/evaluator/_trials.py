@@ -33,6 +33,7 @@ from acceld.evaluator.problems import (
     Scratch,
     call_by_name,
 )
+from acceld.evaluator.torch_references import is_module, torch_reference
 
 # At least what any driver gives an allocation, or asks of a binding.
 _ALIGNMENT = 1024
@@ -218,7 +219,9 @@ def _make_trial(
             names[part.name] = names[part.name].copy()
     launches = _launches(problem, names)
     outputs = [part for part in parts if part.role in ("output", "inout")]
-    expected = _expected(outputs, call_by_name(problem.reference, "reference", names))
+    reference = problem.reference
+    reference = torch_reference(reference) if is_module(reference) else reference
+    expected = _expected(outputs, call_by_name(reference, "reference", names))
     label = ", ".join(f"{name}={getattr(v, '__name__', v)}" for name, v in case.items())
     return Trial(label, parts, arguments, case, launches, image, expected)
 

@@ -81,7 +81,8 @@ class Problem:
     anything that a kernel takes by value. A name that begins with "_" is not passed to the kernel.
 
     `reference` gets the parameters, inputs and values. It returns the expected array, or with
-    several outputs a tuple or a dictionary. `launch` is a `Launch`, several that run in order, or a
+    several outputs a tuple or a dictionary. It may be a PyTorch module, or a `torch_reference`.
+    `launch` is a `Launch`, several that run in order, or a
     function that gets the same names as `reference` and returns those.
 
     Kernels are checked and timed in each of the `cases`, and only checked in the `untimed_cases`. A
