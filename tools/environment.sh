@@ -140,6 +140,14 @@ use_python_package() {
   export PYTHONPATH=$package${PYTHONPATH:+:$PYTHONPATH}
 }
 
+# Makes `import acceld_torch` work from the checkout, and has daemons find its library.
+use_torch_package() {
+  export ACCELD_TORCH_BUILD_DIR=${ACCELD_TORCH_BUILD_DIR:-$root/.cache/torch}
+  export CXX=${CXX:-$ACCELD_ENV/bin/x86_64-conda-linux-gnu-g++}
+  "$test_env/bin/python" "$root/tools/develop_torch.py" "$root/client/torch" "$ACCELD_TORCH_BUILD_DIR"
+  export PYTHONPATH=$root/client/torch:$ACCELD_TORCH_BUILD_DIR:$PYTHONPATH
+}
+
 # Prints the sources that have ever differed from HEAD at a build. The list outlasts a commit, so
 # that committing compiles nothing again.
 edited_sources() {

@@ -10,14 +10,12 @@ import contextlib
 import importlib.util
 import os
 import statistics
-import subprocess
-import sys
 import time
 from functools import partial
-from pathlib import Path
 
 import acceld
 import numpy as np
+from slow_link import slow_link
 
 SOURCES = {
     "cuda": """__global__ void add(unsigned* sum, const unsigned* one, unsigned n) {
@@ -183,14 +181,6 @@ def opened(address, name):
         yield session.device(name)
 
 
-@contextlib.contextmanager
-def slow_link(address):
-    script = Path(__file__).with_name("slow_link.py")
-    command = [sys.executable, script, address, str(SLOW_LINK_SECONDS)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
-        yield proxy.stdout.readline().decode().strip()
-
-
 def find_torch(device):
     if device.backend != "cuda" or importlib.util.find_spec("torch") is None:
         return None
@@ -205,9 +195,8 @@ def print_latencies(links, name, torch):
     with contextlib.ExitStack() as stack:
         runs = [(link, address, LATENCY_RUNS) for link, address in links.items()]
         if not links["TCP"].startswith(("tls:", "unix:")):
-            runs.append(
-                ("10 ms link", stack.enter_context(slow_link(links["TCP"])), SLOW_LINK_RUNS)
-            )
+            proxy = stack.enter_context(slow_link(links["TCP"], SLOW_LINK_SECONDS))
+            runs.append(("10 ms link", proxy, SLOW_LINK_RUNS))
         for link, address, count in runs:
             with opened(address, name) as device:
                 ours = latencies(device, count)

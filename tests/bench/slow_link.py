@@ -7,6 +7,7 @@ its standard input does.
 import contextlib
 import queue
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -35,6 +36,14 @@ def serve(listener, target, delay):
         near, far = listener.accept()[0], socket.create_connection(target)
         for ends in ((near, far), (far, near)):
             threading.Thread(target=carry, args=(*ends, delay), daemon=True).start()
+
+
+@contextlib.contextmanager
+def slow_link(address, seconds):
+    """The address of such a proxy, in a process of its own."""
+    command = [sys.executable, __file__, address, str(seconds)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as proxy:
+        yield proxy.stdout.readline().decode().strip()
 
 
 def main():

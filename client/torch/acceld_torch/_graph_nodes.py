@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ _CONSTANTS = (
     type(None) | bool | int | float | complex | str | torch.dtype | torch.layout | torch.device
 ) | torch.memory_format
 # Their libraries wait for the device, or allocate by themselves.
-_UNRECORDABLE = ("linalg", "cholesky", "_fft", "lu_", "_solve", "geqrf", "ormqr")
+_UNRECORDABLE = re.compile("linalg|cholesky|_fft|^lu_|_solve|geqrf|ormqr")
 
 
 def value_of(node: fx.Node) -> Any:
@@ -57,7 +58,7 @@ def is_symbolic(node: fx.Node) -> bool:
 
 
 def can_record(node: fx.Node) -> bool:
-    return not any(part in operator_of(node).name() for part in _UNRECORDABLE)
+    return not _UNRECORDABLE.search(operator_of(node)._opname)
 
 
 def _is_plain(value: Any, device: torch.device) -> bool:

@@ -14,6 +14,9 @@ from acceld_torch._extension import NAME, native
 
 Device = int | str | torch.device | None
 
+# Unless this is true, activation checkpointing would draw other random numbers the second time.
+_initialized = True
+
 
 def index_of(device: Device) -> int:
     """Without an index, it is the current device's."""
@@ -49,6 +52,10 @@ def is_initialized() -> bool:
 def init() -> None:
     """Opens the current device, or raises the reason why it cannot be used."""
     _links.get(current_device()).open()
+
+
+def _lazy_init() -> None:
+    """Without it, torch.accelerator.synchronize would take the device for unused, and not wait."""
 
 
 def current_device() -> int:

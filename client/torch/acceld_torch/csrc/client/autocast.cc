@@ -39,7 +39,7 @@ void Cast(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   const c10::ScalarType type = kPrecision == Precision::kFloat ? c10::kFloat
                                : kPrecision == Precision::kLower
                                    ? at::autocast::get_autocast_dtype(kAcceld)
-                                   : WidestOf({arguments, count});
+                                   : WidestOf(torch::jit::last(*stack, count));
   for (size_t index = 0; index < count; ++index) {
     arguments[index] = MapTensors(arguments[index], [&](const at::Tensor& tensor) {
       return at::autocast::cached_cast(type, tensor, kAcceld);

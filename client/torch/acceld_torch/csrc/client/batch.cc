@@ -117,7 +117,7 @@ void Batch::WriteDeviceTensor(const at::Tensor& tensor) {
       buffers_ += buffer.field;
     }
     out_.Number(buffer.index);
-    out_.Number(block->address - block->segment->address);
+    out_.Number(StartOf(tensor, *block));
     out_.Number(tensor.storage().nbytes());
   } else {
     out_.bytes().append(3, '\0');

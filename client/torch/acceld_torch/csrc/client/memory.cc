@@ -5,6 +5,8 @@
 #include <bit>
 #include <utility>
 
+#include "client/remote.h"
+
 namespace acceld_torch {
 namespace {
 
@@ -28,9 +30,13 @@ Block* BlockOf(const at::Tensor& tensor) {
   const c10::Storage& storage = tensor.unsafeGetTensorImpl()->unsafe_storage();
   if (storage.nbytes() == 0) return nullptr;
   const c10::DataPtr& memory = storage.data_ptr();
-  TORCH_CHECK(memory.get_deleter() == Memory::Free,
-              "the tensor is on acceld, but its memory was not allocated there");
-  return static_cast<Block*>(memory.get_context());
+  if (memory.get_deleter() == Memory::Free) return static_cast<Block*>(memory.get_context());
+  // PyTorch makes such a storage of another's address, to pickle or to slice that one.
+  return Remote::Of(tensor.device()).memory().Find(std::bit_cast<uint64_t>(memory.get()));
+}
+
+uint64_t StartOf(const at::Tensor& tensor, const Block& block) {
+  return std::bit_cast<uint64_t>(tensor.storage().data()) - block.segment->address;
 }
 
 BufferRange RangeOf(const at::Tensor& tensor) {
@@ -38,8 +44,18 @@ BufferRange RangeOf(const at::Tensor& tensor) {
   const uint64_t offset = tensor.storage_offset() * tensor.itemsize();
   TORCH_CHECK(block != nullptr && offset + tensor.nbytes() <= tensor.storage().nbytes(),
               "the tensor is outside its storage, which has been resized");
-  return {block->segment->note.id, block->address - block->segment->address + offset,
-          tensor.nbytes()};
+  return {block->segment->note.id, StartOf(tensor, *block) + offset, tensor.nbytes()};
+}
+
+Block* Memory::Find(uint64_t address) {
+  const std::lock_guard lock(mutex_);
+  for (const auto& segment : heap_->segments()) {
+    if (address - segment.address >= segment.size) continue;
+    for (Block* block = segment.first; block != nullptr; block = block->after) {
+      if (!block->is_free && address - block->address < block->size) return block;
+    }
+  }
+  TORCH_CHECK(false, "the tensor is on acceld, but has no memory there");
 }
 
 c10::DataPtr Memory::Take(uint64_t size, uint64_t stamp) {

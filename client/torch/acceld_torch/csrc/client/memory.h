@@ -35,6 +35,8 @@ using Block = Heap<BufferNote>::Block;
 
 // Null if its storage has no bytes.
 Block* BlockOf(const at::Tensor& tensor);
+// Where its storage begins in that block's buffer.
+uint64_t StartOf(const at::Tensor& tensor, const Block& block);
 // The bytes of a tensor that is dense and not empty.
 BufferRange RangeOf(const at::Tensor& tensor);
 
@@ -45,6 +47,8 @@ class Memory {
   // `size` is positive, and the block gets `stamp`. The first is null if no buffer has the space.
   c10::DataPtr Take(uint64_t size, uint64_t stamp);
   c10::DataPtr TakeFrom(NewBuffer buffer, uint64_t buffer_size, uint64_t size, uint64_t stamp);
+  // The block in use that has that address. It throws if there is none.
+  Block* Find(uint64_t address);
   // Returns the ids of the buffers that have no tensor, which it forgets. The batch must be sealed.
   std::vector<uint64_t> RemoveIdle();
   // No block of the present buffers is handed out again.

@@ -110,7 +110,7 @@ std::pair<uint64_t, uint64_t> Locate(const at::Tensor& tensor) {
   Remote::Of(tensor.device()).CheckValues(tensor);
   const Block* block = BlockOf(tensor);
   if (block == nullptr) return {0, 0};
-  return {block->segment->note.id, block->address - block->segment->address};
+  return {block->segment->note.id, StartOf(tensor, *block)};
 }
 
 }  // namespace

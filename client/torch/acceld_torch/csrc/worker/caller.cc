@@ -104,13 +104,18 @@ std::vector<at::Tensor> Differentiate(Call& call) {
   return results;
 }
 
+// The client makes its tensors without gaps.
+void WriteDenseLayout(const at::Tensor& tensor, Writer& out) {
+  Layout::Write(tensor.is_non_overlapping_and_dense() ? tensor : at::empty_like(tensor), out);
+}
+
 void DescribeTensor(const at::Tensor& tensor, Writer& out) {
   if (!tensor.defined()) return out.Put(Tag::kUndefinedTensor);
   TORCH_CHECK_NOT_IMPLEMENTED(
       tensor.layout() == c10::kStrided && !tensor.is_nested() && !tensor.is_quantized(),
       "it makes a sparse, nested or quantized tensor, and acceld has only dense ones");
   out.Put(Tag::kLayout);
-  Layout::Write(tensor.is_non_overlapping_and_dense() ? tensor : at::empty_like(tensor), out);
+  WriteDenseLayout(tensor, out);
 }
 
 void DescribeResult(const c10::IValue& value, Writer& out) {
@@ -221,7 +226,7 @@ void Caller::DryRun(Call& call, Writer& out) {
   Placement placement({}, nullptr);
   const std::vector<at::Tensor> results = Invoke(call, placement);
   Remember(keys, placement.Learn(results));
-  for (const at::Tensor& copy : copies) Layout::Write(copy, out);
+  for (const at::Tensor& copy : copies) WriteDenseLayout(copy, out);
   for (size_t index = 0; index < schema.returns().size(); ++index) {
     if (!IsAlias(schema.returns()[index])) DescribeResult(call.stack[index], out);
   }
