@@ -11,10 +11,13 @@ from google.protobuf import message_factory
 
 from acceld import errors
 from acceld._connection import _forks
-from acceld._connection._channels import Call, Channel, Requests
+from acceld._connection._channels import Call, Channel
 from acceld._connection._channels import Metadata as Metadata
 from acceld._connection._endpoint import Endpoint
+from acceld._connection._plain_streams import LargeMessage, PlainStreams, whole_messages
 from acceld.v1 import service_pb2
+
+Requests = bytes | Iterator[bytes | LargeMessage]
 
 _METHODS = service_pb2.DESCRIPTOR.services_by_name["Acceld"].methods
 _REQUESTS = {each.name: message_factory.GetMessageClass(each.input_type) for each in _METHODS}
@@ -57,6 +60,7 @@ class Connection:
         self._channels: list[Channel] = []
         # To an earlier address. Their calls fail by themselves, and are then tried again.
         self._old_channels: list[Channel] = []
+        self._streams = PlainStreams(endpoint.plain_address)
         self._closed = False
 
     def ask(
@@ -77,6 +81,10 @@ class Connection:
         channel: int = 0,
         answers_once: bool = False,
     ) -> Call:
+        if not isinstance(requests, bytes):
+            if (call := self._streams.start(_PREFIX + name, requests, metadata)) is not None:
+                return call
+            requests = whole_messages(requests)
         try:
             return self._channel(channel).start(_PREFIX + name, requests, metadata, answers_once)
         except (grpc.RpcError, ValueError) as failure:
@@ -95,6 +103,7 @@ class Connection:
             self.endpoint, self.address = endpoint, endpoint.address
             self._old_channels += self._channels
             self._channels = []
+            self._streams.move_to(endpoint.plain_address)
 
     def close(self) -> None:
         with self._lock:
@@ -102,6 +111,7 @@ class Connection:
             # Their finalizers must run here, and not later on the user's thread.
             channels = self._channels + self._old_channels
             self._channels, self._old_channels = [], []
+        self._streams.close()
         for channel in channels:
             channel.close()
 

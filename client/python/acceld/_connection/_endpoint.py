@@ -67,6 +67,15 @@ class Endpoint:
             return None
         return self.address.removeprefix("unix:").removeprefix("//")
 
+    @property
+    def plain_address(self) -> tuple[str, int] | None:
+        """For one of the `nodes`: its host and port, if neither TLS nor a proxy is on the way."""
+        parts = re.fullmatch(r"(?:\[(.*)\]|([\d.]+|localhost)):(\d{1,5})", self.address)
+        has_proxy = any(map(os.environ.get, ("grpc_proxy", "https_proxy", "http_proxy")))
+        if not parts or self._pems or (has_proxy and not (self._authority or self._is_local())):
+            return None
+        return parts[1] or parts[2], int(parts[3])
+
     def nodes(self) -> list[Endpoint]:
         """One for each address of each name, so that all connections reach the same daemon."""
         found: dict[str, Endpoint] = {}

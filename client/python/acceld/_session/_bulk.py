@@ -16,7 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from acceld import _wire, errors
-from acceld._connection._connection import Metadata, encode_request
+from acceld._connection._connection import Metadata, Requests, encode_request
+from acceld._connection._plain_streams import LargeMessage, whole_messages
 from acceld._session._impl import SessionImpl
 from acceld._session._retries import Retries
 from acceld._shared_memory import _transfers
@@ -32,7 +33,7 @@ _Result = TypeVar("_Result")
 
 _CHUNK_BYTES = 2 << 20
 # More only contend for the interpreter's lock.
-_MAX_STRIPES = 3
+_MAX_STRIPES = 4
 _MIN_STRIPE_BYTES = 4 << 20
 # As in the C++ client, so that both find the same entries.
 _CACHED_PIECE_BYTES = 16 << 20
@@ -403,11 +404,13 @@ class _Part:
         """After a break it goes on from what has landed."""
         name = "FlushMapping" if self._whole._target.is_mapping else "WriteBuffer"
 
-        def requests(write_id: int) -> bytes | Iterator[bytes]:
+        def requests(write_id: int) -> Requests:
             fields = self._whole._request(self._landed, self._end)
             fields += _wire.write_fields(write_id, digest if self._landed == self._start else b"")
             messages = self._messages(job, fields, self._landed)
-            return next(messages, b"") if self._end - self._landed <= _CHUNK_BYTES else messages
+            if self._end - self._landed > _CHUNK_BYTES:
+                return messages
+            return next(whole_messages(messages), b"")
 
         def attempt() -> None:
             self._skip_landed()
@@ -455,7 +458,7 @@ class _Part:
             self._landed += size
             self._retries.note_progress()
 
-    def _ask(self, name: str, requests: Callable[[int], bytes | Iterator[bytes]]) -> Any:
+    def _ask(self, name: str, requests: Callable[[int], Requests]) -> Any:
         metadata, channel = self._whole._metadata, self._channel
         return self._with_id(lambda new: self._retries.ask(name, requests(new), metadata, channel))
 
@@ -470,16 +473,12 @@ class _Part:
         self._write_id = 0
         return response
 
-    def _messages(self, job: Job[Any], fields: bytes, begin: int) -> Iterator[bytes]:
+    def _messages(self, job: Job[Any], fields: bytes, begin: int) -> Iterator[LargeMessage]:
         for at in range(begin, max(self._end, begin + 1), _CHUNK_BYTES):
             end = min(at + _CHUNK_BYTES, self._end)
-            message = b"".join(
-                (fields, _wire.write_data_header(end - at), self._whole._data[at:end].data)
-            )
+            head = fields + _wire.write_data_header(end - at)
             # The user may have gone on, and changed the data.
-            if not job.is_wanted:
-                return
-            yield message
+            yield LargeMessage(head, self._whole._data[at:end].data, lambda: job.is_wanted)
             fields = b""
             self._retries.note_activity()
             self._count_to(end)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from acceld import errors
 from acceld._connection._backoff import Backoff
-from acceld._connection._channels import Metadata, Requests
-from acceld._connection._connection import decode_response
+from acceld._connection._channels import Metadata
+from acceld._connection._connection import Requests, decode_response
 from acceld._connection._outage import SessionCountdown
 from acceld._session import _call_slots
 from acceld._util._background import Job
