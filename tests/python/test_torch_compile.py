@@ -124,7 +124,7 @@ def test_what_the_worker_cannot_take_runs_between_commands(native, graphs):
         step = compiled(device, function, dynamic=True)
         return [step(torch.randn(2, length).to(device)) for length in (3, 5, 8)]
 
-    assert_same(*on_both(native, work))
+    assert_same(*on_both("cpu", work))
     assert len(graphs) >= 2
 
 

@@ -1,12 +1,13 @@
 """PyTorch on acceld when things go wrong: errors, budgets, swapping, parking and restarts."""
 
+import contextlib
 import os
 import signal
 
 import acceld
 import pytest
 import torch
-from torch_fixtures import DEVICE, assert_same, native, run_python, use_daemon
+from torch_fixtures import DEVICE, assert_same, native, natively, run_python, use_daemon
 
 __all__ = ["native", "use_daemon"]
 
@@ -94,9 +95,9 @@ def test_a_failed_assertion_on_a_gpu_harms_only_its_tensors(use_daemon):
     use_daemon(backend="cuda")
     with pytest.raises(RuntimeError, match=r"assert|Assert"):
         ones(4)[torch.tensor([9], device=DEVICE)].cpu()
-    with pytest.raises(RuntimeError):  # noqa: PT012: the first error may have come before the loss.
+    # The first error may have come before the loss.
+    with contextlib.suppress(RuntimeError):
         torch.acceld.synchronize()
-        raise RuntimeError
     assert ones(3).sum().item() == 3
 
 
@@ -123,7 +124,7 @@ def test_tensors_and_temporary_memory_are_both_within_the_budget(use_daemon, bac
     assert session.info().budget.available_bytes >= spare - base // 4
 
 
-def train(device, pause):
+def train(device, pause=lambda: None):
     torch.manual_seed(3)
     model = torch.nn.Sequential(torch.nn.Linear(64, 64), torch.nn.Dropout()).to(device)
     optimizer, losses = torch.optim.Adam(model.parameters()), []
@@ -141,7 +142,7 @@ def train(device, pause):
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_training_goes_on_across_restarts(use_daemon, backend):
     daemon = use_daemon(backend=backend)
-    assert_same(train(DEVICE, daemon.restart), train(backend, lambda: None), rtol=1e-4, atol=1e-4)
+    assert_same(train(DEVICE, daemon.restart), natively(backend, train), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("backend", ["dummy", "cuda"])
@@ -160,7 +161,7 @@ def test_training_goes_on_after_being_swapped_out(use_daemon, backend):
             other.device(backend).zeros(size * 5 // 8, "uint8").fill(1).wait(60)
             assert daemon.device.session.info().swapped_bytes > 0
 
-    expected = train("cpu" if backend == "dummy" else backend, lambda: None)
+    expected = natively("cpu" if backend == "dummy" else backend, train)
     assert_same(train(DEVICE, crowd_out), expected, rtol=1e-4, atol=1e-4)
     assert torch.equal(ballast.cpu(), torch.arange(len(ballast)))
 

@@ -148,14 +148,16 @@ def test_events_streams_and_memory_figures(native):
     assert torch.accelerator.device_count() >= 1
     x = torch.ones(1024, 1024, device=DEVICE)
     assert torch.accelerator.memory_allocated() == x.nbytes
-    start, end = torch.acceld.Event(True), torch.Event(DEVICE, enable_timing=True)
+    start, end = torch.Event(DEVICE, enable_timing=True), torch.acceld.Event(True)
     start.record()
     with torch.acceld.stream(side := torch.acceld.Stream()):
         assert torch.acceld.current_stream() == side
         y = x @ x
     torch.acceld.current_stream().wait_stream(side)
     end.record()
+    side.wait_event(end)
     end.synchronize()
+    assert isinstance(side.record_event(torch.acceld.Event()), torch.acceld.Event)
     assert end.query()
     assert start.elapsed_time(end) > 0
     for _ in range(5):

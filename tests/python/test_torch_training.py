@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn import attention
 from torch.utils.checkpoint import checkpoint
 from torch_fixtures import DEVICE, assert_same, native, on_both, run_python, use_daemon
 
@@ -64,16 +64,16 @@ def test_attention_has_the_gradients_of_its_own_dropout(native):
 
 
 def test_a_second_derivative_of_attention_needs_its_unfused_form(native):
-    def work(device):
+    def work(device, forms=("MATH",)):
         x = torch.randn(1, 2, 5, 8, device=device, requires_grad=True)
-        y = functional.scaled_dot_product_attention(x, x, x)
+        with attention.sdpa_kernel([getattr(attention.SDPBackend, each) for each in forms]):
+            y = functional.scaled_dot_product_attention(x, x, x)
         (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
         return torch.autograd.grad(first.square().sum(), x)
 
     with pytest.raises(NotImplementedError, match=r"SDPBackend\.MATH"):
-        work(DEVICE)
-    with sdpa_kernel(SDPBackend.MATH):
-        assert_same(*on_both(native, work), **CLOSE)
+        work(DEVICE, ["MATH", "FLASH_ATTENTION"])
+    assert_same(*on_both(native, work), **CLOSE)
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])

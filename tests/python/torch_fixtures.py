@@ -3,12 +3,14 @@
 import contextlib
 import copy
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
 
 import acceld
 import acceld_torch  # noqa: F401
+import cloudpickle
 import pytest
 import torch
 
@@ -52,12 +54,24 @@ def assert_same(ours, theirs, **tolerances):
 
 def on_both(native, work, *modules):
     """What `work` gives on acceld and natively, from one seed and with copies of the modules."""
-    results = []
-    for device in (DEVICE, native):
+
+    def on(device):
         copies = [copy.deepcopy(module).to(device) for module in modules]
         torch.manual_seed(1)
-        results.append(work(device, *copies))
-    return results
+        return work(device, *copies)
+
+    return on(DEVICE), natively(native, on, sys.modules[work.__module__])
+
+
+def natively(device, work, *helpers):
+    """A process has one accelerator, so CUDA's own backward pass needs one without acceld_torch."""
+    if device == "cpu":
+        return work(device)
+    for module in (sys.modules[work.__module__], *helpers):
+        cloudpickle.register_pickle_by_value(module)
+    source = "import sys, pickle; pickle.dump(pickle.load(sys.stdin.buffer)('cuda'), sys.stdout.buffer)"
+    given = cloudpickle.dumps(work)
+    return pickle.loads(subprocess.check_output([sys.executable, "-c", source], input=given))
 
 
 def run_python(daemon, *arguments, source=None, check=True, **variables):

@@ -13,6 +13,7 @@ dependencies:
   - pytorch=2.10.0=cpu_generic*
   - transformers=5.17
   - timm=1.0.27
+  - cloudpickle=3.1
   - grpcurl=1.9.3
   - jq=1.8
   - vulkan-validation-layers=1.4.341

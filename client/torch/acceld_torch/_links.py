@@ -94,7 +94,7 @@ def _open(index: int) -> acceld.Device:
 
 
 @functools.cache
-def _count_once() -> int:
+def _count_once(*circumstances: object) -> int:
     with contextlib.suppress(acceld.Error):
         _chosen()
     return len(_Choice.devices)
@@ -102,7 +102,9 @@ def _count_once() -> int:
 
 def count() -> int:
     """PyTorch asks in every backward pass, even on the CPU, so this tries to connect only once."""
-    return len(_Choice.devices) or _count_once()
+    return len(_Choice.devices) or _count_once(
+        os.environ.get("ACCELD_ADDRESS"), *map(id, _default_device.open_devices())
+    )
 
 
 def get(index: int) -> Link:

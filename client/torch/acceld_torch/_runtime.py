@@ -127,9 +127,18 @@ class Stream(torch.Stream):
         return super().__new__(cls, _whole(device), priority=priority)  # type: ignore[call-arg]
 
 
-class Event(torch.Event):
-    def __new__(cls, enable_timing: bool = False, blocking: bool = False) -> Event:
-        return super().__new__(cls, NAME, enable_timing=enable_timing)  # type: ignore[call-arg]
+class _EventMaker(type):
+    def __call__(
+        cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False
+    ) -> torch.Event:
+        return torch.Event(NAME, enable_timing=enable_timing, interprocess=interprocess)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, torch.Event) and value.device.type == NAME
+
+
+class Event(metaclass=_EventMaker):
+    """It makes a plain torch.Event, since that class's methods refuse those of a subclass."""
 
 
 def current_stream(device: Device = None) -> torch.Stream:
