@@ -52,6 +52,26 @@ check_cpp() {
     --aspects_parameters="includes_prelude=$includes" --output_groups="$2" //...
 }
 
+# Bazel does not build these. As in their own build, each library is one file.
+check_torch_package() {
+  local csrc=$root/client/torch/acceld_torch/csrc folder part jobs=() job status=0
+  local torch=${test_env:?}/lib/python3.12/site-packages/torch/include
+  folder=$(mktemp -d)
+  for part in client worker; do
+    # cuda.cc needs the headers of a PyTorch with CUDA.
+    find "$csrc/$part" -name '*.cc' ! -name cuda.cc -printf '#include "%p"  // NOLINT\n' |
+      sort >"$folder/$part.cc"
+    clang-tidy --quiet "--config-file=$root/client/torch/.clang-tidy" "$folder/$part.cc" -- \
+      -std=c++20 -DNDEBUG -DAT_PER_OPERATOR_HEADERS --target=x86_64-conda-linux-gnu \
+      "--gcc-toolchain=$ACCELD_ENV" "--sysroot=$ACCELD_ENV/x86_64-conda-linux-gnu/sysroot" \
+      "-I$csrc" "-isystem$test_env/include"{,/python3.12,/torch/csrc/api/include} "-isystem$torch" &
+    jobs+=($!)
+  done
+  for job in "${jobs[@]}"; do wait "$job" || status=1; done
+  rm -r "$folder"
+  return "$status"
+}
+
 # usage: lint LINT_ENV [--fix]. With --fix it only mends #includes, reformats, and generates
 # docs/reference.md.
 lint() {
@@ -80,6 +100,7 @@ lint() {
   ruff format -q --diff || status=1
   mypy --no-error-summary --python-executable "${test_env:?}/bin/python" || status=1
   api_reference | diff docs/reference.md - || status=1
+  check_torch_package || status=1
   check_cpp "$lint_env" tidy,includes || status=1
   return "$status"
 }

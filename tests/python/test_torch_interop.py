@@ -31,7 +31,7 @@ x = torch.randn(8, 4, device="cuda", generator=torch.Generator(device="cuda"))
 start = torch.cuda.Event(enable_timing=True)
 start.record()
 with torch.autocast(device_type="cuda"):
-    y = model(x.to(device))
+    y = torch.compile(model)(x.to(device))
 scaler.scale(y.float().sum()).backward()
 scaler.step(optimizer)
 torch.cuda.synchronize()

@@ -136,7 +136,9 @@ def install() -> None:
         _patch(owner, "to", 2)
     for owner in (torch.autocast, torch.amp.GradScaler):
         _patch(owner, "__init__", 2)
-    for name in ("set_default_device", "is_autocast_enabled", "get_autocast_dtype"):
+    for name in ("is_autocast_enabled", "get_autocast_dtype"):
+        _patch(torch, name, 1)
+    for name in ("set_autocast_enabled", "set_autocast_dtype", "set_default_device"):
         _patch(torch, name, 1)
     torch.Tensor.cuda = _tensor_cuda  # type: ignore[method-assign,assignment]
     torch.Tensor.is_cuda = property(lambda tensor: tensor.device.type == NAME)  # type: ignore[assignment]
