@@ -219,8 +219,9 @@ void MemoryManager::TrimAndRetry() {
 uint64_t MemoryManager::ComingRefunds(const Account* account, uint64_t last_sequence,
                                       uint64_t enough) const {
   uint64_t bytes = 0;
-  for (const auto& [sequence, buffer] : pending_frees_) {
+  for (const auto& [sequence, buffer] : pending_frees_.entries()) {
     if (sequence > last_sequence || bytes >= enough) break;
+    if (buffer == nullptr) continue;
     if (buffer->device->memory().ChargesTo(buffer->heap, account->name())) bytes += buffer->charged;
   }
   return bytes;
@@ -288,7 +289,7 @@ void MemoryManager::BeginFree(const std::shared_ptr<Buffer>& buffer) {
   // A pin can keep a buffer for ever, so nothing may count on that refund.
   if (!buffer->freed || buffer->pins > 0 || !buffer->device->lost().ok()) return;
   buffer->free_sequence = ++last_free_sequence_;
-  pending_frees_.emplace_hint(pending_frees_.end(), buffer->free_sequence, buffer);
+  pending_frees_.Add(buffer);
 }
 
 template <typename T>
@@ -333,7 +334,7 @@ void MemoryManager::FinishFree(Buffer& buffer) {
   if (buffer.state != Buffer::State::kFailed) device.memory().StopCounting(buffer);
   buffer.shared = nullptr;
   device.memory().Remove(buffer.id);
-  pending_frees_.erase(buffer.free_sequence);
+  pending_frees_.Remove(buffer.free_sequence);
 }
 
 absl::Status MemoryManager::OnAllocated(Device& device, const wire::Allocated& report) {
@@ -377,8 +378,7 @@ absl::Status MemoryManager::OnReport(Device& device, const wire::Memory& report)
 }
 
 void MemoryManager::OnDeviceLost(Device& device) {
-  absl::erase_if(pending_frees_,
-                 [&](const auto& entry) { return entry.second->device.get() == &device; });
+  pending_frees_.RemoveAllOf(&device);
   device.memory().ForgetBuffers();
 }
 

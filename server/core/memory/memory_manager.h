@@ -11,13 +11,13 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/container/btree_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/command.pb.h"
 #include "server/core/accounting/ledger.h"
 #include "server/core/memory/driver_memory.h"
+#include "server/core/memory/pending_frees.h"
 #include "server/core/memory/session_swapping.h"
 #include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
@@ -134,7 +134,7 @@ class MemoryManager {
   // memory.
   std::map<DeviceId, std::deque<Deferred>> deferred_;
   uint64_t deferred_count_ = 0;
-  absl::btree_map<uint64_t, std::shared_ptr<Buffer>> pending_frees_;
+  PendingFrees pending_frees_;
   uint64_t last_free_sequence_ = 0;
 };
 
