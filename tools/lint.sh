@@ -61,7 +61,8 @@ check_torch_package() {
     # cuda.cc needs the headers of a PyTorch with CUDA.
     find "$csrc/$part" -name '*.cc' ! -name cuda.cc -printf '#include "%p"  // NOLINT\n' |
       sort >"$folder/$part.cc"
-    clang-tidy --quiet "--config-file=$root/client/torch/.clang-tidy" "$folder/$part.cc" -- \
+    clang-tidy --quiet "--config-file=$root/.clang-tidy" --header-filter=/csrc/ \
+      "$folder/$part.cc" -- \
       -std=c++20 -DNDEBUG -DAT_PER_OPERATOR_HEADERS --target=x86_64-conda-linux-gnu \
       "--gcc-toolchain=$ACCELD_ENV" "--sysroot=$ACCELD_ENV/x86_64-conda-linux-gnu/sysroot" \
       "-I$csrc" "-isystem$test_env/include"{,/python3.12,/torch/csrc/api/include} "-isystem$torch" &

@@ -70,8 +70,7 @@ class Core {
   // Without those that are parked.
   v1::ListSessionsResponse ListOpenSessions() const;
 
-  absl::StatusOr<v1::Room> FindRoom(const Tenant& tenant,
-                                    const v1::FindRoomRequest& request) const;
+  absl::StatusOr<v1::Room> FindRoom(const Tenant& tenant, const v1::FindRoomRequest& request) const;
 
   SessionTable& sessions() { return sessions_; }
   const SessionTable& sessions() const { return sessions_; }

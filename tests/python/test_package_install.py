@@ -35,7 +35,14 @@ def repository(run, tmp_path):
     for part in ("proto", "client/python", "client/torch"):
         shutil.copytree(ROOT / part, folder / part)
     shutil.copy(ROOT / ".gitignore", folder)
-    settings = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=no"]
+    settings = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@localhost",
+        "-c",
+        "commit.gpgsign=no",
+    ]
     for arguments in (["init"], ["add", "."], [*settings, "commit", "-m", "Copy"]):
         run("git", *arguments, folder=folder)
     return folder
@@ -59,7 +66,9 @@ def test_a_wheel_and_a_git_url_each_install_into_a_clean_environment(
         run(python, "-m", "pip", "uninstall", "--yes", "acceld")
 
 
-def test_the_pytorch_device_installs_beside_a_pytorch_that_is_there(start, run, repository, tmp_path):
+def test_the_pytorch_device_installs_beside_a_pytorch_that_is_there(
+    start, run, repository, tmp_path
+):
     run(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", "venv")
     python = tmp_path / "venv/bin/python"
     pip, url = (python, "-m", "pip"), f"git+file://{repository}#subdirectory=client"

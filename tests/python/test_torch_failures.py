@@ -22,7 +22,11 @@ def test_bad_arguments_raise_in_their_own_line_and_name_the_operator(native):
     x = ones(2, 3)
     for kind, text, call in [
         (RuntimeError, "shapes cannot be multiplied", lambda: x @ x),
-        (RuntimeError, "aten::convolution: ", lambda: torch.conv2d(ones(1, 2, 4, 4), ones(1, 3, 2, 2))),
+        (
+            RuntimeError,
+            "aten::convolution: ",
+            lambda: torch.conv2d(ones(1, 2, 4, 4), ones(1, 3, 2, 2)),
+        ),
         (NotImplementedError, "aten::bitwise_not.*Float", lambda: x.bitwise_not()),
         (torch.linalg.LinAlgError, "singular", lambda: torch.linalg.inv(ones(2, 2))),
         (RuntimeError, r"same device(.|\n)*aten::mm", lambda: x @ torch.ones(3, 2)),
@@ -74,7 +78,9 @@ def test_blocking_mode_raises_a_late_error_in_its_own_line(start):
             table.index_select(0, torch.tensor([row], device="acceld"))
             print(row)
     """
-    error = run_python(start("--backends=cpu"), source=source, check=False, ACCELD_TORCH_BLOCKING="1")
+    error = run_python(
+        start("--backends=cpu"), source=source, check=False, ACCELD_TORCH_BLOCKING="1"
+    )
     assert "line 5" in error
     assert "IndexError: aten::index_select" in error
 
@@ -205,7 +211,9 @@ def test_without_pytorch_the_daemon_says_what_to_install(start, tmp_path):
         ("acceld_torch/_built", "python -m acceld_torch --build"),
     ]:
         (packages / folder).mkdir(parents=True)
-        daemon = start("--backends=cpu", f"--torch={tmp_path}", f"--state_dir={packages / folder}/s")
+        daemon = start(
+            "--backends=cpu", f"--torch={tmp_path}", f"--state_dir={packages / folder}/s"
+        )
         assert advice in daemon.ctl("doctor")
     (packages / "acceld_torch/_built/worker.json").write_text('{"library": "gone.so"}')
     daemon = start("--backends=cpu", f"--torch={tmp_path}", f"--state_dir={tmp_path}/last")

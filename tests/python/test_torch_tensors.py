@@ -73,7 +73,12 @@ def test_sizes_that_depend_on_values_are_right_each_time(native):
         for limit in (0.2, 0.9, -1.0, 0.5):
             x = torch.rand(50, device=device)
             kept = x[x < limit]
-            results += kept, (x * 9).long().unique(), x.gt(limit).nonzero(), (x * 5).long().bincount()
+            results += (
+                kept,
+                (x * 9).long().unique(),
+                x.gt(limit).nonzero(),
+                (x * 5).long().bincount(),
+            )
         return results
 
     assert_same(*on_both(native, work))

@@ -3,8 +3,7 @@
 import pytest
 import torch
 from torch import nn
-from torch.nn import functional
-from torch.nn import attention
+from torch.nn import attention, functional
 from torch.utils.checkpoint import checkpoint
 from torch_fixtures import DEVICE, assert_same, native, on_both, run_python, use_daemon
 
@@ -100,7 +99,10 @@ def test_a_recurrent_layer_has_the_gradients_of_its_own_dropout(native):
 def test_autocast_has_cudas_rules_and_scales_gradients(native):
     model, pictures = classifier().to(DEVICE).eval(), torch.randn(6, 3, 8, 8, device=DEVICE)
     exact = model(pictures)
-    optimizer, scaler = torch.optim.SGD(model.parameters(), 0.1), torch.amp.GradScaler(DEVICE, 2**40)
+    optimizer, scaler = (
+        torch.optim.SGD(model.parameters(), 0.1),
+        torch.amp.GradScaler(DEVICE, 2**40),
+    )
     with torch.autocast(DEVICE, torch.bfloat16):
         assert model(pictures).dtype == torch.bfloat16
     with torch.autocast(DEVICE):

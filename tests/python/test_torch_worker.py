@@ -67,10 +67,14 @@ def test_only_operations_on_tensors_whose_schemas_agree_are_run(cpu, tmp_path):
     version = torch.__version__.partition("+")[0]
     for calls, cause in [
         (VERSION + from_file, "uses a file"),
+        (VERSION + call("aten::_linalg_solve_ex", schema=1), "with the conventions of 2"),
         (VERSION + call("aten::_print", TEXT + text(b"hello")), "not an operation on tensors"),
         (VERSION + call("aten::save", schema=0), "has no operator aten::save"),
         (VERSION + call("c10d::barrier", schema=0), "only PyTorch's own operators"),
-        (VERSION + fill(tensor(), schema=1), f"differs in the daemon's PyTorch {version}.*Scalar value"),
+        (
+            VERSION + fill(tensor(), schema=1),
+            f"differs in the daemon's PyTorch {version}.*Scalar value",
+        ),
         (b"\2" + fill(tensor()), "another release"),
     ]:
         with pytest.raises(acceld.Unsupported, match=cause):
@@ -100,7 +104,9 @@ def test_damaged_calls_leave_the_daemon_and_its_other_sessions_alone(start):
         for _ in range(500):
             calls = bytearray(valid[: generator.randint(len(valid) // 2, 2 * len(valid))])
             for _ in range(generator.randint(1, 3)):
-                calls[generator.randrange(len(calls))] = generator.randrange(generator.choice((17, 256)))
+                calls[generator.randrange(len(calls))] = generator.randrange(
+                    generator.choice((17, 256))
+                )
             try:
                 submit(array, bytes(calls))
             except (acceld.InvalidArgument, acceld.Unsupported):

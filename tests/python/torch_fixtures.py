@@ -69,7 +69,9 @@ def natively(device, work, *helpers):
         return work(device)
     for module in (sys.modules[work.__module__], *helpers):
         cloudpickle.register_pickle_by_value(module)
-    source = "import sys, pickle; pickle.dump(pickle.load(sys.stdin.buffer)('cuda'), sys.stdout.buffer)"
+    source = (
+        "import sys, pickle; pickle.dump(pickle.load(sys.stdin.buffer)('cuda'), sys.stdout.buffer)"
+    )
     given = cloudpickle.dumps(work)
     return pickle.loads(subprocess.check_output([sys.executable, "-c", source], input=given))
 

@@ -1,6 +1,6 @@
 """Compares PyTorch's own OpInfo entries for float32 on acceld with their results on the CPU.
 
-usage: opinfo.py [--part I/N] [--samples N] [--gradients] [NAME...], with a daemon at $ACCELD_ADDRESS
+It needs a daemon at $ACCELD_ADDRESS. Names of entries, as arguments, leave out the others.
 """
 
 import argparse

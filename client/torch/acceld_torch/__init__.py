@@ -8,9 +8,9 @@
 
 from __future__ import annotations
 
+import acceld
 import torch
 
-import acceld
 from acceld_torch import _attention, _interop, _links, _runtime
 from acceld_torch._extension import NAME
 

@@ -89,7 +89,7 @@ def _name(torch: Torch) -> str:
 
 
 def _compile(torch: Torch, part: str, flags: list[str], target: Path) -> None:
-    """All of a part's sources are one file to the compiler, which then reads PyTorch's headers once."""
+    """A part's sources are one file to the compiler, so that it reads PyTorch's headers once."""
     sources = sorted((_SOURCES / part).glob("*.cc"))
     text = "".join(
         f'#include "{part}/{path.name}"\n'

@@ -7,20 +7,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from acceld.v1 import device_pb2
 from torch import fx
 from torch._decomp import get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
+from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx.passes.split_module import split_module
 
-from acceld.v1 import device_pb2
 from acceld_torch import _graph_nodes, _links, _lowering
 from acceld_torch._extension import NAME
 
 aten = torch.ops.aten
 
-# PyTorch traces these as a GPU runs them. On the CPU, what they save for the backward pass has other
-# sizes or types.
+# PyTorch traces these as a GPU runs them. On the CPU, what they save for the backward pass has
+# other sizes or types.
 _NORMALIZATIONS = [
     aten._native_batch_norm_legit_functional,
     aten._native_batch_norm_legit_no_training,
@@ -67,9 +67,9 @@ def _compile(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., A
             whole = split_module(module, module, numbers.__getitem__, keep_original_order=True)
             for name in (f"submod_{number}" for number in remote):
                 piece = whole.get_submodule(name)
-                piece.forward = _lowering.lower(piece, device)  # type: ignore[arg-type]
+                piece.forward = _lowering.lower(piece, device)
             run = whole.forward
-    boxed: Callable[..., Any] = make_boxed_func(run)  # type: ignore[no-untyped-call]
+    boxed: Callable[..., Any] = make_boxed_func(run)
     return boxed
 
 

@@ -21,7 +21,14 @@ _MORE_FACTORIES = (
     "normal",
     "load",
 )
-_TENSOR_FACTORIES = ("new_empty", "new_empty_strided", "new_full", "new_ones", "new_tensor", "new_zeros")
+_TENSOR_FACTORIES = (
+    "new_empty",
+    "new_empty_strided",
+    "new_full",
+    "new_ones",
+    "new_tensor",
+    "new_zeros",
+)
 
 
 def _translated(device: Any) -> Any:
@@ -50,7 +57,7 @@ def _translating(function: Callable[..., Any], positional: int = 0) -> Callable[
 
 
 def _stand_in(original: type) -> type:
-    """For a class of PyTorch's C code. It makes the original's objects, and counts them as its own."""
+    """For a class in C. It makes the original's objects, and counts them as its own."""
 
     class Meta(type):
         __call__ = staticmethod(_translating(original, 1))
@@ -84,7 +91,7 @@ def _tensor_cuda(
     return tensor.to(target, non_blocking=non_blocking, memory_format=memory_format)
 
 
-def _restore(storage: torch.UntypedStorage, location: str) -> Any:
+def _restore(storage: Any, location: str) -> Any:
     """For a checkpoint that was saved on a GPU."""
     if not location.startswith("cuda"):
         return None
@@ -99,8 +106,8 @@ def _patch_cuda_module() -> None:
             is_function = inspect.isfunction(value)
             setattr(cuda, name, _translating(value, 2) if is_function else _stand_in(value))
     cuda.reset_max_memory_allocated = cuda.reset_peak_memory_stats
-    cuda.amp.autocast = lambda enabled=True, dtype=torch.float16, cache_enabled=True: torch.autocast(
-        NAME, dtype, enabled, cache_enabled
+    cuda.amp.autocast = lambda enabled=True, dtype=torch.float16, cache_enabled=True: (
+        torch.autocast(NAME, dtype, enabled, cache_enabled)
     )
     cuda.amp.GradScaler = functools.partial(torch.amp.GradScaler, NAME)
 
@@ -134,8 +141,8 @@ def install() -> None:
         _patch(torch.Tensor, name)
     for owner in (torch.Tensor, torch.nn.Module):
         _patch(owner, "to", 2)
-    for owner in (torch.autocast, torch.amp.GradScaler):
-        _patch(owner, "__init__", 2)
+    for kind in (torch.autocast, torch.amp.GradScaler):
+        _patch(kind, "__init__", 2)
     for name in ("is_autocast_enabled", "get_autocast_dtype"):
         _patch(torch, name, 1)
     for name in ("set_autocast_enabled", "set_autocast_dtype", "set_default_device"):

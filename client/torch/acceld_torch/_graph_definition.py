@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import enum
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from acceld._wire import _varint as _number
 from torch._ops import OpOverload
 
-from acceld._wire import _varint as _number
 from acceld_torch._extension import native
 
 _DIFFERENTIATED, _GRADIENTS = 16, 32
 
 
-class _Tag(bytes, enum.Enum):
+class _Tag:
     NONE = b"\0"
     FALSE = b"\1"
     TRUE = b"\2"
@@ -79,9 +78,9 @@ def _value(value: Any) -> bytes:
     if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
         value = native.number_of(value)
     if value is None:
-        return _Tag.NONE.value
+        return _Tag.NONE
     if isinstance(value, bool):
-        return (_Tag.TRUE if value else _Tag.FALSE).value
+        return _Tag.TRUE if value else _Tag.FALSE
     if isinstance(value, Slot):
         return _Tag.SLOT + _number(value.index)
     if isinstance(value, int):
@@ -93,7 +92,7 @@ def _value(value: Any) -> bytes:
     if isinstance(value, str):
         return _Tag.TEXT + _text(value.encode())
     if isinstance(value, torch.device):
-        return (_Tag.CPU_DEVICE if value.type == "cpu" else _Tag.OWN_DEVICE).value
+        return _Tag.CPU_DEVICE if value.type == "cpu" else _Tag.OWN_DEVICE
     return _Tag.LIST + _counted(map(_value, value))
 
 

@@ -14,9 +14,8 @@ from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_sy
 aten = torch.ops.aten
 
 _OWN = ("acceld::attention", "acceld::attention_backward")
-_CONSTANTS = (
-    type(None) | bool | int | float | complex | str | torch.dtype | torch.layout | torch.device
-) | torch.memory_format
+_ENUMS = (torch.dtype, torch.layout, torch.memory_format)
+_CONSTANTS = (type(None), bool, int, float, complex, str, torch.device, *_ENUMS)
 # Their libraries wait for the device, or allocate by themselves.
 _UNRECORDABLE = re.compile("linalg|cholesky|_fft|^lu_|_solve|geqrf|ormqr")
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import torch
-
 import acceld
+import torch
 from acceld._data import _host
 from acceld.arrays import foreign
 from acceld.arrays.layouts import Layout
 from acceld.arrays.places import Place
+
 from acceld_torch import _links
 from acceld_torch._extension import NAME, native
 

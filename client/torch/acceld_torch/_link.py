@@ -10,15 +10,15 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import acceld
 import numpy as np
 import torch
-
-import acceld
 from acceld import _wire, errors
 from acceld._session import _bulk
 from acceld._session._handle import Handle
 from acceld.arrays import inline
 from acceld.v1 import command_pb2, device_pb2
+
 from acceld_torch._extension import native
 
 # A buffer's id, an offset and a size.
@@ -32,7 +32,7 @@ _Result = TypeVar("_Result")
 _CALLER = command_pb2.SubmitRequest(caller=2**32 - 1).SerializeToString()
 _MAX_MARKS = 16_384
 _LATE = (
-    "\nThe error was found after its call had returned, and the calls since then have been skipped. "
+    "\nThe error was found after its call had returned, and the calls since then were skipped. "
     "Set ACCELD_TORCH_BLOCKING=1 to have it raised in its own line."
 )
 _EXCEPTIONS: dict[str, type[Exception]] = {
@@ -77,7 +77,7 @@ class _Open:
         self.device = device
         self.stream = device._session_impl.stream
         self.timeline = device._timeline
-        self.prefix = device._queue_field + _CALLER
+        self.prefix: bytes = device._queue_field + _CALLER
         # Every batch names it, so that one which fails stops all later ones.
         self.chain = device.zeros(1, np.int32)._placed().buffer
         self.buffers: dict[int, Handle] = {}
@@ -188,7 +188,9 @@ class Link:
         """The other device is idle. It goes on once the source has been read."""
         state, other = self._submit(), self._other(index)._submit()
         body = _wire.copy(_wire.buffer_range(*source), *target[:2])
-        copied = state.device._send(state.device._queue_field + _wire.operation(_wire.COPY, body), 0)
+        copied = state.device._send(
+            state.device._queue_field + _wire.operation(_wire.COPY, body), 0
+        )
         other.device.barrier(after=copied)
 
     @_reports_errors

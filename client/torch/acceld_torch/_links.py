@@ -12,6 +12,7 @@ import threading
 import acceld
 from acceld import _default_device
 from acceld.v1 import device_pb2
+
 from acceld_torch._link import Link
 
 _lock = threading.RLock()

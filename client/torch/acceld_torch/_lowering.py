@@ -1,8 +1,8 @@
 """Turns a graph of ATen operators into one that the worker runs, and a function that starts it.
 
-A view is no step of its own. The client makes those that are outputs, and the worker makes the others
-again in each part that needs them. So only whole results cross from one part to another. Where some
-sizes change from run to run, the steps between those are parts that the worker can record.
+A view is no step of its own. The client makes those that are outputs, and the worker makes the
+others again in each part that needs them. So only whole results cross from one part to another.
+Where some sizes change from run to run, the steps between those are parts that can be recorded.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ def _tensors_of(node: fx.Node) -> list[fx.Node]:
 
 
 def _is_fixed(step: fx.Node) -> bool:
-    """Whether it has the same sizes and numbers in every run, and so have the views that it takes."""
+    """Whether it and the views that it takes have the same sizes and numbers in every run."""
     sources = {step, *(node for each in _tensors_of(step) for node, _ in _chain(each))}
     views = (each for each in sources if each is step or _is_view(each))
     operands = {operand for each in views for operand in each.all_input_nodes}
@@ -120,7 +120,7 @@ def _arguments(node: fx.Node) -> list[Any]:
         default = node.kwargs.get(declared.name, declared.default_value)
         value = node.args[index] if index < len(node.args) else default
         is_single = isinstance(value, int | fx.Node) and "List[int]" in str(declared.type)
-        values.append([value] * (declared.N or 1) if is_single else value)
+        values.append([value] * (declared.N or 1) if is_single else value)  # type: ignore[attr-defined]
     return values
 
 
@@ -198,7 +198,9 @@ class _Lowering:
             return value
         if nodes.is_number(value):
             number = expression_of(nodes.value_of(value))
-            return int(number) if number.is_number else self._integers.setdefault(number, Slot(True))
+            return (
+                int(number) if number.is_number else self._integers.setdefault(number, Slot(True))
+            )
         result = _result_of(value)
         if not _is_view(result[0]):
             return self._given.get(result) or self._temporaries[result]
@@ -212,7 +214,9 @@ class _Lowering:
         results = []
         for index in range(0 if nodes.is_in_place(node) else len(nodes.results_of(node))):
             table = self._views if nodes.is_view(node) else self._temporaries
-            results.append(self._given.get((node, index)) or table.setdefault((node, index), Slot()))
+            results.append(
+                self._given.get((node, index)) or table.setdefault((node, index), Slot())
+            )
         step = Step(aten.reshape.default if op in _VIEWS_THAT_MAY_COPY else op, arguments, results)
         if op.namespace == "acceld":
             step.operator = aten.scaled_dot_product_attention.default
@@ -232,11 +236,16 @@ class _Lowering:
         made = list(dict.fromkeys(self._made_outputs()))
         graph = native.Graph(
             device.index,
-            _graph_definition.encode([*self._given.values(), *self._integers.values()], self._parts),
+            _graph_definition.encode(
+                [*self._given.values(), *self._integers.values()], self._parts
+            ),
             any(map(nodes.is_random, self._steps)),
             len(self._integers),
             [numbers.add(_example(each), bases[each]) for each in self._strict_inputs],
-            [numbers.add(_example(each)) for each in list(self._given)[len(self._tensor_indices) :]],
+            [
+                numbers.add(_example(each))
+                for each in list(self._given)[len(self._tensor_indices) :]
+            ],
             self._lasting_count,
             [self._output_shape(each, numbers, bases) for each in made],
         )
@@ -254,7 +263,12 @@ class _Lowering:
 
         def run(*inputs: Any) -> Any:
             values = evaluate(inputs)
-            lists = (graph.run([inputs[each] for each in indices], values), inputs, values, constants)
+            lists = (
+                graph.run([inputs[each] for each in indices], values),
+                inputs,
+                values,
+                constants,
+            )
             outputs = [lists[which][index] for which, index in picks]
             return outputs[0] if is_single else outputs
 

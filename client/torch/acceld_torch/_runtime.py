@@ -124,7 +124,7 @@ def _is_in_bad_fork() -> bool:
 
 class Stream(torch.Stream):
     def __new__(cls, device: Device = None, priority: int = 0) -> Stream:
-        return super().__new__(cls, _whole(device), priority=priority)  # type: ignore[call-arg]
+        return super().__new__(cls, _whole(device), priority=priority)
 
 
 class _EventMaker(type):

@@ -12,6 +12,7 @@
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
+#include "client/torch/acceld_torch/csrc/worker/interface.h"
 
 namespace acceld::worker {
 

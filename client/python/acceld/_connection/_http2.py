@@ -13,7 +13,16 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-DATA, HEADERS, RESET, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
+DATA, HEADERS, RESET, _SETTINGS, _PING, _GOAWAY, _WINDOW_UPDATE, CONTINUATION = (
+    0,
+    1,
+    3,
+    4,
+    6,
+    7,
+    8,
+    9,
+)
 END_STREAM, _ACK, END_HEADERS = 1, 1, 4
 
 _PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -212,7 +221,7 @@ class Connection:
                 self._read()
                 silent = 0
             except BlockingIOError:
-                # A ping waits behind an upload, whose progress shows as well that the peer is there.
+                # A ping waits behind an upload, whose progress also shows that the peer is there.
                 silent = silent + 1 if sent == self._frames_sent else 0
                 if silent == periods:
                     raise TimeoutError("the connection has fallen silent") from None

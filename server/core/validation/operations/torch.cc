@@ -10,6 +10,7 @@
 #include "base/status_macros.h"
 #include "server/core/model/buffer.h"
 #include "server/core/model/operation.h"
+#include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"

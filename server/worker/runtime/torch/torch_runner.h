@@ -2,6 +2,7 @@
 // the first batch, so a worker that gets none pays nothing. Belongs to the worker's main thread.
 #pragma once
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>

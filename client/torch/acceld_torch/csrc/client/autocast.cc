@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "client/remote.h"
@@ -31,7 +32,9 @@ void Cast(const c10::OperatorHandle& handle, torch::jit::Stack* stack) {
   const size_t count = handle.schema().arguments().size();
   c10::IValue* arguments = stack->data() + stack->size() - count;
   if constexpr (kPrecision == Precision::kFloatResult) {
-    c10::IValue& dtype = arguments[handle.schema().argumentIndexWithName("dtype").value()];
+    const std::optional<int> index = handle.schema().argumentIndexWithName("dtype");
+    if (!index) return handle.callBoxed(stack);
+    c10::IValue& dtype = arguments[*index];
     if (dtype.isNone() && at::autocast::is_eligible(arguments[0].toTensor(), kAcceld))
       dtype = c10::kFloat;
     return handle.callBoxed(stack);

@@ -146,7 +146,8 @@ std::string Batch::Seal(std::string_view prefix, std::string_view first_buffer) 
   Writer calls_header;
   calls_header.Number(kCallsField);
   calls_header.Number(size());
-  const size_t length = first_buffer.size() + buffers_.size() + calls_header.bytes().size() + size();
+  const size_t length =
+      first_buffer.size() + buffers_.size() + calls_header.bytes().size() + size();
   Writer request;
   request.bytes().reserve(prefix.size() + 16 + length);
   request.bytes() += prefix;

@@ -43,8 +43,8 @@ class Batch {
 
   // With `keeps`, later records of the batch name it by a number.
   void WriteOperator(const Operator& op, bool keeps);
-  // They throw for a tensor of another device, or one that has no values. The CPU's are written with
-  // their bytes if they have no axes, or with `takes_host_tensors`.
+  // They throw for a tensor of another device, or one that has no values. The CPU's are written
+  // with their bytes if they have no axes, or with `takes_host_tensors`.
   void WriteValue(const c10::IValue& value, bool takes_host_tensors = false);
   void WriteTensor(const at::Tensor& tensor, bool takes_host_tensors = false);
   // For a tensor of the record that the call writes.
@@ -52,8 +52,8 @@ class Batch {
   // The tensor's memory is not reused within the batch.
   void Keep(const at::Tensor& tensor) { kept_.push_back(tensor); }
 
-  // Returns a SubmitRequest, and begins the next batch. `prefix` has the request's other fields, and
-  // `first_buffer` the field for a buffer that every batch names.
+  // Returns a SubmitRequest, and begins the next batch. `prefix` has the request's other fields,
+  // and `first_buffer` the field for a buffer that every batch names.
   std::string Seal(std::string_view prefix, std::string_view first_buffer);
   void Clear();
 

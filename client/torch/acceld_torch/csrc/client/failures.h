@@ -1,9 +1,9 @@
 // Which tensors have no values, because the calls that were to compute them never ran.
 //
-// When a call fails in the worker, all later ones are skipped until the client has been told. A block
-// is stamped with the number of the next call when it is allocated. So the tensors without values
-// are those whose stamps lie between the two. An older tensor keeps what it had before the calls that
-// were skipped. Its Remote's lock guards it.
+// When a call fails in the worker, all later ones are skipped until the client has been told. A
+// block is stamped with the number of the next call when it is allocated. So the tensors without
+// values are those whose stamps lie between the two. An older tensor keeps what it had before the
+// calls that were skipped. Its Remote's lock guards it.
 #pragma once
 
 #include <c10/util/Exception.h>
@@ -20,7 +20,8 @@ namespace acceld_torch {
 
 class Failures {
  public:
-  // A composite operator fills its result over several calls, so until then the result is still new.
+  // A composite operator fills its result over several calls, so until then the result is still
+  // new.
   static void NoteWritten(Block& block, uint64_t call) {
     constexpr uint64_t kMaxCallsBetweenWrites = 16;
     if (call - block.stamp <= kMaxCallsBetweenWrites) block.stamp = call;

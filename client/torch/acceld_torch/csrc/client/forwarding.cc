@@ -142,7 +142,8 @@ void Forward(const Operator& op, torch::jit::Stack& stack, const Differentiation
   const std::optional<RemoteState> random = RandomStateOf(remote, op, arguments);
   const Call call{remote, op, arguments, random ? &*random : nullptr, differentiation};
 
-  const bool has_sizes = op.has_out && structured != nullptr && structured->base_name == op.base_name;
+  const bool has_sizes =
+      op.has_out && structured != nullptr && structured->base_name == op.base_name;
   std::shared_ptr<const Plan> plan;
   Tensors places;
   if (op.decides_sizes && !has_sizes) {
@@ -164,11 +165,13 @@ void Forward(const Operator& op, torch::jit::Stack& stack, const Differentiation
 void RegisterForwarding() {
   using Kind = torch::Library::Kind;
   static auto& any = *new torch::Library(Kind::IMPL, "_", DispatchKey::PrivateUse1, __FILE__, 0);
-  static auto& aten = *new torch::Library(Kind::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, 0);
+  static auto& aten =
+      *new torch::Library(Kind::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, 0);
   any.fallback(torch::CppFunction::makeFromBoxedFunction<ForwardBoxed>());
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
   for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto handle = name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
+    const auto handle =
+        name.name.starts_with("aten::") ? dispatcher.findSchema(name) : std::nullopt;
     if (!handle || handle->hasKernelForDispatchKey(DispatchKey::PrivateUse1)) continue;
     const std::string full_name = c10::toString(name);
     if (handle->hasKernelForDispatchKey(DispatchKey::CompositeExplicitAutogradNonFunctional) &&

@@ -1,5 +1,5 @@
-// The kernel of nearly every operator on acceld: it makes the results' tensors, and queues the call.
-// Thread-safe.
+// The kernel of nearly every operator on acceld: it makes the results' tensors, and queues the
+// call. Thread-safe.
 #pragma once
 
 #include <ATen/core/ivalue.h>

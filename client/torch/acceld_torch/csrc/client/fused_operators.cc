@@ -1,8 +1,8 @@
 // The operators for which PyTorch chooses a fused kernel by the kind of device, before autograd
 // records anything. It would choose the slow forms for acceld.
 //
-// Attention and recurrent layers are sent whole. For their gradients the worker runs them again, with
-// the same random numbers, because what its kernel saves for that is private to its PyTorch.
+// Attention and recurrent layers are sent whole. For their gradients the worker runs them again,
+// with the same random numbers, because what its kernel saves for that is private to its PyTorch.
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/cudnn_batch_norm.h>
 #include <ATen/ops/empty_like.h>
@@ -51,7 +51,8 @@ variable_list TensorsIn(c10::ArrayRef<c10::IValue> values) {
   return tensors;
 }
 
-// Whether something stands between the call and the device, such as tracing, vmap or forward-mode AD.
+// Whether something stands between the call and the device, such as tracing, vmap or forward-mode
+// AD.
 bool IsIntercepted(const variable_list& tensors) {
   using enum c10::DispatchKey;
   constexpr c10::DispatchKeySet kWrappers(

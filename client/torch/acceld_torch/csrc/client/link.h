@@ -1,6 +1,6 @@
 // The session, which belongs to the Python package acceld: these call the methods of _link.Link.
-// Any thread may call them, but not with a lock of this library's, since they take the interpreter's.
-// Python's exceptions pass through.
+// Any thread may call them, but not with a lock of this library's, since they take the
+// interpreter's. Python's exceptions pass through.
 #pragma once
 
 #include <c10/core/Device.h>

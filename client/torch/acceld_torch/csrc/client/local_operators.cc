@@ -46,8 +46,8 @@ class OnDevice {
 constexpr c10::DispatchKeySet kDenseKeys(c10::DispatchKey::PrivateUse1);
 
 at::Tensor Empty(c10::IntArrayRef sizes, optional<c10::ScalarType> dtype,
-                 optional<c10::Layout> layout, optional<c10::Device> device, optional<bool> is_pinned,
-                 optional<c10::MemoryFormat> format) {
+                 optional<c10::Layout> layout, optional<c10::Device> device,
+                 optional<bool> is_pinned, optional<c10::MemoryFormat> format) {
   const OnDevice guard(device, layout, is_pinned);
   return at::detail::empty_generic(sizes, c10::GetAllocator(kAcceld), kDenseKeys,
                                    c10::dtype_or_default(dtype), format);
@@ -78,7 +78,7 @@ const at::Tensor& Resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
     TORCH_CHECK(format != c10::MemoryFormat::Preserve, "Unsupported memory format ", *format);
     tensor.unsafeGetTensorImpl()->empty_tensor_restride(*format);
   }
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the schema asks for it.
 }
 
 at::Tensor& SetStorage(at::Tensor& tensor, c10::Storage storage, int64_t offset,

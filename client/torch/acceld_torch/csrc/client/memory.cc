@@ -14,8 +14,9 @@ using Stats = c10::CachingDeviceAllocator::DeviceStats;
 
 // Only the totals over both kinds of segment are kept.
 constexpr size_t kAllPools = 0;
-constexpr std::array kStats = {&Stats::allocation,   &Stats::segment,        &Stats::allocated_bytes,
-                               &Stats::active_bytes, &Stats::reserved_bytes, &Stats::active};
+constexpr std::array kStats = {&Stats::allocation,      &Stats::segment,
+                               &Stats::allocated_bytes, &Stats::active_bytes,
+                               &Stats::reserved_bytes,  &Stats::active};
 
 // PyTorch compares tensors' addresses. No process can have these, so code that takes one for the
 // host's memory crashes, and reads nothing wrong.
@@ -77,7 +78,8 @@ c10::DataPtr Memory::TakeFrom(NewBuffer buffer, uint64_t buffer_size, uint64_t s
 
 c10::DataPtr Memory::Lend(Block* block, uint64_t stamp) {
   block->stamp = stamp;
-  for (const auto stat : {&Stats::allocation, &Stats::active}) (stats_.*stat)[kAllPools].increase(1);
+  for (const auto stat : {&Stats::allocation, &Stats::active})
+    (stats_.*stat)[kAllPools].increase(1);
   for (const auto stat : {&Stats::allocated_bytes, &Stats::active_bytes})
     (stats_.*stat)[kAllPools].increase(block->size);
   return {std::bit_cast<void*>(block->address), block, Free, device_};

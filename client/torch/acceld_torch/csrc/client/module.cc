@@ -34,7 +34,8 @@ using Unlocked = py::call_guard<py::gil_scoped_release>;
 std::vector<Graph::Shape> ShapesOf(const std::vector<ShapeFields>& fields) {
   std::vector<Graph::Shape> shapes;
   shapes.reserve(fields.size());
-  for (const auto& [dtype, rank, first, base] : fields) shapes.push_back({dtype, rank, first, base});
+  for (const auto& [dtype, rank, first, base] : fields)
+    shapes.push_back({dtype, rank, first, base});
   return shapes;
 }
 
@@ -82,16 +83,17 @@ void DefineGraph(py::module_& module) {
                        size_t number_count, const std::vector<ShapeFields>& strict_inputs,
                        const std::vector<ShapeFields>& places, size_t lasting_count,
                        const std::vector<ShapeFields>& outputs) {
-    return new Graph(device, {std::move(definition), is_random, number_count,
-                              ShapesOf(strict_inputs), ShapesOf(places), lasting_count,
-                              ShapesOf(outputs)});
+    return new Graph(device,
+                     {std::move(definition), is_random, number_count, ShapesOf(strict_inputs),
+                      ShapesOf(places), lasting_count, ShapesOf(outputs)});
   };
   py::class_<Graph>(module, "Graph")
       .def(py::init(make))
-      .def("run", torch::wrap_pybind_function_no_gil([](Graph& graph, std::vector<at::Tensor> inputs,
-                                                        const std::vector<int64_t>& numbers) {
-        return graph.Run(std::move(inputs), numbers);
-      }));
+      .def("run",
+           torch::wrap_pybind_function_no_gil([](Graph& graph, std::vector<at::Tensor> inputs,
+                                                 const std::vector<int64_t>& numbers) {
+             return graph.Run(std::move(inputs), numbers);
+           }));
   // As an operator takes them.
   module.def("number_of", [](c10::ScalarType value) { return static_cast<int>(value); });
   module.def("number_of", [](const py::handle& value) {
@@ -100,7 +102,8 @@ void DefineGraph(py::module_& module) {
                : static_cast<int>(value.cast<c10::MemoryFormat>());
   });
   module.def("schema_hash", [](const std::string& name, const std::string& overload) {
-    const auto handle = c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
+    const auto handle =
+        c10::Dispatcher::singleton().findSchemaOrThrow(name.c_str(), overload.c_str());
     return HashOf(TextOf(handle.schema()));
   });
 }

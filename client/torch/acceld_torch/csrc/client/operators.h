@@ -32,7 +32,8 @@ struct Operator {
   std::vector<bool> takes_host_tensors;
   std::optional<size_t> generator;
   bool is_random = false;
-  // Whether it has `out` arguments; and whether it has those or new results, whose sizes it decides.
+  // Whether it has `out` arguments; and whether it has those or new results, whose sizes it
+  // decides.
   bool has_out = false;
   bool decides_sizes = false;
   // Whether those sizes depend on its tensors' values.

@@ -7,6 +7,7 @@
 #include <pybind11/pybind11.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <mutex>
 #include <numeric>
@@ -95,7 +96,7 @@ void AddToFamily(const c10::IValue& value, bool is_choice, Writer& key) {
 Writer BeginKey(const Call& call) {
   Writer key;
   key.bytes().reserve(128);
-  key.Fixed(&call.op);
+  key.Fixed(std::bit_cast<uint64_t>(&call.op));
   key.Number(2 * CurrentSettings() + call.remote.is_cuda());
   key.Text(call.differentiation != nullptr ? call.differentiation->requires_grad : "");
   return key;
@@ -187,7 +188,8 @@ std::optional<Sizes> MetaSizes(const Call& call) try {
     if (call.op.aliases[index]) continue;
     if (results[index].isNone()) sizes.emplace_back();
     ForEachTensor(results[index], [&](const at::Tensor& tensor) {
-      sizes.push_back(tensor.defined() ? std::optional(c10::DimVector(tensor.sizes())) : std::nullopt);
+      sizes.push_back(tensor.defined() ? std::optional(c10::DimVector(tensor.sizes()))
+                                       : std::nullopt);
     });
   }
   return sizes;
@@ -264,10 +266,12 @@ std::shared_ptr<const Plan> PlanFor(const Call& call) {
   Family family = cache.families[family_key];
   lock.unlock();
   auto plan = NewPlan(call, family);
-  if (std::ranges::any_of(plan->results, [](const auto& each) { return each.constant.has_value(); }))
+  if (std::ranges::any_of(plan->results,
+                          [](const auto& each) { return each.constant.has_value(); }))
     return plan;
   lock.lock();
-  if ((cache.signature_bytes += signature.size() + 512) > kMaxSignatureBytes) {
+  cache.signature_bytes += signature.size() + 512;
+  if (cache.signature_bytes > kMaxSignatureBytes) {
     cache.plans.clear();
     cache.signature_bytes = 0;
   }

@@ -1,9 +1,10 @@
-// Works out a call's results before it has run, so that the client need not wait for it. Thread-safe.
+// Works out a call's results before it has run, so that the client need not wait for it.
+// Thread-safe.
 //
 // A signature is all about a call but its tensors' values, and a family leaves out their sizes too.
-// The first call of a family is a dry run in the worker, which has the truth. Its second signature is
-// one too, and shows whether PyTorch's meta kernel agrees. If so, that gives the sizes from then on,
-// and the results keep the types and the order of axes that the worker's had.
+// The first call of a family is a dry run in the worker, which has the truth. Its second signature
+// is one too, and shows whether PyTorch's meta kernel agrees. If so, that gives the sizes from then
+// on, and the results keep the types and the order of axes that the worker's had.
 #pragma once
 
 #include <ATen/core/ivalue.h>

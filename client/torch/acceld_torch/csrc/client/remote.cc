@@ -66,8 +66,8 @@ at::Tensor Remote::Empty(const Layout& layout) {
   const size_t size = at::detail::computeStorageNbytes(layout.sizes, layout.strides,
                                                        c10::elementSize(layout.dtype));
   return MakeTensor(
-      c10::Storage({}, size, Allocate(size), c10::GetAllocator(kAcceld), /*resizable=*/true), layout,
-      0);
+      c10::Storage({}, size, Allocate(size), c10::GetAllocator(kAcceld), /*resizable=*/true),
+      layout, 0);
 }
 
 void Remote::EmptyCache() {

@@ -1,8 +1,9 @@
 // One of the daemon's devices: its memory, and the calls that are on their way to it. Thread-safe,
 // and never destroyed.
 //
-// Calls collect in a batch. Python takes the sealed batches from here, in one step that Ctrl-C cannot
-// split, so none is lost or sent twice. No thread asks for the interpreter's lock while it has ours.
+// Calls collect in a batch. Python takes the sealed batches from here, in one step that Ctrl-C
+// cannot split, so none is lost or sent twice. No thread asks for the interpreter's lock while it
+// has ours.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -80,8 +81,8 @@ class Remote {
   void Attach(std::string prefix, std::string first_buffer, bool is_cuda);
   size_t sealed_bytes();
   std::optional<Request> TakeSealed();
-  // The calls from `first_call` on have not run, and those that are still here never will. `recovery`
-  // has the requests that let later ones run. False if that failure is known already.
+  // The calls from `first_call` on have not run, and those that are still here never will.
+  // `recovery` has the requests that let later ones run. False if that failure is known already.
   bool Fail(std::optional<uint64_t> first_call, std::string message,
             std::vector<std::string> recovery);
   void Lose(std::string message);

@@ -73,8 +73,10 @@ class PinnedAllocator final : public c10::Allocator {
   bool Contains(const void* memory) {
     const auto* address = static_cast<const char*>(memory);
     const std::lock_guard lock(mutex_);
-    auto after = sizes_.upper_bound(address);
-    return after != sizes_.begin() && address < (--after)->first + after->second;
+    const auto after = sizes_.upper_bound(address);
+    if (after == sizes_.begin()) return false;
+    const auto& [start, size] = *std::prev(after);
+    return address < start + size;
   }
 
  private:
@@ -124,7 +126,7 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   }
   c10::Stream exchangeStream(c10::Stream stream) const override {
     return c10::Stream(c10::Stream::UNSAFE, stream.device(),
-            std::exchange(CurrentStream(stream.device()), stream.id()));
+                       std::exchange(CurrentStream(stream.device()), stream.id()));
   }
   bool queryStream(const c10::Stream& stream) const override {
     Remote& remote = Remote::Of(stream.device());
@@ -140,7 +142,8 @@ class DeviceGuard final : public c10::impl::DeviceGuardImplInterface {
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
     const bool is_timed = flag == c10::EventFlag::BACKEND_DEFAULT;
-    const Event recorded{stream.device_index(), Remote::Of(stream.device()).Flushed().Mark(is_timed)};
+    const Event recorded{stream.device_index(),
+                         Remote::Of(stream.device()).Flushed().Mark(is_timed)};
     if (*event == nullptr) *event = new Event;
     *static_cast<Event*>(*event) = recorded;
   }

@@ -25,8 +25,8 @@ constexpr int64_t kMaxInlineBytes = int64_t{2} << 20;
 constexpr int64_t kInlinePieceBytes = int64_t{512} << 10;
 constexpr int64_t kMaxStagedBytes = int64_t{512} << 20;
 
-// A transfer waits for the work that uses its buffer. So while the device is busy, uploads take turns
-// with two buffers of their own, and overlap with that work.
+// A transfer waits for the work that uses its buffer. So while the device is busy, uploads take
+// turns with two buffers of their own, and overlap with that work.
 class Staging {
  public:
   static Staging& Of(const Remote& remote) {

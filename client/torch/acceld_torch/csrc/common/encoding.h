@@ -5,7 +5,6 @@
 #include <c10/util/Exception.h>
 
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -58,8 +57,8 @@ enum class Tag : uint8_t {
 
 enum TensorFlag : uint8_t { kConjugate = 1, kNegative = 2 };
 
-// A generator's tensor has the length of its state in 8 bytes, and then PyTorch's own state. A state
-// of 8 bytes is a seed.
+// A generator's tensor has the length of its state in 8 bytes, and then PyTorch's own state. A
+// state of 8 bytes is a seed.
 inline constexpr int64_t kGeneratorBytes = 8192;
 
 // The first byte of a reply, after its length.
@@ -117,7 +116,7 @@ class Reader {
   template <typename T>
   T Fixed() {
     T value;
-    std::memcpy(&value, Bytes(sizeof(value)).data(), sizeof(value));
+    Bytes(sizeof(value)).copy(reinterpret_cast<char*>(&value), sizeof(value));
     return value;
   }
   uint64_t Number() {

@@ -80,7 +80,7 @@ class Heap {
 
   // Removes the segments that are wholly free and that `may_go` takes, and returns them.
   template <typename Predicate>
-  std::vector<Segment> RemoveIdle(Predicate may_go) {
+  std::vector<Segment> RemoveIdle(const Predicate& may_go) {
     std::vector<Segment> removed;
     for (auto segment = segments_.begin(); segment != segments_.end();) {
       Block* first = segment->first;

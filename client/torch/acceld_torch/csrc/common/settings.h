@@ -1,5 +1,5 @@
-// The switches of the client's PyTorch that decide what a kernel computes, as one number. The worker
-// sets its own to match.
+// The switches of the client's PyTorch that decide what a kernel computes, as one number. The
+// worker sets its own to match.
 #pragma once
 
 #include <ATen/Context.h>

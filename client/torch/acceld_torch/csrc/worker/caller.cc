@@ -97,7 +97,8 @@ std::vector<at::Tensor> Differentiate(Call& call) {
   }
   results.assign(leaves.size(), {});
   if (!outputs.empty())
-    results = torch::autograd::grad(outputs, leaves, gradients, false, false, /*allow_unused=*/true);
+    results =
+        torch::autograd::grad(outputs, leaves, gradients, false, false, /*allow_unused=*/true);
   for (size_t index = 0; index < leaves.size(); ++index) {
     if (!results[index].defined()) results[index] = at::zeros_like(leaves[index]);
   }

@@ -123,11 +123,12 @@ at::Tensor Decoder::DeviceTensor(Reader& in) {
                     " bytes)");
   TORCH_CHECK_VALUE(!c10::isQIntType(layout.dtype) && (buffer.address + start) % element == 0,
                     "a storage at ", start, " cannot hold elements of ", layout.dtype);
-  TORCH_CHECK_VALUE(offset <= INT64_MAX && at::detail::computeStorageNbytes(
-                                               layout.sizes, layout.strides, element, offset) <= size,
-                    "a tensor of sizes ", c10::IntArrayRef(layout.sizes), " and strides ",
-                    c10::IntArrayRef(layout.strides), " at ", offset,
-                    " is outside its storage of ", size, " bytes");
+  TORCH_CHECK_VALUE(
+      offset <= INT64_MAX &&
+          at::detail::computeStorageNbytes(layout.sizes, layout.strides, element, offset) <= size,
+      "a tensor of sizes ", c10::IntArrayRef(layout.sizes), " and strides ",
+      c10::IntArrayRef(layout.strides), " at ", offset, " is outside its storage of ", size,
+      " bytes");
 
   const uint64_t address = size == 0 ? 0 : buffer.address + start;
   Known& known = storages_[address];
@@ -146,12 +147,11 @@ at::Tensor Decoder::DeviceTensor(Reader& in) {
 at::Tensor Decoder::HostTensor(Reader& in) {
   const Layout layout = Layout::Read(in);
   const std::string_view bytes = in.Text();
-  TORCH_CHECK_VALUE(!c10::isQIntType(layout.dtype) &&
-                        at::detail::computeStorageNbytes(layout.sizes, layout.strides,
-                                                         c10::elementSize(layout.dtype)) ==
-                            bytes.size(),
-                    "a tensor of sizes ", c10::IntArrayRef(layout.sizes), " came with ",
-                    bytes.size(), " bytes");
+  TORCH_CHECK_VALUE(
+      !c10::isQIntType(layout.dtype) &&
+          at::detail::computeStorageNbytes(layout.sizes, layout.strides,
+                                           c10::elementSize(layout.dtype)) == bytes.size(),
+      "a tensor of sizes ", c10::IntArrayRef(layout.sizes), " came with ", bytes.size(), " bytes");
   at::Tensor tensor = at::detail::empty_strided_cpu(layout.sizes, layout.strides, layout.dtype);
   if (!bytes.empty()) std::memcpy(tensor.mutable_data_ptr(), bytes.data(), bytes.size());
   return tensor;

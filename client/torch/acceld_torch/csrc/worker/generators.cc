@@ -31,7 +31,8 @@ void Generators::Use::Finish() {
   generators_.changed_.emplace(name_.key, name_.tensor);
 }
 
-Generators::Generators(c10::Device device) : generator_(at::globalContext().defaultGenerator(device)) {}
+Generators::Generators(c10::Device device)
+    : generator_(at::globalContext().defaultGenerator(device)) {}
 
 const std::string& Generators::StateOf(const Name& name) {
   auto found = states_.find(name.key);
@@ -51,7 +52,8 @@ void Generators::Copy(const Name& source, const Name& target) {
 
 void Generators::Save() {
   constexpr size_t kMaxStates = 4096;
-  for (const auto& [key, tensor] : std::exchange(changed_, {})) UploadWithLength(states_[key], tensor);
+  for (const auto& [key, tensor] : std::exchange(changed_, {}))
+    UploadWithLength(states_[key], tensor);
   if (states_.size() > kMaxStates) states_.clear();
 }
 

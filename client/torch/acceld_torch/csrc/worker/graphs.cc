@@ -3,6 +3,7 @@
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "common/layout.h"
@@ -29,7 +30,7 @@ bool AddToKey(const c10::IValue& value, const Decoder& decoder, c10::Device devi
   // A driver's graph refers to the memory itself, and another buffer may get the same address.
   const uint64_t buffer = decoder.BufferOf(tensor);
   key.Number(4 * buffer + (tensor.is_conj() ? 2 : 0) + (tensor.is_neg() ? 1 : 0));
-  key.Fixed(tensor.const_data_ptr());
+  key.Fixed(std::bit_cast<uint64_t>(tensor.const_data_ptr()));
   Layout::Write(tensor, key);
   return buffer != 0;
 }
@@ -40,7 +41,8 @@ Graphs::Definition& Graphs::Load(uint64_t id, const at::Tensor& bytes) {
   if (const auto found = definitions_.find(id); found != definitions_.end()) return found->second;
   TORCH_CHECK_VALUE(bytes.nbytes() <= kMaxDefinitionBytes, "a graph has ", bytes.nbytes(),
                     " bytes; the limit is ", kMaxDefinitionBytes);
-  if ((definition_bytes_ += bytes.nbytes() + sizeof(Definition)) > kMaxDefinitionBytes) {
+  definition_bytes_ += bytes.nbytes() + sizeof(Definition);
+  if (definition_bytes_ > kMaxDefinitionBytes) {
     definitions_.clear();
     recordings_.clear();
     definition_bytes_ = bytes.nbytes();
@@ -80,14 +82,14 @@ void Graphs::Run(Reader& in, Decoder& decoder, uint64_t settings) {
       return AddToKey(frame.slots[slot], decoder, accelerator_.device(), key);
     };
     if (part.can_record && std::ranges::all_of(part.uses, add)) {
-      RunPart(part, frame, std::move(key.bytes()));
+      RunPart(part, frame, key.bytes());
     } else {
       RunNodes(part.nodes, frame);
     }
   }
 }
 
-void Graphs::RunPart(Part& part, Frame& frame, std::string key) {
+void Graphs::RunPart(Part& part, Frame& frame, const std::string& key) {
   EvictRecordings();
   Recorded& recorded = recordings_[key];
   recorded.last_use = ++clock_;

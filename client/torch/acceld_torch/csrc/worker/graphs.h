@@ -59,7 +59,7 @@ class Graphs {
   };
 
   Definition& Load(uint64_t id, const at::Tensor& bytes);
-  void RunPart(Part& part, Frame& frame, std::string key);
+  void RunPart(Part& part, Frame& frame, const std::string& key);
   void RunNodes(std::string_view nodes, Frame& frame);
   void EvictRecordings();
 

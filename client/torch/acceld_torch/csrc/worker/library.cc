@@ -116,7 +116,8 @@ class Interpreter {
         return RunCall(in, decoder);
       case Record::kGraph: {
         std::optional<Generators::Use> random;
-        if (in.Number() != 0) random.emplace(generators_, Generators::Name::Read(in, decoder), false);
+        if (in.Number() != 0)
+          random.emplace(generators_, Generators::Name::Read(in, decoder), false);
         graphs_.Run(in, decoder, settings_.value_or(0));
         if (random) random->Finish();
         return;

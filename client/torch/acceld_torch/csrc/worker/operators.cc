@@ -53,7 +53,8 @@ const Operator& ReadOperator(Reader& in) {
   const Operator& op = found->second;
   TORCH_CHECK_NOT_IMPLEMENTED(in.Fixed<uint64_t>() == op.schema_hash, name,
                               " differs in the daemon's PyTorch ", TORCH_VERSION, ", where it is ",
-                              op.handle.schema(), "; install the same version on both machines");
+                              TextOf(op.handle.schema()),
+                              "; install the same version on both machines");
   return op;
 }
 

@@ -10,10 +10,10 @@ namespace acceld_torch::worker {
 namespace {
 
 bool IsIn(const at::Tensor& result, const at::Tensor& place) {
-  return result.numel() == 0 || (result.const_data_ptr() == place.const_data_ptr() &&
-                                 !result.is_conj() && !result.is_neg() &&
-                                 result.device() == place.device() &&
-                                 Layout::Of(place).Describes(result));
+  return result.numel() == 0 ||
+         (result.const_data_ptr() == place.const_data_ptr() && !result.is_conj() &&
+          !result.is_neg() && result.device() == place.device() &&
+          Layout::Of(place).Describes(result));
 }
 
 }  // namespace
@@ -25,7 +25,8 @@ Placement::Placement(c10::ArrayRef<at::Tensor> places, const Order* order) : pla
     if ((*order)[index] >= 0 && place.defined() && place.is_non_overlapping_and_dense())
       wanted_.push_back({place.nbytes(), (*order)[index], place.mutable_data_ptr()});
   }
-  std::ranges::sort(wanted_, {}, [](const Wanted& each) { return std::tie(each.size, each.number); });
+  std::ranges::sort(wanted_, {},
+                    [](const Wanted& each) { return std::tie(each.size, each.number); });
 }
 
 void* Placement::Offer(size_t size) {
@@ -64,8 +65,8 @@ Placement::Order Placement::Learn(c10::ArrayRef<at::Tensor> results) const {
   for (const Taken& each : taken_) latest[each.memory] = each.number;
   Order order;
   for (const at::Tensor& result : results) {
-    const bool is_whole = result.defined() && result.has_storage() &&
-                          result.storage().nbytes() == result.nbytes();
+    const bool is_whole =
+        result.defined() && result.has_storage() && result.storage().nbytes() == result.nbytes();
     auto found = is_whole ? latest.extract(result.storage().data()) : decltype(latest)::node_type();
     order.push_back(found ? found.mapped() : -1);
   }
