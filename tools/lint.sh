@@ -54,7 +54,7 @@ check_cpp() {
 
 # Bazel does not build these. As in their own build, each library is one file.
 check_torch_package() {
-  local csrc=$root/client/torch/acceld_torch/csrc folder part jobs=() job status=0
+  local csrc=${root:?}/client/torch/acceld_torch/csrc folder part jobs=() job status=0
   local torch=${test_env:?}/lib/python3.12/site-packages/torch/include
   folder=$(mktemp -d)
   for part in client worker; do

@@ -64,19 +64,19 @@ def is_differentiable(value):
     return isinstance(value, torch.Tensor) and value.requires_grad
 
 
-def check(op, samples=None, gradients=False):
+def check(op, samples=None, gradients=False, native="cpu"):
     """Raises at the first sample that differs. Returns how many were compared."""
     torch.manual_seed(0)
     gradients = gradients and op.supports_autograd
     inputs = op.sample_inputs("cpu", torch.float32, requires_grad=gradients)
     count = 0
     for sample in itertools.islice(inputs, samples):
-        try:
-            expected = run(op, sample, "cpu", gradients)
-        except (RuntimeError, TypeError):
-            continue
         # The CPU has no TF32.
         with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            try:
+                expected = run(op, sample, native, gradients)
+            except (RuntimeError, TypeError):
+                continue
             actual = run(op, sample, DEVICE, gradients)
         if op.name.startswith(UNINITIALIZED):
             expected, actual = ([torch.zeros_like(x) for x in each] for each in (expected, actual))
@@ -93,7 +93,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", default="0/1")
     parser.add_argument("--samples", type=int)
-    parser.add_argument("--gradients", action="store_true")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--gradients", action="store_true")
+    either.add_argument("--native", default="cpu", help="the device to compare with")
     parser.add_argument("names", nargs="*")
     options = parser.parse_args()
     part, parts = map(int, options.part.split("/"))
@@ -102,8 +104,8 @@ def main():
     passed = samples = 0
     for op in chosen[part::parts]:
         try:
-            count = check(op, options.samples, options.gradients)
-            assert count, "no sample runs on the CPU"
+            count = check(op, options.samples, options.gradients, options.native)
+            assert count, "no sample runs natively"
         except Exception as error:
             text = " ".join(str(error).split())[:240]
             print(f"{name_of(op)}: {type(error).__name__}: {text}", flush=True)

@@ -55,7 +55,7 @@ ControlRequest::WorkspaceGrant Workspace::AwaitGrant(uint64_t size) {
   replies_.SendWhole(request);
   const absl::MutexLock lock(mutex_);
   while (!grant_) granted_.Wait(&mutex_);
-  return *std::exchange(grant_, std::nullopt);
+  return std::exchange(grant_, std::nullopt).value_or(ControlRequest::WorkspaceGrant());
 }
 
 absl::StatusOr<std::unique_ptr<backend::Buffer>> Workspace::AllocateZeros(uint64_t size,
