@@ -141,7 +141,7 @@ class CudaDevice final : public Device,
     CUstream stream = nullptr;
     RETURN_IF_ERROR(
         api.Check(api.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "cuStreamCreate"));
-    return std::make_unique<CudaQueue>(context_, stream);
+    return std::make_unique<CudaQueue>(context_, stacks_, stream);
   }
 
   std::unique_ptr<Graph> CreateGraph(std::span<const Command> commands) override {

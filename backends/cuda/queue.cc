@@ -20,6 +20,14 @@ CudaQueue::~CudaQueue() {
   api.cuStreamDestroy(stream_);
 }
 
+absl::StatusOr<void*> CudaQueue::TorchStream() {
+  // Some of PyTorch's kernels are recursive, such as those of the Bessel functions.
+  if (larger_stacks_ == nullptr) {
+    ASSIGN_OR_RETURN(larger_stacks_, stacks_.Enlarge());
+  }
+  return stream_;
+}
+
 absl::Status CudaQueue::Enqueue(const Command& command) {
   return std::visit([this](const auto& kind) { return Run(kind); }, command);
 }

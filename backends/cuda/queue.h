@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -14,6 +15,7 @@
 #include "absl/time/time.h"
 #include "backends/backend.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/stacks.h"
 #include "backends/cuda/stopwatch.h"
 #include "backends/torch.h"
 
@@ -22,8 +24,8 @@ namespace acceld::backend::cuda {
 class CudaQueue final : public Queue, public TorchQueue {
  public:
   // Takes over `stream`.
-  CudaQueue(const Context& context, CUstream stream)
-      : context_(context), stream_(stream), stopwatch_(*context.api) {}
+  CudaQueue(const Context& context, Stacks& stacks, CUstream stream)
+      : context_(context), stacks_(stacks), stream_(stream), stopwatch_(*context.api) {}
   ~CudaQueue() override;
 
   absl::Status Enqueue(const Command& command) override;
@@ -35,7 +37,7 @@ class CudaQueue final : public Queue, public TorchQueue {
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
   std::string TorchDevice() const override { return absl::StrCat("cuda:", context_.device); }
-  absl::StatusOr<void*> TorchStream() override { return stream_; }
+  absl::StatusOr<void*> TorchStream() override;
 
   CUstream stream() const { return stream_; }
 
@@ -51,6 +53,8 @@ class CudaQueue final : public Queue, public TorchQueue {
   absl::Status Run(const Dispatch& dispatch);
 
   const Context& context_;
+  Stacks& stacks_;
+  std::shared_ptr<void> larger_stacks_;
   CUstream stream_;
   Stopwatch stopwatch_;
 

@@ -26,6 +26,14 @@ def test_a_seeded_sample_of_pytorchs_own_operator_tests_matches_the_cpu(use_daem
         assert torch_opinfo.check(op, samples=5, gradients=True), op.name
 
 
+def test_recursive_kernels_have_their_stacks(native):
+    def work(device):
+        x = torch.linspace(-9, 9, 100_000, device=device)
+        return torch.special.bessel_j1(x), torch.special.bessel_y1(x.abs())
+
+    assert_same(*on_both(native, work))
+
+
 def test_views_share_memory_with_their_base(native):
     def work(device):
         x = torch.arange(24.0, device=device).view(2, 3, 4)
