@@ -39,6 +39,9 @@ absl::Status ChargeProgram(const Ledger& ledger, Program& program, uint64_t byte
 }
 
 absl::Status GrantWorkspace(const Ledger& ledger, Device& device, uint64_t bytes) {
+  // A library that has just started has taken much by itself. If that waited for the next sample,
+  // the session might fill its budget first, and lose its worker.
+  RequestMeasurement(device);
   bytes = std::min(bytes, kAbsurdSize);
   worker::ControlRequest answer;
   worker::ControlRequest::WorkspaceGrant& grant = *answer.mutable_workspace_grant();
