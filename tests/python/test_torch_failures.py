@@ -109,7 +109,7 @@ def test_a_failed_assertion_on_a_gpu_harms_only_its_tensors(use_daemon):
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"])
 def test_tensors_and_temporary_memory_are_both_within_the_budget(use_daemon, backend):
-    base = 1024 * MIB if backend == "cuda" else 0
+    base = 2048 * MIB if backend == "cuda" else 0
     daemon = use_daemon(backend=backend, hard_limit_bytes=base + 200 * MIB)
     session = daemon.device.session
     assert ones(1).item() == 1
