@@ -18,9 +18,11 @@ DEVICE = "acceld"
 
 
 @pytest.fixture
-def use_daemon(start):
+def use_daemon(start, monkeypatch, tmp_path):
     """Starts a daemon, and makes a new session on it PyTorch's. It gives the daemon."""
     sessions = []
+    # Between sessions, the device would go to any daemon at the default address, and stay.
+    monkeypatch.setenv("ACCELD_ADDRESS", f"unix:{tmp_path}/none")
 
     def use(*flags, backend="cpu", **options):
         if backend == "cuda" and not torch.cuda.is_available():
