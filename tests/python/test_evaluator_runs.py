@@ -221,7 +221,7 @@ def test_the_command_prints_a_table_or_json(daemon, folder):
     assert "did not write 296 of 300" in short
     assert "3/3" in result.stderr
 
-    results = json.loads(run(daemon, "--json", "--rtol=0.6", "--quiet").stdout)
+    results = json.loads(run(daemon, "--json", "--rtol=0.6", "--seed=1", "--quiet").stdout)
     assert [each["verdict"] for each in results] == ["ok", "ok", "wrong"]
     assert [case["case"] for case in results[0]["cases"]] == ["n=300", "n=5"]
 

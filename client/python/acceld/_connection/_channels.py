@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 import grpc
+
+from acceld._util._background import can_start_threads
 
 Metadata = tuple[tuple[str, str], ...]
 Requests = bytes | Iterator[bytes]
@@ -54,6 +56,19 @@ class _UnaryCall:
         return self._future.cancel()
 
 
+class _BlockingCall:
+    """It needs no thread, as a future does, but only closing its channel cancels it."""
+
+    def __init__(self, ask: Callable[[], bytes]) -> None:
+        self._ask = ask
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield self._ask()
+
+    def cancel(self) -> None:
+        pass
+
+
 class DirectChannel:
     def __init__(self, settings: Settings) -> None:
         if settings.pems is None:
@@ -69,7 +84,10 @@ class DirectChannel:
 
     def start(self, path: str, requests: Requests, metadata: Metadata, answers_once: bool) -> Call:
         if answers_once and isinstance(requests, bytes):
-            return _UnaryCall(self._method("unary_unary", path).future(requests, None, metadata))
+            method = self._method("unary_unary", path)
+            if not can_start_threads():
+                return _BlockingCall(lambda: method(requests, None, metadata))
+            return _UnaryCall(method.future(requests, None, metadata))
         kind = "unary_stream" if isinstance(requests, bytes) else "stream_stream"
         call: Call = self._method(kind, path)(requests, None, metadata)
         return call

@@ -15,6 +15,7 @@ from acceld._connection._channels import Call, Channel
 from acceld._connection._channels import Metadata as Metadata
 from acceld._connection._endpoint import Endpoint
 from acceld._connection._plain_streams import LargeMessage, PlainStreams, whole_messages
+from acceld._util._background import can_start_threads
 from acceld.v1 import service_pb2
 
 Requests = bytes | Iterator[bytes | LargeMessage]
@@ -81,9 +82,11 @@ class Connection:
         channel: int = 0,
         answers_once: bool = False,
     ) -> Call:
+        # grpcio would need a thread for a stream of responses.
+        is_plain = not isinstance(requests, bytes) or not (answers_once or can_start_threads())
+        if is_plain and (call := self._streams.start(_PREFIX + name, requests, metadata)):
+            return call
         if not isinstance(requests, bytes):
-            if (call := self._streams.start(_PREFIX + name, requests, metadata)) is not None:
-                return call
             requests = whole_messages(requests)
         try:
             return self._channel(channel).start(_PREFIX + name, requests, metadata, answers_once)

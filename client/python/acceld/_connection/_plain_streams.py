@@ -64,14 +64,18 @@ class _PlainCall:
     def __init__(
         self,
         connection: _http2.Connection,
-        requests: Iterator[bytes | LargeMessage],
+        requests: bytes | Iterator[bytes | LargeMessage],
         release: Callable[[_http2.Connection, bool], None],
     ) -> None:
         self._connection = connection
         self._release = release
         self._lock = threading.Lock()
         self._has_ended = self._has_sent_all = False
-        start_thread("requests", lambda: self._send(requests))
+        if isinstance(requests, bytes):
+            # It must be short, since nobody receives meanwhile.
+            self._send(iter([requests]))
+        else:
+            start_thread("requests", lambda: self._send(requests))
 
     def __iter__(self) -> Iterator[bytes]:
         unparsed, block = bytearray(), b""
@@ -141,7 +145,7 @@ class PlainStreams:
         self._busy: set[_http2.Connection] = set()
 
     def start(
-        self, path: str, requests: Iterator[bytes | LargeMessage], metadata: Metadata
+        self, path: str, requests: bytes | Iterator[bytes | LargeMessage], metadata: Metadata
     ) -> Call | None:
         """None leaves the call to grpcio, which also says what is wrong."""
         try:
