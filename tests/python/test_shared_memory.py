@@ -16,6 +16,7 @@ import acceld
 import numpy as np
 import pytest
 from acceld._connection._channels import DirectChannel
+from acceld._connection._plain_streams import PlainStreams
 from acceld._shared_memory import _sockets, _transfers
 from acceld._stream import _outbox, _ring_transport
 from acceld._stream._stream import Stream
@@ -91,12 +92,13 @@ def test_it_is_taken_where_it_can_be_and_grpc_elsewhere(daemon, monkeypatch, way
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as deaf:
             deaf.bind(str(path))
     started = calls_of(monkeypatch, DirectChannel, "start")
+    plain = calls_of(monkeypatch, PlainStreams, "start")
     address = daemon.address if way == "tcp" else daemon.local_address
     with acceld.connect(address, shared_memory=way != "turned_off") as session:
         check_works(session)
         assert session.info().local_lane == (way == "unix")
     streams = {"Execute", "WriteBuffer", "ReadBuffer"}
-    used = streams & {call[1].rpartition("/")[2] for call in started}
+    used = streams & {call[1].rpartition("/")[2] for call in started + plain}
     assert used == (set() if way == "unix" else streams)
     assert daemon.metrics()['acceld_rpc_duration_seconds_count{method="ReadBuffer"}'] > 0
 
