@@ -25,6 +25,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/api/shapes.h"
 
 namespace acceld::backend {
@@ -50,6 +51,8 @@ class Buffer : public Object {
     uint64_t address = 0;
     // Whether it was all zeros when allocated.
     bool zeroed = false;
+    // Set if it is an Image, which only what is in images.h and an ImageView may name.
+    const ImageShape* image = nullptr;
   };
 
   const Properties& properties() const { return properties_; }
@@ -110,6 +113,15 @@ struct Fill {
   uint32_t pattern = 0;
 };
 
+// What fills the binding of an image, a sampler or both.
+struct ImageView {
+  bool operator==(const ImageView&) const = default;
+
+  // Null for a sampler alone.
+  const Buffer* image = nullptr;
+  ImageAccess access;
+};
+
 // The views last only for the call.
 struct Dispatch {
   const v1::Kernel& layout() const {
@@ -123,7 +135,8 @@ struct Dispatch {
   uint32_t shared_bytes = 0;
   // The kernel's parameter block, with addresses in place.
   std::string_view parameters;
-  // One for each of the kernel's bindings. A range may be empty.
+  // One for each of the kernel's bindings. A range may be empty. That of an image or a sampler has
+  // no buffer.
   std::span<const Range> bindings;
   // Each of these needs its v1::Feature. The cluster is all zeros where the launch gives none.
   Extent cluster{};
@@ -133,6 +146,29 @@ struct Dispatch {
   Range indirect_grid;
   // How many axes the launch names, even with a length of 1. An OpenCL kernel can tell.
   uint32_t dimensions = 1;
+  // One for each binding too, unless all of those are buffers.
+  std::span<const ImageView> images;
+};
+
+// What a Dispatch views, for one that must outlast its call.
+class DispatchStorage {
+ public:
+  explicit DispatchStorage(const Dispatch& dispatch)
+      : parameters_(dispatch.parameters),
+        bindings_(dispatch.bindings.begin(), dispatch.bindings.end()),
+        images_(dispatch.images.begin(), dispatch.images.end()) {}
+
+  // Has it view this object, until that is moved.
+  void Attach(Dispatch& dispatch) const {
+    dispatch.parameters = parameters_;
+    dispatch.bindings = bindings_;
+    dispatch.images = images_;
+  }
+
+ private:
+  std::string parameters_;
+  std::vector<Range> bindings_;
+  std::vector<ImageView> images_;
 };
 
 using Command = std::variant<Copy, StridedCopy, Fill, Dispatch>;

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/crypto.h"
 #include "base/os/host.h"
@@ -43,6 +44,22 @@ void AddCommonNumberFormats(v1::Device& device, bool also_f64) {
     device.add_number_formats(format);
   }
   if (also_f64) device.add_number_formats(v1::NUMBER_FORMAT_F64);
+}
+
+void AddImageFormats(v1::Device& device,
+                     absl::FunctionRef<ImageFormatUses(v1::ImageFormat)> uses_of) {
+  for (int number = 1; number <= v1::ImageFormat_MAX; ++number) {
+    const auto format = static_cast<v1::ImageFormat>(number);
+    const ImageFormatUses uses = uses_of(format);
+    if (!uses.storage && !uses.sampled) continue;
+    v1::ImageFormatInfo& info = *device.add_image_formats();
+    info.set_format(format);
+    if (uses.storage) info.add_usage(v1::IMAGE_USAGE_STORAGE);
+    if (uses.sampled) info.add_usage(v1::IMAGE_USAGE_SAMPLED);
+    info.set_filterable(uses.sampled && uses.filterable &&
+                        TexelOf(format).seen_as() == v1::ImageSlot::CHANNEL_FLOAT);
+  }
+  if (!device.image_formats().empty()) device.add_features(v1::FEATURE_IMAGES);
 }
 
 std::string VendorName(uint32_t id) {

@@ -6,7 +6,9 @@
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "base/text.h"
 
 namespace acceld::backend {
@@ -26,6 +28,16 @@ void AddHeaps(v1::Device& device, uint64_t local_bytes);
 
 // Every integer format, and F32.
 void AddCommonNumberFormats(v1::Device& device, bool also_f64 = true);
+
+struct ImageFormatUses {
+  bool storage = false;
+  bool sampled = false;
+  // It is ignored for integers.
+  bool filterable = false;
+};
+// Lists each format that `uses_of` gives a usage, and FEATURE_IMAGES if there is one.
+void AddImageFormats(v1::Device& device,
+                     absl::FunctionRef<ImageFormatUses(v1::ImageFormat)> uses_of);
 
 // By its PCI id.
 std::string VendorName(uint32_t id);

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "base/api/errors.h"
 #include "base/api/shapes.h"
 #include "base/os/file.h"
@@ -107,11 +108,22 @@ absl::StatusOr<Interface*> FeatureOf(Implementation& object) {
 
 // Work that is enqueued through an optional interface. It runs in a queue's order, as a Command
 // does, but cannot be part of a Graph. Each kind has an overload of EnqueueLibraryCall.
-using LibraryCall = std::variant<Gemm>;
+using LibraryCall = std::variant<Gemm, ImageTransfer>;
 
 inline absl::Status EnqueueLibraryCall(Device& device, Queue& queue, const Gemm& gemm) {
   const auto library = FeatureOf<MatrixLibrary>(device);
   return library.ok() ? (*library)->EnqueueGemm(queue, gemm) : library.status();
+}
+
+inline absl::Status EnqueueLibraryCall(Device& device, Queue& queue,
+                                       const ImageTransfer& transfer) {
+  return dynamic_cast<ImageSupport&>(device).EnqueueImageTransfer(queue, transfer);
+}
+
+inline absl::StatusOr<uint64_t> HandleOf(const ImageView& view) {
+  const auto handles = FeatureOf<const ImageHandles>(*view.image);
+  if (!handles.ok()) return Unsupported("this device's images cannot be passed as numbers");
+  return (*handles)->HandleFor(view.access);
 }
 
 }  // namespace acceld::backend

@@ -1,5 +1,6 @@
 // Starts a private daemon, computes the Mandelbrot set on each device, checks every pixel against
-// the host, and draws the results side by side.
+// the host, and draws the results side by side. A device that has images then blurs that picture,
+// which is checked too, and drawn below.
 #include <png.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <initializer_list>
 #include <iostream>
 #include <string>
@@ -23,6 +25,7 @@
 #include "acceld/buffer.h"
 #include "acceld/client.h"
 #include "acceld/device.h"
+#include "acceld/image.h"
 #include "acceld/private_daemon.h"
 #include "acceld/program.h"
 #include "acceld/v1/device.pb.h"
@@ -42,6 +45,9 @@ constexpr int kLimit = 200;
 constexpr uint32_t kTile = 16;
 
 using Counts = std::vector<uint32_t>;
+// Red, green, blue and alpha.
+using Pixel = std::array<uint8_t, 4>;
+using Pixels = std::vector<Pixel>;
 
 uint32_t Reference(int column, int row) {
   const int64_t re = column * 21504 / kSize - 16896;
@@ -90,9 +96,9 @@ absl::StatusOr<Counts> Compute(const acceld::Session& session, const std::string
   return counts;
 }
 
-absl::Status Draw(const std::vector<Counts>& panels, const std::string& path) {
+Pixels Paint(const std::vector<Counts>& panels) {
   const size_t width = panels.size() * kSize;
-  std::vector<std::array<uint8_t, 3>> pixels(width * kSize);
+  Pixels pixels(width * kSize, {0, 0, 0, 255});
   for (size_t i = 0; i < pixels.size(); ++i) {
     const size_t panel = i % width / kSize;
     const uint32_t count = panels[panel][i / width * kSize + i % kSize];
@@ -103,10 +109,51 @@ absl::Status Draw(const std::vector<Counts>& panels, const std::string& path) {
       pixels[i][channel] = static_cast<uint8_t>(255 * std::pow(glow, exponent));
     }
   }
+  return pixels;
+}
+
+double BlurredChannel(const Pixels& pixels, int column, int row, size_t channel) {
+  const int width = static_cast<int>(pixels.size() / kSize);
+  double sum = 0;
+  for (int y = -1; y <= 1; ++y) {
+    for (int x = -1; x <= 1; ++x) {
+      const int at =
+          std::clamp(row + y, 0, kSize - 1) * width + std::clamp(column + x, 0, width - 1);
+      sum += pixels[at][channel] * (2 - std::abs(x)) * (2 - std::abs(y));
+    }
+  }
+  return sum / 16;
+}
+
+absl::StatusOr<Pixels> Blur(const acceld::Session& session, const std::string& name,
+                            const Pixels& pixels) {
+  ASSIGN_OR_RETURN(const acceld::Device device, session.OpenDevice(name));
+  ASSIGN_OR_RETURN(const auto program, device.Load(acceld::v1::KERNEL_FORMAT_SLANG, kBlurSlang));
+  ASSIGN_OR_RETURN(const acceld::Kernel kernel, program.GetKernel());
+  const int width = static_cast<int>(pixels.size() / kSize);
+  const acceld::ImageOptions options{.width = static_cast<uint32_t>(width), .height = kSize};
+  ASSIGN_OR_RETURN(const acceld::Image picture, device.CreateImage(options));
+  ASSIGN_OR_RETURN(const acceld::Image result, device.CreateImage(options));
+  RETURN_IF_ERROR(picture.bytes().Write(pixels));
+  device.queue().Launch(kernel, {.grid = {options.width / 8, kSize / 8}},
+                        {picture.Sampled({.filter = acceld::v1::Sampler::FILTER_LINEAR}), result});
+  ASSIGN_OR_RETURN(Pixels blurred, result.bytes().Read<Pixel>());
+  for (int i = 0; i < width * kSize; ++i) {
+    for (size_t channel = 0; channel < 3; ++channel) {
+      // A filter rounds, and so does the result.
+      if (std::abs(blurred[i][channel] - BlurredChannel(pixels, i % width, i / width, channel)) > 2)
+        return acceld::Internal("blurred pixel ", i, " is wrong on ", name);
+    }
+  }
+  std::cout << name << ": all " << blurred.size() << " pixels of the blurred picture are right\n";
+  return blurred;
+}
+
+absl::Status Draw(const Pixels& pixels, uint32_t width, const std::string& path) {
   png_image image{.version = PNG_IMAGE_VERSION,
-                  .width = static_cast<uint32_t>(width),
-                  .height = kSize,
-                  .format = PNG_FORMAT_RGB};
+                  .width = width,
+                  .height = static_cast<uint32_t>(pixels.size() / width),
+                  .format = PNG_FORMAT_RGBA};
   png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
   std::string png(size, '\0');
   if (png_image_write_to_memory(&image, png.data(), &size, 0, pixels.data(), 0, nullptr) == 0) {
@@ -133,7 +180,17 @@ absl::Status Demo() {
     }
     ASSIGN_OR_RETURN(panels.emplace_back(), std::move(counts));
   }
-  return Draw(panels, absl::GetFlag(FLAGS_output));
+  if (panels.empty()) return acceld::Unavailable("no device can run the demo");
+  Pixels pixels = Paint(panels);
+  const auto with_images = std::ranges::find_if(listing.devices(), [](const auto& device) {
+    return std::ranges::count(device.features(), acceld::v1::FEATURE_IMAGES) > 0 &&
+           std::ranges::count(device.kernel_formats(), acceld::v1::KERNEL_FORMAT_SLANG) > 0;
+  });
+  if (with_images != listing.devices().end()) {
+    ASSIGN_OR_RETURN(const Pixels blurred, Blur(session, with_images->name(), pixels));
+    pixels.insert(pixels.end(), blurred.begin(), blurred.end());
+  }
+  return Draw(pixels, panels.size() * kSize, absl::GetFlag(FLAGS_output));
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ FILES = (
     "service",
     "session",
     "command",
+    "image",
     "program",
     "tensor",
     "timing",

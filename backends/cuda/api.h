@@ -18,6 +18,8 @@ namespace acceld::backend::cuda {
 
 // cuda.h maps these names to versioned symbols. All are in drivers from CUDA 12.4 on.
 #define ACCELD_CUDA_FUNCTIONS(X)                 \
+  X(cuArray3DCreate)                             \
+  X(cuArrayDestroy)                              \
   X(cuCtxSetCurrent)                             \
   X(cuCtxSetLimit)                               \
   X(cuCtxSynchronize)                            \
@@ -86,6 +88,9 @@ namespace acceld::backend::cuda {
   X(cuMemcpyDtoH)                                \
   X(cuMemcpyHtoD)                                \
   X(cuMemsetD32Async)                            \
+  X(cuMipmappedArrayCreate)                      \
+  X(cuMipmappedArrayDestroy)                     \
+  X(cuMipmappedArrayGetLevel)                    \
   X(cuModuleEnumerateFunctions)                  \
   X(cuModuleGetFunctionCount)                    \
   X(cuModuleGetGlobal)                           \
@@ -97,7 +102,11 @@ namespace acceld::backend::cuda {
   X(cuStreamDestroy)                             \
   X(cuStreamSynchronize)                         \
   X(cuStreamWaitEvent)                           \
-  X(cuTensorMapEncodeTiled)
+  X(cuSurfObjectCreate)                          \
+  X(cuSurfObjectDestroy)                         \
+  X(cuTensorMapEncodeTiled)                      \
+  X(cuTexObjectCreate)                           \
+  X(cuTexObjectDestroy)
 
 struct Api {
   // Loads the driver on first use. The error says what is missing.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "backends/cuda/arrays.h"
 #include "backends/cuda/blas.h"
 #include "backends/cuda/memory.h"
 #include "backends/cuda/stacks.h"
@@ -99,6 +100,7 @@ absl::StatusOr<v1::Device> Describe(const Api& api, CUdevice handle) {
   }
   AddHostHeap(device, {v1::MEMORY_TYPE_HOST_VISIBLE, v1::MEMORY_TYPE_HOST_CACHED});
   DescribeLimits(api, handle, *device.mutable_limits());
+  DescribeImages(api, handle, device);
   device.mutable_limits()->set_max_buffer_bytes(memory);
 
   AddCommonNumberFormats(device);

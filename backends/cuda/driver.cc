@@ -19,6 +19,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cuda/api.h"
+#include "backends/cuda/arrays.h"
 #include "backends/cuda/blas.h"
 #include "backends/cuda/compilers/compilers.h"
 #include "backends/cuda/compilers/target.h"
@@ -35,6 +36,7 @@
 #include "backends/discovery.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
+#include "backends/images.h"
 #include "backends/program_state.h"
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
@@ -42,6 +44,7 @@
 #include "backends/variables.h"
 #include "backends/virtual_memory.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/api/shapes.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
@@ -55,6 +58,7 @@ CompileTarget TargetOf(const Api& api, CUdevice device) {
 
 class CudaDevice final : public Device,
                          public HeaderSearch,
+                         public ImageSupport,
                          public LastingBinaries,
                          public TensorMapEncoder,
                          public MatrixLibrary,
@@ -83,6 +87,15 @@ class CudaDevice final : public Device,
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
     return allocator_->Allocate(size, type);
+  }
+
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape) override {
+    return CudaImage::Create(*context_.api, *allocator_, shape);
+  }
+
+  absl::Status EnqueueImageTransfer(Queue& queue, const ImageTransfer& transfer) override {
+    return static_cast<const CudaImage*>(transfer.image)
+        ->Transfer(transfer, static_cast<CudaQueue&>(queue).stream());
   }
 
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {

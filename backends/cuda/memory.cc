@@ -264,6 +264,17 @@ uint64_t Allocator::UnusedBytes() const {
   return reserved - std::min(used, reserved);
 }
 
+absl::StatusOr<std::shared_ptr<void>> Allocator::Count(uint64_t size, std::string_view call,
+                                                       absl::FunctionRef<CUresult()> allocate) {
+  const absl::MutexLock lock(mutex_);
+  RETURN_IF_ERROR(CheckAllocation(allocate(), call, size));
+  unpooled_bytes_ += size;
+  return std::shared_ptr<void>(this, [this, size](void*) {
+    const absl::MutexLock later(mutex_);
+    unpooled_bytes_ -= size;
+  });
+}
+
 std::optional<uint64_t> Allocator::OtherBytes(const Nvml& nvml) {
   const absl::MutexLock lock(mutex_);
   const auto all = nvml.BytesOf(getpid());

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
@@ -41,6 +42,10 @@ class Allocator : public Object {
   // As in VirtualMemory.
   std::optional<VirtualRange> ReserveAddresses();
   absl::StatusOr<std::unique_ptr<Buffer>> MapPages(uint64_t address, uint64_t size);
+  // Has `allocate` take about `size` bytes of the device in some other way. They count as allocated
+  // here for as long as the result exists.
+  absl::StatusOr<std::shared_ptr<void>> Count(uint64_t size, std::string_view call,
+                                              absl::FunctionRef<CUresult()> allocate);
   uint64_t UnusedBytes() const;
   // What `nvml` says this process has, less all that was allocated here. Any thread.
   std::optional<uint64_t> OtherBytes(const Nvml& nvml);

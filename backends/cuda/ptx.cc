@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 
 namespace acceld::backend::cuda {
 namespace {
@@ -54,6 +55,31 @@ bool IsAmong(std::string_view word, std::initializer_list<std::string_view> word
   return std::ranges::find(words, word) != words.end();
 }
 
+// What an instruction such as `tex.level.2d.v4.f32.f32` asks of its image.
+v1::ImageSlot SlotOfOpcode(std::string_view opcode) {
+  constexpr auto kKinds = std::to_array<std::pair<std::string_view, v1::ImageKind>>(
+      {{"2d", v1::IMAGE_KIND_2D},
+       {"3d", v1::IMAGE_KIND_3D},
+       {"a2d", v1::IMAGE_KIND_ARRAY},
+       {"cube", v1::IMAGE_KIND_CUBE},
+       {"acube", v1::IMAGE_KIND_CUBE_ARRAY}});
+  const std::vector<std::string_view> words = absl::StrSplit(opcode, '.');
+  v1::ImageSlot slot;
+  for (const auto& [word, kind] : kKinds) {
+    if (std::ranges::count(words, word) > 0) slot.set_kind(kind);
+  }
+  slot.set_usage(opcode.starts_with("su") ? v1::IMAGE_USAGE_STORAGE : v1::IMAGE_USAGE_SAMPLED);
+  // A surface is plain bytes. The last word of a texture's is the type of the coordinates.
+  if (slot.usage() == v1::IMAGE_USAGE_STORAGE || words.size() < 3) return slot;
+  const std::string_view result = words.end()[-2];
+  slot.set_channel(result == "s32"   ? v1::ImageSlot::CHANNEL_SIGNED
+                   : result == "u32" ? v1::ImageSlot::CHANNEL_UNSIGNED
+                                     : v1::ImageSlot::CHANNEL_FLOAT);
+  return slot;
+}
+
+using Slots = absl::flat_hash_map<std::string_view, v1::ImageSlot>;
+
 // Follows values from register to register, whatever the order of the instructions.
 class DataFlow {
  public:
@@ -80,6 +106,20 @@ class DataFlow {
     return names;
   }
   Names Writes() const { return Origins(stored_at_, bases_); }
+  // What leads to a texture or surface object. Whatever its uses disagree on is left open.
+  Slots Images() const {
+    Slots slots;
+    for (const auto& [opcode, handles] : handles_) {
+      const v1::ImageSlot asked = SlotOfOpcode(opcode);
+      for (const std::string_view name : Origins(handles, bases_)) {
+        v1::ImageSlot& slot = slots.try_emplace(name, asked).first->second;
+        if (slot.usage() != asked.usage()) slot.clear_usage();
+        if (slot.kind() != asked.kind()) slot.clear_kind();
+        if (slot.channel() != asked.channel()) slot.clear_channel();
+      }
+    }
+    return slots;
+  }
 
  private:
   using Edges = absl::flat_hash_map<std::string_view, std::vector<std::string_view>>;
@@ -94,6 +134,14 @@ class DataFlow {
     return names;
   }
 
+  void AddImageUse(std::string_view opcode, Tokens operands) {
+    // More than any kernel has, and few enough to follow each.
+    constexpr size_t kMaxOpcodes = 64;
+    TakeUntil(operands, "[");
+    if (!operands.empty() && (handles_.size() < kMaxOpcodes || handles_.contains(opcode)))
+      handles_[opcode].insert(operands[0]);
+  }
+
   void AddInstruction(std::string_view opcode, Tokens operands) {
     const std::string_view operation = opcode.substr(0, opcode.find('.'));
     const bool loads_parameter = opcode.starts_with("ld.param");
@@ -106,6 +154,7 @@ class DataFlow {
         opcode.starts_with("wmma.load")) {
       return;
     }
+    if (IsAmong(operation, {"tex", "tld4", "suld", "sust", "sured"})) AddImageUse(opcode, operands);
     Tokens rest = operands;
     const auto targets = NamesIn(TakeBalanced(rest, ","));
     const auto sources = NamesIn(rest);
@@ -149,10 +198,13 @@ class DataFlow {
   Names escaped_;
   Names mentioned_;
   Names stored_at_;
+  // By the instruction that uses them.
+  absl::flat_hash_map<std::string_view, Names> handles_;
 };
 
 // Such as `.param .u64 .ptr .global .align 16 name` or `.param .align 8 .b8 name[24]`.
-PtxParameter ReadParameter(Tokens declaration, const Names& may_write, const Names& writes) {
+PtxParameter ReadParameter(Tokens declaration, const Names& may_write, const Names& writes,
+                           const Slots& images) {
   std::string joined;
   for (const std::string_view token : declaration.first(declaration.size() - 1)) joined += token;
   const auto has = [&](std::string_view word) { return absl::StrContains(joined, word); };
@@ -167,6 +219,7 @@ PtxParameter ReadParameter(Tokens declaration, const Names& may_write, const Nam
   if (has(".ptr")) parameter.type = v1::Parameter::TYPE_POINTER;
   parameter.is_only_read = !may_write.contains(declaration.back());
   parameter.is_written = writes.contains(declaration.back());
+  if (images.contains(declaration.back())) parameter.image = images.at(declaration.back());
   return parameter;
 }
 
@@ -210,10 +263,11 @@ std::map<std::string, std::vector<PtxParameter>> ReadPtx(std::string_view text) 
     for (Tokens body = TakeBalanced(rest, "}"); !body.empty();) flow.Add(TakeUntil(body, ";"));
     const Names may_write = flow.MayWrite();
     const Names writes = flow.Writes();
+    const Slots images = flow.Images();
     std::vector<PtxParameter>& parameters = kernels[std::string(symbol)] = {};
     for (Tokens list = declarations; !list.empty();) {
       if (const Tokens declaration = TakeUntil(list, ","); !declaration.empty())
-        parameters.push_back(ReadParameter(declaration, may_write, writes));
+        parameters.push_back(ReadParameter(declaration, may_write, writes, images));
     }
   }
   return kernels;
@@ -230,6 +284,7 @@ void AddFromPtx(const std::vector<PtxParameter>& parameters, v1::Kernel& types) 
       parameter.set_type(told.type);
       parameter.set_number_format(told.format);
     }
+    if (told.image) *parameter.mutable_image() = *told.image;
     // A kernel may cast its `const` away.
     if (parameter.type() != v1::Parameter::TYPE_VALUE)
       parameter.set_read_only(told.is_only_read || (parameter.read_only() && !told.is_written));

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 
 namespace acceld::backend::cuda {
@@ -20,6 +22,8 @@ struct PtxParameter {
   bool is_only_read = false;
   // Whether an instruction stores at an offset from it.
   bool is_written = false;
+  // Set if instructions use it as a texture or a surface object.
+  std::optional<v1::ImageSlot> image = {};
 };
 
 // Words and signs, without comments, strings and the directives that end with their line.

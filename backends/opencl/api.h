@@ -22,19 +22,25 @@ namespace acceld::backend::opencl {
   X(clCreateBuffer)                \
   X(clCreateCommandQueue)          \
   X(clCreateContext)               \
+  X(clCreateImage)                 \
   X(clCreateKernel)                \
   X(clCreateProgramWithBinary)     \
   X(clCreateProgramWithSource)     \
+  X(clCreateSampler)               \
   X(clCreateSubBuffer)             \
   X(clEnqueueBarrierWithWaitList)  \
   X(clEnqueueCopyBuffer)           \
   X(clEnqueueCopyBufferRect)       \
+  X(clEnqueueCopyBufferToImage)    \
+  X(clEnqueueCopyImageToBuffer)    \
   X(clEnqueueFillBuffer)           \
   X(clEnqueueMapBuffer)            \
   X(clEnqueueMarkerWithWaitList)   \
   X(clEnqueueNDRangeKernel)        \
   X(clEnqueueReadBuffer)           \
+  X(clEnqueueReadImage)            \
   X(clEnqueueWriteBuffer)          \
+  X(clEnqueueWriteImage)           \
   X(clFinish)                      \
   X(clFlush)                       \
   X(clGetDeviceIDs)                \
@@ -49,12 +55,14 @@ namespace acceld::backend::opencl {
   X(clGetPlatformInfo)             \
   X(clGetProgramBuildInfo)         \
   X(clGetProgramInfo)              \
+  X(clGetSupportedImageFormats)    \
   X(clReleaseCommandQueue)         \
   X(clReleaseContext)              \
   X(clReleaseEvent)                \
   X(clReleaseKernel)               \
   X(clReleaseMemObject)            \
   X(clReleaseProgram)              \
+  X(clReleaseSampler)              \
   X(clSetKernelArg)
 
 struct Api {

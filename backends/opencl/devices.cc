@@ -12,6 +12,7 @@
 #include "backends/describe.h"
 #include "backends/handle.h"
 #include "backends/opencl/amd_address.h"
+#include "backends/opencl/image.h"
 #include "backends/uuids.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
@@ -94,6 +95,10 @@ v1::Device DescribeOne(std::span<const Context> all, size_t index) {
     device.set_worker_overhead_bytes(kGpuContextBytes);
   AddCommonNumberFormats(device, context.Info<cl_bitfield>(CL_DEVICE_DOUBLE_FP_CONFIG) != 0);
   if (HasExtension(context, "cl_khr_fp16")) device.add_number_formats(v1::NUMBER_FORMAT_F16);
+  // On a GPU, a context takes time and much memory.
+  const auto open =
+      device.type() == v1::DEVICE_TYPE_SOFTWARE ? OpenContext(context) : Unavailable("");
+  DescribeImages(open.ok() ? *open : context, device);
   device.add_features(v1::FEATURE_GLOBAL_OFFSET);
   device.add_features(v1::FEATURE_TIMESTAMPS);
   device.add_kernel_formats(v1::KERNEL_FORMAT_OPENCL);

@@ -17,15 +17,18 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
+#include "backends/images.h"
 #include "backends/opencl/api.h"
 #include "backends/opencl/buffer.h"
 #include "backends/opencl/devices.h"
 #include "backends/opencl/downloads.h"
+#include "backends/opencl/image.h"
 #include "backends/opencl/program.h"
 #include "backends/opencl/queue.h"
 #include "backends/read_only_memory.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {
@@ -47,7 +50,7 @@ std::string IdentifyCompiler(const Context& context) {
                       absl::StrJoin(PathsIn("POCL_WORK_GROUP_METHOD"), ""));
 }
 
-class ClDevice final : public Device, public ReadOnlyImporter {
+class ClDevice final : public Device, public ImageSupport, public ReadOnlyImporter {
  public:
   explicit ClDevice(Context context) : context_(std::move(context)) {}
 
@@ -58,6 +61,14 @@ class ClDevice final : public Device, public ReadOnlyImporter {
                                                 nullptr, &result);
     if (result != CL_SUCCESS) return DriverOutOfMemory(size, 0);
     return std::make_unique<ClBuffer>(context_.api, memory, size);
+  }
+
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape) override {
+    return ClImage::Create(context_, shape);
+  }
+
+  absl::Status EnqueueImageTransfer(Queue& queue, const ImageTransfer& transfer) override {
+    return EnqueueOnClQueue(queue, transfer);
   }
 
   // Any other driver may keep a copy of its own, which nothing would protect.

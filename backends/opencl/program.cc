@@ -19,6 +19,7 @@
 #include "absl/strings/substitute.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/handle.h"
+#include "backends/kernel_support.h"
 #include "backends/opencl/signature.h"
 #include "backends/shaders/signature.h"
 #include "backends/toolchain/built.h"
@@ -149,13 +150,13 @@ absl::StatusOr<v1::Program> DescribeKernels(const Context& context, cl_program p
   v1::Program layout;
   const auto names =
       Ask<std::string>(context.api.clGetProgramInfo, program, CL_PROGRAM_KERNEL_NAMES);
-  for (const std::string_view name : absl::StrSplit(names, ';', absl::SkipEmpty())) {
-    v1::Kernel& described = *layout.add_kernels();
-    described.set_name(name);
+  for (const std::string_view name : absl::StrSplit(names, ';', absl::SkipEmpty()))
+    layout.add_kernels()->set_name(name);
+  RETURN_IF_ERROR(PrepareKernels(layout, [&](int, v1::Kernel& described) {
     ASSIGN_OR_RETURN(const auto kernel, CreateKernel(context.api, program, described.name()));
-    RETURN_IF_ERROR(WithContext(DescribeSignature(context, kernel.get(), inspect, described),
-                                absl::StrCat("kernel ", name)));
-  }
+    return WithContext(DescribeSignature(context, kernel.get(), inspect, described),
+                       "kernel " + described.name());
+  }));
   return layout;
 }
 
@@ -266,15 +267,14 @@ absl::StatusOr<std::unique_ptr<Program>> ClProgram::Load(const Context& context,
 
   auto program = std::make_unique<ClProgram>();
   const auto shared = context.Info<cl_ulong>(CL_DEVICE_LOCAL_MEM_SIZE);
-  for (v1::Kernel& kernel : *built.layout.mutable_kernels()) {
-    ASSIGN_OR_RETURN(auto made, CreateKernel(api, handle.get(), kernel.name()));
-    DescribeNeeds(context, made.get(), kernel);
-    if (kernel.static_shared_bytes() > shared) {
-      return InvalidArgument("kernel ", kernel.name(), " has ", kernel.static_shared_bytes(),
-                             " bytes of workgroup memory; the limit is ", shared);
-    }
-    program->kernels_.push_back(std::move(made));
-  }
+  program->kernels_.resize(built.layout.kernels_size());
+  RETURN_IF_ERROR(PrepareKernels(built.layout, [&](int index, v1::Kernel& kernel) {
+    ASSIGN_OR_RETURN(program->kernels_[index], CreateKernel(api, handle.get(), kernel.name()));
+    DescribeNeeds(context, program->kernel(index), kernel);
+    if (kernel.static_shared_bytes() <= shared) return absl::OkStatus();
+    return InvalidArgument("kernel ", kernel.name(), " has ", kernel.static_shared_bytes(),
+                           " bytes of workgroup memory; the limit is ", shared);
+  }));
   program->mutable_description() = std::move(built.layout);
   program->set_variable_bytes(Ask<size_t>(api.clGetProgramBuildInfo, handle.get(), context.device,
                                           CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE));

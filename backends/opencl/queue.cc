@@ -13,6 +13,7 @@
 #include "backends/host/stager.h"
 #include "backends/marker_queue.h"
 #include "backends/opencl/buffer.h"
+#include "backends/opencl/image.h"
 #include "backends/opencl/program.h"
 #include "backends/shaders/signature.h"
 #include "base/api/shapes.h"
@@ -25,13 +26,45 @@ using Sizes = std::array<size_t, 3>;
 
 class ClQueue final : public MarkerQueue, private host::Stager {
  public:
-  ClQueue(const Api& api, Device& device, Downloads& downloads, cl_command_queue queue)
+  ClQueue(const Context& context, Device& device, Downloads& downloads, cl_command_queue queue)
       : Stager(device),
-        api_(api),
+        api_(context.api),
         downloads_(downloads),
-        queue_(Own(queue, api.clReleaseCommandQueue)) {}
+        samplers_(context),
+        queue_(Own(queue, api_.clReleaseCommandQueue)) {}
 
   absl::Status Enqueue(const Command& command) override { return Stage(command); }
+
+  absl::Status Enqueue(const ImageTransfer& transfer) {
+    const auto& [level, origin, size] = transfer.box;
+    const Sizes start = {origin[0], origin[1], origin[2]};
+    const Sizes region = {size[0], size[1], size[2]};
+    cl_mem image = ClImage::Of(transfer.image, level);
+    const auto& [buffer, offset, bytes] = transfer.bytes;
+    if (buffer->properties().host == nullptr) {
+      cl_mem memory = ClBuffer::Of(buffer);
+      return Check(
+          transfer.to_image
+              ? api_.clEnqueueCopyBufferToImage(queue_.get(), memory, image, offset, start.data(),
+                                                region.data(), 0, nullptr, nullptr)
+              : api_.clEnqueueCopyImageToBuffer(queue_.get(), image, memory, start.data(),
+                                                region.data(), offset, 0, nullptr, nullptr),
+          "copying texels");
+    }
+    char* host = buffer->properties().host + offset;
+    if (transfer.to_image) {
+      RETURN_IF_ERROR(downloads_.AwaitBytes({host, bytes}));
+      return Check(api_.clEnqueueWriteImage(queue_.get(), image, CL_FALSE, start.data(),
+                                            region.data(), 0, 0, host, 0, nullptr, nullptr),
+                   "clEnqueueWriteImage");
+    }
+    cl_event event = nullptr;
+    RETURN_IF_ERROR(Check(api_.clEnqueueReadImage(queue_.get(), image, CL_FALSE, start.data(),
+                                                  region.data(), 0, 0, host, 0, nullptr, &event),
+                          "clEnqueueReadImage"));
+    downloads_.Add({host, bytes}, event);
+    return absl::OkStatus();
+  }
 
   absl::Status EnqueueTimestamp() override {
     ASSIGN_OR_RETURN(Owned<cl_event> event, EnqueueMarker());
@@ -130,15 +163,25 @@ class ClQueue final : public MarkerQueue, private host::Stager {
                  "clEnqueueFillBuffer");
   }
 
+  absl::StatusOr<const void*> HandleOf(const Dispatch& dispatch, const v1::Binding& binding,
+                                       size_t index) {
+    if (IsBuffer(binding)) return ClBuffer::From(dispatch.bindings[index]);
+    const auto& [image, access] = dispatch.images[index];
+    if (image == nullptr) return samplers_.For(access.sampler);
+    return ClImage::Of(image, access.level);
+  }
+
   absl::Status Run(const Dispatch& dispatch) override {
     cl_kernel kernel = static_cast<const ClProgram*>(dispatch.program)->kernel(dispatch.kernel);
     const auto set = [&](uint32_t index, size_t size, const void* value) {
       return Check(api_.clSetKernelArg(kernel, index, size, value), "clSetKernelArg");
     };
-    for (const Range& range : dispatch.bindings) ClBuffer::ForgetSomeParts(range.buffer);
+    for (const Range& range : dispatch.bindings) {
+      if (range.buffer != nullptr) ClBuffer::ForgetSomeParts(range.buffer);
+    }
     for (size_t i = 0; const v1::Binding& binding : dispatch.layout().bindings()) {
-      ASSIGN_OR_RETURN(cl_mem memory, ClBuffer::From(dispatch.bindings[i++]));
-      RETURN_IF_ERROR(set(binding.binding(), sizeof(cl_mem), static_cast<const void*>(&memory)));
+      ASSIGN_OR_RETURN(const void* handle, HandleOf(dispatch, binding, i++));
+      RETURN_IF_ERROR(set(binding.binding(), sizeof(handle), static_cast<const void*>(&handle)));
     }
     RETURN_IF_ERROR(shaders::SetParameters(dispatch, set));
     Sizes offset{};
@@ -158,6 +201,7 @@ class ClQueue final : public MarkerQueue, private host::Stager {
 
   const Api& api_;
   Downloads& downloads_;
+  Samplers samplers_;
   const Owned<cl_command_queue> queue_;
   std::deque<Owned<cl_event>> timestamps_;
 };
@@ -170,7 +214,11 @@ absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Dev
   cl_command_queue queue = context.api.clCreateCommandQueue(context.handle.get(), context.device,
                                                             CL_QUEUE_PROFILING_ENABLE, &result);
   RETURN_IF_ERROR(Check(result, "clCreateCommandQueue"));
-  return std::make_unique<ClQueue>(context.api, device, downloads, queue);
+  return std::make_unique<ClQueue>(context, device, downloads, queue);
+}
+
+absl::Status EnqueueOnClQueue(Queue& queue, const ImageTransfer& transfer) {
+  return static_cast<ClQueue&>(queue).Enqueue(transfer);
 }
 
 }  // namespace acceld::backend::opencl

@@ -3,8 +3,10 @@
 
 #include <memory>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "backends/opencl/api.h"
 #include "backends/opencl/downloads.h"
 
@@ -12,5 +14,7 @@ namespace acceld::backend::opencl {
 
 absl::StatusOr<std::unique_ptr<Queue>> CreateClQueue(const Context& context, Device& device,
                                                      Downloads& downloads);
+
+absl::Status EnqueueOnClQueue(Queue& queue, const ImageTransfer& transfer);
 
 }  // namespace acceld::backend::opencl

@@ -5,8 +5,11 @@
 #include <cstddef>
 #include <ranges>
 #include <string>
+#include <string_view>
 
 #include "absl/strings/strip.h"
+#include "acceld/v1/image.pb.h"
+#include "backends/shaders/reflection.h"
 #include "backends/shaders/signature.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
@@ -18,6 +21,12 @@ using shaders::KernelArgument;
 
 bool IsRecord(std::string_view type) {
   return type.starts_with("struct ") || type.starts_with("union ");
+}
+
+v1::ImageKind KindOfImage(std::string_view type) {
+  if (type == "image2d_t") return v1::IMAGE_KIND_2D;
+  if (type == "image3d_t") return v1::IMAGE_KIND_3D;
+  return type == "image2d_array_t" ? v1::IMAGE_KIND_ARRAY : v1::IMAGE_KIND_UNSPECIFIED;
 }
 
 // For a driver that refuses every size but the right one, as NVIDIA's does.
@@ -41,10 +50,18 @@ absl::StatusOr<KernelArgument> Classify(const Context& context, cl_kernel kernel
   const auto type = Ask<std::string>(info, kernel, index, CL_KERNEL_ARG_TYPE_NAME);
   const auto space = Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER);
   KernelArgument argument{.name = Ask<std::string>(info, kernel, index, CL_KERNEL_ARG_NAME)};
-  if (type == "sampler_t" || type == "queue_t" ||
-      Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER) !=
-          CL_KERNEL_ARG_ACCESS_NONE) {
-    return Unsupported("\"", argument.name, "\" is of type ", type, "; only buffers can be bound");
+  const auto access = Ask<cl_uint>(info, kernel, index, CL_KERNEL_ARG_ACCESS_QUALIFIER);
+  if (type == "sampler_t") {
+    argument.kind = KernelArgument::Kind::kSampler;
+    return argument;
+  }
+  if (type == "queue_t" || access != CL_KERNEL_ARG_ACCESS_NONE) {
+    const v1::ImageKind kind = KindOfImage(type);
+    if (kind == v1::IMAGE_KIND_UNSPECIFIED)
+      return shaders::CannotBind(argument.name, "of type " + type);
+    argument.MakeImage(kind, access != CL_KERNEL_ARG_ACCESS_WRITE_ONLY,
+                       access != CL_KERNEL_ARG_ACCESS_READ_ONLY);
+    return argument;
   }
   if (space == CL_KERNEL_ARG_ADDRESS_LOCAL) {
     argument.kind = KernelArgument::Kind::kWorkgroupMemory;

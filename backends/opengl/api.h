@@ -31,20 +31,29 @@ namespace acceld::backend::opengl {
   X(eglQueryDevicesEXT)            \
   X(glBindBuffer)                  \
   X(glBindBufferRange)             \
+  X(glBindImageTexture)            \
+  X(glBindSampler)                 \
+  X(glBindTextureUnit)             \
   X(glBufferStorage)               \
   X(glBufferSubData)               \
   X(glClearBufferSubData)          \
   X(glCopyBufferSubData)           \
+  X(glCreateSamplers)              \
   X(glCreateShaderProgramv)        \
+  X(glCreateTextures)              \
   X(glDeleteBuffers)               \
   X(glDeleteProgram)               \
   X(glDeleteQueries)               \
+  X(glDeleteSamplers)              \
+  X(glDeleteTextures)              \
   X(glDispatchCompute)             \
   X(glDispatchComputeIndirect)     \
+  X(glEnable)                      \
   X(glFinish)                      \
   X(glFlush)                       \
   X(glGenBuffers)                  \
   X(glGenQueries)                  \
+  X(glGenTextures)                 \
   X(glGetError)                    \
   X(glGetGraphicsResetStatus)      \
   X(glGetInteger64v)               \
@@ -54,10 +63,18 @@ namespace acceld::backend::opengl {
   X(glGetQueryObjecti64v)          \
   X(glGetString)                   \
   X(glGetStringi)                  \
+  X(glGetTextureSubImage)          \
   X(glGetUnsignedBytei_vEXT)       \
   X(glMapBufferRange)              \
   X(glMemoryBarrier)               \
+  X(glPixelStorei)                 \
   X(glQueryCounter)                \
+  X(glSamplerParameteri)           \
+  X(glTextureStorage2D)            \
+  X(glTextureStorage3D)            \
+  X(glTextureSubImage2D)           \
+  X(glTextureSubImage3D)           \
+  X(glTextureView)                 \
   X(glUseProgram)
 
 struct Api {

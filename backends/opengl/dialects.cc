@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "backends/shaders/tokens.h"
@@ -24,6 +24,7 @@ namespace {
 
 using Tokens = std::span<const std::string_view>;
 using Place = Dialects::Place;
+using Space = Dialects::Space;
 
 // The source's own text from the first token to the last.
 std::string_view Spanned(Tokens tokens) {
@@ -63,11 +64,11 @@ Tokens TakeDeclaration(Tokens& tokens) {
   return taken;
 }
 
-// A declaration of a uniform, or of a uniform or storage block.
+// A declaration of a uniform, or of a uniform or storage block. An image counts as a block.
 struct Resource {
   enum class Kind : uint8_t { kBlock, kPushConstants, kLoose };
 
-  // From its start to its storage keyword, and what follows that.
+  // From its start to its storage keyword or an image's type, and what follows that.
   Tokens head;
   Tokens tail;
   Kind kind = Kind::kBlock;
@@ -96,13 +97,20 @@ absl::Status ReadLayout(Tokens list, Resource& resource) {
   return absl::OkStatus();
 }
 
-// Such as `usampler2D picture`.
-bool DeclaresOpaque(std::string_view type, std::string_view name) {
-  if (!absl::ascii_isalpha(name[0]) && name[0] != '_') return false;
-  return std::ranges::any_of(
-      std::array{"image", "sampler", "texture", "atomic_uint"}, [&](std::string_view opaque) {
-        return type.starts_with(opaque) || type.substr(1).starts_with(opaque);
-      });
+// Of a type such as `usampler2D`. Nothing for any other word.
+std::optional<Space> SpaceOfType(std::string_view word) {
+  if (word == "sampler" || word == "samplerShadow") return Space::kSampler;
+  if (!word.starts_with("image"))
+    absl::ConsumePrefix(&word, "i") || absl::ConsumePrefix(&word, "u");
+  const bool is_image = absl::ConsumePrefix(&word, "image");
+  if (!is_image && !absl::ConsumePrefix(&word, "sampler") && !absl::ConsumePrefix(&word, "texture"))
+    return std::nullopt;
+  absl::ConsumeSuffix(&word, "Shadow");
+  absl::ConsumeSuffix(&word, "Array");
+  constexpr std::array<std::string_view, 7> kKinds = {"1D",     "2D",   "3D",    "Cube",
+                                                      "2DRect", "2DMS", "Buffer"};
+  if (std::ranges::count(kKinds, word) == 0) return std::nullopt;
+  return is_image ? Space::kImage : Space::kTexture;
 }
 
 // Nothing for any other declaration, and for a default such as `layout(std430) buffer;`.
@@ -111,9 +119,13 @@ absl::StatusOr<std::optional<Resource>> ReadResource(Tokens declaration) {
   const auto keyword = std::ranges::find_if(
       front, [](std::string_view token) { return token == "uniform" || token == "buffer"; });
   if (front.end() - keyword < 2 || keyword[1] == ";") return std::nullopt;
-  const size_t length = keyword - front.begin() + 1;
+  const auto type = std::ranges::find_if(
+      keyword, front.end(), [](std::string_view token) { return SpaceOfType(token).has_value(); });
+  const bool is_opaque = front.size() == declaration.size() && type != front.end();
+  const size_t length = (is_opaque ? type : keyword) - front.begin() + 1;
   Resource resource{.head = declaration.first(length), .tail = declaration.subspan(length)};
-  resource.place.uniform = *keyword == "uniform";
+  resource.place.space = *keyword == "uniform" ? Space::kUniform : Space::kStorage;
+  if (is_opaque) resource.place.space = SpaceOfType(*type).value_or(Space::kImage);
   for (Tokens rest = resource.head.first(length - 1); !rest.empty();) {
     if (rest.size() > 1 && rest[0] == "layout" && rest[1] == "(") {
       rest = rest.subspan(2);
@@ -123,9 +135,11 @@ absl::StatusOr<std::optional<Resource>> ReadResource(Tokens declaration) {
       rest = rest.subspan(1);
     }
   }
-  if (front.size() < declaration.size()) return resource;
-  if (std::ranges::adjacent_find(resource.tail, DeclaresOpaque) != resource.tail.end())
-    return Unsupported("\"", Spanned(declaration), "\": only buffers can be bound");
+  if (is_opaque && CountUntil(resource.tail, ",") < resource.tail.size())
+    return Unsupported("\"", Spanned(declaration), "\": declare each image by itself");
+  if (is_opaque || front.size() < declaration.size()) return resource;
+  if (std::ranges::count(resource.tail, "atomic_uint") > 0)
+    return Unsupported("\"", Spanned(declaration), "\": use a buffer for an atomic counter");
   resource.kind = Resource::Kind::kLoose;
   return resource;
 }
@@ -154,7 +168,7 @@ std::vector<Place> AssignPlaces(std::vector<Resource>& resources) {
   std::vector<Place> places;
   for (Resource& resource : resources) {
     if (resource.kind != Resource::Kind::kBlock) continue;
-    if (!resource.is_placed) resource.place = {last.set, last.binding++, resource.place.uniform};
+    if (!resource.is_placed) resource.place = {last.set, last.binding++, resource.place.space};
     places.push_back(resource.place);
   }
   std::ranges::sort(places);
@@ -180,19 +194,54 @@ class Rewriter {
   std::string done_;
 };
 
-// The preprocessor leaves these to name the files that were included.
+// The preprocessor leaves these to name the files that were included. OpenGL also needs no
+// extension to read a texture without a sampler.
 std::string WithoutGlslangDirectives(std::string_view text) {
   std::vector<std::string_view> lines = absl::StrSplit(text, '\n');
   for (std::string_view& line : lines) {
-    if (line.starts_with("#extension GL_GOOGLE_")) line = {};
+    if (line.starts_with("#extension GL_GOOGLE_") ||
+        line.starts_with("#extension GL_EXT_samplerless_"))
+      line = {};
     if (line.starts_with("#line")) line = line.substr(0, line.find('"'));
   }
   return absl::StrJoin(lines, "\n");
 }
 
+// Makes each of Vulkan's textures a combined sampler, and each sampler a number that nothing reads.
+std::string CombineSamplers(std::string_view text) {
+  const std::vector<std::string_view> all = shaders::Tokenize(text);
+  Rewriter rewriter(text);
+  for (Tokens rest = all; rest.size() > 1; rest = rest.subspan(1)) {
+    const std::string_view word = rest[0];
+    const auto space = SpaceOfType(word);
+    if (space == Space::kSampler) {
+      rewriter.Replace(word, "int");
+    } else if (space == Space::kTexture && rest[1] == "(") {
+      // As in `sampler2D(picture, smooth)`.
+      Tokens inside = rest.subspan(2);
+      inside = inside.first(CountUntil(inside, ")"));
+      const size_t length = inside.size() + 2;
+      const std::string picture = absl::StrJoin(TakeUntil(inside, ","), " ");
+      rewriter.Replace(Spanned(rest.first(std::min(length + 1, rest.size()))), picture);
+      rest = rest.subspan(std::min(length, rest.size() - 1));
+    } else if (space == Space::kTexture) {
+      rewriter.Replace(word, absl::StrReplaceAll(word, {{"texture", "sampler"}}));
+    }
+  }
+  return rewriter.Finish();
+}
+
+// How many bindings of `space` those places take.
+uint32_t CountSlots(Space space, std::span<const Place> before, std::span<const uint32_t> lengths) {
+  uint32_t slot = 0;
+  for (size_t i = 0; i < std::min(before.size(), lengths.size()); ++i)
+    slot += before[i].space == space ? lengths[i] : 0;
+  return slot;
+}
+
 }  // namespace
 
-absl::StatusOr<Dialects> Translate(std::string_view text) {
+absl::StatusOr<Dialects> Translate(std::string_view text, std::span<const uint32_t> lengths) {
   const std::vector<std::string_view> tokens = shaders::Tokenize(text);
   std::vector<Resource> resources;
   for (Tokens rest = tokens; !rest.empty();) {
@@ -206,7 +255,7 @@ absl::StatusOr<Dialects> Translate(std::string_view text) {
     // Vulkan's defaults. OpenGL's own leave the offsets to the driver.
     opengl.Replace(tokens[0].substr(0, 0), "layout(std430) buffer; layout(std140) uniform; ");
   }
-  const auto parameters_slot = std::ranges::count(result.places, false, &Place::uniform);
+  const auto parameters_slot = CountSlots(Space::kStorage, result.places, lengths);
   std::string gathered = Gather(resources);
   for (const Resource& resource : resources) {
     std::string_view replaced = Spanned(resource.head);
@@ -217,9 +266,11 @@ absl::StatusOr<Dialects> Translate(std::string_view text) {
                             " ", resource.head.back());
       };
       vulkan.Replace(replaced, declare(place - result.places.begin()));
-      opengl.Replace(
-          replaced, declare(std::ranges::count(result.places.begin(), place, resource.place.uniform,
-                                               &Place::uniform)));
+      const Space space = resource.place.space;
+      opengl.Replace(replaced,
+                     space == Space::kSampler
+                         ? "int"
+                         : declare(CountSlots(space, {result.places.begin(), place}, lengths)));
       continue;
     }
     const bool loose = resource.kind == Resource::Kind::kLoose;
@@ -234,7 +285,7 @@ absl::StatusOr<Dialects> Translate(std::string_view text) {
                                                     layout, ") readonly buffer", body));
   }
   result.vulkan = vulkan.Finish();
-  result.opengl = WithoutGlslangDirectives(opengl.Finish());
+  result.opengl = WithoutGlslangDirectives(CombineSamplers(opengl.Finish()));
   if (!absl::StrContains(text, "local_size_")) result.opengl += "\nlayout(local_size_x = 1) in;\n";
   return result;
 }

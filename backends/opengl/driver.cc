@@ -20,15 +20,18 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/describe.h"
 #include "backends/host_needs.h"
+#include "backends/images.h"
 #include "backends/opengl/api.h"
 #include "backends/opengl/buffer.h"
 #include "backends/opengl/context.h"
+#include "backends/opengl/image.h"
 #include "backends/opengl/program.h"
 #include "backends/opengl/queue.h"
 #include "backends/shaders/glsl.h"
 #include "backends/variables.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -105,6 +108,7 @@ v1::Device Describe(const Context& gl, EGLDeviceEXT handle) {
   device.set_type(GuessType(device, memory));
   AddHeaps(device, memory);
   DescribeLimits(gl, device);
+  DescribeImages(gl, device);
   device.set_coherent_memory(true);
   if (device.type() != v1::DEVICE_TYPE_SOFTWARE)
     device.set_worker_overhead_bytes(kGraphicsWorkerBytes);
@@ -121,7 +125,7 @@ v1::Device Describe(const Context& gl, EGLDeviceEXT handle) {
   return device;
 }
 
-class GlDevice final : public Device {
+class GlDevice final : public Device, public ImageSupport {
  public:
   explicit GlDevice(std::unique_ptr<Context> context) : context_(std::move(context)) {}
 
@@ -136,12 +140,21 @@ class GlDevice final : public Device {
     return GlBuffer::Create(*context_, size, type);
   }
 
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape) override {
+    return GlImage::Create(*context_, shape);
+  }
+
+  // All queues are one context.
+  absl::Status EnqueueImageTransfer(Queue& /*queue*/, const ImageTransfer& transfer) override {
+    return GlImage::Of(transfer.image).Transfer(transfer);
+  }
+
   absl::StatusOr<std::string> CompilerIdentity(v1::KernelFormat) override {
     return shaders::GlslCompilerIdentity() + " for opengl";
   }
 
   std::string_view UnsupportedReason() const override {
-    return "an OpenGL compute shader reaches only the blocks that are bound to it";
+    return "an OpenGL compute shader reaches only the blocks and images that are bound to it";
   }
 
   absl::StatusOr<Binary> Compile(const v1::ProgramSource& source,
@@ -155,13 +168,14 @@ class GlDevice final : public Device {
   }
 
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
-    return CreateGlQueue(*context_, *parameters_, *placeholder_);
+    return CreateGlQueue(*context_, *parameters_, *placeholder_, samplers_);
   }
 
  private:
   const std::unique_ptr<Context> context_;
   std::unique_ptr<Buffer> parameters_;
   std::unique_ptr<Buffer> placeholder_;
+  Samplers samplers_{*context_};
 };
 
 class GlDriver final : public Driver, public HostUser {

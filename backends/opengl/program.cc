@@ -1,8 +1,8 @@
 #include "backends/opengl/program.h"
 
-#include <cstddef>
-#include <iterator>
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "backends/opengl/dialects.h"
 #include "backends/shaders/glsl.h"
@@ -25,18 +25,23 @@ absl::StatusOr<Binary> PrepareGlsl(const v1::ProgramSource& source) {
   }
   ASSIGN_OR_RETURN(Binary binary, shaders::CompileGlsl(checked));
   ASSIGN_OR_RETURN(shaders::Shader shader, shaders::PrepareShader(checked, binary.code, {}));
-  Built built{std::move(shader.reflection.program), std::move(dialects->opengl)};
+  Built built{std::move(shader.reflection.program)};
   if (!built.layout.constants().empty()) {
     return Unsupported(source.name(), " has specialization constants, which OpenGL's GLSL lacks; ",
                        "use defines");
   }
   v1::Kernel& kernel = *built.layout.mutable_kernels(0);
-  if (kernel.bindings_size() != std::ssize(dialects->places))
-    return Unsupported(source.name(), " declares its blocks in a way that is not understood");
-  for (size_t i = 0; v1::Binding& binding : *kernel.mutable_bindings()) {
-    binding.set_set(dialects->places[i].set);
-    binding.set_binding(dialects->places[i++].binding);
+  std::vector<uint32_t> lengths(dialects->places.size());
+  for (v1::Binding& binding : *kernel.mutable_bindings()) {
+    if (binding.binding() >= lengths.size() || binding.set() != 0)
+      return Unsupported(source.name(), " declares its blocks in a way that is not understood");
+    ++lengths[binding.binding()];
+    const Dialects::Place& place = dialects->places[binding.binding()];
+    binding.set_set(place.set);
+    binding.set_binding(place.binding);
   }
+  ASSIGN_OR_RETURN(Dialects numbered, Translate(text, lengths));
+  built.code = std::move(numbered.opengl);
   binary.code = built.Pack();
   return binary;
 }

@@ -1,5 +1,6 @@
 #include "backends/opengl/queue.h"
 
+#include <cstddef>
 #include <deque>
 #include <variant>
 
@@ -7,10 +8,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/program.pb.h"
+#include "backends/images.h"
 #include "backends/marker_queue.h"
 #include "backends/opengl/buffer.h"
+#include "backends/opengl/image.h"
 #include "backends/opengl/program.h"
+#include "backends/sole_sampler.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opengl {
@@ -20,8 +25,9 @@ GLintptr Signed(uint64_t bytes) { return static_cast<GLintptr>(bytes); }
 
 class GlQueue final : public MarkerQueue {
  public:
-  GlQueue(const Context& gl, const Buffer& parameters, const Buffer& placeholder)
-      : gl_(gl), parameters_(parameters), placeholder_(placeholder) {}
+  GlQueue(const Context& gl, const Buffer& parameters, const Buffer& placeholder,
+          Samplers& samplers)
+      : gl_(gl), parameters_(parameters), placeholder_(placeholder), samplers_(samplers) {}
 
   ~GlQueue() override {
     for (const GLuint query : timestamps_) gl_.glDeleteQueries(1, &query);
@@ -96,12 +102,20 @@ class GlQueue final : public MarkerQueue {
     gl_.glUseProgram(static_cast<const GlProgram*>(dispatch.program)->name());
     GLuint storages = 0;
     GLuint uniforms = 0;
-    for (const v1::Binding& binding : dispatch.layout().bindings()) {
-      const Range& range = dispatch.bindings[storages + uniforms];
+    GLuint images = 0;
+    GLuint textures = 0;
+    for (size_t i = 0; i < dispatch.bindings.size(); ++i) {
+      const v1::Binding& binding = dispatch.layout().bindings(static_cast<int>(i));
       if (binding.type() == v1::Binding::TYPE_UNIFORM) {
-        Bind(GL_UNIFORM_BUFFER, uniforms++, range);
-      } else {
-        Bind(GL_SHADER_STORAGE_BUFFER, storages++, range);
+        Bind(GL_UNIFORM_BUFFER, uniforms++, dispatch.bindings[i]);
+      } else if (IsBuffer(binding)) {
+        Bind(GL_SHADER_STORAGE_BUFFER, storages++, dispatch.bindings[i]);
+      } else if (const ImageView& view = dispatch.images[i]; IsStorageImage(binding)) {
+        GlImage::Of(view.image).Bind(images++, view.access);
+      } else if (view.image != nullptr) {
+        ASSIGN_OR_RETURN(const SamplerState sampler, SamplerFor(view, dispatch));
+        gl_.glBindSampler(textures, samplers_.For(sampler));
+        GlImage::Of(view.image).Bind(textures++, view.access);
       }
     }
     if (!dispatch.parameters.empty()) {
@@ -124,14 +138,15 @@ class GlQueue final : public MarkerQueue {
   const Context& gl_;
   const Buffer& parameters_;
   const Buffer& placeholder_;
+  Samplers& samplers_;
   std::deque<GLuint> timestamps_;
 };
 
 }  // namespace
 
 std::unique_ptr<Queue> CreateGlQueue(const Context& gl, const Buffer& parameters,
-                                     const Buffer& placeholder) {
-  return std::make_unique<GlQueue>(gl, parameters, placeholder);
+                                     const Buffer& placeholder, Samplers& samplers) {
+  return std::make_unique<GlQueue>(gl, parameters, placeholder, samplers);
 }
 
 }  // namespace acceld::backend::opengl

@@ -6,6 +6,7 @@
 
 #include "backends/backend.h"
 #include "backends/opengl/context.h"
+#include "backends/opengl/image.h"
 
 namespace acceld::backend::opengl {
 
@@ -14,6 +15,6 @@ inline constexpr uint32_t kParameterBytes = 64 << 10;
 
 // `parameters` has that size. `placeholder` is bound in place of an empty range.
 std::unique_ptr<Queue> CreateGlQueue(const Context& gl, const Buffer& parameters,
-                                     const Buffer& placeholder);
+                                     const Buffer& placeholder, Samplers& samplers);
 
 }  // namespace acceld::backend::opengl

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <glslang/SPIRV/spirv.hpp11>
 #include <iterator>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,6 +24,7 @@
 #include "backends/shaders/module.h"
 #include "backends/shaders/reflection.h"
 #include "backends/shaders/spirv.h"
+#include "backends/shaders/web.h"
 #include "backends/toolchain/built.h"
 #include "base/api/extent.h"
 #include "base/status_macros.h"
@@ -34,28 +36,6 @@ namespace {
 constexpr std::string_view kVulkan13 = " vulkan1.3";
 constexpr std::string_view kScalarLayout = " scalar";
 constexpr std::string_view kWeb = " web";
-
-// wgpu refuses a buffer that is only written. It also ignores the built-in constant in which
-// glslang gives a specialized workgroup size.
-void SuitWgpu(Shader& shader) {
-  constexpr size_t kHeaderWords = 5;
-  const auto& kernels = shader.reflection.program.kernels();
-  std::vector<uint32_t> kept(shader.words.begin(), shader.words.begin() + kHeaderWords);
-  for (auto rest = std::span(shader.words).subspan(kHeaderWords); !rest.empty();
-       rest = rest.subspan(rest[0] >> 16)) {
-    const auto op = spv::Op{rest[0] & 0xFFFF};
-    if ((op == spv::Op::OpDecorate && spv::Decoration{rest[2]} == spv::Decoration::NonReadable) ||
-        (op == spv::Op::OpMemberDecorate &&
-         spv::Decoration{rest[3]} == spv::Decoration::NonReadable)) {
-      continue;
-    }
-    if (op == spv::Op::OpExecutionMode &&
-        spv::ExecutionMode{rest[2]} == spv::ExecutionMode::LocalSize && kernels.size() == 1)
-      std::ranges::copy(ToExtent(kernels[0].block()), &rest[3]);
-    std::ranges::copy(rest.first(rest[0] >> 16), std::back_inserter(kept));
-  }
-  shader.words = std::move(kept);
-}
 
 }  // namespace
 
@@ -97,7 +77,7 @@ absl::StatusOr<Shader> ReadShader(std::string_view name, std::string_view code,
   ASSIGN_OR_RETURN(shader.words, ToWords(name, built.code));
   ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
   *shader.reflection.program.mutable_constants() = built.layout.constants();
-  if (rules.web) SuitWgpu(shader);
+  if (rules.web) RETURN_IF_ERROR(SuitWgpu(shader));
   return shader;
 }
 

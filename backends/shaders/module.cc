@@ -1,11 +1,14 @@
 #include "backends/shaders/module.h"
 
 #include <cstring>
+#include <map>
+#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
+#include "base/status_macros.h"
 
 namespace acceld::backend::shaders {
 
@@ -48,6 +51,20 @@ absl::Status ForEachInstruction(Words words, InstructionVisitor visit) {
     return InvalidArgument("the SPIR-V cannot be parsed");
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::set<BindingPlace>> DeclaredBindings(std::string_view code) {
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> words, ToWords("the module", code));
+  std::map<uint32_t, BindingPlace> variables;
+  RETURN_IF_ERROR(ForEachInstruction(words, [&](const spv_parsed_instruction_t& next) {
+    if (spv::Op{next.opcode} != spv::Op::OpDecorate) return;
+    const spv::Decoration decoration{next.words[2]};
+    if (decoration == spv::Decoration::DescriptorSet)
+      variables[next.words[1]].first = next.words[3];
+    if (decoration == spv::Decoration::Binding) variables[next.words[1]].second = next.words[3];
+  }));
+  const auto places = std::views::values(variables);
+  return std::set(places.begin(), places.end());
 }
 
 v1::NumberFormat FormatOf(spv::Op op, Words operands) {

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <glslang/SPIRV/spirv.hpp11>
+#include <set>
 #include <span>
 #include <spirv-tools/libspirv.hpp>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -18,6 +20,9 @@ namespace acceld::backend::shaders {
 
 using Words = std::span<const uint32_t>;
 
+// What comes before the first instruction.
+inline constexpr int kHeaderWords = 5;
+
 // `name` is the program's, for errors.
 absl::StatusOr<std::vector<uint32_t>> ToWords(std::string_view name, std::string_view code);
 absl::Status Validate(std::string_view name, Words words, spv_target_env environment,
@@ -26,6 +31,10 @@ spvtools::MessageConsumer AppendTo(std::string& log);
 
 using InstructionVisitor = absl::FunctionRef<void(const spv_parsed_instruction_t&)>;
 absl::Status ForEachInstruction(Words words, InstructionVisitor visit);
+
+// A set and a binding.
+using BindingPlace = std::pair<uint32_t, uint32_t>;
+absl::StatusOr<std::set<BindingPlace>> DeclaredBindings(std::string_view code);
 
 // Of operands that the validator has passed.
 inline std::string LiteralString(Words words) {

@@ -6,12 +6,17 @@
 #include <optional>
 #include <ranges>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
+#include "backends/images.h"
+#include "backends/kernel_support.h"
+#include "backends/shaders/image_types.h"
 #include "backends/shaders/module.h"
 #include "backends/shaders/writes.h"
 #include "base/api/errors.h"
@@ -67,6 +72,8 @@ struct Node : Annotated {
   // Of every number in it, if they all have the same.
   v1::NumberFormat element = v1::NUMBER_FORMAT_UNSPECIFIED;
   spv::StorageClass storage{};
+  // Of an image type, with a sampler or without.
+  absl::StatusOr<v1::ImageSlot> image;
   std::map<uint32_t, Member> members;
   // A composite constant's parts; the variables and functions that a function mentions.
   std::vector<Id> references;
@@ -110,21 +117,38 @@ class Reflector {
       kernel.set_name(name);
       *kernel.mutable_block() = ToDim3(BlockOf(nodes_[function]));
       kernel.set_max_block_threads(Clamp(Volume(ToExtent(kernel.block()))));
-      const std::set<Id> reached = Reach(function);
-      // A lone kernel takes all that the module declares, so that its arguments follow from its
-      // source. Each of several takes what it mentions.
-      for (const Id variable : variables_) {
-        if (entry_points_.size() == 1 || reached.contains(variable))
-          RETURN_IF_ERROR(AddVariable(nodes_[variable], kernel));
-      }
-      SortBindings(kernel);
-      *result_.declared.add_kernels() = kernel;
-      MarkUnwritten(writes_.In(reached), kernel);
+      result_.declared.add_kernels();
     }
+    RETURN_IF_ERROR(PrepareKernels(result_.program, [this](int index, v1::Kernel& kernel) {
+      const std::set<Id> reached = Reach(entry_points_[index].second);
+      RETURN_IF_ERROR(AddVariables(reached, kernel));
+      SortBindings(kernel);
+      *result_.declared.mutable_kernels(index) = kernel;
+      MarkUnwritten(writes_.In(reached), kernel);
+      return absl::OkStatus();
+    }));
     return std::move(result_);
   }
 
  private:
+  // A lone kernel takes all that the module declares, so that its arguments follow from its source.
+  // Each of several takes what it mentions.
+  absl::Status AddVariables(const std::set<Id>& reached, v1::Kernel& kernel) {
+    std::vector<Id> unused;
+    for (const Id variable : variables_) {
+      const bool is_used = reached.contains(variable);
+      if (!is_used && entry_points_.size() > 1) continue;
+      if (is_used || nodes_[variable].storage != spv::StorageClass::UniformConstant) {
+        RETURN_IF_ERROR(AddVariable(nodes_[variable], is_used, kernel));
+      } else if (result_.entry_points == 1) {
+        unused.push_back(variable);
+      }
+    }
+    // These come last, since they give way to any other that has their binding.
+    for (const Id variable : unused) RETURN_IF_ERROR(AddVariable(nodes_[variable], false, kernel));
+    return absl::OkStatus();
+  }
+
   void AddToFunction(const spv_parsed_instruction_t& instruction) {
     for (const auto& operand : std::span(instruction.operands, instruction.num_operands)) {
       const Id id = instruction.words[operand.offset];
@@ -144,6 +168,7 @@ class Reflector {
         result_.extensions.push_back(LiteralString(operands));
         break;
       case spv::Op::OpEntryPoint:
+        ++result_.entry_points;
         if (spv::ExecutionModel{operands[0]} == spv::ExecutionModel::GLCompute) {
           entry_points_.emplace_back(LiteralString(operands.subspan(2)), operands[1]);
         }
@@ -203,6 +228,13 @@ class Reflector {
         break;
       case spv::Op::OpTypeStruct:
         DefineStruct(type, operands.subspan(1));
+        break;
+      case spv::Op::OpTypeImage:
+        type.image = SlotOf(operands, nodes_[operands[1]].format);
+        break;
+      case spv::Op::OpTypeSampledImage:
+        type.image = nodes_[operands[1]].image;
+        if (type.image.ok()) type.image->set_combined(true);
         break;
       case spv::Op::OpTypePointer:
         type.type = operands[2];
@@ -310,7 +342,7 @@ class Reflector {
     return seen;
   }
 
-  absl::Status AddVariable(const Node& variable, v1::Kernel& kernel) {
+  absl::Status AddVariable(const Node& variable, bool is_used, v1::Kernel& kernel) {
     const Node& type = nodes_[nodes_[variable.type].type];
     switch (variable.storage) {
       case spv::StorageClass::Workgroup:
@@ -322,7 +354,7 @@ class Reflector {
       case spv::StorageClass::Uniform:
       case spv::StorageClass::UniformConstant:
       case spv::StorageClass::StorageBuffer:
-        return AddBinding(variable, type, kernel);
+        return AddBinding(variable, type, is_used, kernel);
       default:
         return absl::OkStatus();
     }
@@ -347,35 +379,66 @@ class Reflector {
         Clamp(std::max<uint64_t>(kernel.parameter_bytes(), (block.size + 3) / 4 * 4)));
   }
 
-  absl::Status AddBinding(const Node& variable, const Node& type, v1::Kernel& kernel) const {
+  // All but its place. An error goes on from "it is".
+  absl::StatusOr<v1::Binding> Classify(const Node& variable, const Node& type) const {
     v1::Binding binding;
-    binding.set_name(variable.name.empty() ? type.name : variable.name);
-    binding.set_set(variable.Find(spv::Decoration::DescriptorSet).value_or(0));
-    binding.set_binding(variable.Find(spv::Decoration::Binding).value_or(0));
-    binding.set_min_bytes(web_ ? RoundUp(type.size, type.alignment) : type.end);
-    const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
-                         type.Find(spv::Decoration::BufferBlock);
-    binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);
-    binding.set_read_only(!storage || IsNonWritable(variable) || HasOnlyNonWritableMembers(type));
-    binding.set_element_format(type.element);
-    const std::string place = absl::StrCat("set ", binding.set(), ", binding ", binding.binding());
-    if (type.op != spv::Op::OpTypeStruct) {
-      return Unsupported(
-          "\"", binding.name(), "\" (", place,
-          ") is an image, a sampler or an array of blocks; only buffers can be bound");
+    if (type.op == spv::Op::OpTypeStruct) {
+      const bool storage = variable.storage == spv::StorageClass::StorageBuffer ||
+                           type.Find(spv::Decoration::BufferBlock);
+      binding.set_type(storage ? v1::Binding::TYPE_STORAGE : v1::Binding::TYPE_UNIFORM);
+      binding.set_min_bytes(web_ ? RoundUp(type.size, type.alignment) : type.end);
+      binding.set_read_only(!storage || IsNonWritable(variable) || HasOnlyNonWritableMembers(type));
+      binding.set_element_format(type.element);
+    } else if (type.op == spv::Op::OpTypeImage || type.op == spv::Op::OpTypeSampledImage) {
+      ASSIGN_OR_RETURN(*binding.mutable_image(), type.image);
+      binding.set_type(v1::Binding::TYPE_IMAGE);
+      binding.set_read_only(!IsStorageImage(binding) || IsNonWritable(variable));
+      binding.mutable_image()->set_write_only(
+          !binding.read_only() && variable.Find(spv::Decoration::NonReadable).has_value());
+    } else if (type.op == spv::Op::OpTypeSampler) {
+      binding.set_type(v1::Binding::TYPE_SAMPLER);
+      binding.set_read_only(true);
+    } else if (type.op == spv::Op::OpTypeRuntimeArray) {
+      return Unsupported("an array without a length");
+    } else {
+      return Unsupported("no buffer, image or sampler, and no plain array of those");
     }
-    // Several blocks may view one buffer.
+    return binding;
+  }
+
+  absl::Status AddBinding(const Node& variable, const Node& declared, bool is_used,
+                          v1::Kernel& kernel) {
+    const bool is_array = declared.op == spv::Op::OpTypeArray;
+    const Node& type = is_array ? nodes_[declared.type] : declared;
+    const std::string& name = variable.name.empty() ? type.name : variable.name;
+    auto binding = Classify(variable, type);
+    if (!binding.ok())
+      return is_used ? CannotBind(name, binding.status().message()) : absl::OkStatus();
+    binding->set_name(name);
+    binding->set_set(variable.Find(spv::Decoration::DescriptorSet).value_or(0));
+    binding->set_binding(variable.Find(spv::Decoration::Binding).value_or(0));
+    const auto length = is_array ? std::optional<uint64_t>(declared.value) : std::nullopt;
+    std::vector<v1::Binding*> others;
     for (v1::Binding& other : *kernel.mutable_bindings()) {
-      if (other.set() != binding.set() || other.binding() != binding.binding()) continue;
-      if (other.type() != binding.type()) {
-        return InvalidArgument(place, " is both a uniform and a storage buffer");
-      }
-      other.set_min_bytes(std::max(other.min_bytes(), binding.min_bytes()));
-      other.set_read_only(other.read_only() && binding.read_only());
-      if (other.element_format() != binding.element_format()) other.clear_element_format();
-      return absl::OkStatus();
+      if (other.set() == binding->set() && other.binding() == binding->binding())
+        others.push_back(&other);
     }
-    *kernel.add_bindings() = std::move(binding);
+    if (others.empty()) return AddBindings(*binding, length, kernel);
+    if (!is_used && !IsBuffer(*binding)) return absl::OkStatus();
+    // Several blocks may view one buffer.
+    if (!IsBuffer(*binding) || others[0]->type() != binding->type() ||
+        others.size() != length.value_or(1)) {
+      return InvalidArgument(
+          "set ", binding->set(), ", binding ", binding->binding(),
+          IsBuffer(*binding) && IsBuffer(*others[0]) && !is_array
+              ? " is both a uniform and a storage buffer"
+              : absl::StrCat(" is both \"", others[0]->name(), "\" and \"", name, "\""));
+    }
+    for (v1::Binding* other : others) {
+      other->set_min_bytes(std::max(other->min_bytes(), binding->min_bytes()));
+      other->set_read_only(other->read_only() && binding->read_only());
+      if (other->element_format() != binding->element_format()) other->clear_element_format();
+    }
     return absl::OkStatus();
   }
 
@@ -387,7 +450,8 @@ class Reflector {
                      nodes_[id].Find(spv::Decoration::Binding).value_or(0));
     }
     for (v1::Binding& binding : *kernel.mutable_bindings()) {
-      if (!places.contains({binding.set(), binding.binding()})) binding.set_read_only(true);
+      if (IsBuffer(binding) && !places.contains({binding.set(), binding.binding()}))
+        binding.set_read_only(true);
     }
   }
 
@@ -408,9 +472,31 @@ class Reflector {
 
 }  // namespace
 
+absl::Status AddBindings(const v1::Binding& binding, std::optional<uint64_t> length,
+                         v1::Kernel& kernel) {
+  if (!length) {
+    *kernel.add_bindings() = binding;
+    return absl::OkStatus();
+  }
+  if (*length + kernel.bindings_size() > kMaxArrayBindings) {
+    return Unsupported("\"", binding.name(), "\" has ", *length, " elements; a kernel may have ",
+                       kMaxArrayBindings, " bindings in all");
+  }
+  for (uint32_t index = 0; index < *length; ++index) {
+    v1::Binding& element = *kernel.add_bindings() = binding;
+    absl::StrAppend(element.mutable_name(), "[", index, "]");
+    element.set_array_index(index);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CannotBind(std::string_view name, std::string_view what) {
+  return Unsupported("\"", name, "\" cannot be bound: it is ", what);
+}
+
 void SortBindings(v1::Kernel& kernel) {
   std::ranges::sort(*kernel.mutable_bindings(), {}, [](const v1::Binding& binding) {
-    return std::pair(binding.set(), binding.binding());
+    return std::tuple(binding.set(), binding.binding(), binding.array_index());
   });
 }
 

@@ -15,7 +15,10 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "backends/kernel_support.h"
+#include "backends/shaders/image_types.h"
 #include "backends/shaders/module.h"
+#include "backends/shaders/reflection.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/names.h"
@@ -58,6 +61,8 @@ struct Entity {
   bool is_unsigned = false;
   std::vector<uint32_t> parameters;
   Extent block{};
+  // Of an image type.
+  std::vector<uint32_t> operands;
 };
 
 class SignatureReader {
@@ -88,29 +93,37 @@ class SignatureReader {
   absl::StatusOr<v1::Program> Finish(Buffers buffers) {
     if (!has_wide_addresses_) return InvalidArgument("it is not for 64-bit OpenCL devices");
     v1::Program program;
-    for (const auto& [name, id] : entry_points_) {
-      const Entity& function = entities_[id];
-      v1::Kernel& kernel = *program.add_kernels();
-      kernel.set_name(name);
-      if (function.block != Extent{}) *kernel.mutable_block() = ToDim3(function.block);
-      const size_t count = function.parameters.size();
-      const auto types = Noted(absl::StrCat("kernel_arg_type.", name, "."), count);
-      const auto qualifiers = Noted(absl::StrCat("kernel_arg_type_qual.", name, "."), count);
-      for (size_t i = 0; i < count; ++i) {
-        auto argument = Classify(entities_[function.parameters[i]]);
-        RETURN_IF_ERROR(WithContext(argument.status(), "kernel " + name));
-        if (KernelArgument named = *argument;
-            ReadTypeName(types[i], named) && named.size == argument->size) {
-          argument->format = named.format;
-        }
-        argument->read_only |= absl::StrContains(qualifiers[i], "const");
-        AddArgument(*argument, buffers, kernel);
-      }
-    }
+    for (const auto& [name, id] : entry_points_) program.add_kernels()->set_name(name);
+    RETURN_IF_ERROR(PrepareKernels(program, [&](int index, v1::Kernel& kernel) {
+      return WithContext(Describe(entities_[entry_points_[index].second], buffers, kernel),
+                         "kernel " + kernel.name());
+    }));
     return program;
   }
 
  private:
+  absl::Status Describe(const Entity& function, Buffers buffers, v1::Kernel& kernel) {
+    if (function.block != Extent{}) *kernel.mutable_block() = ToDim3(function.block);
+    const size_t count = function.parameters.size();
+    const auto types = Noted(absl::StrCat("kernel_arg_type.", kernel.name(), "."), count);
+    const auto qualifiers = Noted(absl::StrCat("kernel_arg_type_qual.", kernel.name(), "."), count);
+    for (size_t i = 0; i < count; ++i) {
+      ASSIGN_OR_RETURN(KernelArgument argument, Classify(entities_[function.parameters[i]]));
+      if (argument.kind == Kind::kImage || argument.kind == Kind::kSampler) {
+        if (buffers == Buffers::kAsAddresses)
+          return CannotBind(argument.name, "an image or a sampler, which this backend lacks");
+      } else {
+        if (KernelArgument named = argument;
+            ReadTypeName(types[i], named) && named.size == argument.size) {
+          argument.format = named.format;
+        }
+        argument.read_only |= absl::StrContains(qualifiers[i], "const");
+      }
+      AddArgument(argument, buffers, kernel);
+    }
+    return absl::OkStatus();
+  }
+
   // LLVM's translator may note the source's types in a string, with a comma after each. They are
   // all empty where it has not.
   std::vector<std::string_view> Noted(const std::string& prefix, size_t count) const {
@@ -179,6 +192,9 @@ class SignatureReader {
         }
         type.size = RoundUp(type.size, type.alignment);
         break;
+      case spv::Op::OpTypeImage:
+        type.operands.assign(operands.begin(), operands.end());
+        break;
       case spv::Op::OpTypePointer:
         type.size = type.alignment = sizeof(uint64_t);
         type.storage = spv::StorageClass{operands[1]};
@@ -204,10 +220,19 @@ class SignatureReader {
       return argument;
     }
     const Entity& type = parameter.by_value ? entities_[declared.type] : declared;
-    if (type.size == 0) {
-      return Unsupported("argument \"", parameter.name,
-                         "\" is an image, a sampler or the like; only buffers can be bound");
+    if (type.op == spv::Op::OpTypeSampler) {
+      argument.kind = Kind::kSampler;
+      return argument;
     }
+    if (type.op == spv::Op::OpTypeImage) {
+      const auto slot = SlotOf(type.operands, v1::NUMBER_FORMAT_UNSPECIFIED);
+      if (!slot.ok()) return CannotBind(parameter.name, slot.status().message());
+      const spv::AccessQualifier access{type.operands.size() > 8 ? type.operands[8] : 0};
+      argument.MakeImage(slot->kind(), access != spv::AccessQualifier::WriteOnly,
+                         access != spv::AccessQualifier::ReadOnly);
+      return argument;
+    }
+    if (type.size == 0) return CannotBind(parameter.name, "a queue, a pipe or the like");
     argument.size = type.size;
     argument.format = type.format;
     // A kernel's integers have no sign, but for a hint on narrow ones.
@@ -225,6 +250,14 @@ class SignatureReader {
 };
 
 }  // namespace
+
+void KernelArgument::MakeImage(v1::ImageKind image_kind, bool is_read, bool is_written) {
+  kind = Kind::kImage;
+  read_only = !is_written;
+  image.set_kind(image_kind);
+  image.set_usage(is_written ? v1::IMAGE_USAGE_STORAGE : v1::IMAGE_USAGE_SAMPLED);
+  image.set_write_only(!is_read);
+}
 
 std::span<const std::pair<std::string_view, v1::NumberFormat>> NumberTypes() {
   return kNumberTypes;
@@ -256,11 +289,15 @@ bool ReadTypeName(std::string_view type, KernelArgument& argument) {
 }
 
 void AddArgument(const KernelArgument& argument, Buffers buffers, v1::Kernel& kernel) {
-  if (argument.kind == Kind::kBuffer && buffers == Buffers::kAsBindings) {
+  if (argument.kind == Kind::kImage || argument.kind == Kind::kSampler ||
+      (argument.kind == Kind::kBuffer && buffers == Buffers::kAsBindings)) {
     const int index = kernel.bindings_size() + kernel.parameters_size();
     v1::Binding& binding = *kernel.add_bindings();
     binding.set_name(argument.name);
-    binding.set_type(v1::Binding::TYPE_STORAGE);
+    binding.set_type(argument.kind == Kind::kImage     ? v1::Binding::TYPE_IMAGE
+                     : argument.kind == Kind::kSampler ? v1::Binding::TYPE_SAMPLER
+                                                       : v1::Binding::TYPE_STORAGE);
+    if (argument.kind == Kind::kImage) *binding.mutable_image() = argument.image;
     binding.set_binding(index);
     binding.set_read_only(argument.read_only);
     binding.set_element_format(argument.format);

@@ -13,13 +13,16 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::shaders {
 
 struct KernelArgument {
-  enum class Kind : uint8_t { kValue, kBuffer, kWorkgroupMemory };
+  enum class Kind : uint8_t { kValue, kBuffer, kWorkgroupMemory, kImage, kSampler };
+
+  void MakeImage(v1::ImageKind image_kind, bool is_read, bool is_written);
 
   std::string name;
   Kind kind = Kind::kValue;
@@ -27,8 +30,9 @@ struct KernelArgument {
   uint32_t size = 0;
   // Of a value, or of a buffer's elements.
   v1::NumberFormat format = v1::NUMBER_FORMAT_UNSPECIFIED;
-  // Of a buffer.
+  // Of a buffer or an image.
   bool read_only = false;
+  v1::ImageSlot image = {};
 };
 
 // Sets the format, and a value's size, from the name of a type of OpenCL C, such as "float4" or

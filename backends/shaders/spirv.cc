@@ -4,6 +4,8 @@
 #include <cfloat>
 #include <cstddef>
 #include <cstdlib>
+#include <glslang/SPIRV/spirv.hpp11>
+#include <iterator>
 #include <span>
 #include <spirv-tools/optimizer.hpp>
 #include <utility>
@@ -114,6 +116,38 @@ absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::strin
     ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
     *shader.reflection.program.mutable_constants() = declared.constants();
   }
+  return shader;
+}
+
+absl::StatusOr<Shader> IsolateKernel(const Shader& whole, std::string_view kernel,
+                                     const SpirvRules& rules) {
+  std::vector<uint32_t> kept(whole.words.begin(), whole.words.begin() + kHeaderWords);
+  uint32_t function = 0;
+  RETURN_IF_ERROR(ForEachInstruction(whole.words, [&](const spv_parsed_instruction_t& next) {
+    const Words words(next.words, next.num_words);
+    const spv::Op op{next.opcode};
+    if (op == spv::Op::OpEntryPoint) {
+      if (spv::ExecutionModel{words[1]} != spv::ExecutionModel::GLCompute ||
+          LiteralString(words.subspan(3)) != kernel) {
+        return;
+      }
+      function = words[2];
+    }
+    if ((op != spv::Op::OpExecutionMode && op != spv::Op::OpExecutionModeId) ||
+        words[1] == function)
+      std::ranges::copy(words, std::back_inserter(kept));
+  }));
+  std::string log;
+  spvtools::Optimizer optimizer(Environment(rules));
+  optimizer.SetMessageConsumer(AppendTo(log));
+  optimizer.RegisterPass(spvtools::CreateEliminateDeadFunctionsPass())
+      .RegisterPass(spvtools::CreateAggressiveDCEPass(/*preserve_interface=*/true))
+      .RegisterPass(spvtools::CreateTrimCapabilitiesPass());
+  Shader shader;
+  if (!optimizer.Run(kept.data(), kept.size(), &shader.words, {}, /*skip_validation=*/true))
+    return CompileFailed(kernel, log);
+  RETURN_IF_ERROR(ValidateShader(kernel, shader.words, rules));
+  ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
   return shader;
 }
 

@@ -36,4 +36,8 @@ absl::StatusOr<ConstantValues> MatchConstants(const v1::ProgramSource& source,
 absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::string_view code,
                                      const SpirvRules& rules);
 
+// The module with that compute entry point alone, and without what only the others need.
+absl::StatusOr<Shader> IsolateKernel(const Shader& whole, std::string_view kernel,
+                                     const SpirvRules& rules);
+
 }  // namespace acceld::backend::shaders

@@ -79,9 +79,9 @@ TEST_F(Spirv, BadConstantsAreNamed) {
   EXPECT_TRUE(IsInvalid(Prepare(code_), "width", "0 depth"));
 }
 
-TEST_F(Spirv, ImagesAreUnsupported) {
+TEST_F(Spirv, OneDimensionalImagesAreUnsupported) {
   source_.set_code(
-      "#version 450\nlayout(binding = 0, r32f) uniform image2D picture; void main() {}");
+      "#version 450\nlayout(binding = 0, r32f) uniform image1D picture; void main() {}");
   EXPECT_TRUE(test::Fails(Prepare(Must(CompileGlsl(source_)).code), v1::ERROR_REASON_UNSUPPORTED,
                           "picture"));
 }

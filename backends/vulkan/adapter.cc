@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/image.pb.h"
 #include "backends/describe.h"
+#include "backends/vulkan/formats.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
@@ -19,7 +21,7 @@ constexpr std::array kWantedExtensions = {
     VK_EXT_EXTERNAL_MEMORY_HOST_EXTENSION_NAME, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME,
     VK_EXT_PCI_BUS_INFO_EXTENSION_NAME,         VK_EXT_ROBUSTNESS_2_EXTENSION_NAME,
     VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME,  VK_KHR_EXTERNAL_MEMORY_FD_EXTENSION_NAME,
-    VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME};
+    VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME,   VK_KHR_COMPUTE_SHADER_DERIVATIVES_EXTENSION_NAME};
 
 template <typename Head, typename Link>
 void Chain(Head& head, Link& link, bool wanted = true) {
@@ -101,6 +103,11 @@ std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice hand
   FindQueueFamily(instance, a);
   a.exports_memory = ExportsMemory(instance, a);
   instance.vkGetPhysicalDeviceMemoryProperties(handle, &a.memory);
+  for (const VkFormat format : kImageFormats) {
+    VkFormatProperties found{};
+    instance.vkGetPhysicalDeviceFormatProperties(handle, format, &found);
+    a.format_features.push_back(found.optimalTilingFeatures);
+  }
 
   Chain(a.properties, a.properties11);
   Chain(a.properties, a.properties12);
@@ -115,6 +122,8 @@ std::unique_ptr<Adapter> Inspect(const Instance& instance, VkPhysicalDevice hand
   Chain(a.features, a.robustness, a.HasExtension(VK_EXT_ROBUSTNESS_2_EXTENSION_NAME));
   Chain(a.features, a.float_atomics, a.HasExtension(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME));
   Chain(a.features, a.matrices, a.HasExtension(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME));
+  Chain(a.features, a.derivatives,
+        a.HasExtension(VK_KHR_COMPUTE_SHADER_DERIVATIVES_EXTENSION_NAME));
   instance.vkGetPhysicalDeviceFeatures2(handle, &a.features);
   a.cooperative_matrix = FindCooperativeMatrix(instance, a);
   // All that the device has stays on, but for these, which cost time.
@@ -202,6 +211,25 @@ void DescribeNumberFormats(const Adapter& adapter, v1::Device& device) {
   add(core.shaderFloat64, {v1::NUMBER_FORMAT_F64});
 }
 
+void DescribeImages(const Adapter& adapter, v1::Device& device) {
+  AddImageFormats(device, [&](v1::ImageFormat format) -> ImageFormatUses {
+    const auto has = [&](VkFormatFeatureFlags bits) {
+      bits |= VK_FORMAT_FEATURE_TRANSFER_SRC_BIT | VK_FORMAT_FEATURE_TRANSFER_DST_BIT;
+      return (adapter.format_features[format] & bits) == bits;
+    };
+    // No shader can name sRGB as a format, and what a store does with it differs.
+    return {has(VK_FORMAT_FEATURE_STORAGE_IMAGE_BIT) && format != v1::IMAGE_FORMAT_RGBA8_SRGB,
+            has(VK_FORMAT_FEATURE_SAMPLED_IMAGE_BIT),
+            has(VK_FORMAT_FEATURE_SAMPLED_IMAGE_FILTER_LINEAR_BIT)};
+  });
+  device.add_features(v1::FEATURE_BORDER_ADDRESS);
+  v1::DeviceLimits& limits = *device.mutable_limits();
+  limits.set_max_image_2d(adapter.limits().maxImageDimension2D);
+  limits.set_max_image_3d(adapter.limits().maxImageDimension3D);
+  limits.set_max_image_cube(adapter.limits().maxImageDimensionCube);
+  limits.set_max_image_layers(adapter.limits().maxImageArrayLayers);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<std::unique_ptr<Adapter>>> Adapter::List(const Instance& instance) {
@@ -261,6 +289,7 @@ v1::Device Adapter::Describe() const {
   DescribeLimits(*this, limits);
   limits.set_max_buffer_bytes(std::min(limits.max_buffer_bytes(), device.heaps(0).size_bytes()));
   DescribeNumberFormats(*this, device);
+  DescribeImages(*this, device);
   return device;
 }
 

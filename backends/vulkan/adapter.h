@@ -43,6 +43,8 @@ struct Adapter : Object {
   // The extensions that the backend uses and the device has.
   std::vector<const char*> extensions;
   VkPhysicalDeviceMemoryProperties memory{};
+  // Of tiled images, by the numbers of v1::ImageFormat.
+  std::vector<VkFormatFeatureFlags> format_features;
 
   VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties properties11{
@@ -70,6 +72,8 @@ struct Adapter : Object {
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+  VkPhysicalDeviceComputeShaderDerivativesFeaturesKHR derivatives{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COMPUTE_SHADER_DERIVATIVES_FEATURES_KHR};
 };
 
 }  // namespace acceld::backend::vulkan

@@ -21,6 +21,7 @@ namespace acceld::backend::vulkan {
   X(vkGetDeviceProcAddr)                               \
   X(vkGetPhysicalDeviceExternalBufferProperties)       \
   X(vkGetPhysicalDeviceFeatures2)                      \
+  X(vkGetPhysicalDeviceFormatProperties)               \
   X(vkGetPhysicalDeviceMemoryProperties)               \
   X(vkGetPhysicalDeviceProperties2)                    \
   X(vkGetPhysicalDeviceQueueFamilyProperties)
@@ -34,6 +35,8 @@ namespace acceld::backend::vulkan {
   X(vkCmdBindDescriptorSets)              \
   X(vkCmdBindPipeline)                    \
   X(vkCmdCopyBuffer)                      \
+  X(vkCmdCopyBufferToImage)               \
+  X(vkCmdCopyImageToBuffer)               \
   X(vkCmdDispatch)                        \
   X(vkCmdDispatchIndirect)                \
   X(vkCmdExecuteCommands)                 \
@@ -47,8 +50,10 @@ namespace acceld::backend::vulkan {
   X(vkCreateComputePipelines)             \
   X(vkCreateDescriptorPool)               \
   X(vkCreateDescriptorSetLayout)          \
+  X(vkCreateImageView)                    \
   X(vkCreatePipelineLayout)               \
   X(vkCreateQueryPool)                    \
+  X(vkCreateSampler)                      \
   X(vkCreateSemaphore)                    \
   X(vkCreateShaderModule)                 \
   X(vkDestroyBuffer)                      \
@@ -56,9 +61,11 @@ namespace acceld::backend::vulkan {
   X(vkDestroyDescriptorPool)              \
   X(vkDestroyDescriptorSetLayout)         \
   X(vkDestroyDevice)                      \
+  X(vkDestroyImageView)                   \
   X(vkDestroyPipeline)                    \
   X(vkDestroyPipelineLayout)              \
   X(vkDestroyQueryPool)                   \
+  X(vkDestroySampler)                     \
   X(vkDestroySemaphore)                   \
   X(vkDestroyShaderModule)                \
   X(vkEndCommandBuffer)                   \

@@ -3,28 +3,34 @@
 
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <span>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/image.h"
 #include "backends/vulkan/program.h"
 
 namespace acceld::backend::vulkan {
 
+// What all of a device's descriptors share.
+struct DescriptorSupplies {
+  // It stands in for an empty range, which Vulkan cannot bind.
+  std::unique_ptr<Buffer> placeholder;
+  Samplers samplers;
+};
+
 class DescriptorArena {
  public:
-  // `placeholder` stands in for an empty range, which Vulkan cannot bind.
-  DescriptorArena(const Context& context, const Buffer& placeholder)
-      : context_(context), placeholder_(placeholder) {}
+  DescriptorArena(const Context& context, DescriptorSupplies& supplies)
+      : context_(context), supplies_(supplies) {}
 
-  // Sets that hold `ranges`. The span lasts until the next call.
-  absl::StatusOr<std::span<const VkDescriptorSet>> Write(const v1::Kernel& kernel,
-                                                         const Pipeline& pipeline,
-                                                         std::span<const Range> ranges);
+  // Sets that hold its bindings. The span lasts until the next call.
+  absl::StatusOr<std::span<const VkDescriptorSet>> Write(const Dispatch& dispatch,
+                                                         const Pipeline& pipeline);
   // The sets written so far are in use until the queue reaches `value`.
   void Submitted(uint64_t value);
   void Retire(uint64_t completed);
@@ -36,9 +42,10 @@ class DescriptorArena {
   };
 
   absl::Status TakeFreshPool();
+  absl::StatusOr<VkDescriptorImageInfo> Describe(const ImageView& view);
 
   const Context& context_;
-  const Buffer& placeholder_;
+  DescriptorSupplies& supplies_;
   Owned<VkDescriptorPool> current_;
   uint32_t room_ = 0;
   std::deque<FullPool> full_;
@@ -46,6 +53,7 @@ class DescriptorArena {
 
   std::vector<VkDescriptorSet> sets_;
   std::vector<VkDescriptorBufferInfo> buffers_;
+  std::vector<VkDescriptorImageInfo> images_;
   std::vector<VkWriteDescriptorSet> writes_;
 };
 

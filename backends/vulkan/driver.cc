@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,34 +16,51 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
+#include "backends/images.h"
 #include "backends/shaders/compiler.h"
 #include "backends/variables.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/descriptors.h"
 #include "backends/vulkan/graph.h"
+#include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/program.h"
 #include "backends/vulkan/queue.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {
 namespace {
 
-class VulkanDevice final : public Device, public MemoryExporter, public MemoryMeter {
+class VulkanDevice final : public Device,
+                           public ImageSupport,
+                           public MemoryExporter,
+                           public MemoryMeter {
  public:
   absl::Status Start(const Instance& instance, const Adapter& adapter) {
     ASSIGN_OR_RETURN(context_, Context::Create(instance, adapter));
     ASSIGN_OR_RETURN(allocator_, Allocator::Create(*context_));
-    ASSIGN_OR_RETURN(placeholder_, Allocate(kAllocationGranularity, v1::MEMORY_TYPE_HOST_VISIBLE));
-    std::fill_n(placeholder_->properties().host, kAllocationGranularity, 0);
+    ASSIGN_OR_RETURN(auto placeholder,
+                     Allocate(kAllocationGranularity, v1::MEMORY_TYPE_HOST_VISIBLE));
+    std::fill_n(placeholder->properties().host, kAllocationGranularity, 0);
+    supplies_ = std::make_unique<DescriptorSupplies>(std::move(placeholder), Samplers(*context_));
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
     return allocator_->Allocate(size, type);
+  }
+
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape) override {
+    return allocator_->CreateImage(shape);
+  }
+
+  absl::Status EnqueueImageTransfer(Queue& queue, const ImageTransfer& transfer) override {
+    return static_cast<VulkanQueue&>(queue).Enqueue(transfer);
   }
 
   std::unique_ptr<Buffer> ImportHostMemory(std::span<char> memory) override {
@@ -76,17 +94,17 @@ class VulkanDevice final : public Device, public MemoryExporter, public MemoryMe
 
   absl::StatusOr<std::unique_ptr<Queue>> CreateQueue() override {
     VkQueue queue = context_->queues[queues_created_++ % context_->queues.size()];
-    return VulkanQueue::Create(*context_, queue, *placeholder_);
+    return VulkanQueue::Create(*context_, queue, *supplies_);
   }
 
   std::unique_ptr<Graph> CreateGraph(std::span<const Command> commands) override {
-    return RecordGraph(*context_, *placeholder_, commands);
+    return RecordGraph(*context_, *supplies_, commands);
   }
 
  private:
   std::unique_ptr<Context> context_;
   std::unique_ptr<Allocator> allocator_;
-  std::unique_ptr<Buffer> placeholder_;
+  std::unique_ptr<DescriptorSupplies> supplies_;
   size_t queues_created_ = 0;
 };
 

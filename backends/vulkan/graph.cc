@@ -13,8 +13,8 @@ namespace {
 
 class VulkanGraph final : public Graph {
  public:
-  VulkanGraph(const Context& context, const Buffer& placeholder)
-      : context_(context), recorder_(context, placeholder) {}
+  VulkanGraph(const Context& context, DescriptorSupplies& supplies)
+      : context_(context), recorder_(context, supplies) {}
 
   absl::Status Record(std::span<const Command> commands) {
     const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
@@ -53,9 +53,9 @@ class VulkanGraph final : public Graph {
 
 }  // namespace
 
-std::unique_ptr<Graph> RecordGraph(const Context& context, const Buffer& placeholder,
+std::unique_ptr<Graph> RecordGraph(const Context& context, DescriptorSupplies& supplies,
                                    std::span<const Command> commands) {
-  auto graph = std::make_unique<VulkanGraph>(context, placeholder);
+  auto graph = std::make_unique<VulkanGraph>(context, supplies);
   if (!graph->Record(commands).ok()) return nullptr;
   return graph;
 }

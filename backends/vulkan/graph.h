@@ -6,11 +6,12 @@
 
 #include "backends/backend.h"
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/descriptors.h"
 
 namespace acceld::backend::vulkan {
 
 // Null if the driver refuses. `placeholder` is as for a DescriptorArena.
-std::unique_ptr<Graph> RecordGraph(const Context& context, const Buffer& placeholder,
+std::unique_ptr<Graph> RecordGraph(const Context& context, DescriptorSupplies& supplies,
                                    std::span<const Command> commands);
 
 }  // namespace acceld::backend::vulkan

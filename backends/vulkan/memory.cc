@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "backends/vulkan/api.h"
+#include "backends/vulkan/image.h"
 #include "base/api/errors.h"
 #include "base/os/huge_pages.h"
 #include "base/status_macros.h"
@@ -132,6 +133,21 @@ absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::M
                          .host = static_cast<char*>(placed.pMappedData),
                          .address = AddressOf(context_, handle)},
       handle, vma_, allocation);
+}
+
+absl::StatusOr<std::unique_ptr<Image>> Allocator::CreateImage(const ImageShape& shape) {
+  const VkImageCreateInfo info = ImageInfoOf(shape);
+  const VmaAllocationCreateInfo placement = PlacementOf(v1::MEMORY_TYPE_DEVICE_LOCAL);
+  VkImage handle = VK_NULL_HANDLE;
+  VmaAllocation allocation = nullptr;
+  VmaAllocationInfo placed{};
+  const VkResult result = vmaCreateImage(vma_, &info, &placement, &handle, &allocation, &placed);
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY)
+    return DriverOutOfMemory(shape.bytes(), 0);
+  RETURN_IF_ERROR(Check(result, "vmaCreateImage"));
+  return std::make_unique<VulkanImage>(
+      context_, shape, placed.size, handle,
+      [vma = vma_, handle, allocation] { vmaDestroyImage(vma, handle, allocation); });
 }
 
 std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {

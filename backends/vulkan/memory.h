@@ -1,4 +1,5 @@
-// Vulkan buffers, suballocated by VMA. Host-visible memory is always coherent and stays mapped.
+// Vulkan buffers and images, suballocated by VMA. Host-visible memory is always coherent and stays
+// mapped.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +10,10 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/context.h"
+#include "base/api/images.h"
 #include "base/os/file.h"
 
 struct VmaAllocator_T;
@@ -46,6 +49,7 @@ class Allocator : public Object {
   ~Allocator() override;
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
   // For one other thread.
   absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "backends/kernel_support.h"
 #include "backends/shaders/compiler.h"
 #include "backends/shaders/spirv.h"
 #include "backends/vulkan/api.h"
@@ -17,6 +18,10 @@ absl::Status CreateLayouts(const Context& context, const v1::Kernel& kernel, Pip
   std::vector<std::vector<VkDescriptorSetLayoutBinding>> sets;
   for (const v1::Binding& binding : kernel.bindings()) {
     sets.resize(binding.set() + 1);
+    if (binding.array_index() > 0) {
+      ++sets.back().back().descriptorCount;
+      continue;
+    }
     sets.back().push_back({.binding = binding.binding(),
                            .descriptorType = DescriptorType(binding),
                            .descriptorCount = 1,
@@ -42,10 +47,21 @@ absl::Status CreateLayouts(const Context& context, const v1::Kernel& kernel, Pip
   return absl::OkStatus();
 }
 
-absl::StatusOr<Pipeline> CreatePipeline(const Context& context, VkShaderModule module,
-                                        const v1::Kernel& kernel,
-                                        VkPipelineShaderStageCreateFlags flags) {
-  Pipeline result{.pipeline = {context, context.vkDestroyPipeline}};
+absl::StatusOr<Owned<VkShaderModule>> CreateModule(const Context& context,
+                                                   const shaders::Shader& shader) {
+  const VkShaderModuleCreateInfo info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                      .codeSize = shader.words.size() * sizeof(uint32_t),
+                                      .pCode = shader.words.data()};
+  return ACCELD_VULKAN_MAKE(context, ShaderModule, info);
+}
+
+absl::Status CreatePipeline(const Context& context, const shaders::Shader& shader,
+                            VkShaderModule module, const v1::Kernel& kernel, Pipeline& result) {
+  RETURN_IF_ERROR(CheckKernel(shader.reflection, kernel, context.adapter));
+  VkPipelineShaderStageCreateFlags flags = 0;
+  if (NeedsFullSubgroups(shader.reflection))
+    flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  result.pipeline = {context, context.vkDestroyPipeline};
   RETURN_IF_ERROR(CreateLayouts(context, kernel, result));
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
@@ -55,10 +71,9 @@ absl::StatusOr<Pipeline> CreatePipeline(const Context& context, VkShaderModule m
                 .module = module,
                 .pName = kernel.name().c_str()},
       .layout = result.layout.get()};
-  RETURN_IF_ERROR(Check(context.vkCreateComputePipelines(context.device, VK_NULL_HANDLE, 1, &info,
-                                                         nullptr, result.pipeline.out()),
-                        "vkCreateComputePipelines"));
-  return result;
+  return Check(context.vkCreateComputePipelines(context.device, VK_NULL_HANDLE, 1, &info, nullptr,
+                                                result.pipeline.out()),
+               "vkCreateComputePipelines");
 }
 
 }  // namespace
@@ -73,21 +88,27 @@ absl::StatusOr<std::unique_ptr<Program>> VulkanProgram::Load(const Context& cont
                                                              std::string_view code) {
   ASSIGN_OR_RETURN(const shaders::Shader shader,
                    shaders::ReadShader(source.name(), code, RulesOf(context)));
-  RETURN_IF_ERROR(
-      WithContext(CheckRequirements(shader.reflection, context.adapter), source.name()));
-  const VkShaderModuleCreateInfo info{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                      .codeSize = shader.words.size() * sizeof(uint32_t),
-                                      .pCode = shader.words.data()};
-  ASSIGN_OR_RETURN(const auto module, ACCELD_VULKAN_MAKE(context, ShaderModule, info));
   auto program = std::make_unique<VulkanProgram>();
-  program->mutable_description() = shader.reflection.program;
-  VkPipelineShaderStageCreateFlags flags = 0;
-  if (NeedsFullSubgroups(shader.reflection))
-    flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
-  for (const v1::Kernel& kernel : program->description().kernels()) {
-    ASSIGN_OR_RETURN(program->pipelines_.emplace_back(),
-                     CreatePipeline(context, module.get(), kernel, flags));
+  v1::Program& description = program->mutable_description() = shader.reflection.program;
+  program->pipelines_.resize(description.kernels_size());
+  const absl::Status runs_whole = CheckModule(shader.reflection, context.adapter);
+  Owned<VkShaderModule> whole;
+  if (runs_whole.ok()) {
+    ASSIGN_OR_RETURN(whole, CreateModule(context, shader));
+  } else if (shader.reflection.entry_points == 1) {
+    return WithContext(runs_whole, source.name());
   }
+  const absl::Status status = PrepareKernels(description, [&](int index, const v1::Kernel& kernel) {
+    Pipeline& pipeline = program->pipelines_[index];
+    if (runs_whole.ok()) return CreatePipeline(context, shader, whole.get(), kernel, pipeline);
+    // What the device lacks may be for another entry point.
+    const auto alone = shaders::IsolateKernel(shader, kernel.name(), RulesOf(context));
+    if (!alone.ok()) return absl::Status(runs_whole);
+    RETURN_IF_ERROR(CheckModule(alone->reflection, context.adapter));
+    ASSIGN_OR_RETURN(const auto module, CreateModule(context, *alone));
+    return CreatePipeline(context, *alone, module.get(), kernel, pipeline);
+  });
+  RETURN_IF_ERROR(WithContext(status, source.name()));
   return program;
 }
 

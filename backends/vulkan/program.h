@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "backends/shaders/spirv.h"
 #include "backends/vulkan/context.h"
 
@@ -39,8 +40,18 @@ class VulkanProgram final : public Program {
 };
 
 inline VkDescriptorType DescriptorType(const v1::Binding& binding) {
-  return binding.type() == v1::Binding::TYPE_UNIFORM ? VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER
-                                                     : VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+  switch (binding.type()) {
+    case v1::Binding::TYPE_UNIFORM:
+      return VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER;
+    case v1::Binding::TYPE_SAMPLER:
+      return VK_DESCRIPTOR_TYPE_SAMPLER;
+    case v1::Binding::TYPE_IMAGE:
+      if (IsStorageImage(binding)) return VK_DESCRIPTOR_TYPE_STORAGE_IMAGE;
+      return binding.image().combined() ? VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER
+                                        : VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE;
+    default:
+      return VK_DESCRIPTOR_TYPE_STORAGE_BUFFER;
+  }
 }
 
 }  // namespace acceld::backend::vulkan

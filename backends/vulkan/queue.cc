@@ -15,8 +15,8 @@ constexpr size_t kMaxInFlight = 1024;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Queue>> VulkanQueue::Create(const Context& context, VkQueue queue,
-                                                           const Buffer& placeholder) {
-  auto result = std::make_unique<VulkanQueue>(context, queue, placeholder);
+                                                           DescriptorSupplies& supplies) {
+  auto result = std::make_unique<VulkanQueue>(context, queue, supplies);
   const VkSemaphoreTypeCreateInfo type{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                        .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
   const VkSemaphoreCreateInfo semaphore{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO,
@@ -61,6 +61,12 @@ absl::Status VulkanQueue::BeginRecording() {
 absl::Status VulkanQueue::Enqueue(const Command& command) {
   if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
   return recorder_.Record(command);
+}
+
+absl::Status VulkanQueue::Enqueue(const ImageTransfer& transfer) {
+  if (open_.commands == VK_NULL_HANDLE) RETURN_IF_ERROR(BeginRecording());
+  recorder_.Record(transfer);
+  return absl::OkStatus();
 }
 
 absl::Status VulkanQueue::EnqueueRecorded(VkCommandBuffer secondary) {

@@ -12,7 +12,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "backends/vulkan/context.h"
+#include "backends/vulkan/descriptors.h"
 #include "backends/vulkan/recorder.h"
 #include "backends/vulkan/stopwatch.h"
 
@@ -22,9 +24,9 @@ class VulkanQueue final : public Queue {
  public:
   // Several of these may share one `queue`.
   static absl::StatusOr<std::unique_ptr<Queue>> Create(const Context& context, VkQueue queue,
-                                                       const Buffer& placeholder);
-  VulkanQueue(const Context& context, VkQueue queue, const Buffer& placeholder)
-      : context_(context), queue_(queue), recorder_(context, placeholder), stopwatch_(context) {}
+                                                       DescriptorSupplies& supplies);
+  VulkanQueue(const Context& context, VkQueue queue, DescriptorSupplies& supplies)
+      : context_(context), queue_(queue), recorder_(context, supplies), stopwatch_(context) {}
 
   absl::Status Enqueue(const Command& command) override;
   absl::Status EnqueueWait(const Queue& other, uint64_t value) override;
@@ -34,6 +36,7 @@ class VulkanQueue final : public Queue {
   absl::StatusOr<uint64_t> Completed() override;
   absl::StatusOr<uint64_t> Wait(uint64_t value, absl::Duration timeout) override;
 
+  absl::Status Enqueue(const ImageTransfer& transfer);
   // Enqueues a secondary command buffer that a Recorder has filled.
   absl::Status EnqueueRecorded(VkCommandBuffer secondary);
 

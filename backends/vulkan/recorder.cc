@@ -1,12 +1,16 @@
 #include "backends/vulkan/recorder.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <variant>
 
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
+#include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
+#include "base/api/extent.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {
@@ -34,26 +38,63 @@ absl::Status Recorder::Record(const Command& command) {
   return std::visit([this](const auto& kind) { return Add(kind); }, command);
 }
 
+void Recorder::HandOver(const Buffer* buffer, bool take) {
+  if (!VulkanBuffer::IsExported(buffer)) return;
+  const uint32_t ours = context_.adapter.queue_family;
+  const VkBufferMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
+                                      .srcAccessMask = kWrites,
+                                      .dstAccessMask = kReads | kWrites,
+                                      .srcQueueFamilyIndex = take ? VK_QUEUE_FAMILY_EXTERNAL : ours,
+                                      .dstQueueFamilyIndex = take ? ours : VK_QUEUE_FAMILY_EXTERNAL,
+                                      .buffer = VulkanBuffer::HandleOf(buffer),
+                                      .size = VK_WHOLE_SIZE};
+  context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 1, &barrier, 0,
+                                nullptr);
+}
+
+void Recorder::Record(const ImageTransfer& transfer) {
+  Barrier(kWorkStages, kReads | kWrites);
+  const VulkanImage& image = VulkanImage::Of(transfer.image);
+  if (image.TakeFirstUse()) {
+    const VkImageMemoryBarrier layout{
+        .sType = VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+        .dstAccessMask = kReads | kWrites,
+        .oldLayout = VK_IMAGE_LAYOUT_UNDEFINED,
+        .newLayout = VK_IMAGE_LAYOUT_GENERAL,
+        .srcQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
+        .dstQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
+        .image = image.handle(),
+        .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, VK_REMAINING_MIP_LEVELS, 0,
+                             VK_REMAINING_ARRAY_LAYERS}};
+    context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 0, nullptr, 1,
+                                  &layout);
+  }
+  const auto& [level, origin, size] = transfer.box;
+  const bool is_3d = image.shape().kind == v1::IMAGE_KIND_3D;
+  const VkBufferImageCopy region{
+      .bufferOffset = transfer.bytes.offset,
+      .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, level, is_3d ? 0 : origin[2],
+                           is_3d ? 1 : size[2]},
+      .imageOffset = std::bit_cast<VkOffset3D>(Extent{origin[0], origin[1], is_3d ? origin[2] : 0}),
+      .imageExtent = {size[0], size[1], is_3d ? size[2] : 1}};
+  VkBuffer bytes = VulkanBuffer::HandleOf(transfer.bytes.buffer);
+  HandOver(transfer.bytes.buffer, /*take=*/true);
+  if (transfer.to_image) {
+    context_.vkCmdCopyBufferToImage(commands_, bytes, image.handle(), VK_IMAGE_LAYOUT_GENERAL, 1,
+                                    &region);
+  } else {
+    context_.vkCmdCopyImageToBuffer(commands_, image.handle(), VK_IMAGE_LAYOUT_GENERAL, bytes, 1,
+                                    &region);
+  }
+  HandOver(transfer.bytes.buffer, /*take=*/false);
+}
+
 absl::Status Recorder::Add(const Copy& copy) {
-  const auto hand_over = [&](uint32_t from, uint32_t to) {
-    for (const Buffer* buffer : {copy.source.buffer, copy.target}) {
-      if (!VulkanBuffer::IsExported(buffer)) continue;
-      const VkBufferMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
-                                          .srcAccessMask = kWrites,
-                                          .dstAccessMask = kReads | kWrites,
-                                          .srcQueueFamilyIndex = from,
-                                          .dstQueueFamilyIndex = to,
-                                          .buffer = VulkanBuffer::HandleOf(buffer),
-                                          .size = VK_WHOLE_SIZE};
-      context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 1, &barrier,
-                                    0, nullptr);
-    }
-  };
-  hand_over(VK_QUEUE_FAMILY_EXTERNAL, context_.adapter.queue_family);
+  for (const Buffer* buffer : {copy.source.buffer, copy.target}) HandOver(buffer, /*take=*/true);
   const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
   context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
                            VulkanBuffer::HandleOf(copy.target), 1, &region);
-  hand_over(context_.adapter.queue_family, VK_QUEUE_FAMILY_EXTERNAL);
+  for (const Buffer* buffer : {copy.source.buffer, copy.target}) HandOver(buffer, /*take=*/false);
   return absl::OkStatus();
 }
 
@@ -85,13 +126,14 @@ absl::Status Recorder::Add(const Dispatch& dispatch) {
   const Pipeline& pipeline = program.pipeline(dispatch.kernel);
   const bool same_pipeline = &pipeline == bound_pipeline_;
   if (!dispatch.bindings.empty() &&
-      !(same_pipeline && std::ranges::equal(dispatch.bindings, bound_ranges_))) {
-    const v1::Kernel& kernel = program.description().kernels(static_cast<int>(dispatch.kernel));
-    ASSIGN_OR_RETURN(const auto sets, descriptors_.Write(kernel, pipeline, dispatch.bindings));
+      !(same_pipeline && std::ranges::equal(dispatch.bindings, bound_ranges_) &&
+        std::ranges::equal(dispatch.images, bound_images_))) {
+    ASSIGN_OR_RETURN(const auto sets, descriptors_.Write(dispatch, pipeline));
     context_.vkCmdBindDescriptorSets(commands_, VK_PIPELINE_BIND_POINT_COMPUTE,
                                      pipeline.layout.get(), 0, sets.size(), sets.data(), 0,
                                      nullptr);
     bound_ranges_.assign(dispatch.bindings.begin(), dispatch.bindings.end());
+    bound_images_.assign(dispatch.images.begin(), dispatch.images.end());
   }
   if (!same_pipeline) {
     context_.vkCmdBindPipeline(commands_, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline.pipeline.get());

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "backends/backend.h"
+#include "backends/images.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/descriptors.h"
 #include "backends/vulkan/program.h"
@@ -13,8 +14,8 @@ namespace acceld::backend::vulkan {
 
 class Recorder {
  public:
-  Recorder(const Context& context, const Buffer& placeholder)
-      : context_(context), descriptors_(context, placeholder) {}
+  Recorder(const Context& context, DescriptorSupplies& supplies)
+      : context_(context), descriptors_(context, supplies) {}
 
   // Turns to `commands`, which is recording and has nothing bound.
   void Begin(VkCommandBuffer commands) {
@@ -22,6 +23,7 @@ class Recorder {
     bound_pipeline_ = nullptr;
   }
   absl::Status Record(const Command& command);
+  void Record(const ImageTransfer& transfer);
   // Makes all earlier writes visible to `access` in `stages`.
   void Barrier(VkPipelineStageFlags stages, VkAccessFlags access);
 
@@ -29,6 +31,8 @@ class Recorder {
   DescriptorArena& descriptors() { return descriptors_; }
 
  private:
+  // If another process uses `buffer` too, takes it from that one, or else gives it back.
+  void HandOver(const Buffer* buffer, bool take);
   absl::Status Add(const Copy& copy);
   absl::Status Add(const StridedCopy& copy);
   absl::Status Add(const Fill& fill);
@@ -40,6 +44,7 @@ class Recorder {
   // What is bound, to skip binding it again.
   const Pipeline* bound_pipeline_ = nullptr;
   std::vector<Range> bound_ranges_;
+  std::vector<ImageView> bound_images_;
 };
 
 }  // namespace acceld::backend::vulkan

@@ -11,7 +11,9 @@
 
 #define SPV_ENABLE_UTILITY_CODE
 #include <glslang/SPIRV/spirv.hpp11>
+#include <tuple>
 
+#include "backends/vulkan/program.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -25,6 +27,7 @@ constexpr auto kSpirvExtensions = std::to_array<std::string_view>({
     "SPV_EXT_shader_atomic_float_add",
     "SPV_KHR_16bit_storage",
     "SPV_KHR_8bit_storage",
+    "SPV_KHR_compute_shader_derivatives",
     "SPV_KHR_cooperative_matrix",
     "SPV_KHR_float_controls",
     "SPV_KHR_integer_dot_product",
@@ -33,6 +36,60 @@ constexpr auto kSpirvExtensions = std::to_array<std::string_view>({
     "SPV_KHR_variable_pointers",
     "SPV_KHR_vulkan_memory_model",
 });
+
+// Those of images, and of arrays of bindings.
+VkBool32 HasImageCapability(const Adapter& adapter, spv::Capability capability) {
+  using enum spv::Capability;
+  const VkPhysicalDeviceFeatures& core = adapter.features.features;
+  const VkPhysicalDeviceVulkan12Features& newer = adapter.features12;
+  switch (capability) {
+    // Every device has these. A kernel that uses the first four is refused for its bindings.
+    case Sampled1D:
+    case Image1D:
+    case SampledBuffer:
+    case ImageBuffer:
+    case ImageQuery:
+    case ShaderNonUniform:
+    case DerivativeControl:
+    case StorageImageExtendedFormats:
+      return VK_TRUE;
+    case ComputeDerivativeGroupQuadsKHR:
+      return adapter.derivatives.computeDerivativeGroupQuads;
+    case ComputeDerivativeGroupLinearKHR:
+      return adapter.derivatives.computeDerivativeGroupLinear;
+    case SampledCubeArray:
+    case ImageCubeArray:
+      return core.imageCubeArray;
+    case ImageGatherExtended:
+      return core.shaderImageGatherExtended;
+    case MinLod:
+      return core.shaderResourceMinLod;
+    case StorageImageReadWithoutFormat:
+      return core.shaderStorageImageReadWithoutFormat;
+    case StorageImageWriteWithoutFormat:
+      return core.shaderStorageImageWriteWithoutFormat;
+    case UniformBufferArrayDynamicIndexing:
+      return core.shaderUniformBufferArrayDynamicIndexing;
+    case StorageBufferArrayDynamicIndexing:
+      return core.shaderStorageBufferArrayDynamicIndexing;
+    case SampledImageArrayDynamicIndexing:
+      return core.shaderSampledImageArrayDynamicIndexing;
+    case StorageImageArrayDynamicIndexing:
+      return core.shaderStorageImageArrayDynamicIndexing;
+    case RuntimeDescriptorArray:
+      return newer.runtimeDescriptorArray;
+    case UniformBufferArrayNonUniformIndexing:
+      return newer.shaderUniformBufferArrayNonUniformIndexing;
+    case StorageBufferArrayNonUniformIndexing:
+      return newer.shaderStorageBufferArrayNonUniformIndexing;
+    case SampledImageArrayNonUniformIndexing:
+      return newer.shaderSampledImageArrayNonUniformIndexing;
+    case StorageImageArrayNonUniformIndexing:
+      return newer.shaderStorageImageArrayNonUniformIndexing;
+    default:
+      return VK_FALSE;
+  }
+}
 
 // Non-zero if the device has it.
 uint32_t HasCapability(const Adapter& a, spv::Capability capability) {
@@ -111,11 +168,11 @@ uint32_t HasCapability(const Adapter& a, spv::Capability capability) {
     case GroupNonUniformQuad:
       return subgroup & VK_SUBGROUP_FEATURE_QUAD_BIT;
     default:
-      return 0;
+      return HasImageCapability(a, capability);
   }
 }
 
-absl::Status CheckKernel(const v1::Kernel& kernel, const VkPhysicalDeviceLimits& limits) {
+absl::Status CheckLimits(const v1::Kernel& kernel, const VkPhysicalDeviceLimits& limits) {
   const auto check = [&](std::string_view what, uint64_t value, uint64_t limit) {
     if (value <= limit) return absl::OkStatus();
     return InvalidArgument("kernel ", kernel.name(), " has ", value, " ", what, "; the limit is ",
@@ -134,12 +191,24 @@ absl::Status CheckKernel(const v1::Kernel& kernel, const VkPhysicalDeviceLimits&
                         limits.maxComputeSharedMemorySize));
   RETURN_IF_ERROR(
       check("bytes of push constants", kernel.parameter_bytes(), limits.maxPushConstantsSize));
-  RETURN_IF_ERROR(check("buffers", kernel.bindings_size(), kMaxBindings));
-  const auto uniforms =
-      std::ranges::count(kernel.bindings(), v1::Binding::TYPE_UNIFORM, &v1::Binding::type);
-  RETURN_IF_ERROR(check("uniform buffers", uniforms, limits.maxPerStageDescriptorUniformBuffers));
-  RETURN_IF_ERROR(check("storage buffers", kernel.bindings_size() - uniforms,
-                        limits.maxPerStageDescriptorStorageBuffers));
+  RETURN_IF_ERROR(check("bindings", kernel.bindings_size(), kMaxBindings));
+  const auto count = [&](VkDescriptorType type) {
+    return std::ranges::count(kernel.bindings(), type, DescriptorType);
+  };
+  const auto combined = count(VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER);
+  for (const auto& [what, number, limit] :
+       {std::tuple("uniform buffers", count(VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER),
+                   limits.maxPerStageDescriptorUniformBuffers),
+        {"storage buffers", count(VK_DESCRIPTOR_TYPE_STORAGE_BUFFER),
+         limits.maxPerStageDescriptorStorageBuffers},
+        {"storage images", count(VK_DESCRIPTOR_TYPE_STORAGE_IMAGE),
+         limits.maxPerStageDescriptorStorageImages},
+        {"sampled images", count(VK_DESCRIPTOR_TYPE_SAMPLED_IMAGE) + combined,
+         limits.maxPerStageDescriptorSampledImages},
+        {"samplers", count(VK_DESCRIPTOR_TYPE_SAMPLER) + combined,
+         limits.maxPerStageDescriptorSamplers}}) {
+    RETURN_IF_ERROR(check(what, number, limit));
+  }
   for (const v1::Binding& binding : kernel.bindings()) {
     RETURN_IF_ERROR(
         check("descriptor sets", uint64_t{binding.set()} + 1, limits.maxBoundDescriptorSets));
@@ -156,7 +225,7 @@ bool NeedsFullSubgroups(const shaders::Reflection& shader) {
                             static_cast<uint32_t>(spv::Capability::CooperativeMatrixKHR)) > 0;
 }
 
-absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter) {
+absl::Status CheckModule(const shaders::Reflection& shader, const Adapter& adapter) {
   for (const uint32_t number : shader.capabilities) {
     const auto capability = spv::Capability{number};
     if (HasCapability(adapter, capability) == 0) {
@@ -170,14 +239,16 @@ absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter&
       return Unsupported("the SPIR-V extension ", extension, " is not available");
     }
   }
-  for (const v1::Kernel& kernel : shader.program.kernels()) {
-    RETURN_IF_ERROR(CheckKernel(kernel, adapter.limits()));
-    const uint32_t subgroup = adapter.properties11.subgroupSize;
-    if (NeedsFullSubgroups(shader) && kernel.block().x() % subgroup != 0) {
-      return InvalidArgument("kernel ", kernel.name(), " has cooperative matrices, so its ",
-                             kernel.block().x(), " threads along x must be a multiple of ",
-                             subgroup);
-    }
+  return absl::OkStatus();
+}
+
+absl::Status CheckKernel(const shaders::Reflection& shader, const v1::Kernel& kernel,
+                         const Adapter& adapter) {
+  RETURN_IF_ERROR(CheckLimits(kernel, adapter.limits()));
+  const uint32_t subgroup = adapter.properties11.subgroupSize;
+  if (NeedsFullSubgroups(shader) && kernel.block().x() % subgroup != 0) {
+    return InvalidArgument("kernel ", kernel.name(), " has cooperative matrices, so its ",
+                           kernel.block().x(), " threads along x must be a multiple of ", subgroup);
   }
   return absl::OkStatus();
 }

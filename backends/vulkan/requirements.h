@@ -4,15 +4,19 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "acceld/v1/program.pb.h"
 #include "backends/shaders/reflection.h"
 #include "backends/vulkan/adapter.h"
 
 namespace acceld::backend::vulkan {
 
-// The most buffers that one kernel may bind.
+// The most bindings that one kernel may have.
 inline constexpr uint32_t kMaxBindings = 256;
 
-absl::Status CheckRequirements(const shaders::Reflection& shader, const Adapter& adapter);
+// Its capabilities and extensions, which all of its entry points share.
+absl::Status CheckModule(const shaders::Reflection& shader, const Adapter& adapter);
+absl::Status CheckKernel(const shaders::Reflection& shader, const v1::Kernel& kernel,
+                         const Adapter& adapter);
 
 // Whether its pipelines must be created with no partly filled subgroup.
 bool NeedsFullSubgroups(const shaders::Reflection& shader);

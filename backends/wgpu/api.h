@@ -30,6 +30,8 @@ namespace acceld::backend::wgpu {
   X(wgpuCommandEncoderBeginComputePass)               \
   X(wgpuCommandEncoderClearBuffer)                    \
   X(wgpuCommandEncoderCopyBufferToBuffer)             \
+  X(wgpuCommandEncoderCopyBufferToTexture)            \
+  X(wgpuCommandEncoderCopyTextureToBuffer)            \
   X(wgpuCommandEncoderFinish)                         \
   X(wgpuCommandEncoderRelease)                        \
   X(wgpuComputePassEncoderDispatchWorkgroups)         \
@@ -47,7 +49,9 @@ namespace acceld::backend::wgpu {
   X(wgpuDeviceCreateCommandEncoder)                   \
   X(wgpuDeviceCreateComputePipeline)                  \
   X(wgpuDeviceCreatePipelineLayout)                   \
+  X(wgpuDeviceCreateSampler)                          \
   X(wgpuDeviceCreateShaderModule)                     \
+  X(wgpuDeviceCreateTexture)                          \
   X(wgpuDeviceGetQueue)                               \
   X(wgpuDevicePoll)                                   \
   X(wgpuDeviceRelease)                                \
@@ -58,7 +62,12 @@ namespace acceld::backend::wgpu {
   X(wgpuQueueRelease)                                 \
   X(wgpuQueueSubmitForIndex)                          \
   X(wgpuQueueWriteBuffer)                             \
-  X(wgpuShaderModuleRelease)
+  X(wgpuQueueWriteTexture)                            \
+  X(wgpuSamplerRelease)                               \
+  X(wgpuShaderModuleRelease)                          \
+  X(wgpuTextureCreateView)                            \
+  X(wgpuTextureRelease)                               \
+  X(wgpuTextureViewRelease)
 
 struct Api {
   static absl::StatusOr<Api> Load();

@@ -17,16 +17,19 @@
 #include "backends/handle.h"
 #include "backends/host/device.h"
 #include "backends/host_needs.h"
+#include "backends/images.h"
 #include "backends/opengl/driver.h"
 #include "backends/shaders/compiler.h"
 #include "backends/vulkan/driver.h"
 #include "backends/wgpu/api.h"
 #include "backends/wgpu/buffer.h"
+#include "backends/wgpu/image.h"
 #include "backends/wgpu/program.h"
 #include "backends/wgpu/queue.h"
 #include "backends/wgpu/recorder.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::wgpu {
@@ -89,6 +92,16 @@ void Describe(const Api& api, const v1::Device& below, Adapter& adapter) {
   enable(WGPUFeatureName_ShaderF16, {v1::NUMBER_FORMAT_F16});
   enable(Standard(WGPUNativeFeature_ShaderF64), {v1::NUMBER_FORMAT_F64});
   enable(Standard(WGPUNativeFeature_Subgroup), {});
+  device.clear_image_formats();
+  // On OpenGL, wgpu cannot view a cube as layers, nor read every texture back.
+  if (!below.architecture().starts_with("vulkan")) return;
+  for (const WGPUFeatureName feature :
+       {Standard(WGPUNativeFeature_TextureAdapterSpecificFormatFeatures),
+        Standard(WGPUNativeFeature_TextureFormat16bitNorm), WGPUFeatureName_Float32Filterable,
+        WGPUFeatureName_BGRA8UnormStorage}) {
+    enable(feature, {});
+  }
+  DescribeImages(below, adapter.features, adapter.limits, device);
 }
 
 std::string ModelOf(const Api& api, WGPUAdapter adapter) {
@@ -130,7 +143,7 @@ absl::StatusOr<Context> OpenContext(const Api& api, const Adapter& adapter) {
   return context;
 }
 
-class WgpuDevice final : public Device {
+class WgpuDevice final : public Device, public ImageSupport {
  public:
   explicit WgpuDevice(Context context) : context_(std::move(context)) {}
 
@@ -142,6 +155,15 @@ class WgpuDevice final : public Device {
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type) override {
     if (type != v1::MEMORY_TYPE_DEVICE_LOCAL) return host::AllocateUnreachable(size);
     return WgpuBuffer::Create(context_, size);
+  }
+
+  absl::StatusOr<std::unique_ptr<Image>> CreateImage(const ImageShape& shape) override {
+    return WgpuImage::Create(context_, shape);
+  }
+
+  absl::Status EnqueueImageTransfer(Queue& queue, const ImageTransfer& transfer) override {
+    static_cast<WgpuQueue&>(queue).Enqueue(transfer);
+    return absl::OkStatus();
   }
 
   // Its rules for copies and bindings go by whole buffers. It suballocates them itself.

@@ -7,8 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/handle.h"
+#include "backends/kernel_support.h"
 #include "backends/shaders/compiler.h"
 #include "backends/shaders/spirv.h"
+#include "backends/wgpu/bind_groups.h"
 #include "backends/wgpu/wgsl.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
@@ -78,33 +80,11 @@ absl::Status CheckNeeds(const WGPULimits& limits, const v1::Kernel& kernel) {
   return absl::OkStatus();
 }
 
-std::vector<Owned<WGPUBindGroupLayout>> CreateGroups(const Context& context,
-                                                     const v1::Kernel& kernel) {
-  std::vector<std::vector<WGPUBindGroupLayoutEntry>> entries;
-  for (const v1::Binding& binding : kernel.bindings()) {
-    const auto type = binding.type() == v1::Binding::TYPE_UNIFORM ? WGPUBufferBindingType_Uniform
-                      : binding.read_only() ? WGPUBufferBindingType_ReadOnlyStorage
-                                            : WGPUBufferBindingType_Storage;
-    entries.resize(binding.set() + 1);
-    // With the size, wgpu finds now what it would otherwise find in the middle of a queue's work.
-    entries.back().push_back({.binding = binding.binding(),
-                              .visibility = WGPUShaderStage_Compute,
-                              .buffer = {.type = type, .minBindingSize = binding.min_bytes()}});
-  }
-  std::vector<Owned<WGPUBindGroupLayout>> groups;
-  for (const auto& group : entries) {
-    const WGPUBindGroupLayoutDescriptor descriptor{.entryCount = group.size(),
-                                                   .entries = group.data()};
-    groups.push_back(Own(context.wgpuDeviceCreateBindGroupLayout(context.device.get(), &descriptor),
-                         context.wgpuBindGroupLayoutRelease));
-  }
-  return groups;
-}
-
 absl::StatusOr<Pipeline> CreatePipeline(const Context& context, std::string_view name,
                                         const Module& module, const v1::Kernel& kernel) {
   RETURN_IF_ERROR(WithContext(CheckNeeds(context.limits, kernel), name));
-  Pipeline pipeline{CreateGroups(context, kernel)};
+  Pipeline pipeline;
+  ASSIGN_OR_RETURN(pipeline.groups, CreateGroupLayouts(context, kernel));
   pipeline.declared = kernel;
   RETURN_IF_ERROR(CheckBuild(name));
   std::vector<WGPUBindGroupLayout> groups(pipeline.groups.size());
@@ -156,10 +136,13 @@ absl::StatusOr<std::unique_ptr<Program>> WgpuProgram::Load(const Context& contex
   ASSIGN_OR_RETURN(const Module module, ReadModule(context, source, code));
   auto program = std::make_unique<WgpuProgram>();
   program->mutable_description() = module.contents.program;
-  for (const v1::Kernel& kernel : module.contents.declared.kernels()) {
-    ASSIGN_OR_RETURN(program->pipelines_.emplace_back(),
-                     CreatePipeline(context, source.name(), module, kernel));
-  }
+  program->pipelines_.resize(module.contents.program.kernels_size());
+  RETURN_IF_ERROR(PrepareKernels(program->mutable_description(), [&](int index, const v1::Kernel&) {
+    ASSIGN_OR_RETURN(
+        program->pipelines_[index],
+        CreatePipeline(context, source.name(), module, module.contents.declared.kernels(index)));
+    return absl::OkStatus();
+  }));
   return program;
 }
 

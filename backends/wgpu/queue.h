@@ -2,14 +2,15 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <variant>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "backends/backend.h"
 #include "backends/host/task_queue.h"
+#include "backends/images.h"
 #include "backends/wgpu/api.h"
+#include "backends/wgpu/bind_groups.h"
+#include "backends/wgpu/program.h"
 #include "backends/wgpu/recorder.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
@@ -29,14 +30,17 @@ class WgpuQueue final : public host::TaskQueue {
     }
     // Here a refusal fails only this launch.
     RETURN_IF_ERROR(Recorder::CheckSize(*dispatch));
-    Record(
-        [this, launch = *dispatch, parameters = std::string(dispatch->parameters),
-         bindings = std::vector(dispatch->bindings.begin(), dispatch->bindings.end())]() mutable {
-          launch.parameters = parameters;
-          launch.bindings = bindings;
-          return recorder_.Stage(launch);
-        });
+    const auto& program = *static_cast<const WgpuProgram*>(dispatch->program);
+    RETURN_IF_ERROR(CheckImages(program.pipeline(dispatch->kernel).declared, *dispatch));
+    Record([this, launch = *dispatch, storage = DispatchStorage(*dispatch)]() mutable {
+      storage.Attach(launch);
+      return recorder_.Stage(launch);
+    });
     return absl::OkStatus();
+  }
+
+  void Enqueue(const ImageTransfer& transfer) {
+    Record([this, transfer] { return recorder_.Transfer(transfer); });
   }
 
   absl::Status Signal(uint64_t value) override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -13,10 +14,12 @@
 #include "acceld/v1/program.pb.h"
 #include "backends/handle.h"
 #include "backends/wgpu/buffer.h"
+#include "backends/wgpu/image.h"
 #include "backends/wgpu/mover_text.h"
 #include "backends/wgpu/program.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"
@@ -29,6 +32,9 @@ constexpr uint64_t kWord = 4;
 constexpr uint64_t kChunkBytes = 8 * kMiB;
 constexpr uint64_t kMaxHeldBytes = 32 * kMiB;
 constexpr uint64_t kBytesHeldByALaunch = 32 * kKiB;
+constexpr uint64_t kBytesHeldByACopy = 2 * kKiB;
+// Between a texture and a buffer, rows begin at multiples of this.
+constexpr uint64_t kRowAlignment = 256;
 
 bool IsWholeWords(const Range& range) { return (range.offset | range.size) % kWord == 0; }
 
@@ -44,6 +50,29 @@ absl::Status InChunks(const Range& range,
   for (uint64_t done = 0; done < range.size; done += kChunkBytes) {
     RETURN_IF_ERROR(
         use({range.buffer, range.offset + done, std::min(kChunkBytes, range.size - done)}, done));
+  }
+  return absl::OkStatus();
+}
+
+WGPUTexelCopyTextureInfo StartOf(const ImageTransfer& transfer) {
+  return {WgpuImage::Of(transfer.image), transfer.box.level,
+          std::bit_cast<WGPUOrigin3D>(transfer.box.origin), WGPUTextureAspect_All};
+}
+
+// Calls `use` with the parts of `transfer`, which have up to `rows` whole rows each.
+absl::Status InRows(const ImageTransfer& transfer, uint64_t rows,
+                    absl::FunctionRef<absl::Status(const ImageTransfer&)> use) {
+  const uint64_t step = rows * transfer.box.size[0];
+  const uint64_t unit = transfer.shape().texel_bytes();
+  for (uint64_t done = 0; done < transfer.box.texels(); done += step) {
+    RETURN_IF_ERROR(ForEachBox(transfer.box, done, std::min(step, transfer.box.texels() - done),
+                               [&](const ImageBox& box, uint64_t before) {
+                                 ImageTransfer part = transfer;
+                                 part.box = box;
+                                 part.bytes.offset += (done + before) * unit;
+                                 part.bytes.size = box.texels() * unit;
+                                 return use(part);
+                               }));
   }
   return absl::OkStatus();
 }
@@ -136,6 +165,65 @@ absl::Status Recorder::Download(const Range& source, char* target) {
   });
 }
 
+absl::Status Recorder::Transfer(const ImageTransfer& transfer) {
+  const uint64_t row = transfer.row_bytes();
+  if (transfer.bytes.buffer->properties().host != nullptr) {
+    return InRows(transfer, kChunkBytes / RoundUp(row, kRowAlignment),
+                  [this](const ImageTransfer& part) { return TransferPiece(part); });
+  }
+  if (row % kRowAlignment == 0) return CopyTexels(transfer, row);
+  return InRows(transfer, 1, [this](const ImageTransfer& part) {
+    return CopyTexels(part, RoundUp(part.bytes.size, kRowAlignment));
+  });
+}
+
+absl::Status Recorder::TransferPiece(const ImageTransfer& transfer) {
+  char* host = transfer.bytes.buffer->properties().host + transfer.bytes.offset;
+  if (!transfer.to_image) return DownloadTexels(transfer, host);
+  const uint64_t row = transfer.row_bytes();
+  held_bytes_ += transfer.bytes.size / row * RoundUp(row, kRowAlignment);
+  // The write goes before whatever is submitted next.
+  RETURN_IF_ERROR(held_bytes_ > kMaxHeldBytes ? Finish() : Submit());
+  const WGPUTexelCopyTextureInfo start = StartOf(transfer);
+  const WGPUTexelCopyBufferLayout layout{0, static_cast<uint32_t>(row), transfer.box.size[1]};
+  const auto size = std::bit_cast<WGPUExtent3D>(transfer.box.size);
+  context_.wgpuQueueWriteTexture(context_.queue.get(), &start, host, transfer.bytes.size, &layout,
+                                 &size);
+  Encoder();
+  return TakeError();
+}
+
+absl::Status Recorder::DownloadTexels(const ImageTransfer& transfer, char* target) {
+  const uint64_t row = transfer.row_bytes();
+  const uint64_t rows = transfer.bytes.size / row;
+  const uint64_t pitch = RoundUp(row, kRowAlignment);
+  ASSIGN_OR_RETURN(const auto padded, WgpuBuffer::Create(context_, rows * pitch));
+  ImageTransfer staged = transfer;
+  staged.bytes = {padded.get(), 0, rows * pitch};
+  RETURN_IF_ERROR(CopyTexels(staged, pitch));
+  if (pitch == row) return Download(staged.bytes, target);
+  std::vector<char> bytes(staged.bytes.size);
+  RETURN_IF_ERROR(Download(staged.bytes, bytes.data()));
+  for (uint64_t i = 0; i < rows; ++i) std::memcpy(target + i * row, &bytes[i * pitch], row);
+  return absl::OkStatus();
+}
+
+absl::Status Recorder::CopyTexels(const ImageTransfer& transfer, uint64_t pitch) {
+  held_bytes_ += kBytesHeldByACopy;
+  if (held_bytes_ > kMaxHeldBytes) RETURN_IF_ERROR(Finish());
+  const WGPUTexelCopyTextureInfo start = StartOf(transfer);
+  const WGPUTexelCopyBufferInfo bytes{
+      {transfer.bytes.offset, static_cast<uint32_t>(pitch), transfer.box.size[1]},
+      WgpuBuffer::Of(transfer.bytes.buffer)};
+  const auto size = std::bit_cast<WGPUExtent3D>(transfer.box.size);
+  if (transfer.to_image) {
+    context_.wgpuCommandEncoderCopyBufferToTexture(Encoder(), &bytes, &start, &size);
+  } else {
+    context_.wgpuCommandEncoderCopyTextureToBuffer(Encoder(), &start, &bytes, &size);
+  }
+  return TakeError();
+}
+
 absl::Status Recorder::Run(const Copy& copy) {
   const Range target{copy.target, copy.target_offset, copy.source.size};
   if (copy.source.buffer == target.buffer || !IsWholeWords(copy.source) || !IsWholeWords(target))
@@ -190,18 +278,8 @@ absl::Status Recorder::Bind(WGPUComputePassEncoder pass, const Dispatch& dispatc
   const Pipeline& pipeline = PipelineOf(dispatch);
   context_.wgpuComputePassEncoderSetPipeline(pass, pipeline.handle.get());
   for (uint32_t set = 0; set < pipeline.groups.size(); ++set) {
-    std::vector<WGPUBindGroupEntry> entries;
-    for (size_t i = 0; const v1::Binding& binding : dispatch.layout().bindings()) {
-      const Range range = Widened(ranges[i++], kWord);
-      if (binding.set() == set)
-        entries.push_back(
-            {nullptr, binding.binding(), WgpuBuffer::Of(range.buffer), range.offset, range.size});
-    }
-    const WGPUBindGroupDescriptor descriptor{
-        nullptr, {}, pipeline.groups[set].get(), entries.size(), entries.data()};
-    const auto group = Own(context_.wgpuDeviceCreateBindGroup(context_.device.get(), &descriptor),
-                           context_.wgpuBindGroupRelease);
-    RETURN_IF_ERROR(TakeError());
+    ASSIGN_OR_RETURN(const auto group,
+                     groups_.Create(dispatch, ranges, set, pipeline.groups[set].get()));
     context_.wgpuComputePassEncoderSetBindGroup(pass, set, group.get(), 0, nullptr);
   }
   if (!dispatch.parameters.empty()) {
@@ -218,7 +296,7 @@ absl::Status Recorder::Run(const Dispatch& dispatch) {
   Range counts = dispatch.indirect_grid;
   std::vector<std::unique_ptr<Buffer>> copies;
   for (size_t i = 0; const v1::Binding& binding : PipelineOf(dispatch).declared.bindings()) {
-    if (binding.read_only()) {
+    if (binding.read_only() && IsBuffer(binding)) {
       ASSIGN_OR_RETURN(copies.emplace_back(), Detach(dispatch, ranges[i]));
     }
     ++i;

@@ -10,7 +10,9 @@
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "backends/host/stager.h"
+#include "backends/images.h"
 #include "backends/wgpu/api.h"
+#include "backends/wgpu/bind_groups.h"
 
 namespace acceld::backend::wgpu {
 
@@ -20,8 +22,9 @@ absl::StatusOr<std::unique_ptr<Program>> LoadMover(const Context& context);
 class Recorder final : public host::Stager {
  public:
   Recorder(const Context& context, Device& device, const Program& mover)
-      : Stager(device), context_(context), mover_(mover) {}
+      : Stager(device), context_(context), mover_(mover), groups_(context) {}
 
+  absl::Status Transfer(const ImageTransfer& transfer);
   // Waits until all that it has been given is done.
   absl::Status Finish();
 
@@ -33,6 +36,10 @@ class Recorder final : public host::Stager {
   absl::Status Run(const Fill& fill) override;
   absl::Status Run(const Dispatch& dispatch) override;
 
+  absl::Status TransferPiece(const ImageTransfer& transfer);
+  absl::Status DownloadTexels(const ImageTransfer& transfer, char* target);
+  // With the rows `pitch` bytes apart, which is a multiple of 256 unless there is only one.
+  absl::Status CopyTexels(const ImageTransfer& transfer, uint64_t pitch);
   // Copies with the mover, or with a `pattern` fills.
   absl::Status Move(const Range& source, const Range& target, std::optional<uint32_t> pattern);
   // Within one launch a buffer may be written, or only read, but not both. This replaces `range`
@@ -45,6 +52,7 @@ class Recorder final : public host::Stager {
 
   const Context& context_;
   const Program& mover_;
+  GroupMaker groups_;
   Owned<WGPUCommandEncoder> encoder_;
   std::optional<WGPUSubmissionIndex> unfinished_;
   // What wgpu holds for work that has not finished, roughly.

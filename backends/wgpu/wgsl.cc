@@ -4,17 +4,26 @@
 #include <cstdint>
 #include <iterator>
 #include <set>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
+#include "backends/images.h"
+#include "backends/kernel_support.h"
 #include "backends/shaders/reflection.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/declarations.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
+#include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 
@@ -85,30 +94,108 @@ void AddParameters(std::string_view name, Declarations::Layout block, v1::Kernel
   }
 }
 
-absl::Status AddVariable(Declarations& module, const Declaration& variable, v1::Kernel& kernel) {
-  if (variable.space == "private") return absl::OkStatus();
-  Declarations::Position at = variable.type;
-  if (variable.space.empty() || module.Token(at) == "binding_array") {
-    return Unsupported(
-        "\"", variable.name,
-        "\" is a texture, a sampler or an array of buffers; only buffers can be bound");
+// Of the type at `at`. An error goes on from "it is".
+absl::StatusOr<v1::Binding> ClassifyOpaque(Declarations& module, Declarations::Position at) {
+  // Aliases cannot form a cycle in a valid module, nor be more than its declarations.
+  for (size_t depth = 0; depth < module.all().size(); ++depth) {
+    const Declaration* alias = module.Find(module.Token(at));
+    if (alias == nullptr || alias->keyword != "alias") break;
+    at = alias->value;
   }
-  const Declarations::Layout layout = module.LayOut(at);
+  v1::Binding binding;
+  binding.set_read_only(true);
+  std::string_view name = module.Token(at);
+  const absl::Status unknown = Unsupported("of type ", name);
+  binding.set_type(name == "sampler" ? v1::Binding::TYPE_SAMPLER : v1::Binding::TYPE_IMAGE);
+  if (name == "sampler") return binding;
+  if (!absl::ConsumePrefix(&name, "texture_")) return unknown;
+  const bool is_storage = absl::ConsumePrefix(&name, "storage_");
+  const auto kind = ParseName<v1::ImageKind>(name == "2d_array" ? "array" : name);
+  if (!kind) return unknown;
+  v1::ImageSlot& slot = *binding.mutable_image();
+  slot.set_kind(*kind);
+  slot.set_usage(is_storage ? v1::IMAGE_USAGE_STORAGE : v1::IMAGE_USAGE_SAMPLED);
+  at += 2;
+  if (!is_storage) {
+    slot.set_channel(TexelFormat{.number = module.LayOut(at).format}.seen_as());
+    return binding;
+  }
+  const auto format = ParseName<v1::ImageFormat>(absl::StrReplaceAll(
+      module.Token(at),
+      {{"unorm", ""}, {"snorm", "_snorm"}, {"uint", "ui"}, {"sint", "i"}, {"float", "f"}}));
+  if (!format) return Unsupported("a texture of the format ", module.Token(at));
+  const std::string_view access = module.Token(at + 2);
+  if (access == "atomic") return Unsupported("a texture for atomic operations");
+  slot.set_format(*format);
+  slot.set_write_only(access == "write");
+  binding.set_read_only(access == "read");
+  return binding;
+}
+
+absl::Status AddBinding(Declarations& module, const Declaration& variable, bool is_used,
+                        v1::Kernel& kernel) {
+  absl::StatusOr<v1::Binding> binding = v1::Binding();
+  Declarations::Position at = variable.type;
+  if (module.Token(at) == "binding_array") {
+    binding = Unsupported("an array, which wgpu does not allow");
+  } else if (variable.space.empty()) {
+    binding = ClassifyOpaque(module, at);
+  } else {
+    const Declarations::Layout layout = module.LayOut(at);
+    binding->set_type(variable.space == "uniform" ? v1::Binding::TYPE_UNIFORM
+                                                  : v1::Binding::TYPE_STORAGE);
+    binding->set_min_bytes(layout.size);
+    binding->set_read_only(variable.access != "read_write");
+    binding->set_element_format(layout.element);
+  }
+  if (!binding.ok())
+    return is_used ? shaders::CannotBind(variable.name, binding.status().message())
+                   : absl::OkStatus();
+  binding->set_name(variable.name);
+  binding->set_set(module.Attribute(variable, "group", 0));
+  binding->set_binding(module.Attribute(variable, "binding", 0));
+  // Entry points may give one binding different meanings.
+  const auto has_its_place = [&](const v1::Binding& other) {
+    return other.set() == binding->set() && other.binding() == binding->binding();
+  };
+  if (is_used || std::ranges::none_of(kernel.bindings(), has_its_place))
+    *kernel.add_bindings() = *std::move(binding);
+  return absl::OkStatus();
+}
+
+absl::Status AddVariable(Declarations& module, const Declaration& variable, bool is_used,
+                         v1::Kernel& kernel) {
+  Declarations::Position at = variable.type;
   if (variable.space == "workgroup") {
     kernel.set_static_shared_bytes(
-        std::min<uint64_t>(kernel.static_shared_bytes() + layout.size, INT32_MAX));
+        std::min<uint64_t>(kernel.static_shared_bytes() + module.LayOut(at).size, INT32_MAX));
   } else if (variable.space == "push_constant") {
-    AddParameters(variable.name, layout, kernel);
-  } else {
-    v1::Binding& binding = *kernel.add_bindings();
-    binding.set_name(variable.name);
-    binding.set_type(variable.space == "uniform" ? v1::Binding::TYPE_UNIFORM
-                                                 : v1::Binding::TYPE_STORAGE);
-    binding.set_set(module.Attribute(variable, "group", 0));
-    binding.set_binding(module.Attribute(variable, "binding", 0));
-    binding.set_min_bytes(layout.size);
-    binding.set_read_only(variable.access != "read_write");
-    binding.set_element_format(layout.element);
+    AddParameters(variable.name, module.LayOut(at), kernel);
+  } else if (variable.space != "private") {
+    return AddBinding(module, variable, is_used, kernel);
+  }
+  return absl::OkStatus();
+}
+
+bool IsKernel(const Declaration& any) { return any.attributes.contains("compute"); }
+
+// A lone kernel takes all that the module declares, so that its arguments follow from its source.
+// But it leaves to a vertex or fragment shader the textures that it does not mention.
+absl::Status AddVariables(Declarations& module, const std::set<std::string_view>& reached,
+                          v1::Kernel& kernel) {
+  for (const Declaration& variable : module.all()) {
+    if (variable.keyword == "var" && reached.contains(variable.name))
+      RETURN_IF_ERROR(AddVariable(module, variable, /*is_used=*/true, kernel));
+  }
+  if (std::ranges::count_if(module.all(), IsKernel) > 1) return absl::OkStatus();
+  const bool also_draws = std::ranges::any_of(module.all(), [](const Declaration& any) {
+    return any.attributes.contains("vertex") || any.attributes.contains("fragment");
+  });
+  for (const Declaration& variable : module.all()) {
+    if (variable.keyword == "var" && !reached.contains(variable.name) &&
+        !(also_draws && variable.space.empty())) {
+      RETURN_IF_ERROR(AddVariable(module, variable, /*is_used=*/false, kernel));
+    }
   }
   return absl::OkStatus();
 }
@@ -119,7 +206,7 @@ void MarkUnwritten(const Declarations& module, const Declaration& function,
   for (const std::string_view name : reached)
     written.insert(module.Find(name)->writes.begin(), module.Find(name)->writes.end());
   for (v1::Binding& binding : *kernel.mutable_bindings()) {
-    if (!written.contains(binding.name())) binding.set_read_only(true);
+    if (IsBuffer(binding) && !written.contains(binding.name())) binding.set_read_only(true);
   }
 }
 
@@ -141,24 +228,21 @@ absl::StatusOr<WgslModule> ReflectWgsl(const v1::ProgramSource& source, std::str
   Declarations module(text);
   WgslModule result;
   RETURN_IF_ERROR(ApplyOverrides(source, module, result));
-  const auto is_kernel = [](const Declaration& any) { return any.attributes.contains("compute"); };
-  // A lone kernel takes all that the module declares, so that its arguments follow from its source.
-  const bool lone = std::ranges::count_if(module.all(), is_kernel) == 1;
   for (const Declaration& function : module.all()) {
-    if (!is_kernel(function)) continue;
-    v1::Kernel& kernel = *result.program.add_kernels();
-    kernel.set_name(function.name);
+    if (IsKernel(function)) result.program.add_kernels()->set_name(function.name);
+  }
+  *result.declared.mutable_kernels() = result.program.kernels();
+  RETURN_IF_ERROR(PrepareKernels(result.program, [&](int index, v1::Kernel& kernel) {
+    const Declaration& function = *module.Find(kernel.name());
     *kernel.mutable_block() = ToDim3(BlockOf(module, function));
     kernel.set_max_block_threads(std::min<uint64_t>(Volume(ToExtent(kernel.block())), UINT32_MAX));
     const std::set<std::string_view> reached = Reach(module, function);
-    for (const Declaration& variable : module.all()) {
-      if (variable.keyword == "var" && (lone || reached.contains(variable.name)))
-        RETURN_IF_ERROR(WithContext(AddVariable(module, variable, kernel), source.name()));
-    }
+    RETURN_IF_ERROR(WithContext(AddVariables(module, reached, kernel), source.name()));
     shaders::SortBindings(kernel);
-    *result.declared.add_kernels() = kernel;
+    *result.declared.mutable_kernels(index) = kernel;
     MarkUnwritten(module, function, reached, kernel);
-  }
+    return absl::OkStatus();
+  }));
   RETURN_IF_ERROR(WithContext(module.status(), source.name()));
   return result;
 }

@@ -1,4 +1,4 @@
-// Finds the buffers that an operation names. Thread-safe.
+// Finds the buffers and images that an operation names. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -25,11 +25,28 @@ void ForEachRange(const Message& message, RangeVisitor visit) {
   for (const v1::BufferRange* range :
        {&message.launch().indirect_grid(), &message.copy().source(), &message.fill().range(),
         &message.strided_copy().source().range(), &message.strided_copy().target().range(),
+        &message.image_copy().source().range(), &message.image_copy().target().range(),
         &message.gemm().a().range(), &message.gemm().b().range(), &message.gemm().c().range()}) {
     visit(*range);
   }
   if constexpr (std::is_same_v<Message, v1::SubmitRequest>) {
     for (const v1::BufferRange& range : message.torch().buffers()) visit(range);
+  }
+}
+
+// Calls `visit` with each v1::ImageArgument and v1::ImageRegion that names an image. `Message` may
+// also be an Argument.
+template <typename Message, typename Visitor>
+void ForEachImage(const Message& message, Visitor visit) {
+  if constexpr (std::is_same_v<Message, v1::Argument>) {
+    if (message.image().image() != 0) visit(message.image());
+  } else {
+    for (const v1::Argument& argument : message.launch().arguments()) ForEachImage(argument, visit);
+    for (const v1::ImageRegion* region :
+         {&message.image_copy().source().region(), &message.image_copy().target().region(),
+          &message.clear_image().region()}) {
+      if (region->image() != 0) visit(*region);
+    }
   }
 }
 
@@ -39,6 +56,7 @@ void ForEachBufferId(const Message& message, absl::FunctionRef<void(uint64_t)> v
     if (id != 0) visit(id);
   };
   ForEachRange(message, [&](const v1::BufferRange& range) { visit_present(range.buffer()); });
+  ForEachImage(message, [&](const auto& part) { visit(part.image()); });
   if constexpr (!std::is_same_v<Message, v1::Argument>) {
     visit_present(message.copy().target());
     visit_present(message.update().buffer());
@@ -49,6 +67,9 @@ inline void ChangeBufferIds(v1::GraphNode& node, absl::FunctionRef<uint64_t(uint
   ForEachRange(node, [&](const v1::BufferRange& range) {
     // A range that names a buffer is part of `node`, and no shared default.
     if (range.buffer() != 0) const_cast<v1::BufferRange&>(range).set_buffer(change(range.buffer()));
+  });
+  ForEachImage(node, [&]<typename Part>(const Part& part) {
+    const_cast<Part&>(part).set_image(change(part.image()));
   });
   if (node.has_copy()) node.mutable_copy()->set_target(change(node.copy().target()));
   if (node.has_update()) node.mutable_update()->set_buffer(change(node.update().buffer()));

@@ -42,6 +42,10 @@ uint32_t SizeOf(v1::NumberFormat format);
 inline bool IsFloat(v1::NumberFormat format) {
   return format >= v1::NUMBER_FORMAT_F16 && format <= v1::NUMBER_FORMAT_F64;
 }
+inline bool IsSignedInteger(v1::NumberFormat format) {
+  return format == v1::NUMBER_FORMAT_I8 || format == v1::NUMBER_FORMAT_I16 ||
+         format == v1::NUMBER_FORMAT_I32 || format == v1::NUMBER_FORMAT_I64;
+}
 
 // 16 bytes as 8-4-4-4-12 hexadecimal digits.
 std::string FormatUuid(const void* bytes);

@@ -70,7 +70,8 @@ void DefineRun(CLI::App& app, RunOptions& options, const bool& json, Action& act
   DefineSource(run, options);
   run.add_option("arguments", options.arguments, "See below");
   run.add_option("--device", options.device, "cuda:0, a kind, a UUID, or auto");
-  run.add_option("--grid", options.grid, "Workgroups: 4, or 4x4");
+  run.add_option("--grid", options.grid,
+                 "Workgroups: 4, or 4x4; by default 1, or enough for the first saved image");
   run.add_option("--block", options.block, "Threads in a workgroup; a shader has its own");
   run.add_option("--shared", options.shared, "Dynamic workgroup memory");
   run.add_option("--timeout", options.timeout, "How long the kernel may take");

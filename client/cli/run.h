@@ -14,7 +14,7 @@ namespace acceld::cli {
 
 // The flags, as they were typed.
 struct RunOptions : SourceOptions {
-  std::string grid = "1";
+  std::string grid;
   std::string block;
   std::string cluster;
   bool cooperative = false;

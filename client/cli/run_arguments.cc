@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -9,9 +10,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "acceld/v1/image.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
+#include "client/cli/png_file.h"
 
 namespace acceld::cli {
 namespace {
@@ -95,15 +98,50 @@ absl::StatusOr<BufferArgument> ParseBuffer(std::string_view kind, const std::str
       "it must begin with in:, inout:, out:, zeros:, bytes: or a type such as u32:");
 }
 
+// Nothing for an argument that is no image. `format` is what follows the @, if that is one.
+absl::StatusOr<std::optional<PictureArgument>> ParsePicture(std::string_view kind,
+                                                            std::optional<v1::ImageFormat> format,
+                                                            std::string_view rest, bool by_name) {
+  PictureArgument picture{.format = format.value_or(v1::IMAGE_FORMAT_UNSPECIFIED)};
+  if (kind == "in") {
+    picture.input_path = rest;
+  } else if (kind == "inout") {
+    std::tie(picture.input_path, picture.output_path) =
+        std::pair<std::string, std::string>(absl::StrSplit(rest, absl::MaxSplits(':', 1)));
+    if (picture.output_path.empty()) picture.output_path = picture.input_path;
+  } else if (kind == "out" && HasPngName(rest)) {
+    picture.output_path = rest;
+    return picture;
+  } else if (kind == "out" || kind == "zeros") {
+    const std::string_view size = TakeLastField(rest);
+    format = ParseName<v1::ImageFormat>(TakeLastField(rest));
+    if (!format) return std::nullopt;
+    ASSIGN_OR_RETURN(const Dim sides, ParseDim(size));
+    if (sides.dimensions != 2 || sides.x == 0 ||
+        (kind == "out" ? !HasPngName(rest) : !rest.empty()))
+      return InvalidArgument("write it as ", kind == "out" ? "out:FILE.png" : kind,
+                             ":FORMAT:WIDTHxHEIGHT");
+    return PictureArgument{"", std::string(rest), *format, sides.x, sides.y};
+  }
+  if (!format && !(by_name && HasPngName(picture.input_path))) return std::nullopt;
+  return picture;
+}
+
 // `head` is KIND or KIND@TYPE.
-absl::StatusOr<RunArgument> Parse(std::string_view head, const std::string& rest) {
+absl::StatusOr<RunArgument> Parse(std::string_view head, const std::string& rest,
+                                  bool takes_images) {
+  if (head == "sampler") return ParseSampler(rest);
   if (const auto format = ParseName<v1::NumberFormat>(head)) return Value::Parse(*format, rest);
   const std::pair<std::string_view, std::string_view> parts =
       absl::StrSplit(head, absl::MaxSplits('@', 1));
   const auto [kind, type] = parts;
+  ASSIGN_OR_RETURN(const auto picture, ParsePicture(kind, ParseName<v1::ImageFormat>(type), rest,
+                                                    takes_images && kind == head));
+  if (picture) return *picture;
   std::optional<v1::NumberFormat> told = ParseName<v1::NumberFormat>(type);
   if (type == "bytes") told = v1::NUMBER_FORMAT_UNSPECIFIED;
-  if (kind != head && !told) return InvalidArgument("@ takes bytes, or a type such as f32");
+  if (kind != head && !told)
+    return InvalidArgument("@ takes bytes, or a type such as f32, or an image's format");
   if (kind == "bytes") {
     ASSIGN_OR_RETURN(const ArrayFile file, ArrayFile::Read(rest, told.has_value()));
     return Value{told.value_or(FormatToTell(file)), std::string(file.data())};
@@ -117,9 +155,9 @@ absl::StatusOr<RunArgument> Parse(std::string_view head, const std::string& rest
 
 }  // namespace
 
-absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text) {
+absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text, bool takes_images) {
   const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits(':', 1));
-  auto argument = Parse(parts.first, parts.second);
+  auto argument = Parse(parts.first, parts.second, takes_images);
   RETURN_IF_ERROR(WithContext(argument.status(), "argument \"" + text + "\""));
   return argument;
 }
@@ -131,6 +169,11 @@ absl::Status CheckValues(std::span<const RunArgument> arguments, const v1::Kerne
   uint64_t filled = 0;
   for (size_t i = 0; i < arguments.size() && parameter != kernel.parameters().end(); ++i) {
     const auto* value = std::get_if<Value>(&arguments[i]);
+    const auto* picture = std::get_if<PictureArgument>(&arguments[i]);
+    if (picture != nullptr && picture->sampler && free_bindings > 1 &&
+        !kernel.bindings(kernel.bindings_size() - free_bindings).image().combined()) {
+      --free_bindings;
+    }
     if (value == nullptr && free_bindings-- > 0) continue;
     const v1::NumberFormat wanted = parameter->number_format();
     if (value == nullptr || wanted == v1::NUMBER_FORMAT_UNSPECIFIED) {

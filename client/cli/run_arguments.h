@@ -11,12 +11,14 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "acceld/image.h"
 #include "acceld/program.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "client/cli/array_file.h"
 #include "client/cli/npy.h"
 #include "client/cli/numbers.h"
+#include "client/cli/run_images.h"
 
 namespace acceld::cli {
 
@@ -27,6 +29,10 @@ inline constexpr std::string_view kArgumentHelp = R"(Arguments, in the kernel's 
   zeros:TYPE:SHAPE      a zeroed buffer that is not saved
   TYPE:VALUE[,VALUE]    a number or a vector: u32:256, f32:0.5,1.5
   bytes:FILE            a struct by value, from a file
+  sampler:WORD[,WORD]   nearest or linear; clamp, repeat, mirror or border; texel_coordinates
+For a kernel that takes images, a .png file is one, and a sampler right after it goes with it. An
+output may be out:FILE.png, with the size of the image before it, or out:FILE.png:FORMAT:WIDTHxHEIGHT.
+in@FORMAT:FILE chooses an input's format, such as rgba8_srgb or r32f.
 TYPE is one of i8 u8 i16 u16 i32 u32 i64 u64 f16 bf16 f32 f64 bool. A kernel refuses an array of
 another type than its own. To reinterpret the bytes, write in@TYPE:FILE or in@bytes:FILE, and
 likewise for inout, out, zeros and bytes.)";
@@ -44,10 +50,11 @@ struct BufferArgument {
   std::optional<NpyLayout> output_layout;
 };
 
-using RunArgument = std::variant<BufferArgument, Value>;
+using RunArgument = std::variant<BufferArgument, Value, PictureArgument, Sampler>;
 
-// Reads the argument's file, if it has one.
-absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text);
+// Reads a buffer's file, if it has one. Without `takes_images`, an input is no image for its name
+// alone.
+absl::StatusOr<RunArgument> ParseRunArgument(const std::string& text, bool takes_images);
 
 // For the values that travel as plain bytes, which the daemon cannot check. An error begins as the
 // daemon's do, with "argument N: ".

@@ -11,6 +11,7 @@
 #include "absl/log/check.h"
 #include "base/api/cause.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/api/shapes.h"
 #include "base/ipc/ring_channel.h"
 
@@ -146,7 +147,7 @@ struct Expose {
   BufferId buffer;
 };
 
-// Answered only if it fails.
+// Answered only if it fails. For an image, it is followed by an ImageShape.
 struct Allocate {
   static constexpr Type kType = Type::kAllocate;
   BufferId buffer;
@@ -241,12 +242,14 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kSaveFailures,
   kRestoreFailures,
   kTorch,
+  kImageCopy,
+  kClearImage,
 };
 
 // Inside the function, it would be built at every call.
 inline constexpr auto kOperationNames = std::to_array<std::string_view>(
     {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay", "strided_copy",
-     "gemm", "recover", "read", "park", "resume", "torch"});
+     "gemm", "recover", "read", "park", "resume", "torch", "image_copy", "clear_image"});
 
 constexpr std::string_view OperationName(OperationKind kind) {
   return kOperationNames[static_cast<size_t>(kind)];
@@ -313,8 +316,18 @@ struct MapPatch {
   TensorShape shape;
 };
 
-// Followed by the Ranges to copy, those to bind, its Patches, its MapPatches and the parameter
-// block.
+// An image or a sampler among a launch's arguments.
+struct ImageArgument {
+  // 0 for a sampler alone.
+  BufferId image;
+  ImageAccess access;
+  // The index of its binding or, for a handle, where that goes in the parameter block.
+  uint32_t place;
+  uint32_t is_handle;
+};
+
+// Followed by the Ranges to copy, those to bind, its Patches, its MapPatches, its ImageArguments
+// and the parameter block. An image or a sampler has a Range of buffer 0 among those to bind.
 struct Launch {
   ProgramId program;
   uint32_t kernel;
@@ -331,7 +344,8 @@ struct Launch {
   Range indirect_grid;
   // An argument that begins where one of these Ranges does gets a temporary copy of it instead.
   uint32_t copy_count;
-  uint32_t dimensions;
+  uint16_t dimensions;
+  uint16_t image_count;
 };
 
 struct Copy {
@@ -344,6 +358,18 @@ struct StridedCopy {
   Range source;
   Range target;
   BoxShape shape;
+};
+
+// Bytes of a buffer or, if the box has any texels, those of that part of an image.
+struct Place {
+  Range range;
+  ImageBox box;
+  uint32_t unused = 0;
+};
+
+struct ImageCopy {
+  Place source;
+  Place target;
 };
 
 struct Gemm {
@@ -359,7 +385,7 @@ struct Torch {
 };
 
 // The body of kFill is a Range and the pattern; that of kUpdate, a Range and its bytes; that of
-// kRead, a Range.
+// kRead, a Range; that of kClearImage, a Place and a texel.
 
 // The body of kReplay is a GraphId, then the Nodes that differ this time, in order.
 // A Node is followed by `size` bytes of the body for `kind`, which is one that a v1::GraphNode can

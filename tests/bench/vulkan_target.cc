@@ -43,9 +43,11 @@ class NativeVulkan final : public BenchmarkTarget {
                      allocator_->Allocate(sizeof(uint32_t), v1::MEMORY_TYPE_DEVICE_LOCAL));
     ASSIGN_OR_RETURN(result_, allocator_->Allocate(sizeof(uint32_t), v1::MEMORY_TYPE_HOST_CACHED));
     const backend::Range binding{counter_.get(), 0, sizeof(uint32_t)};
-    descriptors_ = std::make_unique<vk::DescriptorArena>(*vk_, *counter_);
+    supplies_ = std::make_unique<vk::DescriptorSupplies>(nullptr, vk::Samplers(*vk_));
+    descriptors_ = std::make_unique<vk::DescriptorArena>(*vk_, *supplies_);
     ASSIGN_OR_RETURN(
-        sets_, descriptors_->Write(program_->description().kernels(0), pipeline(), {&binding, 1}));
+        sets_,
+        descriptors_->Write({.program = program_.get(), .bindings = {&binding, 1}}, pipeline()));
 
     const VkSemaphoreTypeCreateInfo type{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_TYPE_CREATE_INFO,
                                          .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
@@ -209,6 +211,7 @@ class NativeVulkan final : public BenchmarkTarget {
   std::unique_ptr<backend::Buffer> payload_;
   std::unique_ptr<backend::Buffer> staging_;
   std::unique_ptr<backend::Buffer> mapped_;
+  std::unique_ptr<vk::DescriptorSupplies> supplies_;
   std::unique_ptr<vk::DescriptorArena> descriptors_;
   std::span<const VkDescriptorSet> sets_;
   vk::Owned<VkSemaphore> timeline_;

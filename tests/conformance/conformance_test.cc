@@ -23,6 +23,7 @@
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
+#include "tests/conformance/fixture.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
 #include "tests/support/kernels.h"
@@ -35,47 +36,6 @@ using test::kBlock;
 using test::Must;
 using test::RandomBytes;
 using Words = std::vector<uint32_t>;
-
-constexpr auto kLocal = v1::MEMORY_TYPE_DEVICE_LOCAL;
-
-struct Route {
-  v1::BackendKind backend;
-  bool through_daemon;
-};
-
-class Conformance : public ::testing::TestWithParam<Route> {
- protected:
-  void SetUp() override {
-    const auto [backend, through_daemon] = GetParam();
-    auto opened = through_daemon ? OpenThroughDaemon(backend) : OpenDirectly(backend);
-    if (absl::IsUnavailable(opened.status())) GTEST_SKIP() << opened.status().message();
-    target_ = Must(std::move(opened));
-  }
-
-  template <typename T>
-  Span Put(const std::vector<T>& values, v1::MemoryType type = kLocal) {
-    const Span span = target_->Allocate(values.size() * sizeof(T), type);
-    target_->Write(span, {reinterpret_cast<const char*>(values.data()), span.size});
-    return span;
-  }
-
-  template <typename T = uint32_t>
-  std::vector<T> Get(const Span& span) {
-    std::vector<T> values(span.size / sizeof(T));
-    target_->Read(span).copy(reinterpret_cast<char*>(values.data()), span.size);
-    return values;
-  }
-
-  std::vector<v1::MemoryType> MemoryTypes() const {
-    std::vector<v1::MemoryType> types;
-    for (const v1::Heap& heap : target_->info().heaps()) {
-      for (const int type : heap.memory_types()) types.push_back(static_cast<v1::MemoryType>(type));
-    }
-    return types;
-  }
-
-  std::unique_ptr<Target> target_;
-};
 
 class KernelConformance : public Conformance {
  protected:
@@ -356,19 +316,6 @@ TEST_P(CompilerConformance, AnUnknownCompilerOptionIsNamed) {
   const absl::Status status = target_->Load(source).status();
   EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
   EXPECT_THAT(status.message(), ::testing::HasSubstr("no-such-option"));
-}
-
-std::vector<Route> AllRoutes() {
-  std::vector<Route> routes;
-  for (const backend::Registration& registration : backend::Registrations()) {
-    routes.push_back({registration.kind, false});
-    routes.push_back({registration.kind, true});
-  }
-  return routes;
-}
-
-std::string RouteName(const ::testing::TestParamInfo<Route>& info) {
-  return NameOf(info.param.backend) + (info.param.through_daemon ? "_daemon" : "_direct");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Conformance, ::testing::ValuesIn(AllRoutes()), RouteName);

@@ -17,14 +17,17 @@
 #include "acceld/client.h"
 #include "acceld/device.h"
 #include "acceld/graph.h"
+#include "acceld/image.h"
 #include "acceld/private_daemon.h"
 #include "acceld/program.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/registry.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
 #include "tests/conformance/target.h"
@@ -86,6 +89,25 @@ class DaemonTarget final : public Target {
     return {static_cast<int>(buffers_.size()) - 1, 0, size};
   }
 
+  int CreateImage(const ImageShape& shape) override {
+    const auto [width, height, depth] = shape.size;
+    buffers_.push_back(
+        Must(device_.CreateImage({shape.kind, shape.format, width, height, depth, shape.levels}))
+            .bytes());
+    return static_cast<int>(buffers_.size()) - 1;
+  }
+
+  void Transfer(int queue, int image, const ImageBox& box, const Span& bytes,
+                bool to_image) override {
+    ImageCopy copy{ImageRegion{buffers_[image],
+                               box.level,
+                               {box.origin.begin(), box.origin.end()},
+                               {box.size.begin(), box.size.end()}},
+                   RangeOf(bytes)};
+    if (to_image) std::swap(copy.source, copy.target);
+    queues_[queue].Copy(copy);
+  }
+
   void Write(const Span& span, std::string_view bytes) override {
     Must(buffers_[span.buffer].Write(bytes, {.offset = span.offset}));
   }
@@ -117,10 +139,12 @@ class DaemonTarget final : public Target {
     std::vector<Argument> arguments;
     arguments.reserve(values.size());
     for (const Value& value : values) {
-      arguments.push_back(
-          std::visit(absl::Overload([&](const Span& span) { return Argument(RangeOf(span)); },
-                                    [](auto number) { return Argument(number); }),
-                     value));
+      arguments.push_back(std::visit(
+          absl::Overload([&](const Span& span) { return Argument(RangeOf(span)); },
+                         [&](const v1::ImageArgument& image) { return Argument(ViewOf(image)); },
+                         [](const v1::Sampler& sampler) { return Argument(SamplerOf(sampler)); },
+                         [](auto number) { return Argument(number); }),
+          value));
     }
     const LaunchShape shape{.grid = {grid[0], grid[1], grid[2]},
                             .block = Dim(block[0], block[1], block[2])};
@@ -143,6 +167,15 @@ class DaemonTarget final : public Target {
   template <typename Operation>
   void Enqueue(int queue, Operation operation) {
     recorder_ ? operation(*recorder_) : operation(queues_[queue]);
+  }
+
+  static Sampler SamplerOf(const v1::Sampler& sampler) {
+    return {sampler.filter(), sampler.mip_filter(), sampler.address(), sampler.texel_coordinates()};
+  }
+
+  ImageView ViewOf(const v1::ImageArgument& image) const {
+    const ImageView view{buffers_[image.image()], image.level()};
+    return image.has_sampler() ? view.Sampled(SamplerOf(image.sampler())) : view;
   }
 
   BufferRange RangeOf(const Span& span) const {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -16,15 +17,20 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/features.h"
+#include "backends/images.h"
 #include "backends/options.h"
 #include "backends/registry.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "server/core/validation/arguments.h"
+#include "server/core/validation/image_arguments.h"
 #include "server/protocol/wire.h"
 #include "tests/conformance/target.h"
 #include "tests/support/fixtures.h"
@@ -78,6 +84,18 @@ class DirectTarget final : public Target {
     return {buffer, 0, size};
   }
 
+  int CreateImage(const ImageShape& shape) override {
+    buffers_.push_back(Must(dynamic_cast<backend::ImageSupport&>(*device_).CreateImage(shape)));
+    return static_cast<int>(buffers_.size()) - 1;
+  }
+
+  void Transfer(int queue, int image, const ImageBox& box, const Span& bytes,
+                bool to_image) override {
+    Must(backend::EnqueueLibraryCall(
+        *device_, *lanes_[queue].queue,
+        backend::ImageTransfer{buffers_[image].get(), box, RangeOf(bytes), to_image}));
+  }
+
   void Write(const Span& span, std::string_view bytes) override {
     const Span staging = Allocate(bytes.size(), v1::MEMORY_TYPE_HOST_VISIBLE);
     bytes.copy(buffers_[staging.buffer]->properties().host, bytes.size());
@@ -114,7 +132,7 @@ class DirectTarget final : public Target {
 
   void Launch(int queue, int program, const Extent& grid, const Extent& block,
               const std::vector<Value>& arguments) override {
-    auto& [packed, bindings] = launches_.emplace_back();
+    auto& [packed, bindings, images] = launches_.emplace_back();
     packed = Pack(program, grid, block, arguments);
     bindings.reserve(packed.bindings.size());
     for (const wire::Range& range : packed.bindings) {
@@ -125,8 +143,24 @@ class DirectTarget final : public Target {
           buffers_[static_cast<int>(patch.buffer)]->properties().address + patch.buffer_offset;
       std::memcpy(&packed.parameters[patch.parameter_offset], &address, sizeof(address));
     }
-    Enqueue(queue, backend::Dispatch{programs_[program].get(), 0, grid, block, 0, packed.parameters,
-                                     bindings});
+    for (const core::ImageUse& use : packed.images) {
+      const auto& [image, access, place, is_handle] = use.argument;
+      const backend::ImageView view{
+          use.shape != nullptr ? buffers_[static_cast<int>(image)].get() : nullptr, access};
+      if (is_handle != 0) {
+        packed.parameters.replace(place, sizeof(uint64_t), BytesOf(Must(backend::HandleOf(view))));
+        continue;
+      }
+      bindings[place] = {};
+      images.resize(bindings.size());
+      images[place] = view;
+    }
+    Enqueue(queue, backend::Dispatch{.program = programs_[program].get(),
+                                     .grid = grid,
+                                     .block = block,
+                                     .parameters = packed.parameters,
+                                     .bindings = bindings,
+                                     .images = images});
   }
 
   void Record() override { recording_ = true; }
@@ -192,21 +226,25 @@ class DirectTarget final : public Target {
     *launch.mutable_block() = ToDim3(block);
     for (const Value& value : arguments) {
       v1::Argument& argument = *launch.add_arguments();
-      std::visit(absl::Overload([&](uint32_t number) { argument.set_u32(number); },
-                                [&](float number) { argument.set_f32(number); },
-                                [&](const Span& span) {
-                                  argument.mutable_buffer()->set_buffer(span.buffer);
-                                  argument.mutable_buffer()->set_offset(span.offset);
-                                  argument.mutable_buffer()->set_size(span.size);
-                                }),
-                 value);
+      std::visit(
+          absl::Overload([&](uint32_t number) { argument.set_u32(number); },
+                         [&](float number) { argument.set_f32(number); },
+                         [&](const v1::ImageArgument& image) { *argument.mutable_image() = image; },
+                         [&](const v1::Sampler& sampler) { *argument.mutable_sampler() = sampler; },
+                         [&](const Span& span) {
+                           argument.mutable_buffer()->set_buffer(span.buffer);
+                           argument.mutable_buffer()->set_offset(span.offset);
+                           argument.mutable_buffer()->set_size(span.size);
+                         }),
+          value);
     }
     const auto resolve = [](const v1::BufferRange& range,
                             v1::BufferUsage) -> absl::StatusOr<wire::Range> {
       return wire::Range{BufferId{range.buffer()}, range.offset(), range.size()};
     };
     core::PackedLaunch packed;
-    Must(core::PackLaunch(launch, Layout(program), info_, resolve, packed));
+    const auto resolve_image = [this](uint64_t id) { return buffers_[id]->properties().image; };
+    Must(core::PackLaunch(launch, Layout(program), info_, resolve, resolve_image, packed));
     return packed;
   }
 
@@ -217,7 +255,9 @@ class DirectTarget final : public Target {
   std::vector<std::unique_ptr<backend::Buffer>> buffers_;
   std::vector<std::unique_ptr<backend::Program>> programs_;
   // What recorded dispatches view.
-  std::deque<std::pair<core::PackedLaunch, std::vector<backend::Range>>> launches_;
+  std::deque<
+      std::tuple<core::PackedLaunch, std::vector<backend::Range>, std::vector<backend::ImageView>>>
+      launches_;
   std::vector<backend::Command> recorded_;
   bool recording_ = false;
   std::unique_ptr<backend::Graph> graph_;

@@ -14,8 +14,10 @@
 #include "absl/base/no_destructor.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/extent.h"
+#include "base/api/images.h"
 
 namespace acceld::conformance {
 
@@ -25,7 +27,8 @@ struct Span {
   uint64_t size = 0;
 };
 
-using Value = std::variant<Span, uint32_t, float>;
+// An ImageArgument has the number of its image in place of an id.
+using Value = std::variant<Span, uint32_t, float, v1::ImageArgument, v1::Sampler>;
 
 class Target {
  public:
@@ -35,6 +38,8 @@ class Target {
   virtual int CreateQueue() = 0;
   // Its contents are zeros.
   virtual Span Allocate(uint64_t size, v1::MemoryType type) = 0;
+  // It is numbered among the buffers. All of it must be written before it is read.
+  virtual int CreateImage(const ImageShape& shape) = 0;
   // These two wait for all queues first.
   virtual void Write(const Span& span, std::string_view bytes) = 0;
   virtual std::string Read(const Span& span) = 0;
@@ -50,6 +55,8 @@ class Target {
   // Those three go into a graph from Record until the first Replay. There is one graph at most.
   virtual void Record() = 0;
   virtual void Replay(int queue) = 0;
+  virtual void Transfer(int queue, int image, const ImageBox& box, const Span& bytes,
+                        bool to_image) = 0;
   // Holds `queue` until all that `other` has now is done.
   virtual void Follow(int queue, int other) = 0;
   virtual void Finish(int queue) = 0;

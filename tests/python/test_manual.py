@@ -61,7 +61,9 @@ class Reader:
         return ""
 
 
-@pytest.mark.parametrize(("page", "outputs"), [("README.md", 2), ("docs/tutorial.md", 3)])
+@pytest.mark.parametrize(
+    ("page", "outputs"), [("README.md", 2), ("docs/tutorial.md", 3), ("docs/images.md", 1)]
+)
 def test_its_code_prints_what_it_says(start, tmp_path, page, outputs):
     reader, printed, checked = Reader(start, tmp_path), None, 0
     for name, language, text in BLOCK.findall((ROOT / page).read_text()):

@@ -82,6 +82,26 @@ def test_the_native_target_is_chosen_and_any_other_is_refused(open_device, kerne
     assert "mine.slang:2" in failure.value.log
 
 
+@pytest.mark.parametrize("backend", TARGETS)
+def test_loops_end_where_they_should(open_device, backend):
+    source = """RWStructuredBuffer<uint> x;
+        [shader("compute")] [numthreads(1, 1, 1)] void k() {
+          for (uint i = 0; i < 4; ++i) x[4] += x[i];
+          for (uint i = 0; i < 9; ++i) {
+            if (i == x[0]) continue;
+            if (i == x[2]) break;
+            ++x[5];
+          }
+        }"""
+    device = open_device(backend)
+    x = device.array(np.uint32([1, 2, 3, 4, 0, 0]))
+    device.compile(source, "slang").kernel()(x, grid=1).wait(60)
+    assert x.numpy()[4:].tolist() == [10, 2]
+    if backend == "wgpu":
+        with pytest.raises(acceld.Unsupported, match="leaves a loop from within a switch"):
+            device.compile(source, "slang", target="spirv")
+
+
 def test_a_named_target_never_falls_back(open_device):
     wgpu = open_device("wgpu")
     source = """RWStructuredBuffer<uint> x;

@@ -8,6 +8,7 @@ dependencies:
   - numpy=2.5
   - ml_dtypes=0.5.4
   - tqdm=4.67
+  - pillow=12
   - pytest=9.1
   - pytest-xdist=3.8
   - pytorch=2.10.0=cpu_generic*

@@ -39,6 +39,7 @@ void MakeInvalid(const absl::Status& error, v1::SubmitRequest& request) {
   };
   const auto add_named = [&](const v1::Argument& argument) {
     ForEachRange(argument, [&](const v1::BufferRange& range) { add_whole(range.buffer()); });
+    add_whole(argument.image().image());
   };
   for (const v1::Argument& argument : request.launch().arguments()) add_named(argument);
   for (const auto& patch : request.replay().arguments()) add_named(patch.value());
@@ -48,6 +49,9 @@ void MakeInvalid(const absl::Status& error, v1::SubmitRequest& request) {
   if (request.has_gemm()) *outputs.Add() = request.gemm().c().range();
   add_whole(request.copy().target());
   add_whole(request.update().buffer());
+  add_whole(request.clear_image().region().image());
+  add_whole(request.image_copy().target().region().image());
+  add_whole(request.image_copy().target().range().buffer());
   request.set_invalid(error.message());
 }
 
@@ -121,6 +125,20 @@ SyncPoint Queue::Copy(const BufferRange& source, const BufferRange& target, Wait
 SyncPoint Queue::Copy(const StridedCopy& copy, Waits waits) const {
   return Submit(0, waits, [&](v1::SubmitRequest& request) {
     return EncodeStridedCopy(*state_->session, copy, *request.mutable_strided_copy());
+  });
+}
+
+SyncPoint Queue::Copy(const ImageCopy& copy, Waits waits) const {
+  return Submit(0, waits, [&](v1::SubmitRequest& request) {
+    EncodeImageCopy(*state_->session, copy, *request.mutable_image_copy());
+    return absl::OkStatus();
+  });
+}
+
+SyncPoint Queue::Clear(const ImageRegion& region, std::string_view texel, Waits waits) const {
+  return Submit(texel.size(), waits, [&](v1::SubmitRequest& request) {
+    EncodeClear(*state_->session, region, texel, *request.mutable_clear_image());
+    return absl::OkStatus();
   });
 }
 
@@ -217,6 +235,29 @@ Buffer Device::AllocateAsync(uint64_t size, const BufferOptions& options) const 
   });
   return Access::Make<Buffer>(
       std::make_shared<internal::BufferState>(state_, id, size, options.number_format));
+}
+
+absl::StatusOr<Image> Device::CreateImage(const ImageOptions& options) const {
+  v1::AllocateBufferRequest request;
+  request.set_device(state_->description.id());
+  v1::ImageDescription& image = *request.mutable_image();
+  image.set_kind(options.kind);
+  image.set_format(options.format);
+  image.set_width(options.width);
+  image.set_height(options.height);
+  if (options.depth) image.set_depth(*options.depth);
+  image.set_levels(options.levels);
+  image.mutable_usage()->Add(options.usage.begin(), options.usage.end());
+  ASSIGN_OR_RETURN(const auto created,
+                   state_->session->Call<v1::Created>("AllocateBuffer", request));
+  v1::GetBufferRequest query;
+  query.set_buffer(created.id());
+  auto info = state_->session->Call<v1::BufferInfo>("GetBuffer", query);
+  // It frees the image if that has failed.
+  auto bytes =
+      std::make_shared<internal::BufferState>(state_, created.id(), info.ok() ? info->size() : 0);
+  RETURN_IF_ERROR(info.status());
+  return Access::Make<Image>(Access::Make<Buffer>(std::move(bytes)), info->image());
 }
 
 absl::StatusOr<Buffer> Device::OpenShared(std::string_view name) const {

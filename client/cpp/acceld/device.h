@@ -17,6 +17,7 @@
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
 #include "acceld/graph.h"
+#include "acceld/image.h"
 #include "acceld/operations.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
@@ -48,6 +49,9 @@ class Queue {
   // To the start of `target`. One of the two may be on another device.
   SyncPoint Copy(const BufferRange& source, const BufferRange& target, Waits waits = {}) const;
   SyncPoint Copy(const StridedCopy& copy, Waits waits = {}) const;
+  SyncPoint Copy(const ImageCopy& copy, Waits waits = {}) const;
+  // With the bytes of one texel, or else with zeros.
+  SyncPoint Clear(const ImageRegion& region, std::string_view texel = {}, Waits waits = {}) const;
   // With a value of 1, 2, 4 or 8 bytes.
   template <typename T>
     requires std::is_arithmetic_v<T>
@@ -138,6 +142,9 @@ class Device {
     if (absl::Status status = buffer.Write(values, transfer); !status.ok()) return status;
     return buffer;
   }
+
+  // It reads as zeros.
+  absl::StatusOr<Image> CreateImage(const ImageOptions& options) const;
 
   // A read-only buffer of what some session of the tenant has offered with Buffer::Share.
   absl::StatusOr<Buffer> OpenShared(std::string_view name) const;

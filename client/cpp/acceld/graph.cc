@@ -1,5 +1,7 @@
 #include "acceld/graph.h"
 
+#include <variant>
+
 #include "absl/strings/str_cat.h"
 #include "acceld/internal/encode.h"
 #include "acceld/internal/state.h"
@@ -46,6 +48,21 @@ GraphNode GraphRecorder::Copy(const StridedCopy& copy) {
   Access::Keep(copy.target.range, kept_);
   return Added(
       EncodeStridedCopy(*device_->session, copy, *request_.add_nodes()->mutable_strided_copy()));
+}
+
+GraphNode GraphRecorder::Copy(const ImageCopy& copy) {
+  for (const auto* side : {&copy.source, &copy.target}) {
+    const auto* region = std::get_if<ImageRegion>(side);
+    Access::Keep(region != nullptr ? region->image : std::get<BufferRange>(*side), kept_);
+  }
+  EncodeImageCopy(*device_->session, copy, *request_.add_nodes()->mutable_image_copy());
+  return Added();
+}
+
+GraphNode GraphRecorder::Clear(const ImageRegion& region, std::string_view texel) {
+  Access::Keep(region.image, kept_);
+  EncodeClear(*device_->session, region, texel, *request_.add_nodes()->mutable_clear_image());
+  return Added();
 }
 
 GraphNode GraphRecorder::Multiply(const Gemm& gemm) {

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
+#include "acceld/image.h"
 #include "acceld/operations.h"
 #include "acceld/program.h"
 #include "acceld/sync_point.h"
@@ -48,6 +49,8 @@ class GraphRecorder {
                    absl::Span<const Argument> arguments);
   GraphNode Copy(const BufferRange& source, const BufferRange& target);
   GraphNode Copy(const StridedCopy& copy);
+  GraphNode Copy(const ImageCopy& copy);
+  GraphNode Clear(const ImageRegion& region, std::string_view texel = {});
   template <typename T>
     requires std::is_arithmetic_v<T>
   GraphNode Fill(const BufferRange& target, T value) {

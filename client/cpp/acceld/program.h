@@ -14,6 +14,7 @@
 
 #include "absl/status/statusor.h"
 #include "acceld/buffer.h"
+#include "acceld/image.h"
 #include "acceld/operations.h"
 #include "acceld/sync_point.h"
 #include "acceld/v1/program.pb.h"
@@ -87,7 +88,8 @@ struct LaunchShape {
   std::array<uint32_t, 3> global_offset{};
 };
 
-// One argument of a launch: a buffer, a range, a number, a tensor map or a plain struct.
+// One argument of a launch: a buffer, a range, an image, a sampler, a number, a tensor map or a
+// plain struct.
 class Argument {
  public:
   // Where in a struct the address of a range goes.
@@ -97,6 +99,9 @@ class Argument {
   // NOLINTBEGIN(google-explicit-constructor): so that a launch reads {x, y, 256u}.
   Argument(const Buffer& buffer) : value_(BufferRange(buffer)) {}
   Argument(const BufferRange& range) : value_(range) {}
+  Argument(const Image& image) : value_(ImageView{image.bytes(), 0, std::nullopt, std::nullopt}) {}
+  Argument(const ImageView& view) : value_(view) {}
+  Argument(const Sampler& sampler) : value_(sampler) {}
   Argument(int32_t value) : value_(value) {}
   Argument(uint32_t value) : value_(value) {}
   Argument(int64_t value) : value_(value) {}
@@ -127,7 +132,8 @@ class Argument {
 
   explicit Argument(Raw raw) : value_(std::move(raw)) {}
 
-  std::variant<BufferRange, int32_t, uint32_t, int64_t, uint64_t, float, double, TensorMap, Raw>
+  std::variant<BufferRange, int32_t, uint32_t, int64_t, uint64_t, float, double, TensorMap, Raw,
+               ImageView, Sampler>
       value_;
 };
 

@@ -207,6 +207,7 @@ from acceld.functions.statistics import (
     var,
 )
 from acceld.graphs import Graph, Node
+from acceld.images import Image, Sampler
 from acceld.programs import Kernel, Program
 from acceld.queues import Queue
 from acceld.sessions import Session, connect
@@ -232,6 +233,7 @@ __all__ = [
     "Gate",
     "GateFailed",
     "Graph",
+    "Image",
     "InvalidArgument",
     "InvalidIndex",
     "InvalidType",
@@ -247,6 +249,7 @@ __all__ = [
     "Program",
     "Queue",
     "Region",
+    "Sampler",
     "Session",
     "SessionEnded",
     "Struct",

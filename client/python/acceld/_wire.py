@@ -16,15 +16,16 @@ _pack_two, _pack_three, _pack_four = (Struct(f"{count}B").pack for count in (2, 
 
 # The operations of a SubmitRequest.
 LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
-RECOVER = 15
+RECOVER, IMAGE_COPY, CLEAR_IMAGE = 15, 20, 21
 # The same in a GraphNode, and in a BenchmarkRequest.
 GRAPH_NODES = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4, STRIDED_COPY: 5, GEMM: 6}
+GRAPH_NODES |= {IMAGE_COPY: 7, CLEAR_IMAGE: 8}
 _BENCHMARKS = {LAUNCH: 2, REPLAY: 3}
 # The fields of a Command that create an object, and those that release each kind of object.
 ALLOCATE_BUFFER, CREATE_GATE = 2, 11
 _RELEASES = {"buffer": 3, "mapping": 5, "program": 9, "graph": 15}
 # The values of an Argument.
-RAW, STRUCT, TENSOR_MAP = 2, 3, 10
+RAW, STRUCT, TENSOR_MAP, IMAGE, SAMPLER = 2, 3, 10, 11, 12
 # The field with sync points, in requests that wait, in a PollRequest and in a gate's signal.
 WAITS, POLLED, BOUND = 2, 1, 3
 
@@ -57,9 +58,12 @@ def _header(field: int, size: int) -> bytes:
     return _ONE_BYTE[field << 3 | 2] + _varint(size)
 
 
+_NESTED_TAGS = [_varint(field << 3 | 2) for field in range(32)]
+
+
 def _nested(field: int, body: bytes) -> bytes:
     size = len(body)
-    return _ONE_BYTE[field << 3 | 2] + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
+    return _NESTED_TAGS[field] + (_ONE_BYTE[size] if size < 128 else _varint(size)) + body
 
 
 def _find(message: bytes, field: int) -> memoryview:

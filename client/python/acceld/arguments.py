@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from acceld import _wire, errors
 from acceld._data import _elements, _host, _parameters
-from acceld._data._parameters import ADDRESS_BYTES, END, Slot
+from acceld._data._parameters import ADDRESS_BYTES, END, IMAGE, SAMPLER, Slot
 from acceld._data._scalars import PACKING_ERRORS
 from acceld._session._usage import Span
 from acceld.arrays import foreign, views
 from acceld.arrays.places import Place
 from acceld.arrays.views import View
+from acceld.images import Image, Sampler
 from acceld.v1 import command_pb2, program_pb2
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ class Encoder:
         self._parameters = [*map(_parameters.of_parameter, layout.parameters), END]
 
     def encode(self, values: Sequence[Any], reads: list[Span], writes: list[Span]) -> list[bytes]:
-        """A field of a Launch for each. Arrays first fill the bindings, and then parameters.
+        """A field of a Launch for each. Arrays, images and samplers first fill the bindings.
 
         It appends the places that the kernel only reads, and those that it may write.
         """
@@ -148,6 +149,10 @@ class Encoder:
                 try:
                     data = slot.packers[type(value)](value)
                 except (KeyError, *PACKING_ERRORS):
+                    if isinstance(value, Image | Sampler):
+                        taken = self._add_opaque(value, unbound, slot, encoded, reads, writes)
+                        unbound, index = (unbound - taken, index) if unbound else (0, index + 1)
+                        continue
                     if foreign.as_view(value) is not value:
                         return self.encode([*map(foreign.as_view, values)], reads, writes)
                     field, data, size = self._encode_value(slot, value, filled)
@@ -164,6 +169,33 @@ class Encoder:
         if unbound or parameters[index] is not END:
             raise errors.InvalidArgument(f"kernel {self._layout.name}: {self._usage(values)}")
         return encoded
+
+    def _add_opaque(
+        self,
+        value: Image | Sampler,
+        unbound: int,
+        parameter: Slot,
+        encoded: list[bytes],
+        reads: list[Span],
+        writes: list[Span],
+    ) -> int:
+        """Returns how many bindings it fills. The daemon checks its kind, format and usage."""
+        slot = self._bindings[-unbound] if unbound else parameter
+        given = IMAGE if isinstance(value, Image) else SAMPLER
+        may_be_handle = given == IMAGE and slot.takes_value and slot.size == ADDRESS_BYTES
+        if slot.opaque != given and not may_be_handle:
+            raise slot.mismatch(given)
+        if isinstance(value, Sampler):
+            encoded.append(_wire.argument(_wire.SAMPLER, value._message.SerializeToString()))
+            return 1
+        field, place = value._encode(self._device)
+        encoded.append(field)
+        has_sampler = value._sampler is not None
+        (reads if slot.read_only or has_sampler else writes).append(place)
+        is_apart = unbound > 1 and not self._layout.bindings[-unbound].image.combined
+        return (
+            2 if has_sampler and is_apart and self._bindings[1 - unbound].opaque == SAMPLER else 1
+        )
 
     def _encode_value(self, slot: Slot, value: Any, filled: int) -> tuple[int, bytes, int]:
         """The field of an Argument, its contents, and the size of the value."""
@@ -184,15 +216,15 @@ class Encoder:
         self, values: Sequence[Any], position: int, unbound: int, index: int, fault: errors.Error
     ) -> errors.Error:
         layout, name, text = self._layout, "", str(fault)
-        if unbound and isinstance(values[position], View):
+        if unbound and isinstance(values[position], View | Image | Sampler):
             name = layout.bindings[-unbound].name
         elif index < len(layout.parameters):
             name = layout.parameters[index].name
         elif unbound:
             name = layout.bindings[-unbound].name
-            text = (
-                f"the {type(values[position]).__name__} is not on the device: pass device.array(x)"
-            )
+            remedy = "image" if self._bindings[-unbound].opaque == IMAGE else "array"
+            text = f"the {type(values[position]).__name__} is not on the device: "
+            text += f"pass device.{remedy}(x)"
         # A missing argument shifts the others, and so often shows as one of the wrong type.
         least = len(layout.bindings) + len(layout.parameters)
         most = len(layout.bindings) + sum(each.most_arguments for each in self._parameters[:-1])
@@ -204,9 +236,11 @@ class Encoder:
     def _usage(self, values: Sequence[Any]) -> str:
         bindings, parameters = self._layout.bindings, self._layout.parameters
         if bindings:
-            arrays = sum(isinstance(each, View) for each in values)
+            arrays = sum(isinstance(each, View | Image | Sampler) for each in values)
+            has_images = any(each.opaque for each in self._bindings)
+            bound = "buffers, images or samplers" if has_images else "buffers"
             counts = (
-                f"{len(bindings)} buffers and {len(parameters)} values, "
+                f"{len(bindings)} {bound} and {len(parameters)} values, "
                 f"but got {arrays} and {len(values) - arrays}"
             )
         else:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _default_device, errors, graphs
+from acceld import _default_device, errors, graphs, images
 from acceld._connection._connection import encode_request
 from acceld._data import _host, _sources
 from acceld._data._shapes import shape_of
@@ -22,9 +22,10 @@ from acceld._stream._timeline import Timeline
 from acceld.arrays import inline, nodes, scopes, transfers
 from acceld.arrays.array import Array, shared_array, whole
 from acceld.arrays.programs import recent_programs
+from acceld.images import Image, Sampler
 from acceld.programs import Program
 from acceld.queues import Queue
-from acceld.v1 import device_pb2, session_pb2
+from acceld.v1 import device_pb2, image_pb2, session_pb2
 
 if TYPE_CHECKING:
     from acceld.sessions import Session
@@ -51,6 +52,14 @@ class DeviceInfo:
             _host.enum_name(device_pb2.Feature, "FEATURE_", each) for each in info.features
         ]
         """What it can do that not every device can, such as "gemm" or "clusters"."""
+        self.image_formats = {
+            _host.enum_name(image_pb2.ImageFormat, "IMAGE_FORMAT_", each.format): [
+                *(_host.enum_name(image_pb2.ImageUsage, "IMAGE_USAGE_", x) for x in each.usage),
+                *["filterable"] * each.filterable,
+            ]
+            for each in info.image_formats
+        }
+        """For each format of its images, which of "storage", "sampled" and "filterable" it is."""
 
     def __repr__(self) -> str:
         return f"<acceld.{type(self).__name__} {self.name}: {self.model}>"
@@ -140,6 +149,54 @@ class Device(DeviceInfo, Queue):
             raise
         self._known_failures = failures
         return array
+
+    def image(
+        self,
+        pixels: Any,
+        format: str | None = None,
+        *,
+        kind: str = "2d",
+        levels: int = 1,
+        usage: str | abc.Sequence[str] = (),
+    ) -> Image:
+        """An image whose first level has a copy of `pixels`, such as (height, width, 4) of uint8.
+
+        By default the format follows from their type and channels. The rest is as for
+        `empty_image`.
+        """
+        return images.upload(self, pixels, format, kind, levels, usage)
+
+    def empty_image(
+        self,
+        shape: Any,
+        format: str = "rgba8",
+        *,
+        kind: str = "2d",
+        levels: int = 1,
+        usage: str | abc.Sequence[str] = (),
+    ) -> Image:
+        """An image of (height, width) texels, all zeros.
+
+        The kinds "3d", "array", "cube" and "cube_array" have the slices or layers as a first axis.
+        `levels` counts the mip levels. `usage` is "storage" or "sampled", and by default all that
+        `image_formats` lists.
+        """
+        return images.allocate(self, shape, format, kind, levels, usage)
+
+    def sampler(
+        self,
+        filter: str = "nearest",
+        address: str = "clamp",
+        *,
+        mip_filter: str | None = None,
+        texel_coordinates: bool = False,
+    ) -> Sampler:
+        """`filter` is "nearest" or "linear", and so is `mip_filter`, which follows it by default.
+
+        `address` is "clamp", "repeat", "mirror" or "border". With `texel_coordinates`, which only
+        CUDA and OpenCL have, coordinates count texels instead of going from 0 to 1.
+        """
+        return Sampler(filter, address, mip_filter or filter, texel_coordinates)
 
     def shared(self, name: str) -> Array:
         """A read-only array of what some session of the tenant has offered with `Array.share`."""

@@ -15,6 +15,7 @@ from acceld._session._usage import Check, Effects, Span, Usage
 from acceld.arrays import checks, evaluation, hazards, scopes, views
 from acceld.arrays.array import Array
 from acceld.arrays.places import Place
+from acceld.images import Image
 from acceld.queues import Queue
 from acceld.sync import After, SyncPoint, listed
 
@@ -59,7 +60,7 @@ class Graph(scopes.Scope):
     def replay(
         self,
         *,
-        arrays: abc.Iterable[tuple[Array, Array]] = (),
+        arrays: abc.Iterable[tuple[Array | Image, Array | Image]] = (),
         arguments: abc.Mapping[tuple[SyncPoint, int], Any] | None = None,
         queue: Queue | None = None,
         after: After = None,
@@ -69,7 +70,7 @@ class Graph(scopes.Scope):
         """Runs the nodes in order, as one operation. Patches hold for this replay only.
 
         `arrays=[(x, x2)]` puts `x2` wherever the graph has `x` or a view of it. Both must have
-        one shape and type, and begin where their allocations do.
+        one shape and type, and begin where their allocations do. So it is for images.
         `arguments={(node, 2): 0.5}` changes a launch's third argument.
         """
         queue = self.device if queue is None else queue
@@ -128,7 +129,15 @@ class Graph(scopes.Scope):
             raise errors.InvalidArgument("the graph's recording has not been finished")
         return _wire.target_id(self._handle.id_in(device))
 
-    def _array_patch(self, recorded: Array, replacement: Array) -> tuple[Place, Place]:
+    def _array_patch(
+        self, recorded: Array | Image, replacement: Array | Image
+    ) -> tuple[Place, Place]:
+        if isinstance(recorded, Image) and isinstance(replacement, Image):
+            if recorded._description() != replacement._description():
+                raise errors.InvalidArgument(
+                    f"{replacement!r} cannot replace {recorded!r}: they must be alike"
+                )
+            return recorded._encode(self.device)[1], replacement._encode(self.device)[1]
         if isinstance(recorded, Array) and isinstance(replacement, Array):
             old, new = (each._placed(self.device, True) for each in (recorded, replacement))
             if (fault := _fault_of_patch(old, new)) is None:

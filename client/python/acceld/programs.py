@@ -60,6 +60,8 @@ class Program:
         layouts = self._description.kernels
         found = range(len(layouts)) if name is None else _kernel_names.find(layouts, name)
         if len(found) == 1:
+            if reason := layouts[found[0]].unsupported:
+                raise errors.Unsupported(f"kernel {layouts[found[0]].name}: {reason}")
             return Kernel(self._handle, found[0], layouts[found[0]])
         if not found:
             raise errors.UnknownObject(
@@ -122,7 +124,9 @@ class Kernel:
         """Launches `grid` workgroups of `block` threads. A shader fixes its own `block`, and
         StableHLO takes neither.
 
-        An argument is an `Array`, a number, a NumPy record, a `Struct`, a `TensorMap` or `bytes`.
+        An argument is an `Array`, an `Image`, a `Sampler`, a number, a NumPy record, a `Struct`, a
+        `TensorMap` or `bytes`.
+
         Arrays must hold the type that the kernel declares, and numbers are converted to it if that
         keeps their value. A binary that declares no types needs NumPy's scalars. An array of three
         uint32 as `grid` is read when the launch starts. `Queue` explains the last three keywords.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from acceld import _gemm, _wire, errors
+from acceld import _gemm, _wire, errors, images
 from acceld._data import _host, _scalars
 from acceld._data._dtypes import is_extended
 from acceld._session._impl import SessionImpl
@@ -17,6 +17,7 @@ from acceld.arrays import assignment, hazards, nodes, numbers, scopes, transfers
 from acceld.arrays.copies import Copier
 from acceld.arrays.places import Place
 from acceld.arrays.views import View
+from acceld.images import Image
 from acceld.sync import DEFAULT_TIMEOUT, After, SyncPoint, duration_of, encode_waits, listed
 from acceld.v1 import command_pb2
 
@@ -52,14 +53,22 @@ class Queue:
         return self._device or self  # type: ignore[return-value]
 
     def copy(
-        self, source: View, target: View, *, after: After = None, timed: bool = False
+        self,
+        source: View | Image,
+        target: View | Image,
+        *,
+        after: After = None,
+        timed: bool = False,
     ) -> SyncPoint:
         """Copies `source` to `target`, which has its type and shape. They may overlap.
 
         Axes may be joined or split, one axis of uint8 stands for the bytes of anything, and one of
-        the two may be on another device.
+        the two may be on another device. Either may be an image or a region of one, which must not
+        overlap the other.
         """
         if not (isinstance(source, View) and isinstance(target, View)):
+            if isinstance(source, Image) or isinstance(target, Image):
+                return images.copy_texels(self, source, target, after, timed)
             raise errors.InvalidArgument("both must be on a device: see Array.write and numpy")
         origin, place = source._place, target._place
         if origin and place and scopes.current.get() is None and _are_alike(self, origin, place):
@@ -72,9 +81,14 @@ class Queue:
         return self._copy(source, target, after, timed, False)
 
     def fill(
-        self, target: View, value: Any, *, after: After = None, timed: bool = False
+        self, target: View | Image, value: Any, *, after: After = None, timed: bool = False
     ) -> SyncPoint:
-        """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0."""
+        """Sets every element, of 1, 2, 4 or 8 bytes, to `value`. Any array can be filled with 0.
+
+        For an image, `value` is as for `Image.fill`.
+        """
+        if isinstance(target, Image):
+            return images.clear(self, target, value, after, timed)
         _check_target(target)
         place = target._place
         is_usual = type(value) in (int, float) and scopes.current.get() is None

@@ -9,19 +9,21 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
+#include "acceld/v1/image.pb.h"
 #include "base/api/errors.h"
 #include "server/compiler/slang/remainders.h"
+#include "server/compiler/slang/surfaces.h"
 
 namespace acceld::compile::slang {
 namespace {
 
 constexpr size_t kNowhere = std::string::npos;
 
-// Statements that complete a copy of the image, which is called `image`.
-std::string LinkBlocks(const Kernel& kernel, std::string_view image) {
+// Statements that complete a copy of the data, which is called `data`.
+std::string LinkBlocks(const Kernel& kernel, std::string_view data) {
   std::string statements;
   for (const auto [place, target] : std::map(kernel.pointers().begin(), kernel.pointers().end()))
-    absl::SubstituteAndAppend(&statements, "*(char**)($0 + $1) = $0 + $2; ", image, place, target);
+    absl::SubstituteAndAppend(&statements, "*(char**)($0 + $1) = $0 + $2; ", data, place, target);
   return statements;
 }
 
@@ -51,8 +53,8 @@ absl::Status AdaptCuda(const Kernel& kernel, std::string& code) {
   if (body == kNowhere) return Internal("Slang's CUDA has no kernel");
   const size_t size = kernel.entry_offset();
   code.insert(body + 2, absl::StrCat(" if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0) { ",
-                                     "memcpy(acceld_image, &acceld_given, ", size, "); ",
-                                     LinkBlocks(kernel, "acceld_image"), "} __syncthreads();"));
+                                     "memcpy(acceld_data, &acceld_given, ", size, "); ",
+                                     LinkBlocks(kernel, "acceld_data"), "} __syncthreads();"));
   code.insert(open + 1, code[open + 1] == ')' ? "acceld_Globals acceld_given"
                                               : "acceld_Globals acceld_given, ");
   constexpr std::string_view kBeforeType = "extern \"C\" __constant__ ";
@@ -62,13 +64,13 @@ absl::Status AdaptCuda(const Kernel& kernel, std::string& code) {
     const std::string type =
         code.substr(start + kBeforeType.size(), end - start - kBeforeType.size());
     code.replace(start, end + kAfterType.size() - start,
-                 absl::StrCat("#define SLANG_globalParams (*(", type, "*)acceld_image)"));
+                 absl::StrCat("#define SLANG_globalParams (*(", type, "*)acceld_data)"));
   }
   // __ldg reads only global memory. Its overloads in Slang's prelude stay.
   absl::StrReplaceAll({{"__ldg(const ", "__ldg(const "}, {"__ldg(", "acceld_read("}}, &code);
   code.insert(0, "#define acceld_read(...) (*(__VA_ARGS__))\n");
   code.insert(0, absl::Substitute("struct __align__(16) acceld_Globals { char bytes[$0]; };\n"
-                                  "__shared__ __align__(16) char acceld_image[$0];\n",
+                                  "__shared__ __align__(16) char acceld_data[$0];\n",
                                   size));
   return absl::OkStatus();
 }
@@ -88,14 +90,14 @@ absl::Status AdaptCpp(const Kernel& kernel, std::string& code) {
                              "(...) __atomic_fetch_add(__VA_ARGS__, __ATOMIC_RELAXED)\n"));
   }
   absl::SubstituteAndAppend(&code, R"(
-struct alignas(16) acceld_Image { char bytes[$0]; };
-ACCELD_KERNEL void acceld_entry(const acceld_group* group, acceld_Image image) {
+struct alignas(16) acceld_Data { char bytes[$0]; };
+ACCELD_KERNEL void acceld_entry(const acceld_group* group, acceld_Data data) {
   ComputeVaryingInput place = {};
   place.startGroupID = {group->id[0], group->id[1], group->id[2]};
   $1
-  $2_Group(&place, image.bytes + $3, image.bytes);
+  $2_Group(&place, data.bytes + $3, data.bytes);
 })",
-                            std::max(kernel.image_bytes(), 16U), LinkBlocks(kernel, "image.bytes"),
+                            std::max(kernel.data_bytes(), 16U), LinkBlocks(kernel, "data.bytes"),
                             name, kernel.entry_offset());
   return absl::OkStatus();
 }
@@ -105,6 +107,8 @@ ACCELD_KERNEL void acceld_entry(const acceld_group* group, acceld_Image image) {
 absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
   std::string& code = *kernel.mutable_code();
   if (target == v1::KERNEL_FORMAT_CUDA || target == v1::KERNEL_FORMAT_CPP) AdaptPrelude(code);
+  if (kernel.converted_format() != v1::IMAGE_FORMAT_UNSPECIFIED)
+    ConvertSurfaces(kernel.converted_format(), code);
   if (target == v1::KERNEL_FORMAT_CUDA) return AdaptCuda(kernel, code);
   if (target == v1::KERNEL_FORMAT_CPP) return AdaptCpp(kernel, code);
   if (target == v1::KERNEL_FORMAT_WGSL) {

@@ -21,20 +21,27 @@ namespace acceld::compile::slang {
   X(spReflectionTypeLayout_GetElementVarLayout)       \
   X(spReflectionTypeLayout_GetFieldByIndex)           \
   X(spReflectionTypeLayout_GetFieldCount)             \
+  X(spReflectionTypeLayout_GetMatrixLayoutMode)       \
   X(spReflectionTypeLayout_GetSize)                   \
   X(spReflectionTypeLayout_GetStride)                 \
   X(spReflectionTypeLayout_GetType)                   \
   X(spReflectionTypeLayout_getContainerVarLayout)     \
   X(spReflectionTypeLayout_getKind)                   \
+  X(spReflectionType_GetColumnCount)                  \
   X(spReflectionType_GetElementCount)                 \
   X(spReflectionType_GetResourceAccess)               \
+  X(spReflectionType_GetResourceResultType)           \
   X(spReflectionType_GetResourceShape)                \
+  X(spReflectionType_GetRowCount)                     \
   X(spReflectionType_GetScalarType)                   \
+  X(spReflectionVariableLayout_GetImageFormat)        \
   X(spReflectionVariableLayout_GetOffset)             \
   X(spReflectionVariableLayout_GetSpace)              \
   X(spReflectionVariableLayout_GetTypeLayout)         \
   X(spReflectionVariableLayout_GetVariable)           \
   X(spReflectionVariable_GetName)                     \
+  X(spReflection_GetParameterByIndex)                 \
+  X(spReflection_GetParameterCount)                   \
   X(spReflection_getEntryPointByIndex)                \
   X(spReflection_getEntryPointCount)                  \
   X(spReflection_getGlobalParamsVarLayout)

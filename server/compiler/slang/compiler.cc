@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <iterator>
 #include <memory>
+#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "backends/kernel_support.h"
+#include "backends/shaders/module.h"
 #include "backends/toolchain/header_folder.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
@@ -95,8 +98,26 @@ class Run {
   }
 
   // Of its first entry point.
-  absl::StatusOr<Kernel> Layout(bool has_slots) const {
-    return LayOut(*api_, request_->getReflection(), Entry(0), has_slots);
+  absl::StatusOr<Kernel> Layout(v1::KernelFormat target,
+                                const std::set<std::string>& left_out) const {
+    return LayOut(*api_, request_->getReflection(), Entry(0), target, left_out);
+  }
+
+  bool HasOpaqueGlobals() const { return !OpaqueGlobals(*api_, request_->getReflection()).empty(); }
+
+  // Of a run for SPIR-V, whose code has only the globals that are used.
+  absl::StatusOr<std::set<std::string>> UnusedOpaqueGlobals() const {
+    constexpr auto kCategory = SLANG_PARAMETER_CATEGORY_DESCRIPTOR_TABLE_SLOT;
+    ASSIGN_OR_RETURN(const std::string code, Code());
+    ASSIGN_OR_RETURN(const auto used, backend::shaders::DeclaredBindings(code));
+    std::set<std::string> unused;
+    for (const auto& [name, global] : OpaqueGlobals(*api_, request_->getReflection())) {
+      if (!used.contains({api_->spReflectionVariableLayout_GetSpace(global, kCategory),
+                          api_->spReflectionVariableLayout_GetOffset(global, kCategory)})) {
+        unused.insert(name);
+      }
+    }
+    return unused;
   }
 
   absl::StatusOr<std::string> Code() const {
@@ -124,6 +145,7 @@ class Run {
                                         "-O0",
                                         "-whole-program",
                                         "-fvk-use-entrypoint-name",
+                                        "-default-image-format-unknown",
                                         "-warnings-disable",
                                         "31106,31107,40100"};
     std::ranges::copy(headers.Options(), std::back_inserter(options));
@@ -146,28 +168,60 @@ class Run {
   std::string log_;
 };
 
+absl::StatusOr<Kernel> Finish(const Run& run, const v1::ProgramSource& source,
+                              v1::KernelFormat target, const std::set<std::string>& left_out) {
+  auto kernel = run.Layout(target, left_out);
+  RETURN_IF_ERROR(WithContext(kernel.status(), source.name()));
+  ASSIGN_OR_RETURN(*kernel->mutable_code(), run.Code());
+  RETURN_IF_ERROR(Adapt(target, *kernel));
+  return kernel;
+}
+
+// One of several entry points, which takes only those textures and samplers that it uses.
+absl::StatusOr<Kernel> CompileAlone(const v1::ProgramSource& source, v1::KernelFormat target,
+                                    const std::string& name) {
+  ASSIGN_OR_RETURN(const Run run, Run::Start(source, target, name));
+  std::set<std::string> unused;
+  if (run.HasOpaqueGlobals()) {
+    const auto for_spirv = Run::Start(source, v1::KERNEL_FORMAT_SPIRV, name);
+    if (for_spirv.ok()) {
+      ASSIGN_OR_RETURN(unused, for_spirv->UnusedOpaqueGlobals());
+    }
+  }
+  return Finish(run, source, target, unused);
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> CompilerIdentity() {
   ASSIGN_OR_RETURN(const Api* api, Api::Get());
-  return absl::StrCat("slang ", api->spGetBuildTagString());
+  // The number changes with the meaning of module.proto.
+  return absl::StrCat("slang ", api->spGetBuildTagString(), " module 2");
 }
 
 absl::StatusOr<Module> CompileModule(const v1::ProgramSource& source, v1::KernelFormat target,
                                      std::string& log) {
-  ASSIGN_OR_RETURN(Run run, Run::Start(source, target, ""));
-  log = run.log();
-  const bool has_several = run.EntryCount() > 1;
+  absl::StatusOr<Run> whole = Run::Start(source, target, "");
+  if (!whole.ok() && target != v1::KERNEL_FORMAT_SPIRV) {
+    // The target may refuse only some of the entry points.
+    auto listed = Run::Start(source, v1::KERNEL_FORMAT_SPIRV, "");
+    if (listed.ok() && listed->EntryCount() > 1) whole = std::move(listed);
+  }
+  RETURN_IF_ERROR(whole.status());
+  log = whole->log();
+  v1::Program names;
+  for (const std::string& name : whole->Kernels()) names.add_kernels()->set_name(name);
+  std::vector<Kernel> kernels(names.kernels_size());
+  RETURN_IF_ERROR(backend::PrepareKernels(names, [&](int index, const v1::Kernel& named) {
+    ASSIGN_OR_RETURN(kernels[index], whole->EntryCount() > 1
+                                         ? CompileAlone(source, target, named.name())
+                                         : Finish(*whole, source, target, {}));
+    return absl::OkStatus();
+  }));
   Module module;
-  for (const std::string& name : run.Kernels()) {
-    if (has_several) {
-      ASSIGN_OR_RETURN(run, Run::Start(source, target, name));
-    }
-    auto kernel = run.Layout(target != v1::KERNEL_FORMAT_CUDA && target != v1::KERNEL_FORMAT_CPP);
-    RETURN_IF_ERROR(WithContext(kernel.status(), source.name()));
-    ASSIGN_OR_RETURN(*kernel->mutable_code(), run.Code());
-    RETURN_IF_ERROR(Adapt(target, *kernel));
-    *module.add_kernels() = *std::move(kernel);
+  for (size_t index = 0; const v1::Kernel& named : names.kernels()) {
+    Kernel& kernel = *module.add_kernels() = std::move(kernels[index++]);
+    if (!named.unsupported().empty()) *kernel.mutable_layout() = named;
   }
   return module;
 }

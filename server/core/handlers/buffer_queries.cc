@@ -44,6 +44,7 @@ v1::BufferInfo Describe(const Buffer& buffer) {
   info.set_size(buffer.size);
   info.set_charged_bytes(buffer.charged);
   info.set_memory_type(buffer.memory_type);
+  if (buffer.image) *info.mutable_image() = buffer.image->Describe();
   for (int usage = 1; usage <= v1::BufferUsage_MAX; ++usage) {
     if (buffer.HasUsage(static_cast<v1::BufferUsage>(usage))) {
       info.add_usage(static_cast<v1::BufferUsage>(usage));
@@ -63,6 +64,8 @@ absl::StatusOr<v1::BufferInfo> GetBuffer(Session& session, const v1::GetBufferRe
   Session::Lock state(session);
   ASSIGN_OR_RETURN(const auto buffer, state->Find<Buffer>(request.buffer()));
   const Device& device = *buffer->device;
+  if (request.with_address() && buffer->image)
+    return device.Locate(InvalidArgument("image ", buffer->id, " has no address"));
   if (request.with_address() && !device.info().device_addresses()) {
     return device.Locate(Unsupported("buffers have no addresses"));
   }

@@ -9,6 +9,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
@@ -16,6 +17,7 @@
 #include "server/core/model/device_memory.h"
 #include "server/core/model/point.h"
 #include "server/core/swapping/holdings.h"
+#include "server/core/validation/images.h"
 
 namespace acceld::core {
 namespace {
@@ -36,8 +38,23 @@ absl::StatusOr<uint32_t> UsageBits(const v1::AllocateBufferRequest& request) {
 
 uint64_t CostOf(const Buffer& buffer) {
   if (buffer.size >= kAbsurdSize) return buffer.size;
-  return RoundUp(std::max<uint64_t>(buffer.size, 1),
+  const uint64_t size = buffer.image ? buffer.image->EstimateFootprint() : buffer.size;
+  return RoundUp(std::max<uint64_t>(size, 1),
                  buffer.device->info().limits().allocation_granularity());
+}
+
+absl::Status MakeImage(const v1::AllocateBufferRequest& request, Buffer& buffer) {
+  if (request.size() != 0 || !request.usage().empty() ||
+      buffer.memory_type != v1::MEMORY_TYPE_DEVICE_LOCAL) {
+    return InvalidArgument(
+        "an image is device_local, and its size and usage are in its description");
+  }
+  ASSIGN_OR_RETURN(const ImageShape shape, CheckImage(request.image(), buffer.device->info()));
+  buffer.image = std::make_unique<ImageShape>(shape);
+  buffer.size = shape.bytes();
+  buffer.usage =
+      1U << v1::BUFFER_USAGE_TRANSFER_SOURCE | 1U << v1::BUFFER_USAGE_TRANSFER_DESTINATION;
+  return absl::OkStatus();
 }
 
 absl::Status CheckDeviceLimits(const Buffer& buffer) {
@@ -92,6 +109,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> MemoryManager::Allocate(
   buffer->memory_type = request.memory_type() == v1::MEMORY_TYPE_UNSPECIFIED
                             ? v1::MEMORY_TYPE_DEVICE_LOCAL
                             : request.memory_type();
+  if (request.has_image()) RETURN_IF_ERROR(MakeImage(request, *buffer));
   const int heap = device->catalog().HeapOf(buffer->memory_type);
   if (heap < 0) return Unsupported("there is no ", NameOf(buffer->memory_type), " memory");
   buffer->heap = heap;
@@ -155,7 +173,8 @@ absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
     device.memory().Add(allocation.buffer);
     device.RaiseMemoryLimit();
     device.worker().Send(wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type),
-                                        buffer.zero, buffer.share, allocation.address});
+                                        buffer.zero, buffer.share, allocation.address},
+                         buffer.image ? BytesOf(*buffer.image) : std::string_view());
     return false;
   }
   if (!std::exchange(allocation.announced, true)) ledger_.Announce(*shortage);

@@ -1,5 +1,5 @@
-// A buffer, and a mapped range of one. The MemoryManager runs their lives, under the session's
-// lock.
+// A buffer, which may be an image, and a mapped range of one. The MemoryManager runs their lives,
+// under the session's lock.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/device.pb.h"
+#include "base/api/images.h"
 #include "server/core/model/program.h"
 #include "server/core/model/resource.h"
 #include "server/protocol/wire.h"
@@ -49,6 +50,8 @@ struct Buffer final : Resource {
   std::unique_ptr<const std::string> symbol;
   // Set where it has the bytes of a shared buffer, and so is read-only.
   std::shared_ptr<const SharedBytes> shared;
+  // Set where it is an image, whose texels are its bytes.
+  std::unique_ptr<const ImageShape> image;
   v1::MemoryType memory_type{};
   // Its mappings and graphs.
   uint32_t pins = 0;

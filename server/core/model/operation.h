@@ -21,7 +21,7 @@ namespace acceld::core {
 struct CrossCopy {
   std::shared_ptr<Buffer> source;
   std::shared_ptr<Buffer> target;
-  wire::Copy ranges;
+  wire::ImageCopy places;
   // The copy's own, by which its transfers are judged against failures.
   wire::Submitter submitter{};
 };

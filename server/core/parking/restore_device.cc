@@ -165,9 +165,13 @@ absl::Status DeviceRestorer::AllocateBuffers() {
       if (!HasBytesInFile(saved)) continue;
       const v1::BufferInfo& info = saved.info();
       v1::AllocateBufferRequest request;
-      request.set_size(info.size());
+      if (info.has_image()) {
+        *request.mutable_image() = info.image();
+      } else {
+        request.set_size(info.size());
+        *request.mutable_usage() = info.usage();
+      }
       request.set_memory_type(info.memory_type());
-      *request.mutable_usage() = info.usage();
       request.set_uninitialized(true);
       // A kernel may have stored the address of one whose client never asked for it. But a client
       // may be unable to map one that is put at a given address.

@@ -21,7 +21,8 @@ WorkKey KeyOfLaunch(std::string_view body) {
   // Which buffers it is given says little about its time, unlike its scalars.
   body.remove_prefix((launch.copy_count + launch.binding_count) * sizeof(wire::Range) +
                      launch.patch_count * sizeof(wire::Patch) +
-                     launch.map_count * sizeof(wire::MapPatch));
+                     launch.map_count * sizeof(wire::MapPatch) +
+                     launch.image_count * sizeof(wire::ImageArgument));
   const uint64_t family = std::rotl(static_cast<uint64_t>(launch.program), 20) ^ launch.kernel;
   const uint64_t groups = uint64_t{launch.grid[0]} * launch.grid[1] * launch.grid[2];
   return {family, absl::HashOf(family, groups, body.substr(0, kMaxHashedParameterBytes))};
@@ -70,6 +71,8 @@ std::optional<WorkKey> WorkKeyOf(const Queue& queue, const Operation& operation)
       return KeyOfSizes(operation.kind, body.size());
     case wire::OperationKind::kFill:
     case wire::OperationKind::kStridedCopy:
+    case wire::OperationKind::kImageCopy:
+    case wire::OperationKind::kClearImage:
       return KeyOfSizes(operation.kind, wire::Take<wire::Range>(body).size);
     default:
       return std::nullopt;

@@ -90,7 +90,8 @@ absl::Status CopyWithin(Session::Lock& state, const wire::Submitter& submitter, 
 }
 
 absl::Status CopyThrough(Session::Lock& state, const CrossCopy& copy, const PeerMemory& peer) {
-  const auto& [source, target, target_offset] = copy.ranges;
+  const wire::Range& source = copy.places.source.range;
+  const uint64_t target_offset = copy.places.target.range.offset;
   for (uint64_t done = 0; done < source.size; done += kPeerMemoryBytes) {
     const uint64_t size = std::min(source.size - done, kPeerMemoryBytes);
     RETURN_IF_ERROR(CopyWithin(state, copy.submitter, *copy.source, source.offset + done,
@@ -107,8 +108,11 @@ std::optional<absl::Status> CopyThroughPeerMemory(Session& session, const CrossC
   std::shared_ptr<Device> exporter = copy.source->device;
   std::shared_ptr<Device> importer = copy.target->device;
   if (!CanShareMemory(*exporter, *importer)) std::swap(exporter, importer);
-  if (!CanShareMemory(*exporter, *importer) || copy.ranges.source.size < kMinPeerCopyBytes)
+  const auto& [source, target] = copy.places;
+  if (!CanShareMemory(*exporter, *importer) || source.range.size < kMinPeerCopyBytes ||
+      source.box.texels() > 0 || target.box.texels() > 0) {
     return std::nullopt;
+  }
   std::unique_ptr<PeerMemory> peer = TakePeerMemory(session, exporter, importer);
   if (peer == nullptr) return std::nullopt;
   Session::Lock state(session);

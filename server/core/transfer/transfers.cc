@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "base/api/errors.h"
+#include "base/api/extent.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/stream_copy.h"
@@ -15,12 +16,15 @@
 #include "server/core/session/worker_requests.h"
 #include "server/core/transfer/peer_copy.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/operations/places.h"
 
 namespace acceld::core {
 namespace {
 
 // Chunks in flight for one transfer: enough to keep the device busy, and leave slots for others.
 constexpr size_t kPipelineDepth = 3;
+// Of an image's region in one chunk, so that the session's lock is not held for long.
+constexpr uint64_t kMaxChunkRows = 1024;
 
 struct Target {
   std::shared_ptr<Buffer> buffer;
@@ -62,14 +66,24 @@ std::vector<Point> UsesOf(const Buffer& buffer) {
   return uses;
 }
 
+// A plain range, if its bytes have no gaps.
+wire::Place Simplify(const Buffer& buffer, const wire::Place& place) {
+  const wire::Range span = SpanOf(buffer, place);
+  return span.size == place.range.size ? wire::Place{span} : place;
+}
+
 absl::Status CopyAcross(Session& session, const CrossCopy& copy) {
   const Call call;
   Download download(session, call);
   Upload upload(session, call);
-  const auto& [source, target, target_offset] = copy.ranges;
-  RETURN_IF_ERROR(download.Open(copy.source, source, copy.submitter));
-  RETURN_IF_ERROR(upload.Open(copy.target, {target, target_offset, source.size}, copy.submitter));
-  if (const auto outcome = CopyThroughPeerMemory(session, copy)) return *outcome;
+  const wire::ImageCopy places{Simplify(*copy.source, copy.places.source),
+                               Simplify(*copy.target, copy.places.target)};
+  RETURN_IF_ERROR(download.Open(copy.source, places.source, copy.submitter));
+  RETURN_IF_ERROR(upload.Open(copy.target, places.target, copy.submitter));
+  if (const auto outcome =
+          CopyThroughPeerMemory(session, {copy.source, copy.target, places, copy.submitter})) {
+    return *outcome;
+  }
   while (upload.remaining() > 0) {
     ASSIGN_OR_RETURN(const absl::Cord chunk, download.Read());
     RETURN_IF_ERROR(upload.Write(chunk));
@@ -116,11 +130,30 @@ absl::Status Transfer::Open(Through through, const v1::BufferRange& range,
   return upload ? absl::OkStatus() : state->reports().Report(CheckBytes(state, target->checked));
 }
 
-absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range,
+absl::Status Transfer::Open(const std::shared_ptr<Buffer>& buffer, const wire::Place& place,
                             const wire::Submitter& submitter) {
   submitter_ = submitter;
+  box_ = place.box;
   Session::Lock state(session_);
-  return Retain(state, buffer, range);
+  return Retain(state, buffer, place.range);
+}
+
+uint64_t Transfer::ChunkBytes() const {
+  if (box_.texels() == 0) return Staging::kSlotBytes;
+  return std::min(Staging::kSlotBytes,
+                  kMaxChunkRows * box_.size[0] * buffer_->image->texel_bytes());
+}
+
+wire::Range Transfer::NextRun(uint64_t size) const {
+  if (box_.texels() == 0) return {range_.buffer, range_.offset, size};
+  const uint64_t row_bytes = uint64_t{box_.size[0]} * buffer_->image->texel_bytes();
+  const uint64_t rows = range_.offset / row_bytes;
+  const uint64_t into_row = range_.offset % row_bytes;
+  ImageBox row = box_;
+  row.origin[1] += rows % box_.size[1];
+  row.origin[2] += rows / box_.size[1];
+  return {range_.buffer, buffer_->image->OffsetOf(row) + into_row,
+          std::min(size, row_bytes - into_row)};
 }
 
 absl::Status Transfer::AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
@@ -147,28 +180,36 @@ absl::Status Transfer::CheckBytes(Session::Lock& state, const wire::Range& range
 absl::Status Transfer::Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size) {
   const bool upload = direction_ == Staging::Direction::kUpload;
   const Session::Lock state(session_);
-  Operation operation{
-      .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
-      .body =
-          std::string(BytesOf(wire::Transfer{{range_.buffer, range_.offset, size}, slot->offset}))};
-  operation.submitter = submitter_;
-  operation.AddAccess({range_.buffer, range_.offset, size},
-                      upload ? wire::Access::Mode::kOverwrite : wire::Access::Mode::kRead);
-  ASSIGN_OR_RETURN(const Point point, state->scheduler().SubmitTransfer(*buffer_, operation));
-  range_.offset += size;
-  range_.size -= size;
-  in_flight_.push_back({point, size, upload ? nullptr : slot});
+  Chunk chunk{.size = size, .slot = upload ? nullptr : slot};
+  absl::Status status;
+  for (uint64_t done = 0; done < size && status.ok();) {
+    const wire::Range run = NextRun(size - done);
+    Operation operation{
+        .kind = upload ? wire::OperationKind::kUpload : wire::OperationKind::kDownload,
+        .coalesce = done + run.size < size,
+        .body = std::string(BytesOf(wire::Transfer{run, slot->offset + done}))};
+    operation.submitter = submitter_;
+    operation.AddAccess(run, upload ? wire::Access::Mode::kOverwrite : wire::Access::Mode::kRead);
+    const auto point = state->scheduler().SubmitTransfer(*buffer_, operation);
+    status = point.status();
+    if (status.ok()) chunk.points.push_back(*point);
+    range_.offset += run.size;
+    range_.size -= run.size;
+    done += run.size;
+  }
+  if (chunk.points.empty()) return status;
+  const Point point = in_flight_.emplace_back(std::move(chunk)).points.back();
   // The slot is the device's until then, even if the client goes away.
   state->scheduler().WhenEnded(point, [slot = std::move(slot)] {});
   session_.environment().observer.BytesMoved(buffer_->device->info(), upload, size);
-  return absl::OkStatus();
+  return status;
 }
 
 absl::StatusOr<Transfer::Chunk> Transfer::Retire() {
   Session::Lock state(session_);
-  const Point& point = in_flight_.front().point;
-  RETURN_IF_ERROR(state.Await(call_, [&] { return point.ended(); }));
-  RETURN_IF_ERROR(point.outcome().value_or(absl::OkStatus()));
+  const auto& points = in_flight_.front().points;
+  RETURN_IF_ERROR(state.Await(call_, [&] { return points.back().ended(); }));
+  for (const Point& point : points) RETURN_IF_ERROR(point.outcome().value_or(absl::OkStatus()));
   Chunk chunk = std::move(in_flight_.front());
   in_flight_.pop_front();
   retired_ += chunk.size;
@@ -202,7 +243,7 @@ absl::Status Upload::Write(uint64_t size,
     if (in_flight_.size() > kPipelineDepth) RETURN_IF_ERROR(Retire().status());
     ASSIGN_OR_RETURN(auto slot, staging_->Take(direction_, call_));
     RETURN_IF_ERROR(call_.Check());
-    const size_t chunk = std::min(end - written_, Staging::kSlotBytes);
+    const size_t chunk = std::min(end - written_, ChunkBytes());
     RETURN_IF_ERROR(produce({slot->data, chunk}));
     RETURN_IF_ERROR(Submit(std::move(slot), chunk));
     written_ += chunk;
@@ -218,7 +259,7 @@ absl::StatusOr<uint64_t> Upload::Finish() {
 void Upload::Stop() {
   if (in_flight_.empty()) return;
   Session::Lock state(session_);
-  state.Await(Call(), [&] { return in_flight_.back().point.ended(); }).IgnoreError();
+  state.Await(Call(), [&] { return in_flight_.back().points.back().ended(); }).IgnoreError();
   in_flight_.clear();
 }
 
@@ -230,7 +271,7 @@ absl::StatusOr<absl::Cord> Download::Read() {
     if (slot == nullptr) {
       ASSIGN_OR_RETURN(slot, staging_->Take(direction_, call_));
     }
-    RETURN_IF_ERROR(Submit(std::move(slot), std::min(remaining(), Staging::kSlotBytes)));
+    RETURN_IF_ERROR(Submit(std::move(slot), std::min(remaining(), ChunkBytes())));
   }
   if (in_flight_.empty()) return absl::Cord();
   ASSIGN_OR_RETURN(Chunk chunk, Retire());

@@ -9,11 +9,13 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "acceld/v1/command.pb.h"
+#include "base/api/images.h"
 #include "server/core/model/buffer.h"
 #include "server/core/model/object_table.h"
 #include "server/core/model/operation.h"
@@ -41,7 +43,8 @@ class Transfer {
 
  protected:
   struct Chunk {
-    Point point;
+    // One for each run of bytes, in order.
+    absl::InlinedVector<Point, 1> points;
     uint64_t size = 0;
     // Set for a download.
     std::shared_ptr<const Staging::Slot> slot;
@@ -54,9 +57,11 @@ class Transfer {
   // Checks the request, and waits for `waits` and for the earlier work on the buffer. A download
   // fails here if any of its bytes are failed.
   absl::Status Open(Through through, const v1::BufferRange& range, const SyncPoints& waits);
-  // For a range of an operation that has been checked, and whose turn it is.
-  absl::Status Open(const std::shared_ptr<Buffer>& buffer, const wire::Range& range,
+  // For a side of a copy that has been checked, and whose turn it is.
+  absl::Status Open(const std::shared_ptr<Buffer>& buffer, const wire::Place& place,
                     const wire::Submitter& submitter);
+  // The most that one chunk may have.
+  uint64_t ChunkBytes() const;
   // Has the device move the range's next `size` bytes through `slot`.
   absl::Status Submit(std::shared_ptr<const Staging::Slot> slot, uint64_t size);
   // Waits for the oldest chunk in flight, and removes it.
@@ -67,6 +72,7 @@ class Transfer {
   const Staging::Direction direction_;
   std::shared_ptr<Buffer> buffer_;
   std::shared_ptr<Staging> staging_;
+  // Within `box_`, if that has any texels.
   wire::Range range_{};
   std::deque<Chunk> in_flight_;
 
@@ -75,8 +81,11 @@ class Transfer {
                       const wire::Range& range);
   absl::Status AwaitEarlierWork(Session::Lock& state, const std::vector<Point>& waits,
                                 const std::vector<Point>& uses);
+  // The first bytes of the range that lie together in the buffer, up to `size`.
+  wire::Range NextRun(uint64_t size) const;
   absl::Status CheckBytes(Session::Lock& state, const wire::Range& range);
 
+  ImageBox box_;
   uint64_t retired_ = 0;
   wire::Submitter submitter_{};
 };

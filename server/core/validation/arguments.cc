@@ -7,13 +7,16 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "acceld/v1/image.pb.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/api/shapes.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 #include "server/core/validation/element_types.h"
+#include "server/core/validation/images.h"
 
 namespace acceld::core {
 namespace {
@@ -129,11 +132,16 @@ absl::Status PackShape(const v1::Launch& launch, const v1::Kernel& kernel, const
 class Packer {
  public:
   Packer(const v1::Kernel& kernel, const v1::Device& device, RangeResolver resolve,
-         PackedLaunch& packed)
-      : kernel_(kernel), device_(device), resolve_(resolve), packed_(packed) {
+         ImageResolver resolve_image, PackedLaunch& packed)
+      : kernel_(kernel),
+        device_(device),
+        resolve_(resolve),
+        resolve_image_(resolve_image),
+        packed_(packed) {
     packed.bindings.clear();
     packed.patches.clear();
     packed.maps.clear();
+    packed.images.clear();
     packed.accesses.clear();
     packed.may_hold_addresses = false;
     if (packed.indirect_grid.size > 0) {
@@ -145,7 +153,7 @@ class Packer {
   }
 
   bool HasPlaceFor(const v1::Argument& argument) const {
-    return (argument.has_buffer() && NeedsBinding()) || NeedsParameter();
+    return (CanFillBinding(argument) && NeedsBinding()) || NeedsParameter();
   }
   bool IsComplete() const { return !NeedsBinding() && !NeedsParameter(); }
 
@@ -153,6 +161,10 @@ class Packer {
     switch (argument.value_case()) {
       case v1::Argument::kBuffer:
         return NeedsBinding() ? AddBinding(argument.buffer()) : AddPointer(argument.buffer());
+      case v1::Argument::kImage:
+        return NeedsBinding() ? BindImage(argument.image()) : AddHandle(argument.image());
+      case v1::Argument::kSampler:
+        return NeedsBinding() ? BindSampler(argument.sampler()) : Mismatch("a sampler");
       case v1::Argument::kRaw:
         return AddValue(argument.raw());
       case v1::Argument::kWithPointers:
@@ -181,6 +193,17 @@ class Packer {
   bool NeedsBinding() const { return std::ssize(packed_.bindings) < kernel_.bindings_size(); }
   bool NeedsParameter() const { return next_parameter_ < kernel_.parameters_size(); }
   const v1::Parameter& parameter() const { return kernel_.parameters(next_parameter_); }
+  const v1::Binding& next_binding() const {
+    return kernel_.bindings(static_cast<int>(packed_.bindings.size()));
+  }
+
+  absl::Status BindingMismatch(std::string_view given) const {
+    const v1::Binding& wanted = next_binding();
+    return InvalidArgument("it is ", given, ", but \"", wanted.name(), "\" takes ",
+                           wanted.type() == v1::Binding::TYPE_IMAGE     ? "an image"
+                           : wanted.type() == v1::Binding::TYPE_SAMPLER ? "a sampler"
+                                                                        : "a buffer");
+  }
 
   absl::Status Mismatch(std::string_view given) const {
     const v1::Parameter& wanted = parameter();
@@ -189,6 +212,7 @@ class Packer {
     if (wanted.number_format() != v1::NUMBER_FORMAT_UNSPECIFIED) {
       absl::StrAppend(&kind, " of ", NameOf(wanted.number_format()));
     }
+    if (wanted.has_image()) kind = "an image";
     return InvalidArgument("it is ", given, ", but ",
                            wanted.name().empty() ? "the parameter" : "\"" + wanted.name() + "\"",
                            " takes ", kind);
@@ -212,7 +236,9 @@ class Packer {
   }
 
   absl::Status AddBinding(const v1::BufferRange& wanted) {
-    const v1::Binding& binding = kernel_.bindings(static_cast<int>(packed_.bindings.size()));
+    const v1::Binding& binding = next_binding();
+    if (binding.type() == v1::Binding::TYPE_IMAGE || binding.type() == v1::Binding::TYPE_SAMPLER)
+      return BindingMismatch("a buffer");
     const v1::DeviceLimits& limits = device_.limits();
     const bool uniform = binding.type() == v1::Binding::TYPE_UNIFORM;
     ASSIGN_OR_RETURN(wire::Range range, resolve_(wanted, uniform ? v1::BUFFER_USAGE_UNIFORM
@@ -247,6 +273,62 @@ class Packer {
     return absl::OkStatus();
   }
 
+  absl::Status AddImage(const v1::ImageArgument& image, const v1::ImageSlot& slot,
+                        std::string_view name, bool read_only, wire::ImageArgument place) {
+    ASSIGN_OR_RETURN(const ImageShape* shape, resolve_image_(image.image()));
+    const std::string quoted = name.empty() ? "the parameter" : absl::StrCat("\"", name, "\"");
+    place.image = BufferId{image.image()};
+    ASSIGN_OR_RETURN(place.access, CheckImageArgument(image, *shape, slot, quoted, device_));
+    read_only |= place.access.usage == v1::IMAGE_USAGE_SAMPLED;
+    packed_.images.push_back({place, shape, !read_only});
+    const uint64_t start = shape->LevelOffset(place.access.level);
+    const uint64_t end = shape->LevelOffset(place.access.level + place.access.levels);
+    AddAccess({place.image, start, end - start}, read_only);
+    return absl::OkStatus();
+  }
+
+  absl::Status BindImage(const v1::ImageArgument& image) {
+    const v1::Binding& binding = next_binding();
+    if (binding.type() != v1::Binding::TYPE_IMAGE) return BindingMismatch("an image");
+    RETURN_IF_ERROR(AddImage(image, binding.image(), binding.name(), binding.read_only(),
+                             {.place = static_cast<uint32_t>(packed_.bindings.size())}));
+    packed_.bindings.emplace_back();
+    if (!image.has_sampler() || binding.image().combined()) return absl::OkStatus();
+    if (NeedsBinding() && next_binding().type() == v1::Binding::TYPE_SAMPLER)
+      return BindSampler(image.sampler());
+    return InvalidArgument("it has a sampler, but \"", binding.name(),
+                           "\" takes an image alone, and no sampler follows it");
+  }
+
+  absl::Status BindSampler(const v1::Sampler& sampler) {
+    if (next_binding().type() != v1::Binding::TYPE_SAMPLER) return BindingMismatch("a sampler");
+    ASSIGN_OR_RETURN(const SamplerState state, CheckSampler(sampler, device_));
+    packed_.images.push_back(
+        {{.access = {.sampler = state}, .place = static_cast<uint32_t>(packed_.bindings.size())}});
+    packed_.bindings.emplace_back();
+    return absl::OkStatus();
+  }
+
+  // A texture or surface object.
+  absl::Status AddHandle(const v1::ImageArgument& image) {
+    const v1::Parameter& wanted = parameter();
+    const bool may_be_handle = wanted.type() != v1::Parameter::TYPE_POINTER &&
+                               (wanted.number_format() == v1::NUMBER_FORMAT_UNSPECIFIED ||
+                                wanted.number_format() == v1::NUMBER_FORMAT_U64);
+    if (!may_be_handle || wanted.size() != kAddressBytes || filled_ != 0)
+      return Mismatch("an image");
+    v1::ImageSlot slot = wanted.image();
+    if (slot.usage() == v1::IMAGE_USAGE_UNSPECIFIED)
+      slot.set_usage(image.has_sampler() ? v1::IMAGE_USAGE_SAMPLED : v1::IMAGE_USAGE_STORAGE);
+    slot.set_combined(slot.usage() != v1::IMAGE_USAGE_STORAGE);
+    if (image.has_sampler() && !slot.combined())
+      return InvalidArgument("it has a sampler, but the parameter is a surface, which takes none");
+    RETURN_IF_ERROR(AddImage(image, slot, wanted.name(), wanted.read_only(),
+                             {.place = wanted.offset(), .is_handle = 1}));
+    ++next_parameter_;
+    return absl::OkStatus();
+  }
+
   absl::Status AddPatch(const v1::BufferRange& wanted, uint64_t offset, bool read_only) {
     ASSIGN_OR_RETURN(const wire::Range range, resolve_(wanted, v1::BUFFER_USAGE_STORAGE));
     packed_.patches.push_back({range.buffer, range.offset, offset});
@@ -255,7 +337,8 @@ class Packer {
   }
 
   absl::Status AddPointer(const v1::BufferRange& range) {
-    if (parameter().type() == v1::Parameter::TYPE_VALUE || parameter().size() != kAddressBytes) {
+    if (parameter().type() == v1::Parameter::TYPE_VALUE || parameter().size() != kAddressBytes ||
+        parameter().has_image()) {
       return Mismatch("a buffer");
     }
     const v1::Parameter& wanted = parameter();
@@ -302,6 +385,8 @@ class Packer {
   // As the whole of the next parameter, or as one of its elements.
   bool Fits(std::string_view bytes) const {
     const v1::Parameter& wanted = parameter();
+    // No number is a handle, but 0 may stand for none.
+    if (wanted.has_image() && bytes.find_first_not_of('\0') != std::string_view::npos) return false;
     if (filled_ == 0 && bytes.size() == wanted.size()) return true;
     return !bytes.empty() && bytes.size() == SizeOf(wanted.number_format()) &&
            filled_ + bytes.size() <= wanted.size();
@@ -355,6 +440,7 @@ class Packer {
   const v1::Kernel& kernel_;
   const v1::Device& device_;
   const RangeResolver resolve_;
+  const ImageResolver resolve_image_;
   PackedLaunch& packed_;
   int next_parameter_ = 0;
   // Bytes of that parameter, a vector, that its first elements have taken.
@@ -366,8 +452,10 @@ absl::Status WrongCount(const v1::Launch& launch, const v1::Kernel& kernel) {
     return InvalidArgument("it takes ", kernel.parameters_size(), " arguments, but got ",
                            launch.arguments_size());
   }
-  const auto buffers = std::ranges::count_if(launch.arguments(), &v1::Argument::has_buffer);
-  return InvalidArgument("it takes ", kernel.bindings_size(), " buffers and ",
+  const auto buffers = std::ranges::count_if(launch.arguments(), CanFillBinding);
+  const bool has_images = std::ranges::any_of(kernel.bindings(), &v1::Binding::has_image);
+  return InvalidArgument("it takes ", kernel.bindings_size(),
+                         has_images ? " buffers, images or samplers and " : " buffers and ",
                          kernel.parameters_size(), " values, but got ", buffers, " and ",
                          launch.arguments_size() - buffers);
 }
@@ -419,9 +507,14 @@ absl::Status CheckLayout(const v1::Kernel& kernel) {
 }
 
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
-                        const v1::Device& device, RangeResolver resolve, PackedLaunch& packed) {
-  absl::Status status = PackShape(launch, kernel, device, resolve, packed);
-  if (status.ok()) status = PackArguments(launch, kernel, Packer(kernel, device, resolve, packed));
+                        const v1::Device& device, RangeResolver resolve,
+                        ImageResolver resolve_image, PackedLaunch& packed) {
+  absl::Status status = kernel.unsupported().empty()
+                            ? PackShape(launch, kernel, device, resolve, packed)
+                            : Unsupported(kernel.unsupported());
+  if (status.ok())
+    status = PackArguments(launch, kernel, Packer(kernel, device, resolve, resolve_image, packed));
+  if (status.ok() && !packed.images.empty()) status = CheckImagesTogether(packed.images, device);
   if (status.ok())
     status =
         CheckWorkgroup(kernel, Volume(packed.block), DynamicSharedBytes(launch, kernel, packed));

@@ -11,6 +11,7 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/api/extent.h"
+#include "server/core/validation/image_arguments.h"
 #include "server/core/validation/layouts.h"
 #include "server/protocol/wire.h"
 
@@ -25,11 +26,16 @@ struct PackedLaunch {
   std::vector<wire::Range> bindings;
   std::vector<wire::Patch> patches;
   std::vector<wire::MapPatch> maps;
+  std::vector<ImageUse> images;
   std::string parameters;
   std::vector<wire::Access> accesses;
   // Whether its arguments may hold the addresses of buffers that it does not name.
   bool may_hold_addresses = false;
 };
+
+inline bool CanFillBinding(const v1::Argument& argument) {
+  return argument.has_buffer() || argument.has_image() || argument.has_sampler();
+}
 
 bool HasFeature(const v1::Device& device, v1::Feature feature);
 absl::Status CheckFeature(const v1::Device& device, v1::Feature feature);
@@ -40,6 +46,7 @@ absl::Status CheckWorkgroup(const v1::Kernel& kernel, uint64_t threads, uint64_t
 
 // Overwrites `packed`, and reuses its memory.
 absl::Status PackLaunch(const v1::Launch& launch, const v1::Kernel& kernel,
-                        const v1::Device& device, RangeResolver resolve, PackedLaunch& packed);
+                        const v1::Device& device, RangeResolver resolve,
+                        ImageResolver resolve_image, PackedLaunch& packed);
 
 }  // namespace acceld::core

@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "server/core/util/call.h"
+#include "server/core/validation/images.h"
 
 namespace acceld::core {
 
@@ -56,8 +57,15 @@ absl::Status CheckAlive(const Buffer& buffer) {
   return buffer.error.ok() ? absl::OkStatus() : Inherit(buffer.error);
 }
 
+absl::Status CheckNotImage(const Buffer& buffer) {
+  if (buffer.image == nullptr) return absl::OkStatus();
+  return InvalidArgument("it takes a buffer, not ",
+                         NameImage(static_cast<uint64_t>(buffer.id), *buffer.image));
+}
+
 absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage) {
   if (buffer.HasUsage(usage)) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckNotImage(buffer));
   if (buffer.shared != nullptr)
     return InvalidArgument("buffer ", buffer.id, " is shared, and so read-only");
   return InvalidArgument("buffer ", buffer.id, " was not allocated with the usage ", NameOf(usage));

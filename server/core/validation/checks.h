@@ -22,6 +22,7 @@ absl::StatusOr<wire::Range> CheckRange(std::string_view kind, const v1::BufferRa
                                        uint64_t total);
 // That the buffer's device is there and its allocation has not failed.
 absl::Status CheckAlive(const Buffer& buffer);
+absl::Status CheckNotImage(const Buffer& buffer);
 absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage);
 absl::Status CheckSameDevice(std::string_view kind, uint64_t id, const Resource& resource,
                              const Device& device);

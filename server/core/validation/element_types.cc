@@ -30,11 +30,6 @@ constexpr auto kStandIns = std::to_array<std::pair<v1::NumberFormat, v1::NumberF
     {v1::NUMBER_FORMAT_U8, v1::NUMBER_FORMAT_U32},
 });
 
-bool IsSigned(v1::NumberFormat format) {
-  return format == v1::NUMBER_FORMAT_I8 || format == v1::NUMBER_FORMAT_I16 ||
-         format == v1::NUMBER_FORMAT_I32 || format == v1::NUMBER_FORMAT_I64;
-}
-
 absl::int128 IntegerOf(std::string_view value, v1::NumberFormat format) {
   switch (format) {
     case v1::NUMBER_FORMAT_I32:
@@ -70,7 +65,7 @@ std::string ConvertScalar(std::string_view value, v1::NumberFormat given,
   if (IsFloat(given) || IsFloat(declared) || size == 0) return {};
   const absl::int128 number = IntegerOf(value, given);
   const int bits = declared == v1::NUMBER_FORMAT_BOOL ? 1 : static_cast<int>(8 * size);
-  const absl::int128 least = IsSigned(declared) ? -(absl::int128(1) << (bits - 1)) : 0;
+  const absl::int128 least = IsSignedInteger(declared) ? -(absl::int128(1) << (bits - 1)) : 0;
   if (number < least || number >= least + (absl::int128(1) << bits)) return {};
   return std::string(BytesOf(absl::Int128Low64(number)).substr(0, size));
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/api/buffer_ids.h"
+#include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "server/core/validation/checks.h"
 
@@ -61,6 +63,29 @@ absl::StatusOr<wire::Range> OperationBuilder::Use(const v1::BufferRange& range,
     RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, range.buffer(), buffer, *device_));
   RETURN_IF_ERROR(CheckUsage(buffer, usage));
   return CheckRange(Buffer::kKind, range, buffer.size);
+}
+
+absl::StatusOr<const ImageShape*> OperationBuilder::UseImage(uint64_t id, bool any_device) {
+  ASSIGN_OR_RETURN(const auto* found, FindBuffer(id));
+  const Buffer& image = **found;
+  RETURN_IF_ERROR(Use(*found));
+  if (image.image == nullptr) return InvalidArgument("buffer ", id, " is not an image");
+  if (!any_device) RETURN_IF_ERROR(CheckSameDevice("image", id, image, *device_));
+  return image.image.get();
+}
+
+void OperationBuilder::AddOutputLevel(uint64_t image, uint32_t level) {
+  const Buffer* known = objects_.Peek<Buffer>(image);
+  const ImageShape* shape = known != nullptr ? known->image.get() : nullptr;
+  if (shape == nullptr || level >= shape->levels) return AddOutput(MakeRange(image, 0, UINT64_MAX));
+  const uint64_t start = shape->LevelOffset(level);
+  AddOutput(MakeRange(image, start, shape->LevelOffset(level + 1) - start));
+}
+
+void OperationBuilder::AddOutputs(const v1::Argument& argument) {
+  ForEachRange(argument, [this](const v1::BufferRange& range) { AddOutput(range); });
+  if (argument.has_image() && !argument.image().has_sampler())
+    AddOutputLevel(argument.image().image(), argument.image().level());
 }
 
 void OperationBuilder::AddOutput(const v1::BufferRange& range) {

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/command.pb.h"
+#include "base/api/images.h"
 #include "server/core/model/buffer.h"
 #include "server/core/model/device.h"
 #include "server/core/model/graph.h"
@@ -59,13 +60,19 @@ class OperationBuilder {
   // Also checks the buffer's device and usage, and that the range lies within it.
   absl::StatusOr<wire::Range> Use(const v1::BufferRange& range, v1::BufferUsage usage,
                                   bool any_device = false);
-  // That as a RangeResolver.
+  // The same for an image. The pointer lasts as long as the image.
+  absl::StatusOr<const ImageShape*> UseImage(uint64_t id, bool any_device = false);
+  // Use, as a RangeResolver.
   auto Resolver() {
     return
         [this](const v1::BufferRange& range, v1::BufferUsage usage) { return Use(range, usage); };
   }
   // For a refused operation: it was to write as much of `range` as exists.
   void AddOutput(const v1::BufferRange& range);
+  // Likewise a level of an image, or all of it if it has no such level.
+  void AddOutputLevel(uint64_t image, uint32_t level);
+  // Likewise all that a kernel could write through the argument.
+  void AddOutputs(const v1::Argument& argument);
 
  private:
   const ObjectTable& objects_;

@@ -73,7 +73,8 @@ class SlotTransfer : public core::Transfer {
     const absl::Status status = WriteChunks();
     if (!in_flight_.empty()) {
       core::Session::Lock state(session_);
-      state.Await(core::Call(), [&] { return in_flight_.back().point.ended(); }).IgnoreError();
+      state.Await(core::Call(), [&] { return in_flight_.back().points.back().ended(); })
+          .IgnoreError();
     }
     return status;
   }

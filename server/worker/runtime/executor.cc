@@ -10,9 +10,11 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "client/torch/acceld_torch/csrc/worker/interface.h"
+#include "server/worker/runtime/commands/copies.h"
 
 namespace acceld::worker {
 
@@ -86,8 +88,10 @@ absl::Status Executor::Dispatch(wire::Type type, std::string_view body) {
   switch (type) {
     case wire::Type::kOperation:
       return RunOperation(body);
-    case wire::Type::kAllocate:
-      return Allocate(Take<wire::Allocate>(body));
+    case wire::Type::kAllocate: {
+      const auto request = Take<wire::Allocate>(body);
+      return Allocate(request, ReadAt<ImageShape>(body, 0));
+    }
     case wire::Type::kFree:
       return Free(Take<wire::Free>(body).buffer);
     case wire::Type::kBindSymbol: {
@@ -229,11 +233,14 @@ compile::Trials* Executor::TrialsIfIdle() {
   return autotuner_ ? &*autotuner_ : &autotuner_.emplace(device_, pool_);
 }
 
-absl::Status Executor::Allocate(const wire::Allocate& request) {
+absl::Status Executor::Allocate(const wire::Allocate& request,
+                                const std::optional<ImageShape>& image) {
   memory_changed_ = true;
-  auto block = pool_.Take(request.size,
-                          {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
-                          request.zero != 0, request.address);
+  auto block =
+      image ? pool_.TakeImage(request.size, *image)
+            : pool_.Take(request.size,
+                         {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
+                         request.zero != 0, request.address);
   if (block.ok()) {
     if (request.address != 0) block->KeepAddress();
     buffers_.emplace(request.buffer, std::move(block));
@@ -375,7 +382,9 @@ absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
                              kind == wire::OperationKind::kUpload);
     case wire::OperationKind::kRead: {
       ASSIGN_OR_RETURN(const backend::Range source, decoder_.Resolve(Take<wire::Range>(body)));
-      return queue.Read(source);
+      return queue.Read(source.size, [&](const backend::Range& target) {
+        return CopyBytes(queue, {source}, {target});
+      });
     }
     case wire::OperationKind::kSaveFailures:
     case wire::OperationKind::kRestoreFailures:
@@ -399,14 +408,14 @@ absl::Status Executor::EnqueueTransfer(WorkerQueue& queue, const wire::Transfer&
   const bool imported = reachable == shared.data();
   if (upload) {
     if (!imported) std::memcpy(reachable, shared.data(), shared.size());
-    return queue.Enqueue(backend::Copy{staged, range.buffer, range.offset});
+    return CopyBytes(queue, {staged}, {range});
   }
   if (!imported) queue.CopyAfterwards(shared, reachable);
-  return pool_.Read(
-      *buffers_.at(transfer.range.buffer), transfer.range.offset, range.size, reachable,
-      [&](const backend::Range& part, uint64_t offset) {
-        return queue.Enqueue(backend::Copy{part, staged.buffer, staged.offset + offset});
-      });
+  return pool_.Read(*buffers_.at(transfer.range.buffer), transfer.range.offset, range.size,
+                    reachable, [&](const backend::Range& part, uint64_t offset) {
+                      return CopyBytes(queue, {part},
+                                       {{staged.buffer, staged.offset + offset, part.size}});
+                    });
 }
 
 absl::Status Executor::RunTorch(WorkerQueue& queue, std::string_view body) {

@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "base/api/images.h"
 #include "base/ipc/socket.h"
 #include "base/os/file.h"
 #include "server/compiler/composite.h"
@@ -75,7 +76,7 @@ class Executor {
   absl::Status WarmUp();
   void CreateQueue(TimelineId id);
   compile::Trials* TrialsIfIdle();
-  absl::Status Allocate(const wire::Allocate& request);
+  absl::Status Allocate(const wire::Allocate& request, const std::optional<ImageShape>& image);
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
   void BindShared(BufferId id);

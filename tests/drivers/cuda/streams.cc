@@ -13,6 +13,7 @@
 #include <variant>
 #include <vector>
 
+#include "tests/drivers/cuda/arrays.h"
 #include "tests/drivers/cuda/context.h"
 #include "tests/drivers/parts.h"
 
@@ -78,6 +79,8 @@ CUresult Prepare(const Node& node, Work& work) {
 
 CUresult PrepareCopy(const CUDA_MEMCPY3D& copy, Work& work) {
   CUDA_TRY(CheckContext());
+  if (copy.srcMemoryType == CU_MEMORYTYPE_ARRAY || copy.dstMemoryType == CU_MEMORYTYPE_ARRAY)
+    return PrepareArrayCopy(copy, work);
   Require(copy.srcMemoryType == CU_MEMORYTYPE_UNIFIED && copy.dstMemoryType == copy.srcMemoryType,
           "a copy is between unified addresses");
   if (copy.WidthInBytes * copy.Height * copy.Depth == 0) return CUDA_ERROR_INVALID_VALUE;

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -14,6 +15,7 @@
 #include "acceld/graph.h"
 #include "acceld/sync_point.h"
 #include "acceld/v1/error.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/status_macros.h"
@@ -56,6 +58,35 @@ absl::Status CheckSameNumbers(v1::NumberFormat given, v1::NumberFormat stored) {
     return absl::OkStatus();
   return InvalidArgument("the values are ", NameOf(given), ", but the buffer holds ",
                          NameOf(stored), "; convert them, or reinterpret the buffer with As()");
+}
+
+uint64_t ImageIdIn(const SessionState& session, const BufferRange& image) {
+  v1::BufferRange range;
+  Access::Encode(session, image, range);
+  return range.buffer();
+}
+
+void EncodeSampler(const Sampler& sampler, v1::Sampler& out) {
+  out.set_filter(sampler.filter);
+  out.set_mip_filter(sampler.mip_filter);
+  out.set_address(sampler.address);
+  out.set_texel_coordinates(sampler.texel_coordinates);
+}
+
+void EncodeView(const SessionState& session, const ImageView& view, v1::ImageArgument& out) {
+  out.set_image(ImageIdIn(session, view.image));
+  out.set_level(view.level);
+  if (view.levels) out.set_levels(*view.levels);
+  if (view.sampler) EncodeSampler(*view.sampler, *out.mutable_sampler());
+}
+
+void EncodeRegion(const SessionState& session, const ImageRegion& region, v1::ImageRegion& out) {
+  // One axis too many is enough for the daemon to refuse it.
+  constexpr int kMaxAxes = 4;
+  out.set_image(ImageIdIn(session, region.image));
+  out.set_level(region.level);
+  for (const uint32_t start : std::views::take(region.origin, kMaxAxes)) out.add_origin(start);
+  for (const uint32_t length : std::views::take(region.size, kMaxAxes)) out.add_size(length);
 }
 
 }  // namespace
@@ -116,6 +147,23 @@ absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& c
   out.set_rows(copy.rows);
   out.set_slices(copy.slices);
   return CheckSameNumbers(copy.source.range.number_format(), copy.target.range.number_format());
+}
+
+void EncodeImageCopy(const SessionState& session, const ImageCopy& copy, v1::ImageCopy& out) {
+  for (const auto& [side, encoded] :
+       {std::pair(&copy.source, out.mutable_source()), {&copy.target, out.mutable_target()}}) {
+    if (const auto* region = std::get_if<ImageRegion>(side)) {
+      EncodeRegion(session, *region, *encoded->mutable_region());
+    } else {
+      Access::Encode(session, std::get<BufferRange>(*side), *encoded->mutable_range());
+    }
+  }
+}
+
+void EncodeClear(const SessionState& session, const ImageRegion& region, std::string_view texel,
+                 v1::ClearImage& out) {
+  EncodeRegion(session, region, *out.mutable_region());
+  out.set_texel(texel);
 }
 
 absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out) {
@@ -199,6 +247,8 @@ void Access::Encode(const SessionState& session, const Argument& argument, v1::A
           [&](int64_t value) { out.set_i64(value); }, [&](uint64_t value) { out.set_u64(value); },
           [&](float value) { out.set_f32(value); }, [&](double value) { out.set_f64(value); },
           [&](const TensorMap& map) { EncodeMap(session, map, *out.mutable_tensor_map()); },
+          [&](const ImageView& view) { EncodeView(session, view, *out.mutable_image()); },
+          [&](const Sampler& sampler) { EncodeSampler(sampler, *out.mutable_sampler()); },
           encode_raw),
       argument.value_);
 }
@@ -255,6 +305,8 @@ void Access::Keep(const Argument& argument, std::vector<std::shared_ptr<const vo
     kept.push_back(range->owner_.lock());
   if (const auto* map = std::get_if<TensorMap>(&argument.value_))
     kept.push_back(map->range.owner_.lock());
+  if (const auto* view = std::get_if<ImageView>(&argument.value_))
+    kept.push_back(view->image.owner_.lock());
   if (const auto* raw = std::get_if<Argument::Raw>(&argument.value_)) {
     for (const auto& [offset, range] : raw->pointers) kept.push_back(range.owner_.lock());
     for (const auto& [offset, map] : raw->maps) kept.push_back(map.range.owner_.lock());

@@ -7,6 +7,7 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "acceld/buffer.h"
+#include "acceld/image.h"
 #include "acceld/internal/state.h"
 #include "acceld/operations.h"
 #include "acceld/program.h"
@@ -22,6 +23,9 @@ void EncodeLaunch(const SessionState& session, const Kernel& kernel, const Launc
 absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& copy,
                                v1::StridedCopy& out);
 absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out);
+void EncodeImageCopy(const SessionState& session, const ImageCopy& copy, v1::ImageCopy& out);
+void EncodeClear(const SessionState& session, const ImageRegion& region, std::string_view texel,
+                 v1::ClearImage& out);
 
 // That `bytes`, which are numbers of the format `given`, keep their values in a buffer of `stored`.
 absl::Status CheckNumbers(std::string_view bytes, v1::NumberFormat given, v1::NumberFormat stored);

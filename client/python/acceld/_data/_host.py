@@ -87,7 +87,7 @@ def enum_name(enum: Any, prefix: str, value: int) -> str:
     return str(enum.Name(value).removeprefix(prefix).lower() if known else value)
 
 
-def message(kind: Any, **fields: Any) -> bytes:
+def message(kind: Any, /, **fields: Any) -> bytes:
     """An encoded message, from values that the user gave."""
     try:
         return bytes(kind(**fields).SerializeToString())

@@ -15,6 +15,7 @@ from acceld._data._scalars import Packer
 from acceld.v1 import program_pb2
 
 ADDRESS_BYTES = 8
+IMAGE, SAMPLER = "an image", "a sampler"
 _ON_HOST = "it is in the host's memory: pass device.array(x)"
 
 
@@ -29,6 +30,7 @@ class Slot:
         "dtypes",
         "element",
         "number",
+        "opaque",
         "packers",
         "read_only",
         "size",
@@ -45,7 +47,10 @@ class Slot:
         element: str | None = None,
         number: str | None = None,
         read_only: bool = False,
+        opaque: str | None = None,
     ) -> None:
+        # "an image" or "a sampler", if it takes one.
+        self.opaque = opaque
         self.read_only = read_only
         self.size = size
         self.takes_array = takes_array
@@ -112,6 +117,10 @@ class Slot:
             raise self.mismatch(f"{size} bytes")
 
     def mismatch(self, given: str) -> errors.InvalidArgument:
+        if self.opaque is not None:
+            return errors.InvalidArgument(f"it is {given}, but the kernel takes {self.opaque}")
+        if self.takes_array and not self.size:
+            return errors.InvalidArgument(f"it is {given}, but the kernel takes an array")
         if not self.size:
             return errors.InvalidArgument("the kernel has no parameter left for it")
         if not self.takes_value:
@@ -150,10 +159,13 @@ class Slot:
 # What follows a kernel's last parameter. It refuses everything.
 END = Slot()
 
+_OPAQUE = {program_pb2.Binding.TYPE_IMAGE: IMAGE, program_pb2.Binding.TYPE_SAMPLER: SAMPLER}
 _shared = functools.lru_cache(maxsize=1024)(Slot)
 
 
 def of_binding(binding: program_pb2.Binding) -> Slot:
+    if binding.type in _OPAQUE:
+        return _shared(opaque=_OPAQUE[binding.type], read_only=binding.read_only)
     element = _elements.NAMES.get(binding.number_format or binding.element_format)
     read_only = binding.read_only or binding.type == program_pb2.Binding.TYPE_UNIFORM
     return _shared(takes_array=True, element=element, read_only=read_only)
@@ -164,10 +176,12 @@ def of_parameter(parameter: program_pb2.Parameter) -> Slot:
     if parameter.type == program_pb2.Parameter.TYPE_POINTER:
         element = _elements.NAMES.get(parameter.element_format)
         return _shared(size, takes_array=True, element=element, read_only=parameter.read_only)
+    is_image = parameter.HasField("image")
     is_unknown = parameter.type == program_pb2.Parameter.TYPE_UNSPECIFIED
     return _shared(
         size,
-        takes_array=is_unknown and size == ADDRESS_BYTES,
+        takes_array=is_unknown and size == ADDRESS_BYTES and not is_image,
+        opaque=IMAGE if is_image else None,
         takes_value=True,
         number=_elements.NAMES.get(parameter.number_format),
     )

@@ -13,9 +13,30 @@
 #include "server/core/validation/layouts.h"
 #include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
+#include "server/core/validation/operations/places.h"
 #include "server/protocol/wire.h"
 
 namespace acceld::core {
+
+absl::Status AddCopy(const wire::Place& source, const wire::Place& target,
+                     OperationBuilder& builder) {
+  const auto target_id = static_cast<uint64_t>(target.range.buffer);
+  const auto& from = **builder.FindBuffer(static_cast<uint64_t>(source.range.buffer));
+  const auto& to = **builder.FindBuffer(target_id);
+  if (!builder.IsOnDevice(*from))
+    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, target_id, *to, builder.device()));
+  if (from->device != to->device) {
+    builder.operation().cross_copy = CrossCopy{from, to, {source, target}};
+  } else {
+    builder.operation().AddAccess(SpanOf(*from, source), wire::Access::Mode::kRead);
+  }
+  if (builder.IsOnDevice(*to)) {
+    AddWrite(*to, target, builder.operation());
+  } else {
+    builder.operation().foreign_outputs.push_back({to, SpanOf(*to, target)});
+  }
+  return absl::OkStatus();
+}
 
 absl::Status Check(const v1::Copy& copy, OperationBuilder& builder) {
   ASSIGN_OR_RETURN(
@@ -25,24 +46,8 @@ absl::Status Check(const v1::Copy& copy, OperationBuilder& builder) {
                    builder.Use(MakeRange(copy.target(), copy.target_offset(), source.size),
                                v1::BUFFER_USAGE_TRANSFER_DESTINATION, /*any_device=*/true));
   RETURN_IF_ERROR(CheckDisjoint(source, target));
-  const wire::Copy ranges{source, target.buffer, target.offset};
-  builder.operation().body += BytesOf(ranges);
-  const auto& from = **builder.FindBuffer(copy.source().buffer());
-  const auto& to = **builder.FindBuffer(copy.target());
-  if (!builder.IsOnDevice(*from)) {
-    RETURN_IF_ERROR(CheckSameDevice(Buffer::kKind, copy.target(), *to, builder.device()));
-  }
-  if (from->device != to->device) {
-    builder.operation().cross_copy = CrossCopy{from, to, ranges};
-  } else {
-    builder.operation().AddAccess(source, wire::Access::Mode::kRead);
-  }
-  if (builder.IsOnDevice(*to)) {
-    builder.operation().AddAccess(target, wire::Access::Mode::kOverwrite);
-  } else {
-    builder.operation().foreign_outputs.push_back({to, target});
-  }
-  return absl::OkStatus();
+  builder.operation().body += BytesOf(wire::Copy{source, target.buffer, target.offset});
+  return AddCopy({source}, {target}, builder);
 }
 
 void AddOutputs(const v1::Copy& copy, OperationBuilder& builder) {
@@ -56,6 +61,8 @@ void AddOutputs(const v1::Copy& copy, OperationBuilder& builder) {
 
 absl::Status Check(const v1::StridedCopy& copy, OperationBuilder& builder) {
   ASSIGN_OR_RETURN(const wire::StridedCopy checked, CheckStridedCopy(copy, builder.Resolver()));
+  for (const auto* side : {&copy.source(), &copy.target()})
+    RETURN_IF_ERROR(CheckNotImage(***builder.FindBuffer(side->range().buffer())));
   builder.operation().body += BytesOf(checked);
   const BoxShape& box = checked.shape;
   const bool dense = checked.target.size == box.row_bytes * box.rows * box.slices;

@@ -173,8 +173,7 @@ absl::Status Check(const v1::Replay& replay, OperationBuilder& builder) {
 
 void AddOutputs(const v1::Replay& replay, OperationBuilder& builder) {
   Graph* graph = builder.objects().Peek<Graph>(replay.graph());
-  for (const auto& patch : replay.arguments())
-    ForEachRange(patch.value(), [&](const v1::BufferRange& range) { builder.AddOutput(range); });
+  for (const auto& patch : replay.arguments()) builder.AddOutputs(patch.value());
   for (const auto& patch : replay.buffers()) {
     const bool known = graph != nullptr && graph->buffers.contains(patch.recorded());
     if (!known || graph->buffers.at(patch.recorded()).written)

@@ -19,6 +19,7 @@
 #include "server/core/model/resource.h"
 #include "server/core/validation/arguments.h"
 #include "server/core/validation/checks.h"
+#include "server/core/validation/image_arguments.h"
 #include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
 #include "server/core/validation/shared_arguments.h"
@@ -32,7 +33,7 @@ std::string_view ArrayBytes(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-uint32_t DimensionsOf(const v1::Dim3& dim) { return dim.has_z() ? 3 : dim.has_y() ? 2 : 1; }
+uint16_t DimensionsOf(const v1::Dim3& dim) { return dim.has_z() ? 3 : dim.has_y() ? 2 : 1; }
 
 bool IsShared(const Resource* buffer) {
   return static_cast<const Buffer*>(buffer)->shared != nullptr;
@@ -46,7 +47,7 @@ const v1::Kernel* MatchingLayout(const v1::Launch& launch, const Program* progra
                          : FindKernel(program->description, launch.kernel_name());
   if (!index.ok()) return nullptr;
   const v1::Kernel& kernel = program->description.kernels(*index);
-  const auto buffers = std::ranges::count_if(launch.arguments(), &v1::Argument::has_buffer);
+  const auto buffers = std::ranges::count_if(launch.arguments(), CanFillBinding);
   const bool all_bound = buffers == kernel.bindings_size() && buffers > 0;
   const bool one_each =
       buffers >= kernel.bindings_size() &&
@@ -67,7 +68,9 @@ absl::Status Check(const v1::Launch& launch, OperationBuilder& builder) {
   const v1::Kernel& layout = program.description.kernels(kernel);
   PackedLaunch& packed = builder.packed_launch();
   const size_t first_buffer = builder.resources().size();
-  RETURN_IF_ERROR(PackLaunch(launch, layout, builder.device().info(), builder.Resolver(), packed));
+  const auto resolve_image = [&](uint64_t id) { return builder.UseImage(id); };
+  RETURN_IF_ERROR(PackLaunch(launch, layout, builder.device().info(), builder.Resolver(),
+                             resolve_image, packed));
   std::vector<wire::Range> copies;
   const auto buffers = std::span(builder.resources()).subspan(first_buffer);
   if (std::ranges::any_of(buffers, IsShared)) {
@@ -93,13 +96,16 @@ absl::Status Check(const v1::Launch& launch, OperationBuilder& builder) {
                             packed.global_offset,
                             packed.indirect_grid,
                             static_cast<uint32_t>(copies.size()),
-                            std::max(DimensionsOf(launch.grid()), DimensionsOf(launch.block()))};
+                            std::max(DimensionsOf(launch.grid()), DimensionsOf(launch.block())),
+                            static_cast<uint16_t>(packed.images.size())};
   builder.operation().kernel = layout.name();
   for (const std::string_view part :
        {BytesOf(header), ArrayBytes(copies), ArrayBytes(packed.bindings),
-        ArrayBytes(packed.patches), ArrayBytes(packed.maps), std::string_view(packed.parameters)}) {
+        ArrayBytes(packed.patches), ArrayBytes(packed.maps)}) {
     if (!part.empty()) builder.operation().body += part;
   }
+  for (const ImageUse& use : packed.images) builder.operation().body += BytesOf(use.argument);
+  builder.operation().body += packed.parameters;
   packed.accesses.push_back({{BufferId{launch.program()}},
                              packed.may_hold_addresses ? wire::Access::Mode::kVariablesAndExposed
                                                        : wire::Access::Mode::kVariables});
@@ -119,14 +125,14 @@ void AddOutputs(const v1::Launch& launch, OperationBuilder& builder) {
   int parameter = 0;
   for (const v1::Argument& argument : launch.arguments()) {
     bool read_only = false;
-    if (kernel != nullptr && argument.has_buffer() && binding < kernel->bindings_size()) {
+    if (kernel != nullptr && CanFillBinding(argument) && binding < kernel->bindings_size()) {
       const v1::Binding& slot = kernel->bindings(binding++);
-      read_only = slot.read_only() || slot.type() != v1::Binding::TYPE_STORAGE;
+      read_only =
+          slot.read_only() || (slot.type() != v1::Binding::TYPE_STORAGE && !slot.has_image());
     } else if (kernel != nullptr && parameter < kernel->parameters_size()) {
       read_only = kernel->parameters(parameter++).read_only();
     }
-    if (!read_only)
-      ForEachRange(argument, [&](const v1::BufferRange& range) { builder.AddOutput(range); });
+    if (!read_only) builder.AddOutputs(argument);
   }
   if (program == nullptr || !builder.IsOnDevice(*program)) return;
   builder.AddResource(*program);

@@ -28,6 +28,10 @@ absl::Status Check(const v1::Update& update, OperationBuilder& builder);
 void AddOutputs(const v1::Update& update, OperationBuilder& builder);
 absl::Status Check(const v1::Gemm& gemm, OperationBuilder& builder);
 void AddOutputs(const v1::Gemm& gemm, OperationBuilder& builder);
+absl::Status Check(const v1::ImageCopy& copy, OperationBuilder& builder);
+void AddOutputs(const v1::ImageCopy& copy, OperationBuilder& builder);
+absl::Status Check(const v1::ClearImage& clear, OperationBuilder& builder);
+void AddOutputs(const v1::ClearImage& clear, OperationBuilder& builder);
 absl::Status Check(const v1::Replay& replay, OperationBuilder& builder);
 void AddOutputs(const v1::Replay& replay, OperationBuilder& builder);
 absl::Status Check(const v1::TorchCalls& torch, OperationBuilder& builder);
@@ -54,6 +58,8 @@ void VisitOperation(const Request& request, Visitor visit) {
   if (request.has_fill()) return visit(kFill, request.fill());
   if (request.has_update()) return visit(kUpdate, request.update());
   if (request.has_gemm()) return visit(kGemm, request.gemm());
+  if (request.has_image_copy()) return visit(kImageCopy, request.image_copy());
+  if (request.has_clear_image()) return visit(kClearImage, request.clear_image());
   if constexpr (std::is_same_v<Request, v1::SubmitRequest>) {
     if (request.has_replay()) return visit(kReplay, request.replay());
     if (request.has_read()) return visit(kRead, request.read());

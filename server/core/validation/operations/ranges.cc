@@ -20,6 +20,7 @@ namespace acceld::core {
 absl::Status Check(const v1::Fill& fill, OperationBuilder& builder) {
   ASSIGN_OR_RETURN(const wire::Range range,
                    builder.Use(fill.range(), v1::BUFFER_USAGE_TRANSFER_DESTINATION));
+  RETURN_IF_ERROR(CheckNotImage(***builder.FindBuffer(fill.range().buffer())));
   const std::string_view pattern =
       fill.pattern().empty() ? std::string_view("\0", 1) : fill.pattern();
   if (!std::has_single_bit(pattern.size()) || pattern.size() > sizeof(uint64_t)) {

@@ -1,73 +1,51 @@
 #include "server/worker/runtime/commands/command_decoder.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
 #include "backends/features.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
+#include "server/worker/runtime/commands/copies.h"
+#include "server/worker/runtime/memory/image_bytes.h"
 
 namespace acceld::worker {
 namespace {
 
 using wire::Take;
 
-absl::Status Write(CommandSink& sink, const backend::Range& target, std::string_view bytes) {
-  if (bytes.empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const backend::Range staged, sink.Stage(bytes, /*alignment=*/16));
-  return sink.Enqueue(backend::Copy{staged, target.buffer, target.offset});
-}
-
-absl::Status FillWords(CommandSink& sink, const backend::Range& target, uint32_t pattern) {
-  return target.size == 0 ? absl::OkStatus() : sink.Enqueue(backend::Fill{target, pattern});
-}
-
-absl::Status Fill(CommandSink& sink, const backend::Range& target, std::string_view pattern) {
-  std::array<char, 4096> run;
-  const auto repeat = [&](uint64_t phase, uint64_t size) {
-    for (uint64_t i = 0; i < size; ++i) run[i] = pattern[(phase + i) % pattern.size()];
-    return std::string_view(run.data(), size);
-  };
-  if (pattern.size() > 4 && pattern.substr(0, 4) != pattern.substr(4)) {
-    // Devices fill only with words, so write a run of the pattern and keep doubling it.
-    uint64_t done = std::min<uint64_t>(target.size, run.size());
-    RETURN_IF_ERROR(Write(sink, target, repeat(0, done)));
-    for (; done < target.size; done *= 2) {
-      const backend::Range source{target.buffer, target.offset, std::min(done, target.size - done)};
-      RETURN_IF_ERROR(sink.Enqueue(backend::Copy{source, target.buffer, target.offset + done}));
-    }
-    return absl::OkStatus();
-  }
-  // Whole words in the middle, and up to three bytes at each end.
-  const uint64_t head =
-      std::min(-(target.buffer->properties().address + target.offset) % 4, target.size);
-  const uint64_t middle = (target.size - head) / 4 * 4;
-  uint32_t word = 0;
-  std::memcpy(&word, repeat(head, sizeof(word)).data(), sizeof(word));
-  RETURN_IF_ERROR(Write(sink, target, repeat(0, head)));
-  RETURN_IF_ERROR(FillWords(sink, {target.buffer, target.offset + head, middle}, word));
-  return Write(sink, {target.buffer, target.offset + head + middle},
-               repeat(head + middle, target.size - head - middle));
-}
-
 absl::Status DecodeFill(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
   ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(Take<wire::Range>(body)));
-  return Fill(sink, target, body);
+  return FillBuffer(sink, target, body);
 }
 
 absl::Status DecodeUpdate(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
   ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(Take<wire::Range>(body)));
-  return Write(sink, target, body);
+  return WriteBytes(sink, target, body);
 }
 
 absl::Status DecodeCopy(const CommandDecoder& decoder, std::string_view body, CommandSink& sink) {
   const auto copy = Take<wire::Copy>(body);
   ASSIGN_OR_RETURN(const backend::Range source, decoder.Resolve(copy.source));
-  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve({copy.target, copy.target_offset}));
-  if (source.size == 0) return absl::OkStatus();
-  return sink.Enqueue(backend::Copy{source, target.buffer, target.offset});
+  ASSIGN_OR_RETURN(const backend::Range target,
+                   decoder.Resolve({copy.target, copy.target_offset, source.size}));
+  return CopyBytes(sink, {source}, {target});
+}
+
+absl::Status DecodeImageCopy(const CommandDecoder& decoder, std::string_view body,
+                             CommandSink& sink) {
+  const auto copy = Take<wire::ImageCopy>(body);
+  ASSIGN_OR_RETURN(const backend::Range source, decoder.Resolve(copy.source.range));
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(copy.target.range));
+  return CopyBytes(sink, {source, copy.source.box}, {target, copy.target.box});
+}
+
+absl::Status DecodeClearImage(const CommandDecoder& decoder, std::string_view body,
+                              CommandSink& sink) {
+  const auto place = Take<wire::Place>(body);
+  ASSIGN_OR_RETURN(const backend::Range target, decoder.Resolve(place.range));
+  return ClearImage(sink, {target, place.box}, body);
 }
 
 absl::Status DecodeStridedCopy(const CommandDecoder& decoder, std::string_view body,
@@ -111,6 +89,10 @@ absl::Status CommandDecoder::Decode(wire::OperationKind kind, std::string_view b
       return DecodeStridedCopy(*this, body, sink);
     case wire::OperationKind::kGemm:
       return DecodeGemm(*this, body, sink);
+    case wire::OperationKind::kImageCopy:
+      return DecodeImageCopy(*this, body, sink);
+    case wire::OperationKind::kClearImage:
+      return DecodeClearImage(*this, body, sink);
     default:
       return Internal("the worker cannot decode an operation of kind ", kind);
   }
@@ -128,6 +110,7 @@ absl::Status CommandDecoder::MakeCopy(const wire::Range& range, CommandSink& sin
 }
 
 absl::StatusOr<backend::Range> CommandDecoder::ResolveArgument(const wire::Range& range) const {
+  if (range.buffer == BufferId{}) return backend::Range{};
   const auto copy = copies_.empty() ? copies_.end() : copies_.find({range.buffer, range.offset});
   if (copy == copies_.end()) return Resolve(range);
   return backend::Range{copy->second, 0, range.size};
@@ -137,6 +120,19 @@ absl::StatusOr<uint64_t> CommandDecoder::AddressOf(const wire::Patch& patch) con
   ASSIGN_OR_RETURN(const backend::Range range,
                    ResolveArgument({patch.buffer, patch.buffer_offset}));
   return range.buffer->properties().address + range.offset;
+}
+
+absl::Status CommandDecoder::AddImage(const wire::ImageArgument& argument) {
+  ASSIGN_OR_RETURN(const backend::Range image, ResolveArgument({argument.image}));
+  const backend::ImageView view{image.buffer, argument.access};
+  if (argument.is_handle == 0) {
+    images_.resize(bindings_.size());
+    images_[argument.place] = view;
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(const uint64_t handle, backend::HandleOf(view));
+  std::memcpy(&parameters_[argument.place], &handle, sizeof(handle));
+  return absl::OkStatus();
 }
 
 absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
@@ -149,7 +145,8 @@ absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
     ASSIGN_OR_RETURN(binding, ResolveArgument(Take<wire::Range>(body)));
   }
   parameters_ = body.substr(launch.patch_count * sizeof(wire::Patch) +
-                            launch.map_count * sizeof(wire::MapPatch));
+                            launch.map_count * sizeof(wire::MapPatch) +
+                            launch.image_count * sizeof(wire::ImageArgument));
   for (uint32_t i = 0; i < launch.patch_count; ++i) {
     const auto patch = Take<wire::Patch>(body);
     ASSIGN_OR_RETURN(const uint64_t address, AddressOf(patch));
@@ -162,6 +159,9 @@ absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
     ASSIGN_OR_RETURN(const auto map, encoder->EncodeTensorMap(address, shape));
     std::ranges::copy(map, &parameters_[place.parameter_offset]);
   }
+  images_.clear();
+  for (uint32_t i = 0; i < launch.image_count; ++i)
+    RETURN_IF_ERROR(AddImage(Take<wire::ImageArgument>(body)));
   backend::Range counts;
   if (launch.indirect_grid.size > 0) {
     ASSIGN_OR_RETURN(counts, Resolve(launch.indirect_grid));
@@ -178,7 +178,8 @@ absl::Status CommandDecoder::Launch(std::string_view body, CommandSink& sink) {
                                    launch.cooperative != 0,
                                    launch.global_offset,
                                    counts,
-                                   launch.dimensions};
+                                   launch.dimensions,
+                                   images_};
   return composite != nullptr ? launches_.Enqueue(launch.program, *composite, dispatch, sink)
                               : sink.Enqueue(dispatch);
 }

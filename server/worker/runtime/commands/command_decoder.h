@@ -42,6 +42,7 @@ class CommandDecoder {
   // A launch's argument, or its temporary copy.
   absl::StatusOr<backend::Range> ResolveArgument(const wire::Range& range) const;
   absl::StatusOr<uint64_t> AddressOf(const wire::Patch& patch) const;
+  absl::Status AddImage(const wire::ImageArgument& argument);
 
   backend::Device& device_;
   const BufferTable& buffers_;
@@ -49,6 +50,7 @@ class CommandDecoder {
   LaunchCache& launches_;
   // Scratch for a launch.
   std::vector<backend::Range> bindings_;
+  std::vector<backend::ImageView> images_;
   std::string parameters_;
   // By the buffer and the offset at which each original begins.
   absl::flat_hash_map<std::pair<BufferId, uint64_t>, const backend::Buffer*> copies_;

@@ -7,12 +7,8 @@
 namespace acceld::worker {
 
 absl::Status Recording::Enqueue(const backend::Command& command) {
-  if (auto* dispatch = std::get_if<backend::Dispatch>(&commands_.emplace_back(command))) {
-    auto& [parameters, bindings] = viewed_.emplace_back();
-    dispatch->parameters = parameters = dispatch->parameters;
-    bindings.assign(dispatch->bindings.begin(), dispatch->bindings.end());
-    dispatch->bindings = bindings;
-  }
+  if (auto* dispatch = std::get_if<backend::Dispatch>(&commands_.emplace_back(command)))
+    viewed_.emplace_back(*dispatch).Attach(*dispatch);
   return absl::OkStatus();
 }
 

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -40,7 +39,7 @@ class Recording final : public compile::CommandSink {
   HostArena* const constants_;
   std::vector<backend::Command> commands_;
   std::vector<std::pair<size_t, backend::LibraryCall>> library_calls_;
-  std::deque<std::pair<std::string, std::vector<backend::Range>>> viewed_;
+  std::deque<backend::DispatchStorage> viewed_;
 };
 
 }  // namespace acceld::worker

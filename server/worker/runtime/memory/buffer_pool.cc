@@ -5,9 +5,12 @@
 #include <cstring>
 
 #include "absl/time/time.h"
+#include "backends/features.h"
+#include "backends/images.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "base/text.h"
+#include "server/worker/runtime/memory/image_bytes.h"
 
 namespace acceld::worker {
 namespace {
@@ -20,6 +23,7 @@ constexpr uint64_t kMaxHostZeroBytes = 128 * kKiB;
 constexpr uint64_t kSlotAlignment = 256;
 constexpr uint64_t kLargestClass = 256 * kKiB;
 constexpr uint64_t kMaxSlabBytes = 2 * kMiB;
+constexpr uint64_t kImageZeroBytes = 2 * kMiB;
 
 // There are four classes to each doubling.
 uint64_t SizeClass(uint64_t size) {
@@ -68,12 +72,38 @@ absl::StatusOr<BufferPool::Block> BufferPool::Take(uint64_t size, Placement plac
     if (zero) RETURN_IF_ERROR(Zero(*slab, slot * slab->slot_size, words));
     slab->returned.pop_back();
   }
-  if (slab->live++ == 0) empty_bytes_ -= slab->size();
-  if (slab->live == slab->slots) with_free_slots_.erase(slab->key());
-  const uint64_t share = slab->size() / slab->slots;
-  overheads_[placement.type].idle_bytes -= share;
-  overheads_[placement.type].padding_bytes += share - size;
-  return Block{{slab->buffer(), slot * slab->slot_size, size}, slab};
+  return Occupy(*slab, slot, size);
+}
+
+BufferPool::Block BufferPool::Occupy(Slab& slab, uint32_t slot, uint64_t size) {
+  if (slab.live++ == 0) empty_bytes_ -= slab.size();
+  if (slab.live == slab.slots) with_free_slots_.erase(slab.key());
+  const uint64_t share = slab.size() / slab.slots;
+  overheads_[slab.placement.type].idle_bytes -= share;
+  overheads_[slab.placement.type].padding_bytes += share - size;
+  return Block{{slab.buffer(), slot * slab.slot_size, size}, &slab};
+}
+
+absl::StatusOr<BufferPool::Block> BufferPool::TakeImage(uint64_t size, const ImageShape& shape) {
+  auto& images = dynamic_cast<backend::ImageSupport&>(device_);
+  auto image = images.CreateImage(shape);
+  if (absl::IsResourceExhausted(image.status()) && empty_bytes_ > 0) {
+    RETURN_IF_ERROR(Trim());
+    image = images.CreateImage(shape);
+  }
+  RETURN_IF_ERROR(image.status());
+  auto made = std::make_unique<Slab>(Placement{v1::MEMORY_TYPE_DEVICE_LOCAL}, size, ++slabs_added_,
+                                     /*slots=*/1);
+  made->is_image = true;
+  made->footprint = std::max(size, (*image)->properties().size);
+  made->segment = std::make_unique<Swapper::Segment>(swapper_, *std::move(image), shape.bytes(),
+                                                     Swapper::Segment::Kind::kAllocated);
+  Slab& slab = *Register(std::move(made));
+  const Block block = Occupy(slab, /*slot=*/0, size);
+  const absl::Status zeroed = ZeroImage(slab);
+  if (zeroed.ok()) return block;
+  RETURN_IF_ERROR(Give(block));
+  return zeroed;
 }
 
 absl::StatusOr<BufferPool::Slab*> BufferPool::SlabWithFreeSlot(uint64_t size, Placement placement) {
@@ -102,9 +132,14 @@ absl::StatusOr<BufferPool::Slab*> BufferPool::AddSlab(Placement placement, uint6
   if (placement.share) TakeMappable(*slab, size, address);
   if (slab->owned == nullptr) RETURN_IF_ERROR(TakePrivate(*slab, size, address));
   slab->footprint = slab->buffer()->properties().size;
-  if (slot_size <= kLargestClass) class_slots_[{placement, slot_size}] += slots;
+  return Register(std::move(slab));
+}
+
+BufferPool::Slab* BufferPool::Register(std::unique_ptr<Slab> slab) {
+  if (slab->slot_size <= kLargestClass && !slab->is_image)
+    class_slots_[{slab->placement, slab->slot_size}] += slab->slots;
   empty_bytes_ += slab->size();
-  overheads_[placement.type].idle_bytes += slab->size();
+  overheads_[slab->placement.type].idle_bytes += slab->size();
   with_free_slots_[slab->key()] = slab.get();
   return (slabs_[slabs_added_] = std::move(slab)).get();
 }
@@ -144,7 +179,8 @@ absl::Status BufferPool::TakePrivate(Slab& slab, uint64_t size, uint64_t address
 absl::Status BufferPool::RemoveSlab(const Slab& slab) {
   RETURN_IF_ERROR(Flush());
   RETURN_IF_ERROR(zeroing_->Wait(slab.zeroed_at, absl::InfiniteDuration()).status());
-  if (slab.slot_size <= kLargestClass) class_slots_[{slab.placement, slab.slot_size}] -= slab.slots;
+  if (slab.slot_size <= kLargestClass && !slab.is_image)
+    class_slots_[{slab.placement, slab.slot_size}] -= slab.slots;
   empty_bytes_ -= slab.size();
   overheads_[slab.placement.type].idle_bytes -= slab.size();
   with_free_slots_.erase(slab.key());
@@ -164,11 +200,26 @@ absl::Status BufferPool::Zero(Slab& slab, uint64_t offset, uint64_t size) {
   return absl::OkStatus();
 }
 
+absl::Status BufferPool::ZeroImage(Slab& slab) {
+  const backend::Buffer* image = slab.buffer();
+  if (image->properties().zeroed) return absl::OkStatus();
+  slab.zeroed_at = ++enqueued_;
+  if (zeros_ == nullptr) {
+    ASSIGN_OR_RETURN(auto zeros, device_.Allocate(kImageZeroBytes, v1::MEMORY_TYPE_DEVICE_LOCAL));
+    RETURN_IF_ERROR(zeroing_->Enqueue(backend::Fill{{zeros.get(), 0, kImageZeroBytes}, 0}));
+    zeros_ = std::move(zeros);
+  }
+  return RepeatInto({{image, 0, image->properties().image->bytes()}},
+                    {zeros_.get(), 0, kImageZeroBytes}, [&](const backend::ImageTransfer& each) {
+                      return backend::EnqueueLibraryCall(device_, *zeroing_, each);
+                    });
+}
+
 absl::Status BufferPool::Give(const Block& block) {
   Slab& slab = *block.slab;
   if (block.pinned) slab.segment->AddPins(-1);
   // What is kept has sizes that the session no longer asks for.
-  if (slab.live == 1 && slab.size() <= kMaxKeptBytes &&
+  if (slab.live == 1 && !slab.is_image && slab.size() <= kMaxKeptBytes &&
       empty_bytes_ + slab.size() > kMaxKeptBytes) {
     RETURN_IF_ERROR(Trim());
   }
@@ -179,7 +230,7 @@ absl::Status BufferPool::Give(const Block& block) {
   if (slab.live-- == slab.slots) with_free_slots_[slab.key()] = &slab;
   if (slab.live > 0) return absl::OkStatus();
   empty_bytes_ += slab.size();
-  return slab.size() > kMaxKeptBytes ? RemoveSlab(slab) : absl::OkStatus();
+  return slab.size() > kMaxKeptBytes || slab.is_image ? RemoveSlab(slab) : absl::OkStatus();
 }
 
 absl::Status BufferPool::Trim() {

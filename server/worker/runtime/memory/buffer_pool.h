@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "base/api/images.h"
 #include "base/os/file.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/memory/address_space.h"
@@ -75,6 +76,8 @@ class BufferPool {
 
   // At `address`, unless that is 0 or cannot be had. Nothing is swapped out.
   absl::StatusOr<Block> Take(uint64_t size, Placement placement, bool zero, uint64_t address = 0);
+  // It counts as `size` bytes or more, and is never used again for another.
+  absl::StatusOr<Block> TakeImage(uint64_t size, const ImageShape& shape);
   // No work but the pool's own uses `block`.
   absl::Status Give(const Block& block);
   // Returns every empty slab to the driver.
@@ -128,16 +131,21 @@ class BufferPool {
     std::unique_ptr<Swapper::Segment> segment;
     // Whether `owned` is swapped out in the mappings of the address space.
     bool in_mappings = false;
+    bool is_image = false;
   };
 
   absl::StatusOr<Slab*> SlabWithFreeSlot(uint64_t size, Placement placement);
   absl::StatusOr<Slab*> AddSlab(Placement placement, uint64_t slot_size, uint32_t slots,
                                 uint64_t address = 0);
+  // For one that has its memory, and is empty.
+  Slab* Register(std::unique_ptr<Slab> slab);
+  Block Occupy(Slab& slab, uint32_t slot, uint64_t size);
   // Leaves the slab without memory if it cannot be shared.
   void TakeMappable(Slab& slab, uint64_t size, uint64_t address);
   absl::Status TakePrivate(Slab& slab, uint64_t size, uint64_t address);
   absl::Status RemoveSlab(const Slab& slab);
   absl::Status Zero(Slab& slab, uint64_t offset, uint64_t size);
+  absl::Status ZeroImage(Slab& slab);
   absl::Status CatchUp(backend::Queue& queue, uint64_t& seen);
 
   backend::Device& device_;
@@ -153,6 +161,8 @@ class BufferPool {
   uint64_t empty_bytes_ = 0;
   wire::PoolOverheads overheads_{};
 
+  // What images are zeroed from, once there has been one.
+  std::unique_ptr<backend::Buffer> zeros_;
   const std::unique_ptr<backend::Queue> zeroing_;
   uint64_t enqueued_ = 0;
   uint64_t signalled_ = 0;

@@ -13,6 +13,7 @@
 #include "base/os/host.h"
 #include "base/os/huge_pages.h"
 #include "base/status_macros.h"
+#include "server/worker/runtime/memory/image_bytes.h"
 
 namespace acceld::worker {
 namespace {
@@ -41,12 +42,16 @@ absl::StatusOr<std::unique_ptr<SwapCopier>> SwapCopier::Create(backend::Device& 
   const size_t slots = SlotsFor(bytes);
   ASSIGN_OR_RETURN(auto ring, device.Allocate(slots * kPieceBytes, v1::MEMORY_TYPE_HOST_CACHED));
   ASSIGN_OR_RETURN(auto queue, device.CreateQueue());
-  return std::make_unique<SwapCopier>(std::move(ring), slots, std::move(queue));
+  return std::make_unique<SwapCopier>(device, std::move(ring), slots, std::move(queue));
 }
 
-SwapCopier::SwapCopier(std::unique_ptr<backend::Buffer> ring, size_t slots,
+SwapCopier::SwapCopier(backend::Device& device, std::unique_ptr<backend::Buffer> ring, size_t slots,
                        std::unique_ptr<backend::Queue> queue)
-    : ring_(std::move(ring)), slots_(slots), queue_(std::move(queue)), busy_(slots) {
+    : device_(device),
+      ring_(std::move(ring)),
+      slots_(slots),
+      queue_(std::move(queue)),
+      busy_(slots) {
   const int wanted = std::min({UsableCores(), kMaxCopyThreads, static_cast<int>(slots / 2)});
   while (thread_count_ < wanted && threads_.Start([this] { Work(); }).ok()) ++thread_count_;
 }
@@ -120,7 +125,7 @@ backend::Range SwapCopier::SlotOf(size_t index, uint64_t size) const {
 }
 
 absl::Status SwapCopier::Start(const backend::Copy& copy) {
-  RETURN_IF_ERROR(queue_->Enqueue(copy));
+  RETURN_IF_ERROR(EnqueueCopy(device_, *queue_, copy));
   const absl::Status signalled = queue_->Signal(++signalled_);
   return signalled.ok() ? signalled : DeviceLost(signalled.message());
 }

@@ -32,7 +32,7 @@ class SwapCopier {
   // The ring is no larger than moving `bytes` is worth.
   static absl::StatusOr<std::unique_ptr<SwapCopier>> Create(backend::Device& device,
                                                             uint64_t bytes);
-  SwapCopier(std::unique_ptr<backend::Buffer> ring, size_t slots,
+  SwapCopier(backend::Device& device, std::unique_ptr<backend::Buffer> ring, size_t slots,
              std::unique_ptr<backend::Queue> queue);
   SwapCopier(const SwapCopier&) = delete;
   SwapCopier& operator=(const SwapCopier&) = delete;
@@ -65,6 +65,7 @@ class SwapCopier {
   absl::Status Finish(const absl::Status& outcome);
   void Work();
 
+  backend::Device& device_;
   const std::unique_ptr<backend::Buffer> ring_;
   const size_t slots_;
   const std::unique_ptr<backend::Queue> queue_;

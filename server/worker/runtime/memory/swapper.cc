@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "acceld/v1/device.pb.h"
+#include "backends/images.h"
 #include "backends/virtual_memory.h"
 #include "base/api/errors.h"
 #include "base/os/huge_pages.h"
@@ -50,6 +51,7 @@ Swapper::Segment::Segment(Swapper& swapper, std::unique_ptr<backend::Buffer> buf
       kind_(kind),
       serial_(++swapper.segments_added_),
       buffer_(std::move(buffer)) {
+  if (const ImageShape* shape = buffer_->properties().image) image_ = *shape;
   swapper.Add(*this);
 }
 
@@ -184,6 +186,8 @@ absl::Status Swapper::MoveIn(Batch batch) {
 }
 
 absl::StatusOr<std::unique_ptr<backend::Buffer>> Swapper::AllocateAgain(const Segment& segment) {
+  if (segment.image_)
+    return dynamic_cast<backend::ImageSupport&>(device_).CreateImage(*segment.image_);
   if (segment.kind_ == Segment::Kind::kAllocated)
     return device_.Allocate(segment.size_, v1::MEMORY_TYPE_DEVICE_LOCAL);
   return dynamic_cast<backend::VirtualMemory&>(device_).MapPages(segment.address_, segment.size_);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 #include <tuple>
@@ -13,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
+#include "base/api/images.h"
 #include "server/protocol/wire.h"
 #include "server/worker/runtime/memory/swap_copier.h"
 
@@ -24,13 +26,13 @@ class Swapper {
   class Segment {
    public:
     enum class Kind : uint8_t {
-      // From Device::Allocate. It comes back as another Buffer, at any address.
+      // From Device::Allocate, or an image. It comes back as another Buffer, at any address.
       kAllocated,
       // From VirtualMemory::MapPages. It comes back at the same address.
       kMapped,
     };
 
-    // `size` is what `buffer` was asked for with.
+    // `size` is what `buffer` was asked for with, or the bytes of an image.
     Segment(Swapper& swapper, std::unique_ptr<backend::Buffer> buffer, uint64_t size, Kind kind);
     Segment(const Segment&) = delete;
     Segment& operator=(const Segment&) = delete;
@@ -52,6 +54,7 @@ class Swapper {
     const uint64_t footprint_;
     const uint64_t address_;
     const Kind kind_;
+    std::optional<ImageShape> image_;
     const uint64_t serial_;
     std::unique_ptr<backend::Buffer> buffer_;
     std::shared_ptr<char> host_copy_;

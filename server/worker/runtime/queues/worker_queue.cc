@@ -39,11 +39,11 @@ absl::Status WorkerQueue::Enqueue(const backend::LibraryCall& call) {
       call);
 }
 
-absl::Status WorkerQueue::Read(const backend::Range& source) {
+absl::Status WorkerQueue::Read(uint64_t size,
+                               absl::FunctionRef<absl::Status(const backend::Range&)> fill) {
   ASSIGN_OR_RETURN(const backend::Range target,
-                   downloads_.Reserve(source.size, /*alignment=*/16, current_));
-  if (source.size > 0)
-    RETURN_IF_ERROR(Enqueue(backend::Copy{source, target.buffer, target.offset}));
+                   downloads_.Reserve(size, /*alignment=*/16, current_));
+  RETURN_IF_ERROR(fill(target));
   reads_.emplace_back(
       current_, std::string_view(target.buffer->properties().host + target.offset, target.size));
   return absl::OkStatus();

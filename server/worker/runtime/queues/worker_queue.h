@@ -14,6 +14,7 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
@@ -83,8 +84,8 @@ class WorkerQueue final : public compile::CommandSink {
   compile::Trials* trials() override {
     return untouched_ && !timer_.running() && trials_ ? trials_() : nullptr;
   }
-  // Reports the bytes of `source` once the operation has finished.
-  absl::Status Read(const backend::Range& source);
+  // Once the operation has finished, reports the bytes of the range that `fill` is given.
+  absl::Status Read(uint64_t size, absl::FunctionRef<absl::Status(const backend::Range&)> fill);
   // Copies on the host once the operation has finished, and before that is reported.
   void CopyAfterwards(std::span<char> target, const char* source);
   // Lost on error.

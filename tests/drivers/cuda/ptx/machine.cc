@@ -16,6 +16,7 @@
 #include "base/bytes.h"
 #include "tests/drivers/cuda/context.h"
 #include "tests/drivers/cuda/ptx/arithmetic.h"
+#include "tests/drivers/cuda/ptx/texturing.h"
 #include "tests/drivers/parts.h"
 
 namespace acceld::test::cuda::ptx {
@@ -225,6 +226,17 @@ class Machine {
     if (instruction.op == Op::kAtom) Write(thread, operands[0], old);
   }
 
+  void UseImage(Thread& thread, const Instruction& instruction) const {
+    std::vector<uint64_t> values;
+    values.reserve(instruction.operands.size());
+    for (const Operand& operand : instruction.operands) values.push_back(Read(thread, operand));
+    if (const CUresult error = RunImageInstruction(instruction, values); error != CUDA_SUCCESS)
+      throw Trap{error};
+    if (instruction.name.starts_with("sust")) return;
+    for (size_t i = 0; i < instruction.results; ++i)
+      Write(thread, instruction.operands[i], values[i]);
+  }
+
   // It may also pack several registers into one, or unpack one.
   void Move(Thread& thread, const Instruction& instruction) {
     const std::span results = std::span(instruction.operands).first(instruction.results);
@@ -376,6 +388,9 @@ class Machine {
       }
       case Op::kExit:
         thread.state = Thread::kExited;
+        break;
+      case Op::kImage:
+        UseImage(thread, instruction);
         break;
       case Op::kLd:
         Load(thread, instruction);

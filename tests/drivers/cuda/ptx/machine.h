@@ -1,9 +1,9 @@
 // Runs a kernel's PTX on the calling thread, one workgroup after another.
 //
 // It has the instructions of ordinary kernels: arithmetic, memory, atomics, calls, barriers, warp
-// shuffles and votes, printf and assert. It has no matrix instructions, asynchronous copies,
-// textures or malloc, and workgroups cannot wait for each other. It checks every access against the
-// driver's allocations.
+// shuffles and votes, textures, surfaces, printf and assert. It has no matrix instructions,
+// asynchronous copies or malloc, and workgroups cannot wait for each other. It checks every access
+// against the driver's allocations.
 #pragma once
 
 #include <cuda.h>

@@ -41,6 +41,8 @@ enum class Op : uint8_t {
   // Those that need more of the machine.
   kActivemask, kAtom, kBar, kBra, kCall, kCvta, kExit, kLd, kMov, kNop, kRed, kRedux, kRet, kShfl,
   kSt, kTrap, kVote,
+  // Any on a texture or a surface.
+  kImage,
 };
 
 // The words after an instruction's name.

@@ -160,6 +160,9 @@ std::optional<Operand> SpecialNamed(std::string_view name) {
 Instruction Decode(std::string_view name) {
   Instruction instruction{.name = std::string(name)};
   const std::vector<std::string_view> words = absl::StrSplit(name, '.');
+  for (const std::string_view word : {"tex", "txq", "suld", "sust", "suq"}) {
+    if (words[0] == word) return {.op = Op::kImage, .name = std::string(name)};
+  }
   const auto operation = Operations().find(words[0]);
   if (operation == Operations().end()) return instruction;
   if (words[0] == "addc" || words[0] == "subc" || words[0] == "madc")

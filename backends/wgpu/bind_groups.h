@@ -1,0 +1,41 @@
+// A kernel's bindings as wgpu's bind groups. Belongs to one thread.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "acceld/v1/program.pb.h"
+#include "backends/backend.h"
+#include "backends/wgpu/api.h"
+#include "base/api/images.h"
+
+namespace acceld::backend::wgpu {
+
+// One for each group up to the highest. TakeError tells whether wgpu has refused any.
+absl::StatusOr<std::vector<Owned<WGPUBindGroupLayout>>> CreateGroupLayouts(
+    const Context& context, const v1::Kernel& kernel);
+
+// Whether wgpu takes the launch's images, which are declared as in `kernel`. Any thread.
+absl::Status CheckImages(const v1::Kernel& kernel, const Dispatch& dispatch);
+
+class GroupMaker {
+ public:
+  explicit GroupMaker(const Context& context) : context_(context) {}
+
+  // `ranges` stand in for the launch's own.
+  absl::StatusOr<Owned<WGPUBindGroup>> Create(const Dispatch& dispatch,
+                                              std::span<const Range> ranges, uint32_t set,
+                                              WGPUBindGroupLayout layout);
+
+ private:
+  WGPUSampler SamplerFor(const SamplerState& state);
+
+  const Context& context_;
+  std::map<SamplerState, Owned<WGPUSampler>> samplers_;
+};
+
+}  // namespace acceld::backend::wgpu
