@@ -18,6 +18,7 @@ FILES = (
     "session",
     "command",
     "image",
+    "handles",
     "program",
     "tensor",
     "timing",

@@ -67,6 +67,7 @@ namespace acceld::backend::cuda {
   X(cuMemAllocFromPoolAsync)                     \
   X(cuMemAllocManaged)                           \
   X(cuMemCreate)                                 \
+  X(cuMemExportToShareableHandle)                \
   X(cuMemFree)                                   \
   X(cuMemFreeAsync)                              \
   X(cuMemFreeHost)                               \
@@ -76,6 +77,7 @@ namespace acceld::backend::cuda {
   X(cuMemHostGetDevicePointer)                   \
   X(cuMemHostRegister)                           \
   X(cuMemHostUnregister)                         \
+  X(cuMemImportFromShareableHandle)              \
   X(cuMemMap)                                    \
   X(cuMemPoolCreate)                             \
   X(cuMemPoolDestroy)                            \

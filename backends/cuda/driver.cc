@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/handles.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cuda/api.h"
 #include "backends/cuda/arrays.h"
@@ -37,6 +38,7 @@
 #include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/images.h"
+#include "backends/native_handles.h"
 #include "backends/program_state.h"
 #include "backends/read_only_memory.h"
 #include "backends/toolchain/header_search.h"
@@ -56,6 +58,11 @@ CompileTarget TargetOf(const Api& api, CUdevice device) {
   return {api.version / 1000, Architecture(api, device)};
 }
 
+absl::Status CheckShareable(const NativeObject& object) {
+  if (object.image == nullptr) return absl::OkStatus();
+  return Unsupported("CUDA shares buffers, and no images; copy the image to or from a buffer");
+}
+
 class CudaDevice final : public Device,
                          public HeaderSearch,
                          public ImageSupport,
@@ -64,6 +71,7 @@ class CudaDevice final : public Device,
                          public MatrixLibrary,
                          public MemoryImporter,
                          public MemoryMeter,
+                         public NativeHandles,
                          public OutputBuffer,
                          public VirtualMemory,
                          public ReadOnlyMemory {
@@ -103,7 +111,32 @@ class CudaDevice final : public Device,
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) override {
-    return allocator_->Import(size, std::move(descriptor));
+    return allocator_->Import(size, std::move(descriptor), /*dedicated=*/true);
+  }
+
+  absl::StatusOr<ExportedMemory> AllocateExported(const NativeObject& object) override {
+    RETURN_IF_ERROR(CheckShareable(object));
+    ExportedMemory exported;
+    ASSIGN_OR_RETURN(exported.whole, allocator_->ExportPages(object.size, exported.descriptor));
+    v1::NativeMemory& description = exported.description;
+    ASSIGN_OR_RETURN(*description.mutable_device_uuid(), UuidOf(*context_.api, context_.device));
+    description.set_type(v1::NativeMemory::TYPE_CUDA);
+    description.set_size(exported.whole->properties().size);
+    return exported;
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> ImportNative(const NativeObject& object,
+                                                       const v1::NativeMemory& memory,
+                                                       Fd descriptor) override {
+    RETURN_IF_ERROR(CheckShareable(object));
+    ASSIGN_OR_RETURN(const std::string uuid, UuidOf(*context_.api, context_.device));
+    RETURN_IF_ERROR(CheckImport(memory, uuid, object.size));
+    auto buffer =
+        memory.type() == v1::NativeMemory::TYPE_CUDA
+            ? allocator_->ImportPages(memory.size(), descriptor)
+            : allocator_->Import(memory.size(), std::move(descriptor), memory.dedicated());
+    if (buffer.ok() || ReasonOf(buffer.status()) == v1::ERROR_REASON_DEVICE_LOST) return buffer;
+    return InvalidArgument("the driver refuses the descriptor: ", buffer.status().message());
   }
 
   absl::StatusOr<std::unique_ptr<Buffer>> CopyReadOnly(std::span<const char> bytes) override {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <utility>
 
@@ -18,6 +19,7 @@ namespace {
 
 constexpr uint64_t kPageSize = 4096;
 constexpr uint64_t kDevicePageSize = 2 << 20;
+constexpr auto kShareable = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
 class CudaBuffer final : public Buffer {
  public:
@@ -146,12 +148,14 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   return buffer;
 }
 
-absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Import(uint64_t size, Fd descriptor) const {
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Import(uint64_t size, Fd descriptor,
+                                                          bool dedicated) const {
   const Api& api = context_.Enter();
-  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC handle{.type = CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD,
-                                                .handle = {.fd = descriptor.get()},
-                                                .size = size,
-                                                .flags = CUDA_EXTERNAL_MEMORY_DEDICATED};
+  const CUDA_EXTERNAL_MEMORY_HANDLE_DESC handle{
+      .type = CU_EXTERNAL_MEMORY_HANDLE_TYPE_OPAQUE_FD,
+      .handle = {.fd = descriptor.get()},
+      .size = size,
+      .flags = dedicated ? CUDA_EXTERNAL_MEMORY_DEDICATED : 0U};
   CUexternalMemory memory = nullptr;
   RETURN_IF_ERROR(
       api.Check(api.cuImportExternalMemory(&memory, &handle), "cuImportExternalMemory"));
@@ -212,47 +216,99 @@ std::optional<VirtualRange> Allocator::ReserveAddresses() {
   return reserved_ = VirtualRange{.start = start, .size = size, .page_bytes = *page};
 }
 
-absl::StatusOr<std::unique_ptr<Buffer>> Allocator::MapPages(uint64_t address, uint64_t size) {
+absl::Status Allocator::CreatePages(uint64_t size, CUmemAllocationHandleType sharing,
+                                    CUmemGenericAllocationHandle& memory) const {
+  CUmemAllocationProp kind = MappedKind();
+  kind.requestedHandleTypes = sharing;
+  return CheckAllocation(context_.api->cuMemCreate(&memory, size, &kind, 0), "cuMemCreate", size);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Map(uint64_t address, uint64_t size,
+                                                       PageSource source, bool is_ours) {
   const Api& api = *context_.api;
-  const CUmemAllocationProp kind = MappedKind();
+  const uint64_t counted = is_ours ? size : 0;
   {
     const absl::MutexLock lock(mutex_);
     CUmemGenericAllocationHandle memory = 0;
-    RETURN_IF_ERROR(CheckAllocation(api.cuMemCreate(&memory, size, &kind, 0), "cuMemCreate", size));
+    RETURN_IF_ERROR(source(memory));
     const CUresult mapped = api.cuMemMap(address, size, 0, memory, 0);
     api.cuMemRelease(memory);  // It lasts as long as its mapping.
     RETURN_IF_ERROR(CheckAllocation(mapped, "cuMemMap", size));
-    unpooled_bytes_ += size;
+    unpooled_bytes_ += counted;
   }
   auto pages = std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
-                                            [this, &api, address, size] {
+                                            [this, &api, address, size, counted] {
                                               const absl::MutexLock lock(mutex_);
                                               api.cuMemUnmap(address, size);
-                                              unpooled_bytes_ -= size;
+                                              unpooled_bytes_ -= counted;
                                             });
   RETURN_IF_ERROR(Allow(*pages, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
   return pages;
 }
 
-absl::StatusOr<std::unique_ptr<Buffer>> Allocator::CopyReadOnly(std::span<const char> bytes) {
-  const Api& api = context_.Enter();
-  ASSIGN_OR_RETURN(const uint64_t page, MappedPageBytes());
-  const uint64_t size = RoundUp(bytes.size(), page);
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::MapAnywhere(uint64_t size, PageSource source,
+                                                               bool is_ours) {
+  const Api& api = *context_.api;
   CUdeviceptr address = 0;
   RETURN_IF_ERROR(
       api.Check(api.cuMemAddressReserve(&address, size, 0, 0, 0), "cuMemAddressReserve"));
   absl::Cleanup unreserve = [&] { api.cuMemAddressFree(address, size); };
-  ASSIGN_OR_RETURN(auto pages, MapPages(address, size));
-  RETURN_IF_ERROR(api.Check(api.cuMemcpyHtoD(address, bytes.data(), bytes.size()), "cuMemcpyHtoD"));
-  // That returns once the bytes are staged. No queue is ordered with the default stream.
-  RETURN_IF_ERROR(api.Check(api.cuStreamSynchronize(nullptr), "cuStreamSynchronize"));
-  RETURN_IF_ERROR(Allow(*pages, CU_MEM_ACCESS_FLAGS_PROT_READ));
+  ASSIGN_OR_RETURN(auto pages, Map(address, size, source, is_ours));
   std::move(unreserve).Cancel();
   return std::make_unique<CudaBuffer>(Buffer::Properties{.size = size, .address = address},
                                       [&api, address, size, pages = std::move(pages)]() mutable {
                                         pages = nullptr;
                                         api.cuMemAddressFree(address, size);
                                       });
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::MapPages(uint64_t address, uint64_t size) {
+  const auto create = [&](auto& memory) {
+    return CreatePages(size, CU_MEM_HANDLE_TYPE_NONE, memory);
+  };
+  return Map(address, size, create, /*is_ours=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::CopyReadOnly(std::span<const char> bytes) {
+  const Api& api = context_.Enter();
+  ASSIGN_OR_RETURN(const uint64_t page, MappedPageBytes());
+  const uint64_t size = RoundUp(bytes.size(), page);
+  const auto create = [&](auto& memory) {
+    return CreatePages(size, CU_MEM_HANDLE_TYPE_NONE, memory);
+  };
+  ASSIGN_OR_RETURN(auto pages, MapAnywhere(size, create, /*is_ours=*/true));
+  RETURN_IF_ERROR(api.Check(
+      api.cuMemcpyHtoD(pages->properties().address, bytes.data(), bytes.size()), "cuMemcpyHtoD"));
+  // That returns once the bytes are staged. No queue is ordered with the default stream.
+  RETURN_IF_ERROR(api.Check(api.cuStreamSynchronize(nullptr), "cuStreamSynchronize"));
+  RETURN_IF_ERROR(Allow(*pages, CU_MEM_ACCESS_FLAGS_PROT_READ));
+  return pages;
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::ExportPages(uint64_t size, Fd& descriptor) {
+  const Api& api = *context_.api;
+  ASSIGN_OR_RETURN(const uint64_t page, MappedPageBytes());
+  size = RoundUp(size, page);
+  const auto create = [&](CUmemGenericAllocationHandle& memory) {
+    RETURN_IF_ERROR(CreatePages(size, kShareable, memory));
+    int fd = -1;
+    const CUresult exported = api.cuMemExportToShareableHandle(&fd, memory, kShareable, 0);
+    descriptor = Fd(fd);
+    if (exported != CUDA_SUCCESS) api.cuMemRelease(memory);
+    return api.Check(exported, "cuMemExportToShareableHandle");
+  };
+  return MapAnywhere(size, create, /*is_ours=*/true);
+}
+
+absl::StatusOr<std::unique_ptr<Buffer>> Allocator::ImportPages(uint64_t size,
+                                                               const Fd& descriptor) {
+  const Api& api = *context_.api;
+  const auto import = [&](CUmemGenericAllocationHandle& memory) {
+    void* handle = std::bit_cast<void*>(intptr_t{descriptor.get()});
+    return api.Check(api.cuMemImportFromShareableHandle(&memory, handle, kShareable),
+                     "cuMemImportFromShareableHandle");
+  };
+  return MapAnywhere(size, import, /*is_ours=*/false);
 }
 
 uint64_t Allocator::UnusedBytes() const {

@@ -35,8 +35,12 @@ class Allocator : public Object {
 
   absl::StatusOr<std::unique_ptr<Buffer>> Allocate(uint64_t size, v1::MemoryType type);
   std::unique_ptr<Buffer> Import(std::span<char> memory);
-  // A dedicated allocation of Vulkan's. Any thread.
-  absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor) const;
+  // An allocation of Vulkan's. Any thread.
+  absl::StatusOr<std::unique_ptr<Buffer>> Import(uint64_t size, Fd descriptor,
+                                                 bool dedicated) const;
+  // Whole pages that another process can map through `descriptor`, and the same from that side.
+  absl::StatusOr<std::unique_ptr<Buffer>> ExportPages(uint64_t size, Fd& descriptor);
+  absl::StatusOr<std::unique_ptr<Buffer>> ImportPages(uint64_t size, const Fd& descriptor);
   // As in ReadOnlyMemory. Any thread.
   absl::StatusOr<std::unique_ptr<Buffer>> CopyReadOnly(std::span<const char> bytes);
   // As in VirtualMemory.
@@ -55,6 +59,16 @@ class Allocator : public Object {
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateWithoutPool(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocateManaged(uint64_t size);
   absl::StatusOr<std::unique_ptr<Buffer>> AllocatePinned(uint64_t size, bool cached);
+  // Gives the memory to map, and a reference to it.
+  using PageSource = absl::FunctionRef<absl::Status(CUmemGenericAllocationHandle&)>;
+  // `is_ours` says whether the driver counts it as this process's.
+  absl::StatusOr<std::unique_ptr<Buffer>> Map(uint64_t address, uint64_t size, PageSource source,
+                                              bool is_ours);
+  // At an address of its own.
+  absl::StatusOr<std::unique_ptr<Buffer>> MapAnywhere(uint64_t size, PageSource source,
+                                                      bool is_ours);
+  absl::Status CreatePages(uint64_t size, CUmemAllocationHandleType sharing,
+                           CUmemGenericAllocationHandle& memory) const;
   CUmemAllocationProp MappedKind() const;
   absl::StatusOr<uint64_t> MappedPageBytes() const;
   absl::Status Allow(const Buffer& mapped, CUmemAccess_flags flags) const;

@@ -22,6 +22,7 @@ namespace acceld::backend::vulkan {
   X(vkGetPhysicalDeviceExternalBufferProperties)       \
   X(vkGetPhysicalDeviceFeatures2)                      \
   X(vkGetPhysicalDeviceFormatProperties)               \
+  X(vkGetPhysicalDeviceImageFormatProperties2)         \
   X(vkGetPhysicalDeviceMemoryProperties)               \
   X(vkGetPhysicalDeviceProperties2)                    \
   X(vkGetPhysicalDeviceQueueFamilyProperties)
@@ -32,6 +33,7 @@ namespace acceld::backend::vulkan {
   X(vkAllocateMemory)                     \
   X(vkBeginCommandBuffer)                 \
   X(vkBindBufferMemory)                   \
+  X(vkBindImageMemory)                    \
   X(vkCmdBindDescriptorSets)              \
   X(vkCmdBindPipeline)                    \
   X(vkCmdCopyBuffer)                      \
@@ -50,6 +52,7 @@ namespace acceld::backend::vulkan {
   X(vkCreateComputePipelines)             \
   X(vkCreateDescriptorPool)               \
   X(vkCreateDescriptorSetLayout)          \
+  X(vkCreateImage)                        \
   X(vkCreateImageView)                    \
   X(vkCreatePipelineLayout)               \
   X(vkCreateQueryPool)                    \
@@ -61,6 +64,7 @@ namespace acceld::backend::vulkan {
   X(vkDestroyDescriptorPool)              \
   X(vkDestroyDescriptorSetLayout)         \
   X(vkDestroyDevice)                      \
+  X(vkDestroyImage)                       \
   X(vkDestroyImageView)                   \
   X(vkDestroyPipeline)                    \
   X(vkDestroyPipelineLayout)              \
@@ -73,6 +77,7 @@ namespace acceld::backend::vulkan {
   X(vkGetBufferDeviceAddress)             \
   X(vkGetBufferMemoryRequirements)        \
   X(vkGetDeviceQueue)                     \
+  X(vkGetImageMemoryRequirements)         \
   X(vkGetMemoryFdKHR)                     \
   X(vkGetMemoryHostPointerPropertiesEXT)  \
   X(vkGetQueryPoolResults)                \

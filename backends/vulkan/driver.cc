@@ -13,10 +13,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/handles.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/features.h"
 #include "backends/host_needs.h"
 #include "backends/images.h"
+#include "backends/native_handles.h"
 #include "backends/shaders/compiler.h"
 #include "backends/variables.h"
 #include "backends/vulkan/adapter.h"
@@ -26,6 +28,7 @@
 #include "backends/vulkan/graph.h"
 #include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
+#include "backends/vulkan/native_memory.h"
 #include "backends/vulkan/program.h"
 #include "backends/vulkan/queue.h"
 #include "base/api/errors.h"
@@ -39,7 +42,8 @@ namespace {
 class VulkanDevice final : public Device,
                            public ImageSupport,
                            public MemoryExporter,
-                           public MemoryMeter {
+                           public MemoryMeter,
+                           public NativeHandles {
  public:
   absl::Status Start(const Instance& instance, const Adapter& adapter) {
     ASSIGN_OR_RETURN(context_, Context::Create(instance, adapter));
@@ -69,6 +73,16 @@ class VulkanDevice final : public Device,
 
   absl::StatusOr<std::unique_ptr<Buffer>> Export(uint64_t size, Fd& descriptor) override {
     return allocator_->Export(size, descriptor);
+  }
+
+  absl::StatusOr<ExportedMemory> AllocateExported(const NativeObject& object) override {
+    return ExportObject(*context_, object);
+  }
+
+  absl::StatusOr<std::unique_ptr<Buffer>> ImportNative(const NativeObject& object,
+                                                       const v1::NativeMemory& memory,
+                                                       Fd descriptor) override {
+    return ImportObject(*context_, object, memory, std::move(descriptor));
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }

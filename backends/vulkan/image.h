@@ -19,10 +19,18 @@ VkImageCreateInfo ImageInfoOf(const ImageShape& shape);
 
 class VulkanImage final : public Image {
  public:
-  // `destroy` releases the handle and its memory.
+  // With other programs. An imported image comes with its layout.
+  enum class Sharing : uint8_t { kNone, kExported, kImported };
+
+  // `destroy` releases the handle and its memory, when it is called or destroyed.
   VulkanImage(const Context& context, const ImageShape& shape, uint64_t footprint, VkImage handle,
-              absl::AnyInvocable<void()> destroy)
-      : Image(shape, footprint), context_(context), handle_(handle), destroy_(std::move(destroy)) {}
+              absl::AnyInvocable<void()> destroy, Sharing sharing = Sharing::kNone)
+      : Image(shape, footprint),
+        context_(context),
+        handle_(handle),
+        destroy_(std::move(destroy)),
+        is_shared_(sharing != Sharing::kNone),
+        has_layout_(sharing == Sharing::kImported) {}
   ~VulkanImage() override;
 
   static const VulkanImage& Of(const Buffer* image) {
@@ -30,6 +38,7 @@ class VulkanImage final : public Image {
   }
 
   VkImage handle() const { return handle_; }
+  bool is_shared() const { return is_shared_; }
   // It lasts as long as the image.
   absl::StatusOr<VkImageView> View(ImageAccess access) const;
   // True only for the first caller, who must give it its layout.
@@ -40,7 +49,8 @@ class VulkanImage final : public Image {
   VkImage handle_;
   absl::AnyInvocable<void()> destroy_;
   mutable std::map<ImageAccess, Owned<VkImageView>> views_;
-  mutable bool has_layout_ = false;
+  const bool is_shared_;
+  mutable bool has_layout_;
 };
 
 // There are only a few different ones, and each is kept.

@@ -48,18 +48,6 @@ class ImportedBuffer final : public VulkanBuffer {
   Owned<VkBuffer> buffer_;
 };
 
-VkBufferUsageFlags UsageOn(const Adapter& adapter) {
-  return adapter.HasAddresses() ? kEveryUsage | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
-                                : kEveryUsage;
-}
-
-uint64_t AddressOf(const Context& context, VkBuffer buffer) {
-  const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
-                                       .buffer = buffer};
-  return context.adapter.HasAddresses() ? context.vkGetBufferDeviceAddress(context.device, &info)
-                                        : 0;
-}
-
 VmaAllocationCreateInfo PlacementOf(v1::MemoryType type) {
   if (type == v1::MEMORY_TYPE_DEVICE_LOCAL) {
     return {.usage = VMA_MEMORY_USAGE_AUTO_PREFER_DEVICE,
@@ -85,6 +73,18 @@ std::array<VmaBudget, VK_MAX_MEMORY_HEAPS> HeapBudgets(VmaAllocator vma) {
 }
 
 }  // namespace
+
+VkBufferUsageFlags EveryUsageOn(const Adapter& adapter) {
+  return adapter.HasAddresses() ? kEveryUsage | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT
+                                : kEveryUsage;
+}
+
+uint64_t AddressOf(const Context& context, VkBuffer buffer) {
+  const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                       .buffer = buffer};
+  return context.adapter.HasAddresses() ? context.vkGetBufferDeviceAddress(context.device, &info)
+                                        : 0;
+}
 
 absl::StatusOr<std::unique_ptr<Allocator>> Allocator::Create(const Context& context) {
   const VmaVulkanFunctions functions{
@@ -114,7 +114,7 @@ Allocator::~Allocator() {
 absl::StatusOr<std::unique_ptr<Buffer>> Allocator::Allocate(uint64_t size, v1::MemoryType type) {
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .size = size,
-                                .usage = UsageOn(context_.adapter)};
+                                .usage = EveryUsageOn(context_.adapter)};
   const VmaAllocationCreateInfo placement = PlacementOf(type);
   VkBuffer handle = VK_NULL_HANDLE;
   VmaAllocation allocation = nullptr;
@@ -167,7 +167,7 @@ std::unique_ptr<Buffer> Allocator::Import(std::span<char> memory) {
   const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
                                 .pNext = &external,
                                 .size = memory.size(),
-                                .usage = UsageOn(context_.adapter)};
+                                .usage = EveryUsageOn(context_.adapter)};
   auto buffer = ACCELD_VULKAN_MAKE(context_, Buffer, info);
   if (!buffer.ok()) return nullptr;
   VkMemoryRequirements needs{};

@@ -42,6 +42,10 @@ class VulkanBuffer : public Buffer {
   bool exported_;
 };
 
+VkBufferUsageFlags EveryUsageOn(const Adapter& adapter);
+// 0 on a device without addresses.
+uint64_t AddressOf(const Context& context, VkBuffer buffer);
+
 class Allocator : public Object {
  public:
   static absl::StatusOr<std::unique_ptr<Allocator>> Create(const Context& context);

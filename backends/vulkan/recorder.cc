@@ -23,6 +23,22 @@ constexpr VkAccessFlags kWrites = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFE
 constexpr VkAccessFlags kReads =
     VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_UNIFORM_READ_BIT | VK_ACCESS_TRANSFER_READ_BIT;
 
+void ForEachBuffer(const Copy& copy, const auto& use) {
+  use(copy.source.buffer);
+  use(copy.target);
+}
+void ForEachBuffer(const StridedCopy& copy, const auto& use) {
+  use(copy.source.buffer);
+  use(copy.target.buffer);
+}
+void ForEachBuffer(const Fill& fill, const auto& use) { use(fill.range.buffer); }
+// Some are null.
+void ForEachBuffer(const Dispatch& dispatch, const auto& use) {
+  for (const Range& range : dispatch.bindings) use(range.buffer);
+  for (const ImageView& view : dispatch.images) use(view.image);
+  use(dispatch.indirect_grid.buffer);
+}
+
 }  // namespace
 
 void Recorder::Barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
@@ -35,40 +51,72 @@ void Recorder::Barrier(VkPipelineStageFlags stages, VkAccessFlags access) {
 absl::Status Recorder::Record(const Command& command) {
   // Without this, commands on one Vulkan queue overlap, even across submissions.
   Barrier(kWorkStages, kReads | kWrites);
-  return std::visit([this](const auto& kind) { return Add(kind); }, command);
+  const auto add = [this](const auto& kind) {
+    ForEachBuffer(kind, [this](const Buffer* buffer) { Take(buffer); });
+    return Add(kind);
+  };
+  const absl::Status added = std::visit(add, command);
+  GiveBack();
+  return added;
 }
 
-void Recorder::HandOver(const Buffer* buffer, bool take) {
-  if (!VulkanBuffer::IsExported(buffer)) return;
+void Recorder::Take(const Buffer* buffer) {
+  if (buffer == nullptr) return;
+  const bool is_shared = buffer->properties().image != nullptr ? VulkanImage::Of(buffer).is_shared()
+                                                               : VulkanBuffer::IsExported(buffer);
+  if (!is_shared || std::ranges::count(taken_, buffer) > 0) return;
+  HandOver(*buffer, /*take=*/true);
+  taken_.push_back(buffer);
+}
+
+void Recorder::GiveBack() {
+  for (const Buffer* buffer : taken_) HandOver(*buffer, /*take=*/false);
+  taken_.clear();
+}
+
+void Recorder::HandOver(const Buffer& buffer, bool take) {
   const uint32_t ours = context_.adapter.queue_family;
+  const uint32_t from = take ? VK_QUEUE_FAMILY_EXTERNAL : ours;
+  const uint32_t to = take ? ours : VK_QUEUE_FAMILY_EXTERNAL;
+  if (buffer.properties().image != nullptr)
+    return Transition(VulkanImage::Of(&buffer), VK_IMAGE_LAYOUT_GENERAL, from, to);
   const VkBufferMemoryBarrier barrier{.sType = VK_STRUCTURE_TYPE_BUFFER_MEMORY_BARRIER,
                                       .srcAccessMask = kWrites,
                                       .dstAccessMask = kReads | kWrites,
-                                      .srcQueueFamilyIndex = take ? VK_QUEUE_FAMILY_EXTERNAL : ours,
-                                      .dstQueueFamilyIndex = take ? ours : VK_QUEUE_FAMILY_EXTERNAL,
-                                      .buffer = VulkanBuffer::HandleOf(buffer),
+                                      .srcQueueFamilyIndex = from,
+                                      .dstQueueFamilyIndex = to,
+                                      .buffer = VulkanBuffer::HandleOf(&buffer),
                                       .size = VK_WHOLE_SIZE};
   context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 1, &barrier, 0,
                                 nullptr);
+}
+
+void Recorder::Transition(const VulkanImage& image, VkImageLayout layout, uint32_t from,
+                          uint32_t to) {
+  const VkImageMemoryBarrier barrier{
+      .sType = VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+      .srcAccessMask = kWrites,
+      .dstAccessMask = kReads | kWrites,
+      .oldLayout = layout,
+      .newLayout = VK_IMAGE_LAYOUT_GENERAL,
+      .srcQueueFamilyIndex = from,
+      .dstQueueFamilyIndex = to,
+      .image = image.handle(),
+      .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, VK_REMAINING_MIP_LEVELS, 0,
+                           VK_REMAINING_ARRAY_LAYERS}};
+  context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 0, nullptr, 1,
+                                &barrier);
 }
 
 void Recorder::Record(const ImageTransfer& transfer) {
   Barrier(kWorkStages, kReads | kWrites);
   const VulkanImage& image = VulkanImage::Of(transfer.image);
   if (image.TakeFirstUse()) {
-    const VkImageMemoryBarrier layout{
-        .sType = VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
-        .dstAccessMask = kReads | kWrites,
-        .oldLayout = VK_IMAGE_LAYOUT_UNDEFINED,
-        .newLayout = VK_IMAGE_LAYOUT_GENERAL,
-        .srcQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
-        .dstQueueFamilyIndex = VK_QUEUE_FAMILY_IGNORED,
-        .image = image.handle(),
-        .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, VK_REMAINING_MIP_LEVELS, 0,
-                             VK_REMAINING_ARRAY_LAYERS}};
-    context_.vkCmdPipelineBarrier(commands_, kWorkStages, kWorkStages, 0, 0, nullptr, 0, nullptr, 1,
-                                  &layout);
+    Transition(image, VK_IMAGE_LAYOUT_UNDEFINED, VK_QUEUE_FAMILY_IGNORED, VK_QUEUE_FAMILY_IGNORED);
+    // No other program has had it yet.
+    if (image.is_shared()) taken_.push_back(&image);
   }
+  Take(&image);
   const auto& [level, origin, size] = transfer.box;
   const bool is_3d = image.shape().kind == v1::IMAGE_KIND_3D;
   const VkBufferImageCopy region{
@@ -78,7 +126,7 @@ void Recorder::Record(const ImageTransfer& transfer) {
       .imageOffset = std::bit_cast<VkOffset3D>(Extent{origin[0], origin[1], is_3d ? origin[2] : 0}),
       .imageExtent = {size[0], size[1], is_3d ? size[2] : 1}};
   VkBuffer bytes = VulkanBuffer::HandleOf(transfer.bytes.buffer);
-  HandOver(transfer.bytes.buffer, /*take=*/true);
+  Take(transfer.bytes.buffer);
   if (transfer.to_image) {
     context_.vkCmdCopyBufferToImage(commands_, bytes, image.handle(), VK_IMAGE_LAYOUT_GENERAL, 1,
                                     &region);
@@ -86,15 +134,13 @@ void Recorder::Record(const ImageTransfer& transfer) {
     context_.vkCmdCopyImageToBuffer(commands_, image.handle(), VK_IMAGE_LAYOUT_GENERAL, bytes, 1,
                                     &region);
   }
-  HandOver(transfer.bytes.buffer, /*take=*/false);
+  GiveBack();
 }
 
 absl::Status Recorder::Add(const Copy& copy) {
-  for (const Buffer* buffer : {copy.source.buffer, copy.target}) HandOver(buffer, /*take=*/true);
   const VkBufferCopy region{copy.source.offset, copy.target_offset, copy.source.size};
   context_.vkCmdCopyBuffer(commands_, VulkanBuffer::HandleOf(copy.source.buffer),
                            VulkanBuffer::HandleOf(copy.target), 1, &region);
-  for (const Buffer* buffer : {copy.source.buffer, copy.target}) HandOver(buffer, /*take=*/false);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,7 @@
 // Writes commands into a command buffer, with the barriers that keep them in order.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -8,6 +9,7 @@
 #include "backends/images.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/descriptors.h"
+#include "backends/vulkan/image.h"
 #include "backends/vulkan/program.h"
 
 namespace acceld::backend::vulkan {
@@ -31,8 +33,12 @@ class Recorder {
   DescriptorArena& descriptors() { return descriptors_; }
 
  private:
-  // If another process uses `buffer` too, takes it from that one, or else gives it back.
-  void HandOver(const Buffer* buffer, bool take);
+  // If another process uses `buffer` too, takes it from that one until GiveBack.
+  void Take(const Buffer* buffer);
+  void GiveBack();
+  void HandOver(const Buffer& buffer, bool take);
+  // To the general layout, and between those queue families.
+  void Transition(const VulkanImage& image, VkImageLayout layout, uint32_t from, uint32_t to);
   absl::Status Add(const Copy& copy);
   absl::Status Add(const StridedCopy& copy);
   absl::Status Add(const Fill& fill);
@@ -45,6 +51,7 @@ class Recorder {
   const Pipeline* bound_pipeline_ = nullptr;
   std::vector<Range> bound_ranges_;
   std::vector<ImageView> bound_images_;
+  std::vector<const Buffer*> taken_;
 };
 
 }  // namespace acceld::backend::vulkan

@@ -34,6 +34,8 @@ enum class Purpose : uint32_t {  // NOLINT(performance-enum-size): leaves no pad
   // A Transfer follows in a packet of its own. In place of an Answer, the daemon sends a message in
   // each packet: a kSlot for each chunk in turn, and then kEnd, which is empty after a success.
   kTransfer,
+  // A v1::NativeRequest follows in a packet of its own, and the answer is a v1::NativeResponse.
+  kNative,
 };
 
 struct Request {

@@ -139,6 +139,7 @@ class TenantReader {
     }
     const Keys keys = {
         {"admin", Into(policy.admin, &YamlValue::Boolean)},
+        {"export_memory", Into(policy.export_memory, &YamlValue::Boolean)},
         {"tokens", Claims(policy.token_sha256s, ReadToken, policy.name)},
         {"users", Claims(policy.users, ReadUser, policy.name)},
         {"per_user", Into(policy.per_user, &YamlValue::Boolean)},

@@ -52,6 +52,7 @@ enum class Type : uint8_t {
   kDescribe,
   kBindSymbol,
   kBindShared,
+  kDropNative,
   kFree,
   kUnload,
   kCreateGraph,
@@ -159,6 +160,14 @@ struct Allocate {
   // For a session that is resumed: the address that the buffer had, or 0. It gets another if that
   // cannot be had.
   uint64_t address = 0;
+  // Whether it exports or imports memory, as a ControlRequest with the buffer's id has said.
+  uint64_t is_native = 0;
+};
+
+// Discards that ControlRequest, if no Allocate has taken it.
+struct DropNative {
+  static constexpr Type kType = Type::kDropNative;
+  BufferId buffer;
 };
 
 // Answered with Allocated, unless the allocation failed.

@@ -240,14 +240,7 @@ Buffer Device::AllocateAsync(uint64_t size, const BufferOptions& options) const 
 absl::StatusOr<Image> Device::CreateImage(const ImageOptions& options) const {
   v1::AllocateBufferRequest request;
   request.set_device(state_->description.id());
-  v1::ImageDescription& image = *request.mutable_image();
-  image.set_kind(options.kind);
-  image.set_format(options.format);
-  image.set_width(options.width);
-  image.set_height(options.height);
-  if (options.depth) image.set_depth(*options.depth);
-  image.set_levels(options.levels);
-  image.mutable_usage()->Add(options.usage.begin(), options.usage.end());
+  *request.mutable_image() = internal::EncodeImage(options);
   ASSIGN_OR_RETURN(const auto created,
                    state_->session->Call<v1::Created>("AllocateBuffer", request));
   v1::GetBufferRequest query;

@@ -13,7 +13,7 @@ Every object may be used from any thread. `acceld.v1` has the API's messages.
 
 from math import e, inf, nan, pi
 
-from acceld import random
+from acceld import handles, random
 from acceld._default_device import default_device, set_default_device
 from acceld.arguments import Struct, TensorMap
 from acceld.arrays.array import Array, evaluate, tensor
@@ -326,6 +326,7 @@ __all__ = [
     "float64",
     "floor",
     "floor_divide",
+    "handles",
     "from_dlpack",
     "full",
     "full_like",

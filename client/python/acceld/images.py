@@ -249,36 +249,47 @@ class Image:
         return self._argument
 
 
+class Plan:
+    """An image that has no memory yet."""
+
+    def __init__(
+        self, shape: Any, format: str, kind: str, levels: int, usage: str | Sequence[str]
+    ) -> None:
+        texel = _texels.of_format(format)
+        number = _host.enum_value(image_pb2.ImageKind, "IMAGE_KIND_", kind)
+        lengths, axes = shape_of(shape), 2 if kind == "2d" else 3
+        if len(lengths) < axes or lengths[axes:] not in ((), (texel.channels,)):
+            names = "height, width" if kind == "2d" else "depth, height, width"
+            raise errors.InvalidArgument(
+                f"a {kind} {format} image has the shape ({names}), "
+                f"not {lengths}{_hint(lengths, texel)}"
+            )
+        size = (1, *lengths[:axes])[-3:]
+        description = _host.message(
+            image_pb2.ImageDescription,
+            kind=number,
+            format=texel.number,
+            **dict(zip(("depth", "height", "width"), size, strict=True)),
+            levels=levels,
+            usage=[
+                _host.enum_value(image_pb2.ImageUsage, "IMAGE_USAGE_", each)
+                for each in ([usage] if isinstance(usage, str) else usage)
+            ],
+        )
+        self.description = image_pb2.ImageDescription.FromString(description)
+        self._arguments = texel, kind, size, levels
+
+    def image_in(self, buffer: Handle) -> Image:
+        return Image(buffer, *self._arguments)
+
+
 def allocate(
     device: Device, shape: Any, format: str, kind: str, levels: int, usage: str | Sequence[str]
 ) -> Image:
     scopes.refuse_while_tracing("make an image")
-    texel = _texels.of_format(format)
-    number = _host.enum_value(image_pb2.ImageKind, "IMAGE_KIND_", kind)
-    lengths, axes = shape_of(shape), 2 if kind == "2d" else 3
-    if len(lengths) < axes or lengths[axes:] not in ((), (texel.channels,)):
-        names = "height, width" if kind == "2d" else "depth, height, width"
-        raise errors.InvalidArgument(
-            f"a {kind} {format} image has the shape ({names}), not {lengths}{_hint(lengths, texel)}"
-        )
-    size = (1, *lengths[:axes])[-3:]
-    description = _host.message(
-        image_pb2.ImageDescription,
-        kind=number,
-        format=texel.number,
-        **dict(zip(("depth", "height", "width"), size, strict=True)),
-        levels=levels,
-        usage=[
-            _host.enum_value(image_pb2.ImageUsage, "IMAGE_USAGE_", each)
-            for each in ([usage] if isinstance(usage, str) else usage)
-        ],
-    )
-    request = {
-        "device": device._timeline.device,
-        "image": image_pb2.ImageDescription.FromString(description),
-    }
-    buffer, _ = Handle.create(device, "buffer", "AllocateBuffer", request)
-    return Image(buffer, texel, kind, size, levels)
+    plan = Plan(shape, format, kind, levels, usage)
+    request = {"device": device._timeline.device, "image": plan.description}
+    return plan.image_in(Handle.create(device, "buffer", "AllocateBuffer", request)[0])
 
 
 def upload(

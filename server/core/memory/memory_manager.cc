@@ -98,13 +98,14 @@ std::shared_ptr<Buffer> Adopt(BufferId id, const std::shared_ptr<Device>& device
 
 absl::StatusOr<std::shared_ptr<Buffer>> MemoryManager::Allocate(
     BufferId id, const std::shared_ptr<Device>& device, const v1::AllocateBufferRequest& request,
-    bool for_local_client, uint64_t address) {
+    bool for_local_client, uint64_t address, std::optional<uint64_t> native_bytes) {
   RETURN_IF_ERROR(device->lost());
   auto buffer = std::make_shared<Buffer>();
   buffer->device = device;
   buffer->id = id;
   buffer->size = request.size();
   buffer->zero = !request.uninitialized();
+  buffer->is_native = native_bytes.has_value();
   ASSIGN_OR_RETURN(buffer->usage, UsageBits(request));
   buffer->memory_type = request.memory_type() == v1::MEMORY_TYPE_UNSPECIFIED
                             ? v1::MEMORY_TYPE_DEVICE_LOCAL
@@ -119,7 +120,8 @@ absl::StatusOr<std::shared_ptr<Buffer>> MemoryManager::Allocate(
       (buffer->memory_type != v1::MEMORY_TYPE_UNIFIED || device->info().unified_memory());
   RETURN_IF_ERROR(CheckDeviceLimits(*buffer));
 
-  Deferred allocation{buffer, last_free_sequence_, address};
+  Deferred allocation{buffer, last_free_sequence_, address,
+                      std::min(native_bytes.value_or(0), kAbsurdSize)};
   bool must_wait = deferred_.contains(device->id());
   if (!must_wait) {
     ASSIGN_OR_RETURN(must_wait, TryAdmit(allocation));
@@ -161,7 +163,7 @@ std::shared_ptr<Buffer> MemoryManager::BindShared(BufferId id,
 absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
   Buffer& buffer = *allocation.buffer;
   Device& device = *buffer.device;
-  const uint64_t cost = CostOf(buffer);
+  const uint64_t cost = std::max(CostOf(buffer), allocation.least_cost);
   if (allocation.request != nullptr && !allocation.request->decided) return true;
   const auto shortage = ChargeOrSwap(allocation, cost);
   if (allocation.request != nullptr) return true;
@@ -172,9 +174,10 @@ absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
     buffer.known_to_worker = true;
     device.memory().Add(allocation.buffer);
     device.RaiseMemoryLimit();
-    device.worker().Send(wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type),
-                                        buffer.zero, buffer.share, allocation.address},
-                         buffer.image ? BytesOf(*buffer.image) : std::string_view());
+    device.worker().Send(
+        wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type), buffer.zero,
+                       buffer.share, allocation.address, buffer.is_native},
+        buffer.image ? BytesOf(*buffer.image) : std::string_view());
     return false;
   }
   if (!std::exchange(allocation.announced, true)) ledger_.Announce(*shortage);
@@ -200,7 +203,7 @@ std::optional<Shortage> MemoryManager::ChargeOrSwap(Deferred& allocation, uint64
   const Buffer& buffer = *allocation.buffer;
   DeviceMemory& memory = buffer.device->memory();
   const Growth growth{buffer.heap == 0 ? cost : 0,
-                      buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL};
+                      buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL && !buffer.is_native};
   const bool has_asked = allocation.request != nullptr || allocation.swap_refused;
   if (const auto request = std::exchange(allocation.request, nullptr); request && request->refusal)
     return request->refusal;

@@ -53,11 +53,13 @@ class MemoryManager {
   // Allocations and frees that are not done yet.
   uint64_t queued_commands() const { return deferred_count_ + pending_frees_.size(); }
 
-  // The buffer may be deferred, and may yet fail. `address` is as in wire::Allocate.
+  // The buffer may be deferred, and may yet fail. `address` is as in wire::Allocate. With
+  // `native_bytes` it is exported or imported, and is charged at least those.
   absl::StatusOr<std::shared_ptr<Buffer>> Allocate(BufferId id,
                                                    const std::shared_ptr<Device>& device,
                                                    const v1::AllocateBufferRequest& request,
-                                                   bool for_local_client, uint64_t address = 0);
+                                                   bool for_local_client, uint64_t address = 0,
+                                                   std::optional<uint64_t> native_bytes = {});
   // A buffer that is a variable which the worker has found in `program`.
   static std::shared_ptr<Buffer> BindSymbol(BufferId id, const std::shared_ptr<Program>& program,
                                             std::string_view name, uint64_t size);
@@ -95,6 +97,7 @@ class MemoryManager {
     // Only frees up to this one may be waited for. Later ones may depend on this very buffer.
     uint64_t last_free_sequence = 0;
     uint64_t address = 0;
+    uint64_t least_cost = 0;
     absl::Time trim_deadline = absl::InfiniteFuture();
     bool announced = false;
     // While it waits for swapping; and whether it has given that up, and waits for pools instead.

@@ -65,6 +65,8 @@ struct Buffer final : Resource {
   bool known_to_worker = false;
   // Whether it is not a pool's memory: `shared` itself, a read-only copy of that, or peer memory.
   bool imported = false;
+  // Whether another program has its memory too, through a descriptor.
+  bool is_native = false;
   // Whether its failure must be told on the stream.
   bool from_batch = false;
   // Whether kernels can reach it without naming it; and whether that is because the client has its

@@ -184,15 +184,23 @@ class Snapshot::Builder {
     snapshot_.devices_.push_back({.device = device, .has_failures = saved.has_failures()});
   }
 
+  // A copy would seem to work, while the other program saw none of it.
+  static absl::Status NoLongerShared(const Buffer& buffer) {
+    return BlameCommand(UnknownObject("buffer ", buffer.id, " did not survive parking: it was ",
+                                      "shared with another program; export or import it again"),
+                        "resume", IdOf(buffer));
+  }
+
   void AddBuffer(const std::shared_ptr<Buffer>& buffer) {
     const Place* place = PlaceOf(*buffer);
     if (place == nullptr) return;
-    if (!buffer->error.ok()) {
+    if (!buffer->error.ok() || buffer->is_native) {
       if (IsRemoved(*buffer)) return;
       parked::FailedObject& failed = *saved_.add_failed();
       failed.set_kind(Buffer::kKind);
       failed.set_id(IdOf(*buffer));
-      *failed.mutable_error() = ToProto(buffer->error);
+      *failed.mutable_error() =
+          ToProto(buffer->error.ok() ? NoLongerShared(*buffer) : buffer->error);
       return;
     }
     parked::Buffer& saved = *place->saved->add_buffers();

@@ -42,6 +42,8 @@ inline constexpr std::string_view kPinnedMemory = "pinned";
 struct Policy {
   std::string name;
   bool admin = false;
+  // Whether it may have descriptors of memory, which can keep that beyond its budget.
+  bool export_memory = false;
   // Any one of these identifies it.
   std::vector<std::string> token_sha256s;
   std::vector<std::string> certificate_names;

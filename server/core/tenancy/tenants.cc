@@ -225,6 +225,7 @@ void Tenants::Apply(const TenantConfig& config) {
   if (next->has_only_default) {
     next->config.tenants.push_back({.name = "default",
                                     .admin = true,
+                                    .export_memory = true,
                                     .max_sessions = UINT32_MAX,
                                     .max_workers = UINT32_MAX,
                                     .max_calls = UINT32_MAX,

@@ -22,6 +22,7 @@
 #include "server/core/tenancy/tenants.h"
 #include "server/core/util/call.h"
 #include "server/rpc/shared_memory/commands.h"
+#include "server/rpc/shared_memory/native.h"
 #include "server/rpc/shared_memory/transfer.h"
 
 namespace acceld::rpc {
@@ -77,6 +78,10 @@ absl::Status SharedMemoryServer::Serve(Connections::Call& call, Fd socket) {
     }
     case shm::Purpose::kTransfer:
       return ServeTransfer(*session, socket, observer_);
+    case shm::Purpose::kNative: {
+      ASSIGN_OR_RETURN(const auto permit, caller.tenant->TakeCall());
+      return ServeNative(*session, socket);
+    }
   }
   return Unsupported("another purpose");
 }

@@ -1,5 +1,7 @@
 #include "server/worker/runtime/control_requests.h"
 
+#include <fcntl.h>
+
 #include <array>
 #include <cstdio>
 #include <memory>
@@ -87,6 +89,9 @@ absl::Status HandleControlRequest(backend::Device& device, Programs& programs,
   } else if (request.has_peer_memory()) {
     ASSIGN_OR_RETURN(auto buffer, MakePeerMemory(device, request.peer_memory(), attachment));
     imports.Add(BufferId{request.id()}, {.buffer = std::move(buffer)});
+  } else if (request.has_native_memory()) {
+    imports.AddNative(BufferId{request.id()},
+                      {request.native_memory(), Fd(fcntl(attachment.get(), F_DUPFD_CLOEXEC, 0))});
   } else if (request.has_flush_output()) {
     if (auto* output = dynamic_cast<backend::OutputBuffer*>(&device)) output->FlushOutput();
     (void)std::fflush(stdout);

@@ -15,6 +15,7 @@
 #include "base/status_macros.h"
 #include "client/torch/acceld_torch/csrc/worker/interface.h"
 #include "server/worker/runtime/commands/copies.h"
+#include "server/worker/runtime/memory/native_memory.h"
 
 namespace acceld::worker {
 
@@ -108,6 +109,9 @@ absl::Status Executor::Dispatch(wire::Type type, std::string_view body) {
       return SwapIn(Take<wire::SwapIn>(body));
     case wire::Type::kBindShared:
       BindShared(Take<wire::BindShared>(body).buffer);
+      break;
+    case wire::Type::kDropNative:
+      imports_.TakeNative(Take<wire::DropNative>(body).buffer);
       break;
     case wire::Type::kDescribe:
       Describe(Take<wire::Describe>(body).buffer);
@@ -233,14 +237,23 @@ compile::Trials* Executor::TrialsIfIdle() {
   return autotuner_ ? &*autotuner_ : &autotuner_.emplace(device_, pool_);
 }
 
+absl::StatusOr<BufferPool::Block> Executor::TakeBlock(const wire::Allocate& request,
+                                                      const std::optional<ImageShape>& image) {
+  if (request.is_native != 0) {
+    PendingNative native = imports_.TakeNative(request.buffer);
+    return TakeNative(device_, pool_, native.request, std::move(native.attachment),
+                      image ? &*image : nullptr, request.size);
+  }
+  if (image) return pool_.TakeImage(request.size, *image);
+  return pool_.Take(request.size,
+                    {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
+                    request.zero != 0, request.address);
+}
+
 absl::Status Executor::Allocate(const wire::Allocate& request,
                                 const std::optional<ImageShape>& image) {
   memory_changed_ = true;
-  auto block =
-      image ? pool_.TakeImage(request.size, *image)
-            : pool_.Take(request.size,
-                         {static_cast<v1::MemoryType>(request.memory_type), request.share != 0},
-                         request.zero != 0, request.address);
+  auto block = TakeBlock(request, image);
   if (block.ok()) {
     if (request.address != 0) block->KeepAddress();
     buffers_.emplace(request.buffer, std::move(block));

@@ -76,6 +76,8 @@ class Executor {
   absl::Status WarmUp();
   void CreateQueue(TimelineId id);
   compile::Trials* TrialsIfIdle();
+  absl::StatusOr<BufferPool::Block> TakeBlock(const wire::Allocate& request,
+                                              const std::optional<ImageShape>& image);
   absl::Status Allocate(const wire::Allocate& request, const std::optional<ImageShape>& image);
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);

@@ -71,6 +71,9 @@ CUresult WaitAndFree(uint64_t address, const std::set<Kind>& kinds) {
   return CurrentContext()->memory.Free(address, kinds) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+// The handle of physical memory is its size, plus the descriptor of its file if it can be shared.
+int FileOf(CUmemGenericAllocationHandle handle) { return static_cast<int>(handle % kGpuPage); }
+
 // For what a vGPU lacks.
 CUresult CheckWholeGpu() {
   CUDA_TRY(CheckContext());
@@ -296,25 +299,57 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
   return CUDA_SUCCESS;
 }
 
-// The handle is the size. The memory is counted from when it is mapped.
+// The memory is counted from when it is mapped.
 CUresult cuMemCreate(CUmemGenericAllocationHandle* out, size_t size,
                      const CUmemAllocationProp* properties, unsigned long long) {
   CUDA_TRY(CheckLocation(properties->location));
   if (size == 0 || size % kGpuPage != 0) return CUDA_ERROR_INVALID_VALUE;
   if (size > CurrentContext()->memory.FreeBytes()) return CUDA_ERROR_OUT_OF_MEMORY;
-  return Answer(out, size);
+  if (properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return Answer(out, size);
+  const int file = memfd_create("gpu", MFD_CLOEXEC);
+  // An importer can reach its last byte.
+  acceld::test::Require(pwrite(file, "\xA5", 1, static_cast<off_t>(size - 1)) == 1,
+                        "it has a file");
+  return Answer(out, size + file);
 }
 
-CUresult cuMemRelease(CUmemGenericAllocationHandle) { return CheckWholeGpu(); }
+CUresult cuMemExportToShareableHandle(void* out, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long) {
+  CUDA_TRY(CheckWholeGpu());
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || FileOf(handle) == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  return Answer(static_cast<int*>(out), dup(FileOf(handle)));
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* out, void* shared,
+                                        CUmemAllocationHandleType type) {
+  CUDA_TRY(CheckWholeGpu());
+  const auto file = static_cast<int>(reinterpret_cast<intptr_t>(shared));
+  const off_t size = lseek(file, 0, SEEK_END);
+  if (type != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || size <= 0 || size % kGpuPage != 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  return Answer(out, size + dup(file));
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
+  if (FileOf(handle) != 0) close(FileOf(handle));
+  return CheckWholeGpu();
+}
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long) {
   CUDA_TRY(CheckWholeGpu());
-  if (offset != 0 || size != handle || address % kGpuPage != 0 ||
+  const int file = FileOf(handle);
+  if (offset != 0 || size != handle - file || address % kGpuPage != 0 ||
       !CurrentContext()->memory.CanMap(address, size)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
-  FillWithGarbage(HostPointer(address), size);
+  if (file == 0) {
+    FillWithGarbage(HostPointer(address), size);
+  } else if (mmap(HostPointer(address), size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file,
+                  0) == MAP_FAILED) {
+    return CUDA_ERROR_INVALID_VALUE;
+  }
   CurrentContext()->memory.Add({Kind::kMapped, address, size, CU_MEM_ACCESS_FLAGS_PROT_NONE});
   return CUDA_SUCCESS;
 }

@@ -313,4 +313,16 @@ void Access::Keep(const Argument& argument, std::vector<std::shared_ptr<const vo
   }
 }
 
+v1::ImageDescription EncodeImage(const ImageOptions& options) {
+  v1::ImageDescription image;
+  image.set_kind(options.kind);
+  image.set_format(options.format);
+  image.set_width(options.width);
+  image.set_height(options.height);
+  if (options.depth) image.set_depth(*options.depth);
+  image.set_levels(options.levels);
+  image.mutable_usage()->Add(options.usage.begin(), options.usage.end());
+  return image;
+}
+
 }  // namespace acceld::internal

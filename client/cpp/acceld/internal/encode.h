@@ -23,6 +23,7 @@ void EncodeLaunch(const SessionState& session, const Kernel& kernel, const Launc
 absl::Status EncodeStridedCopy(const SessionState& session, const StridedCopy& copy,
                                v1::StridedCopy& out);
 absl::Status EncodeGemm(const SessionState& session, const Gemm& gemm, v1::Gemm& out);
+v1::ImageDescription EncodeImage(const ImageOptions& options);
 void EncodeImageCopy(const SessionState& session, const ImageCopy& copy, v1::ImageCopy& out);
 void EncodeClear(const SessionState& session, const ImageRegion& region, std::string_view texel,
                  v1::ClearImage& out);

@@ -43,9 +43,10 @@ class SharedMemoryTransport {
   // For a mapping that has `size` bytes, while the stream is attached through this.
   absl::StatusOr<SharedMapping> Map(uint64_t mapping, uint64_t size);
 
- private:
+  // A connection that has had the request.
   absl::StatusOr<Fd> Ask(const shm::Request& request) const;
 
+ private:
   // The daemon's main one.
   const std::string socket_;
   const std::string tokens_;

@@ -17,7 +17,7 @@ from acceld import errors
 from acceld._connection._endpoint import Endpoint
 from acceld.v1 import error_pb2
 
-COMMANDS, MAPPING, TRANSFER = range(3)
+COMMANDS, MAPPING, TRANSFER, NATIVE = range(4)
 # A message begins with its kind and its size.
 HEADER = struct.Struct("=II")
 BATCH, EVENTS, END, SLOT = range(1, 5)

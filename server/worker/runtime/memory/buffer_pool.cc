@@ -84,6 +84,29 @@ BufferPool::Block BufferPool::Occupy(Slab& slab, uint32_t slot, uint64_t size) {
   return Block{{slab.buffer(), slot * slab.slot_size, size}, &slab};
 }
 
+BufferPool::Block BufferPool::Adopt(uint64_t size, std::unique_ptr<backend::Buffer> buffer) {
+  auto slab = std::make_unique<Slab>(Placement{v1::MEMORY_TYPE_DEVICE_LOCAL}, size, ++slabs_added_,
+                                     /*slots=*/1);
+  const backend::Buffer::Properties& properties = buffer->properties();
+  const uint64_t bytes = properties.image != nullptr ? properties.image->bytes() : properties.size;
+  slab->is_adopted = true;
+  slab->footprint = std::max(size, properties.size);
+  slab->segment = std::make_unique<Swapper::Segment>(swapper_, std::move(buffer), bytes,
+                                                     Swapper::Segment::Kind::kAllocated);
+  return Occupy(*Register(std::move(slab)), /*slot=*/0, size);
+}
+
+absl::Status BufferPool::ZeroNow(const Block& block, const backend::Buffer& whole) {
+  Slab& slab = *block.slab;
+  slab.zeroed_at = ++enqueued_;
+  absl::Status status = zeroing_->Enqueue(backend::Fill{{&whole, 0, whole.properties().size}, 0});
+  // Zero bytes need not be zero texels, where a driver compresses them.
+  if (status.ok() && slab.buffer()->properties().image != nullptr) status = ZeroImage(slab);
+  RETURN_IF_ERROR(Flush());
+  status.Update(zeroing_->Wait(slab.zeroed_at, absl::InfiniteDuration()).status());
+  return status;
+}
+
 absl::StatusOr<BufferPool::Block> BufferPool::TakeImage(uint64_t size, const ImageShape& shape) {
   auto& images = dynamic_cast<backend::ImageSupport&>(device_);
   auto image = images.CreateImage(shape);
@@ -92,15 +115,8 @@ absl::StatusOr<BufferPool::Block> BufferPool::TakeImage(uint64_t size, const Ima
     image = images.CreateImage(shape);
   }
   RETURN_IF_ERROR(image.status());
-  auto made = std::make_unique<Slab>(Placement{v1::MEMORY_TYPE_DEVICE_LOCAL}, size, ++slabs_added_,
-                                     /*slots=*/1);
-  made->is_image = true;
-  made->footprint = std::max(size, (*image)->properties().size);
-  made->segment = std::make_unique<Swapper::Segment>(swapper_, *std::move(image), shape.bytes(),
-                                                     Swapper::Segment::Kind::kAllocated);
-  Slab& slab = *Register(std::move(made));
-  const Block block = Occupy(slab, /*slot=*/0, size);
-  const absl::Status zeroed = ZeroImage(slab);
+  const Block block = Adopt(size, *std::move(image));
+  const absl::Status zeroed = ZeroImage(*block.slab);
   if (zeroed.ok()) return block;
   RETURN_IF_ERROR(Give(block));
   return zeroed;
@@ -136,7 +152,7 @@ absl::StatusOr<BufferPool::Slab*> BufferPool::AddSlab(Placement placement, uint6
 }
 
 BufferPool::Slab* BufferPool::Register(std::unique_ptr<Slab> slab) {
-  if (slab->slot_size <= kLargestClass && !slab->is_image)
+  if (slab->slot_size <= kLargestClass && !slab->is_adopted)
     class_slots_[{slab->placement, slab->slot_size}] += slab->slots;
   empty_bytes_ += slab->size();
   overheads_[slab->placement.type].idle_bytes += slab->size();
@@ -179,7 +195,7 @@ absl::Status BufferPool::TakePrivate(Slab& slab, uint64_t size, uint64_t address
 absl::Status BufferPool::RemoveSlab(const Slab& slab) {
   RETURN_IF_ERROR(Flush());
   RETURN_IF_ERROR(zeroing_->Wait(slab.zeroed_at, absl::InfiniteDuration()).status());
-  if (slab.slot_size <= kLargestClass && !slab.is_image)
+  if (slab.slot_size <= kLargestClass && !slab.is_adopted)
     class_slots_[{slab.placement, slab.slot_size}] -= slab.slots;
   empty_bytes_ -= slab.size();
   overheads_[slab.placement.type].idle_bytes -= slab.size();
@@ -219,7 +235,7 @@ absl::Status BufferPool::Give(const Block& block) {
   Slab& slab = *block.slab;
   if (block.pinned) slab.segment->AddPins(-1);
   // What is kept has sizes that the session no longer asks for.
-  if (slab.live == 1 && !slab.is_image && slab.size() <= kMaxKeptBytes &&
+  if (slab.live == 1 && !slab.is_adopted && slab.size() <= kMaxKeptBytes &&
       empty_bytes_ + slab.size() > kMaxKeptBytes) {
     RETURN_IF_ERROR(Trim());
   }
@@ -230,7 +246,7 @@ absl::Status BufferPool::Give(const Block& block) {
   if (slab.live-- == slab.slots) with_free_slots_[slab.key()] = &slab;
   if (slab.live > 0) return absl::OkStatus();
   empty_bytes_ += slab.size();
-  return slab.size() > kMaxKeptBytes || slab.is_image ? RemoveSlab(slab) : absl::OkStatus();
+  return slab.size() > kMaxKeptBytes || slab.is_adopted ? RemoveSlab(slab) : absl::OkStatus();
 }
 
 absl::Status BufferPool::Trim() {

@@ -78,6 +78,10 @@ class BufferPool {
   absl::StatusOr<Block> Take(uint64_t size, Placement placement, bool zero, uint64_t address = 0);
   // It counts as `size` bytes or more, and is never used again for another.
   absl::StatusOr<Block> TakeImage(uint64_t size, const ImageShape& shape);
+  // The same for device-local memory that the caller has made, as it is.
+  Block Adopt(uint64_t size, std::unique_ptr<backend::Buffer> buffer);
+  // For an adopted block that lies in `whole`. It returns once all of that is zero.
+  absl::Status ZeroNow(const Block& block, const backend::Buffer& whole);
   // No work but the pool's own uses `block`.
   absl::Status Give(const Block& block);
   // Returns every empty slab to the driver.
@@ -131,7 +135,7 @@ class BufferPool {
     std::unique_ptr<Swapper::Segment> segment;
     // Whether `owned` is swapped out in the mappings of the address space.
     bool in_mappings = false;
-    bool is_image = false;
+    bool is_adopted = false;
   };
 
   absl::StatusOr<Slab*> SlabWithFreeSlot(uint64_t size, Placement placement);
