@@ -29,6 +29,7 @@
 #include "acceld/private_daemon.h"
 #include "acceld/program.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
 #include "base/os/output_file.h"

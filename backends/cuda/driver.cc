@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/handles.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cuda/api.h"

@@ -8,7 +8,6 @@
 #include "backends/describe.h"
 #include "backends/handle.h"
 #include "base/api/errors.h"
-#include "base/api/names.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

@@ -11,7 +11,6 @@
 #include "acceld/v1/image.pb.h"
 #include "backends/shaders/reflection.h"
 #include "backends/shaders/signature.h"
-#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::opencl {

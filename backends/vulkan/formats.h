@@ -4,7 +4,6 @@
 #include <array>
 
 #include "acceld/v1/image.pb.h"
-#include "backends/vulkan/api.h"
 
 namespace acceld::backend::vulkan {
 

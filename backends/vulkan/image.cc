@@ -4,7 +4,6 @@
 
 #include "acceld/v1/image.pb.h"
 #include "backends/vulkan/formats.h"
-#include "base/api/errors.h"
 #include "base/status_macros.h"
 
 namespace acceld::backend::vulkan {

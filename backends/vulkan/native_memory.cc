@@ -10,6 +10,7 @@
 #include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
 #include "base/api/errors.h"
+#include "base/api/images.h"
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

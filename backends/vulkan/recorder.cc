@@ -7,7 +7,6 @@
 #include <variant>
 
 #include "acceld/v1/image.pb.h"
-#include "acceld/v1/program.pb.h"
 #include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
 #include "base/api/extent.h"

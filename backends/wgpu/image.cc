@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "absl/status/status.h"
 #include "backends/describe.h"
 #include "backends/handle.h"
 #include "base/api/errors.h"

@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/image.pb.h"
 
 namespace acceld {
 

@@ -30,7 +30,6 @@
 #include "base/text.h"
 #include "client/cli/listings.h"
 #include "client/cli/numbers.h"
-#include "client/cli/png_file.h"
 #include "client/cli/run_arguments.h"
 #include "client/cli/run_images.h"
 

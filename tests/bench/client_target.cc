@@ -7,6 +7,8 @@
 #include "absl/status/status.h"
 #include "acceld/buffer.h"
 #include "acceld/graph.h"
+#include "acceld/image.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "base/status_macros.h"
 #include "tests/bench/target.h"
@@ -14,7 +16,7 @@
 namespace acceld::bench {
 namespace {
 
-class ThroughClient final : public BenchmarkTarget {
+class ThroughClient final : public BenchmarkTarget, public PictureTarget {
  public:
   explicit ThroughClient(const Counting& counting)
       : device_(counting.device),
@@ -76,6 +78,30 @@ class ThroughClient final : public BenchmarkTarget {
     return mapping_->Invalidate();
   }
 
+  absl::Status MakePictures(uint32_t width, uint32_t height,
+                            const v1::ProgramSource& filter) override {
+    const ImageOptions options{.format = v1::IMAGE_FORMAT_RGBA8, .width = width, .height = height};
+    ASSIGN_OR_RETURN(picture_, device_.CreateImage(options));
+    ASSIGN_OR_RETURN(filtered_, device_.CreateImage(options));
+    ASSIGN_OR_RETURN(const Program program, device_.Load(filter));
+    filter_ = program.GetKernel();
+    filter_shape_.grid = Dim(width / kGroupSide, height / kGroupSide);
+    return filter_.status();
+  }
+  absl::Status UploadPicture(std::span<const char> texels) override {
+    return picture_->bytes().Write(texels);
+  }
+  absl::Status Filter(int count) override {
+    const auto launch = [this] {
+      return queue_.Launch(*filter_, filter_shape_, {*picture_, *filtered_});
+    };
+    for (int i = 1; i < count; ++i) launch();
+    return launch().Wait(kTimeout);
+  }
+  absl::Status DownloadPicture(std::span<char> texels) override {
+    return filtered_->bytes().Read(texels.data(), texels.size());
+  }
+
  private:
   const Device device_;
   const Queue queue_;
@@ -85,6 +111,10 @@ class ThroughClient final : public BenchmarkTarget {
   absl::StatusOr<Buffer> payload_;
   absl::StatusOr<Buffer> mapped_;
   absl::StatusOr<Mapping> mapping_;
+  absl::StatusOr<Image> picture_;
+  absl::StatusOr<Image> filtered_;
+  absl::StatusOr<Kernel> filter_;
+  LaunchShape filter_shape_;
 };
 
 }  // namespace

@@ -33,6 +33,7 @@
 #include "tests/bench/child.h"
 #include "tests/bench/device_cases.h"
 #include "tests/bench/neighbour.h"
+#include "tests/bench/pictures.h"
 #include "tests/bench/report.h"
 #include "tests/bench/restart.h"
 #include "tests/bench/scaling.h"
@@ -85,6 +86,8 @@ constexpr auto kCases = std::to_array<Case>({
     {"download_tcp", "GB/s", DownloadTcp, Sides::kStock},
     {"upload_mapped", "GB/s", UploadMapped, Sides::kNativeAndPeer},
     {"download_mapped", "GB/s", DownloadMapped, Sides::kNativeAndPeer},
+    {"image_filter", "us", ImageFilter, Sides::kNative},
+    {"image_upload", "GB/s", ImageUpload, Sides::kNative},
     {"first_result", "ms", FirstResult, Sides::kNativeAndPeer},
     {"gemm_f32", "ms", With<MatrixProduct, Precision::kF32>, Sides::kNative, true},
     {"gemm_tf32", "ms", With<MatrixProduct, Precision::kTf32>, Sides::kNative, true},

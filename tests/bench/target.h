@@ -40,6 +40,25 @@ class BenchmarkTarget {
   virtual absl::Status CopyMapped(bool to_device) = 0;
 };
 
+// What the targets of a Vulkan device have besides.
+class PictureTarget {
+ public:
+  // The filter's workgroups have this many threads along each axis.
+  static constexpr uint32_t kGroupSide = 8;
+
+  virtual ~PictureTarget() = default;
+
+  // Makes two rgba8 images, and loads a filter that reads the first and writes the second.
+  virtual absl::Status MakePictures(uint32_t width, uint32_t height,
+                                    const v1::ProgramSource& filter) = 0;
+  // To the first image.
+  virtual absl::Status UploadPicture(std::span<const char> texels) = 0;
+  // Launches `count` times without waiting, and then waits.
+  virtual absl::Status Filter(int count) = 0;
+  // From the second.
+  virtual absl::Status DownloadPicture(std::span<char> texels) = 0;
+};
+
 // The counting kernel, in a format that `device` takes, and compiled for Setup::binary.
 absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device);
 absl::StatusOr<std::string> CounterBinary(const v1::Device& device);

@@ -12,14 +12,19 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/images.h"
+#include "backends/shaders/compiler.h"
 #include "backends/vulkan/adapter.h"
 #include "backends/vulkan/api.h"
 #include "backends/vulkan/context.h"
 #include "backends/vulkan/descriptors.h"
+#include "backends/vulkan/image.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/program.h"
+#include "base/api/images.h"
 #include "base/status_macros.h"
 #include "tests/bench/setup.h"
 #include "tests/bench/target.h"
@@ -29,7 +34,7 @@ namespace {
 
 namespace vk = backend::vulkan;
 
-class NativeVulkan final : public BenchmarkTarget {
+class NativeVulkan final : public BenchmarkTarget, public PictureTarget {
  public:
   absl::Status Start(const Setup& setup) {
     ASSIGN_OR_RETURN(const uint32_t index, IndexOf(setup.device));
@@ -123,6 +128,52 @@ class NativeVulkan final : public BenchmarkTarget {
     return to_device ? Copy(*mapped_, *payload_, bytes_) : Copy(*payload_, *mapped_, bytes_);
   }
 
+  // The filter takes the counting kernel's place.
+  absl::Status MakePictures(uint32_t width, uint32_t height,
+                            const v1::ProgramSource& filter) override {
+    ASSIGN_OR_RETURN(
+        const backend::Binary binary,
+        backend::shaders::CompileShader(backend::shaders::TargetOf(vk::RulesOf(*vk_)), filter));
+    ASSIGN_OR_RETURN(program_, vk::VulkanProgram::Load(*vk_, filter, binary.code));
+    const ImageShape shape{v1::IMAGE_KIND_2D,
+                           v1::IMAGE_FORMAT_RGBA8,
+                           {width, height, 1},
+                           1,
+                           1U << v1::IMAGE_USAGE_STORAGE};
+    RETURN_IF_ERROR(Reserve(shape.bytes()));
+    RETURN_IF_ERROR(Begin(commands_[1], VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT));
+    std::vector<backend::ImageView> views;
+    for (auto& picture : pictures_) {
+      ASSIGN_OR_RETURN(picture, allocator_->CreateImage(shape));
+      views.push_back(
+          {picture.get(), {.usage = v1::IMAGE_USAGE_STORAGE, .kind = shape.kind, .levels = 1}});
+      const VkImageMemoryBarrier layout{
+          .sType = VK_STRUCTURE_TYPE_IMAGE_MEMORY_BARRIER,
+          .newLayout = VK_IMAGE_LAYOUT_GENERAL,
+          .image = vk::VulkanImage::Of(picture.get()).handle(),
+          .subresourceRange = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 1, 0, 1}};
+      vk_->vkCmdPipelineBarrier(commands_[1], VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+                                VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, 0, 0, nullptr, 0, nullptr, 1,
+                                &layout);
+    }
+    const std::array<backend::Range, 2> none{};
+    ASSIGN_OR_RETURN(
+        sets_, descriptors_->Write({.program = program_.get(), .bindings = none, .images = views},
+                                   pipeline()));
+    grid_ = {width / kGroupSide, height / kGroupSide};
+    return EndAndFinish(commands_[1]);
+  }
+  absl::Status UploadPicture(std::span<const char> texels) override {
+    std::memcpy(staging_->properties().host, texels.data(), texels.size());
+    return CopyPicture(/*to_device=*/true);
+  }
+  absl::Status Filter(int count) override { return Launch(count); }
+  absl::Status DownloadPicture(std::span<char> texels) override {
+    RETURN_IF_ERROR(CopyPicture(/*to_device=*/false));
+    std::memcpy(texels.data(), staging_->properties().host, texels.size());
+    return absl::OkStatus();
+  }
+
  private:
   // The graph's, and one for each run of the longest pipeline.
   static constexpr uint32_t kCommandBuffers = 128;
@@ -157,7 +208,7 @@ class NativeVulkan final : public BenchmarkTarget {
       vk_->vkCmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
                                 VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, nullptr, 0,
                                 nullptr);
-      vk_->vkCmdDispatch(commands, 1, 1, 1);
+      vk_->vkCmdDispatch(commands, grid_.width, grid_.height, 1);
     }
     return vk::Check(vk_->vkEndCommandBuffer(commands), "vkEndCommandBuffer");
   }
@@ -169,6 +220,28 @@ class NativeVulkan final : public BenchmarkTarget {
     Barrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_PIPELINE_STAGE_TRANSFER_BIT);
     vk_->vkCmdCopyBuffer(commands, vk::VulkanBuffer::HandleOf(&source),
                          vk::VulkanBuffer::HandleOf(&target), 1, &region);
+    return EndAndFinish(commands);
+  }
+
+  absl::Status CopyPicture(bool to_device) {
+    VkCommandBuffer commands = commands_[1];
+    RETURN_IF_ERROR(Begin(commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT));
+    Barrier(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT, VK_PIPELINE_STAGE_TRANSFER_BIT);
+    const VkBufferImageCopy region{
+        .imageSubresource = {VK_IMAGE_ASPECT_COLOR_BIT, 0, 0, 1},
+        .imageExtent = {grid_.width * kGroupSide, grid_.height * kGroupSide, 1}};
+    VkBuffer bytes = vk::VulkanBuffer::HandleOf(staging_.get());
+    VkImage image = vk::VulkanImage::Of(pictures_[to_device ? 0 : 1].get()).handle();
+    if (to_device) {
+      vk_->vkCmdCopyBufferToImage(commands, bytes, image, VK_IMAGE_LAYOUT_GENERAL, 1, &region);
+    } else {
+      vk_->vkCmdCopyImageToBuffer(commands, image, VK_IMAGE_LAYOUT_GENERAL, bytes, 1, &region);
+    }
+    return EndAndFinish(commands);
+  }
+
+  // For commands that are transfers.
+  absl::Status EndAndFinish(VkCommandBuffer commands) {
     Barrier(commands, VK_PIPELINE_STAGE_TRANSFER_BIT,
             VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_HOST_BIT);
     RETURN_IF_ERROR(vk::Check(vk_->vkEndCommandBuffer(commands), "vkEndCommandBuffer"));
@@ -211,6 +284,8 @@ class NativeVulkan final : public BenchmarkTarget {
   std::unique_ptr<backend::Buffer> payload_;
   std::unique_ptr<backend::Buffer> staging_;
   std::unique_ptr<backend::Buffer> mapped_;
+  std::array<std::unique_ptr<backend::Image>, 2> pictures_;
+  VkExtent2D grid_{1, 1};
   std::unique_ptr<vk::DescriptorSupplies> supplies_;
   std::unique_ptr<vk::DescriptorArena> descriptors_;
   std::span<const VkDescriptorSet> sets_;

@@ -19,7 +19,6 @@
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "backends/registry.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/bytes.h"

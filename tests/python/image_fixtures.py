@@ -16,9 +16,11 @@ def noise(shape, dtype=np.uint8, seed=0):
     return random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
-@pytest.fixture(params=BACKENDS)
-def device(request, open_device, cuda_on):
-    return cuda_on("ampere") if request.param == "cuda double" else open_device(request.param)
+def open_backend(request):
+    """For a fixture with those parameters."""
+    if request.param == "cuda double":
+        return request.getfixturevalue("cuda_on")("ampere")
+    return request.getfixturevalue("open_device")(request.param)
 
 
 def on(backends):

@@ -127,6 +127,7 @@ def test_the_benchmark_reports_every_side_of_every_case(device):
     command = ["accelbench", "--device", device, "--json", "--time=10ms", "--transfer_size=1MiB"]
     if device == "vulkan":
         command += ["--cases=round_trip_local,graph_launch,upload_mapped,download_tcp"]
+        command[-1] += ",image_filter,image_upload"
     result = subprocess.run(command, capture_output=True, timeout=300, check=True)
     cases = {case["name"]: case for case in json.loads(result.stdout)["cases"]}
     assert all(cases[name]["native"] > 0 for name in ("round_trip_local", "upload_mapped"))

@@ -3,7 +3,7 @@
 import acceld
 import numpy as np
 import pytest
-from image_fixtures import WITH_SLANG, device, noise, on  # noqa: F401
+from image_fixtures import BACKENDS, WITH_SLANG, noise, on, open_backend
 from numpy.testing import assert_allclose, assert_array_equal
 
 INVERT = {
@@ -43,6 +43,11 @@ LANGUAGES = {
     "cuda": ["cuda"],
 }
 SIZE = {"grid": (3, 2), "block": (8, 8)}
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request):
+    return open_backend(request)
 
 
 def inverters(device):
@@ -210,6 +215,16 @@ def test_a_kernel_is_not_refused_for_what_another_uses(open_device, backend, lan
     assert x.numpy() == 7
     with pytest.raises(acceld.Unsupported, match=r"odd|Texture2DMS"):
         program.kernel("bad")
+
+
+@on(["vulkan", "opengl", "wgpu"])
+def test_an_image_of_one_dimension_is_refused_by_name(device):
+    source = """#version 450
+        layout(local_size_x = 1) in;
+        layout(binding = 0, r32f) uniform writeonly image1D line;
+        void main() { imageStore(line, 0, vec4(1)); }"""
+    with pytest.raises(acceld.Unsupported, match='"line"'):
+        device.compile(source, "glsl")
 
 
 def test_globals_of_other_stages_may_share_a_binding(vulkan):

@@ -5,11 +5,16 @@ import itertools
 import acceld
 import numpy as np
 import pytest
-from image_fixtures import BACKENDS, device, noise, on  # noqa: F401
+from image_fixtures import BACKENDS, noise, on, open_backend
 from numpy.testing import assert_array_equal
 
 MIB = 1 << 20
 SOFTWARE = BACKENDS[:4]
+
+
+@pytest.fixture(params=BACKENDS)
+def device(request):
+    return open_backend(request)
 
 
 def test_every_format_starts_as_zero_and_goes_to_and_from_numpy(device):
@@ -141,6 +146,56 @@ def test_mistakes_name_the_image_the_value_and_the_limit(device):
         with pytest.raises((acceld.InvalidArgument, acceld.Unsupported), match=words):
             mistake()
     assert not image.numpy().any()
+
+
+def test_no_request_about_an_image_costs_the_device(device):
+    random = np.random.default_rng(5)
+    call, queue = device._session_impl.call, device._timeline.id
+    pixels = noise((4, 6, 4))
+    witness = device.image(pixels)
+    images = [
+        device.empty_image((5, 9), "r8", levels=3),
+        device.empty_image((6, 4, 4), "rgba16f", kind="cube", levels=2),
+        device.empty_image((3, 5, 2), "rgba16f", kind="3d", levels=2),
+    ]
+    array = device.zeros(1000, np.uint8)
+    ids = [*(each._buffer.id for each in images), array._placed(device, True).buffer.id]
+
+    def pick(*choices):
+        return choices[random.integers(len(choices))]
+
+    def number():
+        return pick(0, 0, 1, 1, 1, 2, 2, 3, 4, 7, 1 << 31, (1 << 32) - 1)
+
+    def numbers():
+        return [number() for _ in range(pick(0, 0, 1, 2, 3, 4))]
+
+    def region():
+        return {"image": pick(*ids), "level": number(), "origin": numbers(), "size": numbers()}
+
+    def span():
+        return {"buffer": pick(*ids), "offset": number(), "size": pick(None, number(), 40)}
+
+    def side():
+        return pick({"region": region()}, {"region": region()}, {"range": span()}, {})
+
+    outcomes = []
+    for _ in range(600):
+        operation = pick(
+            {"image_copy": {"source": side(), "target": side()}},
+            {"image_copy": {"source": side(), "target": {"range": {"buffer": ids[-1]}}}},
+            {"clear_image": {"region": region(), "texel": bytes(pick(0, 1, 8, 17))}},
+            {"copy": {"source": span(), "target": pick(*ids), "target_offset": number()}},
+            {"fill": {"range": span()}},
+            {"update": {"buffer": pick(*ids), "offset": number(), "data": bytes(pick(0, 3, 9))}},
+        )
+        try:
+            call("Wait", {"points": [call("Submit", {"queue": queue, **operation})]})
+            outcomes.append(True)
+        except acceld.InvalidArgument:
+            outcomes.append(False)
+    assert 100 < sum(outcomes) < 500
+    assert_array_equal(witness, pixels)
 
 
 def test_a_device_without_images_says_so(cpu):

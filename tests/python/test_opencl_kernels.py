@@ -74,8 +74,8 @@ def test_options_reach_the_compiler_and_its_log_comes_back(device):
     assert ("mine.cl:3" if "NVIDIA" in device.info.vendor else "mine.cl:2") in log
     with pytest.raises(acceld.CompileError, match="careful"):
         device.compile(source, "opencl", options="-DN=4 -Werror")
-    with pytest.raises(acceld.Unsupported, match="only buffers can be bound"):
-        device.compile("kernel void k(read_only image2d_t picture) {}", "opencl")
+    with pytest.raises(acceld.Unsupported, match="picture.* cannot be bound"):
+        device.compile("kernel void k(read_only image1d_t picture) {}", "opencl")
 
 
 def test_spirv_runs_and_no_truncation_of_it_loses_the_device(device, spirv):

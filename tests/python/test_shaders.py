@@ -66,7 +66,6 @@ def test_opengl_takes_its_own_dialect(opengl):
 @pytest.mark.parametrize(
     ("declaration", "error", "cause"),
     [
-        ("uniform writeonly image2D picture;", acceld.Unsupported, "only buffers"),
         ("layout(constant_id = 0) const int n = 1;", acceld.Unsupported, "use defines"),
         ("layout(binding = 1 + 1) buffer B { int x; };", acceld.Unsupported, "plain number"),
         ("layout(binding = 0) buffer B {\n int x; };\n oops;", acceld.CompileError, "mine.comp:4"),
@@ -100,14 +99,13 @@ def test_wgsl_is_laid_out_as_the_device_reads_it(wgpu):
     ("declaration", "error", "cause"),
     [
         ("fn f() { let x: u32 = 1.5; }", acceld.CompileError, "mine.wgsl"),
-        ("@group(0) @binding(0) var t: texture_2d<f32>;", acceld.Unsupported, "only buffers"),
         ("@group(99) @binding(0) var<uniform> u: f32;", acceld.Error, "99"),
         ("var<workgroup> w: array<f32, 1 << 24>;", acceld.Unsupported, "workgroup memory"),
         ("var<push_constant> p: array<f32, 4096>;", acceld.CompileError, "mine.wgsl"),
         ("@compute @workgroup_size(1 << 20) fn g() {}", acceld.CompileError, "mine.wgsl"),
         ("const deep = " + "(" * 100_000, acceld.CompileError, "mine.wgsl"),
     ],
-    ids=["type", "texture", "group", "shared", "constants", "block", "nesting"],
+    ids=["type", "group", "shared", "constants", "block", "nesting"],
 )
 def test_wgpu_names_what_it_cannot_take(wgpu, declaration, error, cause):
     source = f"@compute @workgroup_size(1) fn main() {{}}\n{declaration}"

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "acceld/buffer.h"
+#include "acceld/sync_point.h"
 #include "acceld/v1/image.pb.h"
 
 namespace acceld {

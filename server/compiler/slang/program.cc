@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/error.pb.h"
+#include "acceld/v1/image.pb.h"
 #include "backends/features.h"
 #include "backends/images.h"
 #include "backends/kernel_support.h"

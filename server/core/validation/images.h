@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/image.pb.h"

@@ -3,8 +3,9 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/types.h>
 
-#include <array>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <span>
@@ -17,6 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "acceld/v1/command.pb.h"
+#include "acceld/v1/error.pb.h"
 #include "acceld/v1/handles.pb.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
@@ -29,6 +31,8 @@
 #include "server/core/handlers/native_memory.h"
 #include "server/core/handlers/waits.h"
 #include "server/core/model/gate.h"
+#include "server/core/model/point.h"
+#include "server/core/session/session_state.h"
 #include "server/core/util/call.h"
 
 namespace acceld::rpc {

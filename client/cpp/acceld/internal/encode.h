@@ -13,6 +13,7 @@
 #include "acceld/program.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/image.pb.h"
 
 namespace acceld::internal {
 

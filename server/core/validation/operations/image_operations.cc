@@ -14,7 +14,6 @@
 #include "base/api/names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
-#include "server/core/model/buffer.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/images.h"
 #include "server/core/validation/operation_builder.h"

@@ -10,7 +10,6 @@
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/program.pb.h"
-#include "base/api/buffer_ids.h"
 #include "base/api/kernel_names.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"

@@ -1,6 +1,7 @@
 // What copies of buffers and of images share. The session's lock is held.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "absl/status/status.h"

@@ -8,7 +8,6 @@
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 #include "server/worker/runtime/commands/copies.h"
-#include "server/worker/runtime/memory/image_bytes.h"
 
 namespace acceld::worker {
 namespace {
