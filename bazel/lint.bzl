@@ -23,6 +23,7 @@ def _flags(ctx, context, prelude):
     flags = ctx.actions.args()
     flags.add_all(["--config=" + prelude + ".flags", "-include-pch", prelude + ".pch"])
     flags.add_all(context.defines, format_each = "-D%s")
+    flags.add_all(getattr(ctx.rule.attr, "local_defines", []), format_each = "-D%s")
     flags.add_all(context.quote_includes, before_each = "-iquote")
 
     # Generated and vendors' headers are not ours to check, but the client library's are.

@@ -81,7 +81,8 @@ TEST_F(Spirv, BadConstantsAreNamed) {
 
 TEST_F(Spirv, OneDimensionalImagesAreUnsupported) {
   source_.set_code(
-      "#version 450\nlayout(binding = 0, r32f) uniform image1D picture; void main() {}");
+      "#version 450\nlayout(binding = 0, r32f) uniform image1D picture;"
+      "void main() { imageStore(picture, 0, vec4(1)); }");
   EXPECT_TRUE(test::Fails(Prepare(Must(CompileGlsl(source_)).code), v1::ERROR_REASON_UNSUPPORTED,
                           "picture"));
 }

@@ -1,6 +1,8 @@
 // Vulkan's names for the formats of images. Thread-safe.
 #pragma once
 
+#include <vulkan/vulkan.h>
+
 #include <array>
 
 #include "acceld/v1/image.pb.h"

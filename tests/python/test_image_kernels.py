@@ -199,12 +199,12 @@ def test_an_array_of_bindings_takes_one_argument_for_each(device):
             (
                 backend,
                 "slang",
-                """RWStructuredBuffer<float> x;
-                Texture2DMS<float> odd;
-                [shader("compute")] [numthreads(1, 1, 1)] void good() { x[0] = 7; }
-                [shader("compute")] [numthreads(1, 1, 1)] void bad() { x[0] = odd.Load(0, 0); }""",
+                f"""RWStructuredBuffer<float> x;
+                {texture}<float> odd;
+                [shader("compute")] [numthreads(1, 1, 1)] void good() {{ x[0] = 7; }}
+                [shader("compute")] [numthreads(1, 1, 1)] void bad() {{ x[0] = odd[int2(0)]; }}""",
             )
-            for backend in ("vulkan", "cpu")
+            for backend, texture in (("vulkan", "Texture2DMS"), ("cpu", "Texture2D"))
         ),
     ],
 )
@@ -213,7 +213,7 @@ def test_a_kernel_is_not_refused_for_what_another_uses(open_device, backend, lan
     program, x = device.compile(source, language), device.zeros(1, np.float32)
     program.kernel("good")(x, grid=1, block=1)
     assert x.numpy() == 7
-    with pytest.raises(acceld.Unsupported, match=r"odd|Texture2DMS"):
+    with pytest.raises(acceld.Unsupported, match="odd"):
         program.kernel("bad")
 
 

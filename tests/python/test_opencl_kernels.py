@@ -74,7 +74,7 @@ def test_options_reach_the_compiler_and_its_log_comes_back(device):
     assert ("mine.cl:3" if "NVIDIA" in device.info.vendor else "mine.cl:2") in log
     with pytest.raises(acceld.CompileError, match="careful"):
         device.compile(source, "opencl", options="-DN=4 -Werror")
-    with pytest.raises(acceld.Unsupported, match="picture.* cannot be bound"):
+    with pytest.raises(acceld.Unsupported, match=r"picture.* cannot be bound"):
         device.compile("kernel void k(read_only image1d_t picture) {}", "opencl")
 
 
