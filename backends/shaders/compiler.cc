@@ -2,16 +2,12 @@
 
 #include <spirv-tools/libspirv.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <glslang/SPIRV/spirv.hpp11>
-#include <iterator>
-#include <set>
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -26,7 +22,6 @@
 #include "backends/shaders/spirv.h"
 #include "backends/shaders/web.h"
 #include "backends/toolchain/built.h"
-#include "base/api/extent.h"
 #include "base/status_macros.h"
 #include "base/text.h"
 

@@ -1,5 +1,6 @@
 #include "backends/shaders/image_types.h"
 
+#include <cstdint>
 #include <glslang/SPIRV/spirv.hpp11>
 #include <string>
 

@@ -1,6 +1,7 @@
 #include "backends/shaders/web.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <glslang/SPIRV/spirv.hpp11>
 #include <iterator>
 #include <map>
@@ -11,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/shaders/control_flow.h"
 #include "backends/shaders/module.h"
