@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
 #include "base/api/errors.h"
+#include "base/os/file.h"
 
 namespace acceld::backend {
 
@@ -40,6 +41,14 @@ class UuidOpener {
   virtual ~UuidOpener() = default;
   // It is the first call to the driver. It must fail if no device has that UUID.
   virtual absl::StatusOr<std::unique_ptr<Device>> OpenByUuid(std::string_view uuid) = 0;
+};
+
+// Of a backend whose devices are attached. Its options describe one of them.
+class AgentUser {
+ public:
+  virtual ~AgentUser() = default;
+  // It is called before Open, with the socket to that device's agent.
+  virtual void UseSocket(Fd socket) = 0;
 };
 
 }  // namespace acceld::backend

@@ -16,11 +16,13 @@
 
 #ifndef ACCELD_LEAN
 #include "backends/cuda/driver.h"
+#include "backends/metal/driver.h"
 #include "backends/opencl/driver.h"
 #include "backends/opengl/driver.h"
 #include "backends/pjrt/driver.h"
 #include "backends/qualcomm_npu/driver.h"
 #include "backends/vulkan/driver.h"
+#include "backends/webgpu/driver.h"
 #include "backends/wgpu/driver.h"
 #endif
 #ifdef ACCELD_HAS_DIRECT3D
@@ -66,6 +68,10 @@ std::span<const Registration> Registrations() {
       {v1::BACKEND_KIND_NEURON, true, pjrt::CreateNeuronDriver},
       {v1::BACKEND_KIND_PJRT, true, pjrt::CreateDriver},
       {v1::BACKEND_KIND_QUALCOMM_NPU, true, qualcomm_npu::CreateDriver},
+      {v1::BACKEND_KIND_METAL, false, metal::CreateDriver, nullptr, true,
+       "it has never run on a Mac, only on a test double; `accelctl selftest metal` checks one"},
+      {v1::BACKEND_KIND_WEBGPU, false, webgpu::CreateDriver, nullptr, true},
+      {v1::BACKEND_KIND_WEBCODECS, false, webgpu::CreateVideoDriver, nullptr, true},
 #endif
       {v1::BACKEND_KIND_CPU, true, cpu::CreateDriver},
       {v1::BACKEND_KIND_DUMMY, false, dummy::CreateDriver},
@@ -75,7 +81,7 @@ std::span<const Registration> Registrations() {
 
 absl::StatusOr<std::unique_ptr<Driver>> CreateDriver(v1::BackendKind kind, Options options) {
   const auto entry = std::ranges::find(Registrations(), kind, &Registration::kind);
-  if (entry == Registrations().end()) return absl::UnimplementedError("not implemented");
+  if (entry == Registrations().end()) return absl::UnimplementedError("not in this build");
   if (entry->create == nullptr)
     return Unavailable(
         "acceld was built without this vendor's headers; docs/backends.md says how to get them");

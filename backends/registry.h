@@ -25,6 +25,10 @@ struct Registration {
   std::unique_ptr<Driver> (*create)(Options& options);
   // A library of its runtime, if that may be too new for the host's C library. See LoaderFor.
   const char* new_library = nullptr;
+  // Whether its devices are held by agents, which attach to the daemon.
+  bool attaches = false;
+  // What every listing of such a backend should say.
+  const char* caveat = "";
 };
 
 std::span<const Registration> Registrations();

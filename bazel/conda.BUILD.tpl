@@ -75,6 +75,7 @@ cc_library(name = "protobuf", linkopts = ["-lprotobuf"], deps = [":absl"])
 cc_library(name = "seccomp", linkopts = ["-lseccomp"])
 cc_library(name = "shaderc", linkopts = ["-lshaderc"])
 cc_library(name = "spirv_tools", linkopts = ["-lSPIRV-Tools-opt", "-lSPIRV-Tools"])
+cc_library(name = "ssl", linkopts = ["-lssl"], deps = [":crypto"])
 cc_library(name = "utf8", linkopts = ["-lutf8_validity"])
 cc_library(name = "yaml", linkopts = ["-lyaml-cpp"])
 

@@ -5,10 +5,13 @@ def _headers_impl(ctx):
     if not folder:
         fail("ACCELD_HEADERS must name the headers' environment: run Bazel as `./dev bazel ...`")
     ctx.symlink(folder + "/include", "include")
+    ctx.symlink(folder + "/bin/esbuild", "esbuild")
     found = [name for name in ["hip", "level_zero"] if ctx.path(folder + "/include/" + name).exists]
     found += ["direct3d"] if ctx.getenv("ACCELD_DIRECT3D") else []
     ctx.file("found.bzl", "FOUND = {}\n".format(found))
     ctx.file("BUILD.bazel", """
+exports_files(["esbuild"])
+
 cc_library(
     name = "headers",
     textual_hdrs = glob(["include/**"]),

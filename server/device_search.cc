@@ -66,7 +66,7 @@ absl::StatusOr<core::Catalog> FindDevices(const config::Config& config,
 void LogCatalog(const core::Catalog& catalog, const core::Catalog* previous) {
   if (previous != nullptr) {
     for (const core::CatalogDevice& device : previous->devices()) {
-      if (!Has(&catalog, device))
+      if (device.agent == nullptr && !Has(&catalog, device))
         log::Write(absl::LogSeverity::kWarning, {{"device", device.info.name()}}, "it is gone");
     }
   }
@@ -81,7 +81,8 @@ void LogCatalog(const core::Catalog& catalog, const core::Catalog* previous) {
     LOG_IF(WARNING, previous == nullptr || !previous->sandbox_gaps().contains(gap))
         << "sandbox: " << gap;
   }
-  LOG_IF(WARNING, catalog.devices().empty()) << "there are no devices to serve";
+  LOG_IF(WARNING, previous != nullptr && catalog.devices().empty())
+      << "there are no devices to serve";
 }
 
 DeviceSearch::DeviceSearch(const config::Config& config, core::Core& core)

@@ -28,8 +28,13 @@ namespace {
 class Lifecycle {
  public:
   Lifecycle(const config::Config& config, const Fd& signals, const Supervisor& supervisor,
-            core::Core& core, rpc::Server& server)
-      : config_(config), signals_(signals), supervisor_(supervisor), core_(core), server_(server) {}
+            core::Core& core, rpc::Server& server, attach::Gateway& gateway)
+      : config_(config),
+        signals_(signals),
+        supervisor_(supervisor),
+        core_(core),
+        server_(server),
+        gateway_(gateway) {}
 
   void Run() {
     supervisor_.Notify("READY=1");
@@ -89,7 +94,10 @@ class Lifecycle {
     }
     if (only_if_changed && file->text == file_.text && file->tls == file_.tls) return;
     file_ = *std::move(file);
-    if (const auto& tls = file_.tls) server_.ReplaceTls(*tls);
+    if (const auto& tls = file_.tls) {
+      server_.ReplaceTls(*tls);
+      gateway_.ReplaceTls(*tls);
+    }
     core_.Reload(file_.tenant_config);
     server_.DropRevoked();
     LOG_IF(WARNING, file_.flags != config_.file.flags)
@@ -140,6 +148,7 @@ class Lifecycle {
   const Supervisor& supervisor_;
   core::Core& core_;
   rpc::Server& server_;
+  attach::Gateway& gateway_;
   DeviceSearch device_search_{config_, core_};
   config::ConfigFile file_ = config_.file;
   absl::Status last_reload_;
@@ -161,8 +170,9 @@ Fd CatchSignals() {
 }
 
 void ServeUntilStopped(const config::Config& config, const Fd& signals,
-                       const Supervisor& supervisor, core::Core& core, rpc::Server& server) {
-  Lifecycle(config, signals, supervisor, core, server).Run();
+                       const Supervisor& supervisor, core::Core& core, rpc::Server& server,
+                       attach::Gateway& gateway) {
+  Lifecycle(config, signals, supervisor, core, server, gateway).Run();
 }
 
 }  // namespace acceld

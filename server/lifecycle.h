@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/os/file.h"
+#include "server/attach/gateway.h"
 #include "server/config/flags.h"
 #include "server/core/core.h"
 #include "server/rpc/server.h"
@@ -15,6 +16,7 @@ Fd CatchSignals();
 
 // Returns once the core has been stopped.
 void ServeUntilStopped(const config::Config& config, const Fd& signals,
-                       const Supervisor& supervisor, core::Core& core, rpc::Server& server);
+                       const Supervisor& supervisor, core::Core& core, rpc::Server& server,
+                       attach::Gateway& gateway);
 
 }  // namespace acceld

@@ -17,6 +17,7 @@
 #include "acceld/v1/session.pb.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
+#include "server/attach/gateway.h"
 #include "server/config/address.h"
 #include "server/config/flags.h"
 #include "server/core/accounting/budgets.h"
@@ -73,6 +74,11 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
   core::Core core(config.settings, std::move(catalog), *std::move(budgets),
                   config.file.tenant_config, *metrics);
 
+  ASSIGN_OR_RETURN(const auto gateway, attach::Gateway::Start(config, core));
+  LOG_IF(WARNING, core.catalog()->devices().empty() && !config.attach_listen)
+      << "there are no devices to serve";
+  endpoints.attach = std::bind_front(&attach::Gateway::CreateToken, gateway.get());
+
   std::unique_ptr<metrics::HttpServer> http;
   std::string metrics_address = "none";
   if (const auto& address = config.metrics_listen) {
@@ -92,7 +98,7 @@ absl::Status Run(const config::Config& config, const Fd& signals, Supervisor& su
             << " metrics=" << metrics_address << '\n'
             << std::flush;
 
-  ServeUntilStopped(config, signals, supervisor, core, *server);
+  ServeUntilStopped(config, signals, supervisor, core, *server, *gateway);
   return absl::OkStatus();
 }
 

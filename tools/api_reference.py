@@ -18,6 +18,7 @@ FILES = (
     "session",
     "command",
     "image",
+    "video",
     "handles",
     "program",
     "tensor",

@@ -151,6 +151,11 @@ use_build_tools() {
     export VK_ADD_DRIVER_FILES=${VK_ADD_DRIVER_FILES:+$VK_ADD_DRIVER_FILES:}$lavapipe
 }
 
+use_agent_tools() {
+  ACCELD_AGENT_TOOLS=$(environment agents)
+  export ACCELD_AGENT_TOOLS
+}
+
 use_test_tools() {
   use_build_tools
   use_runtimes
@@ -171,6 +176,8 @@ use_test_tools() {
   fi
   export VK_ADD_LAYER_PATH=$layers
   export PYTHONPATH=$models_env/lib/python3.12/site-packages${PYTHONPATH:+:$PYTHONPATH}
+  use_agent_tools
+  PYTHONPATH+=:$ACCELD_AGENT_TOOLS/python
   use_python_package
 }
 

@@ -4,7 +4,7 @@
 # usage: fuzz [SECONDS [NAME...]]
 fuzz() {
   local seconds=${1:-600} names=("${@:2}") engine programs name folder
-  ((${#names[@]})) || names=(commands replies ring config npy)
+  ((${#names[@]})) || names=(commands replies ring config npy agent)
   engine=$(find "$(environment fuzz)" -name 'libclang_rt.fuzzer.a' -o -name 'libclang_rt.fuzzer-x86_64.a' | head -n 1)
   # The workers are ordinary builds: they start sooner, and are not what is tested.
   build_programs //:acceld-worker //tests/fuzz:scripted_worker

@@ -76,15 +76,17 @@ check_torch_package() {
 # usage: lint LINT_ENV [--fix | --includes]. With --fix it only mends #includes, reformats, and
 # generates docs/reference.md. The check of #includes takes longer than all the others together.
 lint() {
-  local lint_env=$1 status=0 cpp bzl scripts
+  local lint_env=$1 status=0 cpp bzl scripts typescript
   cd "${root:?}" || exit 1
   export PATH=$lint_env/bin:$PATH
   mapfile -t cpp < <(sources '*.cc' '*.h' '*.c' '*.cu' '*.proto')
   mapfile -t bzl < <(sources '*.bzl' '*.bazel' WORKSPACE ':!bazel/no_java')
   mapfile -t scripts < <(sources '*.sh' dev .ci/run 'deploy/debian/p*')
+  mapfile -t typescript < <(sources '*.ts')
   if [[ ${2:-} == --fix ]]; then
     { check_cpp "$lint_env" includes 2>&1 || true; } | "$lint_env/bin/python" tools/includes.py fix
     clang-format -i "${cpp[@]}" && buildifier "${bzl[@]}" && ruff check -q --fix-only && ruff format -q &&
+      "${ACCELD_AGENT_TOOLS:?}/bin/biome" check --write "${typescript[@]}" &&
       api_reference >docs/reference.md
     return
   fi
@@ -101,6 +103,8 @@ lint() {
   if command -v gofmt >/dev/null; then
     ! gofmt -d examples/go | grep . || status=1
   fi
+  "${ACCELD_AGENT_TOOLS:?}/bin/biome" ci --error-on-warnings "${typescript[@]}" || status=1
+  CONDA_PREFIX=$ACCELD_AGENT_TOOLS PATH=$ACCELD_AGENT_TOOLS/bin:$PATH tsc --project . || status=1
   ruff check -q || status=1
   ruff format -q --diff || status=1
   mypy --no-error-summary --python-executable "${test_env:?}/bin/python" || status=1

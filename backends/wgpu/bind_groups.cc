@@ -77,50 +77,32 @@ absl::StatusOr<std::vector<Owned<WGPUBindGroupLayout>>> CreateGroupLayouts(
   return groups;
 }
 
-absl::Status CheckImages(const v1::Kernel& kernel, const Dispatch& dispatch) {
-  // How each level has been bound so far. Sampling counts as no access.
-  std::map<std::pair<const Buffer*, uint32_t>, WGPUStorageTextureAccess> uses;
-  for (int i = 0; const auto& [image, access] : dispatch.images) {
-    const v1::Binding& binding = kernel.bindings(i++);
-    const auto use =
-        IsStorageImage(binding) ? AccessOf(binding) : WGPUStorageTextureAccess_Undefined;
-    for (uint32_t level = access.level; level < access.level + access.levels; ++level) {
-      if (uses.try_emplace({image, level}, use).first->second == use) continue;
-      return Unsupported("\"", binding.name(), "\" is given level ", level,
-                         " of an image that another binding uses in another way, which wgpu does "
-                         "not allow");
-    }
-  }
-  return absl::OkStatus();
-}
-
 WGPUSampler GroupMaker::SamplerFor(const SamplerState& state) {
   Owned<WGPUSampler>& sampler = samplers_[state];
   if (sampler == nullptr) sampler = CreateSampler(context_, state);
   return sampler.get();
 }
 
-absl::StatusOr<Owned<WGPUBindGroup>> GroupMaker::Create(const Dispatch& dispatch,
-                                                        std::span<const Range> ranges, uint32_t set,
+absl::StatusOr<Owned<WGPUBindGroup>> GroupMaker::Create(const Dispatch& dispatch, uint32_t set,
                                                         WGPUBindGroupLayout layout) {
   std::vector<WGPUBindGroupEntry> entries;
   std::vector<Owned<WGPUTextureView>> views;
-  for (size_t i = 0; i < ranges.size(); ++i) {
+  for (size_t i = 0; i < dispatch.bindings.size(); ++i) {
     const v1::Binding& binding = dispatch.layout().bindings(static_cast<int>(i));
     if (binding.set() != set) continue;
     uint32_t number = binding.binding();
     if (IsBuffer(binding)) {
-      const auto& [buffer, offset, size] = ranges[i];
+      const auto& [buffer, offset, size] = dispatch.bindings[i];
       entries.push_back({nullptr, number, WgpuBuffer::Of(buffer), offset, RoundUp(size, 4)});
       continue;
     }
     const ImageView& view = dispatch.images[i];
-    if (view.image != nullptr) {
+    if (binding.has_image()) {
       entries.push_back(
           {.binding = number, .textureView = views.emplace_back(CreateView(context_, view)).get()});
       number += shaders::kSplitSamplerOffset;
     }
-    if (view.access.sampler != SamplerState{})
+    if (!binding.has_image() || binding.image().combined())
       entries.push_back({.binding = number, .sampler = SamplerFor(view.access.sampler)});
   }
   RETURN_IF_ERROR(TakeError());

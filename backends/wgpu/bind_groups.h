@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -19,16 +18,11 @@ namespace acceld::backend::wgpu {
 absl::StatusOr<std::vector<Owned<WGPUBindGroupLayout>>> CreateGroupLayouts(
     const Context& context, const v1::Kernel& kernel);
 
-// Whether wgpu takes the launch's images, which are declared as in `kernel`. Any thread.
-absl::Status CheckImages(const v1::Kernel& kernel, const Dispatch& dispatch);
-
 class GroupMaker {
  public:
   explicit GroupMaker(const Context& context) : context_(context) {}
 
-  // `ranges` stand in for the launch's own.
-  absl::StatusOr<Owned<WGPUBindGroup>> Create(const Dispatch& dispatch,
-                                              std::span<const Range> ranges, uint32_t set,
+  absl::StatusOr<Owned<WGPUBindGroup>> Create(const Dispatch& dispatch, uint32_t set,
                                               WGPUBindGroupLayout layout);
 
  private:

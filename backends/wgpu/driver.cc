@@ -26,7 +26,7 @@
 #include "backends/wgpu/image.h"
 #include "backends/wgpu/program.h"
 #include "backends/wgpu/queue.h"
-#include "backends/wgpu/recorder.h"
+#include "backends/wgsl/rules.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/images.h"
@@ -148,7 +148,8 @@ class WgpuDevice final : public Device, public ImageSupport {
   explicit WgpuDevice(Context context) : context_(std::move(context)) {}
 
   absl::Status Start() {
-    ASSIGN_OR_RETURN(mover_, LoadMover(context_));
+    const v1::ProgramSource source = wgsl::MoverSource();
+    ASSIGN_OR_RETURN(mover_, WgpuProgram::Load(context_, source, source.code()));
     return absl::OkStatus();
   }
 
@@ -222,7 +223,7 @@ class WgpuDriver final : public Driver, public HostUser {
   absl::StatusOr<Binary> CompileOffline(std::string_view target,
                                         const v1::ProgramSource& source) override {
     ASSIGN_OR_RETURN(Binary binary, source.format() == v1::KERNEL_FORMAT_WGSL
-                                        ? ApplyDefines(source)
+                                        ? wgsl::ApplyDefines(source)
                                         : shaders::CompileShader(target, source));
     // wgpu runs its compiler, naga, only on a device, so Load has to. A source that would crash it
     // there crashes it here first. Errors are left to Load, since the two devices differ in their

@@ -4,24 +4,23 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/handle.h"
 #include "backends/kernel_support.h"
 #include "backends/shaders/compiler.h"
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/bind_groups.h"
-#include "backends/wgpu/wgsl.h"
+#include "backends/wgsl/reflection.h"
+#include "backends/wgsl/rules.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
-#include "utf8_validity.h"
 
 namespace acceld::backend::wgpu {
 namespace {
 
 struct Module {
   Owned<WGPUShaderModule> handle;
-  WgslModule contents;
+  wgsl::WgslModule contents;
 };
 
 // To pass an object that wgpu has refused to another of its calls would abort the process.
@@ -41,12 +40,11 @@ absl::StatusOr<Owned<WGPUShaderModule>> CreateModule(const Context& context, std
 
 absl::StatusOr<Module> FromWgsl(const Context& context, const v1::ProgramSource& source,
                                 std::string_view text) {
-  if (!utf8_range::IsStructurallyValid(text))
-    return CompileFailed(source.name(), "error: it is not text in UTF-8");
+  RETURN_IF_ERROR(wgsl::CheckIsText(source.name(), text));
   const WGPUShaderSourceWGSL code{{.sType = WGPUSType_ShaderSourceWGSL}, View(text)};
   Module module;
   ASSIGN_OR_RETURN(module.handle, CreateModule(context, source.name(), code.chain));
-  ASSIGN_OR_RETURN(module.contents, ReflectWgsl(source, text));
+  ASSIGN_OR_RETURN(module.contents, wgsl::ReflectWgsl(source, text));
   return module;
 }
 
@@ -113,17 +111,6 @@ absl::StatusOr<Pipeline> CreatePipeline(const Context& context, std::string_view
 }
 
 }  // namespace
-
-absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source) {
-  if (!source.options().empty())
-    return InvalidArgument("unknown option \"", source.options(0), "\"; WGSL has none");
-  if (!source.headers().empty()) return InvalidArgument("WGSL cannot include headers");
-  // At the end, so that the lines keep their numbers. The order of declarations does not matter.
-  Binary binary{.code = source.code()};
-  for (const auto& [name, value] : source.defines())
-    absl::StrAppend(&binary.code, "\nconst ", name, " = ", value, ";");
-  return binary;
-}
 
 absl::Status CheckModule(const Context& context, const v1::ProgramSource& source,
                          std::string_view code) {

@@ -17,9 +17,6 @@ namespace acceld::backend::wgpu {
 
 inline constexpr shaders::SpirvRules kSpirvRules{.web = true};
 
-// WGSL has no preprocessor, so a define becomes a constant.
-absl::StatusOr<Binary> ApplyDefines(const v1::ProgramSource& source);
-
 struct Pipeline {
   // One for each group up to the highest; those between may be empty.
   std::vector<Owned<WGPUBindGroupLayout>> groups;

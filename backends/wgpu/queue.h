@@ -9,9 +9,9 @@
 #include "backends/host/task_queue.h"
 #include "backends/images.h"
 #include "backends/wgpu/api.h"
-#include "backends/wgpu/bind_groups.h"
 #include "backends/wgpu/program.h"
 #include "backends/wgpu/recorder.h"
+#include "backends/wgsl/rules.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
 
@@ -31,7 +31,7 @@ class WgpuQueue final : public host::TaskQueue {
     // Here a refusal fails only this launch.
     RETURN_IF_ERROR(Recorder::CheckSize(*dispatch));
     const auto& program = *static_cast<const WgpuProgram*>(dispatch->program);
-    RETURN_IF_ERROR(CheckImages(program.pipeline(dispatch->kernel).declared, *dispatch));
+    RETURN_IF_ERROR(wgsl::CheckImages(program.pipeline(dispatch->kernel).declared, *dispatch));
     Record([this, launch = *dispatch, storage = DispatchStorage(*dispatch)]() mutable {
       storage.Attach(launch);
       return recorder_.Stage(launch);

@@ -6,13 +6,16 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdint>
 #include <cstring>
 #include <filesystem>
 #include <system_error>
 
 #include "absl/log/check.h"
+#include "base/bytes.h"
 
 namespace acceld {
 namespace {
@@ -38,6 +41,22 @@ absl::StatusOr<Fd> SocketAt(const std::string& path, int type,
   return fd;
 }
 
+absl::StatusOr<std::pair<Fd, Fd>> SocketPair(int type) {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    return absl::ErrnoToStatus(errno, "socketpair");
+  return std::pair(Fd(ends[0]), Fd(ends[1]));
+}
+
+bool ReceiveAll(int socket, std::span<char> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t got = recv(socket, bytes.data(), bytes.size(), MSG_WAITALL);
+    if (got == 0 || (got < 0 && errno != EINTR)) return false;
+    if (got > 0) bytes = bytes.subspan(got);
+  }
+  return true;
+}
+
 }  // namespace
 
 absl::StatusOr<Fd> ListenAt(const std::string& path, int type) {
@@ -51,12 +70,33 @@ absl::StatusOr<Fd> ConnectForPackets(const std::string& path) {
   return SocketAt(path, SOCK_SEQPACKET, connect);
 }
 
-absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() {
-  std::array<int, 2> ends{};
-  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    return absl::ErrnoToStatus(errno, "socketpair");
+absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair() { return SocketPair(SOCK_SEQPACKET); }
+
+absl::StatusOr<std::pair<Fd, Fd>> StreamSocketPair() { return SocketPair(SOCK_STREAM); }
+
+absl::Status SendSized(int socket, std::string_view message) {
+  const auto size = static_cast<uint32_t>(message.size());
+  std::array<std::string_view, 2> parts = {BytesOf(size), message};
+  while (parts[0].size() + parts[1].size() > 0) {
+    std::array<iovec, 2> data = {{{const_cast<char*>(parts[0].data()), parts[0].size()},
+                                  {const_cast<char*>(parts[1].data()), parts[1].size()}}};
+    const msghdr header{.msg_iov = data.data(), .msg_iovlen = data.size()};
+    const ssize_t sent = sendmsg(socket, &header, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return absl::ErrnoToStatus(errno, "sendmsg");
+    const size_t done = std::max<ssize_t>(sent, 0);
+    const size_t of_first = std::min(done, parts[0].size());
+    parts[0].remove_prefix(of_first);
+    parts[1].remove_prefix(done - of_first);
   }
-  return std::pair(Fd(ends[0]), Fd(ends[1]));
+  return absl::OkStatus();
+}
+
+bool ReceiveSized(int socket, size_t max_size, std::string& message) {
+  uint32_t size = 0;
+  if (!ReceiveAll(socket, {reinterpret_cast<char*>(&size), sizeof(size)}) || size > max_size)
+    return false;
+  message.resize(size);
+  return ReceiveAll(socket, message);
 }
 
 absl::Status SendPacket(int socket, std::string_view bytes, std::span<const int> descriptors) {

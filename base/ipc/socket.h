@@ -1,6 +1,7 @@
 // Unix sockets, packets that carry descriptors, and a descriptor that wakes a sleeping thread.
 #pragma once
 
+#include <cstddef>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +15,7 @@
 namespace acceld {
 
 absl::StatusOr<std::pair<Fd, Fd>> PacketSocketPair();
+absl::StatusOr<std::pair<Fd, Fd>> StreamSocketPair();
 
 // A listener that does not block. It takes the place of any socket file at `path`.
 // `type` is SOCK_STREAM or SOCK_SEQPACKET.
@@ -30,6 +32,11 @@ struct Packet {
 absl::Status SendPacket(int socket, std::string_view bytes, std::span<const int> descriptors = {});
 // Up to 4 KiB and 4 descriptors. Blocks until a packet comes; OutOfRange once the peer has gone.
 absl::StatusOr<Packet> ReceivePacket(int socket);
+
+// Messages of any size on a stream socket, each after its size. Both block. The second is false
+// once the peer has gone, and for a message that is too large.
+absl::Status SendSized(int socket, std::string_view message);
+bool ReceiveSized(int socket, size_t max_size, std::string& message);
 
 // Becomes readable on Wake, until Clear. Thread-safe.
 class Waker {

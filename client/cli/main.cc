@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <iostream>
 #include <string>
@@ -13,11 +14,13 @@
 #include "absl/strings/str_cat.h"
 #include "acceld/client.h"
 #include "acceld/operations.h"
+#include "acceld/v1/device.pb.h"
 #include "base/api/errors.h"
 #include "base/commit.h"
 #include "base/os/file.h"
 #include "base/status_macros.h"
 #include "base/version.h"
+#include "client/cli/attach.h"
 #include "client/cli/init.h"
 #include "client/cli/listings.h"
 #include "client/cli/run.h"
@@ -126,14 +129,35 @@ void DefineInit(CLI::App& app, InitOptions& options, Action& action) {
   init.callback([&] { action = [&](const Client&) { return Init(options); }; });
 }
 
+// Whether `name` is of a device that an agent has attached to the client's daemon.
+bool IsAttached(const Client& client, const std::string& name) {
+  const std::string kind = name.substr(0, name.find(':'));
+  // The selftest's own daemon can start a browser, but no Metal agent.
+  if (kind != "webgpu" && kind != "webcodecs") return kind == "metal";
+  v1::DeviceSelector selector;
+  selector.set_name(name);
+  return client.ListDevices(selector).ok();
+}
+
 // Returns only if it cannot be started.
-absl::Status StartSelftest(const std::string& device) {
+absl::Status StartSelftest(const Client& client, const Credentials& credentials,
+                           const std::string& device) {
   const std::string program = NeighbourProgram("acceld-selftest");
-  execl(program.c_str(), program.c_str(), device.c_str(), nullptr);
+  const std::string address = client.address();
+  const bool is_attached = IsAttached(client, device);
+  for (const auto& [name, value] : {std::pair("ACCELD_TOKEN", &credentials.token),
+                                    {"ACCELD_TLS_CA", &credentials.ca_file},
+                                    {"ACCELD_TLS_CERTIFICATE", &credentials.certificate_file},
+                                    {"ACCELD_TLS_KEY", &credentials.key_file}}) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): no call is in progress.
+    if (is_attached && !value->empty()) setenv(name, value->c_str(), 1);
+  }
+  execl(program.c_str(), program.c_str(), device.c_str(), is_attached ? address.c_str() : nullptr,
+        nullptr);
   return absl::ErrnoToStatus(errno, "cannot start " + program);
 }
 
-absl::Status Perform(const Action& action, const std::string& address, Credentials credentials,
+absl::Status Perform(const Action& action, const std::string& address, Credentials& credentials,
                      const std::string& token_file) {
   if (!token_file.empty()) {
     ASSIGN_OR_RETURN(credentials.token, ReadFile(token_file));
@@ -203,9 +227,16 @@ int Main(int argc, char** argv) {
       ->callback([&] { action = [&](const Client& client) { return client.EndSession(session); }; })
       ->add_option("id", session, "As `sessions` lists it")
       ->required();
-  app.add_subcommand("selftest", "Check this host's devices, through a daemon of its own")
-      ->callback([&] { action = [&](const Client&) { return StartSelftest(device); }; })
+  app.add_subcommand("selftest",
+                     "Check this host's devices through a daemon of its own, or an attached one")
+      ->callback([&] {
+        action = [&](const Client& client) { return StartSelftest(client, credentials, device); };
+      })
       ->add_option("device", device, "rocm, or rocm:1; by default the first of each backend");
+  app.add_subcommand("attach", "Make a link with which a browser or a Mac lends its GPU")
+      ->footer(
+          "The daemon needs --attach_listen. With --backends=webgpu it starts a browser itself.")
+      ->callback([&] { action = PrintAttachLink; });
   DefineInit(app, init_options, action);
   app.add_subcommand("token", "Make a bearer token, and its hash for the config file")
       ->callback([&] { action = [](const Client&) { return PrintToken(); }; });

@@ -6,7 +6,7 @@ Sampler2D picture;
 [numthreads(8, 8, 1)]
 void blur(uint2 pixel: SV_DispatchThreadID) {
   uint2 size;
-  picture.GetDimensions(size.x, size.y);
+  blurred.GetDimensions(size.x, size.y);
   if (any(pixel >= size)) return;
   float4 sum = 0;
   for (uint corner = 0; corner < 4; ++corner)

@@ -200,6 +200,7 @@ std::optional<std::string> HashHostFiles(
     // These include only the program's own headers, or nothing.
     case v1::KERNEL_FORMAT_GLSL:
     case v1::KERNEL_FORMAT_WGSL:
+    case v1::KERNEL_FORMAT_MSL:
     case v1::KERNEL_FORMAT_DXBC:
     case v1::KERNEL_FORMAT_DXIL:
     case v1::KERNEL_FORMAT_SPIRV:

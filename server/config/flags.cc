@@ -35,6 +35,9 @@ namespace {
 // The flags that need more than CLI11's conversions.
 struct Text {
   std::string metrics_listen = "127.0.0.1:9420";
+  std::string attach_listen = "none";
+  std::string attach_timeout = "15s";
+  std::string attach_token_lifetime = "5m";
   std::vector<std::string> backends;
   std::vector<std::string> backend_options;
   std::string cache_size = "1GiB";
@@ -98,8 +101,17 @@ void Define(CLI::App& app, Config& config, Text& text) {
   app.add_option("--metrics_listen", text.metrics_listen,
                  "Address of the status page, /metrics, /healthz and /readyz, or none");
   list("--metrics_hosts", config.metrics_hosts, "More DNS names by which that address is reached");
+  app.add_option("--attach_listen", text.attach_listen,
+                 "Address at which browsers and Metal agents attach their devices, or none");
+  app.add_option("--attach_timeout", text.attach_timeout,
+                 "How long such an agent may be silent before its devices count as lost");
+  app.add_option("--attach_token_lifetime", text.attach_token_lifetime,
+                 "How long a link from `accelctl attach` lasts");
+  app.add_option("--browser", config.browser,
+                 "The Chromium that --backends=webgpu starts; by default the one on PATH");
   list("--peers", config.peers, "The daemons that clients may send buffers to: tls:HOST:PORT");
-  list("--backends", text.backends, "Backends to use; by default all but dummy");
+  list("--backends", text.backends,
+       "Backends to use; by default all but dummy, webgpu and webcodecs");
   list("--backend_option", text.backend_options, "BACKEND.KEY=VALUE, such as dummy.capacity=1GiB");
   list("--budget", config.budgets.hard,
        "Hard limits: cuda=50%, cuda:0=8GiB, heap:host=16GB, session=1GiB");
@@ -260,6 +272,20 @@ absl::Status ReadSandbox(const Text& text, Config& config) {
                          config.settings.max_worker_memory);
 }
 
+absl::Status ReadAttach(const Text& text, Config& config) {
+  RETURN_IF_ERROR(ReadPeriod("--attach_timeout", text.attach_timeout, config.attach_timeout));
+  RETURN_IF_ERROR(ReadPeriod("--attach_token_lifetime", text.attach_token_lifetime,
+                             config.attach_token_lifetime));
+  if (text.attach_listen == "none") return absl::OkStatus();
+  const auto address = ParseHostPort(text.attach_listen);
+  RETURN_IF_ERROR(WithContext(address.status(), "--attach_listen"));
+  config.attach_listen = *address;
+  if (config.file.tls || IsLoopback(address->host)) return absl::OkStatus();
+  return InvalidArgument(
+      "--attach_listen: beyond loopback it needs TLS; give --config a file with tls, as `accelctl "
+      "init` writes one");
+}
+
 // An error begins with its flag.
 absl::Status ReadText(const Text& text, Config& config) {
   core::Settings& settings = config.settings;
@@ -271,6 +297,7 @@ absl::Status ReadText(const Text& text, Config& config) {
   RETURN_IF_ERROR(
       ReadNonzeroSize("--max_queued_bytes", text.max_queued_bytes, limits.max_queued_bytes));
   RETURN_IF_ERROR(ReadSandbox(text, config));
+  RETURN_IF_ERROR(ReadAttach(text, config));
   RETURN_IF_ERROR(ReadPeriod("--default_lease", text.default_lease, settings.default_lease));
   RETURN_IF_ERROR(ReadPeriod("--max_lease", text.max_lease, settings.max_lease));
   RETURN_IF_ERROR(ReadPeriod("--max_parked_time", text.max_parked_time, settings.max_parked_time,

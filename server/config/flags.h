@@ -25,6 +25,12 @@ struct Config {
   // Unset for none.
   std::optional<HostPort> metrics_listen;
   std::vector<std::string> metrics_hosts;
+  // Unset for none.
+  std::optional<HostPort> attach_listen;
+  absl::Duration attach_timeout;
+  absl::Duration attach_token_lifetime;
+  // Empty for the first that is on PATH.
+  std::string browser;
   worker::ProbeOptions probe;
   core::BudgetRules budgets;
   core::Settings settings;

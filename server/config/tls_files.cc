@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/ssl.h>
 #include <openssl/x509.h>
 
 #include <memory>
@@ -50,6 +51,19 @@ bool IsSignedBy(const std::string& chain, const std::string& authorities) {
 }
 
 }  // namespace
+
+std::shared_ptr<SSL_CTX> ServerContextOf(const TlsFiles& files) {
+  const absl::Cleanup forget_errors = ERR_clear_error;
+  const auto chain = ReadCertificates(files.certificate);
+  const Pointer<X509> own(sk_X509_shift(chain.get()), X509_free);
+  const auto key = ReadPem(files.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
+  SSL_CTX_set_options(context.get(), SSL_OP_NO_RENEGOTIATION);
+  // With files that OpenSSL refuses, every handshake fails.
+  SSL_CTX_use_cert_and_key(context.get(), own.get(), key.get(), chain.get(), /*override=*/1);
+  return context;
+}
 
 absl::Status CheckTls(const TlsFiles& files) {
   const absl::Cleanup forget_errors = ERR_clear_error;

@@ -11,6 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 
+struct ssl_ctx_st;
+
 namespace acceld::config {
 
 struct TlsFiles {
@@ -27,6 +29,8 @@ struct TlsFiles {
 
 // gRPC would take bad files, and then fail every handshake.
 absl::Status CheckTls(const TlsFiles& files);
+// For a server that asks for no client's certificate.
+std::shared_ptr<ssl_ctx_st> ServerContextOf(const TlsFiles& files);
 
 // The present `client_ca`, for certificates that passed a handshake under an earlier one.
 // Thread-safe.

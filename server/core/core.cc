@@ -59,7 +59,19 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
   OfferDevices();
 }
 
-absl::Status Core::UpdateDevices(Catalog catalog) {
+absl::Status Core::UpdateDevices(const Catalog& catalog) {
+  const absl::MutexLock lock(updating_);
+  const auto current = catalog_.Get();
+  return Replace(Catalog(catalog.probes(), current.get(), current->attached()));
+}
+
+absl::Status Core::UpdateAttached(std::vector<worker::ProbeResult> attached) {
+  const absl::MutexLock lock(updating_);
+  const auto current = catalog_.Get();
+  return Replace(Catalog(current->probes(), current.get(), std::move(attached)));
+}
+
+absl::Status Core::Replace(Catalog catalog) {
   // A device's accounts exist before anyone can open it.
   RETURN_IF_ERROR(budgets_.Update(catalog, ledger_));
   for (const auto& tenant : tenants_.List()) tenant->UpdateAccounts();
@@ -73,7 +85,10 @@ void Core::OfferDevices() {
   const auto current = catalog();
   for (const CatalogDevice& device : current->devices())
     environment_.observer.DeviceOffered(device.info);
-  if (const auto best = current->Select({}); best.ok()) warm_workers_.Provide(*best->front());
+  const auto ranked = current->Select({}).value_or(std::vector<const CatalogDevice*>());
+  const auto best =
+      std::ranges::find_if(ranked, [](const auto* device) { return device->agent == nullptr; });
+  if (best != ranked.end()) warm_workers_.Provide(**best);
 }
 
 Core::~Core() {

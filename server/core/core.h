@@ -7,9 +7,12 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "acceld/v1/cluster.pb.h"
 #include "acceld/v1/session.pb.h"
@@ -21,6 +24,7 @@
 #include "server/core/catalog/catalog.h"
 #include "server/core/catalog/quarantine.h"
 #include "server/core/link/link.h"
+#include "server/core/process/probe.h"
 #include "server/core/process/worker_process.h"
 #include "server/core/session/environment.h"
 #include "server/core/session_table.h"
@@ -60,8 +64,10 @@ class Core {
   void Reload(const TenantConfig& tenant_config);
 
   // Offers the devices of `catalog` from now on. Sessions keep those that they have open. An error
-  // changes nothing. For one thread at a time.
-  absl::Status UpdateDevices(Catalog catalog);
+  // changes nothing. The attached devices stay.
+  absl::Status UpdateDevices(const Catalog& catalog);
+  // The same for the attached devices alone, as a Catalog takes them.
+  absl::Status UpdateAttached(std::vector<worker::ProbeResult> attached);
 
   // These three tell of all tenants.
   v1::ServerInfo Describe() const;
@@ -83,11 +89,13 @@ class Core {
   void Stop();
 
  private:
+  absl::Status Replace(Catalog catalog) ABSL_EXCLUSIVE_LOCKS_REQUIRED(updating_);
   void OfferDevices();
   void OnPressure(const v1::PressureEvent& event);
   void TrimPoolsSoon();
 
   const Settings settings_;
+  absl::Mutex updating_;
   CurrentCatalog catalog_;
   Budgets budgets_;
   const std::string boot_id_;

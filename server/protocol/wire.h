@@ -150,7 +150,8 @@ struct Expose {
   BufferId buffer;
 };
 
-// Answered only if it fails. For an image, it is followed by an ImageShape.
+// Answered only if it fails. For an image, it is followed by an ImageShape, and for a codec by a
+// v1::CodecDescription.
 struct Allocate {
   static constexpr Type kType = Type::kAllocate;
   BufferId buffer;
@@ -163,7 +164,8 @@ struct Allocate {
   // cannot be had.
   uint64_t address = 0;
   // Whether it exports or imports memory, as a ControlRequest with the buffer's id has said.
-  uint64_t is_native = 0;
+  uint32_t is_native = 0;
+  uint32_t is_codec = 0;
 };
 
 // Discards that ControlRequest, if no Allocate has taken it.
@@ -262,12 +264,15 @@ enum class OperationKind : uint16_t {  // NOLINT(performance-enum-size): leaves 
   kTorch,
   kImageCopy,
   kClearImage,
+  kDecode,
+  kEncode,
 };
 
 // Inside the function, it would be built at every call.
 inline constexpr auto kOperationNames = std::to_array<std::string_view>(
     {"launch", "copy", "fill", "update", "barrier", "write", "read", "replay", "strided_copy",
-     "gemm", "recover", "read", "park", "resume", "torch", "image_copy", "clear_image"});
+     "gemm", "recover", "read", "park", "resume", "torch", "image_copy", "clear_image", "decode",
+     "encode"});
 
 constexpr std::string_view OperationName(OperationKind kind) {
   return kOperationNames[static_cast<size_t>(kind)];
@@ -400,6 +405,22 @@ struct Gemm {
 // Followed by its Ranges, and then the calls, which the daemon has not read.
 struct Torch {
   uint64_t range_count;
+};
+
+// The body of kDecode and kEncode. A packet that is sent follows it.
+struct CodecStep {
+  enum class Kind : uint32_t {  // NOLINT(performance-enum-size): leaves no padding.
+    kSend,
+    kReceive,
+    kFlush,
+  };
+
+  BufferId codec;
+  Kind kind;
+  uint32_t key = 0;
+  uint64_t number = 0;
+  // The image, or the bytes that receive a packet.
+  Range range = {};
 };
 
 // The body of a kBarrier that signals. A value of 0 stands for the operation's own.

@@ -68,7 +68,7 @@ class GrpcServer final : public Server {
         authenticator_(connections_, authorities_),
         peers_(endpoints.peers, endpoints.tls ? endpoints.tls->peer_ca : ""),
         dispatcher_(authenticator_),
-        service_(CreateService(core, dispatcher_, peers_, observer)),
+        service_(CreateService(core, dispatcher_, peers_, endpoints, observer)),
         reflection_(dispatcher_),
         shared_memory_(core, connections_, std::move(observer)) {
     AddHealthService(core, dispatcher_);

@@ -1,6 +1,7 @@
 // The gRPC server: the Acceld service, health and reflection. This header hides gRPC.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -8,9 +9,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "acceld/v1/session.pb.h"
+#include "base/api/errors.h"
 #include "base/os/file.h"
 #include "server/config/tls_files.h"
 #include "server/core/core.h"
+#include "server/core/tenancy/tenants.h"
 #include "server/rpc/calls/call_observer.h"
 
 namespace acceld::rpc {
@@ -26,6 +30,9 @@ struct Endpoints {
   std::map<std::string, Fd> inherited;
   // The daemons that SendBuffer may reach, as a client would list them.
   std::string peers;
+  // Answers CreateAttachToken.
+  std::function<absl::StatusOr<v1::AttachToken>(const core::Caller&)> attach =
+      [](const core::Caller&) { return Unsupported("attaching is off"); };
 };
 
 class Server {

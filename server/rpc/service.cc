@@ -160,13 +160,17 @@ absl::StatusOr<Response> RunCommand(const SessionCall& call, const Context& cont
 
 class ServiceImpl final : public Service {
  public:
-  ServiceImpl(core::Core& core, Dispatcher& dispatcher, Peers& peers, CallObserver observer)
+  ServiceImpl(core::Core& core, Dispatcher& dispatcher, Peers& peers, const Endpoints& endpoints,
+              CallObserver observer)
       : core_(core), dispatcher_(dispatcher), observer_(std::move(observer)) {
     AddListings();
     AddSessionLife();
     AddSessionCalls();
     AddCommands();
     AddClusterCalls(peers);
+    InTenant<v1::CreateAttachTokenRequest>(
+        "CreateAttachToken",
+        [attach = endpoints.attach](auto& caller, auto&, auto&) { return attach(caller); });
   }
 
  private:
@@ -382,8 +386,8 @@ class ServiceImpl final : public Service {
 }  // namespace
 
 std::unique_ptr<Service> CreateService(core::Core& core, Dispatcher& dispatcher, Peers& peers,
-                                       CallObserver observer) {
-  return std::make_unique<ServiceImpl>(core, dispatcher, peers, std::move(observer));
+                                       const Endpoints& endpoints, CallObserver observer) {
+  return std::make_unique<ServiceImpl>(core, dispatcher, peers, endpoints, std::move(observer));
 }
 
 }  // namespace acceld::rpc

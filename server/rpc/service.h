@@ -8,6 +8,7 @@
 #include "server/rpc/calls/call_observer.h"
 #include "server/rpc/calls/dispatcher.h"
 #include "server/rpc/peers.h"
+#include "server/rpc/server.h"
 
 namespace acceld::rpc {
 
@@ -15,6 +16,6 @@ using Service = v1::Acceld::WithRawMethod_Execute<v1::Acceld::Service>;
 
 // gRPC gets only Execute from the result. The other methods are added to `dispatcher`.
 std::unique_ptr<Service> CreateService(core::Core& core, Dispatcher& dispatcher, Peers& peers,
-                                       CallObserver observer);
+                                       const Endpoints& endpoints, CallObserver observer);
 
 }  // namespace acceld::rpc

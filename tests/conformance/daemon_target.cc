@@ -43,12 +43,15 @@ using test::Must;
 class SharedDaemon final : public ::testing::Environment {
  public:
   const std::string& address() {
+    if (!ChosenDaemon().empty()) return ChosenDaemon();
     if (daemon_ == nullptr) {
-      const auto name = [](std::string* out, const backend::Registration& entry) {
-        *out += NameOf(entry.kind);
-      };
-      std::vector<std::string> flags = {"--backends=" +
-                                        absl::StrJoin(backend::Registrations(), ",", name)};
+      std::vector<std::string> kinds;
+      for (const backend::Registration& entry : backend::Registrations()) {
+        // A browser takes seconds to start.
+        if (!entry.attaches || ChosenDevice().starts_with(NameOf(entry.kind)))
+          kinds.push_back(NameOf(entry.kind));
+      }
+      std::vector<std::string> flags = {"--backends=" + absl::StrJoin(kinds, ",")};
       for (const backend::Registration& entry : backend::Registrations()) {
         for (const auto& [key, value] : OptionsFor(entry.kind))
           flags.push_back(

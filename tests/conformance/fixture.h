@@ -62,7 +62,7 @@ class Conformance : public ::testing::TestWithParam<Route> {
 inline std::vector<Route> AllRoutes() {
   std::vector<Route> routes;
   for (const backend::Registration& registration : backend::Registrations()) {
-    routes.push_back({registration.kind, false});
+    if (!registration.attaches) routes.push_back({registration.kind, false});
     routes.push_back({registration.kind, true});
   }
   return routes;

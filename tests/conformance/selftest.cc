@@ -1,5 +1,5 @@
-// acceld-selftest [DEVICE]: the conformance suite, through a daemon of its own, on the host's
-// drivers.
+// acceld-selftest [DEVICE [ADDRESS]]: the conformance suite on the host's drivers, through a daemon
+// of its own or the one at that address.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -17,11 +17,12 @@ int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);
   const std::string device = argc > 1 ? argv[1] : "";
   const std::string kind = device.substr(0, device.find(':'));
-  if (argc > 2 || (!kind.empty() && !acceld::ParseName<acceld::v1::BackendKind>(kind))) {
+  if (argc > 3 || (!kind.empty() && !acceld::ParseName<acceld::v1::BackendKind>(kind))) {
     std::cerr << "selftest takes a backend or a device, such as rocm or rocm:1\n";
     return 2;
   }
   acceld::conformance::ChosenDevice() = device;
+  if (argc > 2) acceld::conformance::ChosenDaemon() = argv[2];
   GTEST_FLAG_SET(filter, absl::StrCat("*/", kind.empty() ? "*" : kind, "_daemon"));
   GTEST_FLAG_SET(brief, true);
   std::filesystem::current_path(acceld::NeighbourProgram(".."));

@@ -72,6 +72,12 @@ inline std::string& ChosenDevice() {
   return *name;
 }
 
+// The address of the daemon that it uses instead of its own, unless it is empty.
+inline std::string& ChosenDaemon() {
+  static absl::NoDestructor<std::string> address;
+  return *address;
+}
+
 // Vulkan's validation layers and the tests' PJRT plugin, where those are installed, and what the
 // CUDA test double needs.
 std::map<std::string, std::string> OptionsFor(v1::BackendKind backend);

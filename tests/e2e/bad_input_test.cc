@@ -120,7 +120,7 @@ TEST_F(Choice, AnExplicitChoiceNeverFallsBack) {
   EXPECT_TRUE(Fails(NewSession().OpenDevice("cpu:0"), v1::ERROR_REASON_NO_DEVICE, "not enabled"));
   Start({}, "cpu,dummy,metal");
   const Session session = NewSession();
-  EXPECT_TRUE(Fails(session.OpenDevice("metal"), v1::ERROR_REASON_NO_DEVICE, "not implemented"));
+  EXPECT_TRUE(Fails(session.OpenDevice("metal"), v1::ERROR_REASON_NO_DEVICE, "not attached"));
   EXPECT_TRUE(Fails(session.OpenDevice("cpu:1"), v1::ERROR_REASON_NO_DEVICE, "cpu:0, dummy:0"));
   v1::DeviceRequirements needs;
   needs.add_kernel_formats(v1::KERNEL_FORMAT_DUMMY);

@@ -12,6 +12,7 @@ import urllib.request
 from pathlib import Path
 
 import acceld
+import agents
 import pytest
 from cuda_hosts import CudaHost
 
@@ -160,6 +161,7 @@ def with_test_drivers():
 def open_device(start):
     """Opens a backend's device through the Python package, in a daemon of its own."""
     sessions = []
+    attached = contextlib.ExitStack()
 
     def open_it(backend, *flags, local=False, **options):
         if backend == "vulkan" and "VK_ADD_LAYER_PATH" in os.environ:
@@ -167,18 +169,26 @@ def open_device(start):
         if backend == "pjrt" and (plugin := os.getenv("ACCELD_TEST_PJRT_PLUGIN")):
             flags += (f"--backend_option=pjrt.plugin={plugin}",)
         wrapper = with_test_drivers() if backend in ("level_zero", "rocm") else ()
+        if backend == "metal":
+            flags += (agents.ATTACH,)
         daemon = start(f"--backends={backend}", "--quiet", *flags, wrapper=wrapper)
+        if backend == "metal":
+            attached.enter_context(agents.metal_agent(agents.link_for(daemon)))
         sessions.append(
             acceld.connect(daemon.local_address if local else daemon.address, **options)
         )
         try:
             return sessions[-1].device(backend)
         except acceld.NoDevice as error:
+            # A browser that is installed must work.
+            if "the daemon's Chromium" in str(error):
+                raise
             pytest.skip(str(error))
 
     yield open_it
     for session in sessions:
         session.close()
+    attached.close()
 
 
 @pytest.fixture

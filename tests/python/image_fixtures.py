@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 # "cuda double" is tests/drivers/cuda, and "cuda" a real GPU.
-BACKENDS = ["vulkan", "opengl", "wgpu", "d3d12", "d3d11", "opencl", "cuda double", "cuda"]
+BACKENDS = ["vulkan", "opengl", "wgpu", "webgpu", "d3d12", "d3d11", "opencl", "cuda double", "cuda"]
 WITH_SLANG = [each for each in BACKENDS if each != "opencl"]
 
 

@@ -17,6 +17,8 @@ PROGRAMS = {
     "pjrt": 4,
     "opencl": 1,
     "level_zero": 1,
+    "webgpu": 2,
+    "metal": 1,
 }
 
 

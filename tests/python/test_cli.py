@@ -89,7 +89,7 @@ def test_listings(start):
     }
     assert len(backends) == 18
     assert backends["BACKEND_KIND_DUMMY"]["available"]
-    assert backends["BACKEND_KIND_METAL"]["reason"] == "not implemented"
+    assert backends["BACKEND_KIND_METAL"]["reason"].startswith("not attached")
     budgets = {
         entry["name"]: entry for entry in json.loads(daemon.ctl("--json", "budgets"))["budgets"]
     }

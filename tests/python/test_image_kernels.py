@@ -44,6 +44,7 @@ LANGUAGES = {
     "vulkan": ["glsl", "slang"],
     "opengl": ["glsl", "slang"],
     "wgpu": ["wgsl", "glsl", "slang"],
+    "webgpu": ["wgsl", "slang"],
     "d3d12": ["hlsl", "slang"],
     "d3d11": ["hlsl", "slang"],
     "opencl": ["opencl"],

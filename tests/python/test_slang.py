@@ -11,6 +11,8 @@ TARGETS = {
     "wgpu": "spirv",
     "cpu": "cpp",
     "d3d12": "hlsl",
+    "webgpu": "wgsl",
+    "metal": "msl",
 }
 EVERY_ARGUMENT = """
     #include "weights.slang"
@@ -24,7 +26,7 @@ EVERY_ARGUMENT = """
     [shader("compute")] [numthreads(4, 2, 1)]
     void apply(uint lane: SV_GroupIndex, uniform RWByteAddressBuffer out, uniform Options own) {
       uint count, stride;
-      x.GetDimensions(count, stride);
+      COUNT;
       const float sum = weighed(lane) + options.bias + options.steps[1] +
                         own.steps[0] + own.range.y;
       out.Store(4 * lane, asuint(options.negate ? -sum - count : sum));
@@ -34,7 +36,9 @@ EVERY_ARGUMENT = """
     void main(uniform RWStructuredBuffer<Atomic<uint>> count) { count[0].add(1); }"""
 
 
-@pytest.mark.parametrize("backend", ["cuda", "vulkan", "opengl", "wgpu", "d3d12"])
+@pytest.mark.parametrize(
+    "backend", ["cuda", "vulkan", "opengl", "wgpu", "d3d12", "webgpu", "metal"]
+)
 def test_workgroup_memory_and_atomics_give_one_result_everywhere(open_device, kernels, backend):
     device = open_device(backend)
     values = np.random.default_rng(1).integers(0, 1 << 32, 100_003, np.uint32)
@@ -55,7 +59,9 @@ def test_every_kind_of_argument_arrives_alike(open_device, backend, target):
     device = open_device(backend)
     headers = {"weights.slang": "static const float WEIGHT = 2;"}
     # Slang leaves a bool in WGSL's uniform blocks, which cannot hold one.
-    defines = {"SCALE": 3, "FLAG": "uint" if target == "wgsl" else "bool"}
+    defines = {"SCALE": 3, "FLAG": "uint" if "wgsl" in (target, TARGETS[backend]) else "bool"}
+    # A buffer in Metal has no length.
+    defines["COUNT"] = "count = 9" if backend == "metal" else "x.GetDimensions(count, stride)"
     program = device.compile(
         EVERY_ARGUMENT, "slang", target=target, headers=headers, defines=defines
     )
@@ -80,10 +86,11 @@ def test_the_native_target_is_chosen_and_any_other_is_refused(open_device, kerne
     y = device.empty(100, np.float32)
     program.kernel()(device.array(np.arange(100, dtype=np.float32)), y, 100, grid=2)
     np.testing.assert_array_equal(y.numpy(), 2 * np.arange(100))
+    other = "wgsl" if backend == "metal" else "msl"
     with pytest.raises(
-        acceld.Unsupported, match=f"msl, but the device runs only {TARGETS[backend]}"
+        acceld.Unsupported, match=f"{other}, but the device runs only {TARGETS[backend]}"
     ):
-        device.compile(kernels / "scale.slang", target="msl")
+        device.compile(kernels / "scale.slang", target=other)
     with pytest.raises(acceld.CompileError, match=r"mine\.slang does not compile") as failure:
         device.compile("\nvoid f() { nonsense; }", "slang", name="mine.slang")
     assert "mine.slang:2" in failure.value.log

@@ -19,7 +19,20 @@ def random_index(chance, shape, lengths):
 
 @pytest.mark.parametrize(
     "backend",
-    ["cpu", "vulkan", "cuda", "opencl", "opengl", "wgpu", "d3d12", "d3d11", "level_zero", "rocm"],
+    [
+        "cpu",
+        "vulkan",
+        "cuda",
+        "opencl",
+        "opengl",
+        "wgpu",
+        "d3d12",
+        "d3d11",
+        "level_zero",
+        "rocm",
+        "webgpu",
+        "metal",
+    ],
 )
 def test_boxes_are_copied_and_nothing_around_them(open_device, backend):
     device = open_device(backend)

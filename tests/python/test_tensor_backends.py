@@ -20,6 +20,8 @@ GRAPHS = {
     "level_zero": 1,
     "d3d12": 4,
     "d3d11": 2,
+    "webgpu": 4,
+    "metal": 2,
 }
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -35,7 +37,7 @@ def test_random_graphs_match_numpy_fused_and_unfused(open_device, backend):
     checked = total = 0
     with runner_for(open_device(backend)) as runner:
         for seed in range(first, first + int(os.getenv("ACCELD_TEST_GRAPHS", GRAPHS[backend]))):
-            graph = Generator(seed, has_f64=not backend.startswith("d3d"))
+            graph = Generator(seed, has_f64=not backend.startswith(("d3d", "webgpu", "metal")))
             for _ in range(12):
                 graph.grow()
             outputs = graph.pool[::-3]
@@ -82,7 +84,7 @@ def test_long_rows_many_rows_and_large_products_are_right_before_and_after_tunin
                     )
 
 
-@pytest.mark.parametrize("backend", ["cuda", "vulkan", "opengl", "wgpu"])
+@pytest.mark.parametrize("backend", ["cuda", "vulkan", "opengl", "wgpu", "webgpu", "metal"])
 def test_many_small_numbers_are_right_whether_or_not_they_fill_words(open_device, backend):
     def update(x, y):
         x[:, 4:-4] -= y[:, :-8]

@@ -18,12 +18,12 @@ from tensor_messages import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-BACKENDS = ("cpu", "cuda", "vulkan", "opengl", "wgpu", "pjrt", "d3d12")
+BACKENDS = ("cpu", "cuda", "vulkan", "opengl", "wgpu", "pjrt", "d3d12", "webgpu", "metal")
 # PoCL compiles slowly, and gets the same text as the CPU but for functions and conversions.
 on_backends = pytest.mark.parametrize("runner", BACKENDS, indirect=True)
 with_opencl = pytest.mark.parametrize("runner", [*BACKENDS, "opencl"], indirect=True)
 # These may take a subnormal for 0.
-FLUSHING = ("vulkan", "opengl", "wgpu", "pjrt", "d3d12")
+FLUSHING = ("vulkan", "opengl", "wgpu", "pjrt", "d3d12", "webgpu", "metal")
 # The most units in the last place that a function may be off.
 UNARY = dict.fromkeys([*SMOOTH.split(), "sin", "cos"], 8) | {"tan": 16} | dict.fromkeys(ROUNDING, 0)
 BINARY = {
@@ -43,7 +43,9 @@ BINARY = {
 def runner(request, open_device):
     with runner_for(open_device(request.param)) as opened:
         opened.flushes = request.param in FLUSHING
-        opened.floats = ("f32",) if request.param == "d3d12" else ("f32", "f64")
+        opened.floats = (
+            ("f32",) if request.param in ("d3d12", "webgpu", "metal") else ("f32", "f64")
+        )
         yield opened
 
 

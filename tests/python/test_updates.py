@@ -9,7 +9,7 @@ import pytest
 from acceld.v1 import tensor_pb2
 from tensor_messages import runner_for
 
-BACKENDS = ["cuda", "vulkan", "opengl", "wgpu", "d3d12", "d3d11", "cpu", "pjrt"]
+BACKENDS = ["cuda", "vulkan", "opengl", "wgpu", "d3d12", "d3d11", "cpu", "pjrt", "webgpu", "metal"]
 
 
 def swap(a, b, _):

@@ -16,14 +16,14 @@ std::optional<v1::ProgramSource> KernelSource(const v1::Device& device, std::str
       {v1::KERNEL_FORMAT_CUDA, kCudaKernels}, {v1::KERNEL_FORMAT_GLSL, kGlslKernels},
       {v1::KERNEL_FORMAT_HIP, kCudaKernels},  {v1::KERNEL_FORMAT_OPENCL, kOpenClKernels},
       {v1::KERNEL_FORMAT_WGSL, kWgslKernels}, {v1::KERNEL_FORMAT_C, kCKernels},
-      {v1::KERNEL_FORMAT_HLSL, kHlslKernels}};
+      {v1::KERNEL_FORMAT_HLSL, kHlslKernels}, {v1::KERNEL_FORMAT_MSL, kMslKernels}};
   for (const int format : device.kernel_formats()) {
     if (!texts.contains(format)) continue;
     v1::ProgramSource source;
     source.set_format(static_cast<v1::KernelFormat>(format));
     source.set_name(name);
     std::string_view text = texts.at(format);
-    if (format == v1::KERNEL_FORMAT_WGSL) {
+    if (format == v1::KERNEL_FORMAT_WGSL || format == v1::KERNEL_FORMAT_MSL) {
       text.remove_prefix(text.find(absl::StrCat("// == ", name)));
       text = text.substr(0, text.find("\n// == "));
     }

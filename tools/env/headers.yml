@@ -1,7 +1,8 @@
 # Headers of the runtimes that backends load from the host, and of a reader of AMD's metadata;
-# and Slang's compiler.
+# and the compilers of Slang and of the browser's page.
 channels: [conda-forge]
 dependencies:
+  - esbuild=0.28.0 # --no-deps
   - libegl-devel=1.7.0 # --no-deps
   - libgl-devel=1.7.0 # --no-deps
   - msgpack-cxx=7.0.0 # --no-deps

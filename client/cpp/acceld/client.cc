@@ -106,6 +106,10 @@ absl::Status Client::EndSession(uint64_t id) const {
   return AskOnly<v1::Done>(*cluster_, "EndSession", request).status();
 }
 
+absl::StatusOr<v1::AttachToken> Client::CreateAttachToken() const {
+  return AskOnly<v1::AttachToken>(*cluster_, "CreateAttachToken", v1::CreateAttachTokenRequest());
+}
+
 absl::StatusOr<std::unique_ptr<Watch>> Client::WatchPressure(
     std::function<void(const v1::PressureEvent&)> on_event) const {
   ASSIGN_OR_RETURN(const auto node, cluster_->Only());

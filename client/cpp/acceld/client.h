@@ -139,6 +139,8 @@ class Client {
   absl::StatusOr<v1::ListSessionsResponse> ListSessions() const;
   // By its id in that listing. Only an admin may end another tenant's.
   absl::Status EndSession(uint64_t id) const;
+  // Lets one browser or Metal agent attach its devices, for this client's tenant.
+  absl::StatusOr<v1::AttachToken> CreateAttachToken() const;
   // Translates Slang to the code of a target.
   absl::StatusOr<v1::CompileResponse> Compile(const v1::CompileRequest& request) const;
   // These two return once they are watching.

@@ -46,6 +46,7 @@ absl::StatusOr<v1::KernelFormat> FormatByEnding(const fs::path& file) {
       {"spv", v1::KERNEL_FORMAT_SPIRV},
       {"cl", v1::KERNEL_FORMAT_OPENCL},
       {"mlir", v1::KERNEL_FORMAT_STABLEHLO},
+      {"metal", v1::KERNEL_FORMAT_MSL},
   });
   const std::string ending = EndingOf(file);
   for (const auto& [known, format] : kEndings) {
@@ -59,17 +60,17 @@ absl::StatusOr<v1::KernelFormat> FormatByEnding(const fs::path& file) {
 bool HasIncludes(v1::KernelFormat format) {
   return std::ranges::count(
              std::array{v1::KERNEL_FORMAT_C, v1::KERNEL_FORMAT_CUDA, v1::KERNEL_FORMAT_GLSL,
-                        v1::KERNEL_FORMAT_HIP, v1::KERNEL_FORMAT_HLSL, v1::KERNEL_FORMAT_OPENCL,
-                        v1::KERNEL_FORMAT_SLANG},
+                        v1::KERNEL_FORMAT_HIP, v1::KERNEL_FORMAT_HLSL, v1::KERNEL_FORMAT_MSL,
+                        v1::KERNEL_FORMAT_OPENCL, v1::KERNEL_FORMAT_SLANG},
              format) > 0;
 }
 
 // The compiler's errors quote what it reads, so a stranger's kernel must not name just any file.
 bool IsNamedAsSource(const fs::path& file) {
   static constexpr auto kEndings = std::to_array<std::string_view>(
-      {"c",   "cc",   "cl",    "clh", "comp",  "cpp",    "cu",   "cuh",   "cxx", "def",
-       "fxh", "glsl", "glslh", "h",   "hh",    "hip",    "hlsl", "hlsli", "hpp", "hxx",
-       "inc", "inl",  "ipp",   "ptx", "slang", "slangh", "tcc",  "tpp"});
+      {"c",   "cc",   "cl",    "clh",   "comp", "cpp",   "cu",     "cuh",   "cxx", "def",
+       "fxh", "glsl", "glslh", "h",     "hh",   "hip",   "hlsl",   "hlsli", "hpp", "hxx",
+       "inc", "inl",  "ipp",   "metal", "ptx",  "slang", "slangh", "tcc",   "tpp"});
   return std::ranges::count(kEndings, EndingOf(file)) > 0;
 }
 

@@ -214,6 +214,7 @@ from acceld.sessions import Session, connect
 from acceld.sync import Gate, SyncPoint, wait_all, wait_any
 from acceld.timings import Timings
 from acceld.triton_kernels import TritonKernel
+from acceld.video import Decoder, Encoder, Packet
 
 __version__ = "0.1.0"
 __array_api_version__ = "2025.12"
@@ -226,9 +227,11 @@ __all__ = [
     "Array",
     "CompileError",
     "DamagedFile",
+    "Decoder",
     "Device",
     "DeviceInfo",
     "DeviceLost",
+    "Encoder",
     "Error",
     "Gate",
     "GateFailed",
@@ -245,6 +248,7 @@ __all__ = [
     "Operand",
     "OutOfMemory",
     "Overflow",
+    "Packet",
     "PermissionDenied",
     "Program",
     "Queue",

@@ -16,7 +16,7 @@ _pack_two, _pack_three, _pack_four = (Struct(f"{count}B").pack for count in (2, 
 
 # The operations of a SubmitRequest.
 LAUNCH, COPY, FILL, UPDATE, BARRIER, REPLAY, STRIDED_COPY, GEMM = 3, 4, 5, 6, 7, 10, 11, 12
-RECOVER, IMAGE_COPY, CLEAR_IMAGE = 15, 20, 21
+RECOVER, IMAGE_COPY, CLEAR_IMAGE, DECODE, ENCODE = 15, 20, 21, 22, 23
 # The same in a GraphNode, and in a BenchmarkRequest.
 GRAPH_NODES = {LAUNCH: 1, COPY: 2, FILL: 3, UPDATE: 4, STRIDED_COPY: 5, GEMM: 6}
 GRAPH_NODES |= {IMAGE_COPY: 7, CLEAR_IMAGE: 8}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from acceld import _default_device, errors, graphs, images
+from acceld import _default_device, errors, graphs, images, video
 from acceld._connection._connection import encode_request
 from acceld._data import _host, _sources
 from acceld._data._shapes import shape_of
@@ -200,6 +200,44 @@ class Device(DeviceInfo, Queue):
         CUDA and OpenCL have, coordinates count texels instead of going from 0 to 1.
         """
         return Sampler(filter, address, mip_filter or filter, texel_coordinates)
+
+    def decoder(
+        self,
+        codec: str,
+        shape: Any,
+        *,
+        extradata: bytes | None = None,
+        matrix: str | None = None,
+        full_range: bool = False,
+        max_frames: int = 20,
+    ) -> video.Decoder:
+        """A decoder of "h264", "vp8", "vp9" or "av1", for frames of (height, width) pixels.
+
+        `extradata`, `matrix` ("bt601" or "bt709") and `full_range` are what the container says of
+        the stream. The session is charged for `max_frames` frames, which it decodes ahead.
+        """
+        return video.Decoder(
+            self,
+            shape,
+            max_frames,
+            codec=codec,
+            extradata=extradata or b"",
+            matrix=video.matrix_number(matrix),
+            full_range=full_range,
+        )
+
+    def encoder(
+        self,
+        codec: str,
+        shape: Any,
+        *,
+        bitrate: int | None = None,
+        frame_rate: float = 30,
+        max_frames: int = 20,
+    ) -> video.Encoder:
+        """An encoder, likewise. `bitrate` is in bits per second, by default a quarter per pixel."""
+        rates = {"bitrate": int(bitrate or 0), "frame_rate": float(frame_rate)}
+        return video.Encoder(self, shape, max_frames, codec=codec, **rates)
 
     def shared(self, name: str) -> Array:
         """A read-only array of what some session of the tenant has offered with `Array.share`."""

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -114,6 +115,21 @@ void DropSamplersOfSizes(std::string& hlsl) {
   }
 }
 
+// A browser allows `read_write` for few formats, and most kernels only write an RWTexture.
+void NarrowUnreadTextures(std::string& wgsl) {
+  constexpr std::string_view kType = " : texture_storage_";
+  constexpr std::string_view kBoth = "read_write";
+  std::vector<size_t> accesses;
+  for (size_t at = 0; (at = wgsl.find(kType, at)) != kNowhere; at += kType.size()) {
+    const size_t name = wgsl.find_last_of(" (", at - 1) + 1;
+    if (absl::StrContains(wgsl, absl::StrCat("textureLoad((", wgsl.substr(name, at - name), ")")))
+      return;
+    const size_t end = wgsl.find('>', at);
+    if (std::string_view(wgsl).substr(0, end).ends_with(kBoth)) accesses.push_back(end);
+  }
+  for (const size_t end : accesses) wgsl.replace(end - kBoth.size(), kBoth.size(), "     write");
+}
+
 }  // namespace
 
 absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
@@ -126,6 +142,7 @@ absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
   if (target == v1::KERNEL_FORMAT_WGSL) {
     // It writes push constants as a uniform block without a binding.
     absl::StrReplaceAll({{"\nvar<uniform> ", "\nvar<push_constant> "}}, &code);
+    NarrowUnreadTextures(code);
   } else if (target == v1::KERNEL_FORMAT_GLSL) {
     // OpenGL has no scopes, so every barrier becomes the widest.
     absl::StrReplaceAll({{"#extension GL_KHR_memory_scope_semantics : require",
@@ -134,6 +151,10 @@ absl::Status Adapt(v1::KernelFormat target, Kernel& kernel) {
                          {"memoryBarrier(gl_Scope", "acceld_fence(gl_Scope"}},
                         &code);
     TruncateRemainders(target, code);
+  } else if (target == v1::KERNEL_FORMAT_MSL) {
+    // Halves round to even, as on the other targets.
+    absl::StrReplaceAll(
+        {{"using namespace metal;\n", "using namespace metal;\n#define round rint\n"}}, &code);
   } else if (target == v1::KERNEL_FORMAT_HLSL) {
     DropSamplersOfSizes(code);
     TruncateRemainders(target, code);

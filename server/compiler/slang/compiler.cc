@@ -228,7 +228,7 @@ absl::StatusOr<Kernel> CompileAlone(const v1::ProgramSource& source, v1::KernelF
 absl::StatusOr<std::string> CompilerIdentity() {
   ASSIGN_OR_RETURN(const Api* api, Api::Get());
   // The number changes with the meaning of module.proto.
-  return absl::StrCat("slang ", api->spGetBuildTagString(), " module 3");
+  return absl::StrCat("slang ", api->spGetBuildTagString(), " module 4");
 }
 
 absl::StatusOr<Module> CompileModule(const v1::ProgramSource& source, v1::KernelFormat target,

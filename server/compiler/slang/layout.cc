@@ -25,7 +25,8 @@ namespace acceld::compile::slang {
 namespace {
 
 constexpr auto kBytes = SLANG_PARAMETER_CATEGORY_UNIFORM;
-// HLSL numbers each of the last four apart, and the other shaders have only the first.
+// HLSL numbers each of the last four apart. Metal has all buffers in the second, and the other
+// shaders have only the first.
 constexpr std::array kSlots = {
     SLANG_PARAMETER_CATEGORY_DESCRIPTOR_TABLE_SLOT, SLANG_PARAMETER_CATEGORY_CONSTANT_BUFFER,
     SLANG_PARAMETER_CATEGORY_SHADER_RESOURCE, SLANG_PARAMETER_CATEGORY_UNORDERED_ACCESS,
@@ -121,8 +122,10 @@ class Walker {
   }
 
   Kernel::Slot SlotAt(const Place& place, SlangParameterCategory in_hlsl) const {
-    const size_t index =
-        target_ == v1::KERNEL_FORMAT_HLSL ? std::ranges::find(kSlots, in_hlsl) - kSlots.begin() : 0;
+    const auto category = target_ == v1::KERNEL_FORMAT_HLSL  ? in_hlsl
+                          : target_ == v1::KERNEL_FORMAT_MSL ? SLANG_PARAMETER_CATEGORY_METAL_BUFFER
+                                                             : kSlots[0];
+    const size_t index = std::ranges::find(kSlots, category) - kSlots.begin();
     Kernel::Slot slot;
     slot.set_set(place.sets[index]);
     slot.set_binding(place.bindings[index]);
@@ -298,7 +301,7 @@ class Walker {
   absl::StatusOr<v1::Binding*> AddOpaque(const Place& place, v1::Binding::Type type,
                                          bool read_only) {
     if (place.in_array) return Unbindable(place);
-    if (target_ == v1::KERNEL_FORMAT_CPP)
+    if (target_ == v1::KERNEL_FORMAT_CPP || target_ == v1::KERNEL_FORMAT_MSL)
       return Refuse(place, "a texture or a sampler, and this device has no images");
     Kernel::Buffer& buffer = AddBuffer(place, read_only, v1::NUMBER_FORMAT_UNSPECIFIED);
     buffer.set_offset(place.offset);
@@ -327,6 +330,9 @@ class Walker {
     if (target_ == v1::KERNEL_FORMAT_HLSL && texture->slot.combined()) {
       *kernel_.mutable_buffers()->rbegin()->mutable_sampler_slot() =
           SlotAt(place, SLANG_PARAMETER_CATEGORY_SAMPLER_STATE);
+    } else if (target_ == v1::KERNEL_FORMAT_WGSL && texture->slot.combined()) {
+      Kernel::Buffer& buffer = *kernel_.mutable_buffers()->rbegin();
+      (*buffer.mutable_sampler_slot() = buffer.slot()).set_binding(buffer.slot().binding() + 1);
     }
     return absl::OkStatus();
   }

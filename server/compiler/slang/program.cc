@@ -28,13 +28,13 @@
 namespace acceld::compile::slang {
 namespace {
 
-// WGSL makes two bindings of a combined sampler, for one. HLSL numbers what is read, what is
-// written and its constant buffers apart.
+// HLSL numbers what is read, what is written and its constant buffers apart.
 bool IsSameSort(const v1::Binding& ours, const v1::Binding& native, v1::KernelFormat target) {
   if (target == v1::KERNEL_FORMAT_HLSL)
     return ours.type() == native.type() && ours.read_only() == native.read_only();
   if (backend::IsBuffer(ours)) return backend::IsBuffer(native);
-  return ours.type() == native.type() && ours.image().combined() == native.image().combined();
+  return ours.type() == native.type() &&
+         (target == v1::KERNEL_FORMAT_WGSL || ours.image().combined() == native.image().combined());
 }
 
 // Of the image in that binding, on CUDA.
@@ -235,7 +235,8 @@ bool Reads(const v1::ProgramSource& source) {
 std::vector<v1::KernelFormat> TargetsOf(const v1::Device& device) {
   std::vector<v1::KernelFormat> targets;
   for (const auto format : {v1::KERNEL_FORMAT_CUDA, v1::KERNEL_FORMAT_SPIRV, v1::KERNEL_FORMAT_WGSL,
-                            v1::KERNEL_FORMAT_GLSL, v1::KERNEL_FORMAT_HLSL, v1::KERNEL_FORMAT_C}) {
+                            v1::KERNEL_FORMAT_GLSL, v1::KERNEL_FORMAT_HLSL, v1::KERNEL_FORMAT_MSL,
+                            v1::KERNEL_FORMAT_C}) {
     if (std::ranges::count(device.kernel_formats(), format) > 0)
       targets.push_back(format == v1::KERNEL_FORMAT_C ? v1::KERNEL_FORMAT_CPP : format);
   }

@@ -98,7 +98,7 @@ absl::Status Budgets::ApplyRule(std::string_view rule, std::optional<uint64_t> L
     return InvalidArgument("there is no such budget; the budgets are ",
                            absl::StrJoin(entries, ", ", format));
   }
-  LOG(WARNING) << "ignoring the budget for " << name << ", which is not available";
+  LOG(WARNING) << "the budget for " << name << " has no effect while that is not available";
   return absl::OkStatus();
 }
 

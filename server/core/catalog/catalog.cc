@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "acceld/v1/error.pb.h"
+#include "base/api/backend_notes.h"
 #include "base/api/errors.h"
 #include "base/api/names.h"
 #include "base/os/host.h"
@@ -145,8 +146,9 @@ int CatalogDevice::HeapOf(v1::MemoryType type) const {
   return -1;
 }
 
-Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous)
-    : probes_(std::move(probes)) {
+Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous,
+                 std::vector<worker::ProbeResult> attached)
+    : probes_(std::move(probes)), attached_(std::move(attached)) {
   for (worker::ProbeResult& probe : probes_) {
     if (previous != nullptr && probe.inconclusive) KeepEarlierResult(previous->probes_, probe);
     if (probe.driver.backend() == v1::BACKEND_KIND_UNSPECIFIED) {
@@ -158,22 +160,43 @@ Catalog::Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previou
     backend.set_kind(probe.driver.backend());
     backend.set_reason(probe.reason);
     backend.set_failed_test(probe.failed_test);
-    sandbox_gaps_.insert(probe.sandbox_gaps.begin(), probe.sandbox_gaps.end());
-    for (uint32_t index = 0; index < probe.devices.size(); ++index) {
-      if (!IsUsable(probe.devices[index])) continue;
-      v1::Device info = probe.devices[index];
-      info.set_backend(backend.kind());
-      info.clear_name();
-      devices_.push_back({std::move(info), probe.driver, index, probe.devices[index].uuid(),
-                          ExclusiveGroupOf(probe, index)});
-      backend.set_device_count(backend.device_count() + 1);
-      backend.set_available(true);
-    }
+    AddDevices(probe, backend);
   }
+  AddAttached();
   if (previous != nullptr) KeepNames(*previous);
   NameTheRest();
   UnifyHeaps();
   MarkExclusiveHardware();
+}
+
+void Catalog::AddDevices(const worker::ProbeResult& probe, v1::Backend& backend) {
+  sandbox_gaps_.insert(probe.sandbox_gaps.begin(), probe.sandbox_gaps.end());
+  for (uint32_t index = 0; index < probe.devices.size(); ++index) {
+    if (!IsUsable(probe.devices[index])) continue;
+    v1::Device info = probe.devices[index];
+    info.set_backend(backend.kind());
+    info.clear_name();
+    devices_.push_back({std::move(info), probe.driver, index, probe.devices[index].uuid(),
+                        ExclusiveGroupOf(probe, index), false, probe.agent});
+    backend.set_device_count(backend.device_count() + 1);
+    backend.set_available(true);
+  }
+}
+
+void Catalog::AddAttached() {
+  for (v1::Backend& backend : backends_) {
+    std::vector<std::string> notes = NotesIn(backend.reason());
+    for (const worker::ProbeResult& probe : attached_) {
+      if (probe.driver.backend() != backend.kind()) continue;
+      AddDevices(probe, backend);
+      // The first note says that none is attached.
+      notes[0] = probe.reason;
+      backend.clear_reason();
+      for (const std::string& note : notes) {
+        if (!note.empty()) AddNote(*backend.mutable_reason(), note);
+      }
+    }
+  }
 }
 
 void Catalog::KeepNames(const Catalog& previous) {
@@ -255,9 +278,12 @@ absl::StatusOr<std::vector<const CatalogDevice*>> Catalog::Select(
       refusals.push_back(absl::StrCat(device.info.name(), " ", shortfall));
     }
   }
-  // Device types are numbered in order of preference, and so are the backends.
-  std::ranges::stable_sort(matches, {},
-                           [](const CatalogDevice* device) { return device->info.type(); });
+  // Device types are numbered in order of preference, and so are the backends. An attached GPU is
+  // a network away, so it comes after all of the host's.
+  std::ranges::stable_sort(matches, {}, [](const CatalogDevice* device) {
+    const v1::DeviceType type = device->info.type();
+    return device->agent != nullptr ? std::max(type, v1::DEVICE_TYPE_INTEGRATED_GPU) : type;
+  });
   if (!matches.empty()) return matches;
   if (refusals.empty()) return NoSuchDevice(name);
   return MakeError(v1::ERROR_REASON_NO_DEVICE,

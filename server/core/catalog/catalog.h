@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "acceld/v1/device.pb.h"
+#include "server/core/link/link.h"
 #include "server/core/process/probe.h"
 #include "server/protocol/control.pb.h"
 
@@ -40,6 +41,8 @@ struct CatalogDevice {
   // Whether its hardware is exclusive under any backend, so that an idle worker would be in the
   // way.
   bool on_exclusive_hardware = false;
+  // Null unless it is attached.
+  std::shared_ptr<worker::Agent> agent = nullptr;
 };
 
 // `name` is as in a v1::DeviceSelector, in lower case.
@@ -52,9 +55,12 @@ class Catalog {
   // Names the devices, and gives one physical heap the same id and size under every backend.
   // A device that is in `previous` keeps its name, whatever its index is now. A backend whose probe
   // was inconclusive keeps its devices.
-  explicit Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous = nullptr);
+  // `attached` has a result for each device of an agent, and for an agent that failed, the reason.
+  explicit Catalog(std::vector<worker::ProbeResult> probes, const Catalog* previous = nullptr,
+                   std::vector<worker::ProbeResult> attached = {});
 
   const std::vector<worker::ProbeResult>& probes() const { return probes_; }
+  const std::vector<worker::ProbeResult>& attached() const { return attached_; }
   const std::vector<v1::Backend>& backends() const { return backends_; }
   const std::vector<CatalogDevice>& devices() const { return devices_; }
   const std::set<std::string>& sandbox_gaps() const { return sandbox_gaps_; }
@@ -70,6 +76,8 @@ class Catalog {
       const v1::DeviceSelector& selector) const;
 
  private:
+  void AddDevices(const worker::ProbeResult& probe, v1::Backend& backend);
+  void AddAttached();
   void KeepNames(const Catalog& previous);
   void NameTheRest();
   void UnifyHeaps();
@@ -77,6 +85,7 @@ class Catalog {
   absl::Status NoSuchDevice(std::string_view name) const;
 
   std::vector<worker::ProbeResult> probes_;
+  std::vector<worker::ProbeResult> attached_;
   std::vector<v1::Backend> backends_;
   std::vector<CatalogDevice> devices_;
   std::set<std::string> sandbox_gaps_;

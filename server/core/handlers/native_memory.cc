@@ -54,12 +54,13 @@ absl::Status CheckNativeRequest(const v1::Device& device, const v1::NativeMemory
 // Whether its memory can be exchanged for other memory.
 absl::Status CheckMovable(const Buffer& buffer) {
   RETURN_IF_ERROR(CheckAlive(buffer));
-  const std::string_view obstacle =
-      !buffer.IsOwn() || buffer.shared != nullptr || buffer.image || buffer.is_native
-          ? "it is an image, a variable, or shared already"
-      : buffer.memory_type != v1::MEMORY_TYPE_DEVICE_LOCAL ? "it is not device_local"
-      : buffer.address_taken                               ? "its address has been taken"
-      : buffer.ref_count > 1                               ? "a graph or a transfer uses it"
+  const std::string_view obstacle = !buffer.IsOwn() || buffer.shared != nullptr || buffer.image ||
+                                            buffer.codec || buffer.is_native
+                                        ? "it is an image, a codec, a variable, or shared already"
+                                    : buffer.memory_type != v1::MEMORY_TYPE_DEVICE_LOCAL
+                                        ? "it is not device_local"
+                                    : buffer.address_taken ? "its address has been taken"
+                                    : buffer.ref_count > 1 ? "a graph or a transfer uses it"
                                                            : "";
   if (obstacle.empty()) return absl::OkStatus();
   return InvalidArgument("buffer ", buffer.id, " cannot move to exported memory: ", obstacle);

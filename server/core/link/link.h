@@ -16,6 +16,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/os/file.h"
 #include "server/core/link/output_log.h"
 #include "server/protocol/control.pb.h"
 #include "server/protocol/wire.h"
@@ -108,6 +109,14 @@ struct Link {
   std::shared_ptr<MessageChannel> messages;
   std::shared_ptr<BulkMemory> bulk;
   std::shared_ptr<Supervisor> supervisor;
+};
+
+// A program on another machine, or a browser on this one, that holds a device for workers.
+class Agent {
+ public:
+  virtual ~Agent() = default;
+  // Returns at once, with a socket for one worker. That is killed when the agent is gone.
+  virtual absl::StatusOr<Fd> Connect(std::weak_ptr<Supervisor> worker) = 0;
 };
 
 class Launcher {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
 #include "acceld/v1/error.pb.h"
+#include "acceld/v1/video.pb.h"
 #include "base/api/errors.h"
 #include "base/api/images.h"
 #include "base/api/names.h"
@@ -17,6 +18,7 @@
 #include "server/core/model/device_memory.h"
 #include "server/core/model/point.h"
 #include "server/core/swapping/holdings.h"
+#include "server/core/validation/codecs.h"
 #include "server/core/validation/images.h"
 
 namespace acceld::core {
@@ -38,6 +40,7 @@ absl::StatusOr<uint32_t> UsageBits(const v1::AllocateBufferRequest& request) {
 
 uint64_t CostOf(const Buffer& buffer) {
   if (buffer.size >= kAbsurdSize) return buffer.size;
+  if (buffer.codec) return FootprintOf(*buffer.codec);
   const uint64_t size = buffer.image ? buffer.image->EstimateFootprint() : buffer.size;
   return RoundUp(std::max<uint64_t>(size, 1),
                  buffer.device->info().limits().allocation_granularity());
@@ -54,6 +57,17 @@ absl::Status MakeImage(const v1::AllocateBufferRequest& request, Buffer& buffer)
   buffer.size = shape.bytes();
   buffer.usage =
       1U << v1::BUFFER_USAGE_TRANSFER_SOURCE | 1U << v1::BUFFER_USAGE_TRANSFER_DESTINATION;
+  return absl::OkStatus();
+}
+
+absl::Status MakeCodec(const v1::AllocateBufferRequest& request, Buffer& buffer) {
+  if (request.size() != 0 || !request.usage().empty() || request.has_image() ||
+      buffer.memory_type != v1::MEMORY_TYPE_DEVICE_LOCAL) {
+    return InvalidArgument("a codec has no size, usage, memory type or image");
+  }
+  ASSIGN_OR_RETURN(auto codec, CheckCodec(request.codec(), buffer.device->info()));
+  buffer.codec = std::make_unique<v1::CodecDescription>(std::move(codec));
+  buffer.usage = 0;
   return absl::OkStatus();
 }
 
@@ -111,6 +125,7 @@ absl::StatusOr<std::shared_ptr<Buffer>> MemoryManager::Allocate(
                             ? v1::MEMORY_TYPE_DEVICE_LOCAL
                             : request.memory_type();
   if (request.has_image()) RETURN_IF_ERROR(MakeImage(request, *buffer));
+  if (request.has_codec()) RETURN_IF_ERROR(MakeCodec(request, *buffer));
   const int heap = device->catalog().HeapOf(buffer->memory_type);
   if (heap < 0) return Unsupported("there is no ", NameOf(buffer->memory_type), " memory");
   buffer->heap = heap;
@@ -174,10 +189,11 @@ absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
     buffer.known_to_worker = true;
     device.memory().Add(allocation.buffer);
     device.RaiseMemoryLimit();
+    const std::string codec = buffer.codec ? buffer.codec->SerializeAsString() : "";
     device.worker().Send(
         wire::Allocate{buffer.id, cost, static_cast<uint32_t>(buffer.memory_type), buffer.zero,
-                       buffer.share, allocation.address, buffer.is_native},
-        buffer.image ? BytesOf(*buffer.image) : std::string_view());
+                       buffer.share, allocation.address, buffer.is_native, buffer.codec != nullptr},
+        buffer.image ? BytesOf(*buffer.image) : std::string_view(codec));
     return false;
   }
   if (!std::exchange(allocation.announced, true)) ledger_.Announce(*shortage);
@@ -202,8 +218,9 @@ absl::StatusOr<bool> MemoryManager::TryAdmit(Deferred& allocation) {
 std::optional<Shortage> MemoryManager::ChargeOrSwap(Deferred& allocation, uint64_t cost) {
   const Buffer& buffer = *allocation.buffer;
   DeviceMemory& memory = buffer.device->memory();
-  const Growth growth{buffer.heap == 0 ? cost : 0,
-                      buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL && !buffer.is_native};
+  const Growth growth{
+      buffer.heap == 0 ? cost : 0,
+      buffer.memory_type == v1::MEMORY_TYPE_DEVICE_LOCAL && !buffer.is_native && !buffer.codec};
   const bool has_asked = allocation.request != nullptr || allocation.swap_refused;
   if (const auto request = std::exchange(allocation.request, nullptr); request && request->refusal)
     return request->refusal;

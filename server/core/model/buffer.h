@@ -1,5 +1,5 @@
-// A buffer, which may be an image or a semaphore, and a mapped range of one. The MemoryManager runs
-// their lives, under the session's lock.
+// A buffer, which may be an image, a semaphore or a codec, and a mapped range of one. The
+// MemoryManager runs their lives, under the session's lock.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "acceld/v1/command.pb.h"
 #include "acceld/v1/device.pb.h"
+#include "acceld/v1/video.pb.h"
 #include "base/api/images.h"
 #include "server/core/model/program.h"
 #include "server/core/model/resource.h"
@@ -52,6 +53,8 @@ struct Buffer final : Resource {
   std::shared_ptr<const SharedBytes> shared;
   // Set where it is an image, whose texels are its bytes.
   std::unique_ptr<const ImageShape> image;
+  // Set where it is a video encoder or decoder, which has no bytes, and no usage.
+  std::unique_ptr<const v1::CodecDescription> codec;
   v1::MemoryType memory_type{};
   // Its mappings and graphs.
   uint32_t pins = 0;

@@ -184,23 +184,24 @@ class Snapshot::Builder {
     snapshot_.devices_.push_back({.device = device, .has_failures = saved.has_failures()});
   }
 
-  // A copy would seem to work, while the other program saw none of it.
-  static absl::Status NoLongerShared(const Buffer& buffer) {
-    return BlameCommand(UnknownObject("buffer ", buffer.id, " did not survive parking: it was ",
-                                      "shared with another program; export or import it again"),
+  static absl::Status NotParked(const Buffer& buffer) {
+    // A copy of shared memory would seem to work, while the other program saw none of it.
+    const char* why = buffer.codec
+                          ? "it was a video codec; make another, and begin at a key frame"
+                          : "it was shared with another program; export or import it again";
+    return BlameCommand(UnknownObject("buffer ", buffer.id, " did not survive parking: ", why),
                         "resume", IdOf(buffer));
   }
 
   void AddBuffer(const std::shared_ptr<Buffer>& buffer) {
     const Place* place = PlaceOf(*buffer);
     if (place == nullptr) return;
-    if (!buffer->error.ok() || buffer->is_native) {
+    if (!buffer->error.ok() || buffer->is_native || buffer->codec) {
       if (IsRemoved(*buffer)) return;
       parked::FailedObject& failed = *saved_.add_failed();
       failed.set_kind(Buffer::kKind);
       failed.set_id(IdOf(*buffer));
-      *failed.mutable_error() =
-          ToProto(buffer->error.ok() ? NoLongerShared(*buffer) : buffer->error);
+      *failed.mutable_error() = ToProto(buffer->error.ok() ? NotParked(*buffer) : buffer->error);
       return;
     }
     parked::Buffer& saved = *place->saved->add_buffers();

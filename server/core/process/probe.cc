@@ -151,8 +151,12 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
         set != options.backend_options.end()) {
       result.driver.mutable_options()->insert(set->second.begin(), set->second.end());
     }
-    if (options.backends ? std::ranges::count(*options.backends, entry.backend()) == 0
-                         : !entry.on_by_default()) {
+    result.attaches = entry.attaches();
+    if (result.attaches) {
+      result.reason = "not attached; see `accelctl attach --help`";
+      if (!entry.caveat().empty()) AddNote(result.reason, entry.caveat());
+    } else if (options.backends ? std::ranges::count(*options.backends, entry.backend()) == 0
+                                : !entry.on_by_default()) {
       result.reason = "not enabled; name it in --backends";
     }
   }
@@ -161,12 +165,19 @@ absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& optio
   for (int kind = 1; kind <= v1::BackendKind_MAX; ++kind) {
     const auto is_kind = [&](const ProbeResult& result) { return result.driver.backend() == kind; };
     if (std::ranges::any_of(results, is_kind)) continue;
-    results.push_back({.reason = "not implemented"});
+    results.push_back({.reason = "not in this build"});
     results.back().driver.set_backend(static_cast<v1::BackendKind>(kind));
   }
   results.push_back({.reason = DescribeTorch(torch)});
   if (options.sandbox) *results.back().driver.mutable_sandbox() = implemented.sandbox();
   return results;
+}
+
+absl::StatusOr<ProbeResult> ProbeAgent(const ProbeOptions& options, const DriverConfig& driver) {
+  ProbeResult result{.driver = driver};
+  RETURN_IF_ERROR(Probe(options, result));
+  if (result.devices.empty()) return Unavailable(result.reason);
+  return result;
 }
 
 absl::StatusOr<SensorReadings> ReadSensors(const ProbeOptions& options,

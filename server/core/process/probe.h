@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "acceld/v1/device.pb.h"
+#include "server/core/link/link.h"
 #include "server/protocol/control.pb.h"
 
 namespace acceld::worker {
@@ -57,6 +59,10 @@ struct ProbeResult {
   bool wants_retry = false;
   // Whether a device is there, but does not work as it should.
   bool failed_test = false;
+  // Whether the backend's devices come from agents, so that no search finds any.
+  bool attaches = false;
+  // Set in the result for one agent's device.
+  std::shared_ptr<Agent> agent = nullptr;
 };
 
 // What is known before a search.
@@ -67,11 +73,13 @@ struct EarlierSearch {
   bool only_retry = false;
 };
 
-// One result for every kind: first the implemented ones, in order of preference. The last has no
-// kind, and is for a worker without a device. Fails if the worker program cannot be run, or a
-// backend refuses its options.
+// One result for every kind, in order of preference. The last has no kind, and is for a worker
+// without a device. Fails if the worker program cannot be run, or a backend refuses its options.
 absl::StatusOr<std::vector<ProbeResult>> ProbeBackends(const ProbeOptions& options,
                                                        const EarlierSearch& earlier = {});
+
+// Has a worker check what an agent says of its device, which is among the options of `driver`.
+absl::StatusOr<ProbeResult> ProbeAgent(const ProbeOptions& options, const DriverConfig& driver);
 
 using SensorReadings = std::map<std::string, Sensors>;
 

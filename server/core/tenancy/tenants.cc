@@ -133,6 +133,7 @@ void Tenant::SetLimits() const {
 }
 
 bool Tenant::MayUse(const v1::Device& device) const {
+  if (!device.owner().empty() && device.owner() != name_) return false;
   const auto rules = policy();
   const auto& allowed = rules->devices;
   return !allowed ||
@@ -285,6 +286,12 @@ absl::StatusOr<Caller> Tenants::Identify(Credentials credentials) const {
 bool Tenants::Knows(const Caller& caller) const {
   const auto now = Identify(caller.credentials);
   return now.ok() && now->tenant == caller.tenant;
+}
+
+bool Tenants::IsOpenToAll(const Tenant& tenant) const {
+  const auto present = snapshot();
+  return present->has_only_default ? !present->config.owner
+                                   : tenant.name() == present->config.anonymous;
 }
 
 std::vector<std::shared_ptr<Tenant>> Tenants::List() const {

@@ -107,6 +107,8 @@ class Tenants {
   absl::StatusOr<Caller> Identify(Credentials credentials) const;
   // Whether its credentials are still those of its tenant.
   bool Knows(const Caller& caller) const;
+  // Whether callers become that tenant without showing who they are.
+  bool IsOpenToAll(const Tenant& tenant) const;
   std::vector<std::shared_ptr<Tenant>> List() const;
 
  private:

@@ -67,6 +67,7 @@ absl::Status CheckUsage(const Buffer& buffer, v1::BufferUsage usage) {
   if (buffer.HasUsage(usage)) return absl::OkStatus();
   RETURN_IF_ERROR(CheckNotImage(buffer));
   if (buffer.is_semaphore) return InvalidArgument("buffer ", buffer.id, " is a semaphore");
+  if (buffer.codec) return InvalidArgument("buffer ", buffer.id, " is a video codec");
   if (buffer.shared != nullptr)
     return InvalidArgument("buffer ", buffer.id, " is shared, and so read-only");
   return InvalidArgument("buffer ", buffer.id, " was not allocated with the usage ", NameOf(usage));

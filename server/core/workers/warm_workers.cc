@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/error.pb.h"
 #include "base/api/errors.h"
+#include "base/os/file.h"
 #include "base/os/host.h"
 #include "base/status_macros.h"
 #include "google/protobuf/util/message_differencer.h"
@@ -15,6 +16,13 @@
 
 namespace acceld::core {
 namespace {
+
+absl::Status ConnectToAgent(worker::Agent& agent, const worker::Link& link) {
+  ASSIGN_OR_RETURN(const Fd socket, agent.Connect(link.supervisor));
+  worker::ControlRequest request;
+  request.set_agent_socket(true);
+  return link.messages->SendControl(request, socket.get());
+}
 
 // Opening a device slows the driver for everyone, so the session that took the last warm worker
 // gets to its first result before the next one starts.
@@ -129,7 +137,11 @@ absl::StatusOr<worker::Link> WarmWorkers::StartWorker(
   *open.mutable_device() = device.info;
   open.set_native_graphs(services_.settings.native_graphs);
   auto link = services_.launcher.Start(open, std::move(listener));
-  if (link.ok()) services_.observer.WorkerStarted(device.info);
+  if (!link.ok()) return link;
+  services_.observer.WorkerStarted(device.info);
+  if (device.agent == nullptr) return link;
+  const absl::Status connected = ConnectToAgent(*device.agent, *link);
+  if (!connected.ok()) link->supervisor->Kill(connected);
   return link;
 }
 
@@ -291,7 +303,7 @@ void WarmWorkers::StartNext(const std::string& name) {
   const CatalogDevice* device = catalog->Find(name);
   const bool may_start = pool.to_start > 0 && !stopped_ && services_.timers.Now() >= quiet_until_ &&
                          device != nullptr && !device->on_exclusive_hardware &&
-                         !services_.quarantine.Contains(device->info);
+                         device->agent == nullptr && !services_.quarantine.Contains(device->info);
   pool.to_start = may_start && Add(*device) ? pool.to_start - 1 : 0;
   if (pool.to_start > 0)
     services_.timers.After(absl::ZeroDuration(), [this, name] { StartNext(name); });

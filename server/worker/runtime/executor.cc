@@ -16,6 +16,7 @@
 #include "base/status_macros.h"
 #include "client/torch/acceld_torch/csrc/worker/interface.h"
 #include "server/worker/runtime/commands/copies.h"
+#include "server/worker/runtime/commands/video.h"
 #include "server/worker/runtime/memory/native_memory.h"
 
 namespace acceld::worker {
@@ -92,7 +93,7 @@ absl::Status Executor::Dispatch(wire::Type type, std::string_view body) {
       return RunOperation(body);
     case wire::Type::kAllocate: {
       const auto request = Take<wire::Allocate>(body);
-      return Allocate(request, ReadAt<ImageShape>(body, 0));
+      return Allocate(request, body);
     }
     case wire::Type::kFree:
       return Free(Take<wire::Free>(body).buffer);
@@ -246,7 +247,9 @@ compile::Trials* Executor::TrialsIfIdle() {
 }
 
 absl::StatusOr<BufferPool::Block> Executor::TakeBlock(const wire::Allocate& request,
-                                                      const std::optional<ImageShape>& image) {
+                                                      std::string_view description) {
+  if (request.is_codec != 0) return TakeCodec(device_, pool_, description, request.size);
+  const auto image = ReadAt<ImageShape>(description, 0);
   if (request.is_native != 0) {
     PendingNative native = imports_.TakeNative(request.buffer);
     auto block = TakeNative(device_, pool_, native.request, std::move(native.attachment),
@@ -261,10 +264,9 @@ absl::StatusOr<BufferPool::Block> Executor::TakeBlock(const wire::Allocate& requ
                     request.zero != 0, request.address);
 }
 
-absl::Status Executor::Allocate(const wire::Allocate& request,
-                                const std::optional<ImageShape>& image) {
+absl::Status Executor::Allocate(const wire::Allocate& request, std::string_view description) {
   memory_changed_ = true;
-  auto block = TakeBlock(request, image);
+  auto block = TakeBlock(request, description);
   if (block.ok()) {
     if (request.address != 0) block->KeepAddress();
     buffers_.emplace(request.buffer, std::move(block));
@@ -418,6 +420,10 @@ absl::Status Executor::Enqueue(WorkerQueue& queue, wire::OperationKind kind,
       return MoveFailures(Take<wire::Transfer>(body), kind == wire::OperationKind::kSaveFailures);
     case wire::OperationKind::kTorch:
       return RunTorch(queue, body);
+    case wire::OperationKind::kDecode:
+      return RunDecode(decoder_, queue, body);
+    case wire::OperationKind::kEncode:
+      return RunEncode(decoder_, queue, body);
     case wire::OperationKind::kBarrier:
       return body.empty() ? absl::OkStatus() : Signal(queue, Take<wire::Signal>(body));
     case wire::OperationKind::kRecover:

@@ -15,7 +15,6 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "backends/backend.h"
-#include "base/api/images.h"
 #include "base/ipc/socket.h"
 #include "base/os/file.h"
 #include "server/compiler/composite.h"
@@ -78,8 +77,8 @@ class Executor {
   void CreateQueue(TimelineId id);
   compile::Trials* TrialsIfIdle();
   absl::StatusOr<BufferPool::Block> TakeBlock(const wire::Allocate& request,
-                                              const std::optional<ImageShape>& image);
-  absl::Status Allocate(const wire::Allocate& request, const std::optional<ImageShape>& image);
+                                              std::string_view description);
+  absl::Status Allocate(const wire::Allocate& request, std::string_view description);
   void Describe(BufferId id);
   absl::Status BindSymbol(const wire::BindSymbol& request, std::string_view name);
   void BindShared(BufferId id);

@@ -29,6 +29,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/device.pb.h"
 #include "backends/backend.h"
+#include "backends/discovery.h"
 #include "backends/options.h"
 #include "backends/registry.h"
 #include "backends/variables.h"
@@ -100,6 +101,8 @@ ControlReply ListBackends(const ControlRequest::List& list) {
     ControlReply::Implemented& entry = *reply.add_backends();
     entry.set_backend(registration.kind);
     entry.set_on_by_default(registration.on_by_default);
+    entry.set_attaches(registration.attaches);
+    entry.set_caveat(registration.caveat);
     for (const std::string& word : backend::LoaderFor(registration.kind)) entry.add_loader(word);
   }
   return reply;
@@ -186,6 +189,12 @@ absl::Status Serve(const ControlRequest::Open& open) {
   ASSIGN_OR_RETURN(const auto staging, SharedMemory::Attach(Fd(kStagingFd), wire::kStagingBytes));
   ASSIGN_OR_RETURN(Waker waker, Waker::Create());
   ASSIGN_OR_RETURN(const auto driver, CreateDriver(open.driver()));
+  if (auto* user = dynamic_cast<backend::AgentUser*>(driver.get())) {
+    ControlRequest request;
+    Fd socket;
+    RETURN_IF_ERROR(ReceiveControl(kControlFd, request, SIZE_MAX, &socket));
+    user->UseSocket(std::move(socket));
+  }
   ASSIGN_OR_RETURN(const auto device, OpenExpectedDevice(*driver, open));
   Programs programs(*device, open.device());
   PendingImports imports;

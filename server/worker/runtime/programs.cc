@@ -127,7 +127,7 @@ absl::Status Programs::Add(ProgramId id, const ControlRequest::Load& load,
     return InvalidArgument(source.name(), " has no specialization constants");
   }
   CleanNames(description);
-  description.set_log(Printable(builder.log(), kMaxLogBytes));
+  description.set_log(Printable(builder.log() + description.log(), kMaxLogBytes));
   if (description.ByteSizeLong() > 3 * kMiB) {
     return LimitExceeded(source.name(), " has ", description.kernels_size(),
                          " kernels, whose layouts take more than 3 MiB");

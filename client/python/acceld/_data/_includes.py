@@ -16,12 +16,12 @@ from pathlib import Path
 
 from acceld import errors
 
-FORMATS = frozenset({"c", "cuda", "glsl", "hip", "hlsl", "opencl", "slang"})
+FORMATS = frozenset({"c", "cuda", "glsl", "hip", "hlsl", "msl", "opencl", "slang"})
 
 # The compiler's errors quote what it reads, so a stranger's kernel must not name just any file.
 _SOURCE_ENDING = re.compile(
     r"\.(c|cc|cl|clh|comp|cpp|cu|cuh|cxx|def|fxh|glsl|glslh|h|hh|hip|hlsl|hlsli|hpp|hxx|inc|inl|ipp"
-    r"|ptx|slang|slangh|tcc|tpp)",
+    r"|metal|ptx|slang|slangh|tcc|tpp)",
     re.IGNORECASE,
 )
 _NOT_SENT = b"#error this file was not sent, because "

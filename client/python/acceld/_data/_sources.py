@@ -23,6 +23,7 @@ _FORMAT_OF_ENDING = {
     ".spv": "spirv",
     ".cl": "opencl",
     ".mlir": "stablehlo",
+    ".metal": "msl",
 }
 
 

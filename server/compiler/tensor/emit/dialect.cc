@@ -179,7 +179,7 @@ alias idx = u32;
 alias w64 = vec2<u32>;
 )";
 
-// WGSL has no `precise` at all.
+// WGSL has no `precise` at all. SwiftShader rounds a large u32 twice on its way to an f32.
 constexpr std::string_view kWgslFunctions = R"(
 fn float_bits(x: f32) -> u32 { return bitcast<u32>(x); }
 fn bits_float(x: u32) -> f32 { return bitcast<f32>(x); }
@@ -188,6 +188,7 @@ fn bits_float_64(a: w64) -> f64 { return bitcast<f64>((u64(a.y) << 32u) | u64(a.
 fn join_words(low: u32, high: u32) -> w64 { return w64(low, high); }
 fn low_word(a: w64) -> u32 { return a.x; }
 fn high_word(a: w64) -> u32 { return a.y; }
+fn word_to_real(a: u32) -> f32 { return f32(a >> 16u) * 65536.0 + f32(a & 65535u); }
 fn kept(x: f32) -> f32 { return bits_float(float_bits(x) ^ (p[0][0] >> 31u)); }
 fn kept_64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) ^ u64(p[0][0] >> 31u)); }
 )";
@@ -215,6 +216,31 @@ static uint hidden_zero;
 // it, of which there are exponentially many, unless a branch ends them.
 constexpr std::string_view kHlslFunctions = R"(
 f32 kept(f32 x) { [branch] if (hidden_zero != 0u) x = 0; return bits_float(float_bits(x) ^ hidden_zero); }
+)";
+
+// The agent turns fast math off. Metal's names stay in their namespace, away from the library's.
+constexpr std::string_view kMsl = R"(#include <metal_stdlib>
+#pragma STDC FP_CONTRACT OFF
+#define f32 float
+#define i32 int
+#define u32 uint
+#define w64 uint2
+#define idx uint
+#define floor metal::floor
+#define ceil metal::ceil
+#define sqrt metal::sqrt
+#define exp metal::exp
+#define min metal::min
+#define inverseSqrt metal::rsqrt
+#define float_bits(x) as_type<uint>(float(x))
+#define bits_float(x) as_type<float>(uint(x))
+#define join_words uint2
+#define low_word(a) (a).x
+#define high_word(a) (a).y
+#define atomically(f, word, x) metal::f((device metal::atomic_uint*)&(word), uint(x), metal::memory_order_relaxed)
+#define atomicAnd(word, x) atomically(atomic_fetch_and_explicit, word, x)
+#define atomicOr(word, x) atomically(atomic_fetch_or_explicit, word, x)
+#define workgroupBarrier() metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup)
 )";
 
 // For a language with C's math functions: their names have `prefix`, and for an f32 `suffix`.
@@ -307,6 +333,16 @@ std::vector<Dialect> AllDialects() {
            "hidden_zero = p[0][0] >> 31u;\nu32 wg = at.y * acceld_workgroups.x + at.x;\n$4}\n",
        .is_shader = true,
        .pushed_words = SIZE_MAX},
+      {.format = v1::KERNEL_FORMAT_MSL,
+       .prelude = absl::StrCat(kMsl, kSelect),
+       .function_prefix = "static inline ",
+       .input = "device const $1* b$0, ",
+       .output = "device $1* b$0, ",
+       .kernel =
+           "kernel void run(constant uint4* p, $0uint tid [[thread_index_in_threadgroup]],\n"
+           "uint3 at [[threadgroup_position_in_grid]], uint3 grid [[threadgroups_per_grid]]) {\n"
+           "threadgroup $5 scratch[$3];\nu32 wg = at.y * grid.x + at.x;\n$4}\n",
+       .is_shader = true},
       {.format = v1::KERNEL_FORMAT_C,
        .prelude = absl::StrCat(kSelect, kCFamily, kC),
        .functions = absl::StrCat(MathFunctions("__builtin_", "f", {"sqrt", "log2", "log10"}),

@@ -101,6 +101,7 @@ std::string CastForm(Format to, Format from) {
   }
   if (IsInteger(to) && IsWide(to))
     return IsSigned(from) ? "join_words(u32($0), u32($0 >> 31u))" : "widened($0)";
+  if (Computed(to) == kF32 && from == kU32) return "kept(word_to_real($0))";
   // Mesa would join it with a later conversion, and so not round.
   if (Computed(to) == kF32 && Computed(from) != kF32) return "kept(f32($0))";
   return absl::StrCat(TypeOf(to), "($0)");

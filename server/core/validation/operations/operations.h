@@ -36,6 +36,10 @@ absl::Status Check(const v1::Replay& replay, OperationBuilder& builder);
 void AddOutputs(const v1::Replay& replay, OperationBuilder& builder);
 absl::Status Check(const v1::TorchCalls& torch, OperationBuilder& builder);
 void AddOutputs(const v1::TorchCalls& torch, OperationBuilder& builder);
+absl::Status Check(const v1::Decode& decode, OperationBuilder& builder);
+void AddOutputs(const v1::Decode& decode, OperationBuilder& builder);
+absl::Status Check(const v1::Encode& encode, OperationBuilder& builder);
+void AddOutputs(const v1::Encode& encode, OperationBuilder& builder);
 
 // These write nothing.
 absl::Status Check(const v1::Read& read, OperationBuilder& builder);
@@ -64,6 +68,8 @@ void VisitOperation(const Request& request, Visitor visit) {
     if (request.has_recover()) return visit(kRecover, request.recover());
     if (request.has_barrier()) return visit(kBarrier, request.barrier());
     if (request.has_torch()) return visit(kTorch, request.torch());
+    if (request.has_decode()) return visit(kDecode, request.decode());
+    if (request.has_encode()) return visit(kEncode, request.encode());
   }
 }
 

@@ -1,4 +1,4 @@
-#include "backends/wgpu/wgsl.h"
+#include "backends/wgsl/reflection.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -21,7 +21,7 @@
 #include "backends/kernel_support.h"
 #include "backends/shaders/reflection.h"
 #include "backends/shaders/spirv.h"
-#include "backends/wgpu/declarations.h"
+#include "backends/wgsl/declarations.h"
 #include "base/api/errors.h"
 #include "base/api/extent.h"
 #include "base/api/images.h"
@@ -29,7 +29,7 @@
 #include "base/bytes.h"
 #include "base/status_macros.h"
 
-namespace acceld::backend::wgpu {
+namespace acceld::backend::wgsl {
 namespace {
 
 using Declaration = Declarations::Declaration;
@@ -249,4 +249,4 @@ absl::StatusOr<WgslModule> ReflectWgsl(const v1::ProgramSource& source, std::str
   return result;
 }
 
-}  // namespace acceld::backend::wgpu
+}  // namespace acceld::backend::wgsl

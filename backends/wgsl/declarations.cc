@@ -1,4 +1,4 @@
-#include "backends/wgpu/declarations.h"
+#include "backends/wgsl/declarations.h"
 
 #include <algorithm>
 #include <array>
@@ -15,7 +15,7 @@
 #include "base/api/names.h"
 #include "base/bytes.h"
 
-namespace acceld::backend::wgpu {
+namespace acceld::backend::wgsl {
 namespace {
 
 using Layout = Declarations::Layout;
@@ -287,4 +287,4 @@ Layout Declarations::LayOut(Position& at) {
   return LayOut(aliased);
 }
 
-}  // namespace acceld::backend::wgpu
+}  // namespace acceld::backend::wgsl

@@ -1,5 +1,5 @@
-// Reads the kernels and constants of a WGSL module, of which wgpu-native tells nothing. Needs no
-// device. Thread-safe.
+// Reads the kernels and constants of a WGSL module, of which WebGPU tells nothing. Needs no device.
+// Thread-safe.
 #pragma once
 
 #include <map>
@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 
-namespace acceld::backend::wgpu {
+namespace acceld::backend::wgsl {
 
 struct WgslModule {
   v1::Program program;
@@ -19,7 +19,7 @@ struct WgslModule {
   std::map<std::string, double> overrides;
 };
 
-// wgpu has accepted `text`. Resources other than single buffers are Unsupported.
+// A compiler has accepted `text`.
 absl::StatusOr<WgslModule> ReflectWgsl(const v1::ProgramSource& source, std::string_view text);
 
-}  // namespace acceld::backend::wgpu
+}  // namespace acceld::backend::wgsl

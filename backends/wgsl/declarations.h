@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "acceld/v1/device.pb.h"
 
-namespace acceld::backend::wgpu {
+namespace acceld::backend::wgsl {
 
 class Declarations {
  public:
@@ -88,4 +88,4 @@ class Declarations {
   absl::Status status_;
 };
 
-}  // namespace acceld::backend::wgpu
+}  // namespace acceld::backend::wgsl
