@@ -190,6 +190,7 @@ absl::StatusOr<std::string> RunAsChild() {
 
 bool HasSide(const Case& chosen, const Setup& setup) {
   const Side side = setup.side;
+  if (side == Side::kNative && setup.device.backend() == v1::BACKEND_KIND_WEBGPU) return false;
   if (side == Side::kNative && IsDirect3d(setup.device) && chosen.run != PipelinedLaunch &&
       !chosen.name.starts_with("round_trip")) {
     return false;
@@ -233,7 +234,10 @@ absl::StatusOr<std::string> Benchmark() {
   selector.set_name(absl::GetFlag(FLAGS_device));
   std::vector<std::string> flags = absl::GetFlag(FLAGS_daemon_flags);
   flags.emplace_back("--quiet");
-  if (selector.name().starts_with("dummy")) flags.emplace_back("--backends=dummy");
+  for (const std::string_view off_by_default : {"dummy", "webgpu"}) {
+    if (selector.name().starts_with(off_by_default))
+      flags.push_back(absl::StrCat("--backends=", off_by_default));
+  }
   ASSIGN_OR_RETURN(const auto daemon, PrivateDaemon::Start(NeighbourProgram("acceld"), flags));
   ASSIGN_OR_RETURN(const auto matches, Client(daemon->address()).ListDevices(selector));
   if (matches.devices().empty())

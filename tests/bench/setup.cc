@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "acceld/client.h"
+#include "acceld/v1/device.pb.h"
 #include "acceld/v1/session.pb.h"
 #include "base/api/errors.h"
 #include "base/clock.h"
@@ -42,6 +43,7 @@ Samples PerSecond(Samples seconds, double amount) {
 }
 
 absl::Status AwaitWarmWorker(const Setup& setup) {
+  if (setup.device.backend() == v1::BACKEND_KIND_WEBGPU) return absl::OkStatus();  // It has none.
   const Client client(setup.tcp_address);
   for (const absl::Time deadline = MonotonicNow() + absl::Minutes(1); MonotonicNow() < deadline;) {
     ASSIGN_OR_RETURN(const v1::ServerInfo info, client.GetServerInfo());

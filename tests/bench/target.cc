@@ -33,6 +33,8 @@ absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device) {
       {v1::KERNEL_FORMAT_HLSL,
        "RWStructuredBuffer<uint> counter; [numthreads(1, 1, 1)] void count() { counter[0] += 1; }"},
       {v1::KERNEL_FORMAT_OPENCL, "kernel void count(global uint* counter) { ++*counter; }"},
+      {v1::KERNEL_FORMAT_WGSL, R"(@group(0) @binding(0) var<storage, read_write> counter: u32;
+         @compute @workgroup_size(1) fn count() { counter += 1; })"},
       {v1::KERNEL_FORMAT_C,
        "ACCELD_KERNEL void count(const acceld_group* g, uint32_t* counter) { ++*counter; }"},
       {v1::KERNEL_FORMAT_DUMMY, "count(buffer) increment"},
@@ -51,6 +53,7 @@ absl::StatusOr<v1::ProgramSource> CounterSource(const v1::Device& device) {
 absl::StatusOr<std::string> CounterBinary(const v1::Device& device) {
   // This process may be unable to load the runtime, so that side compiles for itself.
   if (IsDirect3d(device)) return "";
+  if (device.backend() == v1::BACKEND_KIND_WEBGPU) return "";  // browser.py has its other side.
   ASSIGN_OR_RETURN(const v1::ProgramSource source, CounterSource(device));
   ASSIGN_OR_RETURN(const uint32_t index, IndexOf(device));
   ASSIGN_OR_RETURN(const auto driver,
