@@ -17,6 +17,8 @@ namespace {
 
 constexpr uint64_t kGranularity = 256;
 constexpr uint64_t kMostBytes = 1024 * kGiB;
+// What each further Chromium takes, of those that the daemon starts for its sessions.
+constexpr uint64_t kOwnBrowserBytes = 96 * kMiB;
 
 // The least are those that WebGPU promises.
 class LimitReader {
@@ -100,7 +102,8 @@ absl::StatusOr<v1::Device> Describe(const v1::Device& claimed, const Identity& i
   device.set_owner(identity.owner);
   device.set_uuid(MadeUpUuid(absl::StrCat("agent ", identity.slot, " of tenant ", identity.owner)));
   device.set_compute_units(1);
-  device.set_worker_overhead_bytes(kGraphicsWorkerBytes);
+  device.set_worker_overhead_bytes(kGraphicsWorkerBytes +
+                                   (identity.owner.empty() ? kOwnBrowserBytes : 0));
   RETURN_IF_ERROR(TakeLimits(claimed.limits(), *device.mutable_limits()));
   if (identity.owner.empty() && device.type() == v1::DEVICE_TYPE_SOFTWARE) {
     AddHeaps(device, 0);

@@ -49,9 +49,15 @@ absl::StatusOr<Fd> Agent::Connect(std::weak_ptr<worker::Supervisor> worker) {
   if (!end_.empty()) return DeviceLost("the agent ", end_);
   if (channels_.size() >= kMaxChannels)
     return LimitExceeded("the agent serves ", kMaxChannels, " sessions, which is the limit");
-  channels_.push_back({RandomHex(16), MonotonicNow(), std::move(worker), std::move(sockets.first)});
-  unsent_.push_back("open " + channels_.back().key);
-  changed_.SignalAll();
+  Channel channel{RandomHex(16), MonotonicNow(), std::move(worker), std::move(sockets.first), {}};
+  if (start_browser_) {
+    ASSIGN_OR_RETURN(Browser browser, start_browser_(channel.key));
+    channel.browser.emplace(std::move(browser));
+  } else {
+    unsent_.push_back("open " + channel.key);
+    changed_.SignalAll();
+  }
+  channels_.push_back(std::move(channel));
   return std::move(sockets.second);
 }
 
@@ -140,12 +146,14 @@ bool Agent::ServeChannel(std::string_view key, WebSocket& socket) {
   }
   socket.Admit();
   Relay(socket, channel->socket.get());
+  // A browser may take a while to end, so that happens without the lock.
+  std::list<Channel> ended;
   const absl::MutexLock lock(mutex_);
   const absl::Time due = MonotonicNow() + kCauseGrace;
   while (!workers_ended_ && !channel->worker.expired() && MonotonicNow() < due)
     changed_.WaitWithTimeout(&mutex_, due - MonotonicNow());
   Lose(*channel, end_.empty() ? "has closed this session's connection" : end_);
-  channels_.erase(channel);
+  ended.splice(ended.end(), channels_, channel);
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include <functional>
 #include <list>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "base/os/file.h"
+#include "server/attach/browser.h"
 #include "server/attach/web_server.h"
 #include "server/core/link/link.h"
 
@@ -23,9 +25,14 @@ namespace acceld::attach {
 
 class Agent final : public worker::Agent {
  public:
-  // It is lost after `timeout` of silence, or once `is_allowed` is false.
-  Agent(absl::Duration timeout, std::function<bool()> is_allowed)
-      : timeout_(timeout), is_allowed_(std::move(is_allowed)) {}
+  using BrowserStarter = std::function<absl::StatusOr<Browser>(const std::string& key)>;
+
+  // It is lost after `timeout` of silence, or once `is_allowed` is false. With `start_browser`,
+  // each channel has a browser of its own, since nothing else stops an endless kernel in one.
+  Agent(absl::Duration timeout, std::function<bool()> is_allowed, BrowserStarter start_browser = {})
+      : timeout_(timeout),
+        is_allowed_(std::move(is_allowed)),
+        start_browser_(std::move(start_browser)) {}
 
   absl::StatusOr<Fd> Connect(std::weak_ptr<worker::Supervisor> worker) override;
 
@@ -44,6 +51,7 @@ class Agent final : public worker::Agent {
     absl::Time asked_at;
     std::weak_ptr<worker::Supervisor> worker;
     Fd socket;
+    std::optional<Browser> browser;
     // Null until then.
     WebSocket* connection = nullptr;
   };
@@ -56,6 +64,7 @@ class Agent final : public worker::Agent {
 
   const absl::Duration timeout_;
   const std::function<bool()> is_allowed_;
+  const BrowserStarter start_browser_;
   absl::Mutex mutex_;
   absl::CondVar changed_;
   std::list<Channel> channels_ ABSL_GUARDED_BY(mutex_);

@@ -1,5 +1,6 @@
 #include "server/attach/browser.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 #include <unistd.h>
@@ -63,7 +64,8 @@ std::vector<std::string> BrowserFlags(const std::filesystem::path& home) {
 
 }  // namespace
 
-absl::StatusOr<Browser> Browser::Start(const std::string& program, const std::string& url) {
+absl::StatusOr<Browser> Browser::Start(const std::string& program, const std::string& url,
+                                       bool is_watched) {
   const bool is_root = geteuid() == 0;
   ASSIGN_OR_RETURN(const std::string found, FindBrowser(program));
   ASSIGN_OR_RETURN(TempDir folder, is_root ? TempDir::CreateIn("/tmp") : TempDir::Create());
@@ -85,6 +87,7 @@ absl::StatusOr<Browser> Browser::Start(const std::string& program, const std::st
   command.push_back(found);
   for (std::string& flag : BrowserFlags(home)) command.push_back(std::move(flag));
   ASSIGN_OR_RETURN(Pipe output, Pipe::Create());
+  if (!is_watched) output.write = Fd(open("/dev/null", O_WRONLY | O_CLOEXEC));
   const SpawnOptions options{.environment = {{"PATH=" + SearchPath(), "HOME=" + home.native(),
                                               "TMPDIR=" + home.native()}}};
   ASSIGN_OR_RETURN(Process process,

@@ -15,7 +15,9 @@ namespace acceld::attach {
 class Browser {
  public:
   // `program` is empty for the first that is on PATH. No other user can learn `url`.
-  static absl::StatusOr<Browser> Start(const std::string& program, const std::string& url);
+  // Unless `is_watched`, what it prints is discarded, and RunFor must not be called.
+  static absl::StatusOr<Browser> Start(const std::string& program, const std::string& url,
+                                       bool is_watched);
 
   // Reads what it prints for that long. Returns whether it still runs.
   bool RunFor(absl::Duration time);

@@ -53,6 +53,7 @@ absl::StatusOr<std::unique_ptr<Gateway>> Gateway::Start(const config::Config& co
   }
   if (self.own_kinds_.empty()) return gateway;
   ASSIGN_OR_RETURN(self.own_server_, WebServer::Start({"127.0.0.1", 0}, {}, site));
+  self.own_port_ = self.own_server_->port();
   self.browser_thread_ = std::thread([&self] { self.KeepBrowserRunning(); });
   const auto is_decided = [&self] {
     self.mutex_.AssertHeld();
@@ -151,7 +152,12 @@ absl::Status Gateway::ServeAgent(const Owner& owner, WebSocket& socket) {
 
 absl::StatusOr<Gateway::Place> Gateway::Reserve(const Owner& owner) {
   const auto is_allowed = [this, owner] { return !owner || core_.tenants().Knows(*owner); };
-  Attachment added{TenantOf(owner), 0, std::make_shared<Agent>(config_.attach_timeout, is_allowed)};
+  const Agent::BrowserStarter start_browser = [this](const std::string& key) {
+    return Browser::Start(config_.browser, OwnPage("channel", key), /*is_watched=*/false);
+  };
+  Attachment added{TenantOf(owner), 0,
+                   owner ? std::make_shared<Agent>(config_.attach_timeout, is_allowed)
+                         : std::make_shared<Agent>(kBrowserStartTime, is_allowed, start_browser)};
   const absl::MutexLock lock(mutex_);
   std::set<size_t> taken;
   for (const Attachment& other : attachments_) {
@@ -222,6 +228,10 @@ bool Gateway::HasOwnDevices() const {
   });
 }
 
+std::string Gateway::OwnPage(std::string_view purpose, std::string_view secret) const {
+  return absl::StrCat("http://127.0.0.1:", own_port_, "/?", purpose, "#", secret);
+}
+
 void Gateway::KeepBrowserRunning() {
   for (absl::Duration delay = absl::Milliseconds(500);;) {
     const absl::Time started = MonotonicNow();
@@ -244,9 +254,9 @@ absl::Status Gateway::RunBrowser() {
     const absl::MutexLock lock(mutex_);
     own_refusal_ = absl::OkStatus();
   }
-  const std::string url =
-      absl::StrCat("http://127.0.0.1:", own_server_->port(), "/?report#", tokens_.Create({}));
-  ASSIGN_OR_RETURN(Browser browser, Browser::Start(config_.browser, url));
+  ASSIGN_OR_RETURN(
+      Browser browser,
+      Browser::Start(config_.browser, OwnPage("report", tokens_.Create({})), /*is_watched=*/true));
   const absl::Time deadline = MonotonicNow() + kBrowserStartTime;
   for (bool has_served = false; browser.RunFor(absl::Milliseconds(250));) {
     const absl::MutexLock lock(mutex_);

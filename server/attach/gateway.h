@@ -59,6 +59,7 @@ class Gateway {
   void Remove(Place place);
   absl::Status Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  std::string OwnPage(std::string_view purpose, std::string_view secret) const;
   void KeepBrowserRunning();
   // Returns why it no longer serves.
   absl::Status RunBrowser();
@@ -77,6 +78,7 @@ class Gateway {
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::unique_ptr<WebServer> public_server_;
   std::unique_ptr<WebServer> own_server_;
+  int own_port_ = 0;
   std::thread browser_thread_;
 };
 

@@ -33,6 +33,11 @@ def command_of(pid):
     return Path(f"/proc/{pid}/cmdline").read_text()
 
 
+def browsers_of(daemon):
+    commands = map(command_of, descendants_of(daemon.process.pid))
+    return sum("--type=gpu-process" in command for command in commands)
+
+
 def start_endless_job(device):
     x = device.zeros(1, np.uint32)
     count = device.compile(COUNT, "wgsl").kernel()
@@ -73,6 +78,19 @@ def test_the_daemon_s_browser_is_sandboxed_serves_every_tenant_and_is_started_ag
         assert kept.numpy().tolist() == [1, 2]
         device = eventually(lambda: ann.device("webgpu"), [acceld.NoDevice])
         assert (device.array([1, 2]) + 1).numpy().tolist() == [2, 3]
+
+
+def test_an_endless_kernel_in_the_daemon_s_browser_ends_with_its_session_and_harms_no_other(start):
+    daemon = start("--backends=webgpu")
+    with acceld.connect(daemon.address) as other:
+        x = other.device("webgpu").array([1, 2])
+        assert x.numpy().tolist() == [1, 2]
+        with acceld.connect(daemon.address) as session:
+            start_endless_job(session.device("webgpu"))
+            assert (x + 1).numpy().tolist() == [2, 3]
+            assert browsers_of(daemon) == 3
+        eventually(lambda: browsers_of(daemon) == 2)
+        assert (x + 2).numpy().tolist() == [3, 4]
 
 
 def test_a_browser_that_cannot_start_is_explained(start):

@@ -155,7 +155,7 @@ def test_misuse_is_named_and_gives_no_wrong_frame(device):
 
 
 def test_frames_in_flight_are_charged_and_a_codec_does_not_outlast_parking(start):
-    daemon = start("--backends=webcodecs,cpu", "--budget=session=400MiB")
+    daemon = start("--backends=webcodecs,cpu", "--budget=session=500MiB")
     with acceld.connect(daemon.address) as session:
         with pytest.raises(acceld.Unsupported, match="video"):
             session.device("cpu").decoder("vp8", SHAPE)

@@ -1,7 +1,7 @@
 // Attaches the browser's GPU, and opens a channel whenever the daemon asks for one.
 
 import { describe, modelOf, openDevice } from "./device";
-import { connect, messageOf } from "./protocol";
+import { connect, messageOf, Outcome, pack } from "./protocol";
 import { Session } from "./session";
 import { onStop, showSessions, showState } from "./view";
 
@@ -82,13 +82,28 @@ async function attach(token: string): Promise<void> {
   device.destroy();
 }
 
-const token = location.hash.slice(1);
+/** The daemon starts one of its own browsers for each session. */
+async function serveOneChannel(key: string): Promise<void> {
+  try {
+    const device = await openDevice();
+    new Session(connect(`channel-${key}`), device);
+  } catch (error) {
+    const socket = connect(`channel-${key}`);
+    socket.addEventListener("open", () => socket.send(pack([0, Outcome.Lost], messageOf(error))));
+  }
+}
+
+const secret = location.hash.slice(1);
 // A new link differs only after the #, so it would not load the page again.
 addEventListener("hashchange", () => location.reload());
-attach(token).then(
-  () => history.replaceState(null, "", location.pathname),
-  (error) => {
-    showState("failed", `This page cannot lend the GPU: ${messageOf(error)}.`);
-    if (isDaemons) greet(token, `bye ${messageOf(error)}`);
-  },
-);
+if (location.search === "?channel") {
+  void serveOneChannel(secret);
+} else {
+  attach(secret).then(
+    () => history.replaceState(null, "", location.pathname),
+    (error) => {
+      showState("failed", `This page cannot lend the GPU: ${messageOf(error)}.`);
+      if (isDaemons) greet(secret, `bye ${messageOf(error)}`);
+    },
+  );
+}
