@@ -44,14 +44,21 @@ void Connection::Flush() {
 }
 
 void Connection::Send() {
-  signals_sent_ = signals_posted_.load();
+  {
+    const absl::MutexLock lock(mutex_);
+    if (const uint64_t id = std::exchange(unsent_signal_, 0); id != 0) {
+      awaited_.push_back({id});
+      ++signals_ahead_;
+      AppendFields(unsent_, agent::Request::kSignal, id);
+    }
+  }
   // If the agent has gone, the daemon ends this worker with the cause.
   if (!unsent_.empty()) SendSized(socket_.get(), unsent_).IgnoreError();
   unsent_.clear();
 }
 
 bool Connection::AgentNeedsWork() const {
-  return signals_sent_ < signals_posted_ && signals_sent_ < signals_answered_ + kSignalsAhead;
+  return unsent_signal_ != 0 && signals_ahead_ < kSignalsAhead;
 }
 
 void Connection::Expect(uint64_t id) {
@@ -71,24 +78,19 @@ absl::StatusOr<Answer> Connection::AwaitAnswer(uint64_t id) {
 void Connection::Read(uint64_t buffer, uint64_t offset, uint64_t size, const host::Rows& rows,
                       char* target) {
   const uint64_t id = NewId();
-  {
-    const absl::MutexLock lock(mutex_);
-    awaited_.push_back({id, size, rows, target});
-    ++reads_;
-  }
-  Post(agent::Request::kRead, id, buffer, offset, size);
+  // No signal may come between the two.
+  const absl::MutexLock sending(sending_);
+  AppendFields(unsent_, agent::Request::kRead, id, buffer, offset, size);
+  const absl::MutexLock lock(mutex_);
+  awaited_.push_back({id, size, rows, target});
+  ++reads_;
 }
 
 uint64_t Connection::Signal() {
   const uint64_t id = NewId();
   {
     const absl::MutexLock lock(mutex_);
-    awaited_.push_back({id});
-  }
-  {
-    const absl::MutexLock lock(sending_);
-    AppendFields(unsent_, agent::Request::kSignal, id);
-    ++signals_posted_;
+    unsent_signal_ = id;
   }
   AwaitSignal(0, absl::ZeroDuration()).IgnoreError();
   return id;
@@ -153,7 +155,7 @@ absl::Status Connection::Take(std::string_view message) {
     --reads_;
   } else {
     reached_ = next.id;
-    ++signals_answered_;
+    --signals_ahead_;
   }
   awaited_.pop_front();
   return absl::OkStatus();

@@ -81,7 +81,8 @@ class Connection {
   // These two are for one thread. The bytes reach `target` before any later signal is reached.
   void Read(uint64_t buffer, uint64_t offset, uint64_t size, const host::Rows& rows, char* target);
   // Returns a number that is greater than the last. While the agent has enough to do, the requests
-  // so far are left for AwaitSignal to send, since each message costs a browser much.
+  // so far are left for AwaitSignal to send, and a later signal takes this one's place, since each
+  // message and each signal costs a browser much.
   uint64_t Signal();
   // The last signal that has been reached, once that is `signal` or more or `timeout` has passed.
   absl::StatusOr<uint64_t> AwaitSignal(uint64_t signal, absl::Duration timeout);
@@ -110,15 +111,15 @@ class Connection {
   std::atomic<uint64_t> last_id_ = 0;
   absl::Mutex sending_;
   std::string unsent_ ABSL_GUARDED_BY(sending_);
-  std::atomic<uint64_t> signals_posted_ = 0;
-  std::atomic<uint64_t> signals_sent_ = 0;
 
-  absl::Mutex mutex_;
+  absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(sending_);
   absl::CondVar answered_;
   std::map<uint64_t, std::optional<Answer>> calls_ ABSL_GUARDED_BY(mutex_);
   std::deque<Awaited> awaited_ ABSL_GUARDED_BY(mutex_);
   uint64_t reads_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t signals_answered_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t unsent_signal_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Sent, but not answered.
+  uint64_t signals_ahead_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t reached_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status lost_ ABSL_GUARDED_BY(mutex_);
   std::thread receiver_;
