@@ -26,12 +26,18 @@
 namespace acceld::backend::metal {
 namespace {
 
+absl::Status RefuseFunctionConstants() {
+  return Unsupported("Metal's function constants cannot be set; use defines");
+}
+
 class MetalProgram final : public attached::AgentProgram {
  public:
   explicit MetalProgram(attached::Connection& connection) : AgentProgram(connection) {}
 
   absl::Status Load(std::string_view name, std::string_view text, const v1::DeviceLimits& limits) {
     const Signatures read = ReadSignatures(text);
+    // Metal ends a process that makes a pipeline without them.
+    if (read.has_function_constants) return WithContext(RefuseFunctionConstants(), name);
     ASSIGN_OR_RETURN(*mutable_description().mutable_log(), Compile(name, read.text));
     for (const Signature& signature : read.kernels)
       *mutable_description().add_kernels() = signature.layout;
@@ -97,8 +103,7 @@ class MetalDevice final : public attached::AgentDevice {
 
   absl::StatusOr<std::unique_ptr<Program>> Load(const v1::ProgramSource& source,
                                                 const Binary& binary) override {
-    if (!source.constants().empty())
-      return Unsupported("Metal's function constants cannot be set; use defines");
+    if (!source.constants().empty()) return RefuseFunctionConstants();
     auto program = std::make_unique<MetalProgram>(connection());
     RETURN_IF_ERROR(program->Load(source.name(), binary.code, info().limits()));
     return program;

@@ -197,6 +197,7 @@ class Reader {
       at = end;
     }
     result_.text.append(copied_, text_.data() + text_.size());
+    result_.has_function_constants = Has(tokens_, "function_constant");
     return std::move(result_);
   }
 
@@ -213,9 +214,8 @@ class Reader {
 
   // `list` has its brackets.
   absl::Status Describe(Tokens list, Signature& signature) {
-    if (absl::StrContains(absl::StrReplaceAll(TextOf(list), {{" ", ""}, {"\t", ""}}), "\n#if") ||
-        Has(list, "function_constant"))
-      return Unsupported("which arguments it has depends on the preprocessor or on a constant");
+    if (absl::StrContains(absl::StrReplaceAll(TextOf(list), {{" ", ""}, {"\t", ""}}), "\n#if"))
+      return Unsupported("which arguments it has depends on the preprocessor");
     const std::vector<Argument> arguments = ReadArguments(list.subspan(1, list.size() - 2));
     const bool has_numbers = std::ranges::all_of(arguments, [](const Argument& argument) {
       return argument.space.empty() || NumberIn(argument).has_value();

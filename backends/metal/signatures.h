@@ -33,6 +33,7 @@ struct Signatures {
   // The source, in which every argument has a number as its index.
   std::string text;
   std::vector<Signature> kernels;
+  bool has_function_constants = false;
 };
 
 Signatures ReadSignatures(std::string_view text);

@@ -1,4 +1,4 @@
-"""acceld-metal, against the double of Metal in tests/drivers/metal, and as it is linked for a Mac."""
+"""acceld-metal, against the double in tests/drivers/metal, and as it is linked for a Mac."""
 
 import os
 import re
@@ -82,7 +82,8 @@ def test_arguments_are_read_as_people_write_them(metal, tmp_path):
         #include "types.h"
         #include "types.h"
         // kernel void commented(device int* x) {}
-        [[kernel]] void shift(const device float *x [[ buffer(kIn) ]], device float *y [[buffer(kOut)]],
+        [[kernel]] void shift(const device float *x [[ buffer(kIn) ]],
+            device float *y [[buffer(kOut)]],
             constant float3 &weights, constant Extra &extra, constant unsigned short &turn,
             threadgroup float *kept, uint2 at [[thread_position_in_threadgroup]]) {
           kept[at.x] = x[at.x] * weights.z + extra.bias + MORE;
@@ -98,7 +99,7 @@ def test_arguments_are_read_as_people_write_them(metal, tmp_path):
     assert y.numpy().tolist() == [120.5, 130.5, 140.5, 110.5]
     with pytest.raises(acceld.InvalidArgument, match="takes threadgroup memory"):
         program.kernel()(*arguments, grid=1, block=4).wait()
-    with pytest.raises(acceld.InvalidArgument, match="f32|float32"):
+    with pytest.raises(acceld.InvalidArgument, match=r"f32|float32"):
         program.kernel()(metal.zeros(4, np.int32), *arguments[1:], grid=1, block=4).wait()
 
 
@@ -108,8 +109,13 @@ def test_what_cannot_be_launched_is_named(metal):
     twice = (
         "#if 1\nkernel void k(device int* x) {}\n#else\nkernel void k(constant int& x) {}\n#endif"
     )
-    either = "kernel void k(device int* x [[buffer(0)]]\n#if 1\n, device int* y [[buffer(1)]]\n#endif\n) {}"
-    for source, cause in ((twice, "defined twice"), (either, "depends on the preprocessor")):
+    either = "kernel void k(device int* x\n#if 1\n, device int* y\n#endif\n) {}"
+    unset = "constant uint n [[function_constant(0)]];\nkernel void k(device int* x) { *x = n; }"
+    for source, cause in (
+        (twice, "defined twice"),
+        (either, "depends on the preprocessor"),
+        (unset, "function constants"),
+    ):
         with pytest.raises(acceld.Unsupported, match=cause):
             metal.compile(source, "msl")
     with pytest.raises(acceld.Unsupported, match="has no images"):
