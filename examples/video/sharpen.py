@@ -2,13 +2,13 @@
 
 usage: sharpen.py INPUT OUTPUT [CODEC]
 
-It needs PyAV (`pip install av`) for the containers, and a daemon with `--backends=webcodecs` or an
-attached browser. The output has no sound.
+It needs PyAV (`pip install "av>=19.1"`) for the containers, and a daemon with
+`--backends=webcodecs` or an attached browser. The output has only the frames: no sound, and no
+rotation or aspect ratio that the input's container may have.
 """
 
 import sys
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
 
 import acceld
@@ -19,7 +19,7 @@ BT709, FULL_RANGE = 1, 2
 
 
 def sharpen(
-    device: acceld.Device, source: av.VideoStream, codec: str, rate: Fraction
+    device: acceld.Device, source: av.VideoStream, codec: str, rate: float
 ) -> Iterator[acceld.Packet]:
     stream = source.codec_context
     shape = stream.height, stream.width
@@ -30,7 +30,7 @@ def sharpen(
         matrix="bt709" if stream.colorspace == BT709 else None,
         full_range=stream.color_range == FULL_RANGE,
     )
-    encoder = device.encoder(codec, shape, frame_rate=float(rate))
+    encoder = device.encoder(codec, shape, frame_rate=rate)
     kernel = device.compile(Path(__file__).with_name("sharpen.wgsl")).kernel()
     picture, result = device.empty_image(shape), device.empty_image(shape)
     packets = (
@@ -51,12 +51,12 @@ def main(source_path: str, target_path: str, codec: str = "vp9") -> None:
         av.open(target_path, "w") as target_file,
     ):
         source = source_file.streams.video[0]
-        rate = source.guessed_rate or Fraction(30)
-        target = target_file.add_mux_stream(codec, rate, width=source.width, height=source.height)
+        stream, rate = source.codec_context, source.guessed_rate or 30
+        target = target_file.add_mux_stream(codec, rate, width=stream.width, height=stream.height)
         count = 0
-        for result in sharpen(session.device("webcodecs"), source, codec, rate):
+        for result in sharpen(session.device("webcodecs"), source, codec, float(rate)):
             packet = av.Packet(result.data)
-            packet.stream, packet.time_base = target, source.time_base or 1 / rate
+            packet.stream, packet.time_base = target, source.time_base
             packet.pts = packet.dts = result.timestamp
             packet.is_keyframe = result.key
             target_file.mux(packet)

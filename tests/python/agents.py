@@ -1,4 +1,4 @@
-"""Agents that attach to a test's daemon: a browser, acceld-metal on its double, and a bare socket."""
+"""Agents for a test's daemon: a browser, acceld-metal on its double, and a bare socket."""
 
 import base64
 import contextlib
@@ -72,7 +72,8 @@ class Tab:
         self._requests.write(json.dumps(request).encode() + b"\0")
         while True:
             while b"\0" not in self._unread:
-                assert (more := self._replies.read(1 << 16)), "the browser has ended"
+                more = self._replies.read(1 << 16)
+                assert more, "the browser has ended"
                 self._unread += more
             text, _, self._unread = self._unread.partition(b"\0")
             if (reply := json.loads(text)).get("id") == self._count:

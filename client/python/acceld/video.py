@@ -136,7 +136,7 @@ class Decoder(_Codec):
         data, number = bytes(packet.data), self._take_number()
         if len(data) > _MAX_PACKET_BYTES:
             raise errors.LimitExceeded(
-                f"the packet of frame {number} has {len(data)} bytes; the limit is {_MAX_PACKET_BYTES}"
+                f"frame {number} has {len(data)} bytes; the limit is {_MAX_PACKET_BYTES}"
             )
         self._step(send={"number": number, "key": bool(packet.key), "data": data})
         return packet.timestamp, number
