@@ -72,6 +72,7 @@ absl::StatusOr<Shader> ReadShader(std::string_view name, std::string_view code,
   ASSIGN_OR_RETURN(shader.words, ToWords(name, built.code));
   ASSIGN_OR_RETURN(shader.reflection, Reflect(shader.words, rules.web));
   *shader.reflection.program.mutable_constants() = built.layout.constants();
+  ASSIGN_OR_RETURN(shader.words, ExpandRemainders(shader.words));
   if (rules.web) RETURN_IF_ERROR(SuitWgpu(shader));
   return shader;
 }

@@ -151,4 +151,25 @@ absl::StatusOr<Shader> IsolateKernel(const Shader& whole, std::string_view kerne
   return shader;
 }
 
+absl::StatusOr<std::vector<uint32_t>> ExpandRemainders(const std::vector<uint32_t>& module) {
+  constexpr size_t kIdBound = 3;
+  std::vector<uint32_t> result(module.begin(), module.begin() + kHeaderWords);
+  RETURN_IF_ERROR(ForEachInstruction(module, [&](const spv_parsed_instruction_t& next) {
+    const Words words(next.words, next.num_words);
+    if (spv::Op{next.opcode} != spv::Op::OpSRem) {
+      std::ranges::copy(words, std::back_inserter(result));
+      return;
+    }
+    const auto add = [&](spv::Op op, uint32_t id, uint32_t left, uint32_t right) {
+      result.insert(result.end(),
+                    {5U << 16 | static_cast<uint32_t>(op), next.type_id, id, left, right});
+      return id;
+    };
+    const uint32_t quotient = add(spv::Op::OpSDiv, result[kIdBound]++, words[3], words[4]);
+    const uint32_t product = add(spv::Op::OpIMul, result[kIdBound]++, quotient, words[4]);
+    add(spv::Op::OpISub, next.result_id, words[3], product);
+  }));
+  return result;
+}
+
 }  // namespace acceld::backend::shaders

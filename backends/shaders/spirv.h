@@ -40,4 +40,7 @@ absl::StatusOr<Shader> PrepareShader(const v1::ProgramSource& source, std::strin
 absl::StatusOr<Shader> IsolateKernel(const Shader& whole, std::string_view kernel,
                                      const SpirvRules& rules);
 
+// Vulkan leaves OpSRem undefined for a negative operand, and NVIDIA takes that for unsigned.
+absl::StatusOr<std::vector<uint32_t>> ExpandRemainders(const std::vector<uint32_t>& module);
+
 }  // namespace acceld::backend::shaders

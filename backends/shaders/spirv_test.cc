@@ -54,6 +54,34 @@ class Spirv : public ::testing::Test {
   std::string code_;
 };
 
+TEST_F(Spirv, SignedRemaindersBecomeWhatVulkanDefines) {
+  const spvtools::SpirvTools tools(SPV_ENV_VULKAN_1_2);
+  std::vector<uint32_t> words;
+  ASSERT_TRUE(tools.Assemble(R"(
+    OpCapability Shader
+    OpMemoryModel Logical GLSL450
+    OpEntryPoint GLCompute %main "main"
+    OpExecutionMode %main LocalSize 1 1 1
+    %void = OpTypeVoid
+    %type = OpTypeFunction %void
+    %int = OpTypeInt 32 1
+    %a = OpConstant %int -7
+    %b = OpConstant %int 4
+    %main = OpFunction %void None %type
+    %start = OpLabel
+    %result = OpSRem %int %a %b
+    OpReturn
+    OpFunctionEnd)",
+                             &words));
+  words = Must(ExpandRemainders(words));
+  EXPECT_TRUE(tools.Validate(words));
+  std::string text;
+  ASSERT_TRUE(tools.Disassemble(words, &text));
+  EXPECT_THAT(text, ::testing::HasSubstr("%9 = OpSDiv %int %int_n7 %int_4\n"
+                                         "%10 = OpIMul %int %9 %int_4\n"
+                                         "%8 = OpISub %int %int_n7 %10\n"));
+}
+
 TEST_F(Spirv, ReflectionGivesTheSpecializedLayout) {
   (*source_.mutable_constants())["depth"] = "5";
   (*source_.mutable_constants())["3"] = "4";

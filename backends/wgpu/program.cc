@@ -1,6 +1,7 @@
 #include "backends/wgpu/program.h"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -11,6 +12,7 @@
 #include "backends/shaders/spirv.h"
 #include "backends/wgpu/bind_groups.h"
 #include "backends/wgsl/reflection.h"
+#include "backends/wgsl/remainders.h"
 #include "backends/wgsl/rules.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"
@@ -41,9 +43,18 @@ absl::StatusOr<Owned<WGPUShaderModule>> CreateModule(const Context& context, std
 absl::StatusOr<Module> FromWgsl(const Context& context, const v1::ProgramSource& source,
                                 std::string_view text) {
   RETURN_IF_ERROR(wgsl::CheckIsText(source.name(), text));
-  const WGPUShaderSourceWGSL code{{.sType = WGPUSType_ShaderSourceWGSL}, View(text)};
+  const auto create = [&](std::string_view wgsl) {
+    const WGPUShaderSourceWGSL code{{.sType = WGPUSType_ShaderSourceWGSL}, View(wgsl)};
+    return CreateModule(context, source.name(), code.chain);
+  };
   Module module;
-  ASSIGN_OR_RETURN(module.handle, CreateModule(context, source.name(), code.chain));
+  ASSIGN_OR_RETURN(module.handle, create(text));
+  ASSIGN_OR_RETURN(
+      const std::string expanded,
+      wgsl::ExpandRemainders(text, [&](std::string_view trial) { return create(trial).ok(); }));
+  if (expanded != text) {
+    ASSIGN_OR_RETURN(module.handle, create(expanded));
+  }
   ASSIGN_OR_RETURN(module.contents, wgsl::ReflectWgsl(source, text));
   return module;
 }

@@ -9,7 +9,7 @@ from image_fixtures import BACKENDS, noise, on, open_backend
 from numpy.testing import assert_array_equal
 
 MIB = 1 << 20
-SOFTWARE = BACKENDS[:4]
+SOFTWARE = BACKENDS[:5]
 
 
 @pytest.fixture(params=BACKENDS)
@@ -83,7 +83,10 @@ def test_a_region_may_be_copied_over_itself(device):
 def test_regions_cross_backends(start):
     daemon = start(f"--backends={','.join(SOFTWARE)},cpu")
     with acceld.connect(daemon.address) as session:
-        devices = [session.device(name) for name in SOFTWARE]
+        listed = {each.name for each in session.devices()}
+        # The others need Chromium or Debian unstable.
+        names = [name for name in SOFTWARE if f"{name}:0" in listed or name in SOFTWARE[:3]]
+        devices = [session.device(name) for name in names]
         pixels = noise((40, 30, 4))
         for here, there in itertools.pairwise([*devices, devices[0]]):
             target = there.empty_image((20, 20))

@@ -162,7 +162,7 @@ def test_compile_gives_each_targets_code_without_a_device(start, kernels, tmp_pa
             assert (mark in result.code, result.kernels) == (True, ["histogram"]), target
         options = {
             "headers": {"weights.slang": "#define WEIGHT 1"},
-            "defines": {"SCALE": 1, "FLAG": "uint"},
+            "defines": {"SCALE": 1, "FLAG": "uint", "COUNT": "x.GetDimensions(count, stride)"},
         }
         assert (
             session.compile(EVERY_ARGUMENT, "cuda", **options).code.count(b"__global__ void") == 2
