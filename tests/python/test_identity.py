@@ -59,6 +59,7 @@ def test_every_method_checks_its_caller_and_whose_the_session_is(serve):
             "CreateSession",
             "FindRoom",
             "Compile",
+            "CreateAttachToken",
         }
         for address in (daemon.address, daemon.local_address):
             with grpc.insecure_channel(address) as channel:

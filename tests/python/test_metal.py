@@ -109,7 +109,7 @@ def test_what_cannot_be_launched_is_named(metal):
     twice = (
         "#if 1\nkernel void k(device int* x) {}\n#else\nkernel void k(constant int& x) {}\n#endif"
     )
-    either = "kernel void k(device int* x\n#if 1\n, device int* y\n#endif\n) {}"
+    either = "kernel void k(\n#if 1\ndevice int* x [[buffer(0)]]\n#endif\n) {}"
     unset = "constant uint n [[function_constant(0)]];\nkernel void k(device int* x) { *x = n; }"
     for source, cause in (
         (twice, "defined twice"),

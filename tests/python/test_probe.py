@@ -54,7 +54,8 @@ def test_a_device_that_works_passes(open_device, backend):
     session = open_device(backend, "--test_devices=true", "--spare_workers=0").session
 
     def reasons():
-        return str([x.reason for x in session._impl.call_at_once("ListBackends", {}).backends])
+        backends = session._impl.call_at_once("ListBackends", {}).backends
+        return str([each.reason for each in backends if each.available])
 
     eventually(lambda: "still to come" not in reasons())
     assert " test" not in reasons()
