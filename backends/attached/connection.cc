@@ -151,6 +151,7 @@ absl::Status Connection::Take(std::string_view message) {
   if (outcome != agent::Outcome::kDone || bytes.size() != next.size)
     return Misbehaved("an answer does not have the bytes that were asked for");
   if (next.target != nullptr) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): its size is checked above.
     next.rows.Gather(bytes.data(), next.target);
     --reads_;
   } else {

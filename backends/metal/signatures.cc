@@ -78,9 +78,7 @@ bool IsAttributeAt(Tokens tokens, size_t at) {
 
 bool Has(Tokens tokens, std::string_view token) { return std::ranges::count(tokens, token) > 0; }
 
-std::string_view TextOf(Tokens tokens) {
-  return {tokens.front().data(), tokens.back().data() + tokens.back().size()};
-}
+std::string_view TextOf(Tokens tokens) { return {tokens.front().begin(), tokens.back().end()}; }
 
 struct Argument {
   bool is_buffer() const { return space == "device" || space == "constant"; }
@@ -259,10 +257,9 @@ class Reader {
   }
 
   void WriteIndex(const Argument& argument, uint32_t index) {
-    const char* after_name = argument.name.data() + argument.name.size();
-    const std::string_view old =
-        argument.index.empty() ? std::string_view(after_name, 0) : TextOf(argument.index);
-    result_.text.append(copied_, old.data());
+    const std::string_view old = argument.index.empty() ? argument.name.substr(argument.name.size())
+                                                        : TextOf(argument.index);
+    result_.text.append(copied_, old.begin());
     copied_ = old.data() + old.size();
     if (argument.index.empty()) {
       absl::StrAppend(&result_.text, argument.is_buffer() ? " [[buffer(" : " [[threadgroup(", index,

@@ -32,7 +32,7 @@ std::string WithoutPushConstants(std::string_view text) {
   const char* copied = text.data();
   for (size_t i = 2; i < tokens.size(); ++i) {
     if (tokens[i] != "push_constant" || tokens[i - 1] != "<" || tokens[i - 2] != "var") continue;
-    absl::StrAppend(&result, std::string_view(copied, tokens[i - 2].data()), "@group(0) @binding(",
+    absl::StrAppend(&result, std::string_view(copied, tokens[i - 2].begin()), "@group(0) @binding(",
                     kParameterBinding, ") var<storage");
     copied = tokens[i].data() + tokens[i].size();
   }

@@ -117,12 +117,13 @@ std::string Agent::Watch() {
     const absl::Time now = MonotonicNow();
     if (end_.empty() && now - heard_at_ > timeout_)
       end_ = absl::StrCat("has not answered for ", limit, "; it may be asleep, hung or cut off");
+    const bool has_ended = !end_.empty();
     std::erase_if(channels_, [&](const Channel& channel) {
       // The agent may have stopped reading it, so that its relay cannot notice.
       if (channel.worker.expired() && channel.connection != nullptr) channel.connection->Cut();
       const bool is_late = !channel.key.empty() && now - channel.asked_at > timeout_;
       if (is_late) Lose(channel, "has not opened the device after " + limit);
-      return is_late && end_.empty();
+      return is_late && !has_ended;
     });
     unsent_.emplace_back("ping");
     changed_.SignalAll();

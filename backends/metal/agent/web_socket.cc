@@ -20,6 +20,7 @@ constexpr int kConnectSeconds = 20;
 
 struct Curl {
   Library library{"/usr/lib/libcurl.4.dylib", "libcurl.so.4"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a name.
 #define ACCELD_CURL(name) decltype(&::name) name = library.Find<decltype(::name)>(#name)
   ACCELD_CURL(curl_easy_init);
   ACCELD_CURL(curl_easy_setopt);
@@ -64,7 +65,7 @@ void WebSocket::Connect(const Daemon& daemon) {
   set(CURLOPT_URL, daemon.origin.c_str());
   set(CURLOPT_CONNECT_ONLY, 1L);
   set(CURLOPT_CONNECTTIMEOUT, long{kConnectSeconds});
-  set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+  set(CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
   set(CURLOPT_HTTPPROXYTUNNEL, 1L);
   set(CURLOPT_TCP_KEEPALIVE, 1L);
   // Without TLS, the token must not leave this machine.
