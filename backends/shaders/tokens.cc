@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 
 namespace acceld::backend::shaders {
 namespace {
@@ -45,6 +46,17 @@ std::vector<std::string_view> Tokenize(std::string_view text) {
     text.remove_prefix(std::min(length, text.size()));
   }
   return tokens;
+}
+
+std::string ApplyReplacements(std::string_view text, std::vector<Replacement> replacements) {
+  std::ranges::stable_sort(replacements, {}, &Replacement::at);
+  std::string result;
+  size_t copied = 0;
+  for (const auto& [at, removed, added] : replacements) {
+    absl::StrAppend(&result, text.substr(copied, at - copied), added);
+    copied = at + removed;
+  }
+  return result.append(text.substr(copied));
 }
 
 }  // namespace acceld::backend::shaders

@@ -21,11 +21,7 @@ constexpr std::string_view kRemainderFunction =
     "\nfn acceld_remainder$0(a: $1, b: $1) -> $1 {"
     " return select(a - b * (a / b), $1(), b == $1()); }";
 
-struct Replacement {
-  size_t at;
-  size_t removed;
-  std::string text;
-};
+using shaders::Replacement;
 
 // In tokens. `end` is past the right operand.
 struct Remainder {
@@ -143,16 +139,9 @@ class RemainderFinder {
   std::vector<size_t> partners_;
 };
 
-// Of those at one place, the earlier in the list comes first.
-std::string ApplyReplacements(std::string_view text, std::vector<Replacement> replacements) {
-  std::ranges::stable_sort(replacements, {}, &Replacement::at);
-  std::string result;
-  size_t copied = 0;
-  for (const auto& [at, removed, added] : replacements) {
-    absl::StrAppend(&result, text.substr(copied, at - copied), added);
-    copied = at + removed;
-  }
-  absl::StrAppend(&result, text.substr(copied), absl::Substitute(kRemainderFunction, 1, "i32"));
+std::string WithCalls(std::string_view text, std::vector<Replacement> calls) {
+  std::string result = shaders::ApplyReplacements(text, std::move(calls));
+  absl::SubstituteAndAppend(&result, kRemainderFunction, 1, "i32");
   for (const int width : {2, 3, 4})
     absl::SubstituteAndAppend(&result, kRemainderFunction, width,
                               absl::StrCat("vec", width, "<i32>"));
@@ -170,7 +159,7 @@ absl::StatusOr<std::string> ExpandRemainders(std::string_view text,
   for (const Remainder& remainder : finder.Find()) {
     for (const int width : {1, 2, 3, 4}) {
       const auto [start, sign, end] = finder.CallFor(remainder, width);
-      if (!compiles(ApplyReplacements(text, {start, sign, end}))) continue;
+      if (!compiles(WithCalls(text, {start, sign, end}))) continue;
       if (finder.TargetHasWork(remainder))
         return Unsupported("the target of a signed %= has a call or a %; put its index in a `let`");
       starts.push_back(start);
@@ -183,7 +172,7 @@ absl::StatusOr<std::string> ExpandRemainders(std::string_view text,
   // In a % b % c the later call begins first, and the earlier one ends before the later sign.
   ends.insert(ends.end(), starts.rbegin(), starts.rend());
   ends.insert(ends.end(), signs.begin(), signs.end());
-  return ApplyReplacements(text, std::move(ends));
+  return WithCalls(text, std::move(ends));
 }
 
 }  // namespace acceld::backend::wgsl

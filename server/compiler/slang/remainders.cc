@@ -1,6 +1,5 @@
 #include "server/compiler/slang/remainders.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <string_view>
@@ -8,7 +7,6 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "backends/shaders/tokens.h"
 
@@ -39,22 +37,10 @@ class RemainderRewriter {
       if (token == "\"") string_end = code_.find_first_of("\"\n", at + 1) + 1;
       Add(token, at);
     }
-    std::ranges::stable_sort(edits_, {}, &Edit::at);
-    std::string text;
-    size_t copied = 0;
-    for (const Edit& edit : edits_) {
-      absl::StrAppend(&text, code_.substr(copied, edit.at - copied), edit.text);
-      copied = edit.at + edit.removed;
-    }
-    return absl::StrCat(text, code_.substr(copied));
+    return backend::shaders::ApplyReplacements(code_, std::move(edits_));
   }
 
  private:
-  struct Edit {
-    size_t at;
-    size_t removed;
-    std::string_view text;
-  };
   // A chain of `*`, `/` and `%`, all of which is the left operand of the next.
   struct Term {
     std::optional<size_t> start;
@@ -91,7 +77,7 @@ class RemainderRewriter {
   }
 
   const std::string_view code_;
-  std::vector<Edit> edits_;
+  std::vector<backend::shaders::Replacement> edits_;
   // One for each open bracket.
   std::vector<Term> terms_{1};
   bool after_operand_ = false;
