@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import sys
+from fractions import Fraction
 from pathlib import Path
 
 import acceld
@@ -172,7 +173,13 @@ def test_frames_in_flight_are_charged_and_a_codec_does_not_outlast_parking(start
             image.numpy()
 
 
-def test_the_example_matches_a_reference_filter(start, tmp_path):
+@pytest.fixture
+def example(start, tmp_path):
+    variables = os.environ | {"ACCELD_ADDRESS": start("--backends=webcodecs").address}
+    return lambda *arguments: run(sys.executable, EXAMPLE, *arguments, cwd=tmp_path, env=variables)
+
+
+def test_the_example_matches_a_reference_filter(example, tmp_path):
     with av.open(tmp_path / "in.mp4", "w") as file:
         stream = file.add_stream("libx264", 30, options={"crf": "12"}, width=128, height=96)
         for frame in [*frames_of(pictures(40)), None]:
@@ -187,9 +194,8 @@ def test_the_example_matches_a_reference_filter(start, tmp_path):
     padded = np.pad(np.array(source, float), ((0, 0), (1, 1), (1, 1), (0, 0)), "edge")
     around = padded[:, 2:, 1:-1] + padded[:, :-2, 1:-1] + padded[:, 1:-1, 2:] + padded[:, 1:-1, :-2]
     expected = np.clip(3 * padded[:, 1:-1, 1:-1] - around / 2, 0, 255).round().astype(np.uint8)
-    variables = os.environ | {"ACCELD_ADDRESS": start("--backends=webcodecs").address}
     for name, codec in (("out.webm", "vp9"), ("out.mp4", "h264")):
-        run(sys.executable, EXAMPLE, "in.mp4", name, codec, cwd=tmp_path, env=variables)
+        example("in.mp4", name, codec)
         shown, result = read(name)
         np.testing.assert_allclose(shown, times, atol=1e-3)
         reference = decode(codec, encode(codec, expected))
@@ -199,3 +205,44 @@ def test_the_example_matches_a_reference_filter(start, tmp_path):
             np.subtract(each, source, dtype=float) @ LUMA for each in (result, expected)
         )
         assert np.sum(made * wanted) / np.sum(wanted**2) == pytest.approx(1, abs=0.35)
+
+
+def write_clip(path, aspect):
+    """As a phone records it, upright and with a tone. An edit cuts 3 of its 18 frames."""
+    with av.open(path, "w") as file:
+        video = file.add_stream("libx264", 30, width=128, height=96)
+        video.set_display_rotation(-90)
+        video.codec_context.sample_aspect_ratio = aspect
+        audio = file.add_stream("aac", 44100, layout="mono")
+        for frame in frames_of(pictures(18)):
+            frame.pts -= 3
+            file.mux(video.encode(frame))
+        tone = np.sin(2 * np.pi * 440 * np.arange(22050) / 44100, dtype=np.float32)[None] / 2
+        sound = av.AudioFrame.from_ndarray(tone, "fltp", "mono")
+        sound.sample_rate, sound.pts = 44100, 0
+        file.mux([*video.encode(None), *audio.encode(sound), *audio.encode(None)])
+
+
+def test_the_example_keeps_the_sound_rotation_aspect_and_cuts(example, tmp_path):
+    for name, aspect in (("out.webm", Fraction(1)), ("out.mp4", Fraction(4, 3))):
+        write_clip(tmp_path / "in.mp4", aspect)
+        assert "wrote 15 frames" in example("in.mp4", name)
+        with av.open(tmp_path / name) as file:
+            assert file.streams.video[0].sample_aspect_ratio == aspect
+            frames = list(file.decode())
+        shown = [each for each in frames if isinstance(each, av.VideoFrame)]
+        assert [each.rotation for each in shown] == [-90] * 15
+        assert error_of(shown[0].to_ndarray(format="rgb24"), list(pictures(4))[3]) < 12
+        heard = [each for each in frames if isinstance(each, av.AudioFrame)]
+        samples = np.concatenate([each.to_ndarray()[0] for each in heard])
+        seconds = len(samples) / heard[0].sample_rate
+        assert seconds == pytest.approx(0.5, abs=0.05)
+        assert np.abs(np.fft.rfft(samples)).argmax() / seconds == pytest.approx(440, abs=4)
+    for arguments, cause in [
+        (("in.mp4", "new.webm"), "not square"),
+        (("in.mp4", "new.webm", "h264"), "cannot hold h264"),
+        (("in.mp4", "./in.mp4"), "overwrite the input"),
+    ]:
+        with pytest.raises(AssertionError, match=cause):
+            example(*arguments)
+    assert not (tmp_path / "new.webm").exists()
