@@ -134,10 +134,10 @@ DeviceSearch::Work DeviceSearch::AwaitWork(absl::Duration retry_delay) {
 
 absl::Status DeviceSearch::Search(bool only_retry) {
   const auto previous = core_.catalog();
-  ASSIGN_OR_RETURN(core::Catalog catalog, FindDevices(config_, previous.get(), only_retry));
-  RETURN_IF_ERROR(config_.Locate(core_.UpdateDevices(catalog)));
-  LogCatalog(catalog, previous.get());
-  LOG_IF(INFO, !only_retry) << "searched for devices, and found " << catalog.devices().size();
+  ASSIGN_OR_RETURN(const core::Catalog found, FindDevices(config_, previous.get(), only_retry));
+  RETURN_IF_ERROR(config_.Locate(core_.UpdateDevices(found.probes())));
+  LogCatalog(*core_.catalog(), previous.get());
+  LOG_IF(INFO, !only_retry) << "searched for devices, and found " << found.devices().size();
   return absl::OkStatus();
 }
 

@@ -59,10 +59,10 @@ Core::Core(Settings settings, Catalog catalog, Budgets budgets, const TenantConf
   OfferDevices();
 }
 
-absl::Status Core::UpdateDevices(const Catalog& catalog) {
+absl::Status Core::UpdateDevices(std::vector<worker::ProbeResult> probes) {
   const absl::MutexLock lock(updating_);
   const auto current = catalog_.Get();
-  return Replace(Catalog(catalog.probes(), current.get(), current->attached()));
+  return Replace(Catalog(std::move(probes), current.get(), current->attached()));
 }
 
 absl::Status Core::UpdateAttached(std::vector<worker::ProbeResult> attached) {

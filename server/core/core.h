@@ -63,9 +63,9 @@ class Core {
   // Ends the sessions whose credentials are no longer their tenant's.
   void Reload(const TenantConfig& tenant_config);
 
-  // Offers the devices of `catalog` from now on. Sessions keep those that they have open. An error
+  // Offers the devices of `probes` from now on. Sessions keep those that they have open. An error
   // changes nothing. The attached devices stay.
-  absl::Status UpdateDevices(const Catalog& catalog);
+  absl::Status UpdateDevices(std::vector<worker::ProbeResult> probes);
   // The same for the attached devices alone, as a Catalog takes them.
   absl::Status UpdateAttached(std::vector<worker::ProbeResult> attached);
 

@@ -28,7 +28,7 @@ using ::testing::ElementsAre;
 class DeviceChangesTest : public CoreFixture {
  protected:
   absl::Status Find(std::vector<worker::ProbeResult> probes) {
-    return core().UpdateDevices(Catalog(std::move(probes), core().catalog().get()));
+    return core().UpdateDevices(std::move(probes));
   }
 
   // Each as NAME=UUID@INDEX.
