@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstddef>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -11,19 +12,10 @@
 namespace acceld::backend::hlsl {
 namespace {
 
-bool Opens(std::string_view token) { return token == "(" || token == "[" || token == "{"; }
-
-bool HasToken(Tokens tokens, std::string_view wanted) {
-  return std::ranges::count(tokens, wanted) > 0;
-}
-
-// The index of the first token that is one of `signs` and in no bracket, or else their number.
-size_t FindOutside(Tokens tokens, std::string_view signs) {
-  size_t at = 0;
-  while (at < tokens.size() && signs.find(tokens[at][0]) == signs.npos)
-    at = (Opens(tokens[at]) ? Closing(tokens, at) : at) + 1;
-  return std::min(at, tokens.size());
-}
+using shaders::Closing;
+using shaders::FindOutside;
+using shaders::HasToken;
+using shaders::Tokens;
 
 Tokens From(Tokens tokens, size_t index) { return tokens.subspan(std::min(index, tokens.size())); }
 
@@ -134,16 +126,6 @@ bool IsResourceType(std::string_view word) {
        "Texture1D", "Texture1DArray", "Texture2D", "Texture2DArray", "Texture2DMS",
        "Texture2DMSArray", "Texture3D", "TextureCube", "TextureCubeArray", "sampler"});
   return HasToken(kTypes, absl::StripPrefix(word, "RW"));
-}
-
-size_t Closing(Tokens tokens, size_t open) {
-  int depth = 0;
-  for (size_t at = open; at < tokens.size(); ++at) {
-    const std::string_view token = tokens[at];
-    depth += Opens(token) ? 1 : token == ")" || token == "]" || token == "}" ? -1 : 0;
-    if (depth == 0) return at;
-  }
-  return tokens.size();
 }
 
 Declarations FindDeclarations(Tokens tokens) { return DeclarationReader().Read(tokens); }

@@ -2,18 +2,16 @@
 // in the source's order. Thread-safe.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <set>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-namespace acceld::backend::hlsl {
+#include "backends/shaders/tokens.h"
 
-using Tokens = std::span<const std::string_view>;
+namespace acceld::backend::hlsl {
 
 // The constant buffers that the compiler makes of uniform globals, and of uniform parameters.
 inline constexpr std::string_view kGlobals = "$Globals";
@@ -43,11 +41,8 @@ struct Declarations {
 };
 
 // The source need not be valid.
-Declarations FindDeclarations(Tokens tokens);
+Declarations FindDeclarations(shaders::Tokens tokens);
 
 bool IsResourceType(std::string_view word);
-
-// The index of the token that closes the bracket at `open`, or else the number of tokens.
-size_t Closing(Tokens tokens, size_t open);
 
 }  // namespace acceld::backend::hlsl

@@ -23,6 +23,9 @@
 namespace acceld::backend::hlsl {
 namespace {
 
+using shaders::Closing;
+using shaders::Tokens;
+
 // On one line.
 std::string PreludeFor(Tokens tokens, const Declarations& declared) {
   const std::set<std::string_view> words(tokens.begin(), tokens.end());
@@ -237,13 +240,11 @@ absl::StatusOr<std::string> Repair(std::string_view text) {
   std::string repaired = PreludeFor(tokens, declared) + repairer.DeclareLengths();
   // A directive must begin its line.
   if (absl::StripLeadingAsciiWhitespace(text).starts_with("#line")) repaired += "\n";
-  auto done = text.begin();
+  std::vector<shaders::Replacement> replacements;
   for (const auto& [index, replacement] : edits) {
-    if (index >= tokens.size()) break;
-    repaired.append(done, tokens[index].begin()).append(replacement);
-    done = tokens[index].end();
+    if (index < tokens.size()) replacements.push_back({tokens[index], replacement});
   }
-  return repaired.append(done, text.end());
+  return repaired + shaders::ApplyReplacements(text, std::move(replacements));
 }
 
 }  // namespace acceld::backend::hlsl

@@ -18,8 +18,6 @@ namespace acceld::backend::host {
 namespace {
 
 constexpr uint64_t kWord = 4;
-// Between a texture and a buffer, rows begin at multiples of this.
-constexpr uint64_t kRowAlignment = 256;
 constexpr uint64_t kMoveBytes = 8 * kMiB;
 constexpr uint32_t kMoverThreads = 256;
 constexpr uint64_t kReusedTemporaryBytes = kMiB;

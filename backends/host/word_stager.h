@@ -34,6 +34,9 @@ class WordStager : public Stager {
   absl::Status Transfer(const ImageTransfer& transfer);
 
  protected:
+  // Between a texture and a buffer, rows begin at multiples of this.
+  static constexpr uint64_t kRowAlignment = 256;
+
   // No read or write is larger than `chunk_bytes`, which is 1 MiB or more.
   WordStager(Device& device, const Program& mover, uint64_t binding_alignment, uint64_t chunk_bytes)
       : Stager(device),
@@ -47,7 +50,7 @@ class WordStager : public Stager {
   virtual absl::Status CopyWords(const Copy& copy) = 0;
   virtual absl::Status ClearWords(const Range& range) = 0;
   virtual absl::Status WriteTexels(std::string_view texels, const ImageTransfer& transfer) = 0;
-  // With the rows `pitch` bytes apart, which is a multiple of 256.
+  // With the rows `pitch` bytes apart, which is a multiple of kRowAlignment.
   virtual absl::Status CopyTexels(const ImageTransfer& transfer, uint64_t pitch) = 0;
   virtual absl::Status Launch(const Dispatch& dispatch) = 0;
   // Whether a range that the launch only reads must be replaced with a copy. The index after the

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstddef>
 #include <map>
-#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -24,7 +23,10 @@
 namespace acceld::backend::metal {
 namespace {
 
-using Tokens = std::span<const std::string_view>;
+using shaders::HasToken;
+using shaders::PastBrackets;
+using shaders::Spanned;
+using shaders::Tokens;
 
 constexpr uint32_t kMaxBufferIndex = 30;
 
@@ -62,23 +64,9 @@ Numbers NumbersIn(std::string_view type) {
   return numbers;
 }
 
-// The token after the bracket that closes the one at `open`.
-size_t PastBrackets(Tokens tokens, size_t open) {
-  int depth = 0;
-  for (size_t at = open; at < tokens.size(); ++at) {
-    if (absl::StrContains("([{", tokens[at])) ++depth;
-    if (absl::StrContains(")]}", tokens[at]) && --depth == 0) return at + 1;
-  }
-  return tokens.size();
-}
-
 bool IsAttributeAt(Tokens tokens, size_t at) {
   return at + 1 < tokens.size() && tokens[at] == "[" && tokens[at + 1] == "[";
 }
-
-bool Has(Tokens tokens, std::string_view token) { return std::ranges::count(tokens, token) > 0; }
-
-std::string_view TextOf(Tokens tokens) { return {tokens.front().begin(), tokens.back().end()}; }
 
 struct Argument {
   bool is_buffer() const { return space == "device" || space == "constant"; }
@@ -113,7 +101,7 @@ Argument ReadArgument(Tokens tokens) {
       (token == "*" ? argument.is_pointer : argument.is_reference) = true;
     } else if (token == "const") {
       argument.is_const |= !argument.is_pointer;
-    } else if (!Has({{"metal", ":", "volatile", "restrict", "__restrict"}}, token)) {
+    } else if (!HasToken({{"metal", ":", "volatile", "restrict", "__restrict"}}, token)) {
       if (!argument.name.empty()) argument.type.push_back(argument.name);
       argument.name = token;
     }
@@ -194,8 +182,8 @@ class Reader {
       }
       at = end;
     }
-    result_.text.append(copied_, text_.data() + text_.size());
-    result_.has_function_constants = Has(tokens_, "function_constant");
+    result_.text = shaders::ApplyReplacements(text_, std::move(indices_));
+    result_.has_function_constants = HasToken(tokens_, "function_constant");
     return std::move(result_);
   }
 
@@ -212,7 +200,7 @@ class Reader {
 
   // `list` has its brackets.
   absl::Status Describe(Tokens list, Signature& signature) {
-    if (absl::StrContains(absl::StrReplaceAll(TextOf(list), {{" ", ""}, {"\t", ""}}), "\n#if"))
+    if (absl::StrContains(absl::StrReplaceAll(Spanned(list), {{" ", ""}, {"\t", ""}}), "\n#if"))
       return Unsupported("which arguments it has depends on the preprocessor");
     const std::vector<Argument> arguments = ReadArguments(list.subspan(1, list.size() - 2));
     const bool has_numbers = std::ranges::all_of(arguments, [](const Argument& argument) {
@@ -257,22 +245,18 @@ class Reader {
   }
 
   void WriteIndex(const Argument& argument, uint32_t index) {
-    const std::string_view old = argument.index.empty() ? argument.name.substr(argument.name.size())
-                                                        : TextOf(argument.index);
-    result_.text.append(copied_, old.begin());
-    copied_ = old.data() + old.size();
     if (argument.index.empty()) {
-      absl::StrAppend(&result_.text, argument.is_buffer() ? " [[buffer(" : " [[threadgroup(", index,
-                      ")]]");
+      indices_.push_back(
+          {argument.name.substr(argument.name.size()),
+           absl::StrCat(argument.is_buffer() ? " [[buffer(" : " [[threadgroup(", index, ")]]")});
     } else {
-      absl::StrAppend(&result_.text, index);
+      indices_.push_back({Spanned(argument.index), absl::StrCat(index)});
     }
   }
 
   const std::string_view text_;
   const std::vector<std::string_view> tokens_;
-  // How far the text has been copied to the result.
-  const char* copied_ = text_.data();
+  std::vector<shaders::Replacement> indices_;
   Signatures result_;
 };
 

@@ -22,42 +22,28 @@
 namespace acceld::backend::opengl {
 namespace {
 
-using Tokens = std::span<const std::string_view>;
+using shaders::ApplyReplacements;
+using shaders::FindOutside;
+using shaders::Replacement;
+using shaders::Spanned;
+using shaders::Tokens;
 using Place = Dialects::Place;
 using Space = Dialects::Space;
 
-// The source's own text from the first token to the last.
-std::string_view Spanned(Tokens tokens) {
-  if (tokens.empty()) return {};
-  return {tokens.front().begin(), tokens.back().end()};
-}
-
-// How many tokens come before the first of `signs` that is outside all brackets.
-size_t CountUntil(Tokens tokens, std::string_view signs) {
-  int depth = 0;
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    const char sign = tokens[i][0];
-    if (depth == 0 && signs.find(sign) != std::string_view::npos) return i;
-    depth += static_cast<int>(sign == '(' || sign == '[' || sign == '{') -
-             static_cast<int>(sign == ')' || sign == ']' || sign == '}');
-  }
-  return tokens.size();
-}
-
 // Takes the tokens before the first of `signs`, and drops that.
 Tokens TakeUntil(Tokens& tokens, std::string_view signs) {
-  const Tokens taken = tokens.first(CountUntil(tokens, signs));
+  const Tokens taken = tokens.first(FindOutside(tokens, signs));
   tokens = tokens.subspan(std::min(taken.size() + 1, tokens.size()));
   return taken;
 }
 
 // A function, or anything else up to its semicolon.
 Tokens TakeDeclaration(Tokens& tokens) {
-  size_t length = CountUntil(tokens, ";{");
+  size_t length = FindOutside(tokens, ";{");
   if (length > 0 && length < tokens.size() && tokens[length] == "{" && tokens[length - 1] == ")") {
-    length += 1 + CountUntil(tokens.subspan(length + 1), "}");
+    length += 1 + FindOutside(tokens.subspan(length + 1), "}");
   } else {
-    length = CountUntil(tokens, ";");
+    length = FindOutside(tokens, ";");
   }
   const Tokens taken = tokens.first(std::min(length + 1, tokens.size()));
   tokens = tokens.subspan(taken.size());
@@ -115,7 +101,7 @@ std::optional<Space> SpaceOfType(std::string_view word) {
 
 // Nothing for any other declaration, and for a default such as `layout(std430) buffer;`.
 absl::StatusOr<std::optional<Resource>> ReadResource(Tokens declaration) {
-  const Tokens front = declaration.first(CountUntil(declaration, "{"));
+  const Tokens front = declaration.first(FindOutside(declaration, "{"));
   const auto keyword = std::ranges::find_if(
       front, [](std::string_view token) { return token == "uniform" || token == "buffer"; });
   if (front.end() - keyword < 2 || keyword[1] == ";") return std::nullopt;
@@ -135,7 +121,7 @@ absl::StatusOr<std::optional<Resource>> ReadResource(Tokens declaration) {
       rest = rest.subspan(1);
     }
   }
-  if (is_opaque && CountUntil(resource.tail, ",") < resource.tail.size())
+  if (is_opaque && FindOutside(resource.tail, ",") < resource.tail.size())
     return Unsupported("\"", Spanned(declaration), "\": declare each image by itself");
   if (is_opaque || front.size() < declaration.size()) return resource;
   if (std::ranges::count(resource.tail, "atomic_uint") > 0)
@@ -176,24 +162,6 @@ std::vector<Place> AssignPlaces(std::vector<Resource>& resources) {
   return places;
 }
 
-// Copies a text, with replacements that leave its lines where they were.
-class Rewriter {
- public:
-  explicit Rewriter(std::string_view text) : rest_(text) {}
-
-  void Replace(std::string_view part, std::string_view replacement) {
-    const size_t before = part.data() - rest_.data();
-    absl::StrAppend(&done_, rest_.substr(0, before), replacement,
-                    std::string(std::ranges::count(part, '\n'), '\n'));
-    rest_.remove_prefix(before + part.size());
-  }
-  std::string Finish() const { return absl::StrCat(done_, rest_); }
-
- private:
-  std::string_view rest_;
-  std::string done_;
-};
-
 // The preprocessor leaves these to name the files that were included. OpenGL also needs no
 // extension to read a texture without a sampler.
 std::string WithoutGlslangDirectives(std::string_view text) {
@@ -210,25 +178,25 @@ std::string WithoutGlslangDirectives(std::string_view text) {
 // Makes each of Vulkan's textures a combined sampler, and each sampler a number that nothing reads.
 std::string CombineSamplers(std::string_view text) {
   const std::vector<std::string_view> all = shaders::Tokenize(text);
-  Rewriter rewriter(text);
+  std::vector<Replacement> edits;
   for (Tokens rest = all; rest.size() > 1; rest = rest.subspan(1)) {
     const std::string_view word = rest[0];
     const auto space = SpaceOfType(word);
     if (space == Space::kSampler) {
-      rewriter.Replace(word, "int");
+      edits.emplace_back(word, "int");
     } else if (space == Space::kTexture && rest[1] == "(") {
       // As in `sampler2D(picture, smooth)`.
       Tokens inside = rest.subspan(2);
-      inside = inside.first(CountUntil(inside, ")"));
+      inside = inside.first(FindOutside(inside, ")"));
       const size_t length = inside.size() + 2;
       const std::string picture = absl::StrJoin(TakeUntil(inside, ","), " ");
-      rewriter.Replace(Spanned(rest.first(std::min(length + 1, rest.size()))), picture);
+      edits.emplace_back(Spanned(rest.first(std::min(length + 1, rest.size()))), picture);
       rest = rest.subspan(std::min(length, rest.size() - 1));
     } else if (space == Space::kTexture) {
-      rewriter.Replace(word, absl::StrReplaceAll(word, {{"texture", "sampler"}}));
+      edits.emplace_back(word, absl::StrReplaceAll(word, {{"texture", "sampler"}}));
     }
   }
-  return rewriter.Finish();
+  return ApplyReplacements(text, std::move(edits));
 }
 
 // How many bindings of `space` those places take.
@@ -249,11 +217,11 @@ absl::StatusOr<Dialects> Translate(std::string_view text, std::span<const uint32
     if (resource) resources.push_back(*std::move(resource));
   }
   Dialects result{.places = AssignPlaces(resources)};
-  Rewriter vulkan(text);
-  Rewriter opengl(text);
+  std::vector<Replacement> vulkan;
+  std::vector<Replacement> opengl;
   if (!tokens.empty()) {
     // Vulkan's defaults. OpenGL's own leave the offsets to the driver.
-    opengl.Replace(tokens[0].substr(0, 0), "layout(std430) buffer; layout(std140) uniform; ");
+    opengl.emplace_back(tokens[0].substr(0, 0), "layout(std430) buffer; layout(std140) uniform; ");
   }
   const auto parameters_slot = CountSlots(Space::kStorage, result.places, lengths);
   std::string gathered = Gather(resources);
@@ -265,12 +233,12 @@ absl::StatusOr<Dialects> Translate(std::string_view text, std::span<const uint32
         return absl::StrCat("layout(binding = ", binding, resource.layout, ")", resource.qualifiers,
                             " ", resource.head.back());
       };
-      vulkan.Replace(replaced, declare(place - result.places.begin()));
+      vulkan.emplace_back(replaced, declare(place - result.places.begin()));
       const Space space = resource.place.space;
-      opengl.Replace(replaced,
-                     space == Space::kSampler
-                         ? "int"
-                         : declare(CountSlots(space, {result.places.begin(), place}, lengths)));
+      opengl.emplace_back(
+          replaced, space == Space::kSampler
+                        ? "int"
+                        : declare(CountSlots(space, {result.places.begin(), place}, lengths)));
       continue;
     }
     const bool loose = resource.kind == Resource::Kind::kLoose;
@@ -278,14 +246,16 @@ absl::StatusOr<Dialects> Translate(std::string_view text, std::span<const uint32
     const std::string body = loose ? std::exchange(gathered, "") : "";
     const std::string layout = loose ? "" : resource.layout;
     const bool dropped = loose && body.empty();
-    vulkan.Replace(replaced,
-                   dropped ? "" : absl::StrCat("layout(push_constant", layout, ") uniform", body));
-    opengl.Replace(replaced, dropped ? ""
-                                     : absl::StrCat("layout(std430, binding = ", parameters_slot,
-                                                    layout, ") readonly buffer", body));
+    vulkan.emplace_back(
+        replaced, dropped ? "" : absl::StrCat("layout(push_constant", layout, ") uniform", body));
+    opengl.emplace_back(replaced, dropped
+                                      ? ""
+                                      : absl::StrCat("layout(std430, binding = ", parameters_slot,
+                                                     layout, ") readonly buffer", body));
   }
-  result.vulkan = vulkan.Finish();
-  result.opengl = WithoutGlslangDirectives(CombineSamplers(opengl.Finish()));
+  result.vulkan = ApplyReplacements(text, std::move(vulkan));
+  result.opengl =
+      WithoutGlslangDirectives(CombineSamplers(ApplyReplacements(text, std::move(opengl))));
   if (!absl::StrContains(text, "local_size_")) result.opengl += "\nlayout(local_size_x = 1) in;\n";
   return result;
 }

@@ -4,7 +4,6 @@
 #include <cstddef>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_cat.h"
 
 namespace acceld::backend::shaders {
 namespace {
@@ -48,15 +47,46 @@ std::vector<std::string_view> Tokenize(std::string_view text) {
   return tokens;
 }
 
-std::string ApplyReplacements(std::string_view text, std::vector<Replacement> replacements) {
-  std::ranges::stable_sort(replacements, {}, &Replacement::at);
-  std::string result;
-  size_t copied = 0;
-  for (const auto& [at, removed, added] : replacements) {
-    absl::StrAppend(&result, text.substr(copied, at - copied), added);
-    copied = at + removed;
+std::string_view Spanned(Tokens tokens) {
+  if (tokens.empty()) return {};
+  return {tokens.front().begin(), tokens.back().end()};
+}
+
+bool HasToken(Tokens tokens, std::string_view wanted) {
+  return std::ranges::find(tokens, wanted) != tokens.end();
+}
+
+size_t Closing(Tokens tokens, size_t open) {
+  int depth = 0;
+  for (size_t at = open; at < tokens.size(); ++at) {
+    const char sign = tokens[at][0];
+    depth += static_cast<int>(sign == '(' || sign == '[' || sign == '{') -
+             static_cast<int>(sign == ')' || sign == ']' || sign == '}');
+    if (depth <= 0) return at;
   }
-  return result.append(text.substr(copied));
+  return tokens.size();
+}
+
+size_t PastBrackets(Tokens tokens, size_t open) {
+  return std::min(Closing(tokens, open) + 1, tokens.size());
+}
+
+size_t FindOutside(Tokens tokens, std::string_view signs) {
+  size_t at = 0;
+  while (at < tokens.size() && signs.find(tokens[at][0]) == signs.npos)
+    at = PastBrackets(tokens, at);
+  return at;
+}
+
+std::string ApplyReplacements(std::string_view text, std::vector<Replacement> replacements) {
+  std::ranges::stable_sort(replacements, {}, [](const auto& each) { return each.part.data(); });
+  std::string result;
+  auto copied = text.begin();
+  for (const auto& [part, added] : replacements) {
+    result.append(copied, part.begin()).append(added).append(std::ranges::count(part, '\n'), '\n');
+    copied = part.end();
+  }
+  return result.append(copied, text.end());
 }
 
 }  // namespace acceld::backend::shaders

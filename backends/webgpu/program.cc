@@ -28,15 +28,14 @@ constexpr uint32_t kParameterBinding = 999;
 // Not every browser has push constants. A storage buffer is laid out as they are.
 std::string WithoutPushConstants(std::string_view text) {
   const std::vector<std::string_view> tokens = shaders::Tokenize(text);
-  std::string result;
-  const char* copied = text.data();
+  const std::string storage =
+      absl::StrCat("@group(0) @binding(", kParameterBinding, ") var<storage");
+  std::vector<shaders::Replacement> edits;
   for (size_t i = 2; i < tokens.size(); ++i) {
-    if (tokens[i] != "push_constant" || tokens[i - 1] != "<" || tokens[i - 2] != "var") continue;
-    absl::StrAppend(&result, std::string_view(copied, tokens[i - 2].begin()), "@group(0) @binding(",
-                    kParameterBinding, ") var<storage");
-    copied = tokens[i].data() + tokens[i].size();
+    if (tokens[i] == "push_constant" && tokens[i - 1] == "<" && tokens[i - 2] == "var")
+      edits.push_back({shaders::Spanned({&tokens[i - 2], 3}), storage});
   }
-  return result.append(copied, text.data() + text.size());
+  return shaders::ApplyReplacements(text, std::move(edits));
 }
 
 // Whether the two bindings have any of the same words or levels.

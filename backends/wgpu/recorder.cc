@@ -21,8 +21,6 @@ constexpr uint64_t kChunkBytes = 8 * kMiB;
 constexpr uint64_t kMaxHeldBytes = 32 * kMiB;
 constexpr uint64_t kBytesHeldByALaunch = 32 * kKiB;
 constexpr uint64_t kBytesHeldByACopy = 2 * kKiB;
-// wgpu pads the rows that it holds to this.
-constexpr uint64_t kRowAlignment = 256;
 
 WGPUTexelCopyTextureInfo StartOf(const ImageTransfer& transfer) {
   return {WgpuImage::Of(transfer.image), transfer.box.level,

@@ -98,22 +98,11 @@ Declarations::Declarations(std::string_view text) : tokens_(shaders::Tokenize(te
   }
 }
 
-Declarations::Position Declarations::PastBrackets(Position at) const {
-  const std::string_view open = Token(at);
-  const std::string_view close = open == "(" ? ")" : open == "[" ? "]" : "}";
-  for (int depth = 0; at < tokens_.size();) {
-    depth += static_cast<int>(Token(at) == open) - static_cast<int>(Token(at) == close);
-    ++at;
-    if (depth == 0) break;
-  }
-  return at;
-}
-
 Declarations::Declaration Declarations::ReadHead(Position& at) const {
   Declaration declaration;
   while (Token(at) == "@") {
     declaration.attributes[Token(at + 1)] = at + 3;
-    at = Token(at + 2) == "(" ? PastBrackets(at + 2) : at + 2;
+    at = Token(at + 2) == "(" ? shaders::PastBrackets(tokens_, at + 2) : at + 2;
   }
   if (Token(at + 1) != ":") declaration.keyword = Token(at++);
   if (declaration.keyword == "var" && Token(at) == "<") {
@@ -138,7 +127,7 @@ bool Declarations::MayWrite(Position at) const {
     if (left != ")" && left != "]" && left != "&" && !absl::ascii_isalnum(left.back())) return true;
   }
   for (++at; Token(at) == "[" || Token(at) == "." || Token(at) == ")";)
-    at = Token(at) == "[" ? PastBrackets(at) : at + (Token(at) == "." ? 2 : 1);
+    at = Token(at) == "[" ? shaders::PastBrackets(tokens_, at) : at + (Token(at) == "." ? 2 : 1);
   const std::string signs = absl::StrCat(Token(at), Token(at + 1), Token(at + 2));
   if (signs.starts_with('=')) return !signs.starts_with("==");
   return std::ranges::any_of(
@@ -152,7 +141,7 @@ void Declarations::ReadBody(Position& at, Declaration& declaration) const {
     if (Token(at) == "=" && declaration.value == 0) declaration.value = at + 1;
   }
   if (!has_braces) return;
-  const Position end = PastBrackets(at);
+  const Position end = shaders::PastBrackets(tokens_, at);
   while (at < end) {
     if (declaration.keyword == "fn") {
       if (Token(at - 1) != ".") {

@@ -72,7 +72,6 @@ class Declarations {
   void ReadBody(Position& at, Declaration& declaration) const;
   // Whether the word at `at`, in a function, counts among its `writes`.
   bool MayWrite(Position at) const;
-  Position PastBrackets(Position at) const;
   int64_t EvaluateOperand(Position& at);
   Layout LayOutStruct(const Declaration& declaration);
   Layout LayOutBuiltIn(std::string_view name, Position& at);

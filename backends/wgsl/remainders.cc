@@ -34,7 +34,7 @@ struct Remainder {
 class RemainderFinder {
  public:
   explicit RemainderFinder(std::string_view text)
-      : text_(text), tokens_(shaders::Tokenize(text)), partners_(tokens_.size(), kNone) {
+      : tokens_(shaders::Tokenize(text)), partners_(tokens_.size(), kNone) {
     std::vector<size_t> open;
     for (size_t at = 0; at < tokens_.size(); ++at) {
       const bool in_template = !open.empty() && Is(open.back(), "<");
@@ -71,9 +71,9 @@ class RemainderFinder {
     for (size_t at = start; assigns && at <= sign; ++at)
       absl::StrAppend(&call, at == sign ? "=" : tokens_[at], " ");
     absl::StrAppend(&call, " acceld_remainder", width, "(", widen);
-    return {{{OffsetOf(start), 0, call},
-             {OffsetOf(sign), assigns ? 2U : 1U, "), " + widen},
-             {OffsetOf(end - 1) + tokens_[end - 1].size(), 0, "))"}}};
+    return {{{tokens_[start].substr(0, 0), call},
+             {shaders::Spanned({&tokens_[sign], assigns ? 2U : 1U}), "), " + widen},
+             {tokens_[end - 1].substr(tokens_[end - 1].size()), "))"}}};
   }
 
   // The target is copied as it is.
@@ -95,7 +95,6 @@ class RemainderFinder {
 
   // Empty before the first and after the last.
   std::string_view Token(size_t at) const { return at < tokens_.size() ? tokens_[at] : ""; }
-  size_t OffsetOf(size_t at) const { return tokens_[at].data() - text_.data(); }
   bool Is(size_t at, std::string_view signs) const {
     return Token(at).size() == 1 && absl::StrContains(signs, Token(at));
   }
@@ -133,7 +132,6 @@ class RemainderFinder {
     return at;
   }
 
-  const std::string_view text_;
   const std::vector<std::string_view> tokens_;
   // The other bracket of each pair.
   std::vector<size_t> partners_;

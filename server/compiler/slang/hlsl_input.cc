@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/substitute.h"
@@ -17,23 +18,18 @@ uint3 acceld_Workgroups() { __intrinsic_asm "(acceld_workgroups)"; })slang";
 
 std::string Respell(std::string_view text) {
   const std::vector<std::string_view> tokens = backend::shaders::Tokenize(text);
-  std::string result;
-  auto done = text.begin();
-  const auto replace = [&](std::string_view token, std::string_view with) {
-    result.append(done, token.begin()).append(with);
-    done = token.end();
-  };
+  std::vector<backend::shaders::Replacement> edits;
   for (size_t at = 0; at + 1 < tokens.size(); ++at) {
     const std::string_view next = tokens[at + 1];
     if (tokens[at] == "unsigned" && next.starts_with("int")) {
-      replace(tokens[at++], "");
-      replace(next, "u" + std::string(next));
+      edits.push_back({tokens[at++], ""});
+      edits.push_back({next, "u" + std::string(next)});
     } else if (tokens[at] == "cbuffer") {
       // To Slang its name is a variable's, which a member or a global must not have too.
-      replace(tokens[++at], std::string(next) + "_");
+      edits.push_back({tokens[++at], std::string(next) + "_"});
     }
   }
-  return result.append(done, text.end());
+  return backend::shaders::ApplyReplacements(text, std::move(edits));
 }
 
 }  // namespace

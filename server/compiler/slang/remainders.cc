@@ -54,8 +54,8 @@ class RemainderRewriter {
     if (token == "*" || token == "/" || token == "%") {
       EndOperand(at);
       if (token != "%" || !terms_.back().start) return;
-      edits_.push_back({terms_.back().start.value_or(at), 0, "acceld_remainder("});
-      edits_.push_back({at, 1, ","});
+      edits_.push_back({code_.substr(terms_.back().start.value_or(at), 0), "acceld_remainder("});
+      edits_.push_back({token, ","});
       terms_.back().in_remainder = true;
     } else if (token == ")" || token == "]") {
       EndOperand(at);
@@ -73,7 +73,8 @@ class RemainderRewriter {
   }
 
   void EndOperand(size_t at) {
-    if (std::exchange(terms_.back().in_remainder, false)) edits_.push_back({at, 0, ")"});
+    if (std::exchange(terms_.back().in_remainder, false))
+      edits_.push_back({code_.substr(at, 0), ")"});
   }
 
   const std::string_view code_;
