@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -67,6 +69,7 @@ absl::Status CheckShareable(const NativeObject& object) {
 
 class CudaDevice final : public Device,
                          public onnx::ModelDevice,
+                         public onnx::ModelMemory,
                          public HeaderSearch,
                          public ImageSupport,
                          public LastingBinaries,
@@ -147,10 +150,11 @@ class CudaDevice final : public Device,
   }
 
   onnx::Provider ModelProvider() const override {
-    // By default it would round the factors of F32 products to 10 bits, and double its arena.
+    // By default it would round the factors of F32 products to 10 bits.
     return {.name = std::string(onnx::kCudaProvider),
-            .options = {{"use_tf32", "0"}, {"arena_extend_strategy", "kSameAsRequested"}},
-            .cuda_device = context_.device};
+            .options = {{"use_tf32", "0"}},
+            .cuda_device = context_.device,
+            .cuda_stream = CU_STREAM_LEGACY};
   }
 
   absl::Status Finish(Queue& queue) override {
@@ -158,6 +162,30 @@ class CudaDevice final : public Device,
     ASSIGN_OR_RETURN(void* stream, static_cast<CudaQueue&>(queue).TorchStream());
     const Api& api = *context_.api;
     return api.Check(api.cuStreamSynchronize(static_cast<CUstream>(stream)), "cuStreamSynchronize");
+  }
+
+  void* AllocateForModel(size_t size) override {
+    context_.Enter();
+    CUdeviceptr address = 0;
+    context_.api->cuMemAlloc(&address, size);
+    return std::bit_cast<void*>(address);
+  }
+
+  void FreeForModel(void* memory) override {
+    context_.Enter();
+    context_.api->cuMemFree(std::bit_cast<CUdeviceptr>(memory));
+  }
+
+  absl::Status CopyForModel(void* target, const void* source, size_t size) override {
+    const Api& api = *context_.api;
+    return api.Check(api.cuMemcpyAsync(std::bit_cast<CUdeviceptr>(target),
+                                       std::bit_cast<CUdeviceptr>(source), size, CU_STREAM_LEGACY),
+                     "cuMemcpyAsync");
+  }
+
+  absl::Status FinishModels() override {
+    return context_.api->Check(context_.api->cuStreamSynchronize(CU_STREAM_LEGACY),
+                               "cuStreamSynchronize");
   }
 
   uint64_t UnusedBytes() override { return allocator_->UnusedBytes(); }
@@ -218,7 +246,7 @@ class CudaDevice final : public Device,
   }
 
   // The driver prints whenever it synchronises. No queue is ordered with the default stream.
-  void FlushOutput() override { context_.Enter().cuStreamSynchronize(nullptr); }
+  void FlushOutput() override { context_.Enter().cuStreamSynchronize(CU_STREAM_LEGACY); }
 
  private:
   CompileTarget Target() const { return TargetOf(*context_.api, context_.device); }

@@ -2,6 +2,7 @@
 // The rules of backend.h hold.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -28,6 +29,8 @@ struct Provider {
   uint32_t threads = 1;
   // Without one, the buffers are the host's memory.
   std::optional<int> cuda_device = {};
+  // For all of its kernels, so that a tensor which it frees can serve the next one at once.
+  void* cuda_stream = nullptr;
 };
 
 // Of a Driver.
@@ -45,6 +48,19 @@ class ModelDevice {
   virtual Provider ModelProvider() const = 0;
   // Returns once the commands so far have finished.
   virtual absl::Status Finish(Queue& queue) = 0;
+};
+
+// Of a ModelDevice whose buffers are not the host's memory. Any thread.
+class ModelMemory {
+ public:
+  virtual ~ModelMemory() = default;
+  // It counts as the driver's own memory. Null if there is none.
+  virtual void* AllocateForModel(size_t size) = 0;
+  virtual void FreeForModel(void* memory) = 0;
+  // In order with the provider's kernels.
+  virtual absl::Status CopyForModel(void* target, const void* source, size_t size) = 0;
+  // Returns once those kernels and copies have finished.
+  virtual absl::Status FinishModels() = 0;
 };
 
 }  // namespace acceld::backend::onnx

@@ -76,7 +76,14 @@ std::vector<Ort::ConstEpDevice> DevicesOf(const Provider& plugin) {
   return devices;
 }
 
+Ort::MemoryInfo PlaceOf(const Provider& provider) {
+  return {provider.cuda_device ? "Cuda" : "Cpu", OrtDeviceAllocator,
+          provider.cuda_device.value_or(0), OrtMemTypeDefault};
+}
+
 Ort::SessionOptions OptionsFor(const Provider& provider, bool may_fall_back = false) {
+  // CUDA's provider logs while it is set up, and fails unless this has made a log.
+  Environment();
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(static_cast<int>(std::max(provider.threads, 1U)));
   // Its other format is not the one that ModelFile has checked.
@@ -86,8 +93,11 @@ Ort::SessionOptions OptionsFor(const Provider& provider, bool may_fall_back = fa
   options.AddConfigEntry("session.force_spinning_stop", "1");
   if (provider.cuda_device) {
     Ort::CUDAProviderOptions cuda;
-    cuda.Update(provider.options);
-    cuda.Update({{"device_id", absl::StrCat(*provider.cuda_device)}});
+    // Each update resets the options that it does not name.
+    auto settings = provider.options;
+    settings["device_id"] = absl::StrCat(*provider.cuda_device);
+    cuda.Update(settings);
+    cuda.UpdateWithValue("user_compute_stream", provider.cuda_stream);
     options.AppendExecutionProvider_CUDA_V2(*cuda);
   }
   if (provider.is_plugin()) {
@@ -123,7 +133,8 @@ struct MemoryAdapter : OrtAllocator {
     return *static_cast<MemoryAdapter*>(const_cast<OrtAllocator*>(self));
   }
 
-  explicit MemoryAdapter(TensorMemory& source) : OrtAllocator{ORT_API_VERSION}, memory(source) {
+  MemoryAdapter(const Provider& provider, TensorMemory& source)
+      : OrtAllocator{ORT_API_VERSION}, memory(source), place(PlaceOf(provider)) {
     Reserve = Alloc = [](OrtAllocator* self, size_t size) {
       void* address = Of(self).memory.Allocate(size);
       // ONNX Runtime catches this as it does its own allocator's, and would not check for null.
@@ -135,15 +146,14 @@ struct MemoryAdapter : OrtAllocator {
   }
 
   TensorMemory& memory;
-  Ort::MemoryInfo place = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+  Ort::MemoryInfo place;
 };
 
 class RuntimeSession final : public Session {
  public:
   RuntimeSession(const Provider& provider, std::string_view model)
       : session_(Environment(), model.data(), model.size(), OptionsFor(provider)),
-        place_(provider.cuda_device ? "Cuda" : "Cpu", OrtDeviceAllocator,
-               provider.cuda_device.value_or(0), OrtMemTypeDefault) {}
+        place_(PlaceOf(provider)) {}
 
   absl::Status Run(std::span<const Argument> inputs, std::span<const Argument> outputs) override {
     return Catching([&] {
@@ -193,9 +203,9 @@ absl::StatusOr<bool> HasHardware(const Provider& plugin) {
   });
 }
 
-absl::Status UseMemory(TensorMemory& memory) {
+absl::Status UseMemory(const Provider& provider, TensorMemory& memory) {
   return Catching([&] {
-    static absl::NoDestructor<MemoryAdapter> adapter(memory);
+    static absl::NoDestructor<MemoryAdapter> adapter(provider, memory);
     Environment().RegisterAllocator(adapter.get());
     return absl::OkStatus();
   });

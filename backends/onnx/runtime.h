@@ -21,7 +21,7 @@ bool HasProvider(std::string_view name);
 // Whether a plugin has found its hardware, or else only emulates that.
 absl::StatusOr<bool> HasHardware(const Provider& plugin);
 
-// Where models' tensors in the host's memory come from. Any thread may call it.
+// Where models' tensors on the device come from. Any thread may call it.
 class TensorMemory {
  public:
   virtual ~TensorMemory() = default;
@@ -31,7 +31,7 @@ class TensorMemory {
 };
 
 // For every later Session of the process. `memory` outlives those.
-absl::Status UseMemory(TensorMemory& memory);
+absl::Status UseMemory(const Provider& provider, TensorMemory& memory);
 
 // All but the model that decides what CompileModel makes.
 absl::StatusOr<std::string> IdentityOf(const Provider& plugin);

@@ -19,12 +19,21 @@ from onnx import helper
 MIB = 1 << 20
 
 
+def with_models(device):
+    if "onnx" not in device.formats:
+        pytest.skip("ONNX Runtime has no provider for this device")
+    return device
+
+
 @pytest.fixture(params=["cpu", "qualcomm_npu", "cuda"])
 def device(request, open_device):
-    opened = open_device(request.param)
-    if "onnx" not in opened.formats:
-        pytest.skip("ONNX Runtime has no provider for this device")
-    return opened
+    return with_models(open_device(request.param))
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def general(request, open_device):
+    """A device that runs every operator and type."""
+    return with_models(open_device(request.param))
 
 
 def check(device, kernel, model, *inputs):
@@ -119,41 +128,42 @@ def test_a_compiled_context_cannot_name_a_file(cpu):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", "double"])
-def test_inputs_and_weights_may_be_outputs(cpu, dtype):
+def test_inputs_and_weights_may_be_outputs(general, dtype):
     values = np.arange(6).reshape(2, 3).astype(dtype)
     model = model_of(f"same ({dtype}[a, b] x) => ({dtype}[a, b] x, {dtype}[3] w) {{}}", w=values[1])
-    outputs = [cpu.zeros(shape, dtype) for shape in ((3, 2), 3)]
-    load(cpu, model)(cpu.array(values).T, *outputs)
+    outputs = [general.zeros(shape, dtype) for shape in ((3, 2), 3)]
+    load(general, model)(general.array(values).T, *outputs)
     assert_array_equal(outputs[0].numpy(), values.T)
     assert_array_equal(outputs[1].numpy(), values[1])
 
 
-def test_scalars_and_empty_tensors(cpu):
+def test_scalars_and_empty_tensors(general):
     model = model_of(
         """scale (float[n] x, float a) => (float[n] y, float sum) {
           y = Mul(x, a)
-          sum = ReduceSum<keepdims = 0>(y)
+          kept = ReduceSum(y)
+          sum = Squeeze(kept)
         }"""
     )
-    kernel = load(cpu, model)
+    kernel = load(general, model)
     for length in (5, 0):
-        check(cpu, kernel, model, normal(length), np.array(2, np.float32))
+        check(general, kernel, model, normal(length), np.array(2, np.float32))
 
 
-def test_a_wrong_argument_is_named(cpu):
-    kernel, x, y = load(cpu, layer()), cpu.zeros((4, 64)), cpu.zeros((4, 32))
+def test_a_wrong_argument_is_named(general):
+    kernel, x, y = load(general, layer()), general.zeros((4, 64)), general.zeros((4, 32))
     for arguments, words in (
         ((x.astype(np.float64), y), r"argument 0 \(x\): it holds float64, .* has float32"),
         ((x.T, y), r'\(64, 4\), but "x" has the shape \(batch, 64\)'),
         ((x.reshape(-1), y), r'\(256\), but "x" has the shape \(batch, 64\)'),
         ((x, x.reshape(8, 32)[:4]), 'the output "y" overlaps argument 0'),
-        ((x, cpu.zeros((3, 32))), r"(?s)4,32.*3,32|3,32.*4,32"),
+        ((x, general.zeros((3, 32))), r"(?s)4,32.*3,32|3,32.*4,32"),
         ((x,), "it takes 2 buffers"),
         ((np.zeros((4, 64), np.float32), y), "pass device.array"),
     ):
         with pytest.raises(acceld.InvalidArgument, match=words):
             kernel(*arguments).wait()
-    check(cpu, kernel, layer(), normal(4, 64))
+    check(general, kernel, layer(), normal(4, 64))
 
 
 def test_an_error_in_a_run_fails_only_its_outputs(cpu):
@@ -164,6 +174,31 @@ def test_an_error_in_a_run_fails_only_its_outputs(cpu):
     assert_array_equal(good.numpy(), normal(4)[[3, 0]])
     with pytest.raises(acceld.InvalidArgument, match=r"Gather.*out of data bounds, idx=9"):
         bad.numpy()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", "f4"), ("float16", "f2")])
+def test_arguments_may_begin_anywhere_in_a_buffer(general, name, dtype):
+    values = normal(2, 16, 16, 16).astype(dtype)
+    weights = {"w": values[0, 0], "k": values[0, :, :, :1, None] / 8}
+    for node in ("Softmax(x)", "Transpose(x)", "MatMul(x, w)", "Conv(x, k)", "Add(x, w)"):
+        text = f"f ({name}[2, 16, 16, 16] x) => ({name}[a, b, c, d] y) {{ y = {node} }}"
+        model = model_of(text, **weights)
+        (expected,) = reference(model, values)
+        x, y = (general.zeros(values.size + 1, dtype) for _ in range(2))
+        x[1:] = general.array(values.ravel())
+        load(general, model)(x[1:].reshape(values.shape), y[1:].reshape(expected.shape))
+        assert_allclose(y.numpy(), [0, *expected.ravel()], atol=0.05, err_msg=node)
+
+
+def test_shapes_may_be_inputs_and_outputs(general):
+    model = model_of(
+        """f (float[n] x, int64[2] shape) => (float[a, b] y, int64[2] turned) {
+          matrix = Reshape(x, shape)
+          y = Transpose(matrix)
+          turned = Shape(y)
+        }"""
+    )
+    check(general, load(general, model), model, normal(6), np.array([2, 3]))
 
 
 def test_what_is_no_model_for_buffers_is_refused(cpu):
@@ -181,17 +216,20 @@ def test_what_is_no_model_for_buffers_is_refused(cpu):
     assert cpu.validate(whole, "onnx") is None
 
 
-def test_weights_and_inner_tensors_are_charged(start, local_device):
-    daemon = start("--backends=cpu", "--budget=session=100MiB")
-    device = local_device(daemon)
-    with pytest.raises(acceld.OutOfMemory, match="session"):
-        load(device, layer(width=480_000))
-    outer = model_of(
+def outer_product():
+    return model_of(
         """outer (float[n, 1] x, float[1, n] y) => (float z) {
           product = MatMul(x, y)
           z = ReduceMax<keepdims = 0>(product)
         }"""
     )
+
+
+def test_weights_and_inner_tensors_are_charged(start, local_device):
+    daemon = start("--backends=cpu", "--budget=session=100MiB")
+    device, outer = local_device(daemon), outer_product()
+    with pytest.raises(acceld.OutOfMemory, match="session"):
+        load(device, layer(width=480_000))
     program = device.compile(outer.SerializeToString(), "onnx")
     kernel, z = program.kernel(), device.zeros(())
     with pytest.raises(acceld.OutOfMemory, match="session"):
@@ -201,6 +239,22 @@ def test_weights_and_inner_tensors_are_charged(start, local_device):
         device.zeros(60 * MIB, np.uint8)
     program.unload()
     eventually(lambda: device.zeros(60 * MIB, np.uint8).size, [acceld.OutOfMemory])
+
+
+def test_on_cuda_a_budget_refuses_an_inner_tensor_and_the_session_goes_on(start, local_device):
+    daemon = start("--backends=cuda", "--budget=session=3GiB")
+    device, outer = with_models(local_device(daemon)), outer_product()
+    program, kept = device.compile(outer.SerializeToString(), "onnx"), device.array([1, 2])
+    kernel = program.kernel()
+    with pytest.raises(acceld.OutOfMemory, match="session"):
+        kernel(device.zeros((30_000, 1)), device.zeros((1, 30_000)), device.zeros(())).wait()
+    check(device, kernel, outer, normal(16_000, 1), normal(1, 16_000))
+    with pytest.raises(acceld.OutOfMemory):
+        device.zeros(2000 * MIB, np.uint8)
+    daemon.restart()
+    device.zeros(2000 * MIB, np.uint8).free()
+    check(device, kernel, outer, normal(100, 1), normal(1, 100))
+    assert kept.numpy().tolist() == [1, 2]
 
 
 def test_a_model_that_is_larger_than_a_request_loads_and_survives_a_restart(start, local_device):

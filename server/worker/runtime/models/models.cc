@@ -1,6 +1,7 @@
 #include "server/worker/runtime/models/models.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -27,6 +28,8 @@ using Shapes = std::vector<onnx::Shape>;
 
 // For a plugin, which compiles a model for each set of shapes.
 constexpr size_t kMaxCompiledShapes = 8;
+// The widest load of a GPU. Some of the provider's kernels assume it, and would fault.
+constexpr size_t kGpuAlignment = 32;
 
 // The daemon has put there, for each binding, the number of its axes and then their lengths.
 Shapes ShapesOf(const backend::Dispatch& dispatch) {
@@ -83,8 +86,7 @@ class Model final : public compile::Composite {
     }
     return tensors_.WhileRunning([&]() -> absl::Status {
       ASSIGN_OR_RETURN(onnx::Session * session, SessionFor(shapes));
-      const size_t inputs = file_.input_count();
-      return session->Run(std::span(arguments).first(inputs), std::span(arguments).subspan(inputs));
+      return RunAligned(*session, arguments);
     });
   }
 
@@ -95,6 +97,37 @@ class Model final : public compile::Composite {
     std::shared_ptr<void> charge;
     std::unique_ptr<onnx::Session> session;
   };
+
+  // On a GPU, an argument that is not aligned is replaced with a copy.
+  absl::Status RunAligned(onnx::Session& session,
+                          std::span<onnx::Session::Argument> arguments) const {
+    onnx::ModelMemory* device = tensors_.device();
+    const size_t inputs = file_.input_count();
+    std::vector<std::shared_ptr<void>> copies;
+    std::vector<std::pair<void*, const onnx::Session::Argument*>> moved_outputs;
+    for (size_t i = 0; device != nullptr && i < arguments.size(); ++i) {
+      onnx::Session::Argument& argument = arguments[i];
+      if (argument.size == 0 || std::bit_cast<uintptr_t>(argument.address) % kGpuAlignment == 0)
+        continue;
+      ASSIGN_OR_RETURN(copies.emplace_back(), Borrow(argument.size));
+      void* original = std::exchange(argument.address, copies.back().get());
+      if (i < inputs) {
+        RETURN_IF_ERROR(device->CopyForModel(argument.address, original, argument.size));
+      } else {
+        moved_outputs.emplace_back(original, &argument);
+      }
+    }
+    RETURN_IF_ERROR(session.Run(arguments.first(inputs), arguments.subspan(inputs)));
+    for (const auto& [original, copy] : moved_outputs)
+      RETURN_IF_ERROR(device->CopyForModel(original, copy->address, copy->size));
+    return device != nullptr ? device->FinishModels() : absl::OkStatus();
+  }
+
+  absl::StatusOr<std::shared_ptr<void>> Borrow(size_t size) const {
+    void* memory = tensors_.Allocate(size);
+    if (memory == nullptr) return Internal("there is no memory for the model");
+    return std::shared_ptr<void>(memory, [this](void* each) { tensors_.Free(each); });
+  }
 
   absl::StatusOr<std::string> Compile(compile::Builder& builder, const v1::ProgramSource& source,
                                       std::string_view model) const {
@@ -117,9 +150,8 @@ class Model final : public compile::Composite {
     if (compiled_.size() == kMaxCompiledShapes) compiled_.pop_back();
     ASSIGN_OR_RETURN(const std::string model,
                      onnx::CompileModel(provider_, file_.Serialize(shapes)));
-    Compiled made{shapes,
-                  {tensors_.Allocate(model.size()), [this](void* each) { tensors_.Free(each); }}};
-    if (made.charge == nullptr) return Internal("there is no memory for the compiled model");
+    Compiled made{shapes};
+    ASSIGN_OR_RETURN(made.charge, Borrow(model.size()));
     ASSIGN_OR_RETURN(made.session, onnx::Session::Create(provider_, model));
     return compiled_.emplace_front(std::move(made)).session.get();
   }
@@ -145,8 +177,7 @@ bool RunsModels(const backend::Driver& driver) {
 absl::StatusOr<std::unique_ptr<backend::Program>> Models::Load(compile::Builder& builder,
                                                                const v1::ProgramSource& source) {
   const onnx::Provider provider = dynamic_cast<onnx::ModelDevice&>(device_).ModelProvider();
-  // The workspace is the device's memory.
-  if (!started_) started_ = provider.cuda_device ? absl::OkStatus() : onnx::UseMemory(tensors_);
+  if (!started_) started_ = onnx::UseMemory(provider, tensors_);
   RETURN_IF_ERROR(*started_);
   auto file = onnx::ModelFile::Read(source);
   RETURN_IF_ERROR(WithContext(file.status(), source.name()));

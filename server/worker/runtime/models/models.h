@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/backend.h"
+#include "backends/onnx/provider.h"
 #include "server/compiler/builder.h"
 #include "server/worker/runtime/models/tensor_cache.h"
 #include "server/worker/runtime/workspace.h"
@@ -20,7 +21,8 @@ bool RunsModels(const backend::Driver& driver);
 
 class Models {
  public:
-  Models(backend::Device& device, Workspace& workspace) : device_(device), tensors_(workspace) {}
+  Models(backend::Device& device, Workspace& workspace)
+      : device_(device), tensors_(workspace, dynamic_cast<backend::onnx::ModelMemory*>(&device)) {}
 
   // For the thread that loads.
   absl::StatusOr<std::unique_ptr<backend::Program>> Load(compile::Builder& builder,

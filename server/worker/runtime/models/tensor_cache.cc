@@ -16,25 +16,31 @@ namespace {
 // Smaller ones are not worth a question to the daemon.
 constexpr uint64_t kLeastChargedBytes = 64 * kKiB;
 constexpr uint64_t kTensorAlignment = 64;
+constexpr uint64_t kDevicePieceBytes = 512;
+constexpr size_t kMaxBytes = size_t{1} << 62;
 // Several models may take turns.
 constexpr uint64_t kRunsToKeepPieces = 8;
 
 thread_local int64_t* loaded_bytes = nullptr;
 
-void* AllocatePlainly(size_t size) {
+}  // namespace
+
+void* TensorCache::AllocateUncharged(size_t size) {
+  if (device_ != nullptr) return device_->AllocateForModel(size);
   void* memory = nullptr;
   if (posix_memalign(&memory, kTensorAlignment, std::max<size_t>(size, 1)) != 0) return nullptr;
   if (loaded_bytes != nullptr) *loaded_bytes += static_cast<int64_t>(malloc_usable_size(memory));
   return memory;
 }
 
-}  // namespace
-
 void* TensorCache::Allocate(size_t size) {
-  if (size < kLeastChargedBytes || loaded_bytes != nullptr) return AllocatePlainly(size);
+  // A GPU's small pieces are kept too, since freeing one waits for the device.
+  if (device_ != nullptr) size = RoundUp(std::clamp<size_t>(size, 1, kMaxBytes), kDevicePieceBytes);
+  const bool is_small = device_ == nullptr && size < kLeastChargedBytes;
+  if (is_small || loaded_bytes != nullptr) return AllocateUncharged(size);
   const absl::MutexLock lock(mutex_);
   // Only while the main thread waits may another use the workspace.
-  if (!is_running_) return AllocatePlainly(size);
+  if (!is_running_) return AllocateUncharged(size);
   if (const auto kept = free_.lower_bound(size); kept != free_.end() && kept->first / 2 < size) {
     void* memory = kept->second.memory;
     used_[memory] = kept->first;
@@ -42,7 +48,7 @@ void* TensorCache::Allocate(size_t size) {
     return memory;
   }
   // So that it also serves slightly longer inputs.
-  size = RoundUp(std::min<uint64_t>(size, uint64_t{1} << 62), std::bit_floor(size) / 8);
+  size = RoundUp(std::min(size, kMaxBytes), std::bit_floor(size) / 8);
   auto address = workspace_.Allocate(size);
   if (!address.ok() && !free_.empty()) {
     Release(UINT64_MAX);
@@ -62,6 +68,7 @@ void TensorCache::Free(void* memory) {
       return;
     }
   }
+  if (device_ != nullptr) return device_->FreeForModel(memory);
   if (loaded_bytes != nullptr) *loaded_bytes -= static_cast<int64_t>(malloc_usable_size(memory));
   std::free(memory);
 }
@@ -94,6 +101,9 @@ void TensorCache::Trim() {
 }
 
 void TensorCache::Release(uint64_t before_run) {
+  // A GPU's provider frees a tensor before its kernels end, and a failed run does not wait for
+  // them.
+  if (device_ != nullptr) device_->FinishModels().IgnoreError();
   std::erase_if(free_, [&](const auto& entry) {
     const auto& [memory, last_run] = entry.second;
     if (last_run < before_run) workspace_.Release(std::bit_cast<uint64_t>(memory));

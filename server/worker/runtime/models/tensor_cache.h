@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
+#include "backends/onnx/provider.h"
 #include "backends/onnx/runtime.h"
 #include "server/worker/runtime/workspace.h"
 
@@ -18,12 +19,17 @@ namespace acceld::worker {
 
 class TensorCache final : public backend::onnx::TensorMemory {
  public:
-  explicit TensorCache(Workspace& workspace) : workspace_(workspace) {}
+  // `device` is null if the workspace is the host's memory.
+  TensorCache(Workspace& workspace, backend::onnx::ModelMemory* device)
+      : workspace_(workspace), device_(device) {}
+
+  backend::onnx::ModelMemory* device() const { return device_; }
 
   void* Allocate(size_t size) override;
   void Free(void* memory) override;
 
-  // Returns what `load` has allocated on this thread and kept, which the caller has charged.
+  // Returns what `load` has allocated of the host's memory on this thread and kept, which the
+  // caller has charged.
   static uint64_t CountLoading(absl::FunctionRef<void()> load);
   // For the main thread. If a budget has refused memory, that is the error.
   absl::Status WhileRunning(absl::FunctionRef<absl::Status()> run);
@@ -36,10 +42,12 @@ class TensorCache final : public backend::onnx::TensorMemory {
     uint64_t last_run;
   };
 
+  void* AllocateUncharged(size_t size);
   // Those that are free, and were last used before that run.
   void Release(uint64_t before_run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Workspace& workspace_;
+  backend::onnx::ModelMemory* const device_;
   absl::Mutex mutex_;
   bool is_running_ ABSL_GUARDED_BY(mutex_) = false;
   uint64_t runs_ ABSL_GUARDED_BY(mutex_) = 0;
