@@ -49,7 +49,7 @@ def pipelined_from_cpp():
 
 
 def cases(device, plain):
-    """Each has a name, a function from seconds to text, and its time through acceld and plainly."""
+    """Each has a name, a function from seconds to text, its time through acceld, and plain ways."""
     kernel, x = device.compile(COUNT, "wgsl").kernel(), device.zeros(1, np.uint32)
 
     def pipelined():
@@ -61,14 +61,13 @@ def cases(device, plain):
         for _ in range(WAITS):
             kernel(x, grid=1).wait()
 
-    def best_batches():
-        return min(
-            plain("launches", COUNT, LAUNCHES, together, False) for together in (64, 256, 2048)
-        )
-
+    batches = [
+        functools.partial(plain, "launches", COUNT, LAUNCHES, together, False)
+        for together in (64, 256, 2048)
+    ]
     for language, ours in (("C++", pipelined_from_cpp), ("Python", timed(pipelined))):
         name = f"Pipelined launch from {language}"
-        yield name, lambda t: f"{t / LAUNCHES * 1e6:.1f} us", ours, best_batches
+        yield name, lambda t: f"{t / LAUNCHES * 1e6:.1f} us", ours, *batches
     each_waited = functools.partial(plain, "launches", COUNT, WAITS, 1, True)
     yield "Launch and wait", lambda t: f"{t / WAITS * 1e6:.0f} us", timed(waited), each_waited
 
@@ -108,7 +107,7 @@ def cases(device, plain):
         )
 
 
-def main(rounds=5, word=""):
+def main(rounds=9, word=""):
     flags = "--backends=dummy", "--listen=127.0.0.1:0", "--metrics_listen=none", "--quiet", ATTACH
     bundler = Path(os.environ["ACCELD_HEADERS"], "bin/esbuild")
     with (
@@ -127,11 +126,12 @@ def main(rounds=5, word=""):
 
         print("| | Through acceld | A plain page | Time, as a ratio |\n|---|---|---|---|")
         with acceld.connect(address) as session:
-            for name, text, ours, theirs in cases(session.device("webcodecs"), plain):
+            for name, text, *ways in cases(session.device("webcodecs"), plain):
                 if word not in name:
                     continue
-                pairs = [(ours(), theirs()) for _ in range(int(rounds))]
-                through, plainly = map(statistics.median, zip(*pairs, strict=True))
+                times = [[way() for way in ways] for _ in range(int(rounds))]
+                through, *others = map(statistics.median, zip(*times, strict=True))
+                plainly = min(others)
                 print(
                     f"| {name} | {text(through)} | {text(plainly)} | {through / plainly:.2f} |",
                     flush=True,
