@@ -47,7 +47,8 @@ void Connection::Send() {
   {
     const absl::MutexLock lock(mutex_);
     if (const uint64_t id = std::exchange(unsent_signal_, 0); id != 0) {
-      awaited_.push_back({id});
+      awaited_.push_back({.id = id, .requests = unsent_requests_});
+      requests_ahead_ += unsent_requests_;
       ++signals_ahead_;
       AppendFields(unsent_, agent::Request::kSignal, id);
     }
@@ -55,10 +56,11 @@ void Connection::Send() {
   // If the agent has gone, the daemon ends this worker with the cause.
   if (!unsent_.empty()) SendSized(socket_.get(), unsent_).IgnoreError();
   unsent_.clear();
+  unsent_requests_ = 0;
 }
 
 bool Connection::AgentNeedsWork() const {
-  return unsent_signal_ != 0 && signals_ahead_ < kSignalsAhead;
+  return unsent_signal_ != 0 && signals_ahead_ < kSignalsAhead && requests_ahead_ < kBatchRequests;
 }
 
 void Connection::Expect(uint64_t id) {
@@ -157,6 +159,7 @@ absl::Status Connection::Take(std::string_view message) {
   } else {
     reached_ = next.id;
     --signals_ahead_;
+    requests_ahead_ -= next.requests;
   }
   awaited_.pop_front();
   return absl::OkStatus();

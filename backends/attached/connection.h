@@ -1,6 +1,7 @@
 // A worker's socket to its agent. Nothing that the agent answers is trusted. Thread-safe.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <deque>
@@ -23,21 +24,30 @@
 #include "base/bytes.h"
 #include "base/os/file.h"
 #include "base/text.h"
+#include "google/protobuf/io/coded_stream.h"
 
 namespace acceld::backend::attached {
 
-// Each field has 8 bytes. Bytes follow their size, and are padded to that.
+inline void AppendVarint(std::string& out, uint64_t number) {
+  std::array<uint8_t, 10> bytes{};
+  const uint8_t* end =
+      google::protobuf::io::CodedOutputStream::WriteVarint64ToArray(number, bytes.data());
+  out.append(reinterpret_cast<const char*>(bytes.data()), end - bytes.data());
+}
+
+// Numbers are varints, since each byte costs a browser much. Bytes follow their size.
 template <typename... Fields>
 void AppendFields(std::string& out, const Fields&... fields) {
   const auto append = [&out]<typename Field>(const Field& field) {
     if constexpr (std::is_same_v<Field, Extent>) {
-      for (const uint64_t length : field) out += BytesOf(length);
+      for (const uint64_t length : field) AppendVarint(out, length);
     } else if constexpr (std::is_convertible_v<Field, std::string_view>) {
-      out.append(BytesOf(uint64_t{field.size()})).append(field).append(-field.size() % 8, '\0');
+      AppendVarint(out, field.size());
+      out += field;
     } else if constexpr (std::is_same_v<Field, double>) {
       out += BytesOf(field);
     } else {
-      out += BytesOf(static_cast<uint64_t>(field));
+      AppendVarint(out, static_cast<uint64_t>(field));
     }
   };
   (append(fields), ...);
@@ -66,7 +76,7 @@ class Connection {
   void Post(agent::Request request, const Fields&... fields) {
     const absl::MutexLock lock(sending_);
     AppendFields(unsent_, request, fields...);
-    if (unsent_.size() >= kBatchBytes) Send();
+    if (++unsent_requests_ >= kBatchRequests || unsent_.size() >= kBatchBytes) Send();
   }
   void Flush();
 
@@ -91,6 +101,9 @@ class Connection {
 
  private:
   static constexpr uint64_t kBatchBytes = 64 * kKiB;
+  // So many keep an agent busy. With many more under one signal, the daemon would hear of progress
+  // too late to send the next in time.
+  static constexpr uint64_t kBatchRequests = 1024;
 
   // A read, or without a target a signal. The agent answers them in order.
   struct Awaited {
@@ -98,6 +111,8 @@ class Connection {
     uint64_t size = 0;
     host::Rows rows = {};
     char* target = nullptr;
+    // Those that were sent with a signal.
+    uint64_t requests = 0;
   };
 
   void Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(sending_);
@@ -111,6 +126,7 @@ class Connection {
   std::atomic<uint64_t> last_id_ = 0;
   absl::Mutex sending_;
   std::string unsent_ ABSL_GUARDED_BY(sending_);
+  uint64_t unsent_requests_ ABSL_GUARDED_BY(sending_) = 0;
 
   absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(sending_);
   absl::CondVar answered_;
@@ -120,6 +136,7 @@ class Connection {
   uint64_t unsent_signal_ ABSL_GUARDED_BY(mutex_) = 0;
   // Sent, but not answered.
   uint64_t signals_ahead_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t requests_ahead_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t reached_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Status lost_ ABSL_GUARDED_BY(mutex_);
   std::thread receiver_;

@@ -35,8 +35,6 @@
 namespace acceld::fuzz {
 namespace {
 
-using backend::attached::AppendFields;
-
 // Between the messages of an input.
 constexpr char kSeparator = '|';
 
@@ -116,13 +114,16 @@ std::string Frame(uint8_t first, std::string_view payload) {
       payload);
 }
 
+std::string AnswerOf(uint64_t id, agent::Outcome outcome, std::string_view rest) {
+  return absl::StrCat(BytesOf(id), BytesOf(static_cast<uint64_t>(outcome)), rest);
+}
+
 }  // namespace
 
 Target MakeTarget() {
-  std::string answers = "1";
-  AppendFields(answers, 1, agent::Outcome::kDone, 0x0807060504030201);
-  AppendFields(answers += kSeparator, 2, agent::Outcome::kDone);
-  AppendFields(answers += kSeparator, 3, agent::Outcome::kInvalid, 0x41414141);
+  const std::string answers = "1" + AnswerOf(1, agent::Outcome::kDone, "12345678") + kSeparator +
+                              AnswerOf(2, agent::Outcome::kDone, "") + kSeparator +
+                              AnswerOf(3, agent::Outcome::kInvalid, "no");
   return {
       .run = RunAgent,
       .seeds = {R"(0{"model": "m", "type": 4, "heaps": [{"sizeBytes": 1e9}], "numberFormats": [9],

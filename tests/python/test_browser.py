@@ -52,6 +52,17 @@ def test_it_passes_the_conformance_suite():
     assert "[  PASSED  ] 28 tests." in output
 
 
+def test_no_launch_is_lost_or_held_back_between_batches(open_device):
+    device = open_device("webgpu")
+    x, count = device.zeros(1, np.uint32), device.compile(COUNT, "wgsl").kernel()
+    for launches in (1023, 1, 1024, 5001):
+        x.write(np.zeros(1, np.uint32))
+        for i in range(launches):
+            count(x, 1 + i % 3, grid=1)
+        rounds = sum(1 + i % 3 for i in range(launches))
+        assert x.numpy() == (3**rounds - 1) // 2 % 2**32
+
+
 def test_the_daemon_s_browser_is_sandboxed_serves_every_tenant_and_is_started_again(serve):
     daemon = serve(
         "tenants: {ann: {tokens: [<ann>]}, bob: {tokens: [<bob>]}}", backends="webgpu,dummy"

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstring>
 #include <stdexcept>
 #include <string_view>
 
@@ -16,15 +15,15 @@ class Fields {
 
   uint64_t Number() {
     uint64_t number = 0;
-    std::memcpy(&number, Take(sizeof(number)).data(), sizeof(number));
-    return number;
+    for (int shift = 0; shift < 64; shift += 7) {
+      const auto byte = static_cast<uint8_t>(Take(1)[0]);
+      number |= uint64_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) return number;
+    }
+    throw std::runtime_error("a request has a number of more than 64 bits");
   }
 
-  std::string_view Bytes() {
-    const std::string_view bytes = Take(Number());
-    Take(-bytes.size() % 8);
-    return bytes;
-  }
+  std::string_view Bytes() { return Take(Number()); }
 
  private:
   std::string_view Take(uint64_t size) {

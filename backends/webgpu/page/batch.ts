@@ -5,7 +5,7 @@ import { areEqual, type Bytes, roundUp } from "./protocol";
 const INLINE_BYTES = 1 << 18;
 const MAX_INLINE_WRITE = 1 << 14;
 // With fewer in a submission the GPU starts sooner, and with more each costs less.
-const MAX_LAUNCHES = 256;
+const MAX_LAUNCHES = 1024;
 const MAX_IDLE_READ_BUFFERS = 8;
 
 export class Batch {

@@ -111,7 +111,7 @@ export class Kernel {
   groupsFor(resources: Bytes, batch: Batch, objects: Objects): GPUBindGroup[] {
     if (this.last && areEqual(resources, this.last.resources)) return this.last.groups;
     const copy = resources.slice();
-    const key = new Uint32Array(copy.buffer).join();
+    const key = copy.join();
     const groups = this.kept.get(key) ?? this.createGroups(new Fields(resources), batch, objects);
     if (this.kept.size >= MAX_KEPT_BINDINGS) this.kept.clear();
     this.kept.set(key, groups);

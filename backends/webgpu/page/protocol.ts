@@ -81,10 +81,13 @@ export class Fields {
   }
 
   number(): number {
-    const low = this.view.getUint32(this.at, true);
-    const high = this.view.getUint32(this.at + 4, true);
-    this.at += 8;
-    return high === 0 ? low : low + high * 2 ** 32;
+    let number = 0;
+    // A shift would end at 32 bits.
+    for (let scale = 1; ; scale *= 0x80) {
+      const byte = this.view.getUint8(this.at++);
+      number += (byte & 0x7f) * scale;
+      if (byte < 0x80) return number;
+    }
   }
 
   flag(): boolean {
@@ -102,9 +105,8 @@ export class Fields {
 
   bytes(): Bytes {
     const size = this.number();
-    const start = this.at;
-    this.at += roundUp(size, 8);
-    return this.data.subarray(start, start + size);
+    this.at += size;
+    return this.data.subarray(this.at - size, this.at);
   }
 
   text(): string {
