@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
+#include "backends/onnx/index_checks.h"
 #include "backends/onnx/model.pb.h"
 
 namespace acceld::backend::onnx {
@@ -33,6 +34,9 @@ class ModelFile {
   int input_count() const { return static_cast<int>(inputs_.size()); }
   // Those of all ports, unless the model leaves a length open.
   std::optional<std::vector<Shape>> FixedShapes() const;
+
+  // For a provider that does not check them itself.
+  void CheckIndices() { AddIndexChecks(model_); }
 
   // With `shapes`, one for each port, it has only those.
   std::string Serialize(std::span<const Shape> shapes = {});

@@ -15,6 +15,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/synchronization/mutex.h"
 #include "backends/cpp_kernels/file_stamps.h"
+#include "backends/onnx/index_checks.h"
 #include "backends/runtime_library.h"
 #include "base/api/errors.h"
 #include "base/os/dynamic_library.h"
@@ -81,6 +82,15 @@ Ort::MemoryInfo PlaceOf(const Provider& provider) {
           provider.cuda_device.value_or(0), OrtMemTypeDefault};
 }
 
+Ort::CustomOpDomain& IndexChecks() {
+  static absl::NoDestructor<Ort::CustomOpDomain> checks([] {
+    Ort::CustomOpDomain domain(kIndexCheckDomain);
+    domain.Add(&IndexCheckOperator());
+    return domain;
+  }());
+  return *checks;
+}
+
 Ort::SessionOptions OptionsFor(const Provider& provider, bool may_fall_back = false) {
   // CUDA's provider logs while it is set up, and fails unless this has made a log.
   Environment();
@@ -92,6 +102,7 @@ Ort::SessionOptions OptionsFor(const Provider& provider, bool may_fall_back = fa
   // Between runs, the cores are other sessions'.
   options.AddConfigEntry("session.force_spinning_stop", "1");
   if (provider.cuda_device) {
+    options.Add(IndexChecks());
     Ort::CUDAProviderOptions cuda;
     // Each update resets the options that it does not name.
     auto settings = provider.options;

@@ -166,14 +166,50 @@ def test_a_wrong_argument_is_named(general):
     check(general, kernel, layer(), normal(4, 64))
 
 
-def test_an_error_in_a_run_fails_only_its_outputs(cpu):
+def test_an_error_in_a_run_fails_only_its_outputs(general):
     model = model_of("pick (int64[n] i) => (float[n] y) { y = Gather(w, i) }", w=normal(4))
-    kernel, bad, good = load(cpu, model), cpu.zeros(2), cpu.zeros(2)
-    kernel(cpu.array([0, 9]), bad)
-    kernel(cpu.array([3, 0]), good)
+    kernel, bad, good = load(general, model), general.zeros(2), general.zeros(2)
+    kernel(general.array([0, 9]), bad)
+    kernel(general.array([3, 0]), good)
     assert_array_equal(good.numpy(), normal(4)[[3, 0]])
-    with pytest.raises(acceld.InvalidArgument, match=r"Gather.*out of data bounds, idx=9"):
+    with pytest.raises(acceld.InvalidArgument, match=r"Gather.*(idx=|index )9"):
         bad.numpy()
+
+
+# Each indexes an axis of length 5 with the last of `i`, which has the shape (2, 2).
+INDEXING = {
+    "axis": "y = Gather<axis = -2>(x, i)",
+    "int32": "j = Cast<to = 6>(i) \n y = Gather<axis = 1>(x, j)",
+    "elements": "j = Unsqueeze(i, two) \n y = GatherElements<axis = 1>(x, j)",
+    "tuples": "y = GatherND(x, i)",
+    "batches": "j = Unsqueeze(i, two) \n y = GatherND<batch_dims = 1>(x, j)",
+    "scatter": "j = Unsqueeze(i, two) \n y = ScatterElements<axis = 1>(x, j, cells)",
+    "scatter tuples": "y = ScatterND(x, i, rows)",
+    "branch": """s = ReduceMax<keepdims = 0>(x) \n c = Cast<to = 9>(s)
+        y = If(c) <then_branch = a () => (t) { t = Gather<axis = 1>(x, i) },
+                   else_branch = b () => (e) { e = Gather<axis = 2>(x, i) }>""",
+    "function": "y = own.Pick<along = 1>(x, i)",
+}
+PICK = """<domain: "own", opset_import: ["" : 19]>
+    Pick<along>(x, i) => (y) { y = Gather<axis: int = @along>(x, i) }"""
+
+
+@pytest.mark.parametrize("nodes", INDEXING.values(), ids=INDEXING)
+def test_an_index_that_is_out_of_range_is_an_error(general, nodes):
+    weights = {"two": np.array([2]), "cells": normal(2, 2, 1), "rows": normal(2, 9)}
+    text = f"f (float[a, b, c] x, int64[2, 2] i) => (float y) {{ {nodes} }} {PICK}"
+    model, x = model_of(text, **weights), normal(2, 5, 9)
+    model.graph.output[0].type.tensor_type.ClearField("shape")
+    model.opset_import.append(helper.make_opsetid("own", 1))
+    kernel = load(general, model)
+    for index in (5, 4, -6, -5):
+        indices = np.array([[0, 1], [1, index]])
+        if -5 <= index < 5:
+            check(general, kernel, model, x, indices)
+            continue
+        y = general.zeros(reference(model, x, indices % 2)[0].shape)
+        with pytest.raises(acceld.InvalidArgument, match=r"(?i)ind(ex|ice)|range"):
+            kernel(general.array(x), general.array(indices), y).wait()
 
 
 @pytest.mark.parametrize(("name", "dtype"), [("float", "f4"), ("float16", "f2")])

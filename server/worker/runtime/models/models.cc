@@ -54,6 +54,7 @@ class Model final : public compile::Composite {
   }
 
   absl::Status Start(compile::Builder& builder, const v1::ProgramSource& source) {
+    if (provider_.cuda_device) file_.CheckIndices();
     const auto fixed = file_.FixedShapes();
     std::string model = file_.Serialize();
     const uint64_t model_bytes = model.size();
