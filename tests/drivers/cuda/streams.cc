@@ -186,6 +186,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
+  if (stream == CU_STREAM_LEGACY) stream = nullptr;
   CUcontext context = stream != nullptr ? stream->context : CurrentContext();
   if (context == nullptr) return CheckContext();
   if (stream != nullptr) stream->Synchronize();
