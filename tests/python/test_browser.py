@@ -1,5 +1,6 @@
 """The backend webgpu: in the daemon's own Chromium, and in the page as a user opens it."""
 
+import glob
 import os
 import signal
 from pathlib import Path
@@ -22,15 +23,23 @@ def chromium():
     need(BROWSER)
 
 
+def read_if_alive(path):
+    try:
+        return Path(path).read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
 def descendants_of(pid):
-    for path in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in map(int, path.read_text().split()):
+    # Unlike Path.glob, this passes over a folder that vanishes.
+    for path in glob.glob(f"/proc/{pid}/task/*/children"):
+        for child in map(int, read_if_alive(path).split()):
             yield child
             yield from descendants_of(child)
 
 
 def command_of(pid):
-    return Path(f"/proc/{pid}/cmdline").read_text()
+    return read_if_alive(f"/proc/{pid}/cmdline")
 
 
 def browsers_of(daemon):
