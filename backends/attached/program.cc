@@ -4,6 +4,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "acceld/v1/image.pb.h"
+#include "backends/attached/protocol.h"
 #include "backends/images.h"
 #include "base/api/errors.h"
 #include "base/status_macros.h"

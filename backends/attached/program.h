@@ -7,13 +7,11 @@
 #include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/attached/connection.h"
-#include "backends/attached/protocol.h"
 #include "backends/backend.h"
 
 namespace acceld::backend::attached {

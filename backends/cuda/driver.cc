@@ -19,7 +19,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "acceld/v1/device.pb.h"
-#include "acceld/v1/error.pb.h"
 #include "acceld/v1/handles.pb.h"
 #include "acceld/v1/program.pb.h"
 #include "backends/cuda/api.h"

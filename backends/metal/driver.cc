@@ -1,6 +1,7 @@
 #include "backends/metal/driver.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>

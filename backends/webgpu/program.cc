@@ -9,7 +9,6 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "backends/attached/program.h"
-#include "backends/images.h"
 #include "backends/kernel_support.h"
 #include "backends/shaders/tokens.h"
 #include "backends/wgsl/reflection.h"

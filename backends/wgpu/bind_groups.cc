@@ -1,7 +1,6 @@
 #include "backends/wgpu/bind_groups.h"
 
 #include <cstddef>
-#include <utility>
 
 #include "acceld/v1/image.pb.h"
 #include "backends/handle.h"
@@ -10,7 +9,6 @@
 #include "backends/shaders/web.h"
 #include "backends/wgpu/buffer.h"
 #include "backends/wgpu/image.h"
-#include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 

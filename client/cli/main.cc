@@ -8,6 +8,7 @@
 #include <functional>
 #include <iostream>
 #include <string>
+#include <utility>
 
 #include "absl/log/initialize.h"
 #include "absl/status/status.h"

@@ -22,6 +22,7 @@
 #include "server/attach/browser.h"
 #include "server/core/catalog/catalog.h"
 #include "server/core/util/durations.h"
+#include "server/protocol/control.pb.h"
 
 namespace acceld::attach {
 namespace {

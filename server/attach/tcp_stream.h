@@ -2,6 +2,7 @@
 #pragma once
 
 #include <openssl/types.h>
+#include <sys/types.h>
 
 #include <array>
 #include <atomic>

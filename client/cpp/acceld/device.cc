@@ -1,6 +1,7 @@
 #include "acceld/device.h"
 
 #include <cstddef>
+#include <optional>
 
 #include "acceld/internal/callers.h"
 #include "acceld/internal/encode.h"

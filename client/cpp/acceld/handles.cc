@@ -10,6 +10,7 @@
 #include "acceld/internal/connection.h"
 #include "acceld/internal/encode.h"
 #include "acceld/internal/state.h"
+#include "acceld/v1/command.pb.h"
 #include "base/api/errors.h"
 #include "base/ipc/shared_memory_transport.h"
 #include "base/ipc/socket.h"

@@ -14,6 +14,7 @@
 #include "base/status_macros.h"
 #include "server/core/memory/memory_manager.h"
 #include "server/core/memory/peer_memory.h"
+#include "server/core/model/buffer.h"
 #include "server/core/model/object_table.h"
 #include "server/core/model/point.h"
 #include "server/core/scheduling/event_log.h"

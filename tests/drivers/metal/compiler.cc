@@ -1,6 +1,7 @@
 #include "tests/drivers/metal/compiler.h"
 
 #include <dlfcn.h>
+#include <sys/ucontext.h>
 #include <ucontext.h>
 
 #include <algorithm>

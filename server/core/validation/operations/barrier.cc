@@ -6,7 +6,6 @@
 #include "base/api/errors.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
-#include "server/core/model/buffer.h"
 #include "server/core/validation/checks.h"
 #include "server/core/validation/operation_builder.h"
 #include "server/core/validation/operations/operations.h"
