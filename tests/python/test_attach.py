@@ -43,17 +43,21 @@ def test_attaching_is_off_until_it_is_configured_and_needs_tls_beyond_loopback(s
         run("acceld", "--backends=dummy", *flags)
 
 
-def test_a_link_works_once_and_not_for_long(start):
-    daemon = start("--backends=dummy", ATTACH, "--attach_token_lifetime=2s")
-    link, late = link_for(daemon), link_for(daemon)
-    with BareAgent(link) as first, BareAgent(link) as second:
+def test_a_link_works_once(daemon):
+    link = link_for(daemon)
+    with BareAgent(link) as first:
         assert first.attach("webgpu,webcodecs,cuda") == "attached webgpu:0 webcodecs:0"
-        assert second.receive().startswith("refused the link has been used")
-    time.sleep(2.1)
+        with BareAgent(link) as second:
+            assert second.receive().startswith("refused the link has been used")
+    assert link.partition("#")[2] not in daemon.log()
+
+
+def test_a_late_link_and_a_made_up_secret_are_refused(start):
+    late = link_for(start("--backends=dummy", ATTACH, "--attach_token_lifetime=1s"))
+    time.sleep(1.1)
     for secret in (None, "token-", "token-00", "channel-00", "channel-"):
         with BareAgent(late, secret) as agent:
             assert agent.receive().startswith("refused")
-    assert link.partition("#")[2] not in daemon.log()
 
 
 def test_a_request_of_another_site_or_version_is_refused_and_spends_no_link(daemon):
