@@ -36,11 +36,13 @@
 #include "tests/support/fixtures.h"
 #include "tests/support/matchers.h"
 
-// lavapipe runs in this process, and leaks an LLVM listener for each shader. ROCm's compiler
-// leaks too, and a PJRT client lasts as long as its process.
+// lavapipe runs in this process, and leaks an LLVM listener for each shader. ROCm's compiler,
+// ONNX Runtime's cpuinfo and the dynamic loader that comes with Direct3D leak too. A PJRT client
+// lasts as long as its process.
 // NOLINTNEXTLINE(bugprone-reserved-identifier): LeakSanitizer chooses the name.
 extern "C" const char* __lsan_default_suppressions() {
-  return "leak:libLLVM\nleak:libamd_comgr\nleak:pjrt::Plugin::Open\nleak:xla_cpu_pjrt";
+  return "leak:libLLVM\nleak:libamd_comgr\nleak:pjrt::Plugin::Open\nleak:xla_cpu_pjrt\n"
+         "leak:cpuinfo_\nleak:direct3d*ld-linux";
 }
 
 namespace acceld::conformance {

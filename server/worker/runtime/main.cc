@@ -257,6 +257,11 @@ void PrepareProcess() {
 }  // namespace
 }  // namespace acceld::worker
 
+#ifdef __SANITIZE_ADDRESS__
+// PoCL copies a string onto itself.
+extern "C" const char* __asan_default_suppressions() { return "interceptor_via_lib:libpocl"; }
+#endif
+
 int main() {
   namespace worker = acceld::worker;
   worker::PrepareProcess();
