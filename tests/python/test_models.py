@@ -172,7 +172,9 @@ def test_an_error_in_a_run_fails_only_its_outputs(general):
     kernel(general.array([0, 9]), bad)
     kernel(general.array([3, 0]), good)
     assert_array_equal(good.numpy(), normal(4)[[3, 0]])
-    with pytest.raises(acceld.InvalidArgument, match=r"Gather.*(idx=|index )9"):
+    on_cuda = general.name.startswith("cuda")
+    cause = "has the index 9, but axis 0" if on_cuda else "out of data bounds, idx=9"
+    with pytest.raises(acceld.InvalidArgument, match=f"Gather.*{cause}"):
         bad.numpy()
 
 
