@@ -1,6 +1,7 @@
 """Other programs, for tests."""
 
 import contextlib
+import glob
 import os
 import shutil
 import socket
@@ -90,3 +91,21 @@ def certify(folder, name, authority=None, hosts=None):
     if hosts:
         command += ["-addext", f"subjectAltName={hosts}"]
     subprocess.run(command, cwd=folder, capture_output=True, check=True)
+
+
+def read_if_alive(path):
+    try:
+        return Path(path).read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+def descendants(pid):
+    """Their names, by id."""
+    found = {}
+    # Unlike Path.glob, this passes over a folder that vanishes.
+    for listing in glob.glob(f"/proc/{pid}/task/*/children"):
+        for child in map(int, read_if_alive(listing).split()):
+            found[child] = read_if_alive(f"/proc/{child}/comm").strip()
+            found |= descendants(child)
+    return found

@@ -1,6 +1,5 @@
 """The backend webgpu: in the daemon's own Chromium, and in the page as a user opens it."""
 
-import glob
 import os
 import signal
 from pathlib import Path
@@ -9,7 +8,7 @@ import acceld
 import numpy as np
 import pytest
 from agents import ATTACH, BROWSER, SOFTWARE_GPU, browser, link_for
-from helpers import certify, eventually, need, run
+from helpers import certify, descendants, eventually, need, read_if_alive, run
 
 COUNT = """@group(0) @binding(0) var<storage, read_write> x: array<u32>;
     var<push_constant> rounds: u32;
@@ -23,27 +22,12 @@ def chromium():
     need(BROWSER)
 
 
-def read_if_alive(path):
-    try:
-        return Path(path).read_text()
-    except (FileNotFoundError, ProcessLookupError):
-        return ""
-
-
-def descendants_of(pid):
-    # Unlike Path.glob, this passes over a folder that vanishes.
-    for path in glob.glob(f"/proc/{pid}/task/*/children"):
-        for child in map(int, read_if_alive(path).split()):
-            yield child
-            yield from descendants_of(child)
-
-
 def command_of(pid):
     return read_if_alive(f"/proc/{pid}/cmdline")
 
 
 def browsers_of(daemon):
-    commands = map(command_of, descendants_of(daemon.process.pid))
+    commands = map(command_of, descendants(daemon.process.pid))
     return sum("--type=gpu-process" in command for command in commands)
 
 
@@ -76,7 +60,7 @@ def test_the_daemon_s_browser_is_sandboxed_serves_every_tenant_and_is_started_ag
     daemon = serve(
         "tenants: {ann: {tokens: [<ann>]}, bob: {tokens: [<bob>]}}", backends="webgpu,dummy"
     )
-    processes = [each for each in descendants_of(daemon.process.pid) if "chrom" in command_of(each)]
+    processes = [each for each in descendants(daemon.process.pid) if "chrom" in command_of(each)]
     assert not any(
         "#" in command_of(each) or "--no-sandbox" in command_of(each) for each in processes
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import acceld
 import numpy as np
 import pytest
-from helpers import eventually, running
+from helpers import descendants, eventually, running
 
 OWN = ("--listen=127.0.0.1:0", "--metrics_listen=none", "--cache_size=0")
 WARM_WORKERS = 'acceld_spare_workers{backend="cpu",device="cpu:0"}'
@@ -35,17 +35,6 @@ def temporary(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("t")
     monkeypatch.setenv("TMPDIR", str(folder))
     return folder
-
-
-def descendants(pid):
-    """Their names, by id."""
-    found = {}
-    with contextlib.suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in listing.read_text().split():
-                found[int(child)] = Path(f"/proc/{child}/comm").read_text().strip()
-                found |= descendants(child)
-    return found
 
 
 def start_time(pid):
